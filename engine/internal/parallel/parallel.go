@@ -1,0 +1,95 @@
+// Package parallel spreads independent items of work over a fixed number of goroutines.
+package parallel
+
+import (
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+)
+
+// Workers is a number of goroutines. Zero means one for each core.
+type Workers int
+
+// Count returns how many goroutines Each uses at most.
+func (w Workers) Count() int {
+	if w > 0 {
+		return int(w)
+	}
+	return runtime.GOMAXPROCS(0)
+}
+
+// Each calls do for every item below n. Calls with the same worker never
+// overlap, so it can index scratch space. A panic, such as the fault from a
+// mapped file that shrank, is raised again in the caller.
+func (w Workers) Each(n int, do func(worker, item int)) {
+	var (
+		next    atomic.Int64
+		failure atomic.Pointer[any]
+		group   sync.WaitGroup
+	)
+	batch := max(1, n/(w.Count()*256))
+	for worker := range min(w.Count(), n) {
+		group.Go(func() {
+			debug.SetPanicOnFault(true)
+			defer func() {
+				if cause := recover(); cause != nil {
+					if _, fault := cause.(interface{ Addr() uintptr }); !fault {
+						cause = Panic{cause, debug.Stack()}
+					}
+					failure.CompareAndSwap(nil, &cause)
+					next.Store(int64(n))
+				}
+			}()
+			for {
+				end := int(next.Add(int64(batch)))
+				if end-batch >= n {
+					return
+				}
+				for item := end - batch; item < min(end, n); item++ {
+					do(worker, item)
+				}
+			}
+		})
+	}
+	group.Wait()
+	if cause := failure.Load(); cause != nil {
+		panic(*cause)
+	}
+}
+
+// Try is Each for work that can fail. It returns the error of the lowest
+// failing item, whatever the number of workers.
+func (w Workers) Try(n int, do func(worker, item int) error) error {
+	var (
+		lock   sync.Mutex
+		first  error
+		lowest atomic.Int64
+	)
+	lowest.Store(int64(n))
+	w.Each(n, func(worker, item int) {
+		if int64(item) > lowest.Load() {
+			return
+		}
+		if err := do(worker, item); err != nil {
+			lock.Lock()
+			defer lock.Unlock()
+			if int64(item) < lowest.Load() {
+				lowest.Store(int64(item))
+				first = err
+			}
+		}
+	})
+	return first
+}
+
+// Run runs the tasks side by side.
+func (w Workers) Run(tasks ...func()) {
+	w.Each(len(tasks), func(_, item int) { tasks[item]() })
+}
+
+// Panic is a worker's panic, with the stack that it was raised on.
+type Panic struct {
+	Cause any
+	Stack []byte
+}
