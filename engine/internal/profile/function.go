@@ -2,9 +2,12 @@
 // address, so that a profile outlives the build that it was recorded on.
 package profile
 
-// Function is the whole control-flow graph of one executed function, with its counts.
+// Function is the whole control-flow graph of one executed function, with its
+// counts. One that was imported without its binary is unbound: it has Records
+// or Lines in place of hashes and a graph.
 type Function struct {
-	// Name is the symbol's name, without any "/N".
+	// Name is the symbol's name, without any "/N". Where an imported profile
+	// knows only the name's GUID, it is that number in decimal.
 	Name string
 	// Rank is 0 for a global, and otherwise the N of "name/N".
 	Rank uint32
@@ -15,11 +18,20 @@ type Function struct {
 	Hash, LooseHash uint64
 	// Entries counts the calls of the function.
 	Entries uint64
+	// Sampled says that a count of zero does not prove that the code never ran.
+	Sampled bool
 	// Blocks are in input order, entry first, with hubs last.
 	Blocks []Block
 	Edges  []Edge
 	Calls  []Call
+	// Accesses are the samples of the data that the function touched.
+	Accesses []Access
+	Records  []Record
+	Lines    []Line
 }
+
+// Bound reports whether the function has hashes and a graph.
+func (f *Function) Bound() bool { return len(f.Blocks) > 0 }
 
 // Block is a basic block, or with Size 0 a hub: the node through which
 // indirect jumps reach the targets of one dispatch table.
@@ -44,4 +56,53 @@ type Call struct {
 	Callee     string
 	CalleeRank uint32
 	Count      uint64
+}
+
+// Access counts the samples in which one instruction touched one place in a data symbol.
+type Access struct {
+	// Offset is the instruction's, from the function's start.
+	Offset       uint32
+	Symbol       string
+	SymbolRank   uint32
+	SymbolOffset uint32
+	Count        uint64
+}
+
+// Record is a count at offsets from a symbol's start. It means something only
+// for the build that it was recorded on.
+type Record struct {
+	Kind     RecordKind
+	From, To uint32
+	// Target is the symbol that To is in, spelled "name", "name/N" or
+	// "name/file/N". It is empty for the function itself.
+	Target string
+	Count  uint64
+}
+
+// RecordKind says what a Record counts.
+type RecordKind uint8
+
+const (
+	// Sample counts the clock ticks that fell on the instruction at From.
+	Sample RecordKind = iota
+	// Branch counts the jumps, calls or fall-throughs from the instruction at From to To.
+	Branch
+	// Run counts the straight runs from From through the instruction at To.
+	Run
+	// Exit is a Branch at the end of another tool's block, which starts at From.
+	Exit
+	// Uses counts calls of Target from an unknown place in the function.
+	Uses
+	// Heat counts samples at an unknown place in the function.
+	Heat
+	recordKinds
+)
+
+// Line counts the executions of a source line.
+type Line struct {
+	// Context is a hash of the inlined calls that lead to the line; 0 for the function's own.
+	Context uint64
+	// Line counts from the first line of the innermost function.
+	Line, Discriminator uint32
+	Count               uint64
 }

@@ -1,0 +1,166 @@
+package profile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sort"
+	"unsafe"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/engine/internal/nametable"
+)
+
+var errDamaged = errors.New("the profile is damaged or cut short; copy or record it again")
+
+// Profile is a view of a profile file. Its functions are sorted by Name, then
+// Rank. It is safe for concurrent use, and its strings point into the file.
+type Profile struct {
+	hashVersion uint32
+	guids       nametable.Eytzinger
+	entries     []byte
+	textEnds    []byte
+	text        string
+	bodies      []byte
+}
+
+// Is reports whether data starts like a profile.
+func Is(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
+
+// Open checks data, which must not change while the profile or its strings are in use.
+func Open(data []byte) (*Profile, error) {
+	if !Is(data) {
+		return nil, errors.New("not a postlink profile; make one with `postlink train` or `postlink profile`")
+	}
+	if len(data) < headerSize+checksumSize {
+		return nil, errDamaged
+	}
+	field := func(i int) uint64 { return uint64(binary.LittleEndian.Uint32(data[len(magic)+4*i:])) }
+	if field(0) != formatVersion {
+		return nil, fmt.Errorf("the profile has format version %d and this postlink reads version %d; use the postlink that wrote it, or record it again", field(0), formatVersion)
+	}
+	end := len(data) - checksumSize
+	if xxh3.Hash(data[:end]) != binary.LittleEndian.Uint64(data[end:]) {
+		return nil, errDamaged
+	}
+	rest := data[headerSize:end]
+	var parts [4][]byte
+	for i, width := range [...]uint64{8, entrySize, 4, 1} {
+		size := field(2+i) * width
+		if size > uint64(len(rest)) {
+			return nil, errDamaged
+		}
+		parts[i], rest = rest[:size], rest[size:]
+	}
+	p := &Profile{
+		hashVersion: uint32(field(1)),
+		guids:       parts[0],
+		entries:     parts[1],
+		textEnds:    parts[2],
+		text:        unsafe.String(unsafe.SliceData(parts[3]), len(parts[3])),
+		bodies:      rest,
+	}
+	return p, nil
+}
+
+// HashVersion is the HashVersion of the postlink that wrote the profile.
+func (p *Profile) HashVersion() int { return int(p.hashVersion) }
+
+// Len is the number of functions.
+func (p *Profile) Len() int { return len(p.entries) / entrySize }
+
+// ContainsName reports whether the profile has a function with this Name.
+func (p *Profile) ContainsName(name string) bool { return p.guids.ContainsName(name) }
+
+// ContainsGUID reports whether the profile has a function whose Name has this GUID.
+func (p *Profile) ContainsGUID(guid uint64) bool { return p.guids.ContainsGUID(guid) }
+
+// Named returns the range of the functions with this Name: same-named statics,
+// and in a merged profile different builds of one function.
+func (p *Profile) Named(name string) (first, end int) {
+	first = sort.Search(p.Len(), func(i int) bool { return p.name(i) >= name })
+	for end = first; end < p.Len() && p.name(end) == name; {
+		end++
+	}
+	return first, end
+}
+
+func (p *Profile) name(i int) string {
+	name, _ := p.string(binary.LittleEndian.Uint32(p.entries[i*entrySize:]))
+	return name
+}
+
+func (p *Profile) string(id uint32) (text string, ok bool) {
+	if int(id) >= len(p.textEnds)/4 {
+		return "", false
+	}
+	var start uint32
+	if id > 0 {
+		start = binary.LittleEndian.Uint32(p.textEnds[4*int(id)-4:])
+	}
+	end := binary.LittleEndian.Uint32(p.textEnds[4*int(id):])
+	if start > end || int(end) > len(p.text) {
+		return "", false
+	}
+	return p.text[start:end], true
+}
+
+// Header returns function i without its slices, which it does not decode.
+func (p *Profile) Header(i int) Function {
+	entry := p.entries[i*entrySize:][:entrySize]
+	file, _ := p.string(binary.LittleEndian.Uint32(entry[8:]))
+	return Function{
+		Name:      p.name(i),
+		Rank:      binary.LittleEndian.Uint32(entry[4:]),
+		File:      file,
+		FileRank:  binary.LittleEndian.Uint32(entry[12:]),
+		Hash:      binary.LittleEndian.Uint64(entry[16:]),
+		LooseHash: binary.LittleEndian.Uint64(entry[24:]),
+		Entries:   binary.LittleEndian.Uint64(entry[32:]),
+		Sampled:   entry[40]&flagSampled != 0,
+	}
+}
+
+// body is function i's encoded slices, or nil if the file misplaces them.
+func (p *Profile) body(i int) []byte {
+	var start uint64
+	if i > 0 {
+		start = binary.LittleEndian.Uint64(p.entries[i*entrySize-8:])
+	}
+	end := binary.LittleEndian.Uint64(p.entries[(i+1)*entrySize-8:])
+	if start > end || end > uint64(len(p.bodies)) {
+		return nil
+	}
+	return p.bodies[start:end]
+}
+
+// Bound reports whether function i has hashes and a graph, without decoding it.
+func (p *Profile) Bound(i int) bool {
+	body := p.body(i)
+	return len(body) > 0 && body[0] != 0
+}
+
+// Function decodes function i. Its edges and calls refer only to blocks that it has.
+func (p *Profile) Function(i int) (Function, error) {
+	f := p.Header(i)
+	r := reader{profile: p, data: p.body(i)}
+	r.body(&f)
+	if r.failed || len(r.data) > 0 {
+		return Function{}, errDamaged
+	}
+	return f, nil
+}
+
+// Functions decodes every function.
+func (p *Profile) Functions() ([]Function, error) {
+	functions := make([]Function, p.Len())
+	for i := range functions {
+		var err error
+		if functions[i], err = p.Function(i); err != nil {
+			return nil, err
+		}
+	}
+	return functions, nil
+}
