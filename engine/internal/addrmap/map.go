@@ -1,0 +1,82 @@
+package addrmap
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"sync"
+)
+
+// Fragment is a run of output code that belongs to one function.
+type Fragment struct {
+	// Function is the entry of that function in the input.
+	Function    uint32
+	Start, Size uint32
+	// Pieces are in output order. They cover the fragment, and before it
+	// any bytes that were kept in front of the function's entry.
+	Pieces []Piece
+}
+
+// Move is a run of data with a new place. A jump table is a copy, and its original stays in use.
+type Move struct {
+	Old, New, Size uint32
+}
+
+// Map is the two-way address map of a rewrite, exact to the instruction.
+type Map struct {
+	// Fragments are in output order. A function's first one starts with its entry.
+	Fragments []Fragment
+	// Tables are the copied jump tables and Data the moved objects, each in output order.
+	Tables, Data []Move
+	// Instrumented tells a binary that counts from an optimized one.
+	Instrumented bool
+
+	sortOnce sync.Once
+	byOld    []Piece
+}
+
+// ByOld returns the pieces that stand for input bytes, in input order.
+func (m *Map) ByOld() []Piece {
+	m.sortOnce.Do(func() {
+		for _, f := range m.Fragments {
+			for _, p := range f.Pieces {
+				if p.Kind != Added {
+					m.byOld = append(m.byOld, p)
+				}
+			}
+		}
+		slices.SortFunc(m.byOld, func(a, b Piece) int { return cmp.Compare(a.Old, b.Old) })
+	})
+	return m.byOld
+}
+
+// Forward returns where the input instruction at old went. A jump that was
+// dropped maps to what follows it. Dropped padding and unmoved code don't map.
+func (m *Map) Forward(old uint32) (uint32, bool) {
+	pieces := m.ByOld()
+	i := sort.Search(len(pieces), func(i int) bool { return pieces[i].Old+pieces[i].OldSize > old })
+	if i == len(pieces) || pieces[i].Old > old {
+		return 0, false
+	}
+	if p := pieces[i]; p.Kind == Copy {
+		return p.New + old - p.Old, true
+	}
+	return pieces[i].New, true
+}
+
+// Back returns the input address that the moved code at addr stands for.
+func (m *Map) Back(addr uint32) (uint32, bool) {
+	i := sort.Search(len(m.Fragments), func(i int) bool { return m.Fragments[i].Start+m.Fragments[i].Size > addr })
+	if i == len(m.Fragments) {
+		return 0, false
+	}
+	pieces := m.Fragments[i].Pieces
+	i = sort.Search(len(pieces), func(i int) bool { return pieces[i].New+pieces[i].Size > addr })
+	if i == len(pieces) || pieces[i].New > addr {
+		return 0, false
+	}
+	if p := pieces[i]; p.Kind == Copy {
+		return p.Old + addr - p.New, true
+	}
+	return pieces[i].Old, true
+}

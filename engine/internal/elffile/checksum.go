@@ -1,0 +1,25 @@
+package elffile
+
+import (
+	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/parallel"
+)
+
+// Checksum identifies a file's content. It guards against mix-ups, not against forgery.
+type Checksum [16]byte
+
+// Sum returns the checksum of the joined parts. It depends on where they are divided, but not on the workers.
+func Sum(workers parallel.Workers, parts ...[]byte) Checksum {
+	const chunkSize = 4 << 20
+	var chunks [][]byte
+	for _, part := range parts {
+		for at := 0; at < len(part); at += chunkSize {
+			chunks = append(chunks, part[at:min(at+chunkSize, len(part))])
+		}
+	}
+	sums := make([]xxh3.Uint128, len(chunks))
+	workers.Each(len(chunks), func(_, i int) { sums[i] = xxh3.Hash128(chunks[i]) })
+	return xxh3.Hash128(flat.Bytes(sums)).Bytes()
+}

@@ -1,0 +1,78 @@
+package elffile
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"iter"
+)
+
+// Note is one record of a note section.
+type Note struct {
+	Owner string
+	Type  uint32
+	Desc  []byte
+	// Offset is that of Desc in its section.
+	Offset uint64
+}
+
+const noteHeaderSize = 12
+
+// Notes yields the whole records of a note section.
+func (s *Section) Notes() iter.Seq[Note] {
+	return func(yield func(Note) bool) {
+		size, align := uint64(len(s.Data)), max(s.Addralign, 4)
+		for at := uint64(0); s.Is(elf.SHT_NOTE) && at+noteHeaderSize <= size; {
+			header := s.Data[at:]
+			name := at + noteHeaderSize
+			desc := AlignUp(name+uint64(binary.LittleEndian.Uint32(header)), align)
+			end := desc + uint64(binary.LittleEndian.Uint32(header[4:]))
+			if end > size || !yield(Note{cString(s.Data[name:desc], 0), binary.LittleEndian.Uint32(header[8:]), s.Data[desc:end], desc}) {
+				return
+			}
+			at = AlignUp(end, align)
+		}
+	}
+}
+
+// EncodeNote returns a note record for a section aligned to 4 bytes.
+func EncodeNote(owner string, kind uint32, desc []byte) []byte {
+	note := binary.LittleEndian.AppendUint32(nil, uint32(len(owner)+1))
+	note = binary.LittleEndian.AppendUint32(note, uint32(len(desc)))
+	note = binary.LittleEndian.AppendUint32(note, kind)
+	note = append(append(note, owner...), make([]byte, 4-len(owner)%4)...)
+	return append(append(note, desc...), make([]byte, -len(desc)&3)...)
+}
+
+// BuildID returns the GNU build ID's note and its section, which is nil if there is none.
+func (f *File) BuildID() (Note, *Section) {
+	const gnuBuildID = 3
+	for i := range f.Sections {
+		for note := range f.Sections[i].Notes() {
+			if note.Owner == "GNU" && note.Type == gnuBuildID {
+				return note, &f.Sections[i]
+			}
+		}
+	}
+	return Note{}, nil
+}
+
+// ProbeSection holds the USDT probe notes.
+const ProbeSection = ".note.stapsdt"
+
+// Probes yields the offset in ProbeSection of each USDT probe's address, and that address.
+func (f *File) Probes() iter.Seq2[uint64, uint32] {
+	return func(yield func(uint64, uint32) bool) {
+		s := f.Section(ProbeSection)
+		if s == nil {
+			return
+		}
+		for note := range s.Notes() {
+			if note.Owner == "stapsdt" && len(note.Desc) >= 8 && !yield(note.Offset, binary.LittleEndian.Uint32(note.Desc)) {
+				return
+			}
+		}
+	}
+}
+
+// AlignUp rounds n up to a multiple of align, a power of two.
+func AlignUp[T ~int | ~uint32 | ~uint64](n, align T) T { return (n + align - 1) &^ (align - 1) }

@@ -1,0 +1,51 @@
+package elffile
+
+import (
+	"debug/elf"
+
+	"github.com/postlink/postlink/engine/internal/flat"
+)
+
+// SymbolSize is the size of a symbol table entry.
+const SymbolSize = 24
+
+// Symbol is a symbol table entry.
+type Symbol elf.Sym64
+
+// Type returns what kind of thing the symbol names.
+func (s *Symbol) Type() elf.SymType { return elf.ST_TYPE(s.Info) }
+
+// IsLocal reports whether the symbol's binding is local.
+func (s *Symbol) IsLocal() bool { return elf.ST_BIND(s.Info) == elf.STB_LOCAL }
+
+// IsFunction reports whether the symbol names a function or an ifunc's resolver.
+func (s *Symbol) IsFunction() bool { return s.Type() == elf.STT_FUNC || s.Type() == elf.STT_GNU_IFUNC }
+
+// InSection reports whether Shndx is the number of a section.
+func (s *Symbol) InSection() bool { return s.Shndx != 0 && s.Shndx < uint16(elf.SHN_LORESERVE) }
+
+// SymbolTable is a symbol table with its names. It is empty where the file has none.
+type SymbolTable struct {
+	List    []Symbol
+	Strings []byte
+	Section *Section
+}
+
+func (f *File) symbolTable(s *Section) SymbolTable {
+	return SymbolTable{List: flat.Records[Symbol](s.Data), Strings: f.Sections[s.Link].Data, Section: s}
+}
+
+// Name returns the name of symbol i.
+func (t *SymbolTable) Name(i uint32) string { return cString(t.Strings, t.List[i].Name) }
+
+// Home returns the loaded section in which the symbol's address lies or at whose end it stands, or nil.
+func (f *File) Home(sym *Symbol) *Section {
+	if !sym.InSection() || int(sym.Shndx) >= len(f.Sections) || sym.Type() == elf.STT_TLS {
+		return nil
+	}
+	s := &f.Sections[sym.Shndx]
+	if !s.Has(elf.SHF_ALLOC) || sym.Value < s.Addr || sym.Value-s.Addr > s.Size || sym.Value >= AddressLimit {
+		return nil
+	}
+	return s
+}

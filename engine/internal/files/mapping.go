@@ -1,0 +1,80 @@
+// Package files maps inputs and writes outputs so that a failure loses nothing.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mapping is a read-only view of a whole file.
+type Mapping struct {
+	Path string
+	Data []byte
+	Info fs.FileInfo
+	file *os.File
+}
+
+// Map maps the regular file at path. Its errors name the file.
+func Map(path string) (*Mapping, error) {
+	// Without O_NONBLOCK, opening a named pipe waits for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, Error(path, err)
+	}
+	m := &Mapping{Path: path, file: file}
+	if err := m.mmap(); err != nil {
+		_ = file.Close()
+		return nil, Error(path, err)
+	}
+	return m, nil
+}
+
+func (m *Mapping) mmap() (err error) {
+	switch m.Info, err = m.file.Stat(); {
+	case err != nil:
+		return err
+	case m.Info.IsDir():
+		return errors.New("is a folder; name a file")
+	case !m.Info.Mode().IsRegular():
+		return errors.New("is not a regular file; save it to one first")
+	case m.Info.Size() == 0:
+		return errors.New("is empty; check the step that wrote it")
+	}
+	m.Data, err = unix.Mmap(int(m.file.Fd()), 0, int(m.Info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	return err
+}
+
+// Unchanged fails if the file was written to since it was mapped.
+func (m *Mapping) Unchanged() error {
+	now, err := m.file.Stat()
+	if err != nil {
+		return Error(m.Path, err)
+	}
+	if now.Size() != m.Info.Size() || !now.ModTime().Equal(m.Info.ModTime()) {
+		return fmt.Errorf("%s: changed while it was being read; wait for the step that writes it, and run again", m.Path)
+	}
+	return nil
+}
+
+// Close ends the mapping. Nothing that points into Data may be used afterwards.
+func (m *Mapping) Close() {
+	_ = unix.Munmap(m.Data)
+	_ = m.file.Close()
+}
+
+// Error puts path before err, in place of the system call and its operands.
+func Error(path string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	} else if linkErr, ok := errors.AsType[*os.LinkError](err); ok {
+		err = linkErr.Err
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		return fmt.Errorf("%s: %w; free some space, and run again", path, err)
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}

@@ -1,0 +1,23 @@
+// Package flat views bytes as arrays of pointer-free, little-endian records, without copying.
+package flat
+
+import "unsafe"
+
+// Records views the whole records in data.
+func Records[T any](data []byte) []T {
+	size := int(unsafe.Sizeof(*new(T)))
+	if len(data) < size {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&data[0])), len(data)/size)
+}
+
+// Bytes views records as bytes. T must have no padding, or the bytes are not determined.
+func Bytes[T any](records []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(records))), len(records)*int(unsafe.Sizeof(*new(T))))
+}
+
+// String views data as a string, which lives only as long as data stays mapped and unchanged.
+func String(data []byte) string {
+	return unsafe.String(unsafe.SliceData(data), len(data))
+}
