@@ -1,0 +1,707 @@
+# What instrumented code runs on: a start-up stub that maps the counter file
+# over the counters, and the recorder of indirect targets. GNU as syntax;
+# `go generate` assembles it into runtime_code.go.
+#
+# The stub runs before libc has started, and in a static PIE before the program
+# has relocated itself, so it uses only raw system calls and relative addresses.
+
+	.set PAGE, 4096
+	.set PATH_MAX, 4096
+	.set SLOTS, 7			# TargetSlots
+	.set SITE_SIZE, SLOTS*16 + 8	# (count, target) pairs, then all other targets' count
+
+	.set SYS_read, 0
+	.set SYS_write, 1
+	.set SYS_close, 3
+	.set SYS_lseek, 8
+	.set SYS_mmap, 9
+	.set SYS_munmap, 11
+	.set SYS_rt_sigprocmask, 14
+	.set SYS_pread, 17
+	.set SYS_writev, 20
+	.set SYS_getuid, 102
+	.set SYS_getgid, 104
+	.set SYS_geteuid, 107
+	.set SYS_getegid, 108
+	.set SYS_gettid, 186
+	.set SYS_openat, 257
+	.set SYS_mkdirat, 258
+	.set SYS_unlinkat, 263
+	.set SYS_linkat, 265
+	.set SYS_prlimit, 302
+	.set SYS_renameat2, 316
+
+	.set AT_FDCWD, -100
+	.set O_WRONLY, 1
+	.set O_RDWR, 2
+	.set O_CREAT, 0x40
+	.set O_EXCL, 0x80
+	.set O_CLOEXEC, 0x80000
+	.set SEEK_END, 2
+	.set PROT_READ_WRITE, 3
+	.set MAP_SHARED, 1
+	.set MAP_FIXED, 0x10
+	.set RLIMIT_FSIZE, 1
+	.set RENAME_NOREPLACE, 1
+
+	.set EPERM, 1
+	.set ENOENT, 2
+	.set EACCES, 13
+	.set EFAULT, 14
+	.set EEXIST, 17
+	.set ENOTDIR, 20
+	.set EFBIG, 27
+	.set ENOSPC, 28
+	.set EROFS, 30
+	.set ENAMETOOLONG, 36
+	.set EBADMSG, 74		# here: the file is not this build's
+	.set EDQUOT, 122
+
+# The stub's frame, from %rbp. A folder's name is cut at PATH_MAX, which the
+# kernel refuses as too long, and the file's name has room after that.
+	.set NAME_ROOM, 512
+	.set PATH, 0
+	.set TEMP_PATH, PATH + PATH_MAX + NAME_ROOM
+	.set BUFFER, TEMP_PATH + PATH_MAX + NAME_ROOM
+	.set FRAME_SIZE, BUFFER + PAGE
+
+	.macro sys name
+	mov $SYS_\name, %eax
+	syscall
+	.endm
+
+# Loads the run-time address that a parameter names. %r15 holds the load bias.
+	.macro address parameter, register
+	mov \parameter(%rip), \register
+	add %r15, \register
+	.endm
+
+# Moves %rcx from a site to the count of the target in %rdx, claiming the first
+# free slot if it has none. Clobbers %rax.
+	.macro find_slot
+	.rept SLOTS
+	mov 8(%rcx), %rax
+	cmp %rax, %rdx
+	je .Lfound\@
+	test %rax, %rax
+	jnz 9f
+	lock cmpxchg %rdx, 8(%rcx)
+	je .Lfound\@
+	cmp %rax, %rdx			# the winner of the race may have had the same target
+	je .Lfound\@
+9:	add $16, %rcx
+	.endr
+.Lfound\@:
+	.endm
+
+	.text
+# Runtime in runtime.go fills these in. Addresses are link-time.
+base:
+own_address:		.quad 0
+image_start:		.quad 0
+image_end:		.quad 0
+counters:		.quad 0
+counters_size:		.quad 0
+plain_counters:		.quad 0
+header:			.quad 0
+header_size:		.quad 0
+description:		.quad 0
+description_size:	.quad 0
+file_name:		.quad 0
+default_folder:		.quad 0
+is_library:		.quad 0
+use_environment:	.quad 0
+
+# On entry %rcx points to the site. Above the return address lie the caller's
+# %rcx, the target and the skipped red zone, all of which the return pops.
+	.globl recorder
+recorder:
+	push %rax
+	push %rdx
+	lahf
+	seto %al
+	push %rax
+	mov 40(%rsp), %rdx
+	lea base(%rip), %rax
+	sub %rax, %rdx
+	add own_address(%rip), %rdx
+	cmp image_start(%rip), %rdx
+	jbe outside			# and so no target is 0, the mark of a free slot
+	cmp image_end(%rip), %rdx
+	jae outside
+	find_slot
+count_target:
+	lock incq (%rcx)
+	pop %rax
+	add $127, %al			# overflows if seto gave 1
+	sahf
+	pop %rdx
+	pop %rax
+	mov 8(%rsp), %rcx
+	ret $16+128
+outside:
+	add $SLOTS*16, %rcx
+	jmp count_target
+
+	.globl start
+start:
+	endbr64
+	pushfq
+	.irp register, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
+	push %\register
+	.endr
+	cmpb $0, is_library(%rip)
+	jne 1f
+	mov 16*8(%rsp), %rdi		# the kernel's stack: argc, argv, 0, envp
+	lea 17*8(%rsp), %rsi
+	lea 8(%rsi,%rdi,8), %rdx
+1:	sub $FRAME_SIZE, %rsp
+	mov %rsp, %rbp
+	lea base(%rip), %r15
+	sub own_address(%rip), %r15
+
+	call choose_folder
+	call map_file
+	test %rax, %rax
+	jns 2f
+	call warn
+
+2:	add $FRAME_SIZE, %rsp
+	.irp register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
+	pop %\register
+	.endr
+	popfq
+	.globl leave
+leave:	ret				# room for a jump to the code that start stands in for
+	.fill 4, 1, 0xcc
+
+# ---- Choosing the folder ----
+
+# Leaves the folder's name in PATH. %edi, %rsi and %rdx may be argc, argv and envp.
+choose_folder:
+	movb $0, PATH(%rbp)
+	cmpb $0, use_environment(%rip)
+	je 1f
+	call folder_from_environment
+	cmpb $0, PATH(%rbp)
+	jne 2f
+1:	address default_folder, %rsi
+	call set_path
+	cmpb $0, PATH(%rbp)
+	je folder_of_image
+2:	ret
+
+folder_from_environment:
+	mov %edi, %ebx
+	mov %rsi, %r12
+	mov %rdx, %r13
+	# The caller of a set-ID program must not choose where it makes files.
+	.irp id, uid, gid
+	sys get\id
+	mov %eax, %edx
+	sys gete\id
+	cmp %eax, %edx
+	jne 3f
+	.endr
+	# glibc passes arguments to DT_INIT and musl does not. A real argv follows argc.
+	lea -8(%r12), %rsi
+	call is_unreadable
+	je folder_from_proc_environ
+	cmp -8(%r12), %rbx
+	jne folder_from_proc_environ
+	test %r13, %r13			# after clearenv
+	jz 3f
+1:	mov %r13, %rsi
+	call is_unreadable
+	je folder_from_proc_environ
+	mov (%r13), %rsi
+	test %rsi, %rsi
+	jz 3f
+	add $8, %r13
+	# Whole words only, as a short string may end its mapping.
+	push %rsi
+	and $-8, %rsi
+	call is_unreadable
+	pop %rsi
+	je folder_from_proc_environ
+	call skip_variable_name
+	jne 1b
+	jmp set_path
+3:	ret
+
+# Sets ZF if the word at %rsi can't be read. The kernel copies the signal mask
+# in before it rejects the made-up operation.
+is_unreadable:
+	test %rsi, %rsi
+	jz 1f
+	mov $-1, %edi
+	xor %edx, %edx
+	mov $8, %r10d
+	sys rt_sigprocmask
+	cmp $-EFAULT, %eax
+1:	ret
+
+# Sets ZF, and moves %rsi to the value, if the string at %rsi sets our variable.
+skip_variable_name:
+	lea variable(%rip), %rdi
+	mov $variable_end-variable, %ecx
+	repe cmpsb
+	ret
+
+folder_from_proc_environ:
+	lea proc_environ(%rip), %rsi
+	call open_records
+	js 3f
+1:	xor %r8d, %r8d
+	call read_record
+	jle 2f
+	lea TEMP_PATH(%rbp), %rsi
+	call skip_variable_name
+	jne 1b
+	call set_path
+2:	jmp close_file
+3:	ret
+
+# Finds the file that this code was mapped from. Unlike /proc/self/exe, that is
+# right for a library, and for a program started through ld.so.
+folder_of_image:
+	movw $'., PATH(%rbp)		# without /proc, the working folder
+	lea proc_maps(%rip), %rsi
+	call open_records
+	js 6f
+1:	mov $'\n, %r8d
+	call read_record
+	jle 5f
+	lea TEMP_PATH(%rbp), %rsi	# "start-end perms offset device inode path", in address order
+	call parse_hex
+	call parse_hex
+	lea base(%rip), %rax
+	cmp %rdx, %rax
+	jae 1b
+2:	lodsb
+	test %al, %al
+	jz 5f
+	cmp $'/, %al
+	jne 2b
+	dec %rsi
+	call set_path
+3:	dec %rdi
+	cmpb $'/, (%rdi)
+	jne 3b
+	movb $0, 1(%rdi)
+5:	jmp close_file
+6:	ret
+
+# Reads hex digits at %rsi into %rdx, and skips the space or dash after them.
+parse_hex:
+	xor %edx, %edx
+1:	movzbl (%rsi), %eax
+	inc %rsi
+	sub $'0, %eax
+	jb 3f
+	cmp $9, %eax
+	jbe 2f
+	sub $'a-'0-10, %eax
+2:	shl $4, %rdx
+	add %rax, %rdx
+	jmp 1b
+3:	ret
+
+# Opens the file named at %rsi as %rbx, and sets SF on failure. The bytes of
+# BUFFER from %r12 to %r13 are still to be read.
+open_records:
+	mov $O_CLOEXEC, %edx
+	call open_file
+	xor %r12d, %r12d
+	xor %r13d, %r13d
+	test %rbx, %rbx
+	ret
+
+# Reads up to the byte %r8b into TEMP_PATH, as a string that is cut if too long.
+# The flags say "greater" unless the file has ended.
+read_record:
+	xor %r9d, %r9d
+1:	cmp %r13, %r12
+	jb 2f
+	mov %ebx, %edi
+	lea BUFFER(%rbp), %rsi
+	mov $PAGE, %edx
+	sys read
+	test %rax, %rax
+	jle 4f
+	xor %r12d, %r12d
+	mov %rax, %r13
+2:	mov BUFFER(%rbp,%r12), %al
+	inc %r12
+	cmp %r8b, %al
+	je 3f
+	cmp $PATH_MAX+NAME_ROOM-1, %r9
+	jae 1b
+	mov %al, TEMP_PATH(%rbp,%r9)
+	inc %r9
+	jmp 1b
+3:	movb $0, TEMP_PATH(%rbp,%r9)
+	test %r13, %r13
+4:	ret
+
+# Copies the string at %rsi to PATH, and leaves %rdi at its end.
+set_path:
+	lea PATH(%rbp), %rdi
+	mov $PATH_MAX, %ecx
+# The same to %rdi, for at most %ecx bytes.
+copy_string:
+	lodsb
+	test %al, %al
+	jz 1f
+	stosb
+	loop copy_string
+1:	movb $0, (%rdi)
+	ret
+
+# Moves %rdi to the end of its string.
+end_of_string:
+	cmpb $0, (%rdi)
+	je 1f
+	inc %rdi
+	jmp end_of_string
+1:	ret
+
+# ---- The counter file. These return a negative errno in %rax on failure. ----
+
+# Opens the file named at %rsi with the flags in %edx, as %rbx.
+open_file:
+	mov $AT_FDCWD, %edi
+	mov $0666, %r10d
+	sys openat
+	mov %rax, %rbx
+	ret
+
+# Closes %rbx and keeps %rax.
+close_file:
+	push %rax
+	mov %ebx, %edi
+	sys close
+	pop %rax
+	ret
+
+# Returns the size of the whole file in %rdx.
+file_size:
+	mov counters_size(%rip), %rdx
+	add description_size(%rip), %rdx
+	add $PAGE, %rdx
+	ret
+
+open_counters:
+	lea PATH(%rbp), %rsi
+	mov $O_RDWR|O_CLOEXEC, %edx
+	jmp open_file
+
+map_file:
+	lea PATH(%rbp), %rdi
+	call end_of_string
+	cmpb $'/, -1(%rdi)
+	je 1f
+	mov $'/, %al
+	stosb
+1:	address file_name, %rsi
+	mov $255, %ecx
+	call copy_string
+
+	call open_counters
+	cmp $-ENOENT, %rax
+	jne 2f
+	call make_folders
+	call create_file
+	test %rax, %rax
+	js 4f
+	call open_counters
+2:	test %rax, %rax
+	js 4f
+	call check_file
+	test %rax, %rax
+	js close_file
+
+	xor %edi, %edi
+	mov $MAP_SHARED, %r10d
+	call map_counters
+	test %rax, %rax
+	js close_file
+	mov %rax, %r12
+	call add_early_counts
+	address counters, %rdi
+	mov $MAP_SHARED|MAP_FIXED, %r10d
+	call map_counters
+	push %rax
+	mov %r12, %rdi
+	sys munmap			# %rsi is still the size
+	pop %rax
+	jmp close_file
+4:	ret
+
+# Maps the counters of file %rbx at %rdi with the flags in %r10d.
+map_counters:
+	mov counters_size(%rip), %rsi
+	mov $PROT_READ_WRITE, %edx
+	mov %ebx, %r8d
+	mov $PAGE, %r9d
+	sys mmap
+	ret
+
+# Makes each folder on PATH. A failure shows when the file is made.
+make_folders:
+	lea PATH(%rbp), %r12
+	mov %r12, %rsi
+	mov $AT_FDCWD, %edi
+	mov $0777, %edx
+1:	inc %r12
+	cmpb $0, (%r12)
+	je 2f
+	cmpb $'/, (%r12)
+	jne 1b
+	movb $0, (%r12)
+	sys mkdirat
+	movb $'/, (%r12)
+	jmp 1b
+2:	ret
+
+# Writes the file under a name of its own, then gives it the real name unless
+# another process got there first. No one ever sees part of a file.
+create_file:
+	# A write past the limit on file sizes would raise SIGXFSZ.
+	xor %edi, %edi
+	mov $RLIMIT_FSIZE, %esi
+	xor %edx, %edx
+	lea BUFFER(%rbp), %r10
+	movq $-1, (%r10)
+	sys prlimit
+	call file_size
+	mov $-EFBIG, %rax
+	cmp BUFFER(%rbp), %rdx
+	ja 4f
+
+	lea PATH(%rbp), %rsi
+	lea TEMP_PATH(%rbp), %rdi
+	mov $PATH_MAX+NAME_ROOM-32, %ecx
+	call copy_string
+	mov $'., %al
+	stosb
+	# Thread IDs repeat across containers, so a name that is taken is stepped over.
+	mov %rdi, %r12
+	sys gettid
+	mov %eax, %r13d
+1:	mov %r12, %rdi
+	mov %r13d, %edx
+	inc %r13d
+	call format_number
+	lea TEMP_PATH(%rbp), %rsi
+	mov $O_WRONLY|O_CREAT|O_EXCL|O_CLOEXEC, %edx
+	call open_file
+	cmp $-EEXIST, %rax
+	je 1b
+	test %rax, %rax
+	js 4f
+
+	call write_contents
+	call close_file
+	mov $AT_FDCWD, %edi
+	lea TEMP_PATH(%rbp), %rsi
+	test %rax, %rax
+	js 3f
+	mov %edi, %edx
+	lea PATH(%rbp), %r10
+	mov $RENAME_NOREPLACE, %r8d
+	sys renameat2
+	test %rax, %rax
+	jz 4f
+	xor %r8d, %r8d			# NFS has links, but not that kind of rename
+	sys linkat
+	cmp $-EEXIST, %rax
+	jne 3f
+	xor %eax, %eax
+3:	push %rax
+	xor %edx, %edx
+	sys unlinkat
+	pop %rax
+4:	ret
+
+# Writes %edx at %rdi as a string of 8 decimal digits.
+format_number:
+	mov %edx, %eax
+	mov $8, %ecx
+	mov $10, %esi
+	movb $0, (%rdi,%rcx)
+1:	xor %edx, %edx
+	div %esi
+	add $'0, %dl
+	mov %dl, -1(%rdi,%rcx)
+	loop 1b
+	ret
+
+# The zeros are really written: a store into a hole on a full disk raises SIGBUS.
+write_contents:
+	address header, %rsi
+	mov header_size(%rip), %rdx
+	call write_all
+	js 3f
+	lea BUFFER(%rbp), %rdi
+	mov $PAGE, %ecx
+	xor %eax, %eax
+	rep stosb
+	mov $PAGE, %edx
+	sub header_size(%rip), %rdx
+	mov counters_size(%rip), %r12
+1:	lea BUFFER(%rbp), %rsi
+	call write_all
+	js 3f
+	mov $PAGE, %edx
+	sub %rdx, %r12
+	jae 1b
+	address description, %rsi
+	mov description_size(%rip), %rdx
+	jmp write_all
+3:	ret
+
+# Writes %rdx bytes from %rsi to file %rbx, and sets SF on failure.
+write_all:
+	mov %ebx, %edi
+	sys write
+	test %rax, %rax
+	js 1f
+	add %rax, %rsi
+	sub %rax, %rdx
+	jnz write_all
+1:	ret
+
+check_file:
+	mov %ebx, %edi
+	xor %esi, %esi
+	mov $SEEK_END, %edx
+	sys lseek
+	call file_size
+	cmp %rdx, %rax
+	jne 1f
+	lea BUFFER(%rbp), %rsi
+	mov header_size(%rip), %rdx
+	xor %r10d, %r10d
+	sys pread
+	cmp %rdx, %rax
+	jne 1f
+	address header, %rdi
+	mov %rdx, %rcx
+	repe cmpsb
+	je 2f
+1:	mov $-EBADMSG, %rax
+2:	ret
+
+# Adds to the file, mapped at %r12, what ifunc resolvers, preinit functions and
+# other libraries' constructors counted in private memory.
+add_early_counts:
+	address counters, %rsi
+	mov %r12, %rdi
+	sub %rsi, %rdi			# from a private word to the file's
+	mov plain_counters(%rip), %r8
+	lea (%rsi,%r8,8), %r8
+	mov counters_size(%rip), %r9
+	lea -SITE_SIZE(%rsi,%r9), %r9	# the last place where a site fits
+	jmp 2f
+1:	mov (%rsi), %rax
+	add $8, %rsi
+	test %rax, %rax
+	jz 2f
+	lock add %rax, -8(%rsi,%rdi)
+2:	cmp %r8, %rsi
+	jb 1b
+
+next_site:
+	cmp %r9, %rsi
+	ja 6f
+	mov SLOTS*16(%rsi), %rax
+	test %rax, %rax
+	jz 3f
+	lock add %rax, SLOTS*16(%rsi,%rdi)
+3:	xor %r8d, %r8d
+4:	mov 8(%rsi,%r8), %rdx
+	test %rdx, %rdx
+	jz 5f
+	lea (%rsi,%rdi), %rcx
+	find_slot
+	mov (%rsi,%r8), %rax
+	lock add %rax, (%rcx)
+	add $16, %r8
+	cmp $SLOTS*16, %r8
+	jb 4b
+5:	add $SITE_SIZE, %rsi
+	jmp next_site
+6:	ret
+
+# ---- The warning ----
+
+# Prints one line about PATH and the negative errno in %rax.
+warn:
+	neg %eax
+	mov %eax, %ebx
+	lea BUFFER(%rbp), %rdi
+	mov %eax, %edx
+	call format_number
+	lea reasons(%rip), %rdi
+1:	movzbl (%rdi), %eax
+	lea 1(%rdi), %r12
+	mov %r12, %rdi
+	call end_of_string
+	inc %rdi
+	test %eax, %eax
+	jz 2f
+	cmp %eax, %ebx
+	jne 1b
+	movb $0, BUFFER+5(%rbp)		# a known reason needs no number
+2:	# Five pieces for writev, pushed last first.
+	lea warning_end(%rip), %rdi
+	call push_piece
+	lea BUFFER+5(%rbp), %rdi
+	call push_piece
+	mov %r12, %rdi
+	call push_piece
+	lea PATH(%rbp), %rdi
+	call push_piece
+	lea warning_start(%rip), %rdi
+	call push_piece
+	mov $2, %edi
+	mov %rsp, %rsi
+	mov $5, %edx
+	sys writev
+	add $5*16, %rsp
+	ret
+
+# Leaves an iovec for the string at %rdi on the caller's stack.
+push_piece:
+	mov %rdi, %rsi
+	call end_of_string
+	sub %rsi, %rdi
+	xchg %rdi, (%rsp)
+	push %rsi
+	push %rdi
+	ret
+
+	.macro reason errno, text
+	.byte \errno
+	.asciz ": \text"
+	.endm
+reasons:
+	reason EPERM, "operation not permitted"
+	reason ENOENT, "its folder can't be made"
+	reason EACCES, "permission denied"
+	reason ENOTDIR, "part of its path is not a folder"
+	reason EFBIG, "it is larger than ulimit -f allows"
+	reason ENOSPC, "no space left on device"
+	reason EROFS, "read-only file system"
+	reason ENAMETOOLONG, "file name too long"
+	reason EBADMSG, "it is damaged or another build's, so delete it"
+	reason EDQUOT, "disk quota exceeded"
+	reason 0, "errno "
+
+warning_start:	.asciz "postlink: warning: cannot write counters to "
+warning_end:	.asciz "; this run is not counted\n"
+variable:	.ascii "POSTLINK_COUNTERS="
+variable_end:
+proc_environ:	.asciz "/proc/self/environ"
+proc_maps:	.asciz "/proc/self/maps"

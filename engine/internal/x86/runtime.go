@@ -1,0 +1,61 @@
+package x86
+
+import "encoding/binary"
+
+//go:generate go run runtime_generate.go -- runtime_code.go
+
+// RuntimeConfig describes an instrumented image to its runtime. Addresses are link-time.
+type RuntimeConfig struct {
+	// Addr is where the runtime's code lies.
+	Addr uint32
+	// Library says that the start-up stub is DT_INIT, not the ELF entry point.
+	Library bool
+	// Next is the old entry point or DT_INIT. With 0 the stub returns.
+	Next uint32
+	// Indirect targets between ImageStart and ImageEnd are told apart.
+	ImageStart, ImageEnd uint32
+	// Counters is zeroed private memory in whole pages: Plain counters, then target sites.
+	Counters, CountersSize uint32
+	Plain                  uint32
+	// The counter file is the header padded to a page, the counters, and the description.
+	Header, HeaderSize           uint32
+	Description, DescriptionSize uint32
+	FileName                     string
+	// Dir holds the file unless $POSTLINK_COUNTERS is set. Empty means beside the image.
+	Dir string
+	// IgnoreEnvironment makes Dir final.
+	IgnoreEnvironment bool
+}
+
+// RuntimeSize is the length of Runtime's code. It depends only on FileName and Dir.
+func RuntimeSize(c RuntimeConfig) int {
+	return len(runtimeCode) + len(c.FileName) + 1 + len(c.Dir) + 1
+}
+
+// Runtime returns the position-independent code that instrumented code runs
+// on, with the addresses of its start-up stub and of the target recorder.
+func Runtime(c RuntimeConfig) (code []byte, start, recorder uint32) {
+	code = []byte(runtimeCode + c.FileName + "\x00" + c.Dir + "\x00")
+	fileName := c.Addr + uint32(len(runtimeCode))
+	dir := fileName + uint32(len(c.FileName)) + 1
+	var library, useEnvironment uint32
+	if c.Library {
+		library = 1
+	}
+	if !c.IgnoreEnvironment {
+		useEnvironment = 1
+	}
+	// In the order of the words that open runtime.asm.
+	for i, parameter := range []uint32{
+		c.Addr, c.ImageStart, c.ImageEnd, c.Counters, c.CountersSize, c.Plain,
+		c.Header, c.HeaderSize, c.Description, c.DescriptionSize,
+		fileName, dir, library, useEnvironment,
+	} {
+		binary.LittleEndian.PutUint64(code[8*i:], uint64(parameter))
+	}
+	if c.Next != 0 {
+		code[runtimeLeave] = 0xe9 // jmp rel32
+		binary.LittleEndian.PutUint32(code[runtimeLeave+1:], c.Next-(c.Addr+runtimeLeave+5))
+	}
+	return code, c.Addr + runtimeStart, c.Addr + runtimeRecorder
+}
