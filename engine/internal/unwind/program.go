@@ -1,0 +1,156 @@
+package unwind
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+)
+
+// programWriter encodes rows as CFI, for a CIE whose code alignment is 1.
+type programWriter struct {
+	*rowTable
+	out       []byte
+	dataAlign int64
+	now       *state
+	offset    uint32
+}
+
+// appendProgram appends the CFI that gives each piece the states of its origin.
+// The rows must be expressible from initial.
+//
+// Where one range ends at the start of another, an added piece takes the state
+// of the second. Control never runs off the end of a range into nothing, so
+// that is right for every such piece that is ever executed.
+func (t *rowTable) appendProgram(dst []byte, pieces []addrmap.Piece, initial *state, dataAlign int64) []byte {
+	w := programWriter{rowTable: t, out: dst, dataAlign: dataAlign, now: initial}
+	row := 0
+	for i := range pieces {
+		p := &pieces[i]
+		if p.Size == 0 {
+			continue
+		}
+		row = t.find(p.Old, row)
+		w.change(p.New, &t.states[row])
+		for p.Kind == addrmap.Copy && row+1 < len(t.starts) && t.starts[row+1] < p.Old+p.Size {
+			row++
+			w.change(p.New+t.starts[row]-p.Old, &t.states[row])
+		}
+	}
+	return w.out
+}
+
+// change makes next the state from offset on.
+func (w *programWriter) change(offset uint32, next *state) {
+	now := w.now
+	if now == next {
+		return
+	}
+	w.now = next
+	sameRules := now.rules == next.rules || slices.Equal(w.rulesOf(now), w.rulesOf(next))
+	if sameRules && now.cfa == next.cfa && now.argsSize == next.argsSize {
+		return
+	}
+	w.advance(offset - w.offset)
+	w.offset = offset
+	if now.cfa != next.cfa {
+		w.changeCFA(now.cfa, next.cfa)
+	}
+	if !sameRules {
+		w.changeRules(w.rulesOf(now), w.rulesOf(next))
+	}
+	if now.argsSize != next.argsSize {
+		w.emit(opArgsSize, next.argsSize)
+	}
+}
+
+func (w *programWriter) emit(op byte, operand uint32) {
+	w.out = appendULEB(append(w.out, op), uint64(operand))
+}
+
+func (w *programWriter) expression(index int64) {
+	w.out = appendULEB(w.out, uint64(len(w.expressions[index])))
+	w.out = append(w.out, w.expressions[index]...)
+}
+
+func (w *programWriter) advance(delta uint32) {
+	switch {
+	case delta == 0:
+	case delta <= inlineMask:
+		w.out = append(w.out, opAdvance|byte(delta))
+	case delta <= math.MaxUint8:
+		w.out = append(w.out, opAdvance1, byte(delta))
+	case delta <= math.MaxUint16:
+		w.out = binary.LittleEndian.AppendUint16(append(w.out, opAdvance2), uint16(delta))
+	default:
+		w.out = binary.LittleEndian.AppendUint32(append(w.out, opAdvance4), delta)
+	}
+}
+
+func (w *programWriter) changeCFA(now, next cfaRule) {
+	// Unwinders disagree on what is left of a register rule after an expression.
+	partial := now.expression == cfaByRegister
+	switch {
+	case next.expression != cfaByRegister:
+		w.out = append(w.out, opDefCFAExpression)
+		w.expression(int64(next.expression - 1))
+	case partial && now.offset == next.offset:
+		w.emit(opDefCFARegister, next.reg)
+	case next.offset < 0:
+		w.emit(opDefCFASigned, next.reg)
+		w.out = appendSLEB(w.out, next.offset/w.dataAlign)
+	case partial && now.reg == next.reg:
+		w.out = appendULEB(append(w.out, opDefCFAOffset), uint64(next.offset))
+	default:
+		w.emit(opDefCFA, next.reg)
+		w.out = appendULEB(w.out, uint64(next.offset))
+	}
+}
+
+// changeRules uses DW_CFA_restore only for registers that the CIE has no rule
+// for, since libgcc takes it to mean "not saved" whatever the CIE says.
+func (w *programWriter) changeRules(now, next []rule) {
+	for len(now) > 0 || len(next) > 0 {
+		switch {
+		case len(next) == 0 || len(now) > 0 && now[0].reg < next[0].reg:
+			if reg := now[0].reg; reg <= inlineMask {
+				w.out = append(w.out, opRestore|byte(reg))
+			} else {
+				w.emit(opRestoreExtended, reg)
+			}
+			now = now[1:]
+		case len(now) == 0 || next[0].reg < now[0].reg:
+			w.setRule(next[0])
+			next = next[1:]
+		default:
+			if now[0] != next[0] {
+				w.setRule(next[0])
+			}
+			now, next = now[1:], next[1:]
+		}
+	}
+}
+
+func (w *programWriter) setRule(r rule) {
+	switch r.op {
+	case opOffset:
+		if factored := r.value / w.dataAlign; factored >= 0 && r.reg <= inlineMask {
+			w.out = appendULEB(append(w.out, opOffset|byte(r.reg)), uint64(factored))
+		} else {
+			w.emit(opOffsetSigned, r.reg)
+			w.out = appendSLEB(w.out, factored)
+		}
+	case opValOffset:
+		w.emit(opValOffsetSigned, r.reg)
+		w.out = appendSLEB(w.out, r.value/w.dataAlign)
+	case opRegister:
+		w.emit(r.op, r.reg)
+		w.out = appendULEB(w.out, uint64(r.value))
+	case opExpression, opValExpression:
+		w.emit(r.op, r.reg)
+		w.expression(r.value)
+	default:
+		w.emit(r.op, r.reg)
+	}
+}

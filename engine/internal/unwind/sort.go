@@ -1,0 +1,34 @@
+package unwind
+
+import "slices"
+
+func sortKey(addr, payload uint32) uint64 { return uint64(addr)<<32 | uint64(payload) }
+
+// sortKeys sorts by address and keeps the order of ties. It may reuse keys.
+// It is a radix sort, as comparing would take most of the time of Parse.
+func sortKeys(keys []uint64) []uint64 {
+	if slices.IsSorted(keys) {
+		return keys
+	}
+	const digitBits = 11
+	const mask = 1<<digitBits - 1
+	spare := make([]uint64, len(keys))
+	for shift := 32; shift < 64; shift += digitBits {
+		var next [mask + 1]uint32
+		for _, key := range keys {
+			next[key>>shift&mask]++
+		}
+		var total uint32
+		for digit, count := range next {
+			next[digit] = total
+			total += count
+		}
+		for _, key := range keys {
+			digit := key >> shift & mask
+			spare[next[digit]] = key
+			next[digit]++
+		}
+		keys, spare = spare, keys
+	}
+	return keys
+}

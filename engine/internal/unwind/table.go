@@ -1,0 +1,195 @@
+// Package unwind reads .eh_frame and the exception tables (LSDAs) that it
+// points to, and writes them anew for code that was moved, reordered and split.
+//
+// Parse indexes the section, Load gathers one function's facts, Describe
+// encodes them for a fragment, and Write places the result.
+package unwind
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+)
+
+// Memory returns the image's file-backed bytes from addr to the end of their section, or nil.
+type Memory func(addr uint32) []byte
+
+// Range is the addresses from Start up to End.
+type Range struct{ Start, End uint32 }
+
+// FDE is a frame description entry: the unwind rules of one run of code.
+type FDE struct {
+	Start, End uint32
+	LSDA       uint32 // 0 if there is none, or no personality routine to read it
+	Offset     uint32 // in the section
+
+	cie     uint32 // index in Table.cies
+	program uint32 // offset of the CFI in the section
+	reach   uint32 // the highest End of this FDE and those sorted before it
+}
+
+// Table is a parsed .eh_frame. Set its options before calling its methods.
+type Table struct {
+	// FDEs is sorted by Start. Empty ones are left out.
+	FDEs []FDE
+	// PIC says that the image is position-independent, so that an absolute
+	// pointer has a dynamic relocation, which a copy of it would lack.
+	PIC bool
+	// IsPadding, if set, recognises filler that needs no FDE.
+	IsPadding func(code []byte) bool
+
+	data    []byte
+	addr    uint32
+	memory  Memory
+	cies    []cie    // in section order
+	runs    []run    // the section without its terminators
+	lsdas   []uint64 // sorted keys of the addresses of all LSDAs
+	scratch sync.Pool
+}
+
+// run is an unbroken sequence of records, which Write puts at offset moved.
+type run struct{ start, end, moved uint32 }
+
+// Parse indexes the section ehFrame, which lies at addr. It runs no CFI program.
+func Parse(ehFrame []byte, addr uint32, memory Memory) (*Table, error) {
+	if uint64(addr)+uint64(len(ehFrame)) > math.MaxInt32 {
+		return nil, errors.New(".eh_frame ends above 2 GiB")
+	}
+	t := &Table{data: ehFrame, addr: addr, memory: memory}
+	t.scratch.New = func() any { return new(scratch) }
+	fdes := make([]FDE, 0, countRecords(ehFrame))
+	for offset := 0; offset+4 <= len(ehFrame); {
+		if binary.LittleEndian.Uint32(ehFrame[offset:]) == 0 {
+			offset += 4
+			continue
+		}
+		r := t.record(uint32(offset))
+		if id := uint32(r.number(udata4)); id == 0 {
+			t.cies = append(t.cies, readCIE(&r, uint32(offset)))
+		} else if fde := t.readFDE(&r, uint32(offset), id); fde.Start < fde.End {
+			fdes = append(fdes, fde)
+		}
+		if r.err != nil {
+			return nil, fmt.Errorf(".eh_frame record at offset %#x: %w", offset, r.err)
+		}
+		t.addToRuns(uint32(offset), uint32(len(r.data)))
+		offset = len(r.data)
+	}
+	t.index(fdes)
+	return t, nil
+}
+
+func countRecords(section []byte) (n int) {
+	for offset := 0; offset+4 <= len(section); n++ {
+		offset += 4 + int(binary.LittleEndian.Uint32(section[offset:]))
+	}
+	return n
+}
+
+// record returns a reader that stands behind a record's length and ends with
+// the record. Its positions are offsets in the section.
+func (t *Table) record(offset uint32) reader {
+	r := reader{data: t.data, pos: int(offset) + 4, addr: t.addr}
+	if end := r.pos + int(binary.LittleEndian.Uint32(t.data[offset:])); end <= len(t.data) {
+		r.data = t.data[:end]
+	} else {
+		r.fail(errTruncated)
+	}
+	return r
+}
+
+func (t *Table) addToRuns(start, end uint32) {
+	if n := len(t.runs); n > 0 && t.runs[n-1].end == start {
+		t.runs[n-1].end = end
+		return
+	}
+	t.runs = append(t.runs, run{start, end, t.recordsSize()})
+}
+
+func (t *Table) recordsSize() uint32 {
+	if len(t.runs) == 0 {
+		return 0
+	}
+	last := t.runs[len(t.runs)-1]
+	return last.moved + last.end - last.start
+}
+
+// findCIE returns the index of the CIE that the FDE at offset names with id.
+func (t *Table) findCIE(offset, id uint32) (int, bool) {
+	want := offset + 4 - id
+	i := sort.Search(len(t.cies), func(i int) bool { return t.cies[i].offset >= want })
+	return i, i < len(t.cies) && t.cies[i].offset == want
+}
+
+func (t *Table) readFDE(r *reader, offset, id uint32) FDE {
+	index, found := t.findCIE(offset, id)
+	if !found {
+		r.fail(errors.New("FDE has no CIE"))
+		return FDE{}
+	}
+	c := &t.cies[index]
+	fde := FDE{Offset: offset, cie: uint32(index)}
+	fde.Start = r.pointer(c.codeEncoding, 0)
+	// Linkers leave a null start in the FDEs of discarded code.
+	if size := r.narrow(r.number(c.codeEncoding)); fde.Start != 0 {
+		fde.End = r.narrow(uint64(fde.Start) + uint64(size))
+	}
+	if c.augmented {
+		size := r.narrow(r.uleb())
+		end := int64(r.pos) + int64(size)
+		if size > 0 && c.lsdaEncoding != omit {
+			if lsda := r.pointer(c.lsdaEncoding, 0); c.personalityEncoding != omit {
+				fde.LSDA = lsda
+			}
+		}
+		r.endAugmentation(end)
+	}
+	fde.program = uint32(r.pos)
+	if fde.LSDA != 0 {
+		t.lsdas = append(t.lsdas, sortKey(fde.LSDA, 0))
+	}
+	return fde
+}
+
+func (t *Table) index(fdes []FDE) {
+	t.lsdas = sortKeys(t.lsdas)
+	if !slices.IsSortedFunc(fdes, func(a, b FDE) int { return cmp.Compare(a.Start, b.Start) }) {
+		keys := make([]uint64, len(fdes))
+		for i := range fdes {
+			keys[i] = sortKey(fdes[i].Start, uint32(i))
+		}
+		sorted := make([]FDE, len(fdes))
+		for i, key := range sortKeys(keys) {
+			sorted[i] = fdes[uint32(key)]
+		}
+		fdes = sorted
+	}
+	var reach uint32
+	for i := range fdes {
+		reach = max(reach, fdes[i].End)
+		fdes[i].reach = reach
+	}
+	t.FDEs = fdes
+}
+
+// Overlapping returns the FDEs that cover any address from start up to end. The caller must not change them.
+func (t *Table) Overlapping(start, end uint32) []FDE {
+	if start >= end {
+		return nil
+	}
+	first := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].reach > start })
+	last, nested := first, false
+	for ; last < len(t.FDEs) && t.FDEs[last].Start < end; last++ {
+		nested = nested || t.FDEs[last].End <= start
+	}
+	found := t.FDEs[first:last:last]
+	if nested {
+		return slices.DeleteFunc(slices.Clone(found), func(fde FDE) bool { return fde.End <= start })
+	}
+	return found
+}

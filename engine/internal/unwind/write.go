@@ -1,0 +1,177 @@
+package unwind
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/postlink/postlink/engine/internal/parallel"
+)
+
+// Placed is a fragment at its final address.
+type Placed struct {
+	Start, Size uint32
+	Description *Description
+	// PadBase is not 0, and lies strictly below all the function's landing pads.
+	PadBase uint32
+	// Pad gives a landing pad's new address, in any fragment of the function.
+	// It is called from several goroutines.
+	Pad func(old uint32) uint32
+}
+
+func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil && p.Description.present }
+
+// Output is the new .eh_frame_hdr, the new .eh_frame and the fragments' LSDAs.
+type Output struct {
+	Header, Frames, Except             []byte
+	HeaderAddr, FramesAddr, ExceptAddr uint32
+}
+
+// slot says where a fragment's records go.
+type slot struct {
+	shape        lsdaShape
+	lsda         uint32 // offset in Except
+	fde, cie     uint32 // offsets in Frames
+	lsdaEncoding encoding
+}
+
+// Write lays out Except, Frames and Header, in that order, from addr, which
+// must be 8-aligned. Frames and Header describe the input's code as well as
+// the fragments. The input's LSDAs must stay where they are.
+func (t *Table) Write(addr uint32, fragments []Placed, workers parallel.Workers) (Output, error) {
+	slots := make([]slot, len(fragments))
+	err := workers.Try(len(fragments), func(_, i int) (err error) {
+		if p := &fragments[i]; p.described() {
+			slots[i].shape, err = p.measureLSDA()
+		}
+		return err
+	})
+	if err != nil {
+		return Output{}, err
+	}
+
+	exceptSize := placeLSDAs(fragments, slots)
+	framesAddr := alignUp(int(addr)+exceptSize, 8)
+	newCIEs := t.placeCIEs(uint32(framesAddr)+t.recordsSize(), fragments, slots)
+	framesSize, keys := placeFDEs(int(t.recordsSize())+len(newCIEs), fragments, slots)
+	const terminatorSize = 4
+	framesSize += terminatorSize
+	headerAddr := alignUp(framesAddr+framesSize, 4)
+	if headerAddr+headerSize(len(t.FDEs)+len(keys)) > math.MaxInt32 {
+		return Output{}, errors.New("the new unwind tables would end above 2 GiB")
+	}
+
+	out := Output{
+		Except: make([]byte, exceptSize), ExceptAddr: addr,
+		Frames: make([]byte, framesSize), FramesAddr: uint32(framesAddr),
+		HeaderAddr: uint32(headerAddr),
+	}
+	copy(out.Frames[t.recordsSize():], newCIEs)
+	workers.Each(len(fragments), func(_, i int) {
+		if p := &fragments[i]; p.described() {
+			out.writeFragment(p, &slots[i])
+		}
+	})
+	workers.Run(
+		func() { err = t.copyRecords(out.Frames, out.FramesAddr) },
+		func() { out.Header = t.header(out.HeaderAddr, out.FramesAddr, sortKeys(keys)) },
+	)
+	if err != nil {
+		return Output{}, err
+	}
+	return out, nil
+}
+
+func placeLSDAs(fragments []Placed, slots []slot) (size int) {
+	for i := range fragments {
+		if p := &fragments[i]; p.described() && p.Description.cie.lsda {
+			slots[i].lsda = uint32(size)
+			size += slots[i].shape.size(p.Description.handlers)
+		}
+	}
+	return size
+}
+
+// placeCIEs gives each fragment a CIE, and returns those that the input lacks.
+// They follow its records, at addr.
+func (t *Table) placeCIEs(addr uint32, fragments []Placed, slots []slot) (added []byte) {
+	offsets := map[cieChoice]uint32{}
+	for i := range fragments {
+		if !fragments[i].described() {
+			continue
+		}
+		choice, s := fragments[i].Description.cie, &slots[i]
+		model := &t.cies[choice.model]
+		if model.fits(choice) {
+			s.cie, s.lsdaEncoding = t.movedOffset(model.offset), model.lsdaEncoding
+			continue
+		}
+		if _, found := offsets[choice]; !found {
+			offsets[choice] = t.recordsSize() + uint32(len(added))
+			added = model.appendVariant(added, addr, choice)
+		}
+		s.cie, s.lsdaEncoding = offsets[choice], omit
+		if choice.lsda {
+			s.lsdaEncoding = near
+		}
+	}
+	return added
+}
+
+// placeFDEs lays the FDEs out from offset. It returns their end, and for each a key of its code's address and its offset.
+func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []uint64) {
+	keys = make([]uint64, 0, len(fragments))
+	for i := range fragments {
+		if p := &fragments[i]; p.described() {
+			slots[i].fde = uint32(offset)
+			keys = append(keys, sortKey(p.Start, uint32(offset)))
+			size := 4*4 + 1 + len(p.Description.program)
+			if slots[i].lsdaEncoding != omit {
+				size += 4
+			}
+			offset += alignUp(size, recordAlign)
+		}
+	}
+	return offset, keys
+}
+
+// writeFragment appends in place: the room behind each slot's offsets was measured for it.
+func (out *Output) writeFragment(p *Placed, s *slot) {
+	var lsda uint32
+	if p.Description.cie.lsda {
+		lsda = out.ExceptAddr + s.lsda
+		p.appendLSDA(out.Except[:s.lsda], out.ExceptAddr, s.shape)
+	}
+	fde := binary.LittleEndian.AppendUint32(out.Frames[:s.fde+4], s.fde+4-s.cie)
+	fde = appendPointer(fde, out.FramesAddr, near, p.Start)
+	fde = binary.LittleEndian.AppendUint32(fde, p.Size)
+	if s.lsdaEncoding == omit {
+		fde = append(fde, 0)
+	} else {
+		fde = appendPointer(append(fde, 4), out.FramesAddr, s.lsdaEncoding, lsda)
+	}
+	endRecord(append(fde, p.Description.program...), int(s.fde))
+}
+
+func headerSize(fdes int) int { return 12 + 8*fdes }
+
+// header encodes .eh_frame_hdr, for the input's FDEs and the sorted keys of the new ones.
+func (t *Table) header(addr, framesAddr uint32, keys []uint64) []byte {
+	old := t.FDEs
+	count := len(old) + len(keys)
+	// libgcc does a binary search only in a table of exactly this encoding.
+	dst := append(make([]byte, 0, headerSize(count)), 1, byte(near), byte(udata4), byte(datarel|sdata4))
+	dst = appendPointer(dst, addr, near, framesAddr)
+	dst = binary.LittleEndian.AppendUint32(dst, uint32(count))
+	for range count {
+		var start, offset uint32
+		if len(keys) == 0 || len(old) > 0 && old[0].Start <= uint32(keys[0]>>32) {
+			start, offset, old = old[0].Start, t.movedOffset(old[0].Offset), old[1:]
+		} else {
+			start, offset, keys = uint32(keys[0]>>32), uint32(keys[0]), keys[1:]
+		}
+		dst = binary.LittleEndian.AppendUint32(dst, start-addr)
+		dst = binary.LittleEndian.AppendUint32(dst, framesAddr+offset-addr)
+	}
+	return dst
+}
