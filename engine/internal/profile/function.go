@@ -18,7 +18,8 @@ type Function struct {
 	Hash, LooseHash uint64
 	// Entries counts the calls of the function.
 	Entries uint64
-	// Sampled says that a count of zero does not prove that the code never ran.
+	// Sampled says that the counts are estimated from clock samples, not from
+	// counted or recorded branches: code with a count of zero may well be warm.
 	Sampled bool
 	// Blocks are in input order, entry first, with hubs last.
 	Blocks []Block
@@ -79,6 +80,12 @@ type Record struct {
 	Count  uint64
 }
 
+// Unknown is the Target of a branch that leaves the binary.
+const Unknown = "[unknown]"
+
+// UnknownOffset is the To of a branch into Target at a place that was not recorded.
+const UnknownOffset = 1<<32 - 1
+
 // RecordKind says what a Record counts.
 type RecordKind uint8
 
@@ -97,6 +104,13 @@ const (
 	Heat
 	recordKinds
 )
+
+// InlineContext is the Context of code that was inlined, from the function with
+// the given GUID, at a line of the code whose Context is outer.
+func InlineContext(outer uint64, line uint32, callee uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	return (outer+uint64(line)+1)*odd ^ callee
+}
 
 // Line counts the executions of a source line.
 type Line struct {

@@ -1,0 +1,77 @@
+// Package importer recognises other tools' profiles by their content, and reads them.
+package importer
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/postlink/postlink/engine/internal/importer/boltyaml"
+	"github.com/postlink/postlink/engine/internal/importer/fdata"
+	"github.com/postlink/postlink/engine/internal/importer/llvmsample"
+	"github.com/postlink/postlink/engine/internal/importer/perfdata"
+	"github.com/postlink/postlink/engine/internal/importer/pprof"
+	"github.com/postlink/postlink/engine/internal/importer/preagg"
+	"github.com/postlink/postlink/engine/internal/importer/recording"
+)
+
+// Gunzip returns the content of a gzip file, and any other data as it is.
+func Gunzip(data []byte) ([]byte, error) {
+	stream, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return data, nil
+	}
+	if data, err = io.ReadAll(stream); err != nil {
+		return nil, fmt.Errorf("the gzip file is damaged or cut short (%w); copy it again", err)
+	}
+	return data, nil
+}
+
+// Read parses a file of any known kind. image is the binary that it was recorded on, or nil.
+func Read(data []byte, image *recording.Image) (recording.Recording, error) {
+	r, err := parse(data, image)
+	switch {
+	case err != nil:
+		return recording.Recording{}, err
+	case r.Trace != nil && r.Trace.Empty():
+		return recording.Recording{}, fmt.Errorf("none of its samples fell in %s; record a run in which that binary does the work", image.Path)
+	case r.Trace == nil && len(r.Functions) == 0:
+		return recording.Recording{}, errors.New("it holds no counts; record it again")
+	}
+	return r, nil
+}
+
+func parse(data []byte, image *recording.Image) (recording.Recording, error) {
+	switch {
+	case perfdata.Is(data):
+		return perfdata.Read(data, image)
+	case llvmsample.IsBinary(data):
+		return llvmsample.ReadBinary(data)
+	}
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	switch {
+	case err != nil:
+		return recording.Recording{}, err
+	case fdata.Is(text):
+		return fdata.Read(text)
+	case preagg.Is(text):
+		return preagg.Read(text, image)
+	case boltyaml.Is(text):
+		return boltyaml.Read(text, image)
+	case llvmsample.IsText(text):
+		return llvmsample.ReadText(text)
+	}
+	r, err := pprof.Read(data, image)
+	if !errors.Is(err, pprof.ErrNotPprof) {
+		return r, err
+	}
+	for line := range recording.Lines(text) {
+		return r, line.Expected("a postlink profile or counter file, perf.data, pprof, an LLVM sample profile, or BOLT's fdata, YAML or pre-aggregated profile")
+	}
+	return r, nil
+}

@@ -1,0 +1,68 @@
+package importer
+
+import (
+	"bytes"
+	"compress/gzip"
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/postlink/postlink/engine/internal/importer/recording"
+)
+
+func read(data string) (recording.Recording, error) {
+	plain, err := Gunzip([]byte(data))
+	if err != nil {
+		return recording.Recording{}, err
+	}
+	r, err := Read(plain, &recording.Image{Path: "app", End: 0x1000})
+	r.Names = nil
+	return r, err
+}
+
+func gzipped(t *testing.T, text string) string {
+	t.Helper()
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	if _, err := w.Write([]byte(text)); err != nil || w.Close() != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestTextAsUsersSaveIt(t *testing.T) {
+	for _, clean := range []string{
+		"1 f 4 1 g 0 0 7\n1 f 9 1 f 0 0 2\n",
+		"no_lbr\n1 f 4 7\n",
+		"E cycles\nB 10 20 3 0\n",
+		"f:10:1\n 1: 4 g:4\n 2: h:6\n  1: 6\n",
+		"---\nheader:\n  profile-version: 1\nfunctions:\n  - name: f\n    exec: 3\n...\n",
+	} {
+		want, err := read(clean)
+		if err != nil {
+			t.Fatal(err)
+		}
+		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+		for _, saved := range []string{
+			strings.ReplaceAll(clean, "\n", "\r\n"), "\ufeff" + clean, "\n" + strings.ReplaceAll(clean, "\n", " \n\n"),
+			"# note\n" + clean, strings.TrimSuffix(clean, "\n"), utf16, gzipped(t, clean),
+		} {
+			if got, err := read(saved); err != nil || !reflect.DeepEqual(got, want) {
+				t.Errorf("%q: %+v, %v", saved, got, err)
+			}
+		}
+	}
+}
+
+func TestUselessInput(t *testing.T) {
+	for data, want := range map[string]string{
+		"": "no counts", "\n\nhello\n": "line 3: ", "no_lbr\n": "no counts", "S 9999 1": "none of its samples",
+		gzipped(t, "1 f 4 1 g 0 0 7\n")[:20]: "cut short",
+	} {
+		if _, err := read(data); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", data, err)
+		}
+	}
+}

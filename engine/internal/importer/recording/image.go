@@ -1,0 +1,96 @@
+package recording
+
+import (
+	"debug/elf"
+	"encoding/hex"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Image is what a reader must know of a binary to pick out and place its addresses.
+type Image struct {
+	Path string
+	// BuildID is in lower-case hexadecimal, and empty if the binary has none.
+	BuildID string
+	// Code lists the executable segments in address order.
+	Code []Segment
+	// Start and End bound all segments.
+	Start, End uint64
+}
+
+// Segment is an executable PT_LOAD.
+type Segment struct{ Offset, Address, Size uint64 }
+
+// ImageOf describes the binary at path.
+func ImageOf(path string, file *elffile.File) *Image {
+	note, _ := file.BuildID()
+	start, end := file.Extent()
+	m := &Image{Path: path, BuildID: hex.EncodeToString(note.Desc), Start: uint64(start), End: uint64(end)}
+	for _, s := range file.Segments {
+		if elf.ProgType(s.Type) == elf.PT_LOAD && elf.ProgFlag(s.Flags)&elf.PF_X != 0 {
+			m.Code = append(m.Code, Segment{s.Off, s.Vaddr, s.Filesz})
+		}
+	}
+	return m
+}
+
+// Bias is what the loader added to link-time addresses, given that it mapped
+// the file from offset on, executable, at start. It is not start-offset: lld
+// and mold give code addresses that differ from its place in the file.
+func (m *Image) Bias(start, offset uint64) (bias uint64, ok bool) {
+	for _, s := range m.Code {
+		if s.Offset&^(elffile.PageSize-1) <= offset && offset < s.Offset+s.Size {
+			bias, ok = start-(offset-s.Offset+s.Address), true
+		}
+	}
+	return bias, ok
+}
+
+// Inside returns a link-time address, or Outside if the binary does not span it.
+func (m *Image) Inside(address uint64) uint32 {
+	if address < m.Start || address >= m.End {
+		return Outside
+	}
+	return uint32(address)
+}
+
+// Is reports whether a recorded file is this binary: by build-id where both
+// have one, so that a renamed copy is found and another build is not.
+func (m *Image) Is(file, buildID string) bool {
+	if buildID == "" || m.BuildID == "" {
+		return m.hasName(file)
+	}
+	// perf keeps 20 bytes, and old versions pad shorter ids with zeros.
+	const kept = 40
+	normal := func(id string) string { return strings.TrimRight(strings.ToLower(id[:min(len(id), kept)]), "0") }
+	return normal(buildID) == normal(m.BuildID)
+}
+
+func (m *Image) hasName(file string) bool {
+	return path.Base(strings.TrimSuffix(file, " (deleted)")) == path.Base(m.Path)
+}
+
+// OtherBuild is the error for a recording of a build other than the image.
+func (m *Image) OtherBuild(buildID string) error {
+	return fmt.Errorf("it was recorded on build-id %s, but %s has build-id %s; import it with the binary that it was recorded on, and the result will fit later builds too", buildID, m.Path, m.BuildID)
+}
+
+// File is a program or library that a recording mentions.
+type File struct{ Path, BuildID string }
+
+// NotAmong explains that the image is none of a recording's files.
+func (m *Image) NotAmong(files []File) error {
+	var names []string
+	for _, file := range files {
+		if m.hasName(file.Path) && !m.Is(file.Path, file.BuildID) {
+			return m.OtherBuild(file.BuildID)
+		}
+		if len(names) < 4 && strings.HasPrefix(file.Path, "/") && !strings.HasPrefix(file.Path, "//") {
+			names = append(names, path.Base(file.Path))
+		}
+	}
+	return fmt.Errorf("it does not mention %s by build-id or name (it has %q); give the binary that it was recorded on", m.Path, names)
+}

@@ -1,0 +1,74 @@
+package nametable
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+func TestGUID(t *testing.T) {
+	// llvm-profdata prints this number for main.
+	if GUID("main") != 15822663052811949562 || GUID("15822663052811949562") != GUID("main") {
+		t.Error(GUID("main"))
+	}
+}
+
+func TestEverySizeOfTree(t *testing.T) {
+	for size := range uint64(70) {
+		var guids []uint64
+		for i := range size {
+			guids = append(guids, (2*i+1)<<56, (2*i+1)<<56)
+		}
+		for _, table := range []Table{OfGUIDs(guids), NewEytzinger(slices.Clone(guids)), Spans{nil, NewEytzinger(slices.Clone(guids))}} {
+			for i := range 2*size + 2 {
+				if want := i%2 == 1 && i < 2*size; table.ContainsGUID(i<<56) != want {
+					t.Fatalf("%T of %d: wrong answer for %d", table, size, i)
+				}
+			}
+		}
+	}
+}
+
+func TestIndexIsBuiltOnceAndOnDemand(t *testing.T) {
+	reads := 0
+	table := Lazy(3, func(i int) uint64 { reads++; return GUID(fmt.Sprint("f", i)) })
+	if reads != 0 || !table.ContainsName("f2") || table.ContainsName("f3") || reads != 3 {
+		t.Errorf("%d reads", reads)
+	}
+}
+
+// BenchmarkLookup asks a million GUIDs for random ones, half of which are present.
+func BenchmarkLookup(b *testing.B) {
+	const size = 1_000_000
+	questions := make([]uint64, 2*size)
+	for i := range questions {
+		questions[i] = GUID(fmt.Sprint("function", i))
+	}
+	sorted := slices.Sorted(slices.Values(questions[:size]))
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(questions), func(i, j int) { questions[i], questions[j] = questions[j], questions[i] })
+	tree := NewEytzinger(slices.Clone(sorted))
+	newSet := func() map[uint64]struct{} {
+		set := make(map[uint64]struct{}, size)
+		for _, guid := range sorted {
+			set[guid] = struct{}{}
+		}
+		return set
+	}
+	set := newSet()
+	ask := func(name string, contains func(uint64) bool) {
+		b.Run(name, func(b *testing.B) {
+			for i := 0; b.Loop(); i++ {
+				contains(questions[i%len(questions)])
+			}
+		})
+	}
+	ask("eytzinger", tree.ContainsGUID)
+	ask("sorted", func(guid uint64) bool { _, found := slices.BinarySearch(sorted, guid); return found })
+	ask("map", func(guid uint64) bool { _, found := set[guid]; return found })
+	b.Run("build-map", func(b *testing.B) {
+		for b.Loop() {
+			newSet()
+		}
+	})
+}
