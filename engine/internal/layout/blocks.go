@@ -20,21 +20,29 @@ const maxBlockChain = 512
 // greedy merging finds it. Node 0 stays first, blocks that never ran come last,
 // and ties keep the input's order. It may be called from many goroutines.
 func OrderBlocks(nodes []Node, edges []Edge) []int32 {
+	return new(Scratch).OrderBlocks(nodes, edges)
+}
+
+// Scratch is working memory that one goroutine can reuse from function to function.
+type Scratch struct{ model extTSP }
+
+// OrderBlocks is the package's OrderBlocks with little allocated but the result.
+func (s *Scratch) OrderBlocks(nodes []Node, edges []Edge) []int32 {
 	if len(nodes) <= 2 {
 		return []int32{0, 1}[:len(nodes)]
 	}
-	var t extTSP
+	t := &s.model
 	t.reset(nodes)
 	t.addJumps(edges)
 	t.joinStraightRuns()
-	t.merge(&t, maxBlockChain)
+	t.merge(t, maxBlockChain)
 	t.joinLeftovers(edges)
 	return t.order(t.places[0].chain)
 }
 
 func (t *extTSP) addJumps(edges []Edge) {
-	t.blocks = make([]block, len(t.places))
-	t.arcs = make([]arc, 0, len(edges))
+	t.blocks = resize(t.blocks, len(t.places))
+	t.arcs = slices.Grow(t.arcs[:0], len(edges))
 	for _, e := range edges {
 		t.blocks[e.From].successors++
 		t.blocks[e.To].predecessors++

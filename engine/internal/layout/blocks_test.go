@@ -146,6 +146,7 @@ func TestBlockOrderIsNearlyOptimal(t *testing.T) {
 
 // Stale profiles break flow conservation, so any graph must give a valid order.
 func TestArbitraryGraphsGiveRepeatablePermutations(t *testing.T) {
+	var reused Scratch
 	for seed := range uint64(2000) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		nodes := make([]Node, 1+rng.IntN(40))
@@ -163,7 +164,7 @@ func TestArbitraryGraphsGiveRepeatablePermutations(t *testing.T) {
 		if blocks[0] != 0 {
 			t.Fatalf("seed %d: block %d displaced the entry", seed, blocks[0])
 		}
-		if !slices.Equal(blocks, OrderBlocks(nodes, edges)) || !slices.Equal(functions, OrderFunctions(nodes, calls)) {
+		if !slices.Equal(blocks, reused.OrderBlocks(nodes, edges)) || !slices.Equal(functions, OrderFunctions(nodes, calls)) {
 			t.Fatalf("seed %d: a second run differs", seed)
 		}
 	}

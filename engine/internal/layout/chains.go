@@ -87,6 +87,13 @@ func (s *partition) rotate(id, last int32) {
 	s.renumber(id, c.head, 0)
 }
 
+// rename gives a chain the ID of an absorbed one.
+func (s *partition) rename(from, to int32) {
+	s.chains[to] = s.chains[from]
+	s.chains[from].length = 0
+	s.renumber(to, s.chains[to].head, 0)
+}
+
 func (s *partition) renumber(id, from int32, offset int64) {
 	for n := from; n != none; n = s.places[n].next {
 		p := &s.places[n]
