@@ -3,7 +3,6 @@ package unwind
 import (
 	"errors"
 	"fmt"
-	"slices"
 )
 
 // CallSite is a run of code that exceptions may pass through. In code that has
@@ -18,52 +17,76 @@ type CallSite struct {
 // lsda is a language-specific data area, in the format of GCC's personality routines.
 type lsda struct {
 	reader
-	code         Range
-	padBase      uint32
-	typeEncoding encoding
-	siteEncoding encoding
+	lsdaHeader
+	code Range
+}
+
+type lsdaHeader struct {
+	padBase                                 uint32
+	padEncoding, typeEncoding, siteEncoding encoding
 	// Positions in the reader. Types lie below typeBase, and exception specifications above it.
-	sitesEnd, actions, typeBase int64
+	actions, typeBase int64
 }
 
 var errAbsolute = errors.New("an absolute pointer may need a dynamic relocation")
 
 // openLSDA reads the header, and leaves the reader at the first call site.
 func (t *Table) openLSDA(fde FDE) lsda {
-	l := lsda{reader: reader{data: t.memory(fde.LSDA), addr: fde.LSDA}, code: Range{fde.Start, fde.End}, padBase: fde.Start}
-	if e := encoding(l.byte()); e != omit {
-		if e&indirect != 0 {
-			l.fail(e.unsupported())
-		}
-		if l.padBase = l.pointer(e, fde.Start); e.absolute() && t.PIC {
-			l.fail(errAbsolute)
-		}
-	}
-	if l.typeEncoding = encoding(l.byte()); l.typeEncoding != omit {
-		distance := l.narrow(l.uleb())
-		l.typeBase = int64(l.pos) + int64(distance)
-	}
-	if l.siteEncoding = encoding(l.byte()); l.siteEncoding != l.siteEncoding.format() {
-		l.fail(l.siteEncoding.unsupported())
-	}
-	size := l.narrow(l.uleb())
-	l.actions = int64(l.pos) + int64(size)
-	l.sitesEnd = l.actions
-	// With basic-block sections, LLVM gives a function's LSDAs one action
-	// table, and each claims all the bytes before it as call sites. The real
-	// ones end at the padding before the next LSDA.
-	if next, _ := slices.BinarySearch(t.lsdas, sortKey(fde.LSDA, 1)); next < len(t.lsdas) {
-		const maxPadding = 3
-		if distance := int64(t.lsdas[next]>>32) - int64(fde.LSDA); distance < l.actions {
-			l.sitesEnd = distance - maxPadding
-		}
+	l := lsda{reader: reader{data: t.memory(fde.LSDA), addr: fde.LSDA}, code: Range{fde.Start, fde.End}}
+	if l.lsdaHeader = l.header(fde.Start); l.padEncoding.absolute() && t.PIC {
+		l.fail(errAbsolute)
 	}
 	return l
 }
 
+func (r *reader) header(function uint32) lsdaHeader {
+	h := lsdaHeader{padBase: function}
+	if h.padEncoding = encoding(r.byte()); h.padEncoding != omit {
+		if h.padEncoding&indirect != 0 {
+			r.fail(h.padEncoding.unsupported())
+		}
+		h.padBase = r.pointer(h.padEncoding, function)
+	}
+	if h.typeEncoding = encoding(r.byte()); h.typeEncoding != omit {
+		distance := r.narrow(r.uleb())
+		h.typeBase = int64(r.pos) + int64(distance)
+	}
+	if h.siteEncoding = encoding(r.byte()); h.siteEncoding != h.siteEncoding.format() {
+		r.fail(h.siteEncoding.unsupported())
+	}
+	size := r.narrow(r.uleb())
+	h.actions = int64(r.pos) + int64(size)
+	return h
+}
+
+// atSibling says whether another LSDA of the function comes next. With
+// basic-block sections, LLVM gives them all one action table, and each claims
+// all the bytes before that as its call sites. No FDE need point to the
+// sibling, so it is known by a header that says the same as ours.
+func (l *lsda) atSibling() bool {
+	// A header with no pad base is so short that it could be a call site at this offset.
+	const lookalike = 0x7fff
+	if l.padEncoding == omit && (l.typeEncoding != omit || l.code.End-l.code.Start >= lookalike) {
+		return false
+	}
+	const maxPadding = 3
+	for pos := l.pos; pos <= l.pos+maxPadding && pos < len(l.data); pos++ {
+		if encoding(l.data[pos]) == l.padEncoding {
+			r := reader{data: l.data, pos: pos, addr: l.addr}
+			if h := r.header(l.code.Start); r.err == nil && h == l.lsdaHeader {
+				return true
+			}
+		}
+		if l.data[pos] != 0 {
+			break
+		}
+	}
+	return false
+}
+
 func (l *lsda) appendSites(dst []CallSite) []CallSite {
 	reached := l.code.Start
-	for int64(l.pos) < l.sitesEnd && l.err == nil {
+	for int64(l.pos) < l.actions && l.err == nil && !l.atSibling() {
 		var site CallSite
 		site.Start = l.narrow(uint64(l.code.Start) + l.number(l.siteEncoding))
 		site.End = l.narrow(uint64(site.Start) + l.number(l.siteEncoding))

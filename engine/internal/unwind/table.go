@@ -46,9 +46,8 @@ type Table struct {
 	data    []byte
 	addr    uint32
 	memory  Memory
-	cies    []cie    // in section order
-	runs    []run    // the section without its terminators
-	lsdas   []uint64 // sorted keys of the addresses of all LSDAs
+	cies    []cie // in section order
+	runs    []run // the section without its terminators
 	scratch sync.Pool
 }
 
@@ -150,14 +149,10 @@ func (t *Table) readFDE(r *reader, offset, id uint32) FDE {
 		r.endAugmentation(end)
 	}
 	fde.program = uint32(r.pos)
-	if fde.LSDA != 0 {
-		t.lsdas = append(t.lsdas, sortKey(fde.LSDA, 0))
-	}
 	return fde
 }
 
 func (t *Table) index(fdes []FDE) {
-	t.lsdas = sortKeys(t.lsdas)
 	if !slices.IsSortedFunc(fdes, func(a, b FDE) int { return cmp.Compare(a.Start, b.Start) }) {
 		keys := make([]uint64, len(fdes))
 		for i := range fdes {

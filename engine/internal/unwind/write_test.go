@@ -1,0 +1,164 @@
+package unwind
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+)
+
+const sectionAddr = 0x2000
+
+// section builds an .eh_frame at sectionAddr, in forms that linkers would tidy away.
+type section struct {
+	data []byte
+	cie  int
+}
+
+func (s *section) addCIE(body ...byte) *section {
+	s.cie = len(s.data)
+	s.data = endRecord(slices.Concat(s.data, make([]byte, 8), body, []byte{opDefCFA, 7, 8, opOffset | 16, 1}), s.cie)
+	return s
+}
+
+func (s *section) addNearCIE() *section { return s.addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, byte(near)) }
+
+// addFDE adds an FDE whose fields after the CIE's offset come from body.
+func (s *section) addFDE(body func([]byte) []byte) *section {
+	start := len(s.data)
+	s.data = binary.LittleEndian.AppendUint32(append(s.data, 0, 0, 0, 0), uint32(start+4-s.cie))
+	s.data = endRecord(body(s.data), start)
+	return s
+}
+
+func nearHead(dst []byte, start, size uint32) []byte {
+	return append(binary.LittleEndian.AppendUint32(appendPointer(dst, sectionAddr, near, start), size), 0)
+}
+
+func (s *section) addNearFDE(start, size uint32, program ...byte) *section {
+	return s.addFDE(func(dst []byte) []byte { return append(nearHead(dst, start, size), program...) })
+}
+
+func (s *section) terminate() *section {
+	s.data = append(s.data, 0, 0, 0, 0)
+	return s
+}
+
+func (s *section) table() *Table {
+	return must(Parse(s.data, sectionAddr, func(uint32) []byte { return nil }))
+}
+
+func rangesOf(fdes []FDE) (ranges []Range) {
+	for _, fde := range fdes {
+		ranges = append(ranges, Range{fde.Start, fde.End})
+	}
+	return ranges
+}
+
+func TestTerminatorsAndEmptyFDEs(t *testing.T) {
+	s := new(section).terminate().addNearCIE().addNearFDE(0x300, 16).terminate().terminate().
+		addNearFDE(0, 16).addNearFDE(0x200, 0).addNearFDE(0x100, 16, opAdvance|4, opDefCFAOffset, 16).terminate()
+	m := move{before: s.table()}
+	if got, want := rangesOf(m.before.FDEs), []Range{{0x100, 0x110}, {0x300, 0x310}}; !slices.Equal(got, want) {
+		t.Errorf("FDEs are %x, want %x", got, want)
+	}
+	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), pieces(0x100, [3]uint32{copied, 0, 16}))
+	if err := m.write(); err != nil {
+		t.Fatal(err)
+	}
+	m.checkIndex(t)
+	m.checkStates(t)
+	if len(m.after.FDEs) != 3 || len(m.after.cies) != 1 {
+		t.Errorf("got %d FDEs and %d CIEs, want 3 and 1", len(m.after.FDEs), len(m.after.cies))
+	}
+}
+
+func TestOverlappingFDEs(t *testing.T) {
+	table := new(section).addNearCIE().addNearFDE(100, 100).addNearFDE(110, 10).addNearFDE(150, 10).addNearFDE(200, 10).table()
+	if got, want := rangesOf(table.Overlapping(120, 200)), []Range{{100, 200}, {150, 160}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if _, err := table.Load([]Range{{100, 200}}); err == nil {
+		t.Error("overlapping FDEs were accepted")
+	}
+}
+
+func TestPlainCIEWithAbsolutePointers(t *testing.T) {
+	s := new(section).addCIE(1, 0, 4, 0x78, 16).addFDE(func(dst []byte) []byte {
+		return append(must(binary.Append(dst, binary.LittleEndian, []uint64{0x100, 16})), opAdvance|2, opDefCFAOffset, 16)
+	})
+	m := move{before: s.table()}
+	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), pieces(0x100, [3]uint32{copied, 5, 11}))
+	if err := m.write(); err != nil {
+		t.Fatal(err)
+	}
+	m.checkIndex(t)
+	want := dump{
+		{Range{0x100, 0x108}, "rsp+8 ra=c-8"},
+		{Range{0x108, 0x110}, "rsp+16 ra=c-8"},
+		{Range{movedCode, movedCode + 3}, "rsp+8 ra=c-8"},
+		{Range{movedCode + 3, movedCode + 11}, "rsp+16 ra=c-8"},
+	}
+	if got := readelfOutput(t, m.out); !slices.Equal(got, want) {
+		t.Errorf("rows are %v, want %v", got, want)
+	}
+	m.before.PIC = true
+	if err := m.write(); !errors.Is(err, errAbsolute) {
+		t.Errorf("in a position-independent image got %v, want %v", err, errAbsolute)
+	}
+}
+
+func TestAddressesInOldCFIAreRebased(t *testing.T) {
+	var fields [2]int
+	s := new(section).addNearCIE().addFDE(func(dst []byte) []byte {
+		dst = appendPointer(append(nearHead(dst, 0x100, 16), opSetLoc), sectionAddr, near, 0x108)
+		fields = [2]int{len(dst) - 4, len(dst) + 5}
+		return appendPointer(append(dst, opValExpression, 3, 6, exprEncodedAddr, byte(near)), sectionAddr, near, 0x108)
+	})
+	out := must(s.table().Write(movedTables, nil, 1))
+	for _, field := range fields {
+		if got := out.FramesAddr + uint32(field) + binary.LittleEndian.Uint32(out.Frames[field:]); got != 0x108 {
+			t.Errorf("the pointer at %d leads to %#x, want 0x108", field, got)
+		}
+	}
+}
+
+func TestNoFrames(t *testing.T) {
+	m := move{before: must(Parse(nil, 0, nil))}
+	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), []addrmap.Piece{{Old: 0x100, OldSize: 16, Size: 16}})
+	if err := m.write(); err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(m.out.Frames, make([]byte, 4)) || len(m.out.Header) != headerSize(0) || len(m.out.Except) != 0 {
+		t.Errorf("got %+v, want empty tables", m.out)
+	}
+}
+
+func TestPadAtItsBaseIsRefused(t *testing.T) {
+	input, ranges := assembleParts(t, catching(".byte 0xff, 0xff, 1, 4, 0, 2, 8, 0"))
+	m := move{before: input.table}
+	m.add(must(input.table.Load(ranges)), pieces(ranges[0].Start, [3]uint32{copied, 0, 16}))
+	m.placed[0].PadBase = movedPad(ranges[0].Start + 8)
+	if err := m.write(); err == nil || !strings.Contains(err.Error(), "not above its base") {
+		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+func TestDamagedSections(t *testing.T) {
+	good := new(section).addNearCIE().addNearFDE(0x100, 16)
+	for reason, data := range map[string][]byte{
+		"ends early":           good.data[:len(good.data)-1],
+		"no CIE":               (&section{cie: -8}).addNearFDE(0x100, 16).data,
+		"version 2":            new(section).addCIE(2, 0, 1, 0x78, 16).data,
+		"augmentation \"zXR\"": new(section).addCIE(1, 'z', 'X', 'R', 0, 1, 0x78, 16, 1, byte(near)).data,
+		"encoding 0x3b":        new(section).addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x3b).addNearFDE(0x100, 16).data,
+	} {
+		if _, err := Parse(data, sectionAddr, nil); err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("got %v, want %q", err, reason)
+		}
+	}
+}
