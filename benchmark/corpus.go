@@ -1,0 +1,54 @@
+package main
+
+import (
+	"path/filepath"
+	"slices"
+)
+
+// program is a driver of ours, linked with static libraries from Debian.
+// Its workloads are in the script benchmark/workload.
+type program struct {
+	name          string
+	driver        string
+	compile, link []string // flags
+	interpreter   string   // the function that holds its interpreter loop, if any
+}
+
+func corpus() []program {
+	// These patterns are well-formed, and a missing library fails the link.
+	clang, _ := filepath.Glob("/usr/lib/llvm-19/lib/libclang*.a")
+	llvm, _ := filepath.Glob("/usr/lib/llvm-19/lib/libLLVM*.a")
+	return []program{{
+		name: "lua", driver: "lua.c", interpreter: "luaV_execute",
+		compile: []string{"-I/usr/include/lua5.4"},
+		link:    []string{"-l:liblua5.4.a", "-lm"},
+	}, {
+		name: "sqlite", driver: "sqlite.c", interpreter: "sqlite3VdbeExec",
+		link: []string{"-l:libsqlite3.a", "-lm"},
+	}, {
+		name: "python", driver: "python.c", interpreter: "_PyEval_EvalFrameDefault",
+		compile: []string{"-I/usr/include/python3.11"},
+		// The archive is not position-independent, and extension modules need its symbols.
+		link: []string{"-no-pie", "-rdynamic", "-l:libpython3.11.a", "-lexpat", "-lz", "-lm"},
+	}, {
+		name: "rocksdb", driver: "rocksdb.cc",
+		compile: []string{"-std=c++17"},
+		link:    []string{"-l:librocksdb.a", "-lsnappy", "-lgflags", "-lz", "-lbz2", "-llz4", "-lzstd"},
+	}, {
+		name: "clang", driver: "clang.cc",
+		compile: []string{"-std=c++17", "-I/usr/lib/llvm-19/include"},
+		link:    slices.Concat(clang, llvm, []string{"-lz", "-lzstd"}),
+	}}
+}
+
+func (p program) compiler() string {
+	if filepath.Ext(p.driver) == ".c" {
+		return "clang-19"
+	}
+	return "clang++-19"
+}
+
+// linkCommand links the compiled driver with lld, adding the flags.
+func (p program) linkCommand(object, output string, flags ...string) []string {
+	return slices.Concat([]string{p.compiler(), "--ld-path=ld.lld-19", object, "-o", output}, flags, p.link)
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+
+	"github.com/postlink/postlink/internal/bench"
+)
+
+// subject is a program of the corpus with the files made from it. Each is made
+// when a section first needs it. Those that postlink makes never outlive a run.
+type subject struct {
+	program
+	suite *suite
+
+	object, original, profile, optimized     *artifact
+	boltInstrumented, boltProfile, boltBuild *artifact
+}
+
+const keepRelocations = "-Wl,--emit-relocs"
+
+func newSubject(s *suite, p program) *subject {
+	b := &subject{program: p, suite: s}
+	driver := s.source("drivers", p.driver)
+
+	b.object = b.artifact("driver.o")
+	b.object.command = slices.Concat([]string{p.compiler(), "-O2", "-c", driver, "-o", b.object.path}, p.compile)
+	b.object.keepWhileSame(driver)
+
+	// Linking anew is quick, and notices when Debian has updated a library.
+	b.original = b.artifact(p.name, b.object)
+	b.original.command = p.linkCommand(b.object.path, b.original.path, keepRelocations)
+
+	b.profile = b.artifact(p.name+".profile", b.original)
+	b.profile.command = slices.Concat(
+		[]string{s.postlink, "train", b.original.path, "-o", b.profile.path, "--"}, b.workload(bench.Placeholder, "train"))
+
+	b.optimized = b.artifact(p.name+".postlink", b.profile)
+	b.optimized.command = b.optimizeCommand(b.optimized.path)
+
+	b.addBolt()
+	return b
+}
+
+// path names a file in the subject's folder.
+func (b *subject) path(name string) string { return filepath.Join(b.suite.work, b.name, name) }
+
+func (b *subject) artifact(name string, needs ...*artifact) *artifact {
+	return &artifact{path: b.path(name), needs: needs, checkout: b.suite.source()}
+}
+
+// workload returns the command that runs a binary in the mode train or eval.
+func (b *subject) workload(binary, mode string) []string {
+	return []string{b.suite.source("workload"), b.name, binary, mode}
+}
+
+func (b *subject) optimizeCommand(output string, flags ...string) []string {
+	return append([]string{b.suite.postlink, "optimize", b.original.path, "-p", b.profile.path, "-o", output}, flags...)
+}
+
+// evaluate returns what a binary prints on the eval workload.
+func (b *subject) evaluate(ctx context.Context, binary string) (string, error) {
+	output, _, err := execute(ctx, b.workload(binary, "eval")...)
+	return output, err
+}
