@@ -101,7 +101,6 @@ func (p *probe) pushTarget(branch []byte) bool {
 			rex = prefix
 			continue
 		}
-		rex = 0 // it counts only just before the opcode
 		switch prefix {
 		case 0x64, 0x65, 0x67: // fs, gs and addr32 are part of the operand
 			p.code = append(p.code, prefix)

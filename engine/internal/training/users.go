@@ -1,0 +1,34 @@
+package training
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// findUser names a process that has the file mapped, or returns "". The kernel
+// refuses a write to a running program, but lets one change a library under its users.
+func findUser(file fs.FileInfo) string {
+	inode := " " + strconv.FormatUint(file.Sys().(*syscall.Stat_t).Ino, 10) + " "
+	tables, _ := filepath.Glob("/proc/[0-9]*/maps") // the pattern is valid
+	for _, table := range tables {
+		maps, _ := os.ReadFile(table) // the process may have ended, or be another user's
+		for line := range strings.Lines(string(maps)) {
+			_, path, found := strings.Cut(line, inode)
+			if !found {
+				continue
+			}
+			// The device in the table is not stat's on btrfs and overlayfs, so go by the path.
+			if info, err := os.Stat(strings.TrimSpace(path)); err == nil && os.SameFile(info, file) {
+				process := filepath.Dir(table)
+				name, _ := os.ReadFile(filepath.Join(process, "comm"))
+				return fmt.Sprintf("process %s (%s)", filepath.Base(process), strings.TrimSpace(string(name)))
+			}
+		}
+	}
+	return ""
+}
