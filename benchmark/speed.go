@@ -12,6 +12,7 @@ import (
 // measure times binaries on a workload, as postlink bench does.
 func (b *subject) measure(ctx context.Context, plan bench.Plan, mode string, binaries ...string) ([][]float64, error) {
 	plan.Command = b.workload(bench.Placeholder, mode)
+	plan.AlreadyWarm = true // the binaries have just been written or hashed
 	plan.Progress = func(round int) { log.Printf("%s: %s, round %d of %d", b.name, mode, round, plan.Rounds) }
 	return plan.Measure(ctx, binaries...)
 }

@@ -104,14 +104,13 @@ func TestRoundsAlternate(t *testing.T) {
 }
 
 func TestConcurrentRunsOverlapOnOneCore(t *testing.T) {
-	// After the warm-up each waits for the other, so runs in turn would fail.
-	const meet = `[ -e "$0.warm" ] || exec touch "$0.warm"
-		awk '/^Cpus_allowed_list/ { print $2 }' /proc/self/status >>log
+	// Each waits for the other, so runs in turn would fail.
+	const meet = `awk '/^Cpus_allowed_list/ { print $2 }' /proc/self/status >>log
 		touch "$0.here"
 		for _ in $(seq 600); do [ -e a.here ] && [ -e b.here ] && exit; sleep 0.05; done
 		exit 1`
 	scripts(t, meet, meet)
-	if _, err := (Plan{Command: []string{"sh", "{}"}, Rounds: 1, Concurrent: true}).Measure(t.Context(), "a", "b"); err != nil {
+	if _, err := (Plan{Command: []string{"sh", "{}"}, Rounds: 1, Concurrent: true, AlreadyWarm: true}).Measure(t.Context(), "a", "b"); err != nil {
 		t.Fatal(err)
 	}
 	if cores := readLog(t); len(cores) != 2 || cores[0] != cores[1] || strings.ContainsAny(cores[0], "-,") {

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type Plan struct {
 	// slows the machine then slows them alike, but they also share its caches.
 	Concurrent   bool
 	IgnoreOutput bool
+	AlreadyWarm  bool            // the files are in the page cache, so no run is spent on that
 	Progress     func(round int) // called before each round, counted from 1; may be nil
 }
 
@@ -36,62 +38,56 @@ type Plan struct {
 // processes that the command waits for. Every run must succeed and print what the
 // first binary prints. A binary may be listed twice, to measure the noise.
 func (p Plan) Measure(ctx context.Context, binaries ...string) ([][]float64, error) {
-	expected, err := p.warmUp(ctx, binaries)
-	if err != nil {
-		return nil, err
-	}
+	var expected *result
 	seconds := make([][]float64, len(binaries))
-	order := make([]int, len(binaries))
-	for i := range order {
-		order[i] = i
-	}
-	for round := range p.Rounds {
-		if p.Progress != nil {
-			p.Progress(round + 1)
+	for round := range p.Rounds + 1 {
+		// Round 0 is not counted: it fills the page cache.
+		if round == 0 && p.AlreadyWarm {
+			continue
 		}
-		group, ctx := errgroup.WithContext(ctx)
-		if !p.Concurrent {
-			group.SetLimit(1)
+		if round > 0 && p.Progress != nil {
+			p.Progress(round)
 		}
-		for _, i := range order {
-			group.Go(func() error {
-				if p.Concurrent {
-					if err := pinGoroutine(); err != nil {
-						return fmt.Errorf("can't keep the runs on one core: %w; leave out --concurrent", err)
-					}
-				}
-				result, err := p.run(ctx, binaries[i])
-				if err == nil {
-					seconds[i] = append(seconds[i], result.seconds)
-					err = p.check(result, expected)
-				}
-				return err
-			})
-		}
-		if err := group.Wait(); err != nil {
+		results, err := p.round(ctx, binaries, round > 0 && round%2 == 0)
+		if err != nil {
 			return nil, err
 		}
-		slices.Reverse(order)
+		expected = cmp.Or(expected, &results[0])
+		for i, got := range results {
+			if err := p.check(got, *expected); err != nil {
+				return nil, err
+			}
+			if round > 0 {
+				seconds[i] = append(seconds[i], got.seconds)
+			}
+		}
 	}
 	return seconds, nil
 }
 
-// warmUp runs each binary, to fill the page cache, and returns the first's result.
-func (p Plan) warmUp(ctx context.Context, binaries []string) (result, error) {
-	expected, err := p.run(ctx, binaries[0])
-	if err != nil {
-		return result{}, err
+// round runs each binary once.
+func (p Plan) round(ctx context.Context, binaries []string, backwards bool) ([]result, error) {
+	results := make([]result, len(binaries))
+	group, ctx := errgroup.WithContext(ctx)
+	if !p.Concurrent {
+		group.SetLimit(1)
 	}
-	for _, binary := range binaries[1:] {
-		got, err := p.run(ctx, binary)
-		if err == nil {
-			err = p.check(got, expected)
-		}
-		if err != nil {
-			return result{}, err
-		}
+	each := slices.All(binaries)
+	if backwards {
+		each = slices.Backward(binaries)
 	}
-	return expected, nil
+	for i, binary := range each {
+		group.Go(func() (err error) {
+			if p.Concurrent {
+				if err := pinGoroutine(); err != nil {
+					return fmt.Errorf("can't keep the runs on one core: %w; leave out --concurrent", err)
+				}
+			}
+			results[i], err = p.run(ctx, binary)
+			return err
+		})
+	}
+	return results, group.Wait()
 }
 
 type result struct {
