@@ -76,6 +76,7 @@ func describeSystem(t *operationTable) {
 
 	// fxsave, stmxcsr, xsave, xsaveopt; then xsavec, xsaves, vmptrst
 	t.in(map0F, mapVEX0F).op(0xae).only(memoryVariants).digit(0, 3, 4, 6).do(toMemory(kindOther))
+	two.op(0xae).prefix(withF3).digit(4).do(toImplied(kindOther, 0)) // ptwrite
 	two.op(0xc7).only(memoryVariants).digit(4, 5, 7).do(toMemory(kindOther))
 	two.op(0xae).only(registerVariants).prefix(withF3).digit(0, 1).do(toOperand(kindOther, 0)) // rdfsbase, rdgsbase
 	random := two.op(0xc7).only(registerVariants)
