@@ -153,6 +153,10 @@ func parseListedInst(line string) (l listedInst, ok bool) {
 }
 
 func (l *listedInst) valid() bool {
+	// In data, objdump accepts REX before VEX, which processors do not.
+	if len(l.code) > 1 && l.code[0]&0xf0 == 0x40 && l.code[1]&0xfe == 0xc4 {
+		return false
+	}
 	return l.mnemonic != "" && l.mnemonic != ".byte" && !strings.Contains(l.text, "bad)") && !strings.Contains(l.text, "bad}")
 }
 
