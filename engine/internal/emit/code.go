@@ -1,0 +1,92 @@
+package emit
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Code is an assembled function.
+type Code struct {
+	Func      index.FuncID
+	Fragments []Fragment
+	// FirstCounter and FirstSite are the addresses of the words that the probes count in.
+	FirstCounter, FirstSite uint32
+
+	tables []table
+	// labels and pads are in the order of their old addresses.
+	labels, pads               []moved
+	forwardOffset, forwardSize uint8
+}
+
+// Fragment is one run of a function's output code.
+type Fragment struct {
+	Code *Code
+	// Addr is set by Place.
+	Addr uint32
+	// Align is the alignment that the code needs.
+	Align uint32
+	// Pieces count from the fragment's start until it is linked.
+	Pieces []addrmap.Piece
+
+	// lead stands before Addr.
+	lead   []byte
+	bytes  []byte
+	fixups []fixup
+	unwind unwind.Description
+}
+
+// Size returns the number of bytes from Addr on.
+func (f *Fragment) Size() uint32 { return uint32(len(f.bytes)) }
+
+// spot is a place in a function's output.
+type spot struct {
+	fragment int32
+	offset   uint32
+}
+
+// outside is the fragment of a spot whose offset is an address in the input.
+const outside = -1
+
+type moved struct {
+	old uint32
+	new spot
+}
+
+type table struct {
+	index.Table
+	addr  uint32
+	cases []spot
+}
+
+// fixup is a field that waits for addresses. Its Site counts from the fragment's start.
+type fixup struct {
+	index.Ref
+	kind fixupKind
+}
+
+type fixupKind uint8
+
+const (
+	toInput    fixupKind = iota // Target is an input address
+	toFragment                  // Target is an offset in fragment Func
+	toCounter                   // Target is an offset from FirstCounter
+	toSite                      // Target is an offset from FirstSite
+	toRecorder
+)
+
+func (c *Code) addr(s spot) uint32 { return c.Fragments[s.fragment].Addr + s.offset }
+
+func (c *Code) find(list []moved, old uint32) (uint32, bool) {
+	i, ok := slices.BinarySearchFunc(list, old, func(m moved, old uint32) int { return cmp.Compare(m.old, old) })
+	if !ok {
+		return old, false
+	}
+	return c.addr(list[i].new), true
+}
+
+// Forwards reports whether a jump to the new code fits at the old entry.
+func (c *Code) Forwards() bool { return c.forwardSize > 0 }

@@ -1,0 +1,232 @@
+package emit
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/unwind"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// Linker gives assembled code its addresses, and answers where any reference now leads.
+type Linker struct {
+	Index   *index.Index
+	Workers parallel.Workers
+	// Recorder is the address of the routine that counts indirect calls' targets.
+	Recorder uint32
+	// MovedData, if set, returns the new target of a reference to data.
+	MovedData func(ref *index.Ref) uint32
+	// Fragments are those placed so far, in address order.
+	Fragments []*Fragment
+
+	// codes, entries and values are by function. The last two are where branches and pointers lead, or 0.
+	codes           []*Code
+	entries, values []uint32
+	tables          []addrmap.Move
+}
+
+// NewLinker returns a linker with nothing placed.
+func NewLinker(x *index.Index, workers parallel.Workers) *Linker {
+	n := len(x.Funcs)
+	return &Linker{Index: x, Workers: workers, codes: make([]*Code, n), entries: make([]uint32, n), values: make([]uint32, n)}
+}
+
+// Place lays fragments out from addr, and returns the address after them.
+func (l *Linker) Place(fragments []*Fragment, addr uint32) uint32 {
+	for _, f := range fragments {
+		f.Addr = elffile.AlignUp(addr+uint32(len(f.lead)), f.Align)
+		addr = f.Addr + f.Size()
+		if code := f.Code; f == &code.Fragments[0] {
+			l.codes[code.Func], l.entries[code.Func] = code, f.Addr
+			if !l.Index.Funcs[code.Func].Has(index.Pinned) {
+				l.values[code.Func] = f.Addr
+			}
+		}
+	}
+	l.Fragments = append(l.Fragments, fragments...)
+	return addr
+}
+
+// Moved returns a function's new code, or nil.
+func (l *Linker) Moved(id index.FuncID) *Code {
+	if id == index.None {
+		return nil
+	}
+	return l.codes[id]
+}
+
+// Branch returns where a jump to the input address now leads.
+func (l *Linker) Branch(addr uint32) uint32 {
+	return l.Resolve(&index.Ref{Target: addr, Func: l.Index.EntryAt(addr), Use: index.Jump})
+}
+
+// Resolve returns the new target of a reference.
+func (l *Linker) Resolve(ref *index.Ref) uint32 {
+	switch {
+	case ref.Func != index.None:
+		list := l.values
+		if ref.Use.IsBranch() {
+			list = l.entries
+		}
+		if list[ref.Func] != 0 {
+			return list[ref.Func]
+		}
+	case ref.Use == index.Label:
+		if code := l.Moved(l.Index.Owner(l.Index.RangeAt(ref.Target))); code != nil {
+			addr, _ := code.find(code.labels, ref.Target)
+			return addr
+		}
+	case ref.Use == index.PatchSite:
+		return l.Site(ref.Target)
+	case l.MovedData != nil && !ref.Use.IsBranch():
+		return l.MovedData(ref)
+	}
+	return ref.Target
+}
+
+// Site returns where the instruction at addr, or a byte of a function's lead, is now run.
+// It may be called until the pieces get their addresses, in Map.
+func (l *Linker) Site(addr uint32) uint32 {
+	id := l.Index.RangeFrom(addr)
+	code := l.Moved(l.Index.Owner(id))
+	if code == nil {
+		return addr
+	}
+	if entry := l.Index.Funcs[code.Func].Addr; id == code.Func && addr < entry {
+		return code.Fragments[0].Addr - (entry - addr)
+	}
+	for _, f := range code.Fragments {
+		for _, p := range f.Pieces {
+			if p.Kind == addrmap.Copy && addr-p.Old < p.OldSize {
+				return f.Addr + p.New + addr - p.Old
+			}
+		}
+	}
+	return addr
+}
+
+// Tables lays out the copied jump tables from addr, in the order of their functions, and returns their bytes.
+// All fragments must have been placed.
+func (l *Linker) Tables(addr uint32) []byte {
+	var out []byte
+	for _, f := range l.Fragments {
+		if f != &f.Code.Fragments[0] {
+			continue
+		}
+		for i := range f.Code.tables {
+			t := &f.Code.tables[i]
+			out = append(out, make([]byte, -len(out)&int(t.EntrySize-1))...)
+			t.addr = addr + uint32(len(out))
+			l.tables = append(l.tables, addrmap.Move{Old: t.Addr, New: t.addr, Size: t.Span * t.EntrySize})
+			for _, s := range t.cases {
+				var target uint32
+				if s.fragment == outside {
+					target = l.Branch(s.offset)
+				} else {
+					target = f.Code.addr(s)
+				}
+				if t.EntrySize == 4 {
+					out = binary.LittleEndian.AppendUint32(out, target-t.addr)
+				} else {
+					out = binary.LittleEndian.AppendUint64(out, uint64(target))
+				}
+			}
+		}
+	}
+	return out
+}
+
+// Text returns the linked code from start up to end. The tables must have been laid out.
+func (l *Linker) Text(start, end uint32) []byte {
+	text := make([]byte, end-start)
+	first, _ := slices.BinarySearchFunc(l.Fragments, start, func(f *Fragment, addr uint32) int { return int(f.Addr) - int(addr) })
+	last, _ := slices.BinarySearchFunc(l.Fragments, end, func(f *Fragment, addr uint32) int { return int(f.Addr) - int(addr) })
+	fragments := l.Fragments[first:last]
+	l.Workers.Each(len(fragments), func(_, i int) {
+		f, from := fragments[i], start
+		if i > 0 {
+			from = fragments[i-1].Addr + fragments[i-1].Size()
+		}
+		for ; from < f.Addr; from++ {
+			text[from-start] = x86.TrapByte
+		}
+		copy(text[f.Addr-start-uint32(len(f.lead)):], f.lead)
+		l.link(f, text[f.Addr-start:][:f.Size()])
+	})
+	return text
+}
+
+func (l *Linker) link(f *Fragment, out []byte) {
+	copy(out, f.bytes)
+	for i := range f.fixups {
+		fix := &f.fixups[i]
+		var target uint32
+		switch {
+		case fix.kind == toFragment:
+			target = f.Code.Fragments[fix.Func].Addr + fix.Target
+		case fix.kind == toCounter:
+			target = f.Code.FirstCounter + fix.Target
+		case fix.kind == toSite:
+			target = f.Code.FirstSite + fix.Target
+		case fix.kind == toRecorder:
+			target = l.Recorder
+		case fix.Use == index.JumpTable:
+			target = f.Code.tables[fix.Func].addr
+		default:
+			target = l.Resolve(&fix.Ref)
+		}
+		binary.LittleEndian.PutUint32(out[fix.Site:], fieldValue(&fix.Ref, f.Addr+fix.Site, target))
+	}
+}
+
+// fieldValue returns what the field at site must hold. Addresses are below
+// 2 GiB, so the upper half of a 64-bit field stays zero.
+func fieldValue(ref *index.Ref, site, target uint32) uint32 {
+	if ref.Encoding == index.Rel32 {
+		return target - (site + 4 + uint32(ref.Tail))
+	}
+	return target
+}
+
+// Frames returns what the unwind tables need of the placed fragments.
+func (l *Linker) Frames() []unwind.Placed {
+	placed := make([]unwind.Placed, len(l.Fragments))
+	for i, f := range l.Fragments {
+		code := f.Code
+		placed[i] = unwind.Placed{Start: f.Addr, Size: f.Size(), Description: &f.unwind, PadBase: f.Addr - 1}
+		if len(code.pads) == 0 {
+			continue
+		}
+		// Offset 0 from the base means that there is no pad.
+		placed[i].PadBase = elffile.AddressLimit
+		for _, pad := range code.pads {
+			placed[i].PadBase = min(placed[i].PadBase, code.addr(pad.new)-1)
+		}
+		placed[i].Pad = func(old uint32) uint32 {
+			addr, _ := code.find(code.pads, old)
+			return addr
+		}
+	}
+	return placed
+}
+
+// Map gives the pieces their addresses, and returns the address map. It is the linker's last step.
+func (l *Linker) Map() *addrmap.Map {
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.Fragments)), Tables: l.tables}
+	l.Workers.Each(len(l.Fragments), func(_, i int) {
+		f := l.Fragments[i]
+		entry := l.Index.Funcs[f.Code.Func].Addr
+		for p := range f.Pieces {
+			f.Pieces[p].New += f.Addr
+		}
+		if lead := uint32(len(f.lead)); lead > 0 {
+			f.Pieces = slices.Insert(f.Pieces, 0, addrmap.Piece{Old: entry - lead, New: f.Addr - lead, OldSize: lead, Size: lead})
+		}
+		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: f.Pieces}
+	})
+	return m
+}

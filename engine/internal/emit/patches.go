@@ -1,0 +1,60 @@
+package emit
+
+import (
+	"encoding/binary"
+
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// Patch replaces four bytes of the input.
+type Patch struct{ Addr, Value uint32 }
+
+// Patches returns what must change in the input's code and data, as lists in
+// address order. Where two patches overlap, the one in the later list counts.
+func (l *Linker) Patches() [][]Patch {
+	const batch = 1 << 15
+	var batches [][]index.Ref
+	for _, refs := range [][]index.Ref{l.Index.Refs, l.Index.Pointers} {
+		for at := 0; at < len(refs); at += batch {
+			batches = append(batches, refs[at:min(at+batch, len(refs))])
+		}
+	}
+	lists := make([][]Patch, len(batches))
+	l.Workers.Each(len(batches), func(_, i int) {
+		var list []Patch
+		for j := range batches[i] {
+			ref := &batches[i][j]
+			if ref.Fixed {
+				continue
+			}
+			if target := l.Resolve(ref); target != ref.Target {
+				list = append(list, Patch{ref.Site, fieldValue(ref, ref.Site, target)})
+			}
+		}
+		lists[i] = list
+	})
+	return append(lists, l.forwardingJumps())
+}
+
+// forwardingJumps sends on those who still arrive at an old entry. Where no
+// jump fits they run the old code, which is slower but just as right.
+func (l *Linker) forwardingJumps() (patches []Patch) {
+	var jump []byte
+	for id, code := range l.codes {
+		f := &l.Index.Funcs[id]
+		if code == nil || !code.Forwards() || !f.Has(index.Pinned|index.Reached) {
+			continue
+		}
+		addr := f.Addr + uint32(code.forwardOffset)
+		jump = x86.AppendJump(jump[:0], int32(l.entries[id]-addr-x86.NearJumpSize), false)
+		for len(jump) < int(code.forwardSize) {
+			jump = append(jump, x86.TrapByte)
+		}
+		for at := 0; at < len(jump); at += 4 {
+			at = min(at, len(jump)-4)
+			patches = append(patches, Patch{addr + uint32(at), binary.LittleEndian.Uint32(jump[at:])})
+		}
+	}
+	return patches
+}

@@ -1,0 +1,82 @@
+package index
+
+import (
+	"errors"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/parallel"
+)
+
+// builder holds an index and what is needed only while it is made.
+type builder struct {
+	*Index
+	workers parallel.Workers
+	// mainSymbol holds each range's symbol, or 0.
+	mainSymbol []uint32
+	// markers are the symbols in code that name a place and not a function.
+	markers []uint32
+	// absoluteSites has a bit for each address in code at which the linker wrote an absolute address.
+	absoluteSites bitmap
+	// relativeWords are the addresses of the PC-relative words in data.
+	relativeWords []uint32
+}
+
+// Build indexes a binary. It leaves Checksum to the caller, since only a stored index needs it.
+func Build(file *elffile.File, workers parallel.Workers) (*Index, error) {
+	if len(file.Symbols.List) == 0 {
+		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
+	}
+	b := &builder{Index: &Index{File: file}, workers: workers}
+	workers.Run(func() { b.Names = buildNames(file, workers) }, b.findRanges)
+	b.nameRanges()
+	if err := b.readRelocations(); err != nil {
+		return nil, err
+	}
+	b.decode()
+	b.linkParts()
+	b.applyConventions()
+	b.classifyReferences()
+	b.findSwitches()
+	b.guessRelativeWords()
+	b.sealOpaque()
+	return b.Index, nil
+}
+
+// stay keeps a function in place. Of several reasons, the first counts.
+func (b *builder) stay(id FuncID, why Reason) {
+	if id != None && b.Funcs[id].Stay == Movable {
+		b.Funcs[id].Stay = why
+	}
+	if owner := b.Owner(id); owner != id {
+		b.stay(owner, why)
+	}
+}
+
+// distrust keeps a range in place and its bytes as they are.
+func (b *builder) distrust(id FuncID, why Reason) {
+	b.stay(id, why)
+	b.mark(id, Opaque)
+}
+
+func (b *builder) mark(id FuncID, flags Flags) {
+	if id != None {
+		b.Funcs[id].Flags |= flags
+	}
+}
+
+// bitmap is a set of addresses from one range.
+type bitmap struct {
+	start uint32
+	words []uint64
+}
+
+func (m *bitmap) has(addr uint32) bool {
+	i := addr - m.start
+	return int(i/64) < len(m.words) && m.words[i/64]>>(i%64)&1 != 0
+}
+
+func (m *bitmap) add(addr uint32) {
+	if i := addr - m.start; int(i/64) < len(m.words) {
+		m.words[i/64] |= 1 << (i % 64)
+	}
+}

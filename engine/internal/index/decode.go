@@ -1,0 +1,170 @@
+package index
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// decode is the one pass over all the code. It finds the references and the hashes.
+func (b *builder) decode() {
+	const batchBytes = 128 << 10
+	starts := []int{0}
+	for id, size := 0, uint32(0); id < len(b.Funcs); id++ {
+		if size += b.Funcs[id].Size; size >= batchBytes || id == len(b.Funcs)-1 {
+			starts, size = append(starts, id+1), 0
+		}
+	}
+	batches := make([][]Ref, len(starts)-1)
+	scratch := make([][]Ref, b.workers.Count())
+	b.workers.Each(len(batches), func(worker, i int) {
+		refs := scratch[worker][:0]
+		for id := starts[i]; id < starts[i+1]; id++ {
+			b.Funcs[id].FirstRef = uint32(len(refs))
+			refs = b.decodeRange(&b.Funcs[id], refs)
+		}
+		// Apart from decoding, these look-ups overlap their cache misses.
+		for j := range refs {
+			refs[j].Func = b.StartingAt(refs[j].Target)
+		}
+		scratch[worker], batches[i] = refs, slices.Clone(refs)
+	})
+	firsts := make([]int, len(batches)+1)
+	for i, batch := range batches {
+		firsts[i+1] = firsts[i] + len(batch)
+	}
+	b.Refs = make([]Ref, firsts[len(batches)])
+	b.workers.Each(len(batches), func(_, i int) {
+		copy(b.Refs[firsts[i]:], batches[i])
+		for id := starts[i]; id < starts[i+1]; id++ {
+			b.Funcs[id].FirstRef += uint32(firsts[i])
+		}
+	})
+}
+
+func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
+	fail := func(why Reason, flags Flags) {
+		if f.Flags |= flags; f.Stay == Movable {
+			f.Stay = why
+		}
+	}
+	var (
+		inst      x86.Inst
+		hasher    Hasher
+		lastFlow  = x86.Trap
+		code      = b.File.At(f.Addr)
+		absolute  = !b.File.IsPIC()
+		firstRef  = len(refs)
+		addr, end = f.Addr, f.End()
+	)
+	for addr < end {
+		if !x86.Decode(code, &inst) || uint32(inst.Len) > end-addr {
+			fail(Undecodable, Opaque)
+			addr, code = addr+1, code[1:]
+			continue
+		}
+		next := addr + uint32(inst.Len)
+		if hasher.Add(&inst) || !inst.IsPadding() {
+			lastFlow = inst.Flow
+		}
+		if inst.RIPRelative() {
+			site := addr + uint32(inst.DispOff)
+			refs = append(refs, Ref{Site: site, Target: next + uint32(inst.Disp(code)), Use: useOf(&inst), Tail: uint8(next - site - 4)})
+		}
+		switch inst.Flow {
+		case x86.OddBranch:
+			fail(OddBranch, 0)
+			fallthrough
+		case x86.Call, x86.Jump, x86.CondJump:
+			if !inst.IsDirectBranch() {
+				break
+			}
+			ref := Ref{Site: addr + uint32(inst.ImmOff), Target: next + uint32(inst.Imm(code)), Use: Jump}
+			if inst.Flow == x86.Call {
+				ref.Use = Call
+			} else if ref.Target-f.Addr < f.Size {
+				break
+			}
+			if inst.ImmSize < 4 {
+				ref.Encoding, ref.Fixed = Rel8, true
+			}
+			refs = append(refs, ref)
+		case x86.IndirectJump:
+			f.Flags |= JumpsIndirectly
+			fallthrough
+		default:
+			if absolute && (inst.DispSize|inst.ImmSize) >= 4 {
+				refs = b.appendAbsolute(refs, &inst, addr, code)
+			}
+		}
+		addr, code = next, code[inst.Len:]
+	}
+	f.Hash, f.LooseHash = hasher.Sums()
+	if lastFlow == x86.Next || lastFlow == x86.CondJump {
+		f.Flags |= fallsOff
+	}
+	if absolute {
+		before := len(refs)
+		if refs = b.appendStrayAbsolute(f, refs, firstRef); len(refs) > before {
+			fail(DataInCode, Opaque)
+			slices.SortStableFunc(refs[firstRef:], bySite)
+		}
+	}
+	return refs
+}
+
+func useOf(inst *x86.Inst) Use {
+	switch inst.Access() {
+	case x86.Read:
+		return Read
+	case x86.Write:
+		return Write
+	default:
+		return Address
+	}
+}
+
+// appendAbsolute adds the instruction's relocated fields. A field with no
+// relocation that equals a function's address may be one all the same.
+func (b *builder) appendAbsolute(refs []Ref, inst *x86.Inst, addr uint32, code []byte) []Ref {
+	add := func(offset, size uint8, use Use) {
+		ref := Ref{Site: addr + uint32(offset), Target: binary.LittleEndian.Uint32(code[offset:]), Encoding: Abs32, Use: use}
+		if size == 8 {
+			ref.Encoding = Abs64
+		}
+		if !b.absoluteSites.has(ref.Site) {
+			if !b.HasRelocations || b.StartingAt(ref.Target) == None {
+				return
+			}
+			ref.Use, ref.Fixed = Guess, true
+		}
+		refs = append(refs, ref)
+	}
+	if inst.DispSize >= 4 && !inst.RIPRelative() {
+		add(inst.DispOff, inst.DispSize, useOf(inst))
+	}
+	if inst.ImmSize >= 4 {
+		add(inst.ImmOff, inst.ImmSize, Address)
+	}
+	return refs
+}
+
+// appendStrayAbsolute adds the relocated words in the range that are no instruction's field.
+func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
+	known, code := refs[firstRef:], b.File.At(f.Addr)
+	for site := f.Addr; site < f.End(); site++ {
+		if !b.absoluteSites.has(site) {
+			continue
+		}
+		for len(known) > 0 && known[0].Site < site {
+			known = known[1:]
+		}
+		if word := code[site-f.Addr:]; len(word) >= 4 && (len(known) == 0 || known[0].Site != site || known[0].Encoding < Abs32) {
+			refs = append(refs, Ref{Site: site, Target: binary.LittleEndian.Uint32(word), Encoding: Abs32, Use: Address})
+		}
+	}
+	return refs
+}
+
+func bySite(a, b Ref) int { return int(a.Site) - int(b.Site) }

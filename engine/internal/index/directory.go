@@ -1,0 +1,74 @@
+package index
+
+// directory finds the range at an address in about one step.
+type directory struct {
+	start, size uint32
+	// first holds, for each bucket of addresses, the first range that ends after the bucket's start.
+	first []FuncID
+	// spans repeats the ranges' bounds, packed for the cache.
+	spans []struct{ start, end uint32 }
+}
+
+const bucketBits = 8
+
+func newDirectory(funcs []Func) directory {
+	if len(funcs) == 0 {
+		return directory{}
+	}
+	d := directory{start: funcs[0].Addr, size: funcs[len(funcs)-1].End() - funcs[0].Addr}
+	d.first = make([]FuncID, 0, d.size>>bucketBits+1)
+	d.spans = make([]struct{ start, end uint32 }, len(funcs))
+	for id := range funcs {
+		d.spans[id].start, d.spans[id].end = funcs[id].Addr, funcs[id].End()
+		for d.start+uint32(len(d.first))<<bucketBits < funcs[id].End() {
+			d.first = append(d.first, FuncID(id))
+		}
+	}
+	return d
+}
+
+// from returns the first range that ends after addr, or None outside the code.
+func (d *directory) from(addr uint32) FuncID {
+	if addr-d.start >= d.size {
+		return None
+	}
+	id := d.first[(addr-d.start)>>bucketBits]
+	for d.spans[id].end <= addr {
+		id++
+	}
+	return id
+}
+
+// RangeAt returns the function or part that holds addr, or None.
+func (x *Index) RangeAt(addr uint32) FuncID {
+	if id := x.directory.from(addr); id != None && x.directory.spans[id].start <= addr {
+		return id
+	}
+	return None
+}
+
+// StartingAt returns the function or part that starts at addr, or None.
+func (x *Index) StartingAt(addr uint32) FuncID {
+	if id := x.directory.from(addr); id != None && x.directory.spans[id].start == addr {
+		return id
+	}
+	return None
+}
+
+// EntryAt returns the function whose entry is addr, or None.
+func (x *Index) EntryAt(addr uint32) FuncID {
+	if id := x.StartingAt(addr); id != None && x.Funcs[id].Parent == None {
+		return id
+	}
+	return None
+}
+
+// RangeFrom is RangeAt, but takes an address in padding for the range that follows.
+func (x *Index) RangeFrom(addr uint32) FuncID {
+	if len(x.Funcs) > 0 && x.Funcs[0].Addr-addr <= maxLead {
+		return 0
+	}
+	return x.directory.from(addr)
+}
+
+const maxLead = 255

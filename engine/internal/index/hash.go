@@ -1,0 +1,32 @@
+package index
+
+import (
+	"math/bits"
+
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// Hasher sums up instructions. Profiles store the sums: changing them needs a new profile.HashVersion.
+type Hasher struct{ strict, loose uint64 }
+
+const multiplier = 0x9e3779b97f4a7c15
+
+// Add takes in one instruction, and reports whether it counted: padding and plain jumps don't.
+func (h *Hasher) Add(inst *x86.Inst) bool {
+	shape := inst.Shape()
+	if shape == 0 || inst.Len == 1 && inst.IsPadding() {
+		return false
+	}
+	h.strict = bits.RotateLeft64((h.strict^uint64(shape))*multiplier, 29)
+	loose := uint64(inst.LooseShape()) * multiplier
+	h.loose += loose ^ loose>>29
+	return true
+}
+
+// Sums returns the hash of the opcodes in order, and that of the kinds of operation in any order.
+func (h *Hasher) Sums() (strict, loose uint64) { return mix(h.strict), h.loose }
+
+func mix(h uint64) uint64 {
+	h = (h ^ h>>32) * multiplier
+	return h ^ h>>29
+}

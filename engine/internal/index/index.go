@@ -1,0 +1,209 @@
+// Package index holds all that depends on a binary alone: its functions, their
+// names and hashes, its jump tables, and every reference in its code and data.
+package index
+
+import (
+	"iter"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Index is flat and pointer-free, so that it can be used straight from a mapped file.
+type Index struct {
+	File *elffile.File
+	Facts
+	// Funcs is in address order and covers all code but padding.
+	Funcs []Func
+	// Refs are the references from code that leave their own range or take an address, in address order.
+	Refs []Ref
+	// Pointers are the addresses stored in data, dynamic relocations and dynamic symbols, in address order.
+	Pointers []Ref
+	// Labels are the addresses inside functions that are used as values, in order.
+	Labels []uint32
+	// Tables is in address order, and Switches in the order of the jumps' addresses.
+	Tables   []Table
+	Switches []Switch
+	Names    []Name
+
+	directory directory
+}
+
+// Facts are about the binary as a whole.
+type Facts struct {
+	Checksum elffile.Checksum
+	// LowestTarget is the lowest address after the ELF headers that code or data refers to.
+	LowestTarget uint32
+	// HasRelocations says that the binary was linked with --emit-relocs.
+	HasRelocations bool
+	_              [3]byte
+}
+
+// FuncID is a position in Funcs.
+type FuncID int32
+
+// None is no function.
+const None FuncID = -1
+
+// Func is one range of code: a function, a part that the compiler split off one, or unnamed bytes.
+type Func struct {
+	Addr, Size uint32
+	// Hash covers the opcodes of all parts in order; LooseHash ignores their order.
+	Hash, LooseHash uint64
+	// Name is a position in Names, or NoName.
+	Name uint32
+	// Parent is the function that this is a part of. NextPart chains from it through its parts.
+	Parent, NextPart FuncID
+	FirstRef         uint32
+	Flags            Flags
+	// Stay is why the function can't move, or Movable.
+	Stay Reason
+	// Lead is the number of bytes before the entry that belong to the function.
+	Lead uint8
+	_    [4]byte
+}
+
+// End is the address after the range.
+func (f *Func) End() uint32 { return f.Addr + f.Size }
+
+// Has reports whether any of the flags is set.
+func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
+
+// Flags say how a function is used.
+type Flags uint16
+
+const (
+	// Pinned says that the function's address must not change. Its code can still move.
+	Pinned Flags = 1 << iota
+	// Reached says that some branch to the old entry can't be patched.
+	Reached
+	// EnteredEarly says that other code leads into the bytes that a forwarding jump would take.
+	EnteredEarly
+	// Opaque says that the bytes may not be the instructions they seem to be, and are never patched.
+	Opaque
+	// KeepNops says that another tool patches the function's NOPs.
+	KeepNops
+	// AddressTaken says that the function's address is used as a value.
+	AddressTaken
+	// JumpsIndirectly says that the function has an indirect jump.
+	JumpsIndirectly
+	// fallsOff says that execution may run past the range's end.
+	fallsOff
+)
+
+// Ref is a field that holds an address.
+type Ref struct {
+	Site, Target uint32
+	// Func is the function whose entry Target is, or None.
+	Func     FuncID
+	Encoding Encoding
+	Use      Use
+	// Tail is the number of bytes between a relative field and the end of its instruction.
+	Tail uint8
+	// Fixed says that the field must not be patched, so its target's address must not change.
+	Fixed bool
+}
+
+// Encoding says how a field holds its address.
+type Encoding uint8
+
+// The encodings. Relative ones count from the end of the instruction, or in data from the field.
+const (
+	Rel32 Encoding = iota
+	Rel8
+	Abs32
+	Abs64
+)
+
+// Size returns the field's size in bytes.
+func (e Encoding) Size() uint32 { return [...]uint32{Rel32: 4, Rel8: 1, Abs32: 4, Abs64: 8}[e&3] }
+
+// Use says what is done with an address.
+type Use uint8
+
+const (
+	// Call is a direct call.
+	Call Use = iota
+	// Jump is a direct jump.
+	Jump
+	// Address is taken as a value, or stored in data.
+	Address
+	// Read is a load from the address.
+	Read
+	// Write is a store to the address.
+	Write
+	// Label is one of Labels, taken as a value or stored in data.
+	Label
+	// PatchSite tells another tool where it may patch code.
+	PatchSite
+	// Guess is a field whose meaning is not known. Target is where it would lead from itself.
+	Guess
+	// JumpTable names a switch's table. Only graphs have it, with the table's number as Func.
+	JumpTable
+)
+
+// IsBranch reports whether the use is a direct call or jump.
+func (u Use) IsBranch() bool { return u <= Jump }
+
+// Table is a switch's jump table.
+type Table struct {
+	Addr uint32
+	// EntrySize is 4 for offsets from Addr, and 8 for addresses.
+	EntrySize uint32
+	// Entries is how many entries the table seems to have. Span is at least as many as it does have.
+	Entries, Span uint32
+}
+
+// Switch says that the indirect jump at Jump goes through a table, which the field at Site names.
+type Switch struct {
+	Jump, Site uint32
+	// Table is a position in Tables.
+	Table uint32
+}
+
+// Parts yields function id and the parts that were split off it.
+func (x *Index) Parts(id FuncID) iter.Seq2[FuncID, *Func] {
+	return func(yield func(FuncID, *Func) bool) {
+		for id != None && yield(id, &x.Funcs[id]) {
+			id = x.Funcs[id].NextPart
+		}
+	}
+}
+
+// Owner returns the function that range id is, or is a part of.
+func (x *Index) Owner(id FuncID) FuncID {
+	if id != None && x.Funcs[id].Parent != None {
+		return x.Funcs[id].Parent
+	}
+	return id
+}
+
+// RefsOf returns the references from one range.
+func (x *Index) RefsOf(id FuncID) []Ref {
+	if int(id)+1 == len(x.Funcs) {
+		return x.Refs[x.Funcs[id].FirstRef:]
+	}
+	return x.Refs[x.Funcs[id].FirstRef:x.Funcs[id+1].FirstRef]
+}
+
+// LabelsOf returns the labels in one range.
+func (x *Index) LabelsOf(f *Func) []uint32 {
+	return within(x.Labels, f, func(label *uint32) uint32 { return *label })
+}
+
+// SwitchesOf returns the switches whose jumps are in one range.
+func (x *Index) SwitchesOf(f *Func) []Switch {
+	return within(x.Switches, f, func(s *Switch) uint32 { return s.Jump })
+}
+
+func within[T any](list []T, f *Func, addr func(*T) uint32) []T {
+	list = list[sort.Search(len(list), func(i int) bool { return addr(&list[i]) >= f.Addr }):]
+	n := 0
+	for n < len(list) && addr(&list[n]) < f.End() {
+		n++
+	}
+	return list[:n]
+}
+
+// KnowsPointers reports whether Pointers has every address in data.
+func (x *Index) KnowsPointers() bool { return x.HasRelocations || x.File.IsPIC() }

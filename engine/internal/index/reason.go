@@ -1,0 +1,55 @@
+package index
+
+// Reason is why a function stays where it is. The values are stored in index files.
+type Reason uint8
+
+// The reasons. Those from Skipped on are found after indexing.
+const (
+	Movable Reason = iota
+	Unnamed
+	NoSize
+	Overlap
+	OwnSection
+	Frozen
+	Undecodable
+	OddBranch
+	DataInCode
+	InnerAddress
+	ComputedJump
+	LabelArithmetic
+	OddRelocation
+	Tabulated
+	ReturnTrick
+	Skipped
+	UnknownTargets
+	SplitInstruction
+	OddUnwind
+	reasonCount
+)
+
+var reasons = [reasonCount]struct{ why, fix string }{
+	Movable:          {"movable", ""},
+	Unnamed:          {"no symbol", "link without -x or --discard-all"},
+	NoSize:           {"no size", "give the symbol a .size"},
+	Overlap:          {"several entries", ""},
+	OwnSection:       {"outside .text", ""},
+	Frozen:           {"in a range that is checksummed or found by offset", ""},
+	Undecodable:      {"bytes that are no instructions", "move the data out of the function"},
+	OddBranch:        {"a branch with no long form", ""},
+	DataInCode:       {"read as data", "move the data out of the function"},
+	InnerAddress:     {"an address inside it is taken", ""},
+	ComputedJump:     {"a computed jump with no provable table", ""},
+	LabelArithmetic:  {"arithmetic on label addresses", "use a table of label addresses"},
+	OddRelocation:    {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
+	Tabulated:        {"listed in another tool's table", ""},
+	ReturnTrick:      {"uses its return address", ""},
+	Skipped:          {"skipped on request", "drop it from --skip-funcs"},
+	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
+	SplitInstruction: {"a branch into the middle of an instruction", ""},
+	OddUnwind:        {"unwind tables that can't follow it", ""},
+}
+
+func (r Reason) String() string { return reasons[r%reasonCount].why }
+
+// Fix says what would let the function move, if anything simple would.
+func (r Reason) Fix() string { return reasons[r%reasonCount].fix }

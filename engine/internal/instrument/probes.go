@@ -1,0 +1,172 @@
+package instrument
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// planner places one function's probes at a time. Its slices are scratch space.
+type planner struct {
+	builder     *cfg.Builder
+	conventions *flagConventions
+	graph       *cfg.Graph
+
+	arcs                []arc
+	blockHeat, edgeHeat []float32
+	isHeader            []bool
+	// entering counts the edges into each block.
+	entering, sets, order []int32
+	live                  []x86.FlagSet
+	effects               []effect
+
+	// probes holds each block's, and inline the stub that follows each block.
+	probes        [][]emit.Probe
+	inline        []emit.Node
+	entry, others []emit.Node
+	stubs         int32
+	// hasSite runs parallel to the graph's calls.
+	hasSite []bool
+	result  emit.Plan
+	code    []byte
+	links   []x86.Link
+	buffer  []byte
+}
+
+// plan instruments the builder's last graph. The plan lasts until the next call.
+func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
+	p.graph = g
+	f := function{flags: p.findLiveFlags()}
+	p.buildArcs()
+	p.chooseCounted()
+
+	p.probes = slices.Grow(p.probes[:0], len(g.Blocks))[:len(g.Blocks)]
+	for id := range p.probes {
+		p.probes[id] = p.probes[id][:0]
+	}
+	p.inline, p.entry, p.others, p.stubs = cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0], 0
+	p.code, p.links = p.code[:0], p.links[:0]
+	p.result = emit.Plan{Graph: g, Detours: cleared(p.result.Detours, len(g.Edges))}
+	for _, a := range p.arcs {
+		if a.counted {
+			p.count(a, uint32(f.counters))
+			f.counters++
+		}
+	}
+	f.sites = p.recordTargets()
+	f.description = p.describe()
+
+	nodes := p.entry
+	for id := range g.Hubs() {
+		slices.SortStableFunc(p.probes[id], func(a, b emit.Probe) int { return int(a.Addr) - int(b.Addr) })
+		if nodes = append(nodes, emit.Node{Block: id, Probes: p.probes[id]}); p.inline[id].Stub != 0 {
+			nodes = append(nodes, p.inline[id])
+		}
+	}
+	p.entry = append(nodes, p.others...)
+	p.result.Fragments = [][]emit.Node{p.entry}
+	return &p.result, f
+}
+
+// counter returns a probe that adds one. It changes all flags but the carry.
+func (p *planner) counter(addr, word uint32, live x86.FlagSet) emit.Probe {
+	code, links := len(p.code), len(p.links)
+	p.code, p.links = x86.AppendCount(p.code, p.links, live&^x86.CF != 0)
+	return emit.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
+}
+
+// count puts an arc's counter in its source or target, if either has no other such arc, or else in a stub.
+func (p *planner) count(a arc, word uint32) {
+	g, insts := p.graph, p.builder.Listing.Insts
+	if a.from != cfg.Exit && a.from < g.Hubs() {
+		block := &g.Blocks[a.from]
+		switch _, end := p.builder.Instructions(a.from); block.Ending {
+		case cfg.FallThrough, cfg.Jump:
+			p.probes[a.from] = append(p.probes[a.from], p.counter(block.Addr+block.Body, word, p.liveAfter(a.from)))
+			return
+		case cfg.IndirectJump, cfg.Stop:
+			p.probes[a.from] = append(p.probes[a.from], p.counter(insts[end-1].Addr, word, p.liveAfter(a.from)))
+			return
+		}
+	}
+	if a.to != cfg.Exit && p.waysInto(a.to) == 1 {
+		// What marks a branch target, and what other tools patch, stays at the start.
+		i, end := p.builder.Instructions(a.to)
+		for i+1 < end && (insts[i].IsEndBranch() || insts[i].IsNop()) {
+			i++
+		}
+		addr := insts[i].Addr
+		if insts[i].IsEndBranch() || insts[i].IsNop() {
+			addr = insts[i].End()
+		}
+		p.probes[a.to] = slices.Insert(p.probes[a.to], 0, p.counter(addr, word, p.live[a.to]))
+		return
+	}
+	p.addStub(a, word)
+}
+
+func (p *planner) waysInto(id cfg.BlockID) int32 {
+	ways := p.entering[id]
+	if id == 0 {
+		ways++
+	}
+	if p.graph.Blocks[id].Has(cfg.LandingPad) {
+		ways++
+	}
+	return ways
+}
+
+func (p *planner) addStub(a arc, word uint32) {
+	g, l := p.graph, &p.builder.Listing
+	p.stubs++
+	stub := emit.Node{Block: a.to, Stub: p.stubs}
+	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
+	var live x86.FlagSet
+	if isBranch {
+		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, g.Blocks[a.from].Addr+g.Blocks[a.from].Body, p.liveOn(g.Edges[a.edge])
+	} else {
+		stub.Origin, live = g.Blocks[a.to].Addr, p.live[a.to]
+		if first, _ := p.builder.Instructions(a.to); l.Insts[first].IsEndBranch() {
+			stub.Probes = []emit.Probe{{Code: l.Code(first)[:l.Insts[first].Len]}}
+		}
+	}
+	stub.Probes = append(stub.Probes, p.counter(stub.Origin, word, live))
+	if a.edge >= 0 {
+		p.result.Detours[a.edge] = stub.Stub
+	}
+	switch {
+	case isBranch && (int(a.edge)+1 == len(g.Edges) || g.Edges[a.edge+1].From != a.from):
+		p.inline[a.from] = stub
+		return
+	case a.edge < 0 && a.to == 0 && len(p.entry) == 0:
+		p.entry = append(p.entry, stub)
+		return
+	case a.edge < 0:
+		if p.result.PadStubs == nil {
+			p.result.PadStubs = map[cfg.BlockID]int32{}
+		}
+		p.result.PadStubs[a.to] = stub.Stub
+	}
+	p.others = append(p.others, stub)
+}
+
+// recordTargets gives the indirect calls their sites, and returns how many there are.
+func (p *planner) recordTargets() (sites int) {
+	l := &p.builder.Listing
+	p.hasSite = cleared(p.hasSite, len(p.graph.Calls))
+	for n, call := range p.graph.Calls {
+		if call.Callee != index.None {
+			continue
+		}
+		i, _ := l.Find(call.Addr)
+		code, links := len(p.code), len(p.links)
+		if p.code, p.links, p.hasSite[n] = x86.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
+			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * x86.TargetSiteWords), IsSite: true}
+			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
+		}
+	}
+	return sites
+}

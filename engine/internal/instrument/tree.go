@@ -1,0 +1,114 @@
+package instrument
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/cfg"
+)
+
+// arc is an edge of the flow graph, in which cfg.Exit is one node that stands
+// for everything outside the function, so that flow is conserved at every node.
+type arc struct {
+	from, to cfg.BlockID
+	// edge is the position in the graph's Edges, or -1.
+	edge    int32
+	weight  float32
+	counted bool
+}
+
+// uncountable is the weight of the arcs that have no place for a counter. They all end outside, so they form no cycle.
+const uncountable = 1e30
+
+// buildArcs starts with the graph's edges, in order, and then the arc to the entry.
+func (p *planner) buildArcs() {
+	g := p.graph
+	p.estimate()
+	p.arcs = p.arcs[:0]
+	for i, edge := range g.Edges {
+		a := arc{from: edge.From, to: edge.To, edge: int32(i), weight: p.edgeHeat[i]}
+		if edge.To == cfg.Exit && edge.From >= g.Hubs() {
+			a.weight = uncountable
+		}
+		p.arcs = append(p.arcs, a)
+	}
+	p.arcs = append(p.arcs, arc{from: cfg.Exit, to: 0, edge: -1, weight: 1})
+	for id := range g.Hubs() {
+		block := &g.Blocks[id]
+		if block.Has(cfg.LandingPad) {
+			p.arcs = append(p.arcs, arc{from: cfg.Exit, to: id, edge: -1})
+		}
+		// A call may not return, or return twice: throws, longjmp, exit and fork.
+		if block.Has(cfg.HasCall) {
+			p.arcs = append(p.arcs, arc{from: id, to: cfg.Exit, edge: -1, weight: uncountable})
+		} else if block.Ending == cfg.Stop {
+			p.arcs = append(p.arcs, arc{from: id, to: cfg.Exit, edge: -1, weight: p.blockHeat[id]})
+		}
+	}
+}
+
+// estimate guesses how often each block and edge runs for each call, from the order of the code.
+func (p *planner) estimate() {
+	const trips, hottest = 8, 1e9
+	g := p.graph
+	p.blockHeat, p.edgeHeat = cleared(p.blockHeat, len(g.Blocks)), cleared(p.edgeHeat, len(g.Edges))
+	p.entering = cleared(p.entering, len(g.Blocks))
+	isHeader := cleared(p.isHeader, len(g.Blocks))
+	for _, edge := range g.Edges {
+		if edge.To != cfg.Exit {
+			p.entering[edge.To]++
+			isHeader[edge.To] = isHeader[edge.To] || edge.To <= edge.From && edge.From < g.Hubs()
+		}
+	}
+	p.isHeader, p.blockHeat[0] = isHeader, 1
+	for id := range cfg.BlockID(len(g.Blocks)) {
+		heat := max(p.blockHeat[id], 0.01)
+		if isHeader[id] {
+			heat = min(heat*trips, hottest)
+		}
+		p.blockHeat[id] = heat
+		first, end := g.Out(id)
+		for i := first; i < end; i++ {
+			share, to := 1/float32(end-first), g.Edges[i].To
+			if taken := g.Edges[first].To; g.Blocks[id].Ending == cfg.CondJump && taken != cfg.Exit {
+				// Backward jumps are mostly taken; compilers let the likelier way fall through.
+				if share = 0.375; taken <= id {
+					share = 1 - 1.0/trips
+				}
+				if i > first {
+					share = 1 - share
+				}
+			}
+			if p.edgeHeat[i] = heat * share; to > id {
+				p.blockHeat[to] += p.edgeHeat[i]
+			}
+		}
+	}
+}
+
+// chooseCounted marks the arcs that are left out of the heaviest spanning tree.
+func (p *planner) chooseCounted() {
+	// The outside is node 0 here.
+	p.sets, p.order = cleared(p.sets, len(p.graph.Blocks)+1), p.order[:0]
+	for node := range p.sets {
+		p.sets[node] = int32(node)
+	}
+	find := func(block cfg.BlockID) int32 {
+		node := int32(block + 1)
+		for p.sets[node] != node {
+			p.sets[node] = p.sets[p.sets[node]]
+			node = p.sets[node]
+		}
+		return node
+	}
+	for i := range p.arcs {
+		p.order = append(p.order, int32(i))
+	}
+	slices.SortFunc(p.order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.arcs[b].weight, p.arcs[a].weight), int(a-b)) })
+	for _, i := range p.order {
+		from, to := find(p.arcs[i].from), find(p.arcs[i].to)
+		p.sets[from], p.arcs[i].counted = to, from == to
+	}
+}
+
+func cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }

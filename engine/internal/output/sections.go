@@ -1,0 +1,115 @@
+package output
+
+import (
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// numberSections returns the section table as linkers order it: the loaded sections by address, then the rest.
+func (im *Image) numberSections() []*Section {
+	table := []*Section{im.inputs[0]}
+	start, _ := im.file.Extent()
+	for _, s := range im.added {
+		if s.isLoaded() && s.Addr == uint64(start) {
+			table = append(table, s)
+		}
+	}
+	for _, s := range im.inputs[1:] {
+		if s.isLoaded() && !s.isEvicted() {
+			table = append(table, s)
+		}
+	}
+	for _, l := range im.loads {
+		table = append(table, l.sections...)
+	}
+	for _, s := range slices.Concat(im.added, im.inputs[1:]) {
+		if !s.isLoaded() && !s.dropped {
+			table = append(table, s)
+		}
+	}
+	for number, s := range table {
+		s.number = number
+	}
+	return table
+}
+
+func (s *Section) isEvicted() bool { return s.input != nil && s.Addr != s.input.Addr }
+
+// renumber returns the output's number for a section of the input, or 0 if it is gone.
+func (im *Image) renumber(input uint32) uint32 {
+	if int(input) >= len(im.inputs) {
+		return 0
+	}
+	return uint32(im.inputs[input].number)
+}
+
+// linkSections sets the headers' references to names and to other sections.
+func (im *Image) linkSections(table []*Section) {
+	names := im.inputs[im.file.Header.Shstrndx]
+	var added []byte
+	for _, s := range table[1:] {
+		if s.input == nil || s.Name != s.input.Name {
+			s.Section64.Name = uint32(names.Size) + uint32(len(added))
+			added = append(append(added, s.Name...), 0)
+		}
+		if s.input == nil {
+			continue
+		}
+		if s.Link = im.renumber(s.Link); s.input.Is(elf.SHT_RELA) || s.input.Has(elf.SHF_INFO_LINK) {
+			s.Info = im.renumber(s.Info)
+		}
+	}
+	names.Append(added)
+}
+
+// inputEnd returns the file offset after all that the input loads.
+func (im *Image) inputEnd() (end uint64) {
+	for _, p := range im.file.Segments {
+		if elf.ProgType(p.Type) == elf.PT_LOAD && p.Filesz > 0 {
+			end = max(end, p.Off+p.Filesz)
+		}
+	}
+	return end
+}
+
+// assignOffsets places the sections in the file, and returns the offset after them.
+func (im *Image) assignOffsets(table []*Section) uint64 {
+	for _, s := range im.inputs[1:] {
+		s.Off += im.shift
+	}
+	at := im.inputEnd() + im.shift
+	for _, l := range im.loads {
+		for i, s := range l.sections {
+			if first := l.sections[0]; i == 0 {
+				s.Off = at + (s.Addr-at)&(l.align-1)
+			} else {
+				s.Off = first.Off + s.Addr - first.Addr
+			}
+			if at = max(at, s.Off); s.takesRoom() {
+				at = s.Off + s.Size
+			}
+		}
+	}
+	for _, s := range table[1:] {
+		if s.isLoaded() {
+			continue
+		}
+		if s.Off = elffile.AlignUp(at, min(max(s.Addralign, 1), elffile.PageSize)); s.takesRoom() {
+			at = s.Off + s.Size
+		}
+	}
+	return at
+}
+
+// trailer returns what was appended to the input after it was linked, such as an archive.
+func (im *Image) trailer() []byte {
+	end := max(im.inputEnd(), im.file.Header.Shoff+uint64(len(im.file.Sections))*elffile.SectionSize)
+	for i := range im.file.Sections {
+		if s := &im.file.Sections[i]; s.Data != nil {
+			end = max(end, s.Off+s.Size)
+		}
+	}
+	return im.file.Data[end:]
+}

@@ -1,0 +1,76 @@
+// Package placement decides which blocks go where: their order, the split
+// into hot and cold, the alignment, and the order of the functions.
+package placement
+
+import (
+	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/layout"
+	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/parallel"
+)
+
+// Text is the new code, assembled and in order. Every function's entry is in Hot.
+type Text struct {
+	Hot, Cold []*emit.Fragment
+	// TakenBefore and TakenAfter count the jumps that are taken inside the moved functions.
+	TakenBefore, TakenAfter uint64
+}
+
+// ByProfile lays out the functions that have a graph.
+func ByProfile(x *index.Index, functions []match.Function, workers parallel.Workers) *Text {
+	var movable []*match.Function
+	for i := range functions {
+		if functions[i].Graph != nil {
+			movable = append(movable, &functions[i])
+		}
+	}
+	placed := make([]placedFunction, len(movable))
+	assemblers := emit.Assemblers(x, workers)
+	workers.Each(len(movable), func(worker, i int) {
+		f := movable[i]
+		plan := planBlocks(f.Graph, &f.Counts)
+		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: hotCalls(plan, &f.Counts), work: Work(f.Graph, &f.Counts)}
+		placed[i].takenBefore, placed[i].takenAfter = takenJumps(plan, &f.Counts)
+	})
+
+	text := &Text{}
+	for _, i := range orderFunctions(x, placed) {
+		f := &placed[i]
+		text.TakenBefore, text.TakenAfter = text.TakenBefore+f.takenBefore, text.TakenAfter+f.takenAfter
+		hot := &f.code.Fragments[0]
+		hot.Align = max(hot.Align, functionAlignment)
+		if text.Hot = append(text.Hot, hot); len(f.code.Fragments) > 1 {
+			text.Cold = append(text.Cold, &f.code.Fragments[1])
+		}
+	}
+	return text
+}
+
+const functionAlignment = 16
+
+type placedFunction struct {
+	code *emit.Code
+	// calls have function IDs as To.
+	calls                         []layout.Call
+	work, takenBefore, takenAfter uint64
+}
+
+func orderFunctions(x *index.Index, placed []placedFunction) []int32 {
+	nodes := make([]layout.Node, len(placed))
+	// nodeOf is offset by one, so that 0 is a function that stays.
+	nodeOf := make([]int32, len(x.Funcs))
+	for i, f := range placed {
+		nodes[i] = layout.Node{Size: f.code.Fragments[0].Size(), Count: f.work}
+		nodeOf[f.code.Func] = int32(i + 1)
+	}
+	var calls []layout.Call
+	for i, f := range placed {
+		for _, call := range f.calls {
+			if call.From, call.To = int32(i), nodeOf[call.To]-1; call.To >= 0 {
+				calls = append(calls, call)
+			}
+		}
+	}
+	return layout.OrderFunctions(nodes, calls)
+}

@@ -1,0 +1,153 @@
+package x86
+
+import "slices"
+
+// Dispatch ties an indirect jump to a switch table that it goes through.
+type Dispatch struct {
+	// Jump is the jump's address, and Site that of a 32-bit field that names the table.
+	Jump, Site uint32
+	Table      uint32
+	// EntrySize is 4 for offsets from the table, and 8 for addresses.
+	EntrySize uint32
+	// Bound is the number of entries that a check before the jump allows, or 0.
+	Bound uint32
+}
+
+// TableReader returns the positions of the instructions that the leading
+// entries of a table at addr lead to. It returns none for other data.
+type TableReader func(addr, entrySize uint32) []int
+
+// lookBack bounds the searches through the instructions that lead to a jump.
+const lookBack = 64
+
+// Dispatches finds the function's switches. proved is false if some other
+// jump goes to an address that it computes.
+func (l *Listing) Dispatches(read TableReader) (found []Dispatch, proved bool) {
+	var computed []uint32
+	throughRegister := false
+	for i := range l.Insts {
+		if l.Insts[i].Flow != IndirectJump {
+			continue
+		}
+		source := l.jumpSource(i)
+		if d, ok := l.absoluteDispatch(i, source); ok && len(read(d.Table, d.EntrySize)) > 0 {
+			found = append(found, d)
+		} else if source < 0 {
+			throughRegister = true
+		} else if l.Insts[source].isArithmetic() {
+			throughRegister, computed = true, append(computed, l.Insts[i].Addr)
+		}
+	}
+	if !throughRegister {
+		return found, true
+	}
+	t := tracer{Listing: l, read: read}
+	// A table's address may be loaded before a loop, and pass through other switches on its way.
+	for _, t.throughSwitches = range []bool{false, true} {
+		relative := t.relativeDispatches()
+		explained := make(map[uint32]bool, len(relative))
+		for _, d := range relative {
+			explained[d.Jump] = true
+		}
+		if !slices.ContainsFunc(computed, func(jump uint32) bool { return !explained[jump] }) {
+			return append(found, relative...), true
+		}
+	}
+	return found, false
+}
+
+// writer returns the last instruction on the straight way to i that writes reg, or -1.
+func (l *Listing) writer(i int, reg Reg) int {
+	for stop := i - lookBack; i > stop && l.follows(i); {
+		i--
+		if flow := l.Insts[i].Flow; flow == Call || flow == IndirectCall {
+			break
+		}
+		if l.Insts[i].Writes(l.Code(i)).Has(reg) {
+			return i
+		}
+	}
+	return -1
+}
+
+// jumpSource returns the instruction that produces the target of the indirect jump i, or -1.
+func (l *Listing) jumpSource(i int) int {
+	if l.Insts[i].mod() != 3 {
+		return i
+	}
+	for reg, moved := l.Insts[i].rm(), true; moved; {
+		if i = l.writer(i, reg); i < 0 {
+			break
+		}
+		_, reg, moved = l.Insts[i].move()
+	}
+	return i
+}
+
+// absoluteDispatch matches a load from table(,index,8) behind an unsigned bounds check.
+// Without the check, a bias may be folded into the address, which then is not the table's.
+func (l *Listing) absoluteDispatch(jump, load int) (Dispatch, bool) {
+	if load < 0 || load != jump && (load != jump-1 || !l.Insts[load].isLoad64()) {
+		return Dispatch{}, false
+	}
+	inst := &l.Insts[load]
+	m, _ := inst.Memory(l.Code(load))
+	if m.Base != NoReg || m.Index == NoReg || m.Scale != 8 || m.Segment || m.Disp <= 0 {
+		return Dispatch{}, false
+	}
+	bound := l.indexBound(load, m.Index)
+	return Dispatch{l.Insts[jump].Addr, inst.Addr + uint32(inst.DispOff), uint32(m.Disp), 8, bound}, bound > 0
+}
+
+// indexBound returns the number of values that `cmp $n; ja` lets through to instruction i, or 0.
+func (l *Listing) indexBound(i int, index Reg) uint32 {
+	const above Cond = 7
+	writer, branch := l.writer(i, index), i-1
+	for ; branch > i-lookBack && l.follows(branch+1) && l.Insts[branch].Flow == Next; branch-- {
+	}
+	if !l.follows(branch+1) || l.Insts[branch].Flow != CondJump || l.Insts[branch].Cond() != above {
+		return 0
+	}
+	for compare := branch - 1; compare > i-lookBack && l.follows(compare+1); compare-- {
+		inst := &l.Insts[compare]
+		if limit, ok := inst.comparedLimit(l.Code(compare)); ok {
+			direct := writer < compare && inst.mod() == 3 && inst.rm() == index
+			if direct || writer > compare && l.Insts[writer].zeroExtends() {
+				return limit + 1
+			}
+			break
+		}
+		if _, kills := inst.Flags(l.Code(compare)); kills != 0 || inst.Flow != Next {
+			break
+		}
+	}
+	return 0
+}
+
+// DoesArithmeticOn reports whether the code address that the field at site
+// gives may be added to or subtracted from, as in `&&base + offsets[i]`.
+func (l *Listing) DoesArithmeticOn(site uint32) bool {
+	start := slices.IndexFunc(l.Insts, func(i Located) bool { return site-i.Addr < uint32(i.Len) })
+	if start < 0 || l.Insts[start].isArithmetic() {
+		return true
+	}
+	arithmetic := false
+	t := tracer{Listing: l}
+	t.walk(start, values{bases: l.Insts[start].Writes(l.Code(start))}, func(i int, in values) values {
+		inst, code := &l.Insts[i], l.Code(i)
+		if inst.isArithmetic() {
+			operands := inst.Writes(code)
+			if m, _ := inst.Memory(code); inst.isLea() {
+				operands = only(m.Base) | only(m.Index)
+			} else if inst.mod() == 3 && inst.ImmSize == 0 {
+				operands = only(inst.reg()) | only(inst.rm())
+			}
+			arithmetic = arithmetic || operands&in.bases != 0
+		}
+		if inst.Flow == Call || inst.Flow == IndirectCall {
+			in.bases &= calleeSaved
+		}
+		return t.carry(i, in)
+	})
+	return arithmetic
+}

@@ -1,0 +1,79 @@
+package x86
+
+// The few operations that compilers build indirect jumps from.
+
+// move returns the registers of a 64-bit register-to-register move.
+func (i *Inst) move() (to, from Reg, ok bool) {
+	to, from, ok = i.registerPair(0x89)
+	return to, from, ok && i.wide()
+}
+
+// sum returns the registers of a 64-bit add, or of a lea that only adds two.
+func (i *Inst) sum(code []byte) (to, a, b Reg, ok bool) {
+	if to, from, ok := i.registerPair(0x01); ok {
+		return to, to, from, i.wide()
+	}
+	if !i.isLea() || !i.wide() {
+		return 0, 0, 0, false
+	}
+	m, _ := i.Memory(code)
+	return i.reg(), m.Base, m.Index, m.Base != NoReg && m.Index != NoReg && m.Scale == 1 && m.Disp == 0
+}
+
+// registerPair matches either encoding of the two-register operation whose store form has the opcode.
+func (i *Inst) registerPair(store uint8) (to, from Reg, ok bool) {
+	if i.mod() == 3 && i.is(mapOneByte, store) {
+		return i.rm(), i.reg(), true
+	}
+	return i.reg(), i.rm(), i.mod() == 3 && i.is(mapOneByte, store+2)
+}
+
+func (i *Inst) isLea() bool { return i.is(mapOneByte, 0x8d) }
+
+func (i *Inst) isLoad64() bool { return i.is(mapOneByte, 0x8b) && i.mod() != 3 && i.wide() }
+
+func (i *Inst) isStore64() bool { return i.is(mapOneByte, 0x89) && i.mod() != 3 && i.wide() }
+
+func (i *Inst) isLoad32() bool {
+	return i.mod() != 3 && (i.is(mapOneByte, 0x63) || i.is(mapOneByte, 0x8b) && !i.wide() && !i.narrow())
+}
+
+// signExtension returns the registers of cltq, or of a movslq between registers.
+func (i *Inst) signExtension() (to, from Reg, ok bool) {
+	if i.is(mapOneByte, 0x98) {
+		return RAX, RAX, i.wide()
+	}
+	return i.reg(), i.rm(), i.is(mapOneByte, 0x63) && i.mod() == 3
+}
+
+// isArithmetic reports whether the instruction is an add, a sub, or a lea that adds to a register.
+func (i *Inst) isArithmetic() bool {
+	if i.opcodeMap != mapOneByte {
+		return false
+	}
+	switch i.opcode {
+	case 0x01, 0x03, 0x05, 0x29, 0x2b, 0x2d:
+		return true
+	case 0x81, 0x83:
+		return i.digit() == 0 || i.digit() == 5
+	}
+	return i.isLea() && !i.RIPRelative()
+}
+
+// comparedLimit returns the constant of a compare with one.
+func (i *Inst) comparedLimit(code []byte) (uint32, bool) {
+	bytewise := i.is(mapOneByte, 0x3c) || i.is(mapOneByte, 0x80) && i.digit() == 7
+	if bytewise {
+		return uint32(uint8(i.Imm(code))), true
+	}
+	ok := i.is(mapOneByte, 0x3d) || (i.is(mapOneByte, 0x81) || i.is(mapOneByte, 0x83)) && i.digit() == 7
+	return uint32(i.Imm(code)), ok && i.Imm(code) >= 0
+}
+
+// zeroExtends reports whether the instruction leaves a number below 2^32 in its destination.
+func (i *Inst) zeroExtends() bool {
+	if i.is(map0F, 0xb6) || i.is(map0F, 0xb7) {
+		return !i.narrow()
+	}
+	return !i.wide() && !i.narrow() && (i.is(mapOneByte, 0x89) || i.is(mapOneByte, 0x8b) || i.isArithmetic() || i.is(mapOneByte, 0x83))
+}
