@@ -78,3 +78,9 @@ func Error(path string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }
+
+// IsAt reports whether path leads to the mapped file.
+func (m *Mapping) IsAt(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && os.SameFile(info, m.Info)
+}

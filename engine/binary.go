@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// binary is a mapped and indexed input.
+type binary struct {
+	*files.Mapping
+	cfg.Program
+	file *elffile.File
+}
+
+// WriteIndex stores the index of a binary, which spares later operations the work of making it.
+func WriteIndex(ctx context.Context, binary, output string, settings Settings) error {
+	return run(ctx, settings, binary, func(j *job) error {
+		b, err := j.loadBinary(binary)
+		if err != nil {
+			return err
+		}
+		return j.writeData(output, b.Index.Encode(j.workers)...)
+	})
+}
+
+// Checksum returns what ties an index to its binary.
+func Checksum(binary string) (sum string, err error) {
+	err = run(context.Background(), Settings{}, binary, func(j *job) error {
+		m, err := j.mapFile(binary)
+		if err == nil {
+			checksum := elffile.Sum(j.workers, m.Data)
+			sum = hex.EncodeToString(checksum[:])
+		}
+		return err
+	})
+	return sum, err
+}
+
+// openELF maps an ELF file and checks its headers.
+func (j *job) openELF(path string) (*files.Mapping, *elffile.File, error) {
+	m, err := j.mapFile(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if profile.Is(m.Data) || index.Is(m.Data) {
+		return nil, nil, fmt.Errorf("%s: is a profile or an index, where the binary belongs; are the operands swapped?", path)
+	}
+	file, err := elffile.Parse(m.Data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m, file, nil
+}
+
+// loadBinary opens a binary that is to be rewritten, with its index and unwind tables.
+func (j *job) loadBinary(path string) (*binary, error) {
+	if err := j.stage("index"); err != nil {
+		return nil, err
+	}
+	m, file, err := j.openELF(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRewritable(file); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	b := &binary{Mapping: m, file: file}
+	var unwindErr error
+	j.workers.Run(
+		func() { b.Index, err = j.loadIndex(b) },
+		func() { b.Unwind, unwindErr = cfg.ReadUnwind(file) },
+	)
+	if err != nil {
+		return nil, err
+	}
+	if unwindErr != nil {
+		return nil, fmt.Errorf("%s: %w", path, unwindErr)
+	}
+	b.Skip, err = skipped(b.Index, j.SkipFuncs)
+	return b, err
+}
+
+func (j *job) loadIndex(b *binary) (*index.Index, error) {
+	if j.Index == "" {
+		x, err := index.Build(b.file, j.workers)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", b.Path, err)
+		}
+		return x, nil
+	}
+	m, err := j.mapFile(j.Index)
+	if err != nil {
+		return nil, err
+	}
+	x, err := index.Open(m.Data, b.file, j.workers)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", j.Index, err)
+	}
+	return x, nil
+}
+
+// checkRewritable refuses the kinds of file that would come out wrong.
+func checkRewritable(file *elffile.File) error {
+	switch moves, err := addrmap.Read(file); {
+	case moves != nil && moves.Instrumented:
+		return errors.New("is an instrumented binary; name the one that it was made from")
+	case moves != nil || err != nil:
+		return errors.New("is already optimized; name the binary that it was made from, or link it again")
+	case file.Section(".note.bolt_info") != nil:
+		return errors.New("was rewritten by BOLT; name the binary that it was made from")
+	case file.Section(".gopclntab") != nil || file.Section(".go.buildinfo") != nil:
+		return errors.New("is a Go program, whose runtime tables postlink can't rewrite; ship it as it is")
+	}
+	return nil
+}
+
+// skipped marks the functions of which any name, as "name" or "name/N", matches a pattern.
+func skipped(x *index.Index, patterns []string) ([]bool, error) {
+	if len(patterns) == 0 {
+		return nil, nil
+	}
+	for _, pattern := range patterns {
+		if _, err := regexp.Compile(pattern); err != nil {
+			return nil, fmt.Errorf("functions to skip: %w", err)
+		}
+	}
+	either, err := regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
+	if err != nil {
+		return nil, fmt.Errorf("functions to skip: %w", err)
+	}
+	skip := make([]bool, len(x.Funcs))
+	for i := range x.Names {
+		name := &x.Names[i]
+		id := x.StartingAt(name.Addr)
+		if id != index.None && (either.MatchString(x.Text(name)) || name.Rank != 0 && either.MatchString(fmt.Sprintf("%s/%d", x.Text(name), name.Rank))) {
+			skip[x.Owner(id)] = true
+		}
+	}
+	return skip, nil
+}

@@ -1,0 +1,105 @@
+// Package engine is postlink as a library: it indexes, instruments, trains,
+// optimizes and verifies linked x86-64 ELF files.
+//
+// Every output appears whole or not at all, and errors name the file at fault.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/parallel"
+)
+
+// Settings are what all operations take. The zero value is the best choice.
+type Settings struct {
+	// Workers is the number of threads; 0 means one for each core. The output does not depend on it.
+	Workers int
+	// Index is the path of the binary's index, if it has been made already.
+	Index string
+	// SkipFuncs are regular expressions. A function stays as it is if one matches the whole of its name.
+	SkipFuncs []string
+	// Progress, if set, is told of each stage as it starts.
+	Progress func(stage string)
+}
+
+// job is one operation, with the files that it has mapped.
+type job struct {
+	Settings
+	ctx      context.Context
+	workers  parallel.Workers
+	mappings []*files.Mapping
+}
+
+// run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error.
+func run(ctx context.Context, settings Settings, subject string, work func(*job) error) (err error) {
+	j := &job{Settings: settings, ctx: ctx, workers: parallel.Workers(settings.Workers)}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			if inner, ok := cause.(parallel.Panic); ok {
+				cause = inner.Cause
+			}
+			err = fmt.Errorf("%s: internal error (%v); if the file is sound, please report this", subject, cause)
+		}
+		// A file that changed under us explains any failure.
+		if changed := j.unchanged(); err != nil && changed != nil {
+			err = changed
+		}
+		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%s: interrupted, and nothing was written: %w", subject, err)
+		}
+		for _, m := range j.mappings {
+			m.Close()
+		}
+	}()
+	return work(j)
+}
+
+// stage announces the next step, unless the job was cancelled.
+func (j *job) stage(name string) error {
+	if j.Progress != nil {
+		j.Progress(name)
+	}
+	return j.ctx.Err()
+}
+
+// mapFile maps an input for the rest of the job.
+func (j *job) mapFile(path string) (*files.Mapping, error) {
+	m, err := files.Map(path)
+	if err == nil {
+		j.mappings = append(j.mappings, m)
+	}
+	return m, err
+}
+
+// unchanged fails if any input was written to during the job.
+func (j *job) unchanged() error {
+	for _, m := range j.mappings {
+		if err := m.Unchanged(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refuseToOverwrite fails if output is one of the inputs, other than the one allowed.
+func (j *job) refuseToOverwrite(output string, allowed *files.Mapping) error {
+	for _, m := range j.mappings {
+		if m != allowed && m.IsAt(output) {
+			return fmt.Errorf("%s: is an input, and would be overwritten; name another output", output)
+		}
+	}
+	return nil
+}
+
+// writeData stores a data file that was made from the job's inputs.
+func (j *job) writeData(output string, parts ...[]byte) error {
+	if err := errors.Join(j.stage("write"), j.refuseToOverwrite(output, nil), j.unchanged()); err != nil {
+		return err
+	}
+	return files.Write(output, parts...)
+}

@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+	"path/filepath"
+
+	"github.com/postlink/postlink/engine/internal/counters"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/instrument"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// InstrumentOptions say what to instrument.
+type InstrumentOptions struct {
+	Settings
+	Binary, Output string
+	// Counters is the folder that the output counts in, unless $POSTLINK_COUNTERS names another. Empty means its own.
+	Counters string
+}
+
+// Instrument writes a copy of a binary that counts its branches and calls.
+func Instrument(ctx context.Context, options InstrumentOptions) error {
+	return run(ctx, options.Settings, options.Binary, func(j *job) error {
+		return j.instrument(options.Binary, options.Output, x86.RuntimeConfig{Dir: options.Counters})
+	})
+}
+
+// instrument takes from runtime only where the counters go.
+func (j *job) instrument(path, output string, runtime x86.RuntimeConfig) error {
+	b, err := j.loadBinary(path)
+	if err != nil {
+		return err
+	}
+	if err := j.stage("instrument"); err != nil {
+		return err
+	}
+	program := instrument.Build(&b.Program, j.workers)
+	if len(program.Fragments) == 0 {
+		return fmt.Errorf("%s: has no function that can be moved; keep its symbols, and skip fewer functions", path)
+	}
+
+	if err := j.stage("link"); err != nil {
+		return err
+	}
+	r := j.newRewrite(b)
+	layout := counters.Layout{Binary: filepath.Base(path), Plain: program.Counters, Sites: program.Sites}
+	r.image.StartSegment(elf.PF_R|elf.PF_W, elffile.PageSize)
+	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
+	program.PlaceCounters(uint32(words.Addr))
+	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
+	r.placeText(".text.postlink", program.Fragments)
+
+	layout.Description = program.Description(r.linker)
+	layout.ID = elffile.Sum(j.workers, layout.Description)
+	runtime.FileName, runtime.Library = layout.FileName(), b.file.IsLibrary()
+	runtime.Counters, runtime.CountersSize, runtime.Plain = uint32(words.Addr), uint32(words.Size), uint32(layout.Plain)
+	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(x86.RuntimeSize(runtime)))
+	runtime.Addr = uint32(code.Addr)
+	runtime.ImageStart, _ = b.file.Extent()
+	runtime.ImageEnd = runtime.Addr
+	_, start, recorder := x86.Runtime(runtime)
+	r.linker.Recorder = recorder
+	moves, err := r.link()
+	if err != nil {
+		return err
+	}
+
+	header, description := r.image.Add(".postlink.header", 8, layout.Header()), r.image.Add(".postlink.description", 8, layout.Description)
+	runtime.Header, runtime.HeaderSize = uint32(header.Addr), uint32(header.Size)
+	runtime.Description, runtime.DescriptionSize = uint32(description.Addr), uint32(description.Size)
+	if runtime.Next, err = r.image.RunFirst(start); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	bytes, _, _ := x86.Runtime(runtime)
+	code.Parts, moves.Instrumented = [][]byte{bytes}, true
+	return r.write(output, moves, nil)
+}

@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/placement"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// OptimizeOptions say what to optimize, and how.
+type OptimizeOptions struct {
+	Settings
+	// Output may be Binary.
+	Binary, Profile, Output string
+	// Verify proves the rewrite before the output takes its name.
+	Verify bool
+	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
+	// and split in a random order, and no profile is needed.
+	Shuffle uint64
+}
+
+// Optimize lays a binary's code out again by a profile.
+func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err error) {
+	err = run(ctx, options.Settings, options.Binary, func(j *job) error {
+		report, err = j.optimize(&options)
+		return err
+	})
+	return report, err
+}
+
+func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
+	b, err := j.loadBinary(o.Binary)
+	if err != nil {
+		return nil, err
+	}
+
+	if err := j.stage("match"); err != nil {
+		return nil, err
+	}
+	matched, err := j.matchProfile(b, o)
+	if err != nil {
+		return nil, err
+	}
+
+	if err := j.stage("layout"); err != nil {
+		return nil, err
+	}
+	var text *placement.Text
+	if o.Shuffle != 0 {
+		text = placement.Shuffled(b.Index, matched.Functions, o.Shuffle, j.workers)
+	} else {
+		text = placement.ByProfile(b.Index, matched.Functions, j.workers)
+	}
+
+	if err := j.stage("link"); err != nil {
+		return nil, err
+	}
+	r := j.newRewrite(b)
+	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
+	r.placeText(".text.postlink", text.Hot)
+	r.placeText(".text.postlink.cold", text.Cold)
+	// From here on, addresses are final.
+	moves, err := r.link()
+	if err != nil {
+		return nil, err
+	}
+
+	report := newReport(b, matched, text)
+	return report, r.write(o.Output, moves, nil)
+}
+
+func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error) {
+	if o.Shuffle != 0 && o.Profile == "" {
+		return match.All(&b.Program, j.workers), nil
+	}
+	p, err := j.openProfile(o.Profile)
+	if err != nil {
+		return nil, err
+	}
+	matched, err := match.Profile(&b.Program, p, j.workers)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", o.Profile, err)
+	}
+	if len(matched.Functions) == 0 {
+		return nil, fmt.Errorf("%s: matches no function of %s; name that program's profile, or train it again", o.Profile, o.Binary)
+	}
+	if o.Shuffle != 0 {
+		return match.All(&b.Program, j.workers), nil
+	}
+	return matched, nil
+}
+
+func (j *job) openProfile(path string) (*profile.Profile, error) {
+	m, err := j.mapFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if elffile.Is(m.Data) {
+		return nil, fmt.Errorf("%s: is a binary, where the profile belongs; are the operands swapped?", path)
+	}
+	p, err := profile.Open(m.Data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}

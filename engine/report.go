@@ -1,0 +1,137 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/placement"
+)
+
+// Report says what Optimize did.
+type Report struct {
+	// Executed counts the functions that the profile saw run, and Moved those of them that were laid out again.
+	Executed int `json:"executed"`
+	Moved    int `json:"moved"`
+	// Share is the part of the executed code that was laid out again, from 0 to 1. A function
+	// that stays has no counters, so it is taken to run through once for each call.
+	Share float64 `json:"share"`
+	// Left lists the executed functions that stay in place, the most called first.
+	Left []LeftFunction `json:"left"`
+	// TakenBranches counts direct jumps in the moved functions. HotPages counts the 4 KiB pages that hold their executed code.
+	TakenBranches Change `json:"takenBranches"`
+	HotPages      Change `json:"hotPages"`
+	// Notes are what else the user should know.
+	Notes []string `json:"notes"`
+}
+
+// LeftFunction is a function that was left alone.
+type LeftFunction struct {
+	Name  string `json:"name"`
+	Calls uint64 `json:"calls"`
+	Why   string `json:"why"`
+	// Fix is what would let it move, if anything simple would.
+	Fix string `json:"fix,omitempty"`
+}
+
+// Change is a figure before and after the rewrite.
+type Change struct {
+	Before uint64 `json:"before"`
+	After  uint64 `json:"after"`
+}
+
+func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
+	r := &Report{Executed: len(matched.Functions), Moved: len(text.Hot), TakenBranches: Change{text.TakenBefore, text.TakenAfter}}
+	var moved, left float64
+	_, end := b.file.Extent()
+	pages := make([]bool, end/elffile.PageSize+1)
+	for i := range matched.Functions {
+		f := &matched.Functions[i]
+		if f.Graph == nil {
+			left += float64(f.Counts.Entries) * float64(b.Index.Funcs[f.ID].Size)
+			r.Left = append(r.Left, LeftFunction{b.Index.Spell(f.ID), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
+			continue
+		}
+		moved += float64(placement.Work(f.Graph, &f.Counts))
+		for id, block := range f.Graph.Blocks[:f.Graph.Hubs()] {
+			for page := block.Addr / elffile.PageSize; f.Counts.Blocks[id] > 0 && page <= (block.Addr+block.Size-1)/elffile.PageSize; page++ {
+				if !pages[page] {
+					pages[page] = true
+					r.HotPages.Before++
+				}
+			}
+		}
+	}
+	if len(text.Hot) > 0 {
+		first, last := text.Hot[0], text.Hot[len(text.Hot)-1]
+		r.HotPages.After = uint64((last.Addr+last.Size()-1)/elffile.PageSize - first.Addr/elffile.PageSize + 1)
+		r.Share = moved / max(moved+left, 1)
+	}
+	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
+	r.Notes = notes(b)
+	return r
+}
+
+func notes(b *binary) (notes []string) {
+	if !b.Index.HasRelocations {
+		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"
+		if !b.Index.KnowsPointers() {
+			note += ", and functions with computed gotos could move"
+		}
+		notes = append(notes, note)
+	}
+	if b.file.Section(".debug_info") != nil {
+		notes = append(notes, "the debug information describes only the original code: moved functions have symbols and unwind tables, but no lines")
+	}
+	return notes
+}
+
+// Summary returns the report in a few lines.
+func (r *Report) Summary() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "optimized %d of %d executed functions, %.1f%% of the executed code\n", r.Moved, r.Executed, 100*r.Share)
+	if r.TakenBranches.Before > 0 {
+		fmt.Fprintf(&text, "taken branches: %v\n", r.TakenBranches)
+	}
+	fmt.Fprintf(&text, "hot pages: %v\n", r.HotPages)
+	var reasons []string
+	byReason := map[string][]LeftFunction{}
+	for _, f := range r.Left {
+		if byReason[f.Why] == nil {
+			reasons = append(reasons, f.Why)
+		}
+		byReason[f.Why] = append(byReason[f.Why], f)
+	}
+	for _, why := range reasons {
+		list := byReason[why]
+		fmt.Fprintf(&text, "left in place: %s", printable(list[0].Name))
+		if len(list) > 1 {
+			fmt.Fprintf(&text, " and %d more", len(list)-1)
+		}
+		if why += "; " + list[0].Fix; list[0].Fix == "" {
+			why = list[0].Why
+		}
+		fmt.Fprintf(&text, " (%s)\n", why)
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(&text, "note: %s\n", note)
+	}
+	return text.String()
+}
+
+func (c Change) String() string {
+	if c.Before == 0 {
+		return fmt.Sprintf("%d -> %d", c.Before, c.After)
+	}
+	return fmt.Sprintf("%d -> %d (%+.1f%%)", c.Before, c.After, 100*(float64(c.After)/float64(c.Before)-1))
+}
+
+// printable keeps a symbol's name from sending control codes to a terminal.
+func printable(name string) string {
+	quoted := fmt.Sprintf("%q", name)
+	return quoted[1 : len(quoted)-1]
+}
+

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"debug/elf"
+	encoding "encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/output"
+)
+
+// rewrite holds the steps from assembled code to a file, which instrumenting and optimizing share.
+type rewrite struct {
+	*job
+	input  *binary
+	image  *output.Image
+	linker *emit.Linker
+	texts  []*output.Section
+}
+
+func (j *job) newRewrite(b *binary) *rewrite {
+	return &rewrite{job: j, input: b, image: output.New(b.Index, j.workers), linker: emit.NewLinker(b.Index, j.workers)}
+}
+
+// placeText gives the fragments their addresses, in a section of the current segment.
+func (r *rewrite) placeText(name string, fragments []*emit.Fragment) {
+	align := uint32(16)
+	for _, f := range fragments {
+		align = max(align, f.Align)
+	}
+	start := r.image.Next(align)
+	r.texts = append(r.texts, r.image.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
+}
+
+// link starts the read-only segment, fills in the new code, and makes the input refer to it.
+func (r *rewrite) link() (*addrmap.Map, error) {
+	r.image.StartSegment(elf.PF_R, elffile.PageSize)
+	if err := r.image.Fits(); err != nil {
+		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
+	}
+	r.image.Add(".rodata.postlink", 8, r.linker.Tables(r.image.Next(8)))
+	var err error
+	r.workers.Run(func() {
+		err = r.image.AddFrames(r.input.Unwind, r.linker.Frames())
+	}, func() {
+		for _, text := range r.texts {
+			text.Parts = [][]byte{r.linker.Text(uint32(text.Addr), uint32(text.Addr+text.Size))}
+		}
+		r.image.Patches = r.linker.Patches()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: has unwind tables that can't be rewritten (%w)", r.input.Path, err)
+	}
+	r.image.Entry = r.linker.Branch(r.image.Entry)
+	for offset, addr := range r.input.file.Probes() {
+		encoding.LittleEndian.PutUint32(r.image.Edit(r.input.file.Section(elffile.ProbeSection))[offset:], r.linker.Site(addr))
+	}
+	return r.linker.Map(), nil
+}
+
+// write stores the image at path with the input's mode. If check is set, it must first pass the finished file.
+func (r *rewrite) write(path string, moves *addrmap.Map, check func(written string) error) error {
+	if err := errors.Join(r.stage("write"), r.refuseToOverwrite(path, r.input.Mapping)); err != nil {
+		return err
+	}
+	finished, err := r.image.Finish(moves)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.input.Path, err)
+	}
+	pending, err := files.Create(path, r.input.Info.Mode()&(fs.ModePerm|fs.ModeSetuid|fs.ModeSetgid))
+	if err != nil {
+		return err
+	}
+	defer pending.Discard()
+	if err := finished.Write(r.ctx, pending); err != nil {
+		return files.Error(path, err)
+	}
+	if check != nil {
+		if err := check(pending.Name()); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(r.ctx.Err(), r.unchanged()); err != nil {
+		return err
+	}
+	return pending.Commit()
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/postlink/postlink/engine"
+)
+
+// commonFlags are the flags of every command that reads a binary.
+type commonFlags struct {
+	settings    engine.Settings
+	skipFiles   []string
+	time, quiet bool
+}
+
+func (c *commonFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.IntVarP(&c.settings.Workers, "jobs", "j", 0, "use `N` threads (default: one for each core)")
+	flags.BoolVar(&c.time, "time", false, "show how long each stage took")
+	flags.BoolVarP(&c.quiet, "quiet", "q", false, "print only warnings and errors")
+}
+
+// registerIndex adds the flag of the commands that can use a ready index.
+func (c *commonFlags) registerIndex(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&c.settings.Index, "index", "", "use the binary's ready `INDEX`, from 'postlink index'")
+}
+
+// registerRewrite adds all the flags of the commands that move code.
+func (c *commonFlags) registerRewrite(cmd *cobra.Command) {
+	c.register(cmd)
+	c.registerIndex(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&c.settings.SkipFuncs, "skip-funcs", nil, "leave alone the functions whose whole symbol name matches `REGEX`; commas divide several")
+	flags.StringArrayVar(&c.skipFiles, "skip-funcs-file", nil, "the same for each line of `FILE`")
+}
+
+// resolve returns the settings that the flags stand for.
+func (c *commonFlags) resolve() (engine.Settings, error) {
+	const maxWorkers = 1024
+	settings := c.settings
+	if settings.Workers < 0 || settings.Workers > maxWorkers {
+		return settings, wrongCall("--jobs must be from 1 to %d", maxWorkers)
+	}
+	settings.SkipFuncs = nil
+	for _, list := range c.settings.SkipFuncs {
+		for _, pattern := range splitPatterns(list) {
+			if _, err := regexp.Compile(pattern); err != nil {
+				return settings, wrongCall("--skip-funcs: %w", err)
+			}
+			settings.SkipFuncs = append(settings.SkipFuncs, pattern)
+		}
+	}
+	for _, path := range c.skipFiles {
+		patterns, err := readPatterns(path)
+		if err != nil {
+			return settings, err
+		}
+		settings.SkipFuncs = append(settings.SkipFuncs, patterns...)
+	}
+	return settings, nil
+}
+
+// splitPatterns divides a list at the commas that stand outside brackets, such as those of a{1,2}.
+func splitPatterns(list string) []string {
+	var patterns []string
+	depth, start := 0, 0
+	for i := 0; i < len(list); i++ {
+		switch list[i] {
+		case '\\':
+			i++
+		case '(', '[', '{':
+			depth++
+		case ')', ']', '}':
+			depth--
+		case ',':
+			if depth == 0 {
+				patterns, start = append(patterns, strings.TrimSpace(list[start:i])), i+1
+			}
+		}
+	}
+	return append(patterns, strings.TrimSpace(list[start:]))
+}
+
+// readPatterns reads one pattern from each line that is neither blank nor a # comment.
+func readPatterns(path string) (patterns []string, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return nil, fmt.Errorf("%s: is not text; save it as UTF-8, with one function on each line", path)
+	}
+	for number, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n") {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		if _, err := regexp.Compile(line); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, number+1, err)
+		}
+		patterns = append(patterns, line)
+	}
+	return patterns, nil
+}
+
+// run calls the engine with the settings, showing its progress and times on stderr.
+func (c *commonFlags) run(stderr io.Writer, work func(engine.Settings) error) error {
+	settings, err := c.resolve()
+	if err != nil {
+		return err
+	}
+	p := newProgress(stderr, !c.quiet)
+	settings.Progress = p.start
+	err = work(settings)
+	if p.finish(); c.time && err == nil {
+		p.printTimes()
+	}
+	return err
+}
+
+// requireOutput adds the -o flag.
+func requireOutput(cmd *cobra.Command, path *string, usage string) {
+	cmd.Flags().StringVarP(path, "output", "o", "", usage)
+	cobra.CheckErr(cmd.MarkFlagRequired("output"))
+}
+
+// operands checks the number of a command's operands, naming them as its usage line does.
+func operands(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != len(names) {
+			return wrongCall("%s takes %s, but got %d operands", cmd.Name(), strings.Join(names, " and "), len(args))
+		}
+		return nil
+	}
+}
