@@ -83,7 +83,7 @@ type Record struct {
 // Unknown is the Target of a branch that leaves the binary.
 const Unknown = "[unknown]"
 
-// UnknownOffset is the To of a branch into Target at a place that was not recorded.
+// UnknownOffset stands for a place in a function that was not recorded.
 const UnknownOffset = 1<<32 - 1
 
 // RecordKind says what a Record counts.
@@ -100,7 +100,7 @@ const (
 	Exit
 	// Uses counts calls of Target from an unknown place in the function.
 	Uses
-	// Heat counts samples at an unknown place in the function.
+	// Heat is roughly the number of instructions that ran, anywhere in the function.
 	Heat
 	recordKinds
 )

@@ -99,9 +99,7 @@ func (c *converter) function(f function) error {
 	if err != nil {
 		return err
 	}
-	if !c.sampled {
-		c.functions.Enter(f.Name, f.Exec)
-	}
+	entries := f.Exec
 	for _, b := range f.Blocks {
 		start := offsets[b.ID]
 		c.functions.Record(f.Name, profile.Record{Kind: profile.Sample, From: start, Count: c.samples(b)})
@@ -117,9 +115,15 @@ func (c *converter) function(f function) error {
 				record.Target = profile.Unknown
 			case call.Entry != 0:
 				record.To = profile.UnknownOffset
+			case call.Callee == f.ID:
+				// As in .fdata, recursion is a record and not among the entries.
+				record.Target, entries = "", entries-min(entries, call.Count)
 			}
 			c.functions.Record(f.Name, record)
 		}
+	}
+	if !c.sampled {
+		c.functions.Enter(f.Name, entries)
 	}
 	return nil
 }
@@ -142,8 +146,10 @@ func (c *converter) offsets(f function) (map[uint32]uint32, error) {
 			return nil, fmt.Errorf("block %d of %s has no hash to place it by; write the profile with a newer BOLT, or as .fdata", b.ID, f.Name)
 		}
 		offset := uint32(uint16(b.Hash))
-		if c.addressOrder {
-			offset = previous + uint32(uint16(offset-previous))
+		// Take the nearest offset with those bits. It may lie behind: the block that
+		// BOLT adds for a conditional tail call comes last, with its branch's offset.
+		if nearest := int64(previous) + int64(int16(offset-previous)); c.addressOrder && nearest > 0 {
+			offset = uint32(nearest)
 		}
 		offsets[b.ID], previous = offset, offset
 	}

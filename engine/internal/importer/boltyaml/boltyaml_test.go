@@ -52,11 +52,13 @@ functions:
       - {bid: 0, hash: 0x10000, succ: [{bid: 9, cnt: 3}]}
       - {bid: 5, hash: 0x1F000}
       - {bid: 9, hash: 0x10010}
+      - {bid: 10, hash: 0x1F000, succ: [{bid: 5, cnt: 1}]}
 `
 
 func TestOffsetsBeyond64KiB(t *testing.T) {
 	r, err := Read(large, nil)
-	if want := (profile.Record{Kind: profile.Exit, To: 0x10010, Count: 3}); err != nil || r.Functions[0].Records[0] != want {
+	want := []profile.Record{{Kind: profile.Exit, To: 0x10010, Count: 3}, {Kind: profile.Exit, From: 0xf000, To: 0xf000, Count: 1}}
+	if err != nil || !slices.Equal(r.Functions[0].Records, want) {
 		t.Errorf("%+v, %v", r, err)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // Branch is a taken branch, at run-time addresses.
@@ -36,7 +38,7 @@ func (p *Program) Branches(t testing.TB, arguments ...string) []Branch {
 		address, _ := strconv.ParseUint(start, 16, 64)
 		size, _ := strconv.ParseUint(length, 10, 8)
 		started := len(branches) > 0 || address-p.Bias() < p.Image.End
-		if started && address != next && address != previous {
+		if started && address != previous && (address != next || p.jumps(previous)) {
 			branches = append(branches, Branch{previous, address})
 		}
 		previous, next = address, address+size
@@ -45,6 +47,12 @@ func (p *Program) Branches(t testing.TB, arguments ...string) []Branch {
 		t.Fatal("valgrind traced nothing in", p.Path)
 	}
 	return branches
+}
+
+// jumps reports whether the instruction at a run-time address is a taken branch even if it leads to the next.
+func (p *Program) jumps(address uint64) bool {
+	var inst x86.Inst
+	return x86.Decode(p.file.At(p.Image.Inside(address-p.Bias())), &inst) && (inst.Flow == x86.Jump || inst.Flow == x86.IndirectJump)
 }
 
 func words(data []byte, values ...uint64) []byte {

@@ -47,6 +47,7 @@ int main(int argc, char **argv) {
 type Program struct {
 	Path    string
 	Image   *recording.Image
+	file    *elffile.File
 	symbols []elf.Symbol
 }
 
@@ -114,7 +115,7 @@ func Open(t testing.TB, path string) *Program {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Program{path, recording.ImageOf(path, file), symbols}
+	return &Program{path, recording.ImageOf(path, file), file, symbols}
 }
 
 // Address returns a symbol's address, or 0.

@@ -66,7 +66,7 @@ func byName(p *pb.Profile, counts []uint64) recording.Recording {
 			continue
 		}
 		leaf := symbol(sample.Location[0])
-		functions.Record(leaf, profile.Record{Kind: profile.Heat, Count: counts[i]})
+		functions.Record(leaf, profile.Record{Kind: profile.Sample, From: profile.UnknownOffset, Count: counts[i]})
 		if len(sample.Location) > 1 && symbol(sample.Location[1]) != "" {
 			functions.Record(symbol(sample.Location[1]), profile.Record{Kind: profile.Uses, Target: leaf, Count: counts[i]})
 		}

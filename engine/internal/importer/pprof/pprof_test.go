@@ -51,7 +51,7 @@ func TestWrittenByGo(t *testing.T) {
 	var heat, calls uint64
 	for i, f := range r.Functions {
 		if strings.HasSuffix(f.Name, ".spin") {
-			heat = importtest.Total(&r.Functions[i], profile.Heat, "")
+			heat = importtest.Total(&r.Functions[i], profile.Sample, "")
 			calls = importtest.Total(importtest.Find(t, r.Functions, strings.Replace(f.Name, ".spin", ".ownProfile", 1)), profile.Uses, f.Name)
 		}
 	}

@@ -37,13 +37,16 @@ type Trace struct {
 	Branches map[Pair]uint64
 	// Runs went straight from From through the instruction at To.
 	Runs map[Pair]uint64
+	// Joins went from the block that holds From to To, by a branch or not.
+	Joins map[Pair]uint64
 	// Accesses pair an instruction with the data that it touched.
 	Accesses map[Pair]uint64
 }
 
 // NewTrace returns an empty trace.
 func NewTrace() *Trace {
-	return &Trace{map[uint32]uint64{}, map[Pair]uint64{}, map[Pair]uint64{}, map[Pair]uint64{}, map[Pair]uint64{}}
+	type counts = map[Pair]uint64
+	return &Trace{Samples: map[uint32]uint64{}, Callers: counts{}, Branches: counts{}, Runs: counts{}, Joins: counts{}, Accesses: counts{}}
 }
 
 // Empty reports whether nothing in the trace ran in the binary.
