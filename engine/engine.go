@@ -32,6 +32,7 @@ type job struct {
 	ctx      context.Context
 	workers  parallel.Workers
 	mappings []*files.Mapping
+	warnings []string
 }
 
 // run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error.

@@ -8,7 +8,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/placement"
-	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -70,6 +69,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 
 	report := newReport(b, matched, text)
+	report.Notes = append(report.Notes, j.warnings...)
 	return report, r.write(o.Output, moves, nil)
 }
 
@@ -77,7 +77,7 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error)
 	if o.Shuffle != 0 && o.Profile == "" {
 		return match.All(&b.Program, j.workers), nil
 	}
-	p, err := j.openProfile(o.Profile)
+	p, err := j.openProfile(b, o.Profile)
 	if err != nil {
 		return nil, err
 	}
@@ -92,19 +92,4 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error)
 		return match.All(&b.Program, j.workers), nil
 	}
 	return matched, nil
-}
-
-func (j *job) openProfile(path string) (*profile.Profile, error) {
-	m, err := j.mapFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if elffile.Is(m.Data) {
-		return nil, fmt.Errorf("%s: is a binary, where the profile belongs; are the operands swapped?", path)
-	}
-	p, err := profile.Open(m.Data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return p, nil
 }

@@ -1,68 +1,102 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"os"
 
-	"github.com/postlink/postlink/engine/internal/counters"
-	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/instrument"
+	"github.com/postlink/postlink/engine/internal/bind"
+	"github.com/postlink/postlink/engine/internal/importer/fdata"
+	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // ProfileOptions say what to make a profile from.
 type ProfileOptions struct {
 	Settings
-	// Inputs are counter files and folders of them.
+	// Inputs are profiles of any known kind, counter files and folders of them, and
+	// at most one binary: the build that they were recorded on. "-" is standard input.
 	Inputs []string
-	Output string
+	// Weights multiplies the counts of the inputs that it lists.
+	Weights map[string]uint64
+	Output  string
+	// Fdata writes BOLT's format in place of postlink's.
+	Fdata bool
 }
 
-// WriteProfile merges counters into a profile.
-func WriteProfile(ctx context.Context, o ProfileOptions) error {
-	return run(ctx, o.Settings, o.Output, func(j *job) error {
-		var paths []string
-		for _, input := range o.Inputs {
-			found := []string{input}
-			if info, err := os.Stat(input); err == nil && info.IsDir() {
-				if found, err = counters.List(input); err != nil {
-					return err
-				}
-			}
-			paths = append(paths, found...)
-		}
-		return j.mergeCounters(paths, o.Output)
+// WriteProfile imports and merges profiles. It returns what the user should know about the result.
+func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err error) {
+	err = run(ctx, o.Settings, o.Output, func(j *job) error {
+		err := j.writeProfile(&o)
+		warnings = j.warnings
+		return err
 	})
+	return warnings, err
 }
 
 // mergeCounters writes the sum of counter files as a profile.
 func (j *job) mergeCounters(paths []string, output string) error {
-	if err := j.stage("profile"); err != nil {
+	return j.writeProfile(&ProfileOptions{Inputs: paths, Output: output})
+}
+
+func (j *job) writeProfile(o *ProfileOptions) error {
+	im, inputs, err := j.openInputs(o.Inputs)
+	if err != nil {
 		return err
 	}
-	var inputs []profile.Weighted
-	for _, path := range paths {
-		m, err := j.mapFile(path)
+	var all []profile.Weighted
+	for _, input := range inputs {
+		functions, err := im.read(input)
 		if err != nil {
 			return err
 		}
-		if elffile.Is(m.Data) {
-			continue
+		all = append(all, profile.Weighted{Functions: functions, Weight: cmp.Or(o.Weights[input.operand], 1)})
+		// Merging as we go bounds the memory that a folder of large profiles takes.
+		if len(all) > 2 {
+			all = []profile.Weighted{{Functions: profile.Merge(all), Weight: 1}}
 		}
-		file, err := counters.Parse(m.Data)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		functions, err := instrument.Counts(file, j.workers)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		inputs = append(inputs, profile.Weighted{Functions: functions, Weight: 1})
 	}
-	merged := profile.Merge(inputs)
+	merged := profile.Merge(all)
 	if len(merged) == 0 {
-		return fmt.Errorf("%s: there are no counts to write; run the instrumented program first", output)
+		return fmt.Errorf("%s: there are no counts to write; run the instrumented program first", o.Output)
 	}
-	return j.writeData(output, profile.Encode(merged))
+	var data []byte
+	if !o.Fdata {
+		data = profile.Encode(merged)
+	} else if data, err = im.asFdata(merged); err != nil {
+		return fmt.Errorf("%s: %w", o.Output, err)
+	}
+	return j.writeData(o.Output, data)
+}
+
+// asFdata returns the counts at the offsets of the binary, if there is one.
+func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
+	if im.binary == nil {
+		return fdata.Write(functions)
+	}
+	if im.moves != nil {
+		im.warn("%s is optimized: the fdata is for the binary that it was made from", im.binary.Path)
+	}
+	matched, err := im.match(functions)
+	if err != nil {
+		return nil, err
+	}
+	x, builder, trace := im.binary.Index, &im.binary.Builders(1)[0], recording.NewTrace()
+	for i := range matched.Functions {
+		if f := &matched.Functions[i]; f.Graph != nil {
+			graph, _ := builder.Build(f.ID)
+			bind.Replay(builder, graph, &f.Counts, trace)
+		}
+	}
+	if len(matched.Functions) == 0 {
+		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", im.binary.Path)
+	}
+	named := bind.Name(x, trace)
+	for i := range named {
+		named[i].Entries = 0
+	}
+	for _, f := range matched.Functions {
+		named = append(named, profile.Function{Name: x.Text(x.NameOf(f.ID)), Rank: x.NameOf(f.ID).Rank, Entries: f.Counts.Entries})
+	}
+	return fdata.Write(profile.Merge([]profile.Weighted{{Functions: append(named, bind.Accesses(x, functions)...), Weight: 1}}))
 }

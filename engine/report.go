@@ -134,4 +134,3 @@ func printable(name string) string {
 	quoted := fmt.Sprintf("%q", name)
 	return quoted[1 : len(quoted)-1]
 }
-

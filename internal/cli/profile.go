@@ -1,6 +1,11 @@
 package cli
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postlink/postlink/engine"
@@ -9,19 +14,68 @@ import (
 func newProfileCommand() *cobra.Command {
 	var common commonFlags
 	var options engine.ProfileOptions
+	var weights []string
+	var format string
 	cmd := &cobra.Command{
 		Use:   "profile [BIN] INPUT... -o PROFILE",
-		Short: "Merge counters into a profile",
-		Args:  cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return common.run(cmd.ErrOrStderr(), func(settings engine.Settings) error {
-				options.Settings, options.Inputs = settings, args
-				return engine.WriteProfile(cmd.Context(), options)
+		Short: "Import and merge counters and profiles",
+		Long: `Reads each INPUT, which it recognises by content, and writes their sum as one profile.
+
+An INPUT is a postlink profile, a counter file or a folder of them, perf.data, pprof, an
+LLVM sample profile, or BOLT's fdata, YAML or pre-aggregated profile. It may be gzipped,
+and - is standard input.
+
+BIN is the build that they were recorded on, which may be an optimized one. Inputs that
+hold addresses need it. To the others it adds the hashes by which they fit later builds.`,
+		Example: `  postlink profile app perf.data -o app.profile
+  postlink profile tests.profile --weight=3:production.profile -o app.profile
+  postlink profile app app.profile --format=fdata -o app.fdata`,
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if options.Inputs, options.Weights, err = weighInputs(args, weights); err != nil {
+				return err
+			}
+			if options.Fdata = format == "fdata"; !options.Fdata && format != "postlink" {
+				return wrongCall("--format must be postlink or fdata, not %q", format)
+			}
+			var warnings []string
+			err = common.run(cmd.ErrOrStderr(), func(settings engine.Settings) (err error) {
+				options.Settings = settings
+				warnings, err = engine.WriteProfile(cmd.Context(), options)
+				return err
 			})
+			for _, warning := range warnings {
+				fmt.Fprintln(cmd.ErrOrStderr(), "postlink: warning:", warning)
+			}
+			return err
 		},
 	}
 	common.register(cmd)
 	common.registerIndex(cmd)
 	requireOutput(cmd, &options.Output, "write the profile to `PROFILE`")
+	cmd.Flags().StringArrayVar(&weights, "weight", nil, "read an input with its counts multiplied, given as `N:FILE`")
+	cmd.Flags().StringVar(&format, "format", "postlink", "write `FORMAT`: postlink, or fdata for BOLT")
 	return cmd
+}
+
+// weighInputs adds the files of --weight to the operands. One that is among them already is read once.
+func weighInputs(operands, flags []string) (inputs []string, weights map[string]uint64, err error) {
+	inputs, weights = slices.Clone(operands), map[string]uint64{}
+	for _, flag := range flags {
+		number, path, _ := strings.Cut(flag, ":")
+		weight, err := strconv.ParseUint(number, 10, 64)
+		if err != nil || weight == 0 || path == "" {
+			return nil, nil, wrongCall("--weight takes a whole number above 0 and a file, as in --weight=3:app.profile, not %q", flag)
+		}
+		if weights[path] != 0 {
+			return nil, nil, wrongCall("--weight is given twice for %s", path)
+		}
+		if weights[path] = weight; !slices.Contains(inputs, path) {
+			inputs = append(inputs, path)
+		}
+	}
+	if len(inputs) == 0 {
+		return nil, nil, wrongCall("profile takes at least one INPUT")
+	}
+	return inputs, weights, nil
 }

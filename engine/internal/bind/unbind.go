@@ -3,6 +3,8 @@ package bind
 import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/importer/recording"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // Replay adds to trace the branches and fall-throughs that counts stand for, as
@@ -45,4 +47,25 @@ func Replay(builder *cfg.Builder, graph *cfg.Graph, counts *cfg.Counts, trace *r
 	for _, call := range graph.CallCounts(counts) {
 		note(call.Addr, builder.Index.Funcs[call.Callee].Addr, call.Count)
 	}
+}
+
+// Accesses returns the data samples of the functions that are unchanged in the binary, as unbound functions.
+func Accesses(x *index.Index, functions []profile.Function) (unbound []profile.Function) {
+	for i := range functions {
+		f := &functions[i]
+		name := x.Ranked(f.Name, f.Rank)
+		if name == nil || x.EntryAt(name.Addr) == index.None || x.Funcs[x.EntryAt(name.Addr)].Hash != f.Hash {
+			continue
+		}
+		for _, access := range f.Accesses {
+			for id, part := range x.Parts(x.EntryAt(name.Addr)) {
+				if access.Offset < part.Size {
+					unbound = append(unbound, profile.Function{Name: x.Text(x.NameOf(id)), Rank: x.NameOf(id).Rank, Accesses: []profile.Access{access}})
+					break
+				}
+				access.Offset -= part.Size
+			}
+		}
+	}
+	return unbound
 }

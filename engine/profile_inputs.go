@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/bind"
+	"github.com/postlink/postlink/engine/internal/counters"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/importer"
+	"github.com/postlink/postlink/engine/internal/importer/recording"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/instrument"
+	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// input is the content of a file that holds counts.
+type input struct {
+	// operand is what the user named: the file, or its folder.
+	operand, path string
+	data          []byte
+}
+
+// importing reads inputs, and binds them to the binary that they were recorded on.
+type importing struct {
+	*job
+	// binary is nil if none was given. For an optimized one it is the build that it
+	// was made from, and moves leads back there from the addresses of image.
+	binary *binary
+	image  *recording.Image
+	moves  *addrmap.Map
+}
+
+func (j *job) warn(format string, args ...any) {
+	j.warnings = append(j.warnings, fmt.Sprintf(format, args...))
+}
+
+// openInputs tells the binary among the operands from the files that hold counts.
+func (j *job) openInputs(operands []string) (im *importing, inputs []input, err error) {
+	im = &importing{job: j}
+	for _, operand := range operands {
+		paths, err := filesOf(operand)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, path := range paths {
+			data, err := j.content(path)
+			switch {
+			case err != nil:
+			case index.Is(data):
+				err = fmt.Errorf("%s: is an index, which holds no counts; give it with --index", path)
+			case !elffile.Is(data):
+				inputs = append(inputs, input{operand, path, data})
+			case im.binary != nil:
+				err = fmt.Errorf("%s: is a second binary; make a profile for each, and merge those", path)
+			default:
+				err = im.loadRecorded(path)
+			}
+			if err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	if len(inputs) == 0 && im.binary != nil {
+		return nil, nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", im.binary.Path)
+	}
+	return im, inputs, j.stage("profile")
+}
+
+// filesOf returns an operand, or the counter files in it.
+func filesOf(operand string) ([]string, error) {
+	if info, err := os.Stat(operand); err != nil || !info.IsDir() {
+		return []string{operand}, nil
+	}
+	paths, err := counters.List(operand)
+	if err == nil && len(paths) == 0 {
+		err = fmt.Errorf("%s: holds no counter files; run the instrumented program with POSTLINK_COUNTERS set to this folder", operand)
+	}
+	return paths, err
+}
+
+// content maps a file, or reads a pipe to its end.
+func (j *job) content(path string) (data []byte, err error) {
+	if path == "-" {
+		data, err = io.ReadAll(os.Stdin)
+	} else if info, _ := os.Stat(path); info != nil && info.Mode()&os.ModeNamedPipe != 0 {
+		data, err = os.ReadFile(path)
+	} else {
+		m, err := j.mapFile(path)
+		if err != nil {
+			return nil, err
+		}
+		return m.Data, nil
+	}
+	if err != nil {
+		return nil, files.Error(path, err)
+	}
+	return data, nil
+}
+
+func (im *importing) loadRecorded(path string) (err error) {
+	if im.binary, err = im.loadBinary(path); err == nil {
+		im.image = recording.ImageOf(path, im.binary.file)
+	}
+	return err
+}
+
+// read returns an input's functions, bound if there is a binary.
+func (im *importing) read(in input) ([]profile.Function, error) {
+	r, err := im.parse(in.data)
+	if err = errors.Join(err, im.ctx.Err()); err != nil {
+		return nil, fmt.Errorf("%s: %w", in.path, err)
+	}
+	if r.Trace != nil {
+		if im.moves != nil {
+			r.Trace = bind.Back(r.Trace, im.moves)
+		}
+		if r.Functions = bind.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
+			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", in.path, im.image.Path)
+		}
+	}
+	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
+		return r.Functions, nil
+	}
+	functions, fit := bind.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
+	const worthTelling = 0.1
+	if fit.Absent > 0 && fit.Absent == fit.Total() && !slices.ContainsFunc(functions, func(f profile.Function) bool { return f.Bound() }) {
+		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", in.path, im.image.Path)
+	} else if lost := (fit.Rough + fit.Absent) / fit.Total(); lost > worthTelling {
+		im.warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", in.path, 100*lost, im.image.Path)
+	}
+	return functions, nil
+}
+
+func (im *importing) parse(data []byte) (r recording.Recording, err error) {
+	if data, err = importer.Gunzip(data); err != nil {
+		return r, err
+	}
+	switch {
+	case profile.Is(data):
+		p, err := profile.Open(data)
+		if err != nil {
+			return r, err
+		}
+		r.Functions, err = p.Functions()
+		if p.HashVersion() != profile.HashVersion {
+			// Written again, they would pass for today's hashes.
+			err = fmt.Errorf("has hashes of version %d, which can't be merged with this postlink's; record it again", p.HashVersion())
+		}
+		return r, err
+	case counters.Is(data):
+		file, err := counters.Parse(data)
+		if err == nil {
+			r.Functions, err = instrument.Counts(file, im.workers)
+		}
+		return r, err
+	}
+	return importer.Read(data, im.image)
+}
+
+// match lays functions over the binary.
+func (im *importing) match(functions []profile.Function) (*match.Result, error) {
+	p, err := profile.Open(profile.Encode(functions))
+	if err != nil {
+		return nil, err
+	}
+	return match.Profile(&im.binary.Program, p, im.workers)
+}
+
+// openProfile opens the profile for a rewrite of b. One of another kind, or with unbound functions, is imported first.
+func (j *job) openProfile(b *binary, path string) (p *profile.Profile, err error) {
+	data, err := j.content(path)
+	if err != nil {
+		return nil, err
+	}
+	if elffile.Is(data) || index.Is(data) {
+		return nil, fmt.Errorf("%s: is a binary or an index, where the profile belongs; are the operands swapped?", path)
+	}
+	if profile.Is(data) {
+		if p, err = profile.Open(data); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		bound := true
+		for i := range p.Len() {
+			bound = bound && p.Bound(i)
+		}
+		if bound || p.HashVersion() != profile.HashVersion {
+			return p, nil
+		}
+	}
+	im := &importing{job: j, binary: b, image: recording.ImageOf(b.Path, b.file)}
+	functions, err := im.read(input{path: path, data: data})
+	if err != nil {
+		return nil, err
+	}
+	return profile.Open(profile.Encode(profile.Merge([]profile.Weighted{{Functions: functions, Weight: 1}})))
+}
