@@ -1,0 +1,116 @@
+// Package tests runs postlink as users do: on what real compilers and linkers make.
+package tests
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/postlink/postlink/internal/cli"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"postlink": func() { os.Exit(cli.Main(os.Args[1:])) }})
+}
+
+// TestScripts runs testdata/GROUP/NAME.txtar as TestScripts/GROUP/NAME.
+func TestScripts(t *testing.T) {
+	groups, err := os.ReadDir("testdata")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, group := range groups {
+		scripts, _ := filepath.Glob(filepath.Join("testdata", group.Name(), "*.txtar"))
+		if len(scripts) == 0 {
+			continue
+		}
+		t.Run(group.Name(), func(t *testing.T) {
+			testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Cmds: map[string]func(*testscript.TestScript, bool, []string){
+				"moved":  moved,
+				"same":   same,
+				"status": status,
+			}})
+		})
+	}
+}
+
+// llvmTools holds clang, ld.lld and the rest under their plain names.
+const llvmTools = "/usr/lib/llvm-19/bin"
+
+func setup(env *testscript.Env) error {
+	testdata, err := filepath.Abs("testdata")
+	env.Setenv("TESTDATA", testdata)
+	env.Setenv("PATH", env.Getenv("PATH")+":"+llvmTools)
+	// rustup finds its toolchains through the home folder, which scripts don't have.
+	home, _ := os.UserHomeDir()
+	env.Setenv("RUSTUP_HOME", filepath.Join(home, ".rustup"))
+	if dir := os.Getenv("RUSTUP_HOME"); dir != "" {
+		env.Setenv("RUSTUP_HOME", dir)
+	}
+	return err
+}
+
+// moved OUT FUNCTION... asserts that each function lies in the new code, and with ! that none does.
+func moved(ts *testscript.TestScript, negated bool, args []string) {
+	if len(args) < 2 {
+		ts.Fatalf("usage: moved OUT FUNCTION...")
+	}
+	file, err := elf.Open(ts.MkAbs(args[0]))
+	ts.Check(err)
+	defer file.Close()
+	symbols, err := file.Symbols()
+	ts.Check(err)
+	for _, name := range args[1:] {
+		named := slices.DeleteFunc(slices.Clone(symbols), func(s elf.Symbol) bool { return s.Name != name })
+		if len(named) == 0 {
+			ts.Fatalf("%s has no symbol %s", args[0], name)
+		}
+		isNew := slices.ContainsFunc(named, func(s elf.Symbol) bool {
+			return int(s.Section) < len(file.Sections) && strings.HasPrefix(file.Sections[s.Section].Name, ".text.postlink")
+		})
+		if isNew == negated {
+			ts.Fatalf("%s in %s: moved is %v", name, args[0], isNew)
+		}
+	}
+}
+
+// same A B ARG... asserts that both programs succeed and print the same, which must be something.
+func same(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) < 2 {
+		ts.Fatalf("usage: same A B ARG...")
+	}
+	var outputs [2][]byte
+	for i := range outputs {
+		ts.Check(ts.Exec(ts.MkAbs(args[i]), args[2:]...))
+		outputs[i] = []byte(ts.ReadFile("stdout"))
+	}
+	if len(outputs[0]) == 0 || !bytes.Equal(outputs[0], outputs[1]) {
+		ts.Fatalf("%s printed:\n%s\n%s printed:\n%s", args[0], outputs[0], args[1], outputs[1])
+	}
+}
+
+// status N COMMAND... asserts a command's exit status.
+func status(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) < 2 {
+		ts.Fatalf("usage: status N COMMAND...")
+	}
+	got := "exit status 0"
+	if err := ts.Exec(args[1], args[2:]...); err != nil {
+		exit, ok := errors.AsType[*exec.ExitError](err)
+		if !ok {
+			ts.Fatalf("%v", err)
+		}
+		got = exit.Error()
+	}
+	if got != "exit status "+args[0] {
+		ts.Fatalf("%s ended with %s, not %s", args[1], got, args[0])
+	}
+}
