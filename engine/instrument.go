@@ -23,12 +23,12 @@ type InstrumentOptions struct {
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *job) error {
-		return j.instrument(options.Binary, options.Output, x86.RuntimeConfig{Dir: options.Counters})
+		return j.instrument(options.Binary, options.Output, &x86.RuntimeConfig{Dir: options.Counters})
 	})
 }
 
-// instrument takes from runtime only where the counters go.
-func (j *job) instrument(path, output string, runtime x86.RuntimeConfig) error {
+// instrument takes from runtime where the counters go, and fills in the rest.
+func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error {
 	b, err := j.loadBinary(path)
 	if err != nil {
 		return err
@@ -56,11 +56,11 @@ func (j *job) instrument(path, output string, runtime x86.RuntimeConfig) error {
 	layout.ID = elffile.Sum(j.workers, layout.Description)
 	runtime.FileName, runtime.Library = layout.FileName(), b.file.IsLibrary()
 	runtime.Counters, runtime.CountersSize, runtime.Plain = uint32(words.Addr), uint32(words.Size), uint32(layout.Plain)
-	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(x86.RuntimeSize(runtime)))
+	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(x86.RuntimeSize(*runtime)))
 	runtime.Addr = uint32(code.Addr)
 	runtime.ImageStart, _ = b.file.Extent()
 	runtime.ImageEnd = runtime.Addr
-	_, start, recorder := x86.Runtime(runtime)
+	_, start, recorder := x86.Runtime(*runtime)
 	r.linker.Recorder = recorder
 	moves, err := r.link()
 	if err != nil {
@@ -73,7 +73,7 @@ func (j *job) instrument(path, output string, runtime x86.RuntimeConfig) error {
 	if runtime.Next, err = r.image.RunFirst(start); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	bytes, _, _ := x86.Runtime(runtime)
+	bytes, _, _ := x86.Runtime(*runtime)
 	code.Parts, moves.Instrumented = [][]byte{bytes}, true
 	return r.write(output, moves, nil)
 }

@@ -2,12 +2,18 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/counters"
+	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/training"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -15,39 +21,214 @@ import (
 // TrainOptions say what to train, and on what.
 type TrainOptions struct {
 	Settings
+	// Binary is trained as a copy, and Output is its profile.
 	Binary, Output string
-	// Command is the workload. Each "{}" in it stands for the instrumented copy.
-	Command        []string
+	// InPlace, instead of Binary, lists files that are instrumented where they are while the
+	// command runs. Output is then a folder, which gets NAME.profile for each.
+	InPlace []string
+	// Command is the workload. If there is one binary, each "{}" in it stands for the
+	// instrumented one. It finds the counters' folder in $POSTLINK_COUNTERS.
+	Command []string
+	// OKExits are the command's exit statuses that are a success, with 128+N for signal N. Empty means 0.
+	OKExits []int
+	// Stdin, Stdout and Stderr are the command's. Stderr also gets warnings.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
 
-// Train runs a workload on an instrumented copy of a binary, and writes the profile.
+// trainee is a binary under training.
+type trainee struct {
+	path, profile string
+	info          fs.FileInfo
+	// instrumented is the copy, and counters the file that it counts in.
+	instrumented, counters string
+}
+
+// trainer is one training, with its temporary folder.
+type trainer struct {
+	*job
+	options  TrainOptions
+	dir      string
+	trainees []trainee
+}
+
+// Train runs a workload on instrumented binaries, and writes their profiles. A
+// binary that never ran is an error, but does not keep the others' from being written.
 func Train(ctx context.Context, o TrainOptions) error {
-	return run(ctx, o.Settings, o.Binary, func(j *job) error {
-		dir, err := os.MkdirTemp("", "postlink-train-")
+	if len(o.Command) == 0 || (o.Binary == "") == (len(o.InPlace) == 0) {
+		return errors.New("training takes a command, and either a binary or files to train in place")
+	}
+	return run(ctx, o.Settings, o.Binary+strings.Join(o.InPlace, ", "), func(j *job) (err error) {
+		t := &trainer{job: j, options: o}
+		if err := t.listTrainees(); err != nil {
+			return err
+		}
+		// The program may run in any folder, and $TMPDIR may be relative.
+		temp, err := filepath.Abs(os.TempDir())
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(dir)
-		instrumented := filepath.Join(dir, filepath.Base(o.Binary))
-		if err := j.instrument(o.Binary, instrumented, x86.RuntimeConfig{Dir: dir, IgnoreEnvironment: true}); err != nil {
+		if t.dir, err = os.MkdirTemp(temp, "postlink-train-"); err != nil {
+			return fmt.Errorf("%w; set $TMPDIR to a folder that can be written", files.Error(temp, err))
+		}
+		defer os.RemoveAll(t.dir)
+		train := t.trainCopy
+		if o.Binary == "" {
+			train = t.trainInPlace
+		}
+		if err := train(); err != nil {
 			return err
 		}
-		if err := j.stage("train"); err != nil {
-			return err
+		for _, b := range t.trainees {
+			err = errors.Join(err, t.writeProfile(b))
 		}
-		command := training.Command{Args: o.Command, Binary: instrumented, Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr}
-		if err := command.Run(ctx); err != nil {
-			return err
-		}
-		paths, err := counters.List(dir)
-		if err != nil {
-			return err
-		}
-		if len(paths) == 0 {
-			return fmt.Errorf("%s: the command never ran the instrumented copy; put {} where it names the program", o.Binary)
-		}
-		return j.mergeCounters(paths, o.Output)
+		return err
 	})
+}
+
+// ResetCounters zeroes the counter files in a folder, also those of programs that are running.
+func ResetCounters(dir string) error {
+	return run(context.Background(), Settings{}, dir, func(*job) error { return counters.Reset(dir) })
+}
+
+// listTrainees also checks the outputs: a workload may run for hours.
+func (t *trainer) listTrainees() (err error) {
+	o := t.options
+	if o.Binary != "" {
+		t.trainees = []trainee{{path: o.Binary, profile: o.Output}}
+	}
+	for _, path := range o.InPlace {
+		t.trainees = append(t.trainees, trainee{path: path, profile: filepath.Join(o.Output, filepath.Base(path)+".profile")})
+	}
+	for i := range t.trainees {
+		b := &t.trainees[i]
+		if b.info, err = os.Stat(b.path); err != nil {
+			return files.Error(b.path, err)
+		}
+		for _, other := range t.trainees[:i] {
+			if other.profile == b.profile && !os.SameFile(other.info, b.info) {
+				return fmt.Errorf("%s: has the same name as %s, so both would write %s; train them apart, or name one through a link", b.path, other.path, b.profile)
+			}
+		}
+	}
+	if o.Binary == "" {
+		if err := os.MkdirAll(o.Output, 0o777); err != nil {
+			return files.Error(o.Output, err)
+		}
+	}
+	for _, b := range t.trainees {
+		if info, err := os.Stat(b.profile); err == nil && os.SameFile(info, b.info) {
+			return fmt.Errorf("%s: is an input, and would be overwritten; name another output", b.profile)
+		}
+		trial, err := files.Create(b.profile, 0o600)
+		if err != nil {
+			return err
+		}
+		trial.Discard()
+	}
+	return nil
+}
+
+func (t *trainer) countersDir() string { return filepath.Join(t.dir, "counters") }
+
+// instrumentCopy is a job of its own, so that the binary is no longer mapped when it is swapped or rebuilt.
+func (t *trainer) instrumentCopy(b *trainee) error {
+	dir, err := os.MkdirTemp(t.dir, "")
+	if err != nil {
+		return err
+	}
+	// Programs clear their environment, so the folder is baked in.
+	runtime := x86.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
+	b.instrumented = filepath.Join(dir, filepath.Base(b.path))
+	err = run(t.ctx, t.Settings, b.path, func(j *job) error { return j.instrument(b.path, b.instrumented, &runtime) })
+	b.counters = filepath.Join(runtime.Dir, runtime.FileName)
+	return err
+}
+
+func (t *trainer) trainCopy() error {
+	b := &t.trainees[0]
+	if err := t.instrumentCopy(b); err != nil {
+		return err
+	}
+	err := t.runCommand(b.instrumented)
+	if _, unused := os.Stat(b.counters); err != nil && unused != nil && t.ctx.Err() == nil {
+		return fmt.Errorf("%w\n%s: its instrumented copy in %s never started; if it needs its own place, as for $ORIGIN, use --in-place", err, b.path, filepath.Dir(t.dir))
+	}
+	return err
+}
+
+func (t *trainer) trainInPlace() (err error) {
+	swaps := make([]*training.Swap, len(t.trainees))
+	defer func() {
+		for _, swap := range swaps {
+			if swap != nil {
+				err = errors.Join(err, swap.Release())
+			}
+		}
+	}()
+	// A pattern such as lib*.so* names one file several times.
+	firstName := make([]int, len(t.trainees))
+	for i, b := range t.trainees {
+		if firstName[i] = slices.IndexFunc(t.trainees, func(other trainee) bool { return os.SameFile(other.info, b.info) }); firstName[i] == i {
+			if swaps[i], err = training.Claim(b.path, t.warn); err != nil {
+				return err
+			}
+		}
+	}
+	for i := range t.trainees {
+		if swaps[i] == nil {
+			t.trainees[i].counters = t.trainees[firstName[i]].counters
+		} else if err := t.instrumentCopy(&t.trainees[i]); err != nil {
+			return err
+		}
+	}
+	// Nothing is swapped until all could be instrumented.
+	for i, swap := range swaps {
+		if swap == nil {
+			continue
+		}
+		content, err := os.ReadFile(t.trainees[i].instrumented)
+		if err = errors.Join(err, t.stage("swap")); err != nil {
+			return err
+		}
+		if err := swap.Install(content); err != nil {
+			return err
+		}
+	}
+	if len(swaps) > 1 {
+		return t.runCommand("")
+	}
+	path, err := filepath.Abs(t.trainees[0].path)
+	if err != nil {
+		return err
+	}
+	return t.runCommand(path)
+}
+
+func (t *trainer) warn(text string) {
+	if t.options.Stderr != nil {
+		fmt.Fprintln(t.options.Stderr, "postlink: warning:", text)
+	}
+}
+
+func (t *trainer) runCommand(binary string) error {
+	if err := errors.Join(t.stage("train"), os.Mkdir(t.countersDir(), 0o777)); err != nil {
+		return err
+	}
+	debug.FreeOSMemory() // the workload may need it
+	o := t.options
+	return training.Command{
+		Args: o.Command, Binary: binary, OK: o.OKExits, Env: []string{"POSTLINK_COUNTERS=" + t.countersDir()},
+		Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr,
+	}.Run(t.ctx)
+}
+
+func (t *trainer) writeProfile(b trainee) error {
+	if _, err := os.Stat(b.counters); err == nil {
+		return t.mergeCounters([]string{b.counters}, b.profile)
+	}
+	if t.options.Binary == "" {
+		return fmt.Errorf("%s: has no counts, as the command never ran or loaded it; check that it does not use or build another copy", b.path)
+	}
+	return fmt.Errorf("%s: has no counts, as the command never ran the instrumented copy; put {} where it names the program, or use --in-place", b.path)
 }

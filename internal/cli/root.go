@@ -63,6 +63,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newBenchCommand(),
+		newCountersCommand(),
 		newIndexCommand(),
 		newInstrumentCommand(),
 		newOptimizeCommand(),

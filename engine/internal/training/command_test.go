@@ -20,24 +20,19 @@ func TestRunPassesEverythingThrough(t *testing.T) {
 }
 
 func TestExitStatuses(t *testing.T) {
-	for _, c := range []struct{ ok, script, want string }{
-		{"0", "exit 3", "exited with status 3; if that is expected, add --ok-exit=0,3"},
-		{"0", "kill $$", "ended by signal 15 (terminated); if that is expected, add --ok-exit=0,143"},
-		{"0, 143", "kill $$", ""},
-		{"143", "exit 0", "status 0"},
-		{"any", "exit 255", ""},
+	for _, c := range []struct {
+		ok           []int
+		script, want string
+	}{
+		{nil, "exit 3", "exited with status 3; if that is expected, add --ok-exit=0,3"},
+		{nil, "kill $$", "ended by signal 15 (terminated); if that is expected, add --ok-exit=0,143"},
+		{[]int{0, 143}, "kill $$", ""},
+		{[]int{143}, "exit 0", "status 0"},
 	} {
-		exits, err := ParseExits(c.ok)
-		check(t, err)
-		wantError(t, Command{Args: []string{"sh", "-c", c.script}, OK: exits}.Run(t.Context()), c.want)
+		wantError(t, Command{Args: []string{"sh", "-c", c.script}, OK: c.ok}.Run(t.Context()), c.want)
 	}
-	for _, bad := range []string{"", "256", "-1", "0,", "any,1"} {
-		_, err := ParseExits(bad)
-		wantError(t, err, "no exit status")
-	}
-	exits, _ := ParseExits("any")
-	wantError(t, Command{Args: []string{"no-such-command"}, OK: exits}.Run(t.Context()), "write ./no-such-command")
-	wantError(t, Command{Args: []string{"/"}, OK: exits}.Run(t.Context()), "did not start")
+	wantError(t, Command{Args: []string{"no-such-command"}, OK: []int{127}}.Run(t.Context()), "write ./no-such-command")
+	wantError(t, Command{Args: []string{"/"}, OK: []int{126}}.Run(t.Context()), "did not start")
 }
 
 func TestInterruptLetsTheCommandCleanUp(t *testing.T) {
