@@ -87,6 +87,11 @@ func (j *job) loadBinary(path string) (*binary, error) {
 	if unwindErr != nil {
 		return nil, fmt.Errorf("%s: %w", path, unwindErr)
 	}
+	for i := range file.Sections {
+		if s := &file.Sections[i]; s.IsStaticRelocations() {
+			m.Release(s.Off, s.Size)
+		}
+	}
 	b.Skip, err = skipped(b.Index, j.SkipFuncs)
 	return b, err
 }

@@ -18,7 +18,11 @@ const noteVersion = 1
 // Encode returns the content of the map's note. Addresses are stored as
 // differences from the end of the item before, which are mostly zero.
 func (m *Map) Encode() []byte {
-	var out []byte
+	pieces := 0
+	for _, f := range m.Fragments {
+		pieces += len(f.Pieces)
+	}
+	out := make([]byte, 0, 4*pieces+16*len(m.Fragments))
 	put := func(n uint32) { out = binary.AppendUvarint(out, uint64(n)) }
 	putDelta := func(addr, from uint32) { out = binary.AppendVarint(out, int64(int32(addr-from))) }
 	put(noteVersion)

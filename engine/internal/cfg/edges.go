@@ -32,7 +32,7 @@ func (b *Builder) connect() (unknownJumps bool) {
 		for i := first; i < end; i++ {
 			switch l.Insts[i].Flow {
 			case x86.Call:
-				b.addCall(id, i, b.Index.EntryAt(l.BranchTarget(i)), -1)
+				b.addCall(id, i, -1)
 				block.Flags |= HasCall
 			case x86.IndirectCall:
 				b.calls = append(b.calls, Call{id, l.Insts[i].Addr, index.None, -1})
@@ -43,7 +43,7 @@ func (b *Builder) connect() (unknownJumps bool) {
 		case Jump, CondJump:
 			edge := b.edgeTo(id, l.BranchTarget(last))
 			if edge.To == Exit {
-				b.addCall(id, last, b.Index.EntryAt(edge.Addr), len(b.edges))
+				b.addCall(id, last, len(b.edges))
 			}
 			b.edges = append(b.edges, edge)
 		case IndirectJump:
@@ -74,9 +74,10 @@ func (b *Builder) connect() (unknownJumps bool) {
 	return unknownJumps
 }
 
-func (b *Builder) addCall(block BlockID, inst int, callee index.FuncID, edge int) {
-	if callee != index.None {
-		b.calls = append(b.calls, Call{block, b.Listing.Insts[inst].Addr, callee, int32(edge)})
+func (b *Builder) addCall(block BlockID, i, edge int) {
+	inst := &b.Listing.Insts[i]
+	if refs := b.graph.RefsIn(inst.Addr, inst.End()); len(refs) > 0 && refs[0].Func != index.None {
+		b.calls = append(b.calls, Call{block, inst.Addr, refs[0].Func, int32(edge)})
 	}
 }
 

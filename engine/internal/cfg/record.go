@@ -20,7 +20,7 @@ func (b *Builder) ProfileBlocks() []profile.Block {
 	blocks := make([]profile.Block, len(b.graph.Blocks))
 	offset := uint32(0)
 	for id, block := range b.graph.Blocks {
-		var hasher index.Hasher
+		hasher := index.NewHasher()
 		for i, end := b.Instructions(BlockID(id)); i < end; i++ {
 			hasher.Add(&b.Listing.Insts[i].Inst)
 		}

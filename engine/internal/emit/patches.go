@@ -2,6 +2,7 @@ package emit
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/x86"
@@ -21,8 +22,9 @@ func (l *Linker) Patches() [][]Patch {
 		}
 	}
 	lists := make([][]Patch, len(batches))
-	l.Workers.Each(len(batches), func(_, i int) {
-		var list []Patch
+	scratch := make([][]Patch, l.Workers.Count())
+	l.Workers.Each(len(batches), func(worker, i int) {
+		list := scratch[worker][:0]
 		for j := range batches[i] {
 			ref := &batches[i][j]
 			if ref.Fixed {
@@ -32,7 +34,7 @@ func (l *Linker) Patches() [][]Patch {
 				list = append(list, Patch{ref.Site, fieldValue(ref, ref.Site, target)})
 			}
 		}
-		lists[i] = list
+		scratch[worker], lists[i] = list, slices.Clone(list)
 	})
 	return append(lists, l.forwardingJumps())
 }

@@ -60,6 +60,12 @@ func (m *Mapping) Unchanged() error {
 	return nil
 }
 
+// Release takes a range that is no longer needed out of the process's memory. It can still be read.
+func (m *Mapping) Release(offset, size uint64) {
+	page := uint64(os.Getpagesize())
+	_ = unix.Madvise(m.Data[offset&^(page-1):offset+size], unix.MADV_DONTNEED)
+}
+
 // Close ends the mapping. Nothing that points into Data may be used afterwards.
 func (m *Mapping) Close() {
 	_ = unix.Munmap(m.Data)

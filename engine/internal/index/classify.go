@@ -122,8 +122,8 @@ func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 	}
 	id := b.RangeFrom(ref.Target)
 	if id == None {
- return false
-}
+		return false
+	}
 	f := &b.Funcs[id]
 	if !isPatchTable(table) || ref.Fixed || ref.Target+maxLead < f.Addr {
 		b.stay(id, Tabulated)

@@ -51,7 +51,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	}
 	var (
 		inst      x86.Inst
-		hasher    Hasher
+		hasher    = NewHasher()
 		lastFlow  = x86.Trap
 		code      = b.File.At(f.Addr)
 		absolute  = !b.File.IsPIC()

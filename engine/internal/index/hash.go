@@ -7,18 +7,24 @@ import (
 )
 
 // Hasher sums up instructions. Profiles store the sums: changing them needs a new profile.HashVersion.
-type Hasher struct{ strict, loose uint64 }
+type Hasher struct {
+	shapes        *x86.ShapeTable
+	strict, loose uint64
+}
+
+// NewHasher returns the sum of no instructions.
+func NewHasher() Hasher { return Hasher{shapes: x86.Shapes()} }
 
 const multiplier = 0x9e3779b97f4a7c15
 
 // Add takes in one instruction, and reports whether it counted: padding and plain jumps don't.
 func (h *Hasher) Add(inst *x86.Inst) bool {
-	shape := inst.Shape()
-	if shape == 0 || inst.Len == 1 && inst.IsPadding() {
+	shape, kind := h.shapes.Of(inst)
+	if shape == 0 || shape == x86.TrapShape {
 		return false
 	}
 	h.strict = bits.RotateLeft64((h.strict^uint64(shape))*multiplier, 29)
-	loose := uint64(inst.LooseShape()) * multiplier
+	loose := uint64(kind) * multiplier
 	h.loose += loose ^ loose>>29
 	return true
 }

@@ -49,11 +49,7 @@ func (b *builder) findSwitches() {
 	}
 	results := make([]functionSwitches, len(ids))
 	listings := make([]x86.Listing, b.workers.Count())
-	b.workers.Each(len(ids), func(worker, i int) {
-		listing := listings[worker]
-		results[i] = b.analyzeJumps(ids[i], &listing)
-		listings[worker] = listing
-	})
+	b.workers.Each(len(ids), func(worker, i int) { results[i] = b.analyzeJumps(ids[i], &listings[worker]) })
 
 	var all []x86.Dispatch
 	for i, result := range results {
@@ -76,8 +72,10 @@ func (b *builder) analyzeJumps(id FuncID, listing *x86.Listing) functionSwitches
 	if !b.List(id, listing) {
 		return functionSwitches{why: Undecodable}
 	}
+	var cases []int
 	dispatches, proved := listing.Dispatches(func(addr, entrySize uint32) []int {
-		return b.readCases(&Table{Addr: addr, EntrySize: entrySize}, listing)
+		cases = b.appendCases(cases[:0], &Table{Addr: addr, EntrySize: entrySize}, listing)
+		return cases
 	})
 	result := functionSwitches{dispatches: dispatches}
 	if !proved {
@@ -106,12 +104,12 @@ func (b *builder) isCodeAddress(addr uint32) bool {
 	return slices.ContainsFunc(b.File.Loaded, func(s *elffile.Section) bool { return s.IsCode() && s.Start() <= addr && addr <= s.End() })
 }
 
-// readCases returns the instructions that the table's leading entries lead to.
-func (b *builder) readCases(t *Table, listing *x86.Listing) (cases []int) {
+// appendCases adds the instructions that the table's leading entries lead to.
+func (b *builder) appendCases(cases []int, t *Table, listing *x86.Listing) []int {
 	const maxForeignRun = 64
 	section := b.File.SectionAt(t.Addr)
 	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-		return nil
+		return cases
 	}
 	data := b.File.At(t.Addr)
 	for i, foreign := uint32(0), 0; foreign < maxForeignRun; i++ {

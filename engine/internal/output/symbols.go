@@ -24,8 +24,10 @@ type symbolWriter struct {
 
 func (im *Image) writeSymbols(moves *addrmap.Map) {
 	w := symbolWriter{Image: im, moves: moves, entries: make([]*addrmap.Fragment, len(im.index.Funcs))}
+	w.names = make([]byte, 0, 128*len(moves.Fragments))
 	// A nameless FILE symbol keeps the new locals from being taken for the last file's.
 	added := []elffile.Symbol{{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_FILE), Shndx: uint16(elf.SHN_ABS)}}
+	added = slices.Grow(added, len(moves.Fragments))
 	extra := make([]int, len(im.index.Funcs))
 	for i := range moves.Fragments {
 		fragment := &moves.Fragments[i]

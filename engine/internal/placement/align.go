@@ -14,25 +14,23 @@ const (
 )
 
 // alignLoops aligns the targets of hot backward jumps.
-func alignLoops(g *cfg.Graph, counts *cfg.Counts, nodes []emit.Node) {
-	// Positions are offset by one, so that 0 is a block that is not here.
-	position := make([]int, len(g.Blocks))
-	for i, node := range nodes {
-		position[node.Block] = i + 1
-	}
-	back, fall := make([]uint64, len(nodes)), make([]uint64, len(nodes))
-	for i, edge := range g.Edges {
-		if edge.To == cfg.Exit || position[edge.From] == 0 || position[edge.To] == 0 {
-			continue
-		}
-		if from, to := position[edge.From], position[edge.To]; to <= from {
-			back[to-1] += counts.Edges[i]
-		} else if to == from+1 {
-			fall[to-1] += counts.Edges[i]
+func (p *planner) alignLoops(nodes []emit.Node) {
+	g, counts := p.graph, p.counts
+	p.back, p.fall = cleared(p.back, len(nodes)), cleared(p.fall, len(nodes))
+	for from := range nodes {
+		for i, end := g.Out(nodes[from].Block); i < end; i++ {
+			if g.Edges[i].To == cfg.Exit || g.Edges[i].To >= g.Hubs() {
+				continue
+			}
+			if to := int(p.position[g.Edges[i].To]); to <= from {
+				p.back[to] += counts.Edges[i]
+			} else if to == from+1 && to < len(nodes) {
+				p.fall[to] += counts.Edges[i]
+			}
 		}
 	}
 	for i := range nodes {
-		if back[i] >= minLoopCount && back[i]/minTrips >= max(fall[i], counts.Entries) {
+		if p.back[i] >= minLoopCount && p.back[i]/minTrips >= max(p.fall[i], counts.Entries) {
 			nodes[i].Align, nodes[i].MaxPadding = loopAlignment, loopAlignment-1
 		}
 	}

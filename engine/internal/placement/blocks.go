@@ -4,54 +4,84 @@ import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/layout"
-	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // minColdBytes is the least that is worth a fragment: jumps to one are long, and it needs unwind tables.
 const minColdBytes = 16
 
-// planBlocks orders the blocks that ran, and sends the others to a cold fragment in their old order.
-func planBlocks(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
-	// nodeOf numbers the blocks that ran. One more node stands for all the others.
-	nodeOf := make([]int32, g.Hubs())
-	var ran []cfg.BlockID
-	var nodes []layout.Node
-	all := make([]emit.Node, 0, g.Hubs())
+// planner plans one function at a time. Its slices are scratch space.
+type planner struct {
+	graph  *cfg.Graph
+	counts *cfg.Counts
+
+	// ran lists the blocks that ran, and nodeOf gives each block's position there, or -1.
+	ran     []cfg.BlockID
+	nodeOf  []int32
+	nodes   []layout.Node
+	edges   []layout.Edge
+	orderer layout.Scratch
+
+	order []emit.Node
+	// position and offset give each block's place in order, and in the bytes of its fragment.
+	position   []int32
+	offset     []uint32
+	back, fall []uint64
+}
+
+// plan orders the blocks that ran, and sends the others to a cold fragment in their old order.
+// The plan lasts until the next call.
+func (p *planner) plan(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
+	p.graph, p.counts = g, counts
+	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], cleared(p.nodeOf, int(g.Hubs()))
 	for id := range g.Hubs() {
-		if nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 {
-			nodeOf[id], ran = int32(len(ran)), append(ran, id)
-			nodes = append(nodes, layout.Node{Size: max(1, size(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
+		if p.nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 {
+			p.nodeOf[id], p.ran = int32(len(p.ran)), append(p.ran, id)
+			p.nodes = append(p.nodes, layout.Node{Size: max(1, size(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
 		}
 	}
-	for _, node := range layout.OrderBlocks(append(nodes, layout.Node{Size: 1}), layoutEdges(g, counts, nodeOf, ran)) {
-		if int(node) < len(ran) {
-			all = append(all, emit.Node{Block: ran[node]})
+	// One more node stands for all the blocks that never ran.
+	p.nodes = append(p.nodes, layout.Node{Size: 1})
+	for _, node := range p.orderer.OrderBlocks(p.nodes, p.layoutEdges()) {
+		if int(node) == len(p.ran) {
+			continue
 		}
+		id := p.ran[node]
+		edge, _ := g.Out(id)
+		p.order = append(p.order, emit.Node{Block: id, Invert: g.Blocks[id].Ending == cfg.CondJump && counts.Edges[edge+1] > counts.Edges[edge]})
 	}
 	coldBytes := uint32(0)
 	for id := range g.Hubs() {
-		if nodeOf[id] < 0 {
-			all, coldBytes = append(all, emit.Node{Block: id}), coldBytes+size(&g.Blocks[id])
+		if p.nodeOf[id] < 0 {
+			p.order, coldBytes = append(p.order, emit.Node{Block: id}), coldBytes+size(&g.Blocks[id])
 		}
 	}
-	hot := all[:len(ran)]
-	for i := range hot {
-		if edge, _ := g.Out(hot[i].Block); g.Blocks[hot[i].Block].Ending == cfg.CondJump {
-			hot[i].Invert = counts.Edges[edge+1] > counts.Edges[edge]
-		}
-	}
-	alignLoops(g, counts, hot)
+	p.locate()
+	hot := p.order[:len(p.ran)]
+	p.alignLoops(hot)
 	if coldBytes < minColdBytes {
-		return &emit.Plan{Graph: g, Fragments: [][]emit.Node{all}}
+		return &emit.Plan{Graph: g, Fragments: [][]emit.Node{p.order}}
 	}
-	return &emit.Plan{Graph: g, Fragments: [][]emit.Node{hot, all[len(ran):]}}
+	return &emit.Plan{Graph: g, Fragments: [][]emit.Node{hot, p.order[len(hot):]}}
+}
+
+func (p *planner) locate() {
+	p.position, p.offset = cleared(p.position, len(p.order)), cleared(p.offset, len(p.order))
+	at := uint32(0)
+	for i := range p.order {
+		id := p.order[i].Block
+		p.position[id], p.offset[id], at = int32(i), at, at+size(&p.graph.Blocks[id])
+	}
 }
 
 func size(block *cfg.Block) uint32 { return block.Body + uint32(block.JumpSize) }
 
+func cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }
+
 // layoutEdges returns the edges from the blocks that ran. A switch that has its hub to itself leads straight to its cases.
-func layoutEdges(g *cfg.Graph, counts *cfg.Counts, nodeOf []int32, ran []cfg.BlockID) (edges []layout.Edge) {
-	for from, id := range ran {
+func (p *planner) layoutEdges() []layout.Edge {
+	g, counts := p.graph, p.counts
+	p.edges = p.edges[:0]
+	for from, id := range p.ran {
 		first, end := g.Out(id)
 		if g.Blocks[id].Ending == cfg.IndirectJump {
 			hub := g.Edges[first].To
@@ -61,56 +91,12 @@ func layoutEdges(g *cfg.Graph, counts *cfg.Counts, nodeOf []int32, ran []cfg.Blo
 			first, end = g.Out(hub)
 		}
 		for i := first; i < end; i++ {
-			if to := g.Edges[i].To; to != cfg.Exit && nodeOf[to] >= 0 {
-				edges = append(edges, layout.Edge{From: int32(from), To: nodeOf[to], Count: counts.Edges[i]})
+			if to := g.Edges[i].To; to != cfg.Exit && p.nodeOf[to] >= 0 {
+				p.edges = append(p.edges, layout.Edge{From: int32(from), To: p.nodeOf[to], Count: counts.Edges[i]})
 			} else if g.Blocks[id].Ending == cfg.CondJump {
-				edges = append(edges, layout.Edge{From: int32(from), To: int32(len(ran))})
+				p.edges = append(p.edges, layout.Edge{From: int32(from), To: int32(len(p.ran))})
 			}
 		}
 	}
-	return edges
-}
-
-// Work estimates the time spent in a function: the bytes of code that it ran.
-func Work(g *cfg.Graph, counts *cfg.Counts) (work uint64) {
-	for id := range g.Hubs() {
-		work = profile.Add(work, profile.Scale(counts.Blocks[id], uint64(size(&g.Blocks[id]))))
-	}
-	return work
-}
-
-// hotCalls returns the calls that were made, with their places in the new code.
-func hotCalls(plan *emit.Plan, counts *cfg.Counts) []layout.Call {
-	g := plan.Graph
-	offsets, at := make([]uint32, g.Hubs()), uint32(0)
-	for _, node := range plan.Fragments[0] {
-		offsets[node.Block], at = at, at+size(&g.Blocks[node.Block])
-	}
-	var calls []layout.Call
-	for _, call := range g.CallCounts(counts) {
-		if block := g.BlockAt(call.Addr); block != cfg.Exit {
-			calls = append(calls, layout.Call{To: int32(call.Callee), Offset: offsets[block] + call.Addr - g.Blocks[block].Addr, Count: call.Count})
-		}
-	}
-	return calls
-}
-
-// takenJumps counts the direct jumps that are taken in the input, and under the plan.
-func takenJumps(plan *emit.Plan, counts *cfg.Counts) (before, after uint64) {
-	g := plan.Graph
-	for _, nodes := range plan.Fragments {
-		for i, node := range nodes {
-			ending := g.Blocks[node.Block].Ending
-			first, end := g.Out(node.Block)
-			for edge := first; edge < end && ending != cfg.IndirectJump; edge++ {
-				if edge == first && ending != cfg.FallThrough {
-					before += counts.Edges[edge]
-				}
-				if i+1 == len(nodes) || nodes[i+1].Block != g.Edges[edge].To {
-					after += counts.Edges[edge]
-				}
-			}
-		}
-	}
-	return before, after
+	return p.edges
 }

@@ -26,11 +26,11 @@ func ByProfile(x *index.Index, functions []match.Function, workers parallel.Work
 		}
 	}
 	placed := make([]placedFunction, len(movable))
-	assemblers := emit.Assemblers(x, workers)
+	assemblers, planners := emit.Assemblers(x, workers), make([]planner, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {
 		f := movable[i]
-		plan := planBlocks(f.Graph, &f.Counts)
-		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: hotCalls(plan, &f.Counts), work: Work(f.Graph, &f.Counts)}
+		plan := planners[worker].plan(f.Graph, &f.Counts)
+		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: planners[worker].hotCalls(), work: Work(f.Graph, &f.Counts)}
 		placed[i].takenBefore, placed[i].takenAfter = takenJumps(plan, &f.Counts)
 	})
 
@@ -60,11 +60,13 @@ func orderFunctions(x *index.Index, placed []placedFunction) []int32 {
 	nodes := make([]layout.Node, len(placed))
 	// nodeOf is offset by one, so that 0 is a function that stays.
 	nodeOf := make([]int32, len(x.Funcs))
+	total := 0
 	for i, f := range placed {
+		total += len(f.calls)
 		nodes[i] = layout.Node{Size: f.code.Fragments[0].Size(), Count: f.work}
 		nodeOf[f.code.Func] = int32(i + 1)
 	}
-	var calls []layout.Call
+	calls := make([]layout.Call, 0, total)
 	for i, f := range placed {
 		for _, call := range f.calls {
 			if call.From, call.To = int32(i), nodeOf[call.To]-1; call.To >= 0 {

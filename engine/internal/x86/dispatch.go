@@ -15,6 +15,7 @@ type Dispatch struct {
 
 // TableReader returns the positions of the instructions that the leading
 // entries of a table at addr lead to. It returns none for other data.
+// The result lasts until the next call.
 type TableReader func(addr, entrySize uint32) []int
 
 // lookBack bounds the searches through the instructions that lead to a jump.
@@ -41,9 +42,8 @@ func (l *Listing) Dispatches(read TableReader) (found []Dispatch, proved bool) {
 	if !throughRegister {
 		return found, true
 	}
-	t := tracer{Listing: l, read: read}
-	// A table's address may be loaded before a loop, and pass through other switches on its way.
-	for _, t.throughSwitches = range []bool{false, true} {
+	t := l.newTracer(read)
+	for t.reach = range reaches {
 		relative := t.relativeDispatches()
 		explained := make(map[uint32]bool, len(relative))
 		for _, d := range relative {
@@ -132,7 +132,7 @@ func (l *Listing) DoesArithmeticOn(site uint32) bool {
 		return true
 	}
 	arithmetic := false
-	t := tracer{Listing: l}
+	t := l.newTracer(nil)
 	t.walk(start, values{bases: l.Insts[start].Writes(l.Code(start))}, func(i int, in values) values {
 		inst, code := &l.Insts[i], l.Code(i)
 		if inst.isArithmetic() {

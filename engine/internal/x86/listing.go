@@ -1,6 +1,9 @@
 package x86
 
-import "sort"
+import (
+	"math/bits"
+	"slices"
+)
 
 // Located is an instruction with its address and its place in the file.
 type Located struct {
@@ -23,45 +26,58 @@ type Listing struct {
 	Insts []Located
 
 	ranges []listedRange
+	// starts has a word for every 32 bytes of the ranges.
+	starts []startWord
+	tracer tracer
 }
 
+// startWord has a bit for each byte at which an instruction starts, and the position of the first of those.
+type startWord struct{ bits, first uint32 }
+
 type listedRange struct {
-	start, end  uint32
-	first, last int
+	start, end uint32
+	firstWord  int
 }
 
 // Reset empties the listing, keeping its memory.
 func (l *Listing) Reset(image []byte) {
-	l.Image, l.Insts, l.ranges = image, l.Insts[:0], l.ranges[:0]
+	l.Image, l.Insts, l.ranges, l.starts = image, l.Insts[:0], l.ranges[:0], l.starts[:0]
 }
 
 // Append decodes one more range. It fails unless whole instructions fill it.
 func (l *Listing) Append(addr, offset, size uint32) bool {
-	r := listedRange{start: addr, end: addr + size, first: len(l.Insts)}
-	for addr < r.end {
-		l.Insts = append(l.Insts, Located{Addr: addr, Offset: offset})
-		inst := &l.Insts[len(l.Insts)-1]
-		if !Decode(l.Image[offset:], &inst.Inst) {
+	l.ranges = append(l.ranges, listedRange{addr, addr + size, len(l.starts)})
+	l.starts = append(l.starts, make([]startWord, (size+31)/32)...)
+	words := l.starts[len(l.starts)-int(size+31)/32:]
+	insts, at := slices.Grow(l.Insts, int(size)/3), uint32(0)
+	for at < size {
+		insts = append(insts, Located{Addr: addr + at, Offset: offset + at})
+		inst := &insts[len(insts)-1].Inst
+		if !Decode(l.Image[offset+at:], inst) {
 			return false
 		}
-		addr, offset = addr+uint32(inst.Len), offset+uint32(inst.Len)
+		words[at/32].bits |= 1 << (at % 32)
+		at += uint32(inst.Len)
 	}
-	r.last = len(l.Insts)
-	l.ranges = append(l.ranges, r)
-	return addr == r.end
+	position := len(l.Insts)
+	for i := range words {
+		words[i].first = uint32(position)
+		position += bits.OnesCount32(words[i].bits)
+	}
+	l.Insts = insts
+	return at == size
 }
 
 // Find returns the position of the instruction that starts at addr, or -1,
 // and whether addr lies in one of the ranges at all.
 func (l *Listing) Find(addr uint32) (position int, inside bool) {
 	for _, r := range l.ranges {
-		if addr-r.start < r.end-r.start {
-			insts := l.Insts[r.first:r.last]
-			i := sort.Search(len(insts), func(i int) bool { return insts[i].Addr >= addr })
-			if i == len(insts) || insts[i].Addr != addr {
+		if at := addr - r.start; at < r.end-r.start {
+			word, bit := l.starts[r.firstWord+int(at/32)], uint32(1)<<(at%32)
+			if word.bits&bit == 0 {
 				return -1, true
 			}
-			return r.first + i, true
+			return int(word.first) + bits.OnesCount32(word.bits&(bit-1)), true
 		}
 	}
 	return -1, false

@@ -18,6 +18,9 @@ const (
 	shapePresent     = 1 << 31 // keeps every shape from being zero
 )
 
+// TrapShape is the shape of int3.
+const TrapShape = shapePresent | TrapByte
+
 // The shapes that linkers relax other instructions to.
 const (
 	shapeLoadConstant = shapePresent | 0xb8

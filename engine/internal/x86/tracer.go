@@ -5,14 +5,36 @@ import "slices"
 // tracer follows an address forwards from the instruction that loads it.
 type tracer struct {
 	*Listing
-	read TableReader
-	// throughSwitches sends values on from each indirect jump to all code that nothing else leads to.
-	throughSwitches bool
+	read  TableReader
+	reach reach
 
 	seen    []values
 	touched []int
 	work    []int
 	orphans []int
+}
+
+// reach is how far values are followed. Each step costs more, and is needed less often.
+type reach uint8
+
+const (
+	// toFirstJump stops at the first jump that uses a table.
+	toFirstJump reach = iota
+	// throughCases goes on into the table's cases, which may hold copies of the jump.
+	throughCases
+	// throughSwitches goes from any indirect jump to all code that nothing else leads to:
+	// a table's address may be loaded before a loop, and pass other switches on its way.
+	throughSwitches
+	reaches
+)
+
+func (l *Listing) newTracer(read TableReader) *tracer {
+	t := &l.tracer
+	t.Listing, t.read, t.reach, t.orphans = l, read, toFirstJump, t.orphans[:0]
+	if len(t.seen) < len(l.Insts) {
+		t.seen, t.touched = make([]values, cap(l.Insts)), t.touched[:0]
+	}
+	return t
 }
 
 // values says which registers may hold a table's address, one of its entries, and their sum.
@@ -33,9 +55,6 @@ func only(r Reg) RegSet {
 
 // walk calls step on each instruction that a value from start reaches, until nothing changes.
 func (t *tracer) walk(start int, out values, step func(i int, in values) values) {
-	if t.seen == nil {
-		t.seen = make([]values, len(t.Insts))
-	}
 	for _, i := range t.touched {
 		t.seen[i] = values{}
 	}
@@ -44,15 +63,15 @@ func (t *tracer) walk(start int, out values, step func(i int, in values) values)
 		switch flow := t.Insts[i].Flow; {
 		case flow == Jump || flow == CondJump:
 			if target, _ := t.Find(t.BranchTarget(i)); target >= 0 {
-				t.reach(target, out)
+				t.send(target, out)
 			}
-		case flow == IndirectJump && t.throughSwitches:
+		case flow == IndirectJump && t.reach == throughSwitches:
 			for _, orphan := range t.orphans {
-				t.reach(orphan, values{bases: out.bases, spilled: out.spilled})
+				t.send(orphan, values{bases: out.bases, spilled: out.spilled})
 			}
 		}
 		if t.follows(i + 1) {
-			t.reach(i+1, out)
+			t.send(i+1, out)
 		}
 		if len(t.work) == 0 {
 			return
@@ -61,7 +80,7 @@ func (t *tracer) walk(start int, out values, step func(i int, in values) values)
 	}
 }
 
-func (t *tracer) reach(i int, v values) {
+func (t *tracer) send(i int, v values) {
 	old := t.seen[i]
 	joined := values{old.bases | v.bases, old.entries | v.entries, old.targets | v.targets, old.spilled | v.spilled}
 	if joined == old {
@@ -98,7 +117,7 @@ func (t *tracer) leaTarget(i int) (uint32, bool) {
 // relativeDispatches finds the leas whose address reaches `movslq (base,index,4); add base; jmp`.
 // Another lea may give the same address as the end of the array before it, so each is traced alone.
 func (t *tracer) relativeDispatches() (found []Dispatch) {
-	if t.throughSwitches {
+	if t.reach == throughSwitches {
 		t.findOrphans()
 	}
 	for i := range t.Insts {
@@ -170,8 +189,11 @@ func (t *tableTrace) step(i int, in values) values {
 		if !slices.Contains(t.jumps, i) {
 			t.jumps = append(t.jumps, i)
 		}
+		if t.reach == toFirstJump {
+			break
+		}
 		for _, target := range t.cases {
-			t.reach(target, values{bases: out.bases, spilled: out.spilled})
+			t.send(target, values{bases: out.bases, spilled: out.spilled})
 		}
 	}
 	return out
