@@ -15,6 +15,8 @@ type OptimizeOptions struct {
 	Settings
 	// Output may be Binary.
 	Binary, Profile, Output string
+	// MinMatch is the least share of the profile's counts, in percent, that must fit the binary.
+	MinMatch float64
 	// Verify proves the rewrite before the output takes its name.
 	Verify bool
 	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
@@ -87,6 +89,9 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error)
 	}
 	if len(matched.Functions) == 0 {
 		return nil, fmt.Errorf("%s: matches no function of %s; name that program's profile, or train it again", o.Profile, o.Binary)
+	}
+	if percent := 100 * float64(matched.Matched) / float64(matched.Total); percent < o.MinMatch {
+		return nil, fmt.Errorf("%s: only %.1f%% of its counts fit %s, and %v%% must; train it again", o.Profile, percent, o.Binary, o.MinMatch)
 	}
 	if o.Shuffle != 0 {
 		return match.All(&b.Program, j.workers), nil

@@ -18,6 +18,7 @@ func (o *optimizeFlags) register(cmd *cobra.Command) {
 	o.registerRewrite(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&o.options.Verify, "verify", o.options.Verify, "prove the rewrite before writing it, as 'postlink verify' does")
+	flags.Var((*percent)(&o.options.MinMatch), "min-match", "fail if less than `PERCENT` of the profile's counts fit the binary")
 	flags.Uint64Var(&o.options.Shuffle, "shuffle", 0, "stress test: move and split all functions in the random order of `SEED` (1 or more)")
 }
 
