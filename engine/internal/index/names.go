@@ -177,13 +177,13 @@ func (x *Index) NameOf(id FuncID) *Name {
 	return &x.Names[x.Funcs[id].Name]
 }
 
-// Spell returns a name for the range that no other has: "name" or "name/N".
+// Spell returns a name for the range that no other has: "name" or "name/N". It outlives the mapping.
 func (x *Index) Spell(id FuncID) string {
 	switch n := x.NameOf(id); {
 	case n == nil:
 		return fmt.Sprintf("%#x", x.Funcs[id].Addr)
 	case n.Rank == 0:
-		return x.Text(n)
+		return strings.Clone(x.Text(n))
 	default:
 		return fmt.Sprintf("%s/%d", x.Text(n), n.Rank)
 	}
