@@ -34,6 +34,8 @@ func sections() []section {
 		{"overhead", "Cost of instrumentation", reportOverhead},
 		{"size", "File sizes", reportSize},
 		{"speed", "Speed of the programs", reportSpeed},
+		{"samples", "Profiles from clock samples", reportSamples},
+		{"import", "Importing perf.data", reportImport},
 		{"decoder", "Decoder", reportDecoder},
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/bind"
+	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
@@ -18,6 +19,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/restore"
 )
 
 // input is the content of a file that holds counts.
@@ -104,11 +106,35 @@ func (j *job) content(path string) (data []byte, err error) {
 	return data, nil
 }
 
-func (im *importing) loadRecorded(path string) (err error) {
-	if im.binary, err = im.loadBinary(path); err == nil {
-		im.image = recording.ImageOf(path, im.binary.file)
+// loadRecorded opens the binary that the inputs were recorded on.
+func (im *importing) loadRecorded(path string) error {
+	m, file, err := im.openELF(path)
+	if err != nil {
+		return err
 	}
-	return err
+	im.image = recording.ImageOf(path, file)
+	if im.moves, err = addrmap.Read(file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if im.moves == nil || im.moves.Instrumented {
+		im.binary, err = im.loadBinary(path)
+		return err
+	}
+	if err := im.stage("index"); err != nil {
+		return err
+	}
+	b := &binary{Mapping: m}
+	b.file, err = restore.Input(file, im.moves, im.workers)
+	if err == nil {
+		b.Index, err = index.Build(b.file, im.workers)
+	}
+	if err == nil {
+		b.Unwind, err = cfg.ReadUnwind(b.file)
+	}
+	if im.binary = b; err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 // read returns an input's functions, bound if there is a binary.

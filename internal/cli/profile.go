@@ -50,6 +50,7 @@ hold addresses need it. To the others it adds the hashes by which they fit later
 			return err
 		},
 	}
+	cmd.AddCommand(newProfileShowCommand(), newProfileDiffCommand())
 	common.register(cmd)
 	common.registerIndex(cmd)
 	requireOutput(cmd, &options.Output, "write the profile to `PROFILE`")

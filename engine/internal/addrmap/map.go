@@ -22,12 +22,20 @@ type Move struct {
 	Old, New, Size uint32
 }
 
+// Overwrite is input code that a forwarding jump replaced.
+type Overwrite struct {
+	Addr  uint32
+	Bytes []byte
+}
+
 // Map is the two-way address map of a rewrite, exact to the instruction.
 type Map struct {
 	// Fragments are in output order. A function's first one starts with its entry.
 	Fragments []Fragment
 	// Tables are the copied jump tables and Data the moved objects, each in output order.
 	Tables, Data []Move
+	// Overwrites let a profile of the output be given the input's hashes.
+	Overwrites []Overwrite
 	// Instrumented tells a binary that counts from an optimized one.
 	Instrumented bool
 

@@ -57,6 +57,13 @@ func (m *Map) Encode() []byte {
 			put(move.Size)
 		}
 	}
+	put(uint32(len(m.Overwrites)))
+	end = 0
+	for _, o := range m.Overwrites {
+		putDelta(o.Addr, end)
+		put(uint32(len(o.Bytes)))
+		out, end = append(out, o.Bytes...), o.Addr
+	}
 	return out
 }
 
@@ -88,6 +95,16 @@ func (r *noteReader) count() int {
 		return 0
 	}
 	return n
+}
+
+func (r *noteReader) bytes() []byte {
+	n := int(r.number())
+	if n > len(r.data) {
+		r.bad, n = true, len(r.data)
+	}
+	taken := r.data[:n]
+	r.data = r.data[n:]
+	return taken
 }
 
 func (r *noteReader) fragment(after uint32) Fragment {
@@ -131,6 +148,11 @@ func Decode(desc []byte) (*Map, error) {
 		for range r.count() {
 			*moves = append(*moves, Move{r.number(), r.number(), r.number()})
 		}
+	}
+	end = 0
+	for range r.count() {
+		end = r.delta(end)
+		m.Overwrites = append(m.Overwrites, Overwrite{end, r.bytes()})
 	}
 	if r.bad || len(r.data) > 0 {
 		return nil, errors.New("has a damaged address map; optimize the original again")

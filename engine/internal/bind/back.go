@@ -8,6 +8,7 @@ import (
 )
 
 // Back returns a trace of an optimized binary at the addresses of the binary that it was made from.
+// Data keeps its addresses, since its symbols moved with it.
 func Back(trace *recording.Trace, m *addrmap.Map) *recording.Trace {
 	b := backMap{Map: m, trace: recording.NewTrace()}
 	for _, fragment := range m.Fragments {
@@ -20,7 +21,7 @@ func Back(trace *recording.Trace, m *addrmap.Map) *recording.Trace {
 		recording.Count(b.trace.Callers, recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}, count)
 	}
 	for pair, count := range trace.Accesses {
-		recording.Count(b.trace.Accesses, recording.Pair{From: b.code(pair.From), To: b.data(pair.To)}, count)
+		recording.Count(b.trace.Accesses, recording.Pair{From: b.code(pair.From), To: pair.To}, count)
 	}
 	for pair, count := range trace.Branches {
 		b.branch(pair, count)
@@ -54,23 +55,21 @@ func (b *backMap) code(addr uint32) uint32 {
 	return addr
 }
 
-func (b *backMap) data(addr uint32) uint32 {
-	i := sort.Search(len(b.Data), func(i int) bool { return b.Data[i].New+b.Data[i].Size > addr })
-	if i < len(b.Data) && b.Data[i].New <= addr {
-		return b.Data[i].Old + addr - b.Data[i].New
-	}
-	return addr
-}
-
 func (b *backMap) branch(pair recording.Pair, count uint64) {
+	const endBranchSize = 4
 	from := b.piece(pair.From)
 	old := recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}
-	added := from >= 0 && b.pieces[from].Kind == addrmap.Added
-	// The way into an added jump was counted with the run that it ends.
-	// A forwarding jump stands at the old entry, perhaps after an endbr64.
-	const endBranchSize = 4
-	forwards := from < 0 && b.piece(pair.To) >= 0 && old.From-old.To <= endBranchSize
-	if !added && !forwards {
+	switch {
+	case from < 0 && b.piece(pair.To) >= 0 && old.From-old.To <= endBranchSize:
+		// A forwarding jump. The call that led to it has been counted.
+	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
+		// An added jump is a way out of the input's code before it.
+		for from > 0 && b.pieces[from].Kind == addrmap.Added {
+			from--
+		}
+		old.From = b.pieces[from].Old + b.pieces[from].OldSize - 1
+		recording.Count(b.trace.Joins, old, count)
+	default:
 		recording.Count(b.trace.Branches, old, count)
 	}
 }
@@ -84,17 +83,28 @@ func (b *backMap) run(pair recording.Pair, count uint64) {
 		}
 		return
 	}
-	start := b.code(pair.From)
-	end := start
-	for _, p := range b.pieces[first : last+1] {
-		if end > start && p.Old != end {
-			recording.Count(b.trace.Runs, recording.Pair{From: start, To: end - 1}, count)
-			recording.Count(b.trace.Joins, recording.Pair{From: end - 1, To: p.Old}, count)
-			start = p.Old
+	var run recording.Pair
+	for i := first; i <= last; i++ {
+		p := b.pieces[i]
+		switch {
+		case p.Kind == addrmap.Added:
+			continue
+		case run.From == recording.Outside:
+			run.From = p.Old
+		case p.Old != run.To+1:
+			recording.Count(b.trace.Runs, run, count)
+			recording.Count(b.trace.Joins, recording.Pair{From: run.To, To: p.Old}, count)
+			run.From = p.Old
 		}
-		end = p.Old + p.OldSize
+		// A piece may hold several blocks, of which the run covers only some.
+		if run.To = p.Old + p.OldSize - 1; i == last {
+			run.To = b.code(pair.To)
+		}
+		if i == first {
+			run.From = b.code(pair.From)
+		}
 	}
-	if end = b.code(pair.To); start <= end {
-		recording.Count(b.trace.Runs, recording.Pair{From: start, To: end}, count)
+	if run.From != recording.Outside {
+		recording.Count(b.trace.Runs, run, count)
 	}
 }

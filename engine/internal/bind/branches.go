@@ -247,10 +247,11 @@ func (t *tally) complete() {
 		block := g.BlockAt(addr)
 		t.covered[block] = max(t.covered[block], count)
 	}
-	t.Blocks[0] = t.Entries
+	in := make([]uint64, len(g.Blocks))
+	in[0] = t.Entries
 	for i, edge := range g.Edges {
 		if edge.To != cfg.Exit {
-			t.Blocks[edge.To] = profile.Add(t.Blocks[edge.To], t.Edges[i])
+			in[edge.To] = profile.Add(in[edge.To], t.Edges[i])
 		}
 	}
 	for id := range cfg.BlockID(len(g.Blocks)) {
@@ -259,44 +260,42 @@ func (t *tally) complete() {
 		for _, count := range t.Edges[first:end] {
 			out = profile.Add(out, count)
 		}
-		count := max(t.Blocks[id], out, t.covered[id])
-		if id == 0 {
-			t.Entries += count - t.Blocks[0]
-		}
+		count := max(in[id], out, t.covered[id])
 		t.Blocks[id] = count
 		if t.isImplied(id, out) {
 			t.credit(end-1, count-out)
 			if to := g.Edges[end-1].To; to != cfg.Exit {
-				t.Blocks[to] = profile.Add(t.Blocks[to], count-out)
+				in[to] = profile.Add(in[to], count-out)
 			}
 		}
 	}
+	for id := range t.Blocks {
+		t.Blocks[id] = max(t.Blocks[id], in[id])
+	}
+	t.Entries += t.Blocks[0] - in[0]
 }
 
 // isImplied reports whether what entered a block and was not seen to leave took its last edge.
 func (t *tally) isImplied(id cfg.BlockID, out uint64) bool {
 	switch block := &t.graph.Blocks[id]; block.Ending {
-	case cfg.FallThrough:
-		// A return to the next block is no record of ours. But a call that is
-		// followed by a block that never ran did not return.
-		return !block.Has(cfg.HasCall) || out > 0 || t.ran(id+1)
-	case cfg.Jump:
-		return !block.Has(cfg.HasCall)
+	case cfg.FallThrough, cfg.Jump:
+		// A return into the next block leaves no record of the edge. But a call
+		// that is followed by a block that never ran did not return.
+		edge, _ := t.graph.Out(id)
+		return !block.Has(cfg.HasCall) || out > 0 || t.mayHaveRun(t.graph.Edges[edge].To)
 	case cfg.CondJump:
 		return !t.fellThrough
 	}
 	return false
 }
 
-// ran reports whether a block that is yet to be completed ran, or may have without leaving a record.
-func (t *tally) ran(id cfg.BlockID) bool {
-	if id >= t.graph.Hubs() {
+// mayHaveRun is false for a block that would have left a record, and did not.
+func (t *tally) mayHaveRun(id cfg.BlockID) bool {
+	if id == cfg.Exit {
 		return false
 	}
 	first, end := t.graph.Out(id)
-	out := t.covered[id]
-	for _, count := range t.Edges[first:end] {
-		out = max(out, count)
-	}
-	return out > 0 || t.graph.Blocks[id].Ending == cfg.Stop || t.graph.Blocks[id].Ending == cfg.FallThrough
+	ending := t.graph.Blocks[id].Ending
+	return t.covered[id] > 0 || ending == cfg.Stop || ending == cfg.FallThrough ||
+		slices.ContainsFunc(t.Edges[first:end], func(count uint64) bool { return count > 0 })
 }

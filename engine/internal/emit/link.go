@@ -216,7 +216,7 @@ func (l *Linker) Frames() []unwind.Placed {
 
 // Map gives the pieces their addresses, and returns the address map. It is the linker's last step.
 func (l *Linker) Map() *addrmap.Map {
-	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.Fragments)), Tables: l.tables}
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.Fragments)), Tables: l.tables, Overwrites: l.overwrites()}
 	l.Workers.Each(len(l.Fragments), func(_, i int) {
 		f := l.Fragments[i]
 		entry := l.Index.Funcs[f.Code.Func].Addr

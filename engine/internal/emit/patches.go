@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -44,11 +45,10 @@ func (l *Linker) Patches() [][]Patch {
 func (l *Linker) forwardingJumps() (patches []Patch) {
 	var jump []byte
 	for id, code := range l.codes {
-		f := &l.Index.Funcs[id]
-		if code == nil || !code.Forwards() || !f.Has(index.Pinned|index.Reached) {
+		if !l.isForwarded(id) {
 			continue
 		}
-		addr := f.Addr + uint32(code.forwardOffset)
+		addr := l.Index.Funcs[id].Addr + uint32(code.forwardOffset)
 		jump = x86.AppendJump(jump[:0], int32(l.entries[id]-addr-x86.NearJumpSize), false)
 		for len(jump) < int(code.forwardSize) {
 			jump = append(jump, x86.TrapByte)
@@ -59,4 +59,18 @@ func (l *Linker) forwardingJumps() (patches []Patch) {
 		}
 	}
 	return patches
+}
+
+func (l *Linker) isForwarded(id int) bool {
+	return l.codes[id] != nil && l.codes[id].Forwards() && l.Index.Funcs[id].Has(index.Pinned|index.Reached)
+}
+
+func (l *Linker) overwrites() (list []addrmap.Overwrite) {
+	for id, code := range l.codes {
+		if l.isForwarded(id) {
+			addr := l.Index.Funcs[id].Addr + uint32(code.forwardOffset)
+			list = append(list, addrmap.Overwrite{Addr: addr, Bytes: l.Index.File.At(addr)[:code.forwardSize]})
+		}
+	}
+	return list
 }

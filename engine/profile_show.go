@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/overview"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// ShowOptions say what profiles to describe.
+type ShowOptions struct {
+	Settings
+	// Inputs are as for WriteProfile.
+	Inputs []string
+	// Top is the number of functions to list.
+	Top int
+}
+
+// ShowProfile describes the sum of profiles, and how well it fits the binary if one is among the inputs.
+func ShowProfile(ctx context.Context, o ShowOptions) (string, error) {
+	return describe(ctx, o, func(im *importing, profiles []profile.Weighted, out *strings.Builder) error {
+		functions := profile.Merge(profiles)
+		heats := overview.Heats(functions)
+		fmt.Fprintln(out, overview.Describe(heats))
+		if im.binary == nil {
+			overview.Table(out, heats, o.Top, nil)
+			return nil
+		}
+		err := im.describeFit(out, functions)
+		overview.Table(out, heats, o.Top, im.state)
+		return err
+	})
+}
+
+// DiffProfiles compares two profiles, or one profile with a binary.
+func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
+	return describe(ctx, o, func(im *importing, profiles []profile.Weighted, out *strings.Builder) error {
+		first := profile.Merge(profiles[:1])
+		switch {
+		case len(profiles) == 2:
+			overview.Diff(out, overview.Heats(first), overview.Heats(profile.Merge(profiles[1:])), o.Top)
+			return nil
+		case len(profiles) > 2 || im.binary == nil:
+			return errors.New("can compare two profiles, or one with a binary, and nothing else")
+		}
+		err := im.describeFit(out, first)
+		stale := slices.DeleteFunc(overview.Heats(first), func(h overview.Heat) bool { return im.state(h.Function) == unchanged })
+		overview.Table(out, stale, o.Top, im.state)
+		return err
+	})
+}
+
+// describe reads a profile for each operand that holds counts, and returns what write makes of them.
+func describe(ctx context.Context, o ShowOptions, write func(*importing, []profile.Weighted, *strings.Builder) error) (string, error) {
+	var out strings.Builder
+	err := run(ctx, o.Settings, strings.Join(o.Inputs, ", "), func(j *job) error {
+		im, inputs, err := j.openInputs(o.Inputs)
+		if err != nil {
+			return err
+		}
+		if len(inputs) == 0 {
+			return errors.New("no profile was given")
+		}
+		var profiles []profile.Weighted
+		for i, input := range inputs {
+			functions, err := im.read(input)
+			if err != nil {
+				return err
+			}
+			if sameFolder := i > 0 && input.operand == inputs[i-1].operand && input.path != inputs[i-1].path; !sameFolder {
+				profiles = append(profiles, profile.Weighted{Weight: 1})
+			}
+			last := &profiles[len(profiles)-1]
+			last.Functions = append(last.Functions, functions...)
+		}
+		for _, warning := range j.warnings {
+			fmt.Fprintln(&out, warning)
+		}
+		return write(im, profiles, &out)
+	})
+	return out.String(), err
+}
+
+func (im *importing) describeFit(out *strings.Builder, functions []profile.Function) error {
+	matched, err := im.match(functions)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "%.1f%% of the counts fit %s\n", 100*float64(matched.Matched)/float64(max(matched.Total, 1)), im.image.Path)
+	return nil
+}
+
+const unchanged = "same"
+
+// state says whether the binary has a function's name and code.
+func (im *importing) state(f *profile.Function) string {
+	x, state := im.binary.Index, "no name"
+	for _, name := range x.Named(f.Name) {
+		if id := x.StartingAt(name.Addr); id != index.None && (!f.Bound() || x.Funcs[id].Hash == f.Hash) {
+			return unchanged
+		}
+		state = "changed"
+	}
+	return state
+}

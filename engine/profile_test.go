@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/importer/importtest"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// interpreter has computed gotos, a switch, a cold part, and a
+// function that branches within its first five bytes.
+const interpreter = `#include <stdlib.h>
+#define APART __attribute__((noinline))
+volatile unsigned sink;
+__attribute__((cold)) APART void complain(void) { sink ^= 1; }
+APART static void early(unsigned x) {
+  if (__builtin_expect(x != 0, 0))
+    sink += x;
+  sink *= 3;
+}
+APART void choose(unsigned x) {
+  if (x % 8 != 0)
+    complain();
+  switch (x % 6) {
+  case 0: sink *= 3; break;
+  case 1: sink >>= 1; break;
+  case 2: sink |= 9; break;
+  case 3: early(x & 4); break;
+  case 4: sink &= 77; break;
+  }
+  sink++;
+}
+APART void run(unsigned n) {
+  static void *const operations[] = {&&a, &&b, &&c};
+#define NEXT if (!n--) return; goto *operations[n * n % 7 % 3]
+  NEXT;
+a: choose(n); NEXT;
+b: early(n & 7); NEXT;
+c: sink--; NEXT;
+}
+int main(int argc, char **argv) {
+  run(atoi(argv[1]));
+  return 0;
+}
+`
+
+// recordBranches imports a branch recording of a program with that program as the binary.
+func recordBranches(t *testing.T, p *importtest.Program) (path string, functions []profile.Function) {
+	t.Helper()
+	// The whole run fits one stack, so that no count is lost between two.
+	recorded := importtest.Write(t, "perf.data", p.BranchRecording(inImage(p, p.Branches(t, "200")), 2700))
+	path = filepath.Join(t.TempDir(), "app.profile")
+	if warnings, err := WriteProfile(t.Context(), ProfileOptions{Inputs: []string{p.Path, recorded}, Output: path}); err != nil || warnings != nil {
+		t.Fatal(warnings, err)
+	}
+	opened, err := profile.Open(importtest.Read(t, path))
+	if err == nil {
+		functions, err = opened.Functions()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path, functions
+}
+
+func inImage(p *importtest.Program, branches []importtest.Branch) (kept []importtest.Branch) {
+	for _, b := range branches {
+		if b.From-p.Bias() < p.Image.End || b.To-p.Bias() < p.Image.End {
+			kept = append(kept, b)
+		}
+	}
+	return kept
+}
+
+func TestBranchesOfAnOptimizedBinaryMapBack(t *testing.T) {
+	for i, compiler := range []string{"gcc", "gcc -no-pie -fno-pie", "clang-19 -fuse-ld=lld", "gcc -pie -Wl,--export-dynamic -fcf-protection"} {
+		original := importtest.Compile(t, interpreter, strings.Fields(compiler)...)
+		checkMapsBack(t, original, uint64(i))
+	}
+}
+
+func TestForwardedFunctionsMapBack(t *testing.T) {
+	original := importtest.Compile(t, strings.ReplaceAll(interpreter, "goto *operations[n * n % 7 % 3]", "if (n % 3) goto a; if (n % 2) goto b; goto c"), "gcc", "-no-pie", "-fno-pie")
+	importtest.Run(t, "objcopy", "--remove-relocations=*.text*", "--remove-relocations=.rodata", "--remove-relocations=.init", "--remove-relocations=.fini", original.Path)
+	checkMapsBack(t, importtest.Open(t, original.Path), 0)
+}
+
+// checkMapsBack wants the same profile from an optimized binary as from its original.
+func checkMapsBack(t *testing.T, original *importtest.Program, shuffle uint64) {
+	t.Helper()
+	path, want := recordBranches(t, original)
+	fast := filepath.Join(t.TempDir(), "app")
+	if _, err := Optimize(t.Context(), OptimizeOptions{Binary: original.Path, Profile: path, Output: fast, Shuffle: shuffle}); err != nil {
+		t.Fatal(err)
+	}
+	optimized := importtest.Open(t, fast)
+	_, got := recordBranches(t, optimized)
+	for _, name := range []string{"main", "run", "choose", "early/1", "complain"} {
+		if symbol := profile.ParseName(name).Name; optimized.Address(symbol) == original.Address(symbol) {
+			t.Errorf("%s did not move", name)
+		}
+		if a, b := importtest.Find(t, got, name), importtest.Find(t, want, name); !reflect.DeepEqual(a, b) || !a.Bound() {
+			t.Errorf("%s, shuffle %d:\ngot  %v\nwant %v", name, shuffle, *a, *b)
+		}
+	}
+}
