@@ -18,13 +18,22 @@ func (im *Image) makeRoom() error {
 		count++
 	}
 	end := im.file.Header.Phoff + uint64(count)*elffile.SegmentSize
-	if first.Off == 0 && end <= first.Filesz && im.evict(first.Vaddr+end) {
+	if first.Off == 0 && im.canReach(first, end) && im.evict(first.Vaddr+end) {
+		grown := &im.segments[slices.Index(im.segments, *first)]
+		grown.Filesz, grown.Memsz = max(grown.Filesz, end), max(grown.Memsz, end)
 		return nil
 	}
 	if im.extendDownwards(count) {
 		return nil
 	}
 	return errors.New("has no room for more program headers; link it with the linker's own script, and patch it only afterwards")
+}
+
+// canReach reports whether the first segment covers the file up to end, or can grow
+// into the padding after it. A small library's is shorter than the new table.
+func (im *Image) canReach(first *elf.Prog64, end uint64) bool {
+	return end <= first.Filesz || first.Filesz == first.Memsz && end <= elffile.PageSize &&
+		!slices.ContainsFunc(im.file.Sections, func(s elffile.Section) bool { return s.Size > 0 && first.Filesz <= s.Off && s.Off < end })
 }
 
 // tableTags are the dynamic entries that hold the address of a table that may be evicted.
