@@ -52,7 +52,7 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 		f := &matched.Functions[i]
 		if f.Graph == nil {
 			left += float64(f.Counts.Entries) * float64(b.Index.Funcs[f.ID].Size)
-			r.Left = append(r.Left, LeftFunction{b.Index.Spell(f.ID), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
+			r.Left = append(r.Left, LeftFunction{strings.Clone(b.Index.Spell(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
 			continue
 		}
 		moved += float64(placement.Work(f.Graph, &f.Counts))
