@@ -30,13 +30,24 @@ func newFlagConventions(program *cfg.Program) *flagConventions {
 			continue
 		}
 		c.takes[id] = true
-		for _, ref := range x.RefsOf(id) {
-			if ref.Use.IsBranch() && ref.Func != index.None {
-				c.returns[ref.Func] = true
-			}
+		for _, callee := range worstFlagUse(x, id).returning {
+			c.returns[callee] = true
 		}
 	}
 	return c
+}
+
+// worstFlagUse stands for the use of a function that has no graph.
+func worstFlagUse(x *index.Index, id index.FuncID) flagUse {
+	use := flagUse{takes: true}
+	for part := range x.Parts(id) {
+		for _, ref := range x.RefsOf(part) {
+			if ref.Use.IsBranch() && ref.Func != index.None {
+				use.returning = append(use.returning, ref.Func)
+			}
+		}
+	}
+	return use
 }
 
 // learn takes in what the functions just done showed, and returns those that it affects.

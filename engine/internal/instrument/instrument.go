@@ -52,6 +52,8 @@ func Build(program *cfg.Program, workers parallel.Workers) *Program {
 				plan, f := planners[worker].plan(g)
 				f.code = assemblers[worker].Assemble(plan)
 				p.functions[g.Func] = f
+			} else if program.Stays(pending[i]) == index.Movable {
+				p.functions[pending[i]].flags = worstFlagUse(x, pending[i])
 			}
 		})
 	}
