@@ -119,7 +119,7 @@ func (j *job) loadIndex(b *binary) (*index.Index, error) {
 func checkRewritable(file *elffile.File) error {
 	switch moves, err := addrmap.Read(file); {
 	case moves != nil && moves.Instrumented:
-		return errors.New("is an instrumented binary; name the one that it was made from")
+		return errors.New("is an instrumented binary; name the one that it was made from, or if a 'train --in-place' was killed, run that again")
 	case moves != nil || err != nil:
 		return errors.New("is already optimized; name the binary that it was made from, or link it again")
 	case file.Section(".note.bolt_info") != nil:

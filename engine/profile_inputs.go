@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/bind"
@@ -72,7 +74,29 @@ func (j *job) openInputs(operands []string) (im *importing, inputs []input, err 
 	if len(inputs) == 0 && im.binary != nil {
 		return nil, nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", im.binary.Path)
 	}
-	return im, inputs, j.stage("profile")
+	return im, im.withoutOtherBinaries(inputs), j.stage("profile")
+}
+
+// withoutOtherBinaries picks the binary's counters from a folder that it shared with
+// its libraries, whose functions may have the same names.
+func (im *importing) withoutOtherBinaries(inputs []input) []input {
+	var names []string
+	for _, in := range inputs {
+		if in.path != in.operand {
+			names = append(names, counters.BinaryOf(in.path))
+		}
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); len(names) < 2 {
+		return inputs
+	}
+	if im.binary == nil || !slices.Contains(names, filepath.Base(im.binary.Path)) {
+		im.warn("the counters of %s were merged; for a profile of one of them, name that binary or its counter files", strings.Join(names, ", "))
+		return inputs
+	}
+	return slices.DeleteFunc(inputs, func(in input) bool {
+		return in.path != in.operand && counters.BinaryOf(in.path) != filepath.Base(im.binary.Path)
+	})
 }
 
 // filesOf returns an operand, or the counter files in it.

@@ -28,6 +28,12 @@ func List(dir string) ([]string, error) {
 	return paths, nil
 }
 
+// BinaryOf returns the name of the binary that a listed file is named after.
+func BinaryOf(path string) string {
+	name := strings.TrimSuffix(filepath.Base(path), extension)
+	return strings.TrimSuffix(name, filepath.Ext(name))
+}
+
 // Reset zeroes every counter file in dir, also under programs that are running.
 // A file that can't be reset does not keep the others from it.
 func Reset(dir string) error {
