@@ -19,6 +19,10 @@ type OptimizeOptions struct {
 	MinMatch float64
 	// Verify proves the rewrite before the output takes its name.
 	Verify bool
+	// StripDebug leaves out the debug information, and Strip the symbol table too.
+	StripDebug, Strip bool
+	// DebugFile, if set, gets the debug information and the symbols. Output links to it, and has no debug information itself.
+	DebugFile string
 	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
 	// and split in a random order, and no profile is needed.
 	Shuffle uint64
@@ -67,6 +71,10 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	// From here on, addresses are final.
 	moves, err := r.link()
 	if err != nil {
+		return nil, err
+	}
+
+	if err := r.strip(o); err != nil {
 		return nil, err
 	}
 

@@ -21,6 +21,8 @@ type rewrite struct {
 	image  *output.Image
 	linker *emit.Linker
 	texts  []*output.Section
+
+	companions []companion
 }
 
 func (j *job) newRewrite(b *binary) *rewrite {
@@ -85,8 +87,5 @@ func (r *rewrite) write(path string, moves *addrmap.Map, check func(written stri
 			return err
 		}
 	}
-	if err := errors.Join(r.ctx.Err(), r.unchanged()); err != nil {
-		return err
-	}
-	return pending.Commit()
+	return r.commit(pending, finished)
 }

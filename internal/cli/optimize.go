@@ -19,6 +19,8 @@ func (o *optimizeFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&o.options.Verify, "verify", o.options.Verify, "prove the rewrite before writing it, as 'postlink verify' does")
 	flags.Var((*percent)(&o.options.MinMatch), "min-match", "fail if less than `PERCENT` of the profile's counts fit the binary")
+	flags.BoolVar(&o.options.StripDebug, "strip-debug", false, "leave out the debug information")
+	flags.BoolVar(&o.options.Strip, "strip", false, "leave out the debug information and the symbols")
 	flags.Uint64Var(&o.options.Shuffle, "shuffle", 0, "stress test: move and split all functions in the random order of `SEED` (1 or more)")
 }
 
@@ -48,6 +50,7 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 	}
 	o.register(cmd)
 	cmd.Flags().StringVarP(&o.options.Profile, "profile", "p", "", "read the counts from `PROFILE`")
+	cmd.Flags().StringVar(&o.options.DebugFile, "debug-file", "", "move the debug information to `FILE`, and link OUT to it")
 	requireOutput(cmd, &o.options.Output, "write the optimized binary to `OUT`")
 	return cmd
 }

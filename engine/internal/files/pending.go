@@ -63,3 +63,10 @@ func Write(path string, parts ...[]byte) error {
 	}
 	return p.Commit()
 }
+
+// SamePlace reports whether outputs at the two paths would replace each other.
+func SamePlace(a, b string) bool {
+	folderA, errA := os.Stat(filepath.Dir(a))
+	folderB, errB := os.Stat(filepath.Dir(b))
+	return errA == nil && errB == nil && os.SameFile(folderA, folderB) && filepath.Base(a) == filepath.Base(b)
+}

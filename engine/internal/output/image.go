@@ -33,6 +33,7 @@ type Image struct {
 	// shift is the number of bytes put before the input's first.
 	shift       uint64
 	frameHeader *Section
+	debugLink   *Section
 }
 
 // Section is a section of the output.
@@ -42,9 +43,10 @@ type Section struct {
 	// Parts is the content. For a section of the input it is nil until that is changed.
 	Parts [][]byte
 
-	input   *elffile.Section
-	dropped bool
-	number  int
+	input    *elffile.Section
+	dropped  bool
+	stripped bool
+	number   int
 }
 
 type load struct {

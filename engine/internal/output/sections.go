@@ -8,6 +8,7 @@ import (
 )
 
 // numberSections returns the section table as linkers order it: the loaded sections by address, then the rest.
+// The stripped ones come last, so that the debug file has the same numbers.
 func (im *Image) numberSections() []*Section {
 	table := []*Section{im.inputs[0]}
 	start, _ := im.file.Extent()
@@ -24,9 +25,11 @@ func (im *Image) numberSections() []*Section {
 	for _, l := range im.loads {
 		table = append(table, l.sections...)
 	}
-	for _, s := range slices.Concat(im.added, im.inputs[1:]) {
-		if !s.isLoaded() && !s.dropped {
-			table = append(table, s)
+	for _, stripped := range []bool{false, true} {
+		for _, s := range slices.Concat(im.added, im.inputs[1:]) {
+			if !s.isLoaded() && !s.dropped && s.stripped == stripped {
+				table = append(table, s)
+			}
 		}
 	}
 	for number, s := range table {

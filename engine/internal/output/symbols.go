@@ -85,7 +85,7 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 		return
 	}
 	section := w.inputs[sym.Shndx]
-	if sym.Shndx = uint16(section.number); section.dropped {
+	if sym.Shndx = uint16(section.number); section.dropped || section.stripped {
 		sym.Shndx = uint16(elf.SHN_ABS)
 	} else if section.isEvicted() && sym.Value >= section.input.Addr {
 		sym.Value += section.Addr - section.input.Addr

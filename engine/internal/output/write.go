@@ -23,6 +23,11 @@ type Finished struct {
 	chunks []chunk
 	// Size is that of the file.
 	Size uint64
+
+	// These are for the debug file, whose table goes on with the stripped sections.
+	header   elf.Header64
+	segments []elf.Prog64
+	table    []*Section
 }
 
 // chunk is a run of the output that one worker writes at a time.
@@ -51,6 +56,8 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 		func() { note.Set(elffile.EncodeNote(addrmap.NoteOwner, addrmap.NoteType, moves.Encode())) },
 	)
 	im.linkSections(table)
+	f := &Finished{image: im, table: table}
+	table = withoutStripped(table)
 
 	header := im.file.Header
 	header.Shoff = elffile.AlignUp(im.assignOffsets(table), 8)
@@ -62,10 +69,12 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	}
 	headers := make([]elf.Section64, len(table))
 	for i, s := range table {
-		headers[i] = s.Section64
+		if headers[i] = s.Section64; int(s.Link) >= len(table) {
+			headers[i].Link = 0
+		}
 	}
 
-	f := &Finished{image: im}
+	f.header, f.segments = header, segments
 	f.add(0, 0, flat.Bytes([]elf.Header64{header}))
 	f.add(header.Phoff, 0, flat.Bytes(segments))
 	f.addBetweenSections(header.Phoff + uint64(len(segments))*elffile.SegmentSize)
