@@ -73,6 +73,10 @@ func named(x *index.Index, name string, rank uint32) index.FuncID {
 	if n := x.Ranked(name, rank); n != nil {
 		return x.EntryAt(n.Addr)
 	}
+	// mold makes local what other linkers leave global.
+	if n := x.Ranked(name, rank^1); n != nil && rank <= 1 {
+		return x.EntryAt(n.Addr)
+	}
 	return index.None
 }
 
