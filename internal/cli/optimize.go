@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -26,6 +29,7 @@ func (o *optimizeFlags) register(cmd *cobra.Command) {
 
 func newOptimizeCommand() *cobra.Command {
 	var o optimizeFlags
+	var reportPath string
 	cmd := &cobra.Command{
 		Use:   "optimize BIN -p PROFILE -o OUT",
 		Short: "Lay out a binary's code again, by a profile",
@@ -42,6 +46,10 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 				report, err = engine.Optimize(cmd.Context(), o.options)
 				return err
 			})
+			if err == nil && reportPath != "" {
+				text, jsonErr := json.MarshalIndent(report, "", "  ")
+				err = errors.Join(jsonErr, os.WriteFile(reportPath, append(text, '\n'), 0o666))
+			}
 			if err == nil && !o.quiet {
 				fmt.Fprint(cmd.OutOrStdout(), report.Summary())
 			}
@@ -51,6 +59,7 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 	o.register(cmd)
 	cmd.Flags().StringVarP(&o.options.Profile, "profile", "p", "", "read the counts from `PROFILE`")
 	cmd.Flags().StringVar(&o.options.DebugFile, "debug-file", "", "move the debug information to `FILE`, and link OUT to it")
+	cmd.Flags().StringVar(&reportPath, "report", "", "write a report to `FILE`, in JSON")
 	requireOutput(cmd, &o.options.Output, "write the optimized binary to `OUT`")
 	return cmd
 }
