@@ -1,0 +1,79 @@
+package wrapper
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// linkWithRelocations runs the link so that its result can be trained and optimized.
+func (t tool) linkWithRelocations(ctx context.Context, c *command) error {
+	keep := c.dialect.forLinker("--emit-relocs")
+	if !c.dropsSections || !t.usesGold(c) {
+		return t.run(ctx, slices.Concat(c.args, keep), os.Stderr)
+	}
+
+	// gold crashes on --emit-relocs once it has dropped a section. Unused code costs only file
+	// size, but it may refer to symbols that nothing defines: then the relocations have to go.
+	var messages bytes.Buffer
+	err := t.run(ctx, slices.Concat(c.args, keep, c.dialect.forLinker("--no-gc-sections", "--icf=none")), &messages)
+	if err == nil || ctx.Err() != nil {
+		_, _ = messages.WriteTo(os.Stderr)
+		return err
+	}
+	if err := t.run(ctx, c.args, os.Stderr); err != nil {
+		return err
+	}
+	warn("%s: gold cannot keep the relocations of this link, so optimizing gains less; link with lld or mold", c.output())
+	return nil
+}
+
+// finish optimizes and strips the linked output. Meanwhile the plain binary is out of the way:
+// left there by a kill, it would look up to date to the build tool.
+func finish(ctx context.Context, c *command, s settings, profile string) error {
+	output := c.output()
+	folder, err := os.MkdirTemp(filepath.Dir(output), ".postlink-")
+	if err != nil {
+		return err
+	}
+	defer remove(folder)
+	plain := filepath.Join(folder, filepath.Base(output))
+	result := plain + ".optimized"
+	if err := os.Rename(output, plain); err != nil {
+		return err
+	}
+
+	if err := optimize(ctx, s, plain, profile, result); err != nil {
+		// Speak of the file that the user knows.
+		err = errors.New(strings.NewReplacer(result, output, plain, output).Replace(err.Error()))
+		if !s.keepPlain || ctx.Err() != nil {
+			return err
+		}
+		warn("%s is not optimized: %v", output, err)
+		result = plain
+	}
+	if err := strip(ctx, s.strip, c.strip, result); err != nil {
+		return err
+	}
+	return os.Rename(result, output)
+}
+
+func strip(ctx context.Context, program string, level stripLevel, path string) error {
+	if level == stripNothing {
+		return nil
+	}
+	option := "--strip-debug"
+	if level == stripAll {
+		option = "--strip-all"
+	}
+	if messages, err := exec.CommandContext(ctx, program, option, "--", path).CombinedOutput(); err != nil {
+		return fmt.Errorf("stripping with %s failed (STRIP names another program): %s %s", program, err.Error(), bytes.TrimSpace(messages))
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package wrapper
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/internal/cli"
+)
+
+// optimize rewrites binary, with the help of the cache if there is one. Whatever goes wrong with
+// that help, the outcome is that of a run without it.
+func optimize(ctx context.Context, s settings, binary, profile, output string) error {
+	o := s.options
+	o.Binary, o.Profile, o.Output = binary, profile, output
+	if s.cache != nil && o.Index == "" {
+		defer s.cache.trim()
+		if err := optimizeWithCache(ctx, s.cache, o); err == nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	_, err := engine.Optimize(ctx, o)
+	return err
+}
+
+func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) (err error) {
+	checksum, err := engine.Checksum(o.Binary)
+	if err != nil {
+		return err
+	}
+	key := cli.Version() + " " + checksum
+	if o.Index, err = c.get("index", key, func(path string) error {
+		return engine.WriteIndex(ctx, o.Binary, path, o.Settings)
+	}); err != nil {
+		return err
+	}
+	// An entry that the engine refuses, as it does another version's, would otherwise stay for good.
+	used := []string{o.Index}
+	defer func() {
+		for _, path := range used {
+			if err != nil {
+				remove(path)
+			}
+		}
+	}()
+
+	if source := o.Profile; needsHashing(source) {
+		content, err := digest(source)
+		if err != nil {
+			return err
+		}
+		if o.Profile, err = c.get("profile", key+" "+content, func(path string) error {
+			return hashProfile(ctx, o, source, path)
+		}); err != nil {
+			return err
+		}
+		used = append(used, o.Profile)
+	}
+	_, err = engine.Optimize(ctx, o)
+	return err
+}
+
+// needsHashing reports whether a profile may be in another tool's format. postlink's own, which
+// holds the hashes already, is named *.profile.
+func needsHashing(profile string) bool { return filepath.Ext(profile) != ".profile" }
+
+func hashProfile(ctx context.Context, o engine.OptimizeOptions, source, output string) error {
+	warnings, err := engine.WriteProfile(ctx, engine.ProfileOptions{Settings: o.Settings, Inputs: []string{o.Binary, source}, Output: output})
+	for _, warning := range warnings {
+		warn("%s", warning)
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package wrapper
+
+import (
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// TestScripts runs testdata/*.txtar against the real commands, with testdata/*.c at hand.
+func TestScripts(t *testing.T) {
+	bin := t.TempDir()
+	if out, err := exec.Command("go", "build", "-o", bin+"/", "../cmd/postlink", "../cmd/postlink-cc").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	root, err := filepath.Abs("..")
+	if err != nil {
+		t.Fatal(err)
+	}
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+			env.Setenv("BIN", bin)
+			env.Setenv("ROOT", root)
+			env.Setenv("APP", filepath.Join(root, "wrapper", "testdata", "app.c"))
+			env.Setenv("POSTLINK_CACHE_DIR", filepath.Join(env.WorkDir, "cache"))
+			if env.Setenv("RUSTUP_HOME", os.Getenv("RUSTUP_HOME")); env.Getenv("RUSTUP_HOME") == "" {
+				env.Setenv("RUSTUP_HOME", filepath.Join(os.Getenv("HOME"), ".rustup"))
+			}
+			env.Setenv("CARGO_HOME", filepath.Join(env.WorkDir, "cargo-home"))
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"section": wantSection,
+			"optimized": func(ts *testscript.TestScript, negated bool, args []string) {
+				wantSection(ts, negated, append(args, ".note.postlink"))
+			},
+			// train makes app.o, the trainable app, and app.profile.
+			"train": func(ts *testscript.TestScript, _ bool, _ []string) {
+				ts.Check(ts.Exec("sh", "-ec", `gcc -O2 -g -fPIC -ffunction-sections -c "$APP"
+					postlink-cc gcc app.o -o app
+					postlink train app -o app.profile -- {}`))
+			},
+		},
+	})
+}
+
+// wantSection is the command `section FILE NAME`.
+func wantSection(ts *testscript.TestScript, negated bool, args []string) {
+	file, err := elf.Open(ts.MkAbs(args[0]))
+	ts.Check(err)
+	defer file.Close()
+	if has := file.Section(args[1]) != nil; has == negated {
+		ts.Fatalf("%s: having %s is %v", args[0], args[1], has)
+	}
+}

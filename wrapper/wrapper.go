@@ -1,0 +1,141 @@
+// Package wrapper is postlink-cc: it stands in for a compiler driver or a linker, runs the real
+// one, and optimizes what that linked.
+package wrapper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/postlink/postlink/internal/cli"
+)
+
+const usage = `Link a program, then optimize it with a profile.
+
+Usage:
+  postlink-cc [DRIVER] ARGS...   link with DRIVER, else $POSTLINK_CC, else cc
+  ld ARGS...                     through a link named ld or ld.NAME: link with
+                                 $POSTLINK_LD, else the next of that name on PATH
+
+Examples:
+  postlink-cc gcc main.o -o app
+  postlink train app -o app.profile -- {} --selftest
+  POSTLINK_PROFILE=app.profile postlink-cc gcc main.o -o app
+
+Environment:
+  POSTLINK_PROFILE     a profile, or a folder that holds OUTPUT.profile for each output;
+                       without it the result is for training, and is not stripped
+  POSTLINK_FLAGS       flags of "postlink optimize"
+  POSTLINK_ON_ERROR    fail (default), or warn and keep the plain binary
+  POSTLINK_CACHE_DIR   where indexes and hashed profiles are kept (default ~/.cache/postlink)
+  POSTLINK_CACHE_SIZE  its limit in MiB (default 1024); 0 turns the cache off
+  STRIP                the program that strips last, for -s (default strip)
+`
+
+// A usageError is a wrong call, as opposed to a failure.
+type usageError struct{ error }
+
+// Main runs postlink-cc with a whole command line, program name included, and returns its exit
+// status. It may instead replace the process with the real tool, or end it by that tool's signal.
+func Main(argv []string) int {
+	if !isLinkerName(filepath.Base(argv[0])) {
+		switch strings.Join(argv[1:], " ") {
+		case "":
+			fmt.Fprint(os.Stderr, usage)
+			return 2
+		case "--help", "-h":
+			fmt.Print(usage)
+			return 0
+		case "--version":
+			// The driver's follows, because build tools tell compilers apart by it.
+			fmt.Println("postlink-cc version", cli.Version())
+		}
+	}
+
+	ctx := interruptible()
+	err := run(ctx, argv[0], argv[1:])
+	var (
+		stop interruption
+		exit *exec.ExitError
+	)
+	switch {
+	case errors.As(context.Cause(ctx), &stop):
+		return dieOf(stop.signal)
+	case err == nil:
+		return 0
+	case errors.As(err, &exit):
+		return endLike(exit)
+	}
+	fmt.Fprintln(os.Stderr, "postlink-cc:", err)
+	if errors.As(err, &usageError{}) {
+		return 2
+	}
+	return 1
+}
+
+func run(ctx context.Context, self string, args []string) error {
+	t, s, err := load(self, args)
+	if err != nil {
+		return err
+	}
+	c, err := parseCommand(t.dialect, t.args)
+	if err != nil {
+		return err
+	}
+	if os.Getenv(nestedVariable) != "" || !c.links() || c.isProbe() || isSpecialFile(c.output()) {
+		return t.passThrough()
+	}
+
+	if s.profileFor == nil {
+		if err := t.linkWithRelocations(ctx, c); err != nil {
+			return err
+		}
+		if c.strip == stripAll {
+			warn("%s keeps its symbols for training; it is stripped once POSTLINK_PROFILE is set", c.output())
+		}
+		return nil
+	}
+
+	profile := s.profileFor(c.output())
+	if profile == "" {
+		// A program that is new to a folder of profiles must be trainable too, unless it is
+		// to be stripped, or is none of the hook's business.
+		if c.strip == stripAll || strings.HasSuffix(self, hookSuffix) {
+			return t.passThrough()
+		}
+		if err := t.linkWithRelocations(ctx, c); err != nil {
+			return err
+		}
+		return strip(ctx, s.strip, c.strip, c.output())
+	}
+	if err := t.linkWithRelocations(ctx, c); err != nil {
+		return err
+	}
+	return finish(ctx, c, s, profile)
+}
+
+func load(self string, args []string) (tool, settings, error) {
+	if strings.HasSuffix(self, hookSuffix) {
+		return loadHook(self, args)
+	}
+	t, err := findTool(filepath.Base(self), args)
+	if err != nil {
+		return t, settings{}, err
+	}
+	s, err := settingsFromEnvironment()
+	return t, s, err
+}
+
+// isSpecialFile reports whether an output is the like of /dev/null.
+func isSpecialFile(path string) bool {
+	info, err := os.Stat(path)
+	return path == "-" || err == nil && !info.Mode().IsRegular()
+}
+
+func warn(format string, args ...any) {
+	fmt.Fprintf(os.Stderr, "postlink-cc: warning: "+format+"\n", args...)
+}
