@@ -62,6 +62,8 @@ func newRootCommand() *cobra.Command {
 		RunE:          func(*cobra.Command, []string) error { return wrongCall("name a command") },
 	}
 	root.AddCommand(
+		newAdoptCommand(),
+		newBazelTrainCommand(),
 		newBenchCommand(),
 		newCountersCommand(),
 		newIndexCommand(),

@@ -1,0 +1,216 @@
+package rules_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// appOutput is what testdata/features/app prints for the args and env of its cc_binary.
+const appOutput = "[file=app/data.txt][two words][$HOME]\nMODE=inherited EXTRA= work=135 stamped\n"
+
+func newFeatures(t *testing.T) workspace {
+	parent := t.TempDir()
+	source := copySource(t, parent)
+	run(t, parent, "cp", "-r", filepath.Join(source, "rules", "testdata", "features"), ".")
+	w := newWorkspace(t, filepath.Join(parent, "features"))
+	addTools(t, w.path("tools"))
+	return w
+}
+
+func TestFeatures(t *testing.T) {
+	w := newFeatures(t)
+	w.step("stands in for the binary", testStandsIn)
+	w.step("profiles", testProfiles)
+	w.step("linkers", testLinkers)
+	w.step("shared libraries", testSharedLibraries)
+	w.step("execution platform", testExecutionPlatform)
+	w.step("remote cache", testRemoteCache)
+	w.step("turned off", testTurnedOff)
+	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
+	w.step("path mapping", testPathMapping)
+	w.step("incremental", testIncremental)
+	w.step("hook with clang", func(w workspace) {
+		testHook(w, "--config=hook", "--config=clang")
+		w.wantText(run(w.t, w.dir, "readelf", "-p", ".comment", "bazel-bin/app/mold"), "clang", "mold")
+		w.fails("a later --ld-path=/usr/bin/mold overrides the hook", "build", "-c", "opt", "--config=hook", "--config=clang", "--linkopt=--ld-path=/usr/bin/mold", "//app")
+	})
+	w.step("ThinLTO", testThinLTO)
+}
+
+func testStandsIn(w workspace) {
+	w.wantRan(w.build("-c", "opt", "//app:fast"),
+		"CppCompile CppCompile CppLinkstampCompile PostlinkIndex PostlinkInstrument PostlinkOptimize PostlinkProfile PostlinkRelink PostlinkTrain")
+	w.wantOptimized("bazel-bin/app/fast", true)
+	w.wantSection("bazel-bin/app/app.postlink/relinked/app", ".rela.text", true)
+	w.wantText(w.read("bazel-bin/app/app.postlink/relinked/app.map"), ".text")
+	// The plain binary shares every object file.
+	w.wantRan(w.build("-c", "opt", "//app"), "CppLink")
+	for _, target := range []string{"//app", "//app:fast"} {
+		w.wantText(w.bazel("run", "-c", "opt", target), appOutput)
+	}
+
+	w.bazel("build", "-c", "opt", "//app:fast.stripped")
+	w.wantOptimized("bazel-bin/app/fast.stripped", true)
+	w.wantText(run(w.t, w.dir, "bazel-bin/app/fast.stripped"), "stamped")
+
+	files := w.bazel("cquery", "-c", "opt", "--output=files", "--output_groups=index,profile,report", "//app:fast")
+	w.wantText(files, "/app.index\n", "/fast.training.profile\n", "/app.report.json\n")
+	w.bazel("build", "-c", "opt", "--output_groups=report", "//app:fast")
+	if !json.Valid([]byte(w.read("bazel-bin/app/fast.postlink/app.report.json"))) {
+		w.t.Error("the report is not JSON")
+	}
+	const fields = `[[i.index.basename, i.profile.basename, i.report.basename] for n, i in providers(target).items() if n.endswith("%PostlinkInfo")]`
+	w.wantText(w.bazel("cquery", "-c", "opt", "--output=starlark", "--starlark:expr="+fields, "//app:fast"),
+		`"app.index", "fast.training.profile", "app.report.json"`)
+}
+
+// wantCalls checks how often a profile says that main called work.
+func (w workspace) wantCalls(profile, want string) {
+	w.t.Helper()
+	out := filepath.Join(w.t.TempDir(), "profile.fdata")
+	run(w.t, w.dir, "tools/postlink", "profile", "bazel-bin/app/app.postlink/relinked/app", profile, "--format=fdata", "-o", out)
+	if text := w.read(out); !regexp.MustCompile(`(?m)^1 main \w+ 1 work 0 0 ` + want + `$`).MatchString(text) {
+		w.t.Errorf("%s: want %s calls of work in\n%s", profile, want, text)
+	}
+}
+
+func testProfiles(w workspace) {
+	w.wantText(w.bazel("run", "-c", "opt", "//app:update"), "app/stored/app.profile")
+	w.wantCalls("app/stored/app.profile", "3")
+	w.bazel("test", "-c", "opt", "//app:fresh")
+
+	w.bazel("build", "-c", "opt", "//app:imported", "//app:merged")
+	w.wantCalls("bazel-bin/app/imported.profile", "100")
+	w.wantCalls("bazel-bin/app/merged.profile", "6")
+	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:other_env"), strings.Replace(appOutput, "EXTRA=", "EXTRA=added", 1))
+	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:with_data"), "[file=app/release][own]\n")
+	w.wantOptimized("bazel-bin/elsewhere/with_data.runfiles/_main/app/release", true)
+	w.wantText(w.read("bazel-bin/elsewhere/with_data.runfiles/_main/app/data.txt"), "data")
+
+	w.fails("ended with status 7; if that is expected, add it to train_ok_exit. It printed:\n[exit=7]", "build", "-c", "opt", "//app:failing")
+	w.fails("never ran the instrumented app", "build", "-c", "opt", "//app:idle")
+}
+
+func testLinkers(w workspace) {
+	// gold crashes on the --gc-sections of opt, and mold on the -S of fastbuild.
+	for _, mode := range []string{"fastbuild", "opt"} {
+		w.bazel("build", "-c", mode, "//app:gold_fast", "//app:mold_fast", "//app:small_fast")
+		for _, name := range []string{"gold", "mold", "small"} {
+			fast := "bazel-bin/app/" + name + "_fast"
+			w.wantOptimized(fast, true)
+			w.wantSection(fast, ".symtab", name != "small")
+			w.wantSection("bazel-bin/app/"+name+".postlink/relinked/"+name, ".rela.text", true)
+			w.wantText(run(w.t, w.dir, fast), "work=135")
+		}
+	}
+	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:not_linked_here"), "work=135")
+	w.wantOptimized("bazel-bin/elsewhere/not_linked_here", true)
+}
+
+func testSharedLibraries(w workspace) {
+	w.bazel("run", "-c", "opt", "//elsewhere:update")
+	loadsOptimized := func(output string, names ...string) {
+		for _, name := range names {
+			path := regexp.MustCompile(name + `=(/.*\.so)\n`).FindStringSubmatch(output)
+			if path == nil {
+				w.t.Fatalf("no %s in\n%s", name, output)
+			}
+			w.wantOptimized(path[1], true)
+		}
+	}
+	loadsOptimized(w.bazel("run", "-c", "opt", "//elsewhere:deep/dynamic"), "library", "plugin")
+
+	// As a packaging rule or a remote machine has it: real files, and no bazel-bin around them.
+	shipped := w.t.TempDir()
+	run(w.t, w.path("bazel-bin/elsewhere/deep"), "cp", "-rL", "--no-preserve=mode", "dynamic.runfiles", shipped)
+	run(w.t, w.path("bazel-bin/elsewhere/deep"), "cp", "dynamic", shipped)
+	run(w.t, shipped, "install", "dynamic", "dynamic.runfiles/_main/elsewhere/deep/")
+	loadsOptimized(run(w.t, shipped, "./dynamic"), "library")
+	loadsOptimized(run(w.t, shipped, "dynamic.runfiles/_main/elsewhere/deep/dynamic"), "library")
+}
+
+func testExecutionPlatform(w workspace) {
+	log := w.build("-c", "opt", "//app:placed", "//app:placed_fast")
+	link, relink := log.only("CppLink")[0], log.only("PostlinkRelink")[0]
+	if len(link.Environment) == 0 || !reflect.DeepEqual(link.Environment, relink.Environment) {
+		w.t.Errorf("the relink's environment is %v, the link's %v", relink.Environment, link.Environment)
+	}
+	for _, query := range []string{"mnemonic(CppLink, //app:placed)", "mnemonic(PostlinkRelink, //app:placed_fast)"} {
+		w.wantText(w.bazel("aquery", "-c", "opt", query), "Execution platform: //tools:big")
+	}
+	w.fails("this target needs its exec_compatible_with", "build", "-c", "opt", "//app:misplaced")
+}
+
+func testTurnedOff(w workspace) {
+	const off = "--no@postlink//rules:enabled"
+	for _, s := range w.build("-c", "opt", off, "--config=hook", "//app:fast", "//app:measured", "//elsewhere:all") {
+		if strings.HasPrefix(s.Mnemonic, "Postlink") {
+			w.t.Errorf("%s ran for %s", s.Mnemonic, s.TargetLabel)
+		}
+	}
+	w.wantText(w.bazel("run", "-c", "opt", off, "//app:fast"), appOutput)
+	w.wantOptimized("bazel-bin/app/fast", false)
+}
+
+func testHook(w workspace, flags ...string) {
+	flags = append(flags, "-c", "opt")
+	listed := []string{"app/app", "app/mold", "app/small", "hook/plain_dynamic"}
+	w.bazel(append([]string{"build", "//app", "//app:mold", "//app:small", "//hook:plain_dynamic", "//app:gold"}, flags...)...)
+	for _, name := range listed {
+		w.wantOptimized("bazel-bin/"+name, true)
+		w.wantText(run(w.t, w.dir, "bazel-bin/"+name), "work=135")
+	}
+	w.wantSection("bazel-bin/app/small", ".symtab", false)
+	w.wantOptimized("bazel-bin/app/gold", false)
+	w.wantSection("bazel-bin/app/gold", ".rela.text", false)
+	w.wantSection("bazel-bin/app/gold", ".note.gnu.gold-version", true)
+	w.fails("//app:libplugin.so is listed in", append([]string{"build", "//hook:package"}, flags...)...)
+}
+
+func testPathMapping(w workspace) {
+	log := w.build("-c", "dbg", "--experimental_output_paths=strip", "--modify_execution_info=CppCompile=+supports-path-mapping", "//app:fast")
+	w.wantText(strings.Join(log.only("PostlinkOptimize")[0].CommandArgs, " "), "bazel-out/cfg/bin/app/fast")
+	w.wantText(run(w.t, w.dir, "bazel-bin/app/fast"), "work=135")
+	w.wantOptimized("bazel-bin/app/fast", true)
+
+	w.bazel("build", "-c", "dbg", "--experimental_output_paths=strip", "--modify_execution_info=CppCompile=+supports-path-mapping", "//app:fast.stripped")
+	w.wantSection("bazel-bin/app/fast", ".debug_info", true)
+	w.wantSection("bazel-bin/app/fast.stripped", ".debug_info", false)
+}
+
+func testIncremental(w workspace) {
+	w.build("-c", "opt", "//app:release")
+	stored := w.read("app/stored/app.profile")
+	run(w.t, w.dir, "tools/postlink", "profile", "--weight=5:app/stored/app.profile", "-o", "app/stored/app.profile")
+	w.wantRan(w.build("-c", "opt", "//app:release"), "PostlinkOptimize PostlinkProfile")
+
+	code := w.read("app/main.c")
+	w.replace("app/main.c", "return 10;", "return 20;")
+	w.wantRan(w.build("-c", "opt", "//app:release"), "CppCompile PostlinkIndex PostlinkOptimize PostlinkRelink")
+
+	work := w.read("app/work.c")
+	w.write("app/work.c", "unsigned work(unsigned rounds) { return rounds; }\n")
+	w.fails("//app:fresh  ", "test", "-c", "opt", "//app:fresh")
+	w.wantText(w.read("bazel-testlogs/app/fresh/test.log"), "min-match")
+
+	w.write("app/work.c", work)
+	w.write("app/main.c", code)
+	w.write("app/stored/app.profile", stored)
+}
+
+func testThinLTO(w workspace) {
+	log := w.build("-c", "opt", "--config=clang", "--features=thin_lto", "//app", "//app:fast")
+	if got := len(log.only("CppLTOIndexing")); got != 1 {
+		w.t.Errorf("ThinLTO indexed %d times, want once", got)
+	}
+	w.wantOptimized("bazel-bin/app/fast", true)
+	w.wantText(run(w.t, w.dir, "bazel-bin/app/fast"), "work=135 stamped")
+	if _, err := os.Stat(w.path("bazel-bin/app/app.lto")); err != nil {
+		w.t.Error(err)
+	}
+}

@@ -1,0 +1,42 @@
+"""Carries a binary's `args` over to the rule that wraps it.
+
+No provider holds them: `bazel run` reads the attribute of the very target that it runs. That
+attribute expands Make variables, though, and a dependency can define one.
+"""
+
+load(":runfiles.bzl", "expand_locations")
+
+INHERITED_ARGS = "$(POSTLINK_INHERITED_ARGS)"
+
+_ArgsInfo = provider(doc = "A target's `args`.", fields = {"variables": "dict: the Make variables that spell them."})
+
+def _args_aspect_impl(_target, ctx):
+    attrs = ctx.rule.attr
+    variables = {}
+    for toolchain in getattr(attrs, "toolchains", []):
+        if platform_common.TemplateVariableInfo in toolchain:
+            variables |= toolchain[platform_common.TemplateVariableInfo].variables
+    named = [
+        target
+        for name in ["data", "deps", "srcs"]
+        for target in getattr(attrs, name, [])
+        if type(target) == "Target"
+    ]
+    args = " ".join([expand_locations(ctx, arg, named) for arg in getattr(attrs, "args", [])])
+
+    # Another postlink_binary has defined the variable already.
+    variables["POSTLINK_INHERITED_ARGS"] = args.replace(INHERITED_ARGS, variables.get("POSTLINK_INHERITED_ARGS", ""))
+    return [_ArgsInfo(variables = variables)]
+
+_args_aspect = aspect(implementation = _args_aspect_impl)
+
+def _inherited_args_impl(ctx):
+    binary = ctx.attr.binary
+    return [platform_common.TemplateVariableInfo(
+        binary[_ArgsInfo].variables if _ArgsInfo in binary else {"POSTLINK_INHERITED_ARGS": ""},
+    )]
+
+inherited_args = rule(
+    implementation = _inherited_args_impl,
+    attrs = {"binary": attr.label(mandatory = True, allow_files = True, aspects = [_args_aspect])},
+)

@@ -1,0 +1,208 @@
+"""Gets from a target to a binary with relocations and its index, compiling nothing again."""
+
+load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
+load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
+load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
+
+TOOLCHAINS = [TOOLCHAIN, config_common.toolchain_type(CC_TOOLCHAIN_TYPE, mandatory = False)]
+
+# The name and toolchain of the group that rules_cc links in, so both resolve to one platform.
+_LINK_GROUP = "cpp_link"
+EXEC_GROUPS = {_LINK_GROUP: exec_group(toolchains = TOOLCHAINS)}
+
+_STRIP_OPTIONS = {"--strip-all": "-s", "--strip-debug": "-S", "-S": "-S", "-s": "-s"}
+
+_LinkInfo = provider(
+    doc = "How a target's binary was linked.",
+    fields = {
+        "link": "Action or None: the CppLink action.",
+        "placement": "dict: the target's attributes that choose where it is linked.",
+        "prepared": "struct or None: the result of `prepare`, if all users of the target can share it.",
+        "strip_flags": "list of strings: the flags that make the target's .stripped output.",
+    },
+)
+
+def is_library_name(name):
+    return name.endswith(".so") or ".so." in name
+
+def main_file(target):
+    """Returns the executable or shared library that a target stands for.
+
+    Args:
+        target: A rule or a file.
+
+    Returns:
+        A File.
+    """
+    info = target[DefaultInfo]
+    if info.files_to_run and info.files_to_run.executable:
+        return info.files_to_run.executable
+    files = info.files.to_list()
+    candidates = [file for file in files if is_library_name(file.basename)] or files
+    if len(candidates) != 1:
+        fail("{} is neither a program nor one shared library".format(target.label))
+    return candidates[0]
+
+def find_link(target):
+    """Returns the action that links a target's main file, or None.
+
+    Args:
+        target: The target that an aspect is applied to.
+
+    Returns:
+        An Action or None.
+    """
+    files = target[DefaultInfo].files.to_list()
+    for action in target.actions:
+        if action.mnemonic == "CppLink" and any([output in files for output in action.outputs.to_list()]):
+            return action
+    return None
+
+def link_strip_flag(target):
+    """Returns the flag of `strip` that does what the target's link does, or None.
+
+    Args:
+        target: A value of an attribute that has link_aspect.
+
+    Returns:
+        "-s", "-S" or None.
+    """
+    link = target[_LinkInfo].link if _LinkInfo in target else None
+    flags = [
+        _STRIP_OPTIONS.get(option)
+        for arg in (link.argv if link else [])
+        for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])
+    ]
+    return "-s" if "-s" in flags else "-S" if "-S" in flags else None
+
+def stripped_output_flags(target):
+    return target[_LinkInfo].strip_flags if _LinkInfo in target else ["-S"]
+
+def _quote(word):
+    for special in ["\\", " ", "\t", "\n", "'", "\""]:
+        word = word.replace(special, "\\" + special)
+    return word or "''"
+
+def _quote_path(file):
+    return _quote(file.path)
+
+def _mapped_path(file):
+    return "bazel-out/cfg/" + file.path.split("/", 2)[2]
+
+def _relink(ctx, link, original, folder, run_paths):
+    """Replays a link through postlink-cc, which adds what each linker needs to keep relocations."""
+    argv = link.argv
+    mapped = not any([arg.endswith(original.path) for arg in argv])
+    copies = {
+        _mapped_path(output) if mapped else output.path: work_file(ctx, folder + output.basename)
+        for output in link.outputs.to_list()
+    }
+
+    args = ctx.actions.args()
+    args.use_param_file("@%s", use_always = True)
+    args.set_param_file_format("multiline")
+    outputs = {}
+    for arg in argv[1:]:
+        paths = [path for path in copies if arg.endswith(path)]
+        if paths:
+            prefix = _quote(arg).removesuffix(_quote(paths[0])).replace("%", "%%")
+            args.add_all([copies[paths[0]]], map_each = _quote_path, format_each = prefix + "%s")
+            outputs[copies[paths[0]]] = True
+            continue
+
+        # The first run path wins. Bazel spells its own as -Xlinker -rpath -Xlinker DIR.
+        if run_paths and (arg == "-rpath" or arg.startswith("-Wl,-rpath,")):
+            for path in run_paths:
+                args.add_all(["-rpath", "-Xlinker", path, "-Xlinker"] if arg == "-rpath" else ["-Wl,-rpath," + path], map_each = _quote)
+            run_paths = []
+        args.add(_quote(arg))
+
+    relinked = copies[_mapped_path(original) if mapped else original.path]
+    if relinked not in outputs:
+        fail("the command that links {} does not name it".format(original.short_path))
+    ctx.actions.run(
+        executable = find_tools(ctx.exec_groups[_LINK_GROUP].toolchains).postlink_cc,
+        exec_group = _LINK_GROUP,
+        arguments = [argv[0], args],
+        # This brings the link's inputs and whole environment. link.env lacks inherited variables.
+        shadowed_action = link,
+        inputs = link.inputs,
+        outputs = copies.values(),
+        mnemonic = "PostlinkRelink",
+        progress_message = "Relinking %{label} with relocations",
+        execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
+    )
+    return relinked
+
+def _prepare(ctx, original, link, folder, run_paths = []):
+    binary = _relink(ctx, link, original, folder, run_paths) if link else original
+    index = work_file(ctx, folder + original.basename + ".index")
+    run_postlink(
+        ctx,
+        ctx.actions.args().add("index").add(binary).add("-o", index),
+        inputs = [binary],
+        outputs = [index],
+        mnemonic = "PostlinkIndex",
+        doing = "Indexing",
+    )
+    return struct(original = original, binary = binary, index = index)
+
+def _placement(attrs):
+    return {
+        "exec_compatible_with": sorted([str(getattr(value, "label", value)) for value in getattr(attrs, "exec_compatible_with", [])]),
+        "exec_properties": {
+            key: value
+            for key, value in getattr(attrs, "exec_properties", {}).items()
+            if "." not in key or key.startswith(_LINK_GROUP + ".")
+        },
+    }
+
+def prepare(ctx, target, run_paths = []):
+    """Returns a target's binary with relocations, and the index of that.
+
+    Args:
+        ctx: The context of a rule that has TOOLCHAINS and EXEC_GROUPS.
+        target: A value of an attribute that has link_aspect.
+        run_paths: Folders to search for shared libraries before the binary's own.
+
+    Returns:
+        A struct of three Files: original, binary and index.
+    """
+    original = main_file(target)
+    folder = "input/{}/".format(original.basename)
+    if _LinkInfo not in target:
+        return _prepare(ctx, original, None, folder)
+    info = target[_LinkInfo]
+    if info.prepared and not (run_paths and info.link):
+        return info.prepared
+
+    own = _placement(ctx.attr)
+    for name, wanted in info.placement.items():
+        if wanted and not own[name]:
+            fail("{} is linked again here, so this target needs its {} = {}".format(target.label, name, wanted))
+    return _prepare(ctx, original, info.link, folder, run_paths)
+
+def _link_aspect_impl(target, ctx):
+    link = find_link(target)
+    strip_flags = ["-S"]
+    for action in target.actions:
+        if action.mnemonic == "CcStrip":
+            strip_flags = [arg for arg in action.argv[1:] if arg != "-o" and not arg.startswith("bazel-out/")]
+
+    # An aspect's actions don't follow the target's placement, so then the rule has to link.
+    placement = _placement(ctx.rule.attr) if link else {}
+    shared = is_enabled(ctx) and not any(placement.values())
+    return [_LinkInfo(
+        link = link,
+        placement = placement,
+        prepared = _prepare(ctx, main_file(target), link, "relinked/") if shared else None,
+        strip_flags = strip_flags,
+    )]
+
+link_aspect = aspect(
+    implementation = _link_aspect_impl,
+    doc = "Relinks and indexes a binary once, however many rules use it.",
+    attrs = ENABLED_ATTRS,
+    toolchains = TOOLCHAINS,
+    exec_groups = EXEC_GROUPS,
+)

@@ -1,0 +1,30 @@
+"""Running postlink in an action."""
+
+load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
+load(":toolchain.bzl", "TOOLCHAIN_TYPE")
+
+def is_enabled(ctx):
+    return ctx.attr._enabled[BuildSettingInfo].value
+
+def find_tools(toolchains):
+    tools = toolchains[TOOLCHAIN_TYPE]
+    if not tools:
+        fail("no postlink toolchain fits this execution platform; register a postlink_toolchain, or call postlink_setup() in WORKSPACE")
+    return tools
+
+def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, **kwargs):
+    ctx.actions.run(
+        executable = find_tools(ctx.toolchains).postlink,
+        toolchain = TOOLCHAIN_TYPE,
+        arguments = [args],
+        inputs = inputs,
+        outputs = outputs,
+        mnemonic = mnemonic,
+        progress_message = doing + " %{label}",
+        execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
+        **kwargs
+    )
+
+def work_file(ctx, name):
+    """Declares an intermediate output, in a folder of the target's own."""
+    return ctx.actions.declare_file("{}.postlink/{}".format(ctx.label.name, name))

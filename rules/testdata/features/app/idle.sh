@@ -1,0 +1,2 @@
+#!/bin/sh
+# Forgets to start the binary.
