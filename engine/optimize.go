@@ -80,7 +80,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 
 	report := newReport(b, matched, text)
 	report.Notes = append(report.Notes, j.warnings...)
-	return report, r.write(o.Output, moves, nil)
+	return report, r.write(o.Output, moves, j.verifier(b, o.Verify))
 }
 
 func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error) {

@@ -71,6 +71,7 @@ func newRootCommand() *cobra.Command {
 		newOptimizeCommand(),
 		newProfileCommand(),
 		newTrainCommand(),
+		newVerifyCommand(),
 	)
 	return root
 }

@@ -1,0 +1,131 @@
+package verify
+
+import (
+	"errors"
+	"fmt"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+)
+
+// function is a function that the address map says has moved.
+type function struct {
+	// home is the range that starts with its old entry.
+	home *codeRange
+	// fragments starts with that of its new entry.
+	fragments []*addrmap.Fragment
+	// forward is the bytes that a jump to the new entry has taken. It may be empty.
+	forward span
+	// jumpsIndirectly is known once the moved code has been checked.
+	jumpsIndirectly bool
+}
+
+func (f *function) newEntry() uint32 { return f.fragments[0].Start }
+
+// readClaim groups the fragments by function, and shows that all pieces lead from old functions to new code.
+func (c *checker) readClaim() error {
+	if len(c.claim.Data) > 0 {
+		return errors.New("the address map lists moved data, which this version can't check")
+	}
+	fragments := c.claim.Fragments
+	// With this capacity, pointers to functions stay valid.
+	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[uint32]*function, len(fragments)/2)
+	for i := range fragments {
+		fragment := &fragments[i]
+		f := c.byEntry[fragment.Function]
+		if f == nil {
+			home := c.rangeAt(fragment.Function)
+			if home == nil || home.symbol == 0 || home.start != fragment.Function {
+				return fmt.Errorf("the address map has a function at %#x, where the input has none", fragment.Function)
+			}
+			c.functions = append(c.functions, function{home: home})
+			f = &c.functions[len(c.functions)-1]
+			c.byEntry[fragment.Function] = f
+		}
+		f.fragments, c.owners = append(f.fragments, fragment), append(c.owners, f)
+		if err := c.claimFragment(f, fragment); err != nil {
+			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
+		}
+	}
+	return nil
+}
+
+func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
+	whole := span{fragment.Pieces[0].New, fragment.Start + fragment.Size}
+	if fragment.Size == 0 || !c.isNewCode(whole) {
+		return fmt.Errorf("%#x to %#x is not new code", whole.start, whole.end)
+	}
+	c.serial().explain(whole.start, whole.end)
+	lead, pieces := splitLead(fragment)
+	if lead != nil && (len(f.fragments) > 1 || lead.Kind != addrmap.Copy || lead.New+lead.Size != fragment.Start || lead.Old+lead.Size != fragment.Function) {
+		return fmt.Errorf("the bytes at %#x did not stand before its entry", lead.New)
+	}
+	r := f.home
+	for i := range pieces {
+		p := &pieces[i]
+		if p.Kind == addrmap.Added {
+			continue
+		}
+		if !r.has(p.Old) {
+			r = c.rangeAt(p.Old)
+		}
+		if r == nil || r.symbol == 0 || p.OldSize == 0 || p.Old+p.OldSize > r.end || r.owner != nil && r.owner != f {
+			return fmt.Errorf("%#x to %#x is not its code", p.Old, p.Old+p.OldSize)
+		}
+		if r.owner == nil {
+			r.owner = f
+			c.watched.add(r.start, r.size())
+		}
+	}
+	if f.home.owner != f {
+		return errors.New("its first instructions have not moved")
+	}
+	return nil
+}
+
+// splitLead takes off the bytes that are kept before a function's entry, if there are any.
+func splitLead(fragment *addrmap.Fragment) (lead *addrmap.Piece, code []addrmap.Piece) {
+	if first := &fragment.Pieces[0]; first.New < fragment.Start {
+		return first, fragment.Pieces[1:]
+	}
+	return nil, fragment.Pieces
+}
+
+func spanOf(fragment *addrmap.Fragment) span {
+	return span{fragment.Start, fragment.Start + fragment.Size}
+}
+
+// fragmentAt returns the position of the fragment that holds the output's addr, or -1.
+func (c *checker) fragmentAt(addr uint32) int {
+	fragments := c.claim.Fragments
+	i := sort.Search(len(fragments), func(i int) bool { return fragments[i].Start > addr }) - 1
+	if i < 0 || !spanOf(&fragments[i]).has(addr) {
+		return -1
+	}
+	return i
+}
+
+// pieceAt returns the piece that holds addr, which must lie in the fragment.
+func pieceAt(fragment *addrmap.Fragment, addr uint32) *addrmap.Piece {
+	pieces := fragment.Pieces
+	return &pieces[sort.Search(len(pieces), func(i int) bool { return pieces[i].New > addr })-1]
+}
+
+// copyOf returns where the input's byte at addr was copied to, or else addr.
+func (c *checker) copyOf(addr uint32) uint32 {
+	// A function's lead lies in the range before its own.
+	near := c.rangesFrom(addr)
+	for _, r := range near[:min(len(near), 2)] {
+		if r.owner == nil {
+			continue
+		}
+		for _, fragment := range r.owner.fragments {
+			for _, p := range fragment.Pieces {
+				if p.Kind == addrmap.Copy && addr-p.Old < p.Size {
+					return p.New + addr - p.Old
+				}
+			}
+		}
+	}
+	return addr
+}

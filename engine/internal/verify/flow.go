@@ -1,0 +1,110 @@
+package verify
+
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// maxJumps bounds the walks along jumps, which may form a loop.
+const maxJumps = 1 << 12
+
+// leadsAlike reports whether going to now in the output does what going to old
+// does in the input: after NOPs and plain jumps, both are at the same instruction.
+// With that shown for every way out of every piece, the two run in step.
+// near is the function in which now probably lies, or nil.
+func (c *checker) leadsAlike(old, now uint32, near *function) bool {
+	if old == now {
+		return !c.overwritten.has(now)
+	}
+	origin, ok := c.origin(now, near)
+	var inst x86.Inst
+	for jumps := 0; ok && old != origin; {
+		code := c.in.At(old)
+		if jumps == maxJumps || !x86.Decode(code, &inst) {
+			return false
+		}
+		if old += uint32(inst.Len); inst.Flow == x86.Jump {
+			old, jumps = old+uint32(inst.Imm(code)), jumps+1
+		} else if !inst.IsNop() {
+			return false
+		}
+	}
+	return ok
+}
+
+// origin follows the output's added code from addr, and returns the input's instruction that it comes to.
+func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
+	var inst x86.Inst
+	for jumps := 0; jumps < maxJumps; {
+		fragment := c.fragmentNear(addr, near)
+		if fragment == nil {
+			return addr, c.isOldCode(addr) && !c.overwritten.has(addr)
+		}
+		switch p := pieceAt(fragment, addr); p.Kind {
+		case addrmap.Copy:
+			return p.Old + addr - p.New, true
+		case addrmap.Branch:
+			return p.Old, addr == p.New
+		default:
+			code := c.out.At(addr)
+			if !x86.Decode(code, &inst) || addr+uint32(inst.Len) > p.New+p.Size {
+				return 0, false
+			}
+			if addr += uint32(inst.Len); inst.Flow == x86.Jump {
+				addr, jumps = addr+uint32(inst.Imm(code)), jumps+1
+			} else if !inst.IsNop() {
+				return 0, false
+			}
+		}
+	}
+	return 0, false
+}
+
+// isOldCode allows the end of a section, where code that is never reached may lead.
+func (c *checker) isOldCode(addr uint32) bool { return isCode(c.in, addr) || isCode(c.in, addr-1) }
+
+func (c *checker) fragmentNear(addr uint32, near *function) *addrmap.Fragment {
+	if near != nil {
+		for _, fragment := range near.fragments[:min(len(near.fragments), 3)] {
+			if spanOf(fragment).has(addr) {
+				return fragment
+			}
+		}
+	}
+	if i := c.fragmentAt(addr); i >= 0 {
+		return &c.claim.Fragments[i]
+	}
+	return nil
+}
+
+// checkBranch checks a way on from the output's site, which led to old and leads to now.
+func (c *checker) checkBranch(site, old, now uint32, near *function) error {
+	if c.leadsAlike(old, now, near) {
+		return nil
+	}
+	if old == now {
+		return c.fault(site, "leads to %s, which a forwarding jump has overwritten", c.describe(old))
+	}
+	return c.fault(site, "leads to %s, but in the input to %s", c.describe(now), c.describe(old))
+}
+
+// stops reports whether the instruction after inst is not run next.
+func stops(inst *x86.Inst) bool {
+	return inst.Flow == x86.Jump || inst.Flow == x86.IndirectJump || inst.Flow == x86.Return || inst.Flow == x86.Trap
+}
+
+// isPadding reports whether code holds only NOPs, traps and zeros.
+func isPadding(code []byte) bool {
+	var inst x86.Inst
+	for len(code) > 0 {
+		switch {
+		case code[0] == 0:
+			code = code[1:]
+		case x86.Decode(code, &inst) && inst.IsPadding():
+			code = code[inst.Len:]
+		default:
+			return false
+		}
+	}
+	return true
+}

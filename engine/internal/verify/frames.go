@@ -1,0 +1,187 @@
+package verify
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/flat"
+)
+
+// frameIndex holds the FDEs that an unwinder finds.
+type frameIndex struct {
+	// old holds the input's, in address order.
+	old []*frameEntry
+	// moved holds those of the fragments, by their start.
+	moved map[uint32]*frameEntry
+	// lsdas holds the addresses of the fragments' LSDAs, in order.
+	lsdas []uint32
+}
+
+// checkFrameTables shows that the new .eh_frame starts with the old one's records, and that its header lists them all.
+func (c *checker) checkFrameTables() error {
+	oldSection, section := c.in.Section(".eh_frame"), c.out.Section(".eh_frame")
+	before, after := &records{}, &records{}
+	var oldErr, err error
+	read := func(s *elffile.Section, into **records, err *error) func() {
+		return func() {
+			if s != nil && s.Has(elf.SHF_ALLOC) {
+				*into, *err = readRecords(s.Data, s.Start())
+			}
+		}
+	}
+	c.pool.Run(read(oldSection, &before, &oldErr), read(section, &after, &err))
+	if oldErr != nil {
+		return fmt.Errorf("in the input, %w", oldErr)
+	} else if err != nil {
+		return err
+	}
+	if !slices.Contains(c.added, section) {
+		return c.checkNoFrames(before)
+	}
+	if after.firstEnd != section.End()-4 || len(after.frames) < len(before.frames) || len(after.commons) < len(before.commons) {
+		return errors.New("the new .eh_frame lacks records, or does not end at its terminator")
+	}
+	c.serial().explain(section.Start(), section.End())
+	if err := c.compareOldRecords(before, after); err != nil {
+		return err
+	}
+	if err := c.indexNewFrames(after.frames[len(before.frames):]); err != nil {
+		return err
+	}
+	return c.checkFrameHeader(section, before, after)
+}
+
+// checkNoFrames checks an output that has no unwind tables of its own.
+func (c *checker) checkNoFrames(before *records) error {
+	old, now := segmentsOf(c.in, elf.PT_GNU_EH_FRAME), segmentsOf(c.out, elf.PT_GNU_EH_FRAME)
+	for i := range old {
+		old[i].Off += c.shift()
+	}
+	if slices.ContainsFunc(before.frames, c.describesCode) || !slices.Equal(old, now) {
+		return errors.New("the new code has no unwind tables")
+	}
+	return nil
+}
+
+// describesCode is false for the FDEs that linkers leave of discarded functions.
+func (c *checker) describesCode(e frameEntry) bool {
+	return e.size > 0 && (e.start|e.size) < elffile.AddressLimit && isCode(c.in, uint32(e.start))
+}
+
+func (c *checker) compareOldRecords(before, after *records) error {
+	for i, old := range before.commons {
+		if now := after.commons[i]; now.commonFacts != old.commonFacts || !sameProgram(old.initial, now.initial, old) {
+			return c.fault(now.addr, "differs from the input's CIE at %#x", old.addr)
+		}
+	}
+	return c.each(len(before.frames), func(_ *worker, i int) error {
+		old, now := &before.frames[i], &after.frames[i]
+		// The start of a discarded function's FDE is garbage, which wraps around.
+		sameStart := now.start == old.start || old.start >= elffile.AddressLimit && now.start >= elffile.AddressLimit
+		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.commonFacts != old.common.commonFacts ||
+			!sameProgram(old.common.initial, now.common.initial, old.common) || !sameProgram(old.program, now.program, old.common) {
+			return c.fault(uint32(old.start), "has an FDE at %#x that differs from the input's", now.addr)
+		}
+		return nil
+	})
+}
+
+// sameProgram compares CFI. Its bytes differ where it holds an address that counts from its own place.
+func sameProgram(old, now cursor, common *commonEntry) bool {
+	if len(old.data) != len(now.data) {
+		return false
+	}
+	if bytes.Equal(old.data, now.data) && bytes.IndexByte(old.data, cfaSetLocation) < 0 && bytes.IndexByte(old.data, encodedAddress) < 0 {
+		return true
+	}
+	for len(old.data) > 0 {
+		oldRest, newRest := old.data, now.data
+		a, b := readDirective(&old, common), readDirective(&now, common)
+		if old.bad {
+			return bytes.Equal(oldRest, newRest)
+		}
+		if now.bad || len(old.data) != len(now.data) || a != b {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *checker) indexNewFrames(frames []frameEntry) error {
+	c.frames.moved = make(map[uint32]*frameEntry, len(frames))
+	_, oldEnd := c.in.Extent()
+	for i := range frames {
+		e := &frames[i]
+		at := c.fragmentAt(uint32(e.start))
+		if at < 0 || (e.start|e.size|e.lsda) >= elffile.AddressLimit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil {
+			return c.fault(uint32(e.start), "has an FDE at %#x that does not cover one run of new code", e.addr)
+		}
+		// Nothing relocates the new tables.
+		if encodings := e.common.commonFacts; c.in.IsPIC() && (isAbsolute(encodings.codeEncoding) || isAbsolute(encodings.lsdaEncoding) || isAbsolute(encodings.personalityEncoding)) {
+			return c.fault(uint32(e.start), "has an FDE with absolute addresses")
+		}
+		if c.frames.moved[uint32(e.start)] = e; e.lsda >= uint64(oldEnd) {
+			c.frames.lsdas = append(c.frames.lsdas, uint32(e.lsda))
+		}
+	}
+	slices.Sort(c.frames.lsdas)
+	return nil
+}
+
+func isAbsolute(encoding byte) bool { return encoding&baseMask == 0 }
+
+// checkFrameHeader checks the table in which unwinders search for FDEs.
+func (c *checker) checkFrameHeader(section *elffile.Section, before, after *records) error {
+	// Version 1, with the only encodings for which libgcc does a binary search.
+	const usual = "\x01\x1b\x03\x3b"
+	segments, header := segmentsOf(c.out, elf.PT_GNU_EH_FRAME), c.out.Section(".eh_frame_hdr")
+	if !slices.Contains(c.added, header) || len(segments) != 1 || segments[0] != (elf.Prog64{
+		Type: uint32(elf.PT_GNU_EH_FRAME), Flags: uint32(elf.PF_R), Off: header.Off, Vaddr: header.Addr, Paddr: header.Addr, Filesz: header.Size, Memsz: header.Size, Align: 4,
+	}) {
+		return errors.New("PT_GNU_EH_FRAME does not lead to the new .eh_frame_hdr")
+	}
+	r := cursor{data: header.Data, addr: header.Start()}
+	if string(r.take(4)) != usual || r.pointer(usual[1], 0).addr != section.Addr || r.fixed(4)*8 != uint64(len(r.data)) || r.bad {
+		return c.fault(header.Start(), "does not start as a table of the new .eh_frame")
+	}
+	c.serial().explain(header.Start(), header.End())
+	type entry struct{ start, frame uint32 }
+	entries, listed := flat.Records[entry](r.data), make([]bool, len(after.frames))
+	at, previous := 0, uint32(0)
+	for n, e := range entries {
+		start, addr := e.start+header.Start(), e.frame+header.Start()
+		if at++; at >= len(after.frames) || after.frames[at].addr != addr {
+			at = sort.Search(len(after.frames), func(i int) bool { return after.frames[i].addr >= addr })
+		}
+		if at == len(after.frames) || after.frames[at].addr != addr || after.frames[at].start != uint64(start) || after.frames[at].size == 0 || start < previous || listed[at] {
+			return c.fault(r.addr+uint32(8*n), "is out of order, or does not lead to the FDE of %s", c.describe(start))
+		}
+		if listed[at], previous = true, start; at < len(before.frames) {
+			c.frames.old = append(c.frames.old, &before.frames[at])
+		}
+	}
+	for i, e := range after.frames {
+		if listed[i] || i < len(before.frames) && !c.describesCode(e) {
+			continue
+		}
+		// Functions that were folded into one may each have left an FDE.
+		if twin := c.oldFrameBefore(uint32(e.start)); twin == nil || twin.start != e.start {
+			return c.fault(uint32(e.start), "has an FDE that .eh_frame_hdr does not list")
+		}
+	}
+	return nil
+}
+
+// oldFrameBefore returns the input's last FDE that starts at or before addr, or nil.
+func (c *checker) oldFrameBefore(addr uint32) *frameEntry {
+	old := c.frames.old
+	if i := sort.Search(len(old), func(i int) bool { return old[i].start > uint64(addr) }); i > 0 {
+		return old[i-1]
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package verify
+
+import (
+	"bytes"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// checkMovedCode shows that each new function does what its original does.
+func (c *checker) checkMovedCode() error {
+	if err := c.checkBranch(uint32(c.out.Header.Entry), uint32(c.in.Header.Entry), uint32(c.out.Header.Entry), nil); err != nil {
+		return c.fault(uint32(c.out.Header.Entry), "is the entry point, but that of the input is %s", c.describe(uint32(c.in.Header.Entry)))
+	}
+	return c.each(len(c.functions), func(w *worker, i int) error {
+		f := &c.functions[i]
+		for _, fragment := range f.fragments {
+			if err := w.checkFragment(f, fragment); err != nil {
+				return err
+			}
+		}
+		if err := c.checkBranch(f.newEntry(), f.home.start, f.newEntry(), f); err != nil {
+			return err
+		}
+		return w.checkUnwinding(f)
+	})
+}
+
+func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
+	lead, pieces := splitLead(fragment)
+	if lead != nil && !bytes.Equal(bytesAt(w.in, lead.Old, lead.Size), bytesAt(w.out, lead.New, lead.Size)) {
+		return w.fault(fragment.Start, "lacks the bytes that stood before its entry")
+	}
+	text := w.out.At(fragment.Start)
+	for i := range pieces {
+		p := &pieces[i]
+		r := run{old: p.Old, now: p.New, before: bytesAt(w.in, p.Old, p.OldSize), after: text[p.New-fragment.Start:][:p.Size], mover: f}
+		var err error
+		switch p.Kind {
+		case addrmap.Copy:
+			err = w.checkCopy(&r)
+		case addrmap.Branch:
+			err = w.checkJump(&r)
+		default:
+			err = w.checkAdded(&r, i > 0 && pieces[i-1].Kind == addrmap.Branch && pieces[i-1].Old == p.Old)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *worker) checkCopy(r *run) error {
+	goesOn, err := w.compareRun(r)
+	if size := uint32(len(r.after)); goesOn {
+		return w.checkBranch(r.now+size-1, r.old+size, r.now+size, r.mover)
+	}
+	return err
+}
+
+// jump is a direct jump, conditional or not.
+type jump struct {
+	x86.Inst
+	taken, next uint32
+}
+
+// decodeJump reads the jump that code, at addr, starts with.
+func decodeJump(code []byte, addr uint32) (j jump, ok bool) {
+	if !x86.Decode(code[:cap(code)], &j.Inst) || int(j.Len) > len(code) || j.Flow != x86.Jump && j.Flow != x86.CondJump {
+		return j, false
+	}
+	j.next = addr + uint32(j.Len)
+	j.taken = j.next + uint32(j.Imm(code))
+	return j, true
+}
+
+// isPlain reports whether the jump has no prefix.
+func (j *jump) isPlain(code []byte) bool { return j.ImmOff == 1 || j.ImmOff == 2 && code[0] == 0x0f }
+
+// checkJump checks a jump that was encoded anew, and may have been inverted or dropped.
+func (w *worker) checkJump(r *run) error {
+	w.instructions++
+	old, ok := decodeJump(r.before, r.old)
+	if !ok || int(old.Len) != len(r.before) {
+		return w.fault(r.now, "stands for a jump at %#x, where the input has none", r.old)
+	}
+	if len(r.after) == 0 && old.Flow == x86.Jump {
+		return w.checkBranch(r.now, old.taken, r.now, r.mover)
+	}
+	now, ok := decodeJump(r.after, r.now)
+	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.isPlain(r.after) {
+		return w.fault(r.now, "is not the kind of jump that the input has at %#x", r.old)
+	}
+	if old.Flow == x86.CondJump {
+		if now.Cond() == old.Cond().Invert() {
+			old.taken, old.next = old.next, old.taken
+		} else if now.Cond() != old.Cond() {
+			return w.fault(r.now, "tests another condition than the input at %#x", r.old)
+		}
+		if err := w.checkBranch(r.now, old.next, now.next, r.mover); err != nil {
+			return err
+		}
+	}
+	return w.checkBranch(r.now, old.taken, now.taken, r.mover)
+}
+
+// checkAdded allows only NOPs, traps and plain jumps. Where they lead is
+// checked by whatever leads to them; this shows that they unwind as the right place does.
+func (w *worker) checkAdded(r *run, endsItsOrigin bool) error {
+	var inst x86.Inst
+	for at := 0; at < len(r.after); at += int(inst.Len) {
+		code, addr := r.after[at:], r.now+uint32(at)
+		if j, ok := decodeJump(code, addr); ok && j.Flow == x86.Jump && j.isPlain(code) {
+			inst = j.Inst
+		} else if !x86.Decode(code, &inst) || !inst.IsPadding() {
+			return w.fault(addr, "is added code, but neither padding nor a jump")
+		}
+		if code[0] != x86.TrapByte && (at > 0 || !endsItsOrigin) {
+			if err := w.checkBranch(addr, r.old, addr, r.mover); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

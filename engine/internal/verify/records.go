@@ -1,0 +1,123 @@
+package verify
+
+import (
+	"fmt"
+	"slices"
+)
+
+// commonEntry is a CIE: what a group of FDEs share.
+type commonEntry struct {
+	commonFacts
+	addr    uint32
+	initial cursor
+}
+
+// commonFacts are the parts of a CIE that don't depend on its place.
+type commonFacts struct {
+	codeAlign, returnColumn                         uint64
+	dataAlign                                       int64
+	personality                                     pointer
+	version                                         byte
+	personalityEncoding, codeEncoding, lsdaEncoding byte
+	augmented, signalFrame                          bool
+}
+
+// frameEntry is an FDE: how to unwind one run of code.
+type frameEntry struct {
+	common            *commonEntry
+	program           cursor
+	start, size, lsda uint64
+	addr              uint32
+}
+
+func (e *frameEntry) code() span { return span{uint32(e.start), uint32(e.start + e.size)} }
+
+// records is the content of an .eh_frame section, in its order.
+type records struct {
+	commons []*commonEntry
+	frames  []frameEntry
+	// firstEnd is the address of the first terminator, or 0.
+	firstEnd uint32
+}
+
+// readRecords reads on past terminators, which some linkers leave between their inputs' records.
+func readRecords(data []byte, addr uint32) (*records, error) {
+	const usualRecordSize = 48
+	all := &records{frames: make([]frameEntry, 0, len(data)/usualRecordSize)}
+	for r := (cursor{data: data, addr: addr}); len(r.data) >= 4; {
+		start := r.addr
+		size := r.fixed(4)
+		if size == 0 {
+			if all.firstEnd == 0 {
+				all.firstEnd = start
+			}
+			continue
+		}
+		body := r.split(size)
+		if id := body.fixed(4); id == 0 {
+			all.commons = append(all.commons, readCommon(&body, start))
+		} else if i, found := slices.BinarySearchFunc(all.commons, int64(start)+4-int64(id), func(c *commonEntry, addr int64) int { return int(int64(c.addr) - addr) }); found {
+			all.frames = append(all.frames, readFrame(&body, start, all.commons[i]))
+		} else {
+			body.fail()
+		}
+		if body.bad {
+			return nil, fmt.Errorf("the unwind record at %#x can't be read", start)
+		}
+	}
+	return all, nil
+}
+
+func readCommon(r *cursor, addr uint32) *commonEntry {
+	c := &commonEntry{addr: addr, commonFacts: commonFacts{version: r.byte(), personalityEncoding: encodingOmit, lsdaEncoding: encodingOmit}}
+	letters := r.take(uint64(slices.Index(r.data, 0)))
+	r.byte()
+	if c.version != 1 && c.version != 3 && (c.version != 4 || r.byte() != 8 || r.byte() != 0) {
+		r.fail()
+	}
+	c.codeAlign, c.dataAlign = r.unsigned(), r.signed()
+	if c.version == 1 {
+		c.returnColumn = uint64(r.byte())
+	} else {
+		c.returnColumn = r.unsigned()
+	}
+	if c.augmented = len(letters) > 0; c.augmented {
+		data := r.split(r.unsigned())
+		for _, letter := range letters[1:] {
+			switch letter {
+			case 'P':
+				c.personalityEncoding = data.byte()
+				c.personality = data.pointer(c.personalityEncoding, 0)
+			case 'L':
+				c.lsdaEncoding = data.byte()
+			case 'R':
+				c.codeEncoding = data.byte()
+			case 'S':
+				c.signalFrame = true
+			default:
+				data.fail()
+			}
+		}
+		if data.bad || letters[0] != 'z' || c.codeEncoding&encodingIndirect != 0 || c.lsdaEncoding != encodingOmit && c.lsdaEncoding&encodingIndirect != 0 {
+			r.fail()
+		}
+	}
+	c.initial = *r
+	return c
+}
+
+func readFrame(r *cursor, addr uint32, common *commonEntry) frameEntry {
+	e := frameEntry{addr: addr, common: common, start: r.pointer(common.codeEncoding, 0).addr, size: r.number(common.codeEncoding)}
+	if common.augmented {
+		data := r.split(r.unsigned())
+		// Only a personality routine reads the LSDA.
+		if common.lsdaEncoding != encodingOmit && common.personalityEncoding != encodingOmit && len(data.data) > 0 {
+			e.lsda = data.pointer(common.lsdaEncoding, uint32(e.start)).addr
+		}
+		if data.bad {
+			r.fail()
+		}
+	}
+	e.program = *r
+	return e
+}

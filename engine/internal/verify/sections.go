@@ -1,0 +1,69 @@
+package verify
+
+import (
+	"debug/elf"
+	"fmt"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// pairSections finds each loaded section of the input in the output.
+func (c *checker) pairSections() error {
+	c.kept = make([]*elffile.Section, len(c.in.Sections))
+	c.added = slices.Clone(c.out.Loaded)
+	_, oldEnd := c.in.Extent()
+	for _, old := range c.in.Loaded {
+		i := slices.IndexFunc(c.added, func(s *elffile.Section) bool {
+			return s.Addr == old.Addr && (s.Name == old.Name || s.Name == old.Name+".orig")
+		})
+		if i < 0 && c.mayEvict(old) {
+			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool { return s.Name == old.Name && s.Start() >= oldEnd })
+			c.evicted = append(c.evicted, old)
+		}
+		if i < 0 {
+			return fmt.Errorf("the section %q is no longer at %#x", old.Name, old.Addr)
+		}
+		now := c.added[i]
+		if now.Size != old.Size || now.Type != old.Type || (now.Flags^old.Flags)&^uint64(elf.SHF_INFO_LINK) != 0 || (now.Addr-old.Addr)%max(old.Addralign, 1) != 0 {
+			return fmt.Errorf("the section %q has another size, type or alignment", old.Name)
+		}
+		c.kept[old.Index], c.added = now, slices.Delete(c.added, i, i+1)
+	}
+	for _, old := range c.evicted {
+		c.watched.add(old.Start(), uint32(old.Size))
+		c.serial().explain(c.kept[old.Index].Start(), c.kept[old.Index].End())
+	}
+	return nil
+}
+
+// mayEvict reports whether the section is one that is found only through a header.
+func (c *checker) mayEvict(s *elffile.Section) bool {
+	return s.Data != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) && (s.Is(elf.SHT_NOTE) || s.Name == ".interp" ||
+		slices.ContainsFunc(c.in.Dynamic, func(d elf.Dyn64) bool { return namesTable(d) && d.Val == s.Addr }))
+}
+
+func namesTable(d elf.Dyn64) bool {
+	const packedRelocations elf.DynTag = 36
+	switch elf.DynTag(d.Tag) {
+	case elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_STRTAB, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_VERDEF, elf.DT_RELA, elf.DT_JMPREL, packedRelocations:
+		return true
+	}
+	return false
+}
+
+// placeOf returns the output address of the input's byte at addr.
+func (c *checker) placeOf(addr uint32) uint32 {
+	for _, s := range c.evicted {
+		if (span{s.Start(), s.End()}).has(addr) {
+			return addr + c.kept[s.Index].Start() - s.Start()
+		}
+	}
+	return addr
+}
+
+// isNewCode reports whether the span lies in one of the output's own code sections.
+func (c *checker) isNewCode(s span) bool {
+	_, oldEnd := c.in.Extent()
+	return s.start >= oldEnd && isCode(c.out, s.start) && bytesAt(c.out, s.start, s.size()) != nil
+}

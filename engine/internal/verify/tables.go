@@ -1,0 +1,125 @@
+package verify
+
+import (
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// tableIndex finds the claimed copies of jump tables.
+type tableIndex struct {
+	byNew map[uint32]int
+	// ends holds the address after each original.
+	ends map[uint32]bool
+}
+
+// tableUse says that a function refers to a copy, as to a table of offsets (4) or addresses (8).
+type tableUse struct {
+	table     int
+	entrySize uint32
+	user      *function
+}
+
+func (c *checker) indexTables() error {
+	c.tables = tableIndex{map[uint32]int{}, map[uint32]bool{}}
+	_, oldEnd := c.in.Extent()
+	for i, t := range c.claim.Tables {
+		if t.Size == 0 || t.New < oldEnd || bytesAt(c.in, t.Old, t.Size) == nil || bytesAt(c.out, t.New, t.Size) == nil ||
+			c.in.SectionAt(t.Old).Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+			return fmt.Errorf("the address map has a jump table at %#x that is no copy of constants", t.New)
+		}
+		c.tables.byNew[t.New], c.tables.ends[t.Old+t.Size] = i, true
+		c.watched.add(t.Old+t.Size, 1)
+		c.serial().explain(t.New, t.New+t.Size)
+	}
+	return nil
+}
+
+// mention notes that something may refer to addr. If a table ends there, other data starts.
+func (w *worker) mention(addr uint32) {
+	if w.watched.has(addr) && w.tables.ends[addr] {
+		w.mentions = append(w.mentions, addr)
+	}
+}
+
+// useTable reports whether the instruction's operand was led from a jump table to its copy.
+func (w *worker) useTable(user *function, inst *x86.Inst, code []byte, old, now uint32) bool {
+	i, ok := w.tables.byNew[now]
+	if !ok || w.claim.Tables[i].Old != old {
+		return false
+	}
+	u := tableUse{table: i, user: user}
+	switch m, _ := inst.Memory(code); {
+	case m.RIP && inst.Access() == x86.NoAccess:
+		u.entrySize = 4
+	case !m.RIP && m.Base == x86.NoReg && m.Scale == 8 && !w.in.IsPIC():
+		u.entrySize = 8
+	default:
+		return false
+	}
+	w.tableUses = append(w.tableUses, u)
+	w.mention(old)
+	return true
+}
+
+// checkTables shows that each copy leads where its original does, and is not too short.
+func (c *checker) checkTables() error {
+	uses := gather(c, func(w *worker) []tableUse { return w.tableUses })
+	slices.SortFunc(uses, func(a, b tableUse) int {
+		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.entrySize, b.entrySize), cmp.Compare(a.user.home.start, b.user.home.start))
+	})
+	uses = slices.Compact(uses)
+	used := make([]bool, len(c.claim.Tables))
+	for _, u := range uses {
+		used[u.table] = true
+	}
+	if i := slices.Index(used, false); i >= 0 {
+		return c.fault(c.claim.Tables[i].New, "is a copied jump table that nothing uses")
+	}
+	mentions := gather(c, func(w *worker) []uint32 { return w.mentions })
+	slices.Sort(mentions)
+	return c.each(len(uses), func(_ *worker, i int) error {
+		t := c.claim.Tables[uses[i].table]
+		_, bounded := slices.BinarySearch(mentions, t.Old+t.Size)
+		return c.checkTable(t, uses[i], bounded)
+	})
+}
+
+// checkTable checks one copy. bounded says that other data starts where the original is said to end.
+func (c *checker) checkTable(t addrmap.Move, u tableUse, bounded bool) error {
+	fault := func(format string, args ...any) error {
+		return fmt.Errorf("the jump table at %#x of %s %s", t.New, c.nameOf(u.user.home), fmt.Sprintf(format, args...))
+	}
+	if t.Size%u.entrySize != 0 || !u.user.jumpsIndirectly {
+		return fault("is not used as one")
+	}
+	entry := func(data []byte, base, at uint32) uint64 {
+		if u.entrySize == 8 {
+			return binary.LittleEndian.Uint64(data[at:])
+		}
+		return uint64(base + binary.LittleEndian.Uint32(data[at:]))
+	}
+	before, after := c.in.At(t.Old), c.out.At(t.New)
+	for at := uint32(0); at < t.Size; at += u.entrySize {
+		old, now := entry(before, t.Old, at), entry(after, t.New, at)
+		// A copy may be longer than the table. Its further entries lead anywhere, and are never used.
+		if old != now && ((old|now)>>32 != 0 || !c.leadsAlike(uint32(old), uint32(now), u.user)) {
+			return fault("leads to %s in entry %d, but in the input to %s", c.describe(uint32(now)), at/u.entrySize, c.describe(uint32(old)))
+		}
+		if old == now && c.overwritten.has(uint32(old)) && c.ownerAt(uint32(old)) == u.user {
+			return fault("leads to %#x, which a forwarding jump has overwritten", old)
+		}
+	}
+	if !bounded && uint32(len(before))-t.Size >= u.entrySize {
+		// The end of a function is where its unreachable cases lead.
+		if next := entry(before, t.Old, t.Size); next>>32 == 0 && (c.ownerAt(uint32(next)) == u.user || c.ownerAt(uint32(next)-1) == u.user) {
+			return fault("is too short: the original goes on with %s", c.describe(uint32(next)))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,234 @@
+package verify
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// unwinder is a worker's memory for the unwind facts of one function.
+type unwinder struct {
+	interpreter
+	// old holds the input's FDEs that have been needed so far, and now that of one fragment.
+	old                  []*frame
+	now                  frame
+	oldSteps, movedSteps []catchStep
+}
+
+// frame is a decoded FDE.
+type frame struct {
+	*frameEntry
+	rows  []row
+	table exceptionTable
+	sites []callSite
+}
+
+func (w *worker) loadFrame(f *frame, file *elffile.File, e *frameEntry) error {
+	var ok bool
+	f.frameEntry, f.sites = e, f.sites[:0]
+	if f.rows, ok = w.unwinder.appendRows(f.rows[:0], e); !ok {
+		return w.fault(uint32(e.start), "has CFI that can't be read, in the FDE at %#x", e.addr)
+	}
+	if e.lsda != 0 {
+		if f.table, f.sites, ok = readExceptionTable(f.sites, cursor{data: file.At(uint32(e.lsda)), addr: uint32(e.lsda)}, e.code()); !ok {
+			return w.fault(uint32(e.start), "has a call-site table at %#x that can't be read", e.lsda)
+		}
+	}
+	return nil
+}
+
+// oldFrame returns the input's FDE that covers addr, or nil.
+func (w *worker) oldFrame(addr uint32) (*frame, error) {
+	u := &w.unwinder
+	for _, f := range slices.Backward(u.old) {
+		if f.code().has(addr) {
+			return f, nil
+		}
+	}
+	e := w.oldFrameBefore(addr)
+	if e == nil || !e.code().has(addr) {
+		return nil, nil
+	}
+	// The frames of earlier functions lend their memory.
+	if u.old = slices.Grow(u.old, 1)[:len(u.old)+1]; u.old[len(u.old)-1] == nil {
+		u.old[len(u.old)-1] = &frame{}
+	}
+	f := u.old[len(u.old)-1]
+	if err := w.loadFrame(f, w.in, e); err != nil {
+		return nil, err
+	}
+	for _, site := range f.sites {
+		if w.overwritten.has(uint32(site.pad)) {
+			return nil, w.fault(uint32(site.pad), "is a landing pad that a forwarding jump has overwritten")
+		}
+	}
+	return f, nil
+}
+
+// stateAt returns the state at addr, which the frame must cover, and the address up to which it holds.
+func (f *frame) stateAt(addr uint32) (*state, uint32) {
+	i := sort.Search(len(f.rows), func(i int) bool { return f.rows[i].start > addr })
+	if i == len(f.rows) {
+		return &f.rows[i-1].state, f.code().end
+	}
+	return &f.rows[i-1].state, f.rows[i].start
+}
+
+// siteAt returns the call site or the gap that starts at addr. An exception in a gap ends the program.
+func (f *frame) siteAt(addr uint32) (site callSite, isGap bool) {
+	rest := callSite{span: span{addr, f.code().end}}
+	switch i := sort.Search(len(f.sites), func(i int) bool { return f.sites[i].end > addr }); {
+	case i == len(f.sites):
+		return rest, f.lsda != 0
+	case f.sites[i].start > addr:
+		rest.end = f.sites[i].start
+		return rest, true
+	default:
+		return f.sites[i], false
+	}
+}
+
+// checkUnwinding shows that every byte of the function's new code unwinds, and catches, as its original does.
+func (w *worker) checkUnwinding(f *function) error {
+	u := &w.unwinder
+	u.old = u.old[:0]
+	var personalities []pointer
+	for _, fragment := range f.fragments {
+		var now *frame
+		if e := w.frames.moved[fragment.Start]; e != nil {
+			now = &u.now
+			if err := w.loadFrame(now, w.out, e); err != nil {
+				return err
+			}
+			if err := w.explainExceptionTable(now); err != nil {
+				return err
+			}
+			personalities = append(personalities, e.common.personality)
+		}
+		_, pieces := splitLead(fragment)
+		for i := range pieces {
+			if err := w.checkPieceUnwinding(f, &pieces[i], now); err != nil {
+				return err
+			}
+		}
+	}
+	// Code with no personality routine may share an FDE with a part that has one.
+	for _, p := range personalities {
+		if p != (pointer{}) && !slices.ContainsFunc(u.old, func(old *frame) bool { return old.common.personality == p }) {
+			return w.fault(f.newEntry(), "has a personality routine that its original lacks")
+		}
+	}
+	return nil
+}
+
+// explainExceptionTable accounts for a new LSDA. Its actions and types have no
+// stated size, and those that no call site leads to are never read.
+func (w *worker) explainExceptionTable(f *frame) error {
+	if f.lsda == 0 {
+		return nil
+	}
+	start, end := uint32(f.lsda), uint32(f.table.actions)
+	i, isNew := slices.BinarySearch(w.frames.lsdas, start)
+	if !isNew || w.in.IsPIC() && (isAbsolute(f.table.padEncoding) || isAbsolute(f.table.typeEncoding)) {
+		return w.fault(uint32(f.start), "has a call-site table at %#x that was not made for its place", start)
+	}
+	if slices.ContainsFunc(f.sites, func(s callSite) bool { return s.action != 0 }) {
+		if end = w.out.SectionAt(start).End(); i+1 < len(w.frames.lsdas) {
+			end = min(end, w.frames.lsdas[i+1])
+		}
+	}
+	w.explain(start, end)
+	return nil
+}
+
+func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) error {
+	if p.Kind == addrmap.Added {
+		return w.checkAddedUnwinding(f, p, now)
+	}
+	for done := uint32(0); done < p.Size; {
+		from, to, rest := p.Old, p.New+done, p.Size-done
+		if p.Kind == addrmap.Copy {
+			from += done
+		}
+		old, err := w.oldFrame(from)
+		switch {
+		case err != nil:
+			return err
+		case old == nil && (now == nil || p.Kind == addrmap.Copy && isPadding(bytesAt(w.in, from, rest))):
+			return nil
+		case old == nil || now == nil:
+			return w.fault(to, "or its original at %#x has no unwind information, while the other has", from)
+		}
+		// The new code is compared from here to the next change on either side.
+		oldEnd, newEnd, err := w.compareUnwinding(f, old, now, from, to)
+		if err != nil {
+			return err
+		}
+		if done += newEnd - to; p.Kind == addrmap.Copy && oldEnd-from < newEnd-to {
+			done -= (newEnd - to) - (oldEnd - from)
+		}
+	}
+	return nil
+}
+
+// compareUnwinding compares one address, and returns up to where each side says the same.
+func (w *worker) compareUnwinding(f *function, old, now *frame, from, to uint32) (oldEnd, newEnd uint32, err error) {
+	oldState, oldEnd := old.stateAt(from)
+	newState, newEnd := now.stateAt(to)
+	a, b := old.common, now.common
+	if *oldState != *newState || a.returnColumn != b.returnColumn || a.signalFrame != b.signalFrame {
+		return 0, 0, w.fault(to, "unwinds differently from its original at %#x", from)
+	}
+	if a.personality != b.personality && (a.personality != pointer{} || old.lsda != 0) {
+		return 0, 0, w.fault(to, "has another personality routine than its original at %#x", from)
+	}
+	if old.lsda == 0 && now.lsda == 0 {
+		return oldEnd, newEnd, nil
+	}
+	oldSite, oldGap := old.siteAt(from)
+	newSite, newGap := now.siteAt(to)
+	switch {
+	case oldGap != newGap || (oldSite.pad == 0) != (newSite.pad == 0):
+		err = w.fault(to, "is not covered by a call site as its original at %#x is", from)
+	case oldSite.pad == 0:
+	case (oldSite.pad|newSite.pad) >= elffile.AddressLimit || !w.leadsAlike(uint32(oldSite.pad), uint32(newSite.pad), f):
+		err = w.fault(to, "has the landing pad %s, but its original has %s", w.describe(uint32(newSite.pad)), w.describe(uint32(oldSite.pad)))
+	case !w.catchesAlike(old, now, oldSite.action, newSite.action):
+		err = w.fault(to, "catches other exceptions than its original at %#x", from)
+	}
+	return min(oldEnd, oldSite.end), min(newEnd, newSite.end), err
+}
+
+func (w *worker) catchesAlike(old, now *frame, oldAction, newAction uint64) bool {
+	u := &w.unwinder
+	var oldOK, newOK bool
+	u.oldSteps, oldOK = old.table.appendCatches(u.oldSteps[:0], w.in.At, uint32(old.start), oldAction)
+	u.movedSteps, newOK = now.table.appendCatches(u.movedSteps[:0], w.out.At, uint32(now.start), newAction)
+	return oldOK && newOK && slices.Equal(u.oldSteps, u.movedSteps)
+}
+
+// checkAddedUnwinding checks jumps and padding, which throw nothing, but in which a signal may arrive.
+func (w *worker) checkAddedUnwinding(f *function, p *addrmap.Piece, now *frame) error {
+	if now == nil || p.Size == 0 {
+		return nil
+	}
+	// After a function's last instruction, the state is that of its last row.
+	from := p.Old
+	if e := w.oldFrameBefore(from); w.ownerAt(from) != f || e == nil || !e.code().has(from) {
+		if e = w.oldFrameBefore(from - 1); e != nil {
+			from = min(from, e.code().end) - 1
+		}
+	}
+	old, err := w.oldFrame(from)
+	if err != nil {
+		return err
+	}
+	if newState, end := now.stateAt(p.New); old != nil && end >= p.New+p.Size {
+		if oldState, _ := old.stateAt(from); *oldState == *newState {
+			return nil
+		}
+	}
+	return w.fault(p.New, "is added code that unwinds differently from the input at %#x", p.Old)
+}

@@ -1,0 +1,101 @@
+package verify
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// use is an address taken as a value, which a program may compare with another.
+type use struct{ old, now, site uint32 }
+
+// useValue records an address for checkValues, if anything about it may have changed.
+func (w *worker) useValue(site, old, now uint32) {
+	if old != now || w.watched.has(old) {
+		w.uses = append(w.uses, use{old, now, site})
+	}
+}
+
+// checkValues shows that each address has moved everywhere or nowhere, and to the right place.
+func (c *checker) checkValues() error {
+	uses := gather(c, func(w *worker) []use { return w.uses })
+	slices.SortFunc(uses, func(a, b use) int {
+		if a.old != b.old {
+			return cmp.Compare(a.old, b.old)
+		}
+		return cmp.Or(cmp.Compare(a.now, b.now), cmp.Compare(a.site, b.site))
+	})
+	labels := labelChecker{checker: c, first: map[*function]use{}, byNew: map[uint32]use{}}
+	for i, u := range uses {
+		if i > 0 && uses[i-1].old == u.old && uses[i-1].now == u.now {
+			continue
+		}
+		f := c.ownerAt(u.old)
+		if err := c.checkValue(u, f); err != nil {
+			return err
+		}
+		if i > 0 && uses[i-1].old == u.old {
+			return c.disagreement(uses[i-1], u)
+		}
+		if f != nil && u.old != f.home.start {
+			if err := labels.add(u, f); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *checker) disagreement(a, b use) error {
+	return c.fault(a.site, "has %#x for %s, but %s has %#x for %#x; such addresses must move together", a.now, c.describe(a.old), c.describe(b.site), b.now, b.old)
+}
+
+// checkValue checks an address that lies in the moved function f, or with nil elsewhere.
+func (c *checker) checkValue(u use, f *function) error {
+	if u.old == u.now {
+		c.serial().mention(u.old)
+		// The end of the program headers is also the start of the first section.
+		if f != nil && c.overwritten.has(u.old) || c.placeOf(u.old) != u.old && u.old > headersEnd(c.in) {
+			return c.fault(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
+		}
+		return nil
+	}
+	switch {
+	case f == nil,
+		u.old == f.home.start && u.now != f.newEntry(),
+		u.old != f.home.start && (!f.jumpsIndirectly || !c.isNewCode(span{u.now, u.now}) || !c.leadsAlike(u.old, u.now, f)),
+		isEndBranch(c.in.At(u.old)) && !isEndBranch(c.out.At(u.now)):
+		return c.fault(u.site, "refers to %s, but in the input to %s", c.describe(u.now), c.describe(u.old))
+	case !c.knowsPointers:
+		return c.fault(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
+	case u.old == f.home.start && u.now%2 > u.old%2:
+		return c.fault(u.now, "is odd, so that C++ would take its address for a virtual function's offset")
+	}
+	return nil
+}
+
+func isEndBranch(code []byte) bool {
+	var inst x86.Inst
+	return x86.Decode(code, &inst) && inst.IsEndBranch()
+}
+
+// labelChecker shows that a function's labels have all moved or none has, and that they still differ.
+type labelChecker struct {
+	*checker
+	first map[*function]use
+	byNew map[uint32]use
+}
+
+func (l *labelChecker) add(u use, f *function) error {
+	if other, taken := l.byNew[u.now]; taken {
+		return l.fault(u.now, "stands for two labels, %#x and %#x", other.old, u.old)
+	}
+	l.byNew[u.now] = u
+	if first, known := l.first[f]; !known {
+		l.first[f] = u
+	} else if (first.old == first.now) != (u.old == u.now) {
+		return l.disagreement(first, u)
+	}
+	return nil
+}

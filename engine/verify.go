@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/verify"
+)
+
+// Proof counts what a verification has covered.
+type Proof struct {
+	// Functions have moved, with so many Instructions and JumpTables.
+	Functions, Instructions, JumpTables int
+}
+
+// Verify proves, without running either, that optimized behaves as the binary that it was made from.
+func Verify(ctx context.Context, binary, optimized string, settings Settings) (proof *Proof, err error) {
+	err = run(ctx, settings, optimized, func(j *job) error {
+		proof, err = j.verify(binary, optimized)
+		return err
+	})
+	return proof, err
+}
+
+func (j *job) verify(binary, optimized string) (*Proof, error) {
+	if err := j.stage("verify"); err != nil {
+		return nil, err
+	}
+	_, in, err := j.openELF(binary)
+	if err != nil {
+		return nil, err
+	}
+	_, out, err := j.openELF(optimized)
+	if err != nil {
+		return nil, err
+	}
+	claim, err := addrmap.Read(out)
+	switch {
+	case in.Section(addrmap.NoteSection) != nil:
+		return nil, fmt.Errorf("%s: was written by postlink; name the original first, and the optimized binary second", binary)
+	case len(in.Symbols.List) == 0:
+		return nil, fmt.Errorf("%s: has no symbol table; name the original as it was before stripping", binary)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", optimized, err)
+	case claim == nil:
+		return nil, fmt.Errorf("%s: has no address map; name a file as 'postlink optimize' wrote it", optimized)
+	case claim.Instrumented:
+		return nil, fmt.Errorf("%s: is an instrumented binary; only optimized ones can be verified", optimized)
+	}
+	summary, err := verify.Check(j.ctx, in, out, claim, j.workers)
+	switch {
+	case errors.Is(err, verify.ErrUnrelated):
+		return nil, fmt.Errorf("%s: was not made from %s (%w); name its own original", optimized, binary, err)
+	case err != nil:
+		return nil, fmt.Errorf("%s: is no faithful rewrite of %s: %w", optimized, binary, err)
+	}
+	return &Proof{summary.Functions, summary.Instructions, summary.Tables}, j.unchanged()
+}
+
+// verifier returns the check that a rewrite of b must pass before it takes its name, or nil if none was asked for.
+func (j *job) verifier(b *binary, wanted bool) func(written string) error {
+	if !wanted {
+		return nil
+	}
+	return func(written string) error {
+		if err := j.stage("verify"); err != nil {
+			return err
+		}
+		err := j.verifyWritten(b.file, written)
+		if err != nil && j.ctx.Err() == nil {
+			return fmt.Errorf("%s: its rewrite failed verification, and was not written: %w; please report this, and meanwhile try --skip-funcs", b.Path, err)
+		}
+		return err
+	}
+}
+
+func (j *job) verifyWritten(in *elffile.File, written string) error {
+	m, err := files.Map(written)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	out, err := elffile.Parse(m.Data)
+	if err != nil {
+		return fmt.Errorf("it %w", err)
+	}
+	claim, err := addrmap.Read(out)
+	if err != nil || claim == nil {
+		return errors.New("its address map can't be read")
+	}
+	_, err = verify.Check(j.ctx, in, out, claim, j.workers)
+	return err
+}
