@@ -18,7 +18,15 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"postlink": func() { os.Exit(cli.Main(os.Args[1:])) }})
+	testscript.Main(m, map[string]func(){"postlink": func() { os.Exit(cli.Main(verifying(os.Args[1:]))) }})
+}
+
+// verifying makes every optimize in a script prove its rewrite, unless it says --verify=false.
+func verifying(args []string) []string {
+	if len(args) == 0 || args[0] != "optimize" {
+		return args
+	}
+	return slices.Insert(slices.Clone(args), 1, "--verify")
 }
 
 // TestScripts runs testdata/GROUP/NAME.txtar as TestScripts/GROUP/NAME.
