@@ -21,7 +21,6 @@ type hookSettings struct {
 	// Profiles maps outputs, relative to bazel-bin, to their profiles.
 	Profiles map[string]string `json:"profiles"`
 	Flags    []string          `json:"flags"`
-	Strip    string            `json:"strip"`
 	// AsLinker is set for clang's --ld-path. gcc's -wrapper names the real tool first instead.
 	AsLinker bool `json:"as_linker"`
 }
@@ -39,7 +38,7 @@ func loadHook(self string, args []string) (tool, settings, error) {
 	if err != nil {
 		return tool{}, settings{}, fmt.Errorf("the flags of postlink_link_hook: %w", err)
 	}
-	s := settings{options: options, strip: hook.Strip, profileFor: func(output string) string {
+	s := settings{options: options, profileFor: func(output string) string {
 		_, inBin, _ := strings.Cut(output, "/bin/")
 		return hook.Profiles[inBin]
 	}}

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,44 +34,33 @@ func (t tool) linkWithRelocations(ctx context.Context, c *command) error {
 
 // finish optimizes and strips the linked output. Meanwhile the plain binary is out of the way:
 // left there by a kill, it would look up to date to the build tool.
-func finish(ctx context.Context, c *command, s settings, profile string) error {
+func (t tool) finish(ctx context.Context, c *command, s settings, profile string) error {
 	output := c.output()
 	folder, err := os.MkdirTemp(filepath.Dir(output), ".postlink-")
 	if err != nil {
-		return err
+		return errors.Join(err, os.Remove(output))
 	}
 	defer remove(folder)
 	plain := filepath.Join(folder, filepath.Base(output))
-	result := plain + ".optimized"
 	if err := os.Rename(output, plain); err != nil {
 		return err
 	}
 
-	if err := optimize(ctx, s, plain, profile, result); err != nil {
-		// Speak of the file that the user knows.
-		err = errors.New(strings.NewReplacer(result, output, plain, output).Replace(err.Error()))
-		if !s.keepPlain || ctx.Err() != nil {
-			return err
-		}
-		warn("%s is not optimized: %v", output, err)
-		result = plain
-	}
-	if err := strip(ctx, s.strip, c.strip, result); err != nil {
-		return err
-	}
-	return os.Rename(result, output)
-}
-
-func strip(ctx context.Context, program string, level stripLevel, path string) error {
-	if level == stripNothing {
+	o := s.options
+	o.Binary, o.Profile, o.Output = plain, profile, output
+	o.Strip = o.Strip || c.strip == stripAll
+	o.StripDebug = o.StripDebug || c.strip == stripDebug
+	if err = optimize(ctx, s.cache, o); err == nil {
 		return nil
 	}
-	option := "--strip-debug"
-	if level == stripAll {
-		option = "--strip-all"
+	// Speak of the file that the user knows.
+	err = errors.New(strings.ReplaceAll(err.Error(), plain, output))
+	if !s.keepPlain || ctx.Err() != nil {
+		return err
 	}
-	if messages, err := exec.CommandContext(ctx, program, option, "--", path).CombinedOutput(); err != nil {
-		return fmt.Errorf("stripping with %s failed (STRIP names another program): %s %s", program, err.Error(), bytes.TrimSpace(messages))
+	warn("%s is not optimized: %v", output, err)
+	if c.strip != stripNothing {
+		return t.run(ctx, t.args, os.Stderr)
 	}
-	return nil
+	return os.Rename(plain, output)
 }

@@ -8,14 +8,12 @@ import (
 	"github.com/postlink/postlink/internal/cli"
 )
 
-// optimize rewrites binary, with the help of the cache if there is one. Whatever goes wrong with
+// optimize rewrites a binary, with the help of the cache if there is one. Whatever goes wrong with
 // that help, the outcome is that of a run without it.
-func optimize(ctx context.Context, s settings, binary, profile, output string) error {
-	o := s.options
-	o.Binary, o.Profile, o.Output = binary, profile, output
-	if s.cache != nil && o.Index == "" {
-		defer s.cache.trim()
-		if err := optimizeWithCache(ctx, s.cache, o); err == nil || ctx.Err() != nil {
+func optimize(ctx context.Context, c *cache, o engine.OptimizeOptions) error {
+	if c != nil && o.Index == "" {
+		defer c.trim()
+		if err := optimizeWithCache(ctx, c, o); err == nil || ctx.Err() != nil {
 			return err
 		}
 	}

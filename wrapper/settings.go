@@ -19,7 +19,6 @@ type settings struct {
 	// for training.
 	profileFor func(output string) string
 	options    engine.OptimizeOptions
-	strip      string // the program
 	keepPlain  bool   // when optimizing fails
 	cache      *cache // nil for none
 }
@@ -29,7 +28,7 @@ func settingsFromEnvironment() (settings, error) {
 	if err != nil {
 		return settings{}, usageError{fmt.Errorf("POSTLINK_FLAGS: %w", err)}
 	}
-	s := settings{options: options, strip: cmp.Or(os.Getenv("STRIP"), "strip")}
+	s := settings{options: options}
 	switch value := os.Getenv("POSTLINK_ON_ERROR"); value {
 	case "", "fail":
 	case "warn":

@@ -33,7 +33,6 @@ Environment:
   POSTLINK_ON_ERROR    fail (default), or warn and keep the plain binary
   POSTLINK_CACHE_DIR   where indexes and hashed profiles are kept (default ~/.cache/postlink)
   POSTLINK_CACHE_SIZE  its limit in MiB (default 1024); 0 turns the cache off
-  STRIP                the program that strips last, for -s (default strip)
 `
 
 // A usageError is a wrong call, as opposed to a failure.
@@ -90,32 +89,25 @@ func run(ctx context.Context, self string, args []string) error {
 		return t.passThrough()
 	}
 
-	if s.profileFor == nil {
-		if err := t.linkWithRelocations(ctx, c); err != nil {
-			return err
-		}
-		if c.strip == stripAll {
-			warn("%s keeps its symbols for training; it is stripped once POSTLINK_PROFILE is set", c.output())
-		}
-		return nil
-	}
-
-	profile := s.profileFor(c.output())
-	if profile == "" {
-		// A program that is new to a folder of profiles must be trainable too, unless it is
-		// to be stripped, or is none of the hook's business.
-		if c.strip == stripAll || strings.HasSuffix(self, hookSuffix) {
+	training, profile := s.profileFor == nil, ""
+	if !training {
+		profile = s.profileFor(c.output())
+		// A program that is new to a folder of profiles is linked for training too, unless it
+		// is to be stripped, or is none of the hook's business.
+		if profile == "" && (c.strip != stripNothing || strings.HasSuffix(self, hookSuffix)) {
 			return t.passThrough()
 		}
-		if err := t.linkWithRelocations(ctx, c); err != nil {
-			return err
-		}
-		return strip(ctx, s.strip, c.strip, c.output())
 	}
 	if err := t.linkWithRelocations(ctx, c); err != nil {
 		return err
 	}
-	return finish(ctx, c, s, profile)
+	if profile != "" {
+		return t.finish(ctx, c, s, profile)
+	}
+	if c.strip == stripAll {
+		warn("%s keeps its symbols for training; it is stripped once POSTLINK_PROFILE is set", c.output())
+	}
+	return nil
 }
 
 func load(self string, args []string) (tool, settings, error) {

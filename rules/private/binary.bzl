@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_ATTRS", "CC_TOOLCHAIN_TYPE", "find_cc_toolchain")
 load(":args.bzl", "INHERITED_ARGS", "inherited_args")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_strip_flag", "main_file", "prepare", "stripped_output_flags")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_strip_flags", "main_file", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo")
@@ -29,20 +29,13 @@ def _optimize(ctx, target, out, run_paths = []):
     name = prepared.original.basename
     profile = profile_for(ctx.attr.profile, name, is_main = target == ctx.attr.binary)
     report = work_file(ctx, name + ".report.json")
-
-    # What the link would have stripped goes last.
-    strip_flag = link_strip_flag(target)
-    optimized = work_file(ctx, "unstripped/" + name) if strip_flag else out
-    if strip_flag:
-        _strip(ctx, optimized, out, [strip_flag])
-
     args = ctx.actions.args().add("optimize").add(prepared.binary).add("--index", prepared.index)
-    args.add("-p", profile).add("-o", optimized).add("--report", report).add("--quiet")
+    args.add("-p", profile).add("-o", out).add("--report", report).add("--quiet")
     run_postlink(
         ctx,
-        args.add_all(optimize_flags(ctx.attr)),
+        args.add_all(link_strip_flags(target) + optimize_flags(ctx.attr)),
         inputs = [prepared.binary, prepared.index, profile],
-        outputs = [optimized, report],
+        outputs = [out, report],
         mnemonic = "PostlinkOptimize",
         doing = "Optimizing",
     )

@@ -3,6 +3,7 @@
 GO_MODULES = {
     "com_github_bazelbuild_buildtools": ("github.com/bazelbuild/buildtools", "v0.0.0-20260904073137-eaa4d125b423", "h1:scNMqf+FgmWYYwsX4TNjQcDLZu5kbWSwNsbrGkiF23I="),
     "com_github_google_pprof": ("github.com/google/pprof", "v0.0.0-20261118010117-084b33a85f63", "h1:dTH7+vX2yD0Xq3wXeU6R1s5uUuJC8o9sDW8g2k4bAg4="),
+    "com_github_ianlancetaylor_demangle": ("github.com/ianlancetaylor/demangle", "v0.0.0-20260724033716-83e58baca724", "h1:QixF8Mcbe87ET7pK/fPbBJ9GXFddmEY8yYMepzMzo30="),
     "com_github_klauspost_compress": ("github.com/klauspost/compress", "v1.20.5", "h1:rJj5VjH4xQxbnLphg6eqUcDxRFCw1jpMdDY9qXlrwSs="),
     "com_github_klauspost_cpuid_v2": ("github.com/klauspost/cpuid/v2", "v2.2.10", "h1:tBs3QSyvjDyFTq3uoc/9xFpCuOsJQFNPiAhYdw2skhE="),
     "com_github_rogpeppe_go_internal": ("github.com/rogpeppe/go-internal", "v1.16.0", "h1:O9DK+vNMDVGLr2BeZqmpLeMjiMNkuXfcqntWbZV6S5g="),

@@ -10,8 +10,6 @@ TOOLCHAINS = [TOOLCHAIN, config_common.toolchain_type(CC_TOOLCHAIN_TYPE, mandato
 _LINK_GROUP = "cpp_link"
 EXEC_GROUPS = {_LINK_GROUP: exec_group(toolchains = TOOLCHAINS)}
 
-_STRIP_OPTIONS = {"--strip-all": "-s", "--strip-debug": "-S", "-S": "-S", "-s": "-s"}
-
 _LinkInfo = provider(
     doc = "How a target's binary was linked.",
     fields = {
@@ -58,22 +56,24 @@ def find_link(target):
             return action
     return None
 
-def link_strip_flag(target):
-    """Returns the flag of `strip` that does what the target's link does, or None.
+def link_strip_flags(target):
+    """Returns the flags of `postlink optimize` that strip what the target's link does.
 
     Args:
         target: A value of an attribute that has link_aspect.
 
     Returns:
-        "-s", "-S" or None.
+        A list of strings.
     """
     link = target[_LinkInfo].link if _LinkInfo in target else None
-    flags = [
-        _STRIP_OPTIONS.get(option)
+    options = [
+        option
         for arg in (link.argv if link else [])
         for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])
     ]
-    return "-s" if "-s" in flags else "-S" if "-S" in flags else None
+    if "-s" in options or "--strip-all" in options:
+        return ["--strip"]
+    return ["--strip-debug"] if "-S" in options or "--strip-debug" in options else []
 
 def stripped_output_flags(target):
     return target[_LinkInfo].strip_flags if _LinkInfo in target else ["-S"]

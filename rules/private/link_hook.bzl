@@ -19,8 +19,7 @@ HookInfo = provider(
 def _postlink_link_hook_impl(ctx):
     if not is_enabled(ctx):
         return [CcInfo(), HookInfo(binaries = {}, flag = "")]
-    toolchain = find_cc_toolchain(ctx)
-    as_linker = "clang" in toolchain.compiler
+    as_linker = "clang" in find_cc_toolchain(ctx).compiler
 
     binaries, profiles = {}, {}
     for target, text in ctx.attr.profiles.items():
@@ -39,7 +38,6 @@ def _postlink_link_hook_impl(ctx):
         "as_linker": as_linker,
         "flags": optimize_flags(ctx.attr),
         "profiles": {output: profile.path for output, profile in profiles.items()},
-        "strip": toolchain.strip_executable,
     }))
 
     # -B would lose to the toolchain's own.
@@ -47,7 +45,7 @@ def _postlink_link_hook_impl(ctx):
     linker_input = cc_common.create_linker_input(
         owner = ctx.label,
         user_link_flags = flags,
-        additional_inputs = depset([hook, settings] + profiles.values(), transitive = [toolchain.all_files]),
+        additional_inputs = depset([hook, settings] + profiles.values()),
     )
     return [
         CcInfo(linking_context = cc_common.create_linking_context(linker_inputs = depset([linker_input]))),
