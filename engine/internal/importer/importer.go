@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -54,6 +55,9 @@ func parse(data []byte, image *recording.Image) (recording.Recording, error) {
 		return llvmsample.ReadBinary(data)
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n")
+	}
 	switch {
 	case err != nil:
 		return recording.Recording{}, err

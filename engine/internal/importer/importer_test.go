@@ -46,7 +46,7 @@ func TestTextAsUsersSaveIt(t *testing.T) {
 		}
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 		for _, saved := range []string{
-			strings.ReplaceAll(clean, "\n", "\r\n"), "\ufeff" + clean, "\n" + strings.ReplaceAll(clean, "\n", " \n\n"),
+			strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), "\ufeff" + clean, "\n" + strings.ReplaceAll(clean, "\n", " \n\n"),
 			"# note\n" + clean, strings.TrimSuffix(clean, "\n"), utf16, gzipped(t, clean),
 		} {
 			if got, err := read(saved); err != nil || !reflect.DeepEqual(got, want) {

@@ -58,7 +58,8 @@ func Is(text string) bool {
 func Read(text string, image *recording.Image) (recording.Recording, error) {
 	var doc document
 	if err := yaml.Unmarshal([]byte(text), &doc); err != nil {
-		return recording.Recording{}, err
+		// The error may list every line of the file.
+		return recording.Recording{}, fmt.Errorf("not as BOLT writes it: %.160s", err.Error())
 	}
 	header := doc.Header
 	if header.Version != 1 {

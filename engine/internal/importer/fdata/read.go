@@ -10,8 +10,7 @@ import (
 )
 
 const (
-	kindSymbol = 1
-	// kindMemory is added to the kinds of a memory record.
+	// A kind is 0 for no symbol, 1 for a global and 2 for a local. A memory record adds kindMemory.
 	kindMemory = 3
 
 	branchForm = `"KIND NAME OFFSET KIND NAME OFFSET MISPREDICTS COUNT" with hexadecimal offsets`

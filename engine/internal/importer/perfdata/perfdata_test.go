@@ -2,6 +2,7 @@ package perfdata
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"os"
 	"strings"
@@ -139,7 +140,7 @@ func TestWhichBinary(t *testing.T) {
 	unfinished := bytes.Clone(data)
 	clear(unfinished[48:56])
 	for _, damaged := range [][]byte{data[:len(data)/4], data[:50], unfinished} {
-		if _, err := Read(damaged, p.Image); err != errDamaged {
+		if _, err := Read(damaged, p.Image); !errors.Is(err, errDamaged) {
 			t.Errorf("%d bytes: %v", len(damaged), err)
 		}
 	}

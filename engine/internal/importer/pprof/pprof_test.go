@@ -33,7 +33,7 @@ func ownProfile(t testing.TB) []byte {
 			t.Fatal(err)
 		}
 		for start := time.Now(); time.Since(start) < limit; {
-			spin(3)
+			runtime.KeepAlive(spin(3))
 		}
 		pprof.StopCPUProfile()
 		if p, err := pb.ParseData(out.Bytes()); err != nil || len(p.Sample) > 3 {
