@@ -79,7 +79,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 
 	report := newReport(b, matched, text)
-	report.Notes = append(report.Notes, j.warnings...)
+	report.Warnings = j.warnings
 	return report, r.write(o.Output, moves, j.verifier(b, o.Verify))
 }
 
@@ -95,11 +95,8 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.Profile, err)
 	}
-	if len(matched.Functions) == 0 {
-		return nil, fmt.Errorf("%s: matches no function of %s; name that program's profile, or train it again", o.Profile, o.Binary)
-	}
-	if percent := 100 * float64(matched.Matched) / float64(matched.Total); percent < o.MinMatch {
-		return nil, fmt.Errorf("%s: only %.1f%% of its counts fit %s, and %v%% must; train it again", o.Profile, percent, o.Binary, o.MinMatch)
+	if err := j.judgeMatch(matched, o); err != nil {
+		return nil, err
 	}
 	if o.Shuffle != 0 {
 		return match.All(&b.Program, j.workers), nil

@@ -238,7 +238,8 @@ func (j *job) openProfile(b *binary, path string) (p *profile.Profile, err error
 		}
 		bound := true
 		for i := range p.Len() {
-			bound = bound && p.Bound(i)
+			// A function that could not be instrumented has a hash, but nothing to bind.
+			bound = bound && (p.Bound(i) || p.Header(i).Hash != 0)
 		}
 		if bound || p.HashVersion() != profile.HashVersion {
 			return p, nil

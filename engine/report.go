@@ -24,6 +24,10 @@ type Report struct {
 	// TakenBranches counts direct jumps in the moved functions. HotPages counts the 4 KiB pages that hold their executed code.
 	TakenBranches Change `json:"takenBranches"`
 	HotPages      Change `json:"hotPages"`
+	// Matching says how much of the profile fits the binary.
+	Matching Matching `json:"matching"`
+	// Warnings call for action, and are not in the summary.
+	Warnings []string `json:"warnings"`
 	// Notes are what else the user should know.
 	Notes []string `json:"notes"`
 }
@@ -71,7 +75,7 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 		r.Share = moved / max(moved+left, 1)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
-	r.Notes = notes(b)
+	r.Matching, r.Notes = matchingOf(matched), notes(b)
 	return r
 }
 
@@ -93,6 +97,9 @@ func notes(b *binary) (notes []string) {
 func (r *Report) Summary() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "optimized %d of %d executed functions, %.1f%% of the executed code\n", r.Moved, r.Executed, 100*r.Share)
+	if r.Matching.Total > 0 {
+		fmt.Fprintf(&text, "matched %v\n", r.Matching)
+	}
 	if r.TakenBranches.Before > 0 {
 		fmt.Fprintf(&text, "taken branches: %v\n", r.TakenBranches)
 	}

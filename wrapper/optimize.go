@@ -17,7 +17,16 @@ func optimize(ctx context.Context, c *cache, o engine.OptimizeOptions) error {
 			return err
 		}
 	}
-	_, err := engine.Optimize(ctx, o)
+	return optimizeAndWarn(ctx, o)
+}
+
+func optimizeAndWarn(ctx context.Context, o engine.OptimizeOptions) error {
+	report, err := engine.Optimize(ctx, o)
+	if err == nil {
+		for _, warning := range report.Warnings {
+			warn("%s", warning)
+		}
+	}
 	return err
 }
 
@@ -54,8 +63,7 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 		}
 		used = append(used, o.Profile)
 	}
-	_, err = engine.Optimize(ctx, o)
-	return err
+	return optimizeAndWarn(ctx, o)
 }
 
 // needsHashing reports whether a profile may be in another tool's format. postlink's own, which

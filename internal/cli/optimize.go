@@ -50,6 +50,11 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 				text, jsonErr := json.MarshalIndent(report, "", "  ")
 				err = errors.Join(jsonErr, os.WriteFile(reportPath, append(text, '\n'), 0o666))
 			}
+			if err == nil {
+				for _, warning := range report.Warnings {
+					fmt.Fprintln(cmd.ErrOrStderr(), "postlink: warning:", warning)
+				}
+			}
 			if err == nil && !o.quiet {
 				fmt.Fprint(cmd.OutOrStdout(), report.Summary())
 			}

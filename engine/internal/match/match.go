@@ -1,4 +1,8 @@
-// Package match lays a profile over a binary's functions.
+// Package match lays a profile over a binary's functions, which may have been
+// renamed or edited since it was recorded.
+//
+// Imported counts must be bound first (package bind): of an unbound function only
+// the name and the entries are used.
 package match
 
 import (
@@ -20,102 +24,176 @@ type Function struct {
 	Counts cfg.Counts
 }
 
+// Step is a way in which counts are recovered.
+type Step uint8
+
+const (
+	// ByName is for a function with the same name and code.
+	ByName Step = iota
+	// ByHash is for a renamed function that has its code to itself.
+	ByHash
+	// ByCalls is for one that was found by its place in the call graph, or by looser hashes.
+	ByCalls
+	// ByBlocks is for an edited function that kept its name.
+	ByBlocks
+	steps
+)
+
 // Result is a profile in the binary's terms.
 type Result struct {
-	// Functions is in the order of their IDs.
+	// Functions is in the order of their IDs. It is empty for another program's profile.
 	Functions []Function
 	// Total is the sum of the profile's counts, and Matched that of those which were used.
 	Total, Matched uint64
+	// Steps divides Matched.
+	Steps [steps]uint64
+	// Outcomes runs parallel to the profile's functions.
+	Outcomes []Outcome
 }
 
-// Profile matches each function of the profile by name, if its code is the same.
+// Outcome says what became of one of the profile's functions.
+type Outcome struct {
+	// Func is None if it was not found.
+	Func index.FuncID
+	Step Step
+	// Total is the sum of its counts, and Matched that of those which were used.
+	Total, Matched uint64
+}
+
+// recordID is the position of a function in the profile, which is called a record here.
+type recordID = int
+
+// record is what is known of one so far.
+type record struct {
+	Outcome
+	// twin says that several functions have its name, file and code.
+	twin bool
+	// likeness is how much of its code the function still has, from 0 to 1.
+	likeness float32
+	// size is that of its code, or 0 if the profile does not say.
+	size     uint32
+	laid     Function
+	indirect []indirectCall
+}
+
+type matcher struct {
+	x       *index.Index
+	p       *profile.Profile
+	workers parallel.Workers
+	scratch []scratch
+
+	records []record
+	// taken marks the functions that have a record.
+	taken []bool
+	// left lists the records that have no function, and fresh those whose counts are not laid over theirs yet.
+	left, fresh []recordID
+}
+
+// scratch is one worker's memory.
+type scratch struct {
+	*cfg.Builder
+	recorded profile.Function
+}
+
+// Profile gives each function of the profile to at most one of the program's.
 func Profile(program *cfg.Program, p *profile.Profile, workers parallel.Workers) (*Result, error) {
-	x, builders := program.Index, program.Builders(workers)
-	found := make([]Function, p.Len())
-	weights := make([]uint64, p.Len())
-	err := workers.Try(p.Len(), func(worker, i int) error {
-		recorded, err := p.Function(i)
-		if err != nil {
-			return err
-		}
-		weights[i] = recorded.Entries
-		for _, block := range recorded.Blocks {
-			weights[i] = profile.Add(weights[i], block.Count)
-		}
-		f := &found[i]
-		if f.ID = named(x, recorded.Name, recorded.Rank); f.ID == index.None || x.Funcs[f.ID].Hash != recorded.Hash {
-			f.ID = index.None
-			return nil
-		}
-		f.Counts.Entries = recorded.Entries
-		if f.Graph, f.Stay = builders[worker].Build(f.ID); f.Graph != nil && !attach(x, f, &recorded) {
-			f.ID = index.None
-		}
-		return nil
-	})
+	m := &matcher{x: program.Index, p: p, workers: workers, records: make([]record, p.Len()), taken: make([]bool, len(program.Index.Funcs))}
+	builders := program.Builders(workers)
+	for i := range builders {
+		m.scratch = append(m.scratch, scratch{Builder: &builders[i]})
+	}
+	m.matchPlainNames()
+	var err error
+	if len(m.left) == 0 {
+		_, err = m.layFresh()
+	} else {
+		err = m.matchRest()
+	}
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{}
-	taken := make([]bool, len(x.Funcs))
-	for i, f := range found {
-		result.Total = profile.Add(result.Total, weights[i])
-		if f.ID != index.None && !taken[f.ID] {
-			taken[f.ID] = true
-			result.Functions, result.Matched = append(result.Functions, f), profile.Add(result.Matched, weights[i])
-		}
-	}
-	slices.SortFunc(result.Functions, func(a, b Function) int { return int(a.ID - b.ID) })
-	return result, nil
+	return m.result(), nil
 }
 
-func named(x *index.Index, name string, rank uint32) index.FuncID {
-	if n := x.Ranked(name, rank); n != nil {
-		return x.EntryAt(n.Addr)
+// matchRest goes from the surest evidence to the weakest.
+func (m *matcher) matchRest() error {
+	s, err := m.newSearch()
+	if err != nil {
+		return err
 	}
-	// mold makes local what other linkers leave global.
-	if n := x.Ranked(name, rank^1); n != nil && rank <= 1 {
-		return x.EntryAt(n.Addr)
+	m.matchNamesakes(s)
+	m.matchHashes(s)
+	for _, widen := range []func(){func() {}, m.matchTwinsByRank, s.proposeLookalikes, func() { m.matchByRank(m.unmatched()) }} {
+		widen()
+		if err := s.spread(); err != nil {
+			return err
+		}
 	}
-	return index.None
+	return nil
 }
 
-// attach copies the counts, if the two graphs are the same.
-func attach(x *index.Index, f *Function, recorded *profile.Function) bool {
-	g, counts := f.Graph, &f.Counts
-	if len(recorded.Blocks) != len(g.Blocks) {
-		return false
+// give settles a record. Several may go to one function: its aliases, or its builds in a merged profile.
+func (m *matcher) give(r recordID, f index.FuncID, step Step) {
+	m.records[r].Func, m.records[r].Step, m.taken[f] = f, step, true
+	m.fresh = append(m.fresh, r)
+}
+
+func (m *matcher) isLeft(r recordID) bool { return m.records[r].Func == index.None }
+
+func (m *matcher) unmatched() []recordID {
+	m.left = slices.DeleteFunc(m.left, func(r recordID) bool { return !m.isLeft(r) })
+	return m.left
+}
+
+// isFree reports whether f is a named function that has no record yet.
+func (m *matcher) isFree(f index.FuncID) bool {
+	return f != index.None && !m.taken[f] && m.x.Funcs[f].Parent == index.None && m.x.Funcs[f].Name != index.NoName
+}
+
+func (m *matcher) sizeOf(f index.FuncID) (size uint32) {
+	for _, part := range m.x.Parts(f) {
+		size += part.Size
 	}
-	counts.Sampled = recorded.Sampled
-	counts.Blocks, counts.Edges = make([]uint64, len(g.Blocks)), make([]uint64, len(g.Edges))
-	edges := recorded.Edges
-	for id := range cfg.BlockID(len(g.Blocks)) {
-		counts.Blocks[id] = recorded.Blocks[id].Count
-		left, exit := counts.Blocks[id], -1
-		for i, end := g.Out(id); i < end; i++ {
-			if g.Edges[i].To == cfg.Exit {
-				exit = i
-				continue
-			}
-			if len(edges) == 0 || edges[0].From != uint32(id) || edges[0].To != uint32(g.Edges[i].To) {
-				return false
-			}
-			counts.Edges[i], left, edges = edges[0].Count, left-min(left, edges[0].Count), edges[1:]
+	return size
+}
+
+func (m *matcher) result() *Result {
+	result := &Result{Outcomes: make([]Outcome, len(m.records))}
+	foreign := m.isForeign()
+	order := make([]uint64, 0, len(m.records))
+	for r := range m.records {
+		outcome := m.records[r].Outcome
+		if foreign {
+			outcome = Outcome{Func: index.None, Total: outcome.Total}
 		}
-		if exit >= 0 {
-			counts.Edges[exit] = left
-		}
-	}
-	calls := g.Calls
-	for _, call := range recorded.Calls {
-		addr := g.Blocks[call.Block].Addr + call.Offset
-		i := slices.IndexFunc(calls, func(c cfg.Call) bool { return c.Addr == addr })
-		if i < 0 || calls[i].Callee != index.None {
-			continue
-		}
-		if callee := named(x, call.Callee, call.CalleeRank); callee != index.None {
-			counts.Indirect = append(counts.Indirect, cfg.CallCount{Addr: addr, Callee: callee, Count: call.Count})
+		result.Outcomes[r], result.Total = outcome, profile.Add(result.Total, outcome.Total)
+		if outcome.Func != index.None {
+			order = append(order, uint64(outcome.Func)<<32|uint64(r))
+			result.Matched = profile.Add(result.Matched, outcome.Matched)
+			result.Steps[outcome.Step] = profile.Add(result.Steps[outcome.Step], outcome.Matched)
 		}
 	}
-	return true
+	m.workers.Each(len(order), func(_, i int) { m.resolveIndirect(&m.records[uint32(order[i])]) })
+	slices.Sort(order)
+	result.Functions = make([]Function, 0, len(order))
+	for _, key := range order {
+		laid := &m.records[uint32(key)].laid
+		if n := len(result.Functions); n > 0 && result.Functions[n-1].ID == laid.ID {
+			addCounts(&result.Functions[n-1].Counts, &laid.Counts)
+		} else {
+			result.Functions = append(result.Functions, *laid)
+		}
+	}
+	return result
+}
+
+func addCounts(sum, more *cfg.Counts) {
+	sum.Entries, sum.Sampled = profile.Add(sum.Entries, more.Entries), sum.Sampled && more.Sampled
+	for i, count := range more.Blocks {
+		sum.Blocks[i] = profile.Add(sum.Blocks[i], count)
+	}
+	for i, count := range more.Edges {
+		sum.Edges[i] = profile.Add(sum.Edges[i], count)
+	}
+	sum.Indirect = append(sum.Indirect, more.Indirect...)
 }

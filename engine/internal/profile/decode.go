@@ -3,6 +3,7 @@ package profile
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 )
 
 // reader decodes one function's body. After a fault it returns zeros.
@@ -67,47 +68,47 @@ func (r *reader) string() string {
 	return text
 }
 
-// list reads a length and allocates that many elements. Each takes three bytes
+// list reads a length and makes room for that many elements. Each takes three bytes
 // or more in the file, which bounds what a false length can allocate.
-func list[T any](r *reader) []T {
+func list[T any](r *reader, old []T) []T {
 	n := r.number()
 	if n > uint64(len(r.data)/3) {
 		r.fail()
 	}
 	if n == 0 || r.failed {
-		return nil
+		return old[:0]
 	}
-	return make([]T, n)
+	return slices.Grow(old[:0], int(n))[:n]
 }
 
 func (r *reader) body(f *Function) {
-	f.Blocks = list[Block](r)
+	f.Blocks = list(r, f.Blocks)
 	var end uint32
 	for i := range f.Blocks {
 		b := Block{Offset: r.delta(end), Size: r.small(), Hash: r.u32(), LooseHash: r.u32(), Count: r.number()}
 		f.Blocks[i], end = b, b.Offset+b.Size
 	}
 	blocks := len(f.Blocks)
-	f.Edges = list[Edge](r)
+	f.Edges = list(r, f.Edges)
 	var from uint32
 	for i := range f.Edges {
 		from = r.below(r.delta(from), blocks)
 		f.Edges[i] = Edge{From: from, To: r.below(r.delta(from), blocks), Count: r.number()}
 	}
-	f.Calls = list[Call](r)
+	f.Calls = list(r, f.Calls)
 	for i := range f.Calls {
 		f.Calls[i] = Call{Block: r.below(r.small(), blocks), Offset: r.small(), Callee: r.string(), CalleeRank: r.small(), Count: r.number()}
 	}
-	f.Accesses = list[Access](r)
+	f.Accesses = list(r, f.Accesses)
 	for i := range f.Accesses {
 		f.Accesses[i] = Access{Offset: r.small(), Symbol: r.string(), SymbolRank: r.small(), SymbolOffset: r.small(), Count: r.number()}
 	}
-	f.Records = list[Record](r)
+	f.Records = list(r, f.Records)
 	for i := range f.Records {
 		kind := RecordKind(r.below(r.small(), int(recordKinds)))
 		f.Records[i] = Record{Kind: kind, From: r.small(), To: r.small(), Target: r.string(), Count: r.number()}
 	}
-	f.Lines = list[Line](r)
+	f.Lines = list(r, f.Lines)
 	for i := range f.Lines {
 		f.Lines[i] = Line{Context: r.number(), Line: r.small(), Discriminator: r.small(), Count: r.number()}
 	}

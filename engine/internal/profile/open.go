@@ -2,10 +2,12 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"sort"
+	"strings"
 	"unsafe"
 
 	"github.com/zeebo/xxh3"
@@ -87,6 +89,18 @@ func (p *Profile) Named(name string) (first, end int) {
 	return first, end
 }
 
+// Ranked returns the range of the functions with this Name and Rank.
+func (p *Profile) Ranked(name string, rank uint32) (first, end int) {
+	order := func(i int) int {
+		return cmp.Or(strings.Compare(p.name(i), name), cmp.Compare(binary.LittleEndian.Uint32(p.entries[i*entrySize+4:]), rank))
+	}
+	first, _ = sort.Find(p.Len(), func(i int) int { return -order(i) })
+	for end = first; end < p.Len() && order(end) == 0; {
+		end++
+	}
+	return first, end
+}
+
 func (p *Profile) name(i int) string {
 	name, _ := p.string(binary.LittleEndian.Uint32(p.entries[i*entrySize:]))
 	return name
@@ -144,13 +158,23 @@ func (p *Profile) Bound(i int) bool {
 
 // Function decodes function i. Its edges and calls refer only to blocks that it has.
 func (p *Profile) Function(i int) (Function, error) {
-	f := p.Header(i)
-	r := reader{profile: p, data: p.body(i)}
-	r.body(&f)
-	if r.failed || len(r.data) > 0 {
-		return Function{}, errDamaged
+	var f Function
+	if err := p.Decode(i, &f); err != nil {
+		return Function{}, err
 	}
 	return f, nil
+}
+
+// Decode is Function, reusing the memory of f's slices.
+func (p *Profile) Decode(i int, f *Function) error {
+	h := p.Header(i)
+	h.Blocks, h.Edges, h.Calls, h.Accesses, h.Records, h.Lines = f.Blocks, f.Edges, f.Calls, f.Accesses, f.Records, f.Lines
+	*f = h
+	r := reader{profile: p, data: p.body(i)}
+	if r.body(f); r.failed || len(r.data) > 0 {
+		return errDamaged
+	}
+	return nil
 }
 
 // Functions decodes every function.
