@@ -132,25 +132,32 @@ func checkRewritable(file *elffile.File) error {
 
 // skipped marks the functions of which any name, as "name" or "name/N", matches a pattern.
 func skipped(x *index.Index, patterns []string) ([]bool, error) {
-	if len(patterns) == 0 {
-		return nil, nil
-	}
-	for _, pattern := range patterns {
-		if _, err := regexp.Compile(pattern); err != nil {
-			return nil, fmt.Errorf("functions to skip: %w", err)
-		}
-	}
-	either, err := regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
+	either, err := wholeNames(patterns)
 	if err != nil {
 		return nil, fmt.Errorf("functions to skip: %w", err)
+	} else if either == nil {
+		return nil, nil
 	}
 	skip := make([]bool, len(x.Funcs))
 	for i := range x.Names {
 		name := &x.Names[i]
 		id := x.StartingAt(name.Addr)
-		if id != index.None && (either.MatchString(x.Text(name)) || name.Rank != 0 && either.MatchString(fmt.Sprintf("%s/%d", x.Text(name), name.Rank))) {
+		if id != index.None && (either.MatchString(x.Text(name)) || name.Rank != 0 && either.MatchString(x.SpellName(name))) {
 			skip[x.Owner(id)] = true
 		}
 	}
 	return skip, nil
+}
+
+// wholeNames returns an expression for the names that any of the patterns matches whole, or nil for no patterns.
+func wholeNames(patterns []string) (*regexp.Regexp, error) {
+	if len(patterns) == 0 {
+		return nil, nil
+	}
+	for _, pattern := range patterns {
+		if _, err := regexp.Compile(pattern); err != nil {
+			return nil, err
+		}
+	}
+	return regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
 }

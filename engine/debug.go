@@ -42,7 +42,7 @@ func (r *rewrite) addCompanion(binary, path string, write func(file, binary *fil
 	}
 	for _, other := range taken {
 		if files.SamePlace(path, other) {
-			return fmt.Errorf("%s: would be written twice; give the debug file a name of its own", path)
+			return fmt.Errorf("%s: would be written twice; give each output a name of its own", path)
 		}
 	}
 	r.companions = append(r.companions, companion{path, write})

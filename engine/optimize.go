@@ -23,6 +23,10 @@ type OptimizeOptions struct {
 	StripDebug, Strip bool
 	// DebugFile, if set, gets the debug information and the symbols. Output links to it, and has no debug information itself.
 	DebugFile string
+	// Data says which data to lay out as well.
+	Data DataOptions
+	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.
+	ReportFile string
 	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
 	// and split in a random order, and no profile is needed.
 	Shuffle uint64
@@ -61,10 +65,16 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		text = placement.ByProfile(b.Index, matched.Functions, j.workers)
 	}
 
+	data, err := j.planData(b, matched, o)
+	if err != nil {
+		return nil, err
+	}
+
 	if err := j.stage("link"); err != nil {
 		return nil, err
 	}
 	r := j.newRewrite(b)
+	r.placeData(data)
 	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
 	r.placeText(".text.postlink", text.Hot)
 	r.placeText(".text.postlink.cold", text.Cold)
@@ -80,6 +90,15 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 
 	report := newReport(b, matched, text)
 	report.Warnings = j.warnings
+	if data != nil {
+		report.Data = newDataReport(b.Index, data)
+	}
+	if o.ReportFile != "" {
+		report.addCodeHeat(b.Index, matched, moves)
+		if err := r.addReportFile(report, o); err != nil {
+			return nil, err
+		}
+	}
 	return report, r.write(o.Output, moves, j.verifier(b, o.Verify))
 }
 

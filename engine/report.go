@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 
 // Report says what Optimize did.
 type Report struct {
+	// Binary is the input's file name, without its folder.
+	Binary string `json:"binary"`
 	// Executed counts the functions that the profile saw run, and Moved those of them that were laid out again.
 	Executed int `json:"executed"`
 	Moved    int `json:"moved"`
@@ -28,13 +31,17 @@ type Report struct {
 	Matching Matching `json:"matching"`
 	// Warnings call for action, and are not in the summary.
 	Warnings []string `json:"warnings"`
+	// Hottest and Heat are filled in only if a report file is asked for, and Data if data is laid out.
+	Hottest []HotFunction `json:"hottest"`
+	Heat    HeatMap       `json:"heat"`
+	Data    *DataReport   `json:"data,omitempty"`
 	// Notes are what else the user should know.
 	Notes []string `json:"notes"`
 }
 
 // LeftFunction is a function that was left alone.
 type LeftFunction struct {
-	Name  string `json:"name"`
+	Symbol
 	Calls uint64 `json:"calls"`
 	Why   string `json:"why"`
 	// Fix is what would let it move, if anything simple would.
@@ -48,7 +55,7 @@ type Change struct {
 }
 
 func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
-	r := &Report{Executed: len(matched.Functions), Moved: len(text.Hot), TakenBranches: Change{text.TakenBefore, text.TakenAfter}}
+	r := &Report{Binary: filepath.Base(b.Path), Executed: len(matched.Functions), Moved: len(text.Hot), TakenBranches: Change{text.TakenBefore, text.TakenAfter}}
 	var moved, left float64
 	_, end := b.file.Extent()
 	pages := make([]bool, end/elffile.PageSize+1)
@@ -56,7 +63,7 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 		f := &matched.Functions[i]
 		if f.Graph == nil {
 			left += float64(f.Counts.Entries) * float64(b.Index.Funcs[f.ID].Size)
-			r.Left = append(r.Left, LeftFunction{strings.Clone(b.Index.Spell(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
+			r.Left = append(r.Left, LeftFunction{newSymbol(b.Index, b.Index.NameOf(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
 			continue
 		}
 		moved += float64(placement.Work(f.Graph, &f.Counts))
@@ -104,6 +111,9 @@ func (r *Report) Summary() string {
 		fmt.Fprintf(&text, "taken branches: %v\n", r.TakenBranches)
 	}
 	fmt.Fprintf(&text, "hot pages: %v\n", r.HotPages)
+	if r.Data != nil {
+		text.WriteString(r.Data.summary())
+	}
 	var reasons []string
 	byReason := map[string][]LeftFunction{}
 	for _, f := range r.Left {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/datalayout"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/files"
@@ -21,6 +22,7 @@ type rewrite struct {
 	image  *output.Image
 	linker *emit.Linker
 	texts  []*output.Section
+	data   *datalayout.Layout
 
 	companions []companion
 }
@@ -62,7 +64,11 @@ func (r *rewrite) link() (*addrmap.Map, error) {
 	for offset, addr := range r.input.file.Probes() {
 		encoding.LittleEndian.PutUint32(r.image.Edit(r.input.file.Section(elffile.ProbeSection))[offset:], r.linker.Site(addr))
 	}
-	return r.linker.Map(), nil
+	moves := r.linker.Map()
+	if r.data != nil {
+		moves.Data = r.data.Move(r.image)
+	}
+	return moves, nil
 }
 
 // write stores the image at path with the input's mode. If check is set, it must first pass the finished file.

@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -24,12 +21,13 @@ func (o *optimizeFlags) register(cmd *cobra.Command) {
 	flags.Var((*percent)(&o.options.MinMatch), "min-match", "fail if less than `PERCENT` of the profile's counts fit the binary")
 	flags.BoolVar(&o.options.StripDebug, "strip-debug", false, "leave out the debug information")
 	flags.BoolVar(&o.options.Strip, "strip", false, "leave out the debug information and the symbols")
+	registerDataFlags(cmd, &o.options.Data)
+	flags.StringVar(&o.options.ReportFile, "report", "", "write a report to `FILE`, a page or JSON by its ending (.html or .json)")
 	flags.Uint64Var(&o.options.Shuffle, "shuffle", 0, "stress test: move and split all functions in the random order of `SEED` (1 or more)")
 }
 
 func newOptimizeCommand() *cobra.Command {
 	var o optimizeFlags
-	var reportPath string
 	cmd := &cobra.Command{
 		Use:   "optimize BIN -p PROFILE -o OUT",
 		Short: "Lay out a binary's code again, by a profile",
@@ -40,16 +38,15 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 			if o.options.Profile == "" && o.options.Shuffle == 0 {
 				return wrongCall("optimize needs a profile: make one with 'postlink train', and name it with -p")
 			}
+			if err := resolveDataFlags(cmd, &o.options.Data); err != nil {
+				return err
+			}
 			var report *engine.Report
 			err := o.run(cmd.ErrOrStderr(), func(settings engine.Settings) (err error) {
 				o.options.Settings, o.options.Binary = settings, args[0]
 				report, err = engine.Optimize(cmd.Context(), o.options)
 				return err
 			})
-			if err == nil && reportPath != "" {
-				text, jsonErr := json.MarshalIndent(report, "", "  ")
-				err = errors.Join(jsonErr, os.WriteFile(reportPath, append(text, '\n'), 0o666))
-			}
 			if err == nil {
 				for _, warning := range report.Warnings {
 					fmt.Fprintln(cmd.ErrOrStderr(), "postlink: warning:", warning)
@@ -64,7 +61,6 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 	o.register(cmd)
 	cmd.Flags().StringVarP(&o.options.Profile, "profile", "p", "", "read the counts from `PROFILE`")
 	cmd.Flags().StringVar(&o.options.DebugFile, "debug-file", "", "move the debug information to `FILE`, and link OUT to it")
-	cmd.Flags().StringVar(&reportPath, "report", "", "write a report to `FILE`, in JSON")
 	requireOutput(cmd, &o.options.Output, "write the optimized binary to `OUT`")
 	return cmd
 }
@@ -76,6 +72,9 @@ func ParseOptimizeFlags(flags []string) (engine.OptimizeOptions, error) {
 	err := cmd.ParseFlags(flags)
 	if err == nil && cmd.Flags().NArg() > 0 {
 		err = fmt.Errorf("%q is not a flag", cmd.Flags().Arg(0))
+	}
+	if err == nil {
+		err = resolveDataFlags(cmd, &o.options.Data)
 	}
 	if err == nil {
 		o.options.Settings, err = o.resolve()

@@ -179,12 +179,16 @@ func (x *Index) NameOf(id FuncID) *Name {
 
 // Spell returns a name for the range that no other has: "name" or "name/N". It outlives the mapping.
 func (x *Index) Spell(id FuncID) string {
-	switch n := x.NameOf(id); {
-	case n == nil:
-		return fmt.Sprintf("%#x", x.Funcs[id].Addr)
-	case n.Rank == 0:
-		return strings.Clone(x.Text(n))
-	default:
-		return fmt.Sprintf("%s/%d", x.Text(n), n.Rank)
+	if n := x.NameOf(id); n != nil {
+		return x.SpellName(n)
 	}
+	return fmt.Sprintf("%#x", x.Funcs[id].Addr)
+}
+
+// SpellName is Spell for any symbol.
+func (x *Index) SpellName(n *Name) string {
+	if n.Rank == 0 {
+		return strings.Clone(x.Text(n))
+	}
+	return fmt.Sprintf("%s/%d", x.Text(n), n.Rank)
 }

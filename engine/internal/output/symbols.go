@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"debug/elf"
 	"slices"
 	"sort"
@@ -94,11 +95,15 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 
 func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
 	symbols := slices.Clone(w.file.Symbols.List)
+	data := slices.SortedFunc(slices.Values(w.moves.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
 	for i := range symbols {
 		sym := &symbols[i]
 		id := index.None
 		if sym.IsFunction() && w.file.Home(sym) != nil {
 			id = w.index.StartingAt(uint32(sym.Value))
+		}
+		if w.followData(sym, data) {
+			continue
 		}
 		w.followSection(sym)
 		if id == index.None || w.entries[w.index.Owner(id)] == nil {
@@ -111,6 +116,21 @@ func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
 		}
 	}
 	return symbols
+}
+
+// followData moves the symbol with its object, and reports whether that moved. data is in input order.
+func (w *symbolWriter) followData(sym *elffile.Symbol, data []addrmap.Move) bool {
+	i := sort.Search(len(data), func(i int) bool { return uint64(data[i].Old+data[i].Size) > sym.Value })
+	if i == len(data) || uint64(data[i].Old) > sym.Value || sym.Size == 0 || w.file.Home(sym) == nil {
+		return false
+	}
+	sym.Value += uint64(data[i].New) - uint64(data[i].Old)
+	if _, end := w.file.Extent(); sym.Value >= uint64(end) {
+		sym.Shndx = w.numberAt(uint32(sym.Value))
+	} else {
+		w.followSection(sym)
+	}
+	return true
 }
 
 // isPart tells the symbol of an empty cold part from an alias of the function that it stands on.

@@ -1,8 +1,6 @@
 package verify
 
 import (
-	"debug/elf"
-
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -13,18 +11,14 @@ func (s span) has(addr uint32) bool { return addr-s.start < s.end-s.start }
 
 func (s span) size() uint32 { return s.end - s.start }
 
-// addressSet has a bit for each address that a file has bytes for. It ignores other addresses.
+// addressSet has a bit for each address that a file loads. It ignores other addresses.
 type addressSet struct {
 	start uint32
 	words []uint64
 }
 
 func newAddressSet(file *elffile.File) addressSet {
-	start, _ := file.Extent()
-	end := start
-	for _, p := range segmentsOf(file, elf.PT_LOAD) {
-		end = uint32(p.Vaddr + p.Filesz)
-	}
+	start, end := file.Extent()
 	return addressSet{start, make([]uint64, (end-start)/64+1)}
 }
 

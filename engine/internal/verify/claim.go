@@ -24,9 +24,6 @@ func (f *function) newEntry() uint32 { return f.fragments[0].Start }
 
 // readClaim groups the fragments by function, and shows that all pieces lead from old functions to new code.
 func (c *checker) readClaim() error {
-	if len(c.claim.Data) > 0 {
-		return errors.New("the address map lists moved data, which this version can't check")
-	}
 	fragments := c.claim.Fragments
 	// With this capacity, pointers to functions stay valid.
 	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[uint32]*function, len(fragments)/2)

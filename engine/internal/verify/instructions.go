@@ -109,7 +109,7 @@ func (w *worker) checkMemoryOperand(r *run, at uint32, inst *x86.Inst, site, old
 	if r.mover != nil && w.useTable(r.mover, inst, r.before[at:], old, now) {
 		return nil
 	}
-	if old != now && inst.Access() != x86.NoAccess {
+	if old != now && now != w.data.address(old) && inst.Access() != x86.NoAccess {
 		return w.fault(r.now+at, "accesses %s, but in the input %s", w.describe(now), w.describe(old))
 	}
 	return w.checkNumber(r.now+at, inst.RIPRelative() || w.absolute.has(site), old, now)

@@ -95,6 +95,8 @@ func (c *checker) checkNewSegments() error {
 		for _, s := range c.added {
 			if s.Addr-p.Vaddr < p.Memsz && s.IsCode() {
 				want |= elf.PF_X
+			} else if s.Addr-p.Vaddr < p.Memsz && s.Has(elf.SHF_WRITE) && len(c.claim.Data) > 0 {
+				want |= elf.PF_W
 			}
 		}
 		switch {
@@ -102,7 +104,7 @@ func (c *checker) checkNewSegments() error {
 			return fmt.Errorf("the new segment at %#x has the permissions %v, and needs %v", p.Vaddr, elf.ProgFlag(p.Flags), want)
 		case p.Vaddr < elffile.AlignUp(end, elffile.PageSize):
 			return fmt.Errorf("the new segment at %#x shares a page with the one before", p.Vaddr)
-		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz || p.Paddr != p.Vaddr:
+		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || p.Paddr != p.Vaddr:
 			return fmt.Errorf("the new segment at %#x has a bad size or alignment", p.Vaddr)
 		}
 		end = p.Vaddr + p.Memsz

@@ -53,6 +53,12 @@ func (c *checker) disagreement(a, b use) error {
 
 // checkValue checks an address that lies in the moved function f, or with nil elsewhere.
 func (c *checker) checkValue(u use, f *function) error {
+	if want := c.data.address(u.old); want != u.old || c.data.isLost(u.old) {
+		if u.now != want || want == u.old {
+			return c.fault(u.site, "has %#x for %s, which is now at %#x", u.now, c.describe(u.old), want)
+		}
+		return nil
+	}
 	if u.old == u.now {
 		c.serial().mention(u.old)
 		// The end of the program headers is also the start of the first section.

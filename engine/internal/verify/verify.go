@@ -48,6 +48,7 @@ type checker struct {
 	owners []*function
 	tables tableIndex
 	frames frameIndex
+	data   dataMoves
 
 	// These are sets of input addresses.
 	overwritten addressSet // by a forwarding jump, after its first byte
@@ -83,6 +84,8 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkOldSegments,
 		c.pairSections,
 		c.checkHeaders,
+		c.putDataBack,
+		c.checkMovedObjects,
 		c.findRanges,
 		c.readClaim,
 		c.findForwardingJumps,

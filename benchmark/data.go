@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/internal/bench"
+)
+
+const allData = "--reorder-data=.rodata,.data,.bss,.data.rel.ro"
+
+func reportData(ctx context.Context, s *suite) {
+	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "lines (least)", "pages (least)", "D1 misses", "CPU time"}}
+	s.fill(&t, func(b *subject) ([]string, error) { return b.dataRow(ctx) })
+	t.print(fmt.Sprintf("`%s` against the same optimization without it. Lines and pages hold 99%% of the counted accesses. "+
+		"D1 misses are cachegrind's on `eval` (32 KiB, 8 ways), and CPU time is the median ratio of %d concurrent rounds, with its %s.",
+		allData, s.concurrentPairs, intervalOf(s.concurrentPairs)))
+	if err := reportFalseSharing(ctx, s); !succeeded(err) {
+		s.failures++
+	}
+}
+
+func (b *subject) dataRow(ctx context.Context) ([]string, error) {
+	packed, shuffled := b.artifact(b.name+".data", b.profile), b.artifact(b.name+".data-shuffled", b.profile)
+	packed.command = b.optimizeCommand(packed.path, allData, "--verify", "--report", b.path("data.json"))
+	shuffled.command = b.optimizeCommand(shuffled.path, allData, "--verify", "--shuffle=1")
+	if err := need(ctx, b.optimized, packed, shuffled); err != nil {
+		return nil, err
+	}
+	defer os.Remove(shuffled.path)
+	want, err := b.evaluate(ctx, b.original.path)
+	if err != nil {
+		return nil, err
+	}
+	var row []string
+	for _, binary := range []string{packed.path, shuffled.path} {
+		got, err := b.evaluate(ctx, binary)
+		row = append(row, b.suite.verdict(succeeded(err) && got == want))
+	}
+	var report engine.Report
+	text, err := os.ReadFile(b.path("data.json"))
+	if err == nil {
+		err = json.Unmarshal(text, &report)
+	}
+	if err != nil {
+		return nil, err
+	}
+	row = append(row, fmt.Sprintf("%.0f%%", 100*report.Data.Share))
+	for _, f := range []engine.Footprint{report.Data.Lines, report.Data.Pages} {
+		row = append(row, fmt.Sprintf("%d → %d (%d)", f.Before, f.After, f.Least))
+	}
+	var misses [2]float64
+	for i, binary := range []string{b.optimized.path, packed.path} {
+		if misses[i], err = b.dataMisses(ctx, binary); err != nil {
+			return nil, err
+		}
+	}
+	seconds, err := b.measure(ctx, bench.Plan{Rounds: max(1, b.suite.concurrentPairs), Concurrent: true}, "eval", b.optimized.path, packed.path)
+	if err != nil {
+		return nil, err
+	}
+	return append(row, fmt.Sprintf("%.1f M → %.1f M", misses[0]/1e6, misses[1]/1e6), bench.PairedRatio(seconds[1], seconds[0]).String()), nil
+}
+
+func (b *subject) dataMisses(ctx context.Context, binary string) (float64, error) {
+	log := b.path("cachegrind.log")
+	runner := "RUNNER=valgrind --tool=cachegrind --cache-sim=yes --D1=32768,8,64 --cachegrind-out-file=/dev/null --log-file=" + log
+	if _, _, err := execute(ctx, append([]string{"env", runner}, b.workload(binary, "eval")...)...); err != nil {
+		return 0, err
+	}
+	text, err := os.ReadFile(log)
+	if err != nil {
+		return 0, err
+	}
+	found := regexp.MustCompile(`D1 +misses: +([\d,]+)`).FindSubmatch(text)
+	if found == nil {
+		return 0, fmt.Errorf("%s has no count of D1 misses", log)
+	}
+	return strconv.ParseFloat(strings.ReplaceAll(string(found[1]), ",", ""), 64)
+}
+
+func reportFalseSharing(ctx context.Context, s *suite) error {
+	original := s.work + "/sharing"
+	profile, plain, packed := original+".profile", original+".postlink", original+".data"
+	for _, command := range [][]string{
+		{"gcc", "-O2", "-fno-toplevel-reorder", "-pthread", s.source("drivers", "sharing.c"), keepRelocations, "-o", original},
+		{s.postlink, "train", original, "-o", profile, "--", bench.Placeholder, "100000"},
+		{s.postlink, "optimize", original, "-p", profile, "-o", plain},
+		{s.postlink, "optimize", original, "-p", profile, "-o", packed, "--reorder-data", "--verify"},
+	} {
+		if _, _, err := execute(ctx, command...); err != nil {
+			return err
+		}
+	}
+	plan := bench.Plan{Rounds: max(s.pairs, 1), Command: []string{bench.Placeholder, "20000000"}}
+	seconds, err := plan.Measure(ctx, plain, packed)
+	if err == nil {
+		fmt.Printf("\nTwo threads that count in neighbouring globals (`benchmark/drivers/sharing.c`) take %s of the CPU time with `--reorder-data`, over %d sequential rounds.\n",
+			bench.PairedRatio(seconds[1], seconds[0]), plan.Rounds)
+	}
+	return err
+}

@@ -1,0 +1,78 @@
+package datalayout
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/output"
+)
+
+// Place gives the clusters their addresses: in new segments of the image, or within their own sections.
+func (l *Layout) Place(image *output.Image) {
+	for _, flags := range []elf.ProgFlag{elf.PF_R, elf.PF_R | elf.PF_W} {
+		started := false
+		// What takes no room in the file must end its segment.
+		for _, kind := range []elf.SectionType{elf.SHT_PROGBITS, elf.SHT_NOBITS} {
+			for _, s := range l.sections {
+				if s.inPlace || len(s.hot) == 0 || !s.Is(kind) || s.isWritable() != (flags&elf.PF_W != 0) {
+					continue
+				}
+				if !started {
+					image.StartSegment(flags, elffile.PageSize)
+					started = true
+				}
+				align := max(uint32(s.Addralign), lineSize)
+				start := image.Next(align)
+				s.output = image.Reserve(s.Name+".hot", kind, align, l.packFrom(s, start, elffile.AddressLimit)-start)
+			}
+		}
+	}
+	for _, s := range l.sections {
+		if s.inPlace && len(s.hot) > 0 {
+			l.permute(s)
+		}
+		for _, c := range s.clusters {
+			if c.addr != c.start {
+				l.moves = append(l.moves, addrmap.Move{Old: c.start, New: c.addr, Size: c.size()})
+			}
+		}
+	}
+}
+
+// Move copies the clusters to their places, makes the dynamic relocations follow, and returns the moves
+// in output order. The image must have its patches, since the clusters hold pointers.
+func (l *Layout) Move(image *output.Image) []addrmap.Move {
+	for _, s := range l.sections {
+		if s.Data == nil || len(s.hot) == 0 {
+			continue
+		}
+		from := image.Edit(s.Section)
+		to, start := from, s.Start()
+		if s.inPlace {
+			from = slices.Clone(from)
+		} else {
+			to, start = make([]byte, s.output.Size), uint32(s.output.Addr)
+			s.output.Parts = [][]byte{to}
+		}
+		for _, c := range s.clusters {
+			if c.addr != c.start {
+				copy(to[c.addr-start:], from[c.start-s.Start():c.end-s.Start()])
+			}
+		}
+	}
+	for _, table := range l.index.File.Loaded {
+		if table.Is(elf.SHT_RELA) && len(l.moves) > 0 {
+			relocations := flat.Records[elffile.Relocation](image.Edit(table))
+			for i := range relocations {
+				if r := &relocations[i]; r.Addr < elffile.AddressLimit {
+					r.Addr = uint64(l.Address(uint32(r.Addr)))
+				}
+			}
+		}
+	}
+	return slices.SortedFunc(slices.Values(l.moves), func(a, b addrmap.Move) int { return cmp.Compare(a.New, b.New) })
+}

@@ -1,0 +1,316 @@
+package datalayout
+
+import (
+	"debug/elf"
+	"slices"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
+)
+
+// How far outside an object a reference may point that names only its section.
+// docs/data-layout.md states these as the pass's assumptions.
+const (
+	// nearReach holds for an address that is also the start of an object, and pointerReach for one stored in data.
+	nearReach, pointerReach = 64, 16
+	// indexedReach holds for such an address with an index added to it.
+	indexedReach = 256
+	// wideReach holds for any other address. With an index, it is at least tableReach: 256 entries of 8 bytes.
+	wideReach, tableReach = 4096, 2048
+	// farReach holds for an object that nothing else refers to, and bounds what one reference may tie together.
+	farReach = 64 << 10
+)
+
+// relocation is what a kept relocation says of the field at its site.
+type relocation struct {
+	symbol  *elffile.Symbol
+	section *section
+	// target is the symbol's value plus the addend.
+	target uint32
+	// indirect says that the field may lead to a GOT slot, and not to the symbol.
+	indirect, explained bool
+}
+
+// reference is a field that points into a chosen section, or belongs to an object there.
+type reference struct {
+	*index.Ref
+	section *section
+	// owner is the symbol that the relocation names, if it is an object.
+	owner  *elffile.Symbol
+	inCode bool
+}
+
+// tieReferences ties each reference to all the objects that it may belong to.
+func (l *Layout) tieReferences() error {
+	x := l.index
+	relocations, err := l.readRelocations()
+	if err != nil {
+		return err
+	}
+	// A jump table has no symbol and stays, and a reference to it belongs to nothing else.
+	isSwitch, holdsLabel := map[uint32]bool{}, map[uint32]bool{}
+	for _, s := range x.Switches {
+		isSwitch[s.Site] = true
+	}
+	for _, pointer := range x.Pointers {
+		if pointer.Use == index.Label {
+			holdsLabel[pointer.Site] = true
+		}
+	}
+	// A group is the references of one function, or a run of pointers.
+	var groups [][]reference
+	collect := func(ref *index.Ref, place uint32, inCode, startsGroup bool) {
+		if startsGroup && (len(groups) == 0 || len(groups[len(groups)-1]) > 0) {
+			groups = append(groups, nil)
+		}
+		r, ok := l.explain(ref, place, relocations[place])
+		if r.inCode = inCode; ok && (isSwitch[ref.Site] || inCode && holdsLabel[ref.Target] && r.section.objectAt(ref.Target) == nil) {
+			l.pin(ref.Target, relativeData)
+		} else if ok {
+			groups[len(groups)-1] = append(groups[len(groups)-1], r)
+		}
+	}
+	for id := range index.FuncID(len(x.Funcs)) {
+		refs := x.RefsOf(id)
+		for i := range refs {
+			collect(&refs[i], refs[i].Site, true, i == 0)
+		}
+	}
+	for i := range x.Pointers {
+		ref := &x.Pointers[i]
+		if ref.Use == index.Guess && ref.Encoding == index.Rel32 {
+			l.pin(ref.Site, relativeData)
+		}
+		collect(ref, x.Place(ref), false, i%pointerGroup == 0)
+	}
+	for _, t := range x.Tables {
+		if s := l.sectionAt(t.Addr); s != nil {
+			s.keep(t.Addr, t.Addr+max(t.Entries, 1)*t.EntrySize, relativeData)
+		}
+	}
+	for _, r := range relocations {
+		if !r.explained && !r.indirect {
+			r.section.keep(r.target, r.target+relativeSlack, unpatchable)
+			r.section.keepObjectOf(r.symbol, unpatchable)
+		}
+	}
+	for _, group := range groups {
+		for _, r := range group {
+			r.markReferenced()
+		}
+	}
+	for _, group := range groups {
+		l.tieGroup(group)
+	}
+	return nil
+}
+
+const (
+	// relativeSlack covers the distance from a relative field to the end of its instruction.
+	relativeSlack = 9
+	pointerGroup  = 16
+)
+
+// readRelocations returns the kept relocations that name a chosen section or a symbol in one, by site.
+func (l *Layout) readRelocations() (map[uint32]*relocation, error) {
+	file, found := l.index.File, map[uint32]*relocation{}
+	markers := map[uint32]bool{}
+	for i := range file.Sections {
+		table := &file.Sections[i]
+		if !table.IsStaticRelocations() || int(table.Info) >= len(file.Sections) || !file.Sections[table.Info].Has(elf.SHF_ALLOC) {
+			continue
+		}
+		list, err := table.Relocations()
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range list {
+			if int(r.Symbol) >= len(file.Symbols.List) || r.Type == uint32(elf.R_X86_64_NONE) {
+				continue
+			}
+			sym := &file.Symbols.List[r.Symbol]
+			if sym.Size == 0 && sym.Type() != elf.STT_SECTION && sym.Shndx != 0 && !markers[r.Symbol] {
+				markers[r.Symbol] = true
+				l.applyMarker(uint32(sym.Value), file.Symbols.Name(r.Symbol))
+			}
+			if s := l.sectionOf(sym); s != nil {
+				found[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: isIndirect(elf.R_X86_64(r.Type))}
+			}
+		}
+	}
+	return found, nil
+}
+
+func isIndirect(kind elf.R_X86_64) bool {
+	return kind == elf.R_X86_64_GOTPCREL || kind == elf.R_X86_64_GOTPCRELX || kind == elf.R_X86_64_REX_GOTPCRELX
+}
+
+// applyMarker handles a symbol with no size that something refers to.
+func (l *Layout) applyMarker(addr uint32, name string) {
+	pinFrom := func(start uint32) {
+		for _, s := range l.sections {
+			if s.Start() <= addr && addr < s.End() {
+				s.keep(start, s.End(), marked)
+			}
+		}
+	}
+	switch {
+	case slices.Contains([]string{"__data_start", "data_start", "__bss_start"}, name):
+		// Garbage collectors scan from here for pointers, and would miss a new section.
+		for _, s := range l.sections {
+			s.inPlace = s.inPlace || s.isWritable()
+		}
+		return
+	case slices.Contains([]string{"__TMC_END__", "__dso_handle", "_edata", "edata", "_end", "end"}, name):
+		// The linker's and the start-up code's symbols belong to no object before them.
+		l.pin(addr, marked)
+		return
+	case strings.HasPrefix(name, ".LANCHOR"):
+		pinFrom(addr)
+	case strings.HasPrefix(name, ".L"):
+		l.pin(addr, private)
+		return
+	}
+	l.pin(addr, marked)
+	l.pin(addr-1, marked)
+	// A program may walk from one such symbol to its partner.
+	for _, pair := range [][2]string{{"start", "end"}, {"start", "stop"}, {"begin", "end"}} {
+		if s := l.sectionAt(addr); s != nil && strings.Contains(name, pair[0]) {
+			for _, end := range l.index.Named(strings.Replace(name, pair[0], pair[1], 1)) {
+				s.keep(addr, end.Addr, marked)
+			}
+		}
+	}
+}
+
+// explain reports whether the field at place matters here, and what is known of it.
+func (l *Layout) explain(ref *index.Ref, place uint32, kept *relocation) (reference, bool) {
+	r := reference{Ref: ref, section: l.sectionAt(ref.Target)}
+	if kept != nil && (!kept.indirect || uint64(ref.Target) == kept.symbol.Value) {
+		kept.explained = true
+		if r.section != kept.section && r.section != nil {
+			// It points into another section than its own, so it must not follow what is there.
+			l.pin(ref.Target, farReference)
+		}
+		if r.section = kept.section; kept.symbol.Type() != elf.STT_SECTION {
+			r.owner = kept.symbol
+		}
+	} else if table := l.index.File.SectionAt(place); r.section != nil && table != nil && (table.Name == ".got" || table.Is(elf.SHT_DYNSYM)) {
+		r.owner = &elffile.Symbol{Value: uint64(ref.Target)}
+	} else if r.section != nil {
+		// With no relocation for this section, it belongs to something in another.
+		l.pin(ref.Target, farReference)
+		return r, false
+	}
+	return r, r.section != nil
+}
+
+func (s *section) keepObjectOf(sym *elffile.Symbol, stay reason) {
+	if sym.Type() != elf.STT_SECTION {
+		s.keep(uint32(sym.Value), uint32(sym.Value)+1, stay)
+	}
+}
+
+// isAccess reports whether the instruction reads or writes the very address that it holds.
+func (r *reference) isAccess() bool {
+	return r.Encoding == index.Rel32 && (r.Use == index.Read || r.Use == index.Write)
+}
+
+func (r *reference) markReferenced() {
+	addr := r.Target
+	if r.owner != nil {
+		addr = uint32(r.owner.Value)
+	}
+	if o := r.section.objectAt(addr); o != nil {
+		o.referenced = true
+	}
+}
+
+func (l *Layout) tieGroup(group []reference) {
+	// Unnamed data is private to a function or an initializer, so only there can it have a pointer past its end.
+	type gap struct {
+		section *section
+		before  int
+	}
+	var usedGaps []gap
+	for _, r := range group {
+		if g := (gap{r.section, r.section.objectFrom(r.Target)}); r.owner == nil && !r.isAccess() && r.section.objectAt(r.Target) == nil && !slices.Contains(usedGaps, g) {
+			usedGaps = append(usedGaps, g)
+		}
+	}
+	for _, r := range group {
+		s, low, high := r.section, r.Target, r.Target+1
+		next := s.objectFrom(r.Target)
+		gapStart, gapEnd := s.gapBefore(next)
+		if r.Target < gapEnd {
+			low, high = min(low, gapStart), max(high, gapEnd)
+		}
+		switch {
+		case r.owner != nil:
+			low, high = min(low, uint32(r.owner.Value)), max(high, uint32(r.owner.Value)+1)
+		case !r.isAccess():
+			first, end := r.candidates()
+			low, high = min(low, first), max(high, end)
+			if r.Target-gapEnd < nearReach && slices.Contains(usedGaps, gap{s, next}) {
+				low = min(low, gapStart)
+			}
+		}
+		var stay reason
+		if r.Fixed {
+			stay = unpatchable
+		} else if r.Target < s.Start() || r.Target >= s.End() {
+			stay = farReference
+		}
+		if r.owner != nil && max(r.Target, uint32(r.owner.Value))-min(r.Target, uint32(r.owner.Value)) > farReach && s.objectAt(r.Target) != s.objectAt(uint32(r.owner.Value)) {
+			s.keepObjectOf(r.owner, farReference)
+			low, high, stay = r.Target, r.Target+1, farReference
+		}
+		// Most references tie nothing but their own object, which is tied anyway.
+		if o := s.objectAt(low); stay != "" || o == nil || high > o.end {
+			s.keep(low, high, stay)
+		}
+	}
+}
+
+// candidates returns a range that touches every object that the reference may belong to.
+func (r *reference) candidates() (low, high uint32) {
+	s, target := r.section, r.Target
+	indexed := r.Use == index.Read || r.Use == index.Write
+	at := s.objectAt(target)
+	atStart := at != nil && at.start == target
+	reach := func(o *object) uint32 {
+		switch {
+		case !o.referenced && o.name.Rank != 0 && (indexed || !atStart):
+			return farReach
+		case !atStart && indexed:
+			return max(min(o.size(), wideReach), tableReach)
+		case !atStart:
+			return min(o.size(), wideReach)
+		case indexed:
+			return min(o.size(), indexedReach)
+		case r.inCode:
+			return min(o.size(), nearReach)
+		default:
+			return min(o.size(), pointerReach)
+		}
+	}
+	limit := uint32(farReach)
+	if atStart && !indexed {
+		limit = nearReach
+	}
+	low, high = target, target+1
+	from := s.objectFrom(target)
+	for i := from; i < len(s.objects) && s.objects[i].start <= target+limit; i++ {
+		if o := &s.objects[i]; o.start > target && o.start-target <= reach(o) {
+			high = o.start + 1
+		}
+	}
+	for i := from - 1; i >= 0 && target-s.objects[i].end < min(limit, wideReach); i-- {
+		// Past the end, a compiler goes by less than one element; an initializer, by nothing.
+		if o := &s.objects[i]; o.end == target || r.inCode && target-o.end < min(reach(o), o.size()) {
+			low = o.end - 1
+		}
+	}
+	return low, high
+}

@@ -1,0 +1,91 @@
+package datalayout
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// SectionUse is the accesses to one section.
+type SectionUse struct {
+	Name          string
+	Reads, Writes uint64
+	// Named counts the accesses to objects that have a symbol and are not exported, and Moved those to moved ones.
+	Named, Moved uint64
+}
+
+// ObjectUse is the accesses to one object.
+type ObjectUse struct {
+	Name          *index.Name
+	Section       string
+	Size          uint32
+	Reads, Writes uint64
+	Moved         bool
+	// Why is the reason that it stayed.
+	Why string
+}
+
+// Uses returns the accesses by section, and by object with the hottest first.
+func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
+	for _, s := range l.sections {
+		use := SectionUse{Name: s.Name, Reads: s.reads, Writes: s.writes}
+		for _, c := range s.clusters {
+			for _, o := range c.objects {
+				if o.total() == 0 {
+					continue
+				}
+				// A permutation may leave a packed object where it was.
+				moved := c.stay == ""
+				objects = append(objects, ObjectUse{o.name, s.Name, o.size(), o.reads, o.writes, moved, string(c.stay)})
+				if !o.exported {
+					use.Named = profile.Add(use.Named, o.total())
+				}
+				if moved {
+					use.Moved = profile.Add(use.Moved, o.total())
+				}
+			}
+		}
+		sections = append(sections, use)
+	}
+	slices.SortStableFunc(objects, func(a, b ObjectUse) int {
+		return cmp.Compare(profile.Add(b.Reads, b.Writes), profile.Add(a.Reads, a.Writes))
+	})
+	return sections, objects
+}
+
+// Accesses returns the accesses to each of the input's addresses. The caller must not change them.
+func (l *Layout) Accesses() map[uint32]uint64 { return l.accesses }
+
+// Footprint returns how many units of memory hold 99% of the accesses: before, after, and
+// if the accessed words were packed perfectly, with no regard for the objects around them.
+func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
+	const word = 8
+	words := l.unitsFor99(func(addr uint32) uint32 { return addr })
+	bytes := uint64(0)
+	for _, addr := range words {
+		size := uint32(word)
+		if o := l.sectionAt(addr).objectAt(addr); o != nil {
+			size = min(size, o.end-addr)
+		}
+		bytes += uint64(size)
+	}
+	before = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return addr / unit })))
+	after = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return l.Address(addr) / unit })))
+	return before, after, min((bytes+uint64(unit)-1)/uint64(unit), before, after)
+}
+
+func (l *Layout) unitsFor99(unitOf func(addr uint32) uint32) []uint32 {
+	counts, total := map[uint32]uint64{}, uint64(0)
+	for addr, count := range l.accesses {
+		counts[unitOf(addr)], total = profile.Add(counts[unitOf(addr)], count), profile.Add(total, count)
+	}
+	units := slices.SortedFunc(maps.Keys(counts), func(a, b uint32) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	n := 0
+	for left := total - total/100; left > 0 && n < len(units); n++ {
+		left -= min(left, counts[units[n]])
+	}
+	return units[:n]
+}

@@ -1,0 +1,208 @@
+package verify
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/flat"
+)
+
+// dataMoves is the moved data, in the order of its old and of its new addresses.
+type dataMoves struct{ byOld, byNew []addrmap.Move }
+
+// address returns where the input's byte at addr is now.
+func (d *dataMoves) address(addr uint32) uint32 {
+	i := sort.Search(len(d.byOld), func(i int) bool { return d.byOld[i].Old+d.byOld[i].Size > addr })
+	if i < len(d.byOld) && d.byOld[i].Old <= addr {
+		return addr - d.byOld[i].Old + d.byOld[i].New
+	}
+	return addr
+}
+
+// isLost reports whether the byte at addr stayed, and other data has taken its place.
+func (d *dataMoves) isLost(addr uint32) bool {
+	i := sort.Search(len(d.byNew), func(i int) bool { return d.byNew[i].New+d.byNew[i].Size > addr })
+	return i < len(d.byNew) && d.byNew[i].New <= addr && d.address(addr) == addr
+}
+
+// together reports whether two bytes are still the same distance apart.
+func (d *dataMoves) together(a, b uint32) bool {
+	return d.address(a)-a == d.address(b)-b && !d.isLost(a) && !d.isLost(b)
+}
+
+// putDataBack checks where the moved data went, and then replaces the output with a copy in which it is
+// back in its old place. The other checks then prove its content as they do that of all old data.
+func (c *checker) putDataBack() error {
+	if len(c.claim.Data) == 0 {
+		return nil
+	}
+	d := &c.data
+	d.byOld = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
+	d.byNew = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.New, b.New) })
+	for i, m := range d.byOld {
+		if err := c.checkDataMove(m); err != nil {
+			return err
+		}
+		if i > 0 && (d.byOld[i-1].Old+d.byOld[i-1].Size > m.Old || d.byNew[i-1].New+d.byNew[i-1].Size > d.byNew[i].New) {
+			return c.fault(m.Old, "is moved data that overlaps other moved data")
+		}
+	}
+	restored, err := elffile.Parse(bytes.Clone(c.out.Data))
+	if err != nil {
+		return err
+	}
+	_, oldEnd := c.in.Extent()
+	for _, m := range d.byNew {
+		c.watched.add(m.Old, m.Size)
+		if before := bytesAt(c.in, m.New, m.Size); m.New < oldEnd {
+			c.watched.add(m.New, m.Size)
+			copy(restored.At(m.New), before)
+		} else if c.out.At(m.New) != nil {
+			c.serial().explain(m.New, m.New+m.Size)
+		}
+	}
+	for _, m := range d.byOld {
+		copy(restored.At(m.Old), bytesAt(c.out, m.New, m.Size))
+	}
+	for _, table := range c.in.Loaded {
+		if !table.Is(elf.SHT_RELA) {
+			continue
+		}
+		after := flat.Records[elffile.Relocation](restored.Sections[c.kept[table.Index].Index].Data)
+		for i, r := range flat.Records[elffile.Relocation](table.Data) {
+			if place := uint32(r.Addr); after[i].Addr != uint64(d.address(place)) || d.isLost(place) {
+				return c.fault(place, "has a dynamic relocation that did not follow it")
+			}
+			after[i].Addr = r.Addr
+		}
+	}
+	c.out = restored
+	for _, list := range [][]*elffile.Section{c.kept, c.added} {
+		for i, s := range list {
+			if s != nil {
+				list[i] = &restored.Sections[s.Index]
+			}
+		}
+	}
+	return nil
+}
+
+// checkDataMove shows that data has gone from plain data to the same section, or to a new one of the same kind.
+func (c *checker) checkDataMove(m addrmap.Move) error {
+	from, to := c.in.SectionAt(m.Old), c.out.SectionAt(m.New)
+	if from == nil || to == nil || m.Size == 0 || m.Size > from.End()-m.Old || m.Size > to.End()-m.New ||
+		from.Has(elf.SHF_EXECINSTR|elf.SHF_TLS) || !from.Is(elf.SHT_PROGBITS) && !from.Is(elf.SHT_NOBITS) {
+		return fmt.Errorf("the address map moves %#x to %#x, which is not plain data", m.Old, m.New)
+	}
+	const permissions = uint64(elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS)
+	relro := c.in.Segment(elf.PT_GNU_RELRO)
+	isProtected := relro != nil && from.Addr-relro.Vaddr < relro.Memsz
+	if to != c.kept[from.Index] && (isProtected || !slices.Contains(c.added, to) || to.Type != from.Type || (to.Flags^from.Flags)&permissions != 0) {
+		return c.fault(m.Old, "has moved to a section of another kind")
+	}
+	// What moved data covers without moving away must be padding.
+	for i, b := range bytesAt(c.in, m.New, m.Size) {
+		if b != 0 && c.data.isLost(m.New+uint32(i)) {
+			return c.fault(m.New+uint32(i), "has been overwritten by moved data")
+		}
+	}
+	return nil
+}
+
+// checkMovedObjects shows that objects have moved whole and aligned, and with all that relocations tie them to.
+func (c *checker) checkMovedObjects() error {
+	if len(c.claim.Data) == 0 {
+		return nil
+	}
+	if !slices.ContainsFunc(c.in.Sections, func(s elffile.Section) bool { return s.IsStaticRelocations() }) {
+		return c.fault(c.claim.Data[0].Old, "has moved, but without relocations its uses can't be found")
+	}
+	d, ends := &c.data, map[uint32]bool{}
+	for i := range c.in.Symbols.List {
+		sym := &c.in.Symbols.List[i]
+		home := c.in.Home(sym)
+		if home == nil || home.IsCode() || sym.Size == 0 {
+			continue
+		}
+		start, last := uint32(sym.Value), uint32(sym.Value+sym.Size-1)
+		if align := min(start&-start, uint32(home.Addralign)); !d.together(start, last) || align > 0 && d.address(start)%align != 0 {
+			return c.fault(start, "is %.200q, which has been cut, overwritten or misaligned", c.in.Symbols.Name(uint32(i)))
+		}
+		ends[last+1] = true
+	}
+	for _, sym := range c.in.DynamicSymbols.List {
+		if addr := uint32(sym.Value); c.in.Home(&sym) != nil && d.address(addr) != addr {
+			return c.fault(addr, "is exported, and has moved")
+		}
+	}
+	for i := range c.in.Sections {
+		if err := c.checkTies(&c.in.Sections[i], ends); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isSwitchTable reports whether the data at addr stayed, and starts with an address of code or an offset to some.
+func (c *checker) isSwitchTable(addr uint32) bool {
+	entry, ok := word(c.in, uint64(addr), 4)
+	return ok && c.data.address(addr) == addr && (isCode(c.in, entry) || isCode(c.in, addr+entry))
+}
+
+// checkTies goes through one section of relocations. ends holds the addresses at which objects end.
+func (c *checker) checkTies(table *elffile.Section, ends map[uint32]bool) error {
+	d := &c.data
+	if table.Is(elffile.SectionRELR) || table.Is(elffile.SectionAndroidRELR) {
+		for place := range table.PackedAddresses() {
+			if !d.together(uint32(place), 0) {
+				return c.fault(uint32(place), "has moved, but its packed relocation has not")
+			}
+		}
+	}
+	if !table.IsStaticRelocations() || int(table.Info) >= len(c.in.Sections) || !c.in.Sections[table.Info].Has(elf.SHF_ALLOC) {
+		return nil
+	}
+	list, err := table.Relocations()
+	if err != nil {
+		return fmt.Errorf("the input %w", err)
+	}
+	inCode := c.in.Sections[table.Info].IsCode()
+	for _, r := range list {
+		if int(r.Symbol) >= len(c.in.Symbols.List) {
+			continue
+		}
+		sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
+		target, ok := uint32(sym.Value)+uint32(r.Addend), true
+		switch kind := elf.R_X86_64(r.Type); {
+		case kind == elf.R_X86_64_PC32 && inCode:
+			// Other instructions use the very address that they hold, and decoding has checked those.
+			const lea = 0x8d
+			if opcode := bytesAt(c.in, site-2, 1); opcode == nil || opcode[0] != lea {
+				continue
+			}
+			target += 4
+		case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
+			ok = d.together(site, 0) && (sym.Type() == elf.STT_SECTION && isCode(c.in, uint32(sym.Value)) || d.together(target, 0))
+		case kind != elf.R_X86_64_64 && kind != elf.R_X86_64_32 && kind != elf.R_X86_64_32S:
+			continue
+		}
+		home := c.in.Home(sym)
+		switch {
+		case home == nil || home.IsCode():
+		case sym.Type() != elf.STT_SECTION:
+			ok = ok && d.together(uint32(sym.Value), target)
+		case ends[target] && target > home.Start() && !c.isSwitchTable(target):
+			ok = ok && d.together(target-1, target)
+		}
+		if !ok {
+			return c.fault(site, "refers to %s, which has moved apart from what the reference belongs to", c.describe(target))
+		}
+	}
+	return nil
+}

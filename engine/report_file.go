@@ -1,0 +1,99 @@
+package engine
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"io"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/output"
+)
+
+//go:embed report.html
+var reportPage string
+
+// addReportFile has the report written together with the binary, as a page or as JSON.
+func (r *rewrite) addReportFile(report *Report, o *OptimizeOptions) error {
+	write, known := map[string]func(io.Writer) error{".html": report.writePage, ".htm": report.writePage, ".json": report.writeJSON}[strings.ToLower(filepath.Ext(o.ReportFile))]
+	if !known {
+		return fmt.Errorf("%s: a report is a page or JSON; end its name in .html or .json", o.ReportFile)
+	}
+	return r.addCompanion(o.Output, o.ReportFile, func(file, _ *files.Pending, _ *output.Finished) error { return write(file) })
+}
+
+func (r *Report) writeJSON(out io.Writer) error {
+	const version = 1
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", " ")
+	return encoder.Encode(struct {
+		Version int `json:"version"`
+		*Report
+	}{version, r})
+}
+
+func (r *Report) writePage(out io.Writer) error {
+	page, err := template.New("report").Funcs(template.FuncMap{"percent": percent, "number": number, "drawn": draw}).Parse(reportPage)
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	if err := page.Execute(&text, r); err != nil {
+		return err
+	}
+	_, err = io.WriteString(out, text.String())
+	return err
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
+
+// number groups the digits in threes.
+func number(n any) string {
+	digits := fmt.Sprint(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+// drawnMap is one side of a heat map, as the page shows it.
+type drawnMap struct {
+	Title string
+	Used  int
+	Cells []drawnCell
+}
+
+type drawnCell struct {
+	// Level is 0 for a cold cell, and otherwise from 1 to heatLevels.
+	Level int
+	Tip   string
+}
+
+const heatLevels = 6
+
+// draw puts both sides on one scale, a level for each power of ten below the hottest cell.
+func draw(m HeatMap) []drawnMap {
+	hottest := uint64(1)
+	for _, cells := range [][]HeatCell{m.Before, m.After} {
+		for _, cell := range cells {
+			hottest = max(hottest, cell.Heat)
+		}
+	}
+	sides := []drawnMap{{Title: "Before"}, {Title: "After"}}
+	for i, cells := range [][]HeatCell{m.Before, m.After} {
+		for _, cell := range cells {
+			drawn := drawnCell{Tip: "0x" + strconv.FormatUint(uint64(cell.Addr), 16) + ": " + number(cell.Heat)}
+			if cell.Heat > 0 {
+				drawn.Level = max(1, heatLevels-int(math.Log10(float64(hottest)/float64(cell.Heat))))
+				sides[i].Used++
+			}
+			sides[i].Cells = append(sides[i].Cells, drawn)
+		}
+	}
+	return sides
+}
