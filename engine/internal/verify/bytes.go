@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
 
@@ -30,17 +31,32 @@ func (c *checker) checkOldBytes() error {
 	for i, p := range segmentsOf(c.in, elf.PT_LOAD) {
 		before, after := content(c.in, p), content(c.out, loads[i])[p.Vaddr-loads[i].Vaddr:]
 		at := uint64(0)
+		compareUpTo := func(end uint64) {
+			if at < end {
+				add(uint32(p.Vaddr+at), before[at:end], after[at:])
+				at = end
+			}
+		}
+		if i == 0 && c.shift() == 0 {
+			at = elffile.HeaderSize
+			compareUpTo(min(c.out.Header.Phoff, p.Filesz))
+			at = uint64(headersEnd(c.out)) - p.Vaddr
+		}
 		for _, s := range c.in.Loaded {
 			if s.Data == nil || s.Addr-p.Vaddr >= p.Filesz || !s.IsCode() && c.kept[s.Index].Addr == s.Addr {
 				continue
 			}
-			start := s.Addr - p.Vaddr
-			add(uint32(p.Vaddr+at), before[at:start], after[at:])
-			if at = start + s.Size; !s.IsCode() {
+			compareUpTo(s.Addr - p.Vaddr)
+			end := max(at, s.Addr+s.Size-p.Vaddr)
+			if !s.IsCode() {
 				add(s.Start(), s.Data, c.kept[s.Index].Data)
+				if at < end && slices.Max(after[at:end]) != 0 {
+					return c.fault(uint32(p.Vaddr+at), "has been vacated, but is not empty")
+				}
 			}
+			at = end
 		}
-		add(uint32(p.Vaddr+at), before[at:], after[at:])
+		compareUpTo(p.Filesz)
 	}
 	return c.each(len(runs), func(_ *worker, i int) error { return c.compareData(&runs[i]) })
 }

@@ -12,15 +12,14 @@ import (
 type function struct {
 	// home is the range that starts with its old entry.
 	home *codeRange
-	// fragments starts with that of its new entry.
+	// newEntry is the start of its first fragment.
+	newEntry  uint32
 	fragments []*addrmap.Fragment
 	// forward is the bytes that a jump to the new entry has taken. It may be empty.
 	forward span
 	// jumpsIndirectly is known once the moved code has been checked.
 	jumpsIndirectly bool
 }
-
-func (f *function) newEntry() uint32 { return f.fragments[0].Start }
 
 // readClaim groups the fragments by function, and shows that all pieces lead from old functions to new code.
 func (c *checker) readClaim() error {
@@ -35,7 +34,7 @@ func (c *checker) readClaim() error {
 			if home == nil || home.symbol == 0 || home.start != fragment.Function {
 				return fmt.Errorf("the address map has a function at %#x, where the input has none", fragment.Function)
 			}
-			c.functions = append(c.functions, function{home: home})
+			c.functions = append(c.functions, function{home: home, newEntry: fragment.Start})
 			f = &c.functions[len(c.functions)-1]
 			c.byEntry[fragment.Function] = f
 		}

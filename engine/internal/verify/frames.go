@@ -83,8 +83,7 @@ func (c *checker) compareOldRecords(before, after *records) error {
 		old, now := &before.frames[i], &after.frames[i]
 		// The start of a discarded function's FDE is garbage, which wraps around.
 		sameStart := now.start == old.start || old.start >= elffile.AddressLimit && now.start >= elffile.AddressLimit
-		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.commonFacts != old.common.commonFacts ||
-			!sameProgram(old.common.initial, now.common.initial, old.common) || !sameProgram(old.program, now.program, old.common) {
+		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program, now.program, old.common) {
 			return c.fault(uint32(old.start), "has an FDE at %#x that differs from the input's", now.addr)
 		}
 		return nil
@@ -118,7 +117,7 @@ func (c *checker) indexNewFrames(frames []frameEntry) error {
 	for i := range frames {
 		e := &frames[i]
 		at := c.fragmentAt(uint32(e.start))
-		if at < 0 || (e.start|e.size|e.lsda) >= elffile.AddressLimit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil {
+		if at < 0 || (e.start|e.size|e.lsda) >= elffile.AddressLimit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil || e.hasSpareData {
 			return c.fault(uint32(e.start), "has an FDE at %#x that does not cover one run of new code", e.addr)
 		}
 		// Nothing relocates the new tables.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
 
@@ -13,6 +14,8 @@ type run struct {
 	before, after []byte
 	// mover is nil for code that is in its old place.
 	mover *function
+	// next is the piece that follows moved code in its fragment, or nil.
+	next *addrmap.Piece
 }
 
 // compareRun shows that the instructions are the same but for their address
@@ -71,7 +74,7 @@ func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
 	// That a new entry stands for the old one is checked with its function.
 	if old != now {
-		if callee := w.byEntry[old]; callee != nil && callee.newEntry() == now {
+		if callee := w.byEntry[old]; callee != nil && callee.newEntry == now {
 			return nil
 		}
 	}

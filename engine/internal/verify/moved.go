@@ -9,8 +9,8 @@ import (
 
 // checkMovedCode shows that each new function does what its original does.
 func (c *checker) checkMovedCode() error {
-	if err := c.checkBranch(uint32(c.out.Header.Entry), uint32(c.in.Header.Entry), uint32(c.out.Header.Entry), nil); err != nil {
-		return c.fault(uint32(c.out.Header.Entry), "is the entry point, but that of the input is %s", c.describe(uint32(c.in.Header.Entry)))
+	if old, now := uint32(c.in.Header.Entry), uint32(c.out.Header.Entry); !c.leadsAlike(old, now, nil) {
+		return c.fault(now, "is the entry point, but that of the input is %s", c.describe(old))
 	}
 	return c.each(len(c.functions), func(w *worker, i int) error {
 		f := &c.functions[i]
@@ -19,7 +19,7 @@ func (c *checker) checkMovedCode() error {
 				return err
 			}
 		}
-		if err := c.checkBranch(f.newEntry(), f.home.start, f.newEntry(), f); err != nil {
+		if err := c.checkBranch(f.newEntry, f.home.start, f.newEntry, f); err != nil {
 			return err
 		}
 		return w.checkUnwinding(f)
@@ -35,6 +35,9 @@ func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
 	for i := range pieces {
 		p := &pieces[i]
 		r := run{old: p.Old, now: p.New, before: bytesAt(w.in, p.Old, p.OldSize), after: text[p.New-fragment.Start:][:p.Size], mover: f}
+		if i+1 < len(pieces) {
+			r.next = &pieces[i+1]
+		}
 		var err error
 		switch p.Kind {
 		case addrmap.Copy:
@@ -53,10 +56,18 @@ func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
 
 func (w *worker) checkCopy(r *run) error {
 	goesOn, err := w.compareRun(r)
-	if size := uint32(len(r.after)); goesOn {
-		return w.checkBranch(r.now+size-1, r.old+size, r.now+size, r.mover)
+	if goesOn {
+		return w.checkFallThrough(r, r.old+uint32(len(r.before)))
 	}
 	return err
+}
+
+// checkFallThrough shows that running off the end of a piece does what going to old did.
+func (w *worker) checkFallThrough(r *run, old uint32) error {
+	if p := r.next; p != nil && p.Old == old && p.Kind != addrmap.Added && p.Size > 0 {
+		return nil
+	}
+	return w.checkBranch(r.now, old, r.now+uint32(len(r.after)), r.mover)
 }
 
 // jump is a direct jump, conditional or not.
@@ -86,7 +97,7 @@ func (w *worker) checkJump(r *run) error {
 		return w.fault(r.now, "stands for a jump at %#x, where the input has none", r.old)
 	}
 	if len(r.after) == 0 && old.Flow == x86.Jump {
-		return w.checkBranch(r.now, old.taken, r.now, r.mover)
+		return w.checkFallThrough(r, old.taken)
 	}
 	now, ok := decodeJump(r.after, r.now)
 	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.isPlain(r.after) {
@@ -98,7 +109,7 @@ func (w *worker) checkJump(r *run) error {
 		} else if now.Cond() != old.Cond() {
 			return w.fault(r.now, "tests another condition than the input at %#x", r.old)
 		}
-		if err := w.checkBranch(r.now, old.next, now.next, r.mover); err != nil {
+		if err := w.checkFallThrough(r, old.next); err != nil {
 			return err
 		}
 	}

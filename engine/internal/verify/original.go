@@ -1,11 +1,17 @@
 package verify
 
 import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // findForwardingJumps finds the old entries that now jump to the new ones, and the bytes that this has cost.
 func (c *checker) findForwardingJumps() error {
+	var found []addrmap.Overwrite
 	for i := range c.functions {
 		f := &c.functions[i]
 		var inst x86.Inst
@@ -14,13 +20,26 @@ func (c *checker) findForwardingJumps() error {
 			start += uint32(inst.Len)
 		}
 		j, ok := decodeJump(bytesAt(c.out, start, x86.NearJumpSize), start)
-		if !ok || j.Flow != x86.Jump || j.Len != x86.NearJumpSize || j.taken != f.newEntry() || start >= f.home.end {
+		if !ok || j.Flow != x86.Jump || j.Len != x86.NearJumpSize || j.taken != f.newEntry || start >= f.home.end {
 			continue
 		}
 		if err := c.measureForwardingJump(f, start); err != nil {
 			return err
 		}
 		c.overwritten.add(start+1, f.forward.size()-1)
+		found = append(found, addrmap.Overwrite{Addr: start, Bytes: bytesAt(c.in, start, f.forward.size())})
+	}
+	slices.SortFunc(found, func(a, b addrmap.Overwrite) int { return cmp.Compare(a.Addr, b.Addr) })
+	for i, listed := range c.claim.Overwrites {
+		if i == len(found) || listed.Addr < found[i].Addr {
+			return c.fault(listed.Addr, "has no jump to the function's new entry, though the address map lists one")
+		}
+		if listed.Addr > found[i].Addr || !bytes.Equal(listed.Bytes, found[i].Bytes) {
+			return c.fault(found[i].Addr, "has a forwarding jump that the address map is wrong about")
+		}
+	}
+	if listed := len(c.claim.Overwrites); listed < len(found) {
+		return c.fault(found[listed].Addr, "has a forwarding jump that the address map lacks")
 	}
 	return nil
 }

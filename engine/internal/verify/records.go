@@ -9,6 +9,7 @@ import (
 type commonEntry struct {
 	commonFacts
 	addr    uint32
+	number  int // its position among the CIEs
 	initial cursor
 }
 
@@ -28,6 +29,8 @@ type frameEntry struct {
 	program           cursor
 	start, size, lsda uint64
 	addr              uint32
+	// hasSpareData says that some of its augmentation data means nothing.
+	hasSpareData bool
 }
 
 func (e *frameEntry) code() span { return span{uint32(e.start), uint32(e.start + e.size)} }
@@ -55,7 +58,8 @@ func readRecords(data []byte, addr uint32) (*records, error) {
 		}
 		body := r.split(size)
 		if id := body.fixed(4); id == 0 {
-			all.commons = append(all.commons, readCommon(&body, start))
+			common := readCommon(&body, start)
+			common.number, all.commons = len(all.commons), append(all.commons, common)
 		} else if i, found := slices.BinarySearchFunc(all.commons, int64(start)+4-int64(id), func(c *commonEntry, addr int64) int { return int(int64(c.addr) - addr) }); found {
 			all.frames = append(all.frames, readFrame(&body, start, all.commons[i]))
 		} else {
@@ -110,9 +114,12 @@ func readFrame(r *cursor, addr uint32, common *commonEntry) frameEntry {
 	e := frameEntry{addr: addr, common: common, start: r.pointer(common.codeEncoding, 0).addr, size: r.number(common.codeEncoding)}
 	if common.augmented {
 		data := r.split(r.unsigned())
-		// Only a personality routine reads the LSDA.
-		if common.lsdaEncoding != encodingOmit && common.personalityEncoding != encodingOmit && len(data.data) > 0 {
+		if common.lsdaEncoding != encodingOmit && len(data.data) > 0 {
 			e.lsda = data.pointer(common.lsdaEncoding, uint32(e.start)).addr
+		}
+		// Only a personality routine reads the LSDA.
+		if e.hasSpareData = len(data.data) > 0; common.personalityEncoding == encodingOmit {
+			e.lsda = 0
 		}
 		if data.bad {
 			r.fail()

@@ -36,6 +36,10 @@ func (c *checker) checkOldSegments() error {
 		got := after[i]
 		if i == 0 {
 			want.Vaddr, want.Paddr, want.Filesz, want.Memsz = want.Vaddr-shift, want.Paddr-shift, want.Filesz+shift, want.Memsz+shift
+			// A segment that is shorter than the new program headers grows to hold them.
+			if size := uint64(headersEnd(c.out)) - got.Vaddr; want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize {
+				want.Filesz, want.Memsz = size, size
+			}
 		} else {
 			want.Off = got.Off
 		}
@@ -71,7 +75,7 @@ func (c *checker) checkHeaders() error {
 	if c.shift() > 0 {
 		want.Phoff = elffile.HeaderSize
 	}
-	if got != want || got.Entry >= elffile.AddressLimit {
+	if got != want || got.Entry >= elffile.AddressLimit || c.out.Segment(elf.PT_LOAD).Off != 0 {
 		return errors.New("the ELF header has changed")
 	}
 	if len(c.out.Loaded) == 0 || headersEnd(c.out) > c.out.Loaded[0].Start() {
@@ -79,9 +83,6 @@ func (c *checker) checkHeaders() error {
 	}
 	if c.shift() > 0 {
 		c.serial().explain(start, headersEnd(c.out))
-	} else {
-		c.excused.add(start, elffile.HeaderSize)
-		c.excused.add(start+uint32(got.Phoff), uint32(got.Phnum)*elffile.SegmentSize)
 	}
 	return errors.Join(c.checkNewSegments(), c.checkOtherSegments())
 }
@@ -130,7 +131,8 @@ func (c *checker) checkOtherSegments() error {
 			want.Off, want.Filesz = c.out.Header.Phoff, uint64(len(c.out.Segments))*elffile.SegmentSize
 			delta := c.out.Segment(elf.PT_LOAD).Vaddr + want.Off - want.Vaddr
 			want.Vaddr, want.Paddr, want.Memsz = want.Vaddr+delta, want.Paddr+delta, want.Filesz
-		case want.Filesz == 0 || kind == elf.PT_GNU_STACK:
+		case want.Memsz == 0 || kind == elf.PT_GNU_STACK:
+		case want.Filesz == 0:
 			want.Off = after[i].Off
 		case home != nil && slices.Contains(c.evicted, home):
 			now := c.kept[home.Index]

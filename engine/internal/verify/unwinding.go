@@ -117,7 +117,7 @@ func (w *worker) checkUnwinding(f *function) error {
 	// Code with no personality routine may share an FDE with a part that has one.
 	for _, p := range personalities {
 		if p != (pointer{}) && !slices.ContainsFunc(u.old, func(old *frame) bool { return old.common.personality == p }) {
-			return w.fault(f.newEntry(), "has a personality routine that its original lacks")
+			return w.fault(f.newEntry, "has a personality routine that its original lacks")
 		}
 	}
 	return nil
@@ -166,9 +166,11 @@ func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) 
 		if err != nil {
 			return err
 		}
-		if done += newEnd - to; p.Kind == addrmap.Copy && oldEnd-from < newEnd-to {
-			done -= (newEnd - to) - (oldEnd - from)
+		step := newEnd - to
+		if p.Kind == addrmap.Copy {
+			step = min(step, oldEnd-from)
 		}
+		done += step
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ func (c *checker) checkValue(u use, f *function) error {
 	}
 	switch {
 	case f == nil,
-		u.old == f.home.start && u.now != f.newEntry(),
+		u.old == f.home.start && u.now != f.newEntry,
 		u.old != f.home.start && (!f.jumpsIndirectly || !c.isNewCode(span{u.now, u.now}) || !c.leadsAlike(u.old, u.now, f)),
 		isEndBranch(c.in.At(u.old)) && !isEndBranch(c.out.At(u.now)):
 		return c.fault(u.site, "refers to %s, but in the input to %s", c.describe(u.now), c.describe(u.old))

@@ -1,0 +1,100 @@
+// A small program with one of everything that a rewrite must carry over.
+#include <cstdio>
+#include <cstdlib>
+
+#define APART extern "C" __attribute__((noinline))
+
+struct Guard {
+  int id;
+  ~Guard() { std::printf("leave %d\n", id); }
+};
+struct Own {};
+
+APART void thrower(int kind) {
+  if (kind == 1) throw kind;
+  if (kind == 2) throw Own();
+  if (kind == 3) throw 2.5;
+}
+
+APART int catcher(int kind) {
+  Guard guard{kind};
+  try {
+    thrower(kind);
+  } catch (int) {
+    return 1;
+  } catch (Own &) {
+    return 2;
+  }
+  return 0;
+}
+
+APART int chooser(unsigned n) {
+  switch (n) {
+  case 0: return std::puts("none");
+  case 1: return std::printf("%u\n", n) + 1;
+  case 2: return catcher(1) * 3;
+  case 3: return catcher(2) - 7;
+  case 4: return std::putchar('4') ^ 5;
+  case 5: return std::atoi("55") + catcher(0);
+  }
+  return -1;
+}
+
+APART int stepper(const char *program) {
+  static void *const steps[] = {&&stop, &&add, &&twice};
+  int value = 1;
+  goto *steps[*program++];
+add:
+  value += 3;
+  goto *steps[*program++];
+twice:
+  value *= 2;
+  goto *steps[*program++];
+stop:
+  return value;
+}
+
+APART int compared(int n) { return n * n + std::puts("compared"); }
+int (*volatile stored)(int) = compared;
+
+// The label at its end pins the address of `pinned`, so it gets a forwarding jump.
+asm(R"(
+  .text
+  .p2align 4
+  .globl pinned, tail, unmoved
+  .type pinned, @function
+pinned:
+  .cfi_startproc
+  mov %edi, %eax
+  add $1000, %eax
+  ret
+  .cfi_endproc
+  .size pinned, . - pinned
+pinned_end:
+  .p2align 4
+  .type tail, @function
+tail:
+  .cfi_startproc
+  jrcxz 1f
+1:
+  {disp32} jmp unmoved
+  .cfi_endproc
+  .size tail, . - tail
+  .type unmoved, @function
+unmoved:
+  .cfi_startproc
+  jrcxz 1f
+1:
+  lea compared(%rip), %rax
+  ret
+  .cfi_endproc
+  .size unmoved, . - unmoved
+)");
+extern "C" int pinned(int);
+extern "C" void *tail();
+
+int main(int count, char **) {
+  int sum = stepper("\1\2\1") + pinned(count) + (stored == compared) + (tail() == (void *)stored);
+  for (int n = 0; n < count + 6; n++) sum += chooser(n);
+  std::printf("sum %d\n", sum);
+}
