@@ -128,7 +128,9 @@ func (x *Index) Named(name string) []Name {
 
 // Ranked returns the global with the name if rank is 0, and otherwise "name/rank". It returns nil for none.
 func (x *Index) Ranked(name string, rank uint32) *Name {
-	return firstName(x.Named(name), func(n *Name) bool { return n.Rank == rank })
+	// The locals are numbered in order, so this one is no earlier than its rank says.
+	named := x.Named(name)
+	return firstName(named[min(int(max(rank, 1)-1), len(named)):], func(n *Name) bool { return n.Rank == rank })
 }
 
 // Lookup returns the symbol spelled "name", "name/N" or "name/file/N", or nil.

@@ -1,7 +1,10 @@
 package index
 
 import (
+	"iter"
+	"maps"
 	"math/bits"
+	"slices"
 	"strings"
 )
 
@@ -31,8 +34,7 @@ func (b *builder) isPartName(symbol uint32) bool {
 
 // linkParts gives each split-off part its parent, and folds its facts into the parent's.
 func (b *builder) linkParts() {
-	parents := make([]FuncID, len(b.Funcs))
-	b.workers.Each(len(b.Funcs), func(_, id int) { parents[id] = b.findParent(FuncID(id)) })
+	parents := b.findParents()
 	// Clang's "name.cold.N" is a function in its own right.
 	for i := range b.Refs {
 		if ref := &b.Refs[i]; ref.Use == Call && ref.Func != None {
@@ -52,42 +54,102 @@ func (b *builder) linkParts() {
 	}
 }
 
-// findParent prefers a static of the part's own file to a global. A linker makes hidden
-// functions local, and may list them under another file or none.
-func (b *builder) findParent(id FuncID) FuncID {
-	part := b.NameOf(id)
-	if part == nil || b.Funcs[id].Stay == NoSize {
-		return None
+// findParents returns the function that each range's name says it was split off, or None.
+func (b *builder) findParents() []FuncID {
+	// Parts with many possible parents are put off, so that those are gone through only once.
+	const few = 8
+	parents := make([]FuncID, len(b.Funcs))
+	putOff := make([]map[*Name][]FuncID, b.workers.Count())
+	for i := range putOff {
+		putOff[i] = map[*Name][]FuncID{}
 	}
-	name, ok := ParentName(b.Text(part))
-	if !ok {
-		return None
+	b.workers.Each(len(parents), func(worker, i int) {
+		if id, candidates := FuncID(i), b.parentNames(FuncID(i)); len(candidates) > few {
+			putOff[worker][&candidates[0]] = append(putOff[worker][&candidates[0]], id)
+		} else {
+			parents[id] = b.chooseParent(id, candidates, len(candidates) == 1)
+		}
+	})
+	namesakes := map[*Name][]FuncID{}
+	for _, some := range putOff {
+		for first, parts := range some {
+			namesakes[first] = append(namesakes[first], parts...)
+		}
 	}
-	candidates := b.Named(name)
-	var found *Name
+	groups := slices.Collect(maps.Values(namesakes))
+	b.workers.Each(len(groups), func(_, i int) { b.chooseParents(groups[i], parents) })
+	return parents
+}
+
+func (b *builder) parentNames(id FuncID) []Name {
+	if part := b.NameOf(id); part != nil && b.Funcs[id].Stay != NoSize {
+		if name, ok := ParentName(b.Text(part)); ok {
+			return b.Named(name)
+		}
+	}
+	return nil
+}
+
+// chooseParents narrows the choice for each of some parts, whose parents have one name.
+func (b *builder) chooseParents(parts, parents []FuncID) {
+	candidates := b.parentNames(parts[0])
+	jumpers, firstOfFile := map[FuncID][]Name{}, map[uint32]*Name{}
+	for i := range candidates {
+		n := &candidates[i]
+		if n.Rank != 0 && firstOfFile[n.File] == nil {
+			firstOfFile[n.File] = n
+		}
+		for target := range b.jumpsFrom(n) {
+			jumpers[target] = append(jumpers[target], *n)
+		}
+	}
+	fileless := firstName(candidates, func(n *Name) bool { return n.FileRank == 0 })
+	for _, id := range parts {
+		narrowed := jumpers[id]
+		for _, n := range [...]*Name{firstOfFile[b.NameOf(id).File], fileless} {
+			if n != nil {
+				narrowed = append(narrowed, *n)
+			}
+		}
+		parents[id] = b.chooseParent(id, narrowed, false)
+	}
+}
+
+// chooseParent prefers a static of the part's own file to a global. A linker makes hidden
+// functions local, and may list them under another file or none. A jump to the part settles
+// between namesakes under one FILE symbol, which partial links and LTO produce.
+func (b *builder) chooseParent(id FuncID, candidates []Name, sole bool) FuncID {
+	if len(candidates) == 0 {
+		return None
+	} else if sole {
+		return b.StartingAt(candidates[0].Addr)
+	}
+	file := b.NameOf(id).File
+	jumps := func(n *Name) bool { return slices.Contains(slices.Collect(b.jumpsFrom(n)), id) }
 	for _, match := range []func(*Name) bool{
-		func(n *Name) bool { return n.Rank != 0 && n.File == part.File && b.mayBranchTo(n, id, candidates) },
-		func(n *Name) bool { return n.FileRank == 0 && b.mayBranchTo(n, id, candidates) },
-		func(n *Name) bool { return n.Rank != 0 && n.File == part.File },
-		func(n *Name) bool { return n.FileRank == 0 || len(candidates) == 1 },
+		func(n *Name) bool { return n.Rank != 0 && n.File == file && jumps(n) },
+		func(n *Name) bool { return n.FileRank == 0 && jumps(n) },
+		func(n *Name) bool { return n.Rank != 0 && n.File == file },
+		func(n *Name) bool { return n.FileRank == 0 },
 	} {
-		if found = firstName(candidates, match); found != nil {
+		if found := firstName(candidates, match); found != nil {
 			return b.StartingAt(found.Addr)
 		}
 	}
 	return None
 }
 
-// mayBranchTo settles between namesakes under one FILE symbol, which partial links and LTO produce.
-func (b *builder) mayBranchTo(parent *Name, part FuncID, candidates []Name) bool {
-	id := b.StartingAt(parent.Addr)
-	if id == None || len(candidates) == 1 {
-		return id != None
-	}
-	for _, ref := range b.RefsOf(id) {
-		if ref.Use == Jump && b.RangeAt(ref.Target) == part {
-			return true
+// jumpsFrom yields the ranges that a symbol's code jumps into.
+func (b *builder) jumpsFrom(n *Name) iter.Seq[FuncID] {
+	return func(yield func(FuncID) bool) {
+		id := b.StartingAt(n.Addr)
+		if id == None {
+			return
+		}
+		for _, ref := range b.RefsOf(id) {
+			if ref.Use == Jump && !yield(b.RangeAt(ref.Target)) {
+				return
+			}
 		}
 	}
-	return false
 }
