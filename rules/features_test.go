@@ -17,7 +17,7 @@ func newFeatures(t *testing.T) workspace {
 	parent := t.TempDir()
 	source := copySource(t, parent)
 	run(t, parent, "cp", "-r", filepath.Join(source, "rules", "testdata", "features"), ".")
-	w := newWorkspace(t, filepath.Join(parent, "features"))
+	w := newWorkspace(t, filepath.Join(parent, "features"), "--disk_cache=")
 	addTools(t, w.path("tools"))
 	return w
 }
@@ -140,10 +140,17 @@ func testExecutionPlatform(w workspace) {
 	if len(link.Environment) == 0 || !reflect.DeepEqual(link.Environment, relink.Environment) {
 		w.t.Errorf("the relink's environment is %v, the link's %v", relink.Environment, link.Environment)
 	}
-	for _, query := range []string{"mnemonic(CppLink, //app:placed)", "mnemonic(PostlinkRelink, //app:placed_fast)"} {
-		w.wantText(w.bazel("aquery", "-c", "opt", query), "Execution platform: //tools:big")
+	if len(link.Platform.Properties) == 0 || !reflect.DeepEqual(link.Platform, relink.Platform) {
+		w.t.Errorf("the relink's exec_properties are %v, the link's %v", relink.Platform, link.Platform)
 	}
-	w.fails("this target needs its exec_compatible_with", "build", "-c", "opt", "//app:misplaced")
+	w.fails("this target needs its exec_properties", "build", "-c", "opt", "//app:misplaced")
+
+	actions := w.bazel("aquery", "-c", "opt", "--extra_execution_platforms=//tools:foreign,//tools:ordinary",
+		`mnemonic("CppLink|PostlinkRelink", deps(//app:fast + //app:placed_fast))`)
+	w.wantText(actions, "Linking app/app", "Relinking //app:app", "Relinking //app:placed_fast", "Execution platform: //tools:ordinary")
+	if strings.Contains(actions, "//tools:foreign") {
+		w.t.Errorf("a link is on a platform with no C++ toolchain:\n%s", actions)
+	}
 }
 
 func testTurnedOff(w workspace) {
@@ -186,7 +193,8 @@ func testPathMapping(w workspace) {
 func testIncremental(w workspace) {
 	w.build("-c", "opt", "//app:release")
 	stored := w.read("app/stored/app.profile")
-	run(w.t, w.dir, "tools/postlink", "profile", "--weight=5:app/stored/app.profile", "-o", "app/stored/app.profile")
+	run(w.t, w.dir, "tools/postlink", "profile", "--weight=5:app/stored/app.profile", "-o", "heavier.profile")
+	w.write("app/stored/app.profile", w.read("heavier.profile"))
 	w.wantRan(w.build("-c", "opt", "//app:release"), "PostlinkOptimize PostlinkProfile")
 
 	code := w.read("app/main.c")

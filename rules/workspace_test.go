@@ -56,10 +56,11 @@ type workspace struct {
 	t          *testing.T
 	dir        string
 	outputBase string
+	flags      []string // for every command
 }
 
-func newWorkspace(t *testing.T, dir string) workspace {
-	w := workspace{t, dir, filepath.Join(t.TempDir(), "output")}
+func newWorkspace(t *testing.T, dir string, flags ...string) workspace {
+	w := workspace{t, dir, filepath.Join(t.TempDir(), "output"), flags}
 	t.Cleanup(func() {
 		w.bazel("shutdown")
 		run(t, dir, "chmod", "-R", "u+w", w.outputBase)
@@ -69,11 +70,14 @@ func newWorkspace(t *testing.T, dir string) workspace {
 
 // step runs a subtest in the same workspace. Later steps may build on its files.
 func (w workspace) step(name string, test func(w workspace)) {
-	w.t.Run(name, func(t *testing.T) { test(workspace{t, w.dir, w.outputBase}) })
+	w.t.Run(name, func(t *testing.T) { test(workspace{t, w.dir, w.outputBase, w.flags}) })
 }
 
 func (w workspace) argv(args []string) []string {
-	return append([]string{filepath.Join(repository(), "scripts", "bazel"), "--nohome_rc", "--output_base=" + w.outputBase, args[0], "--noshow_progress"}, args[1:]...)
+	// A server this short-lived would spend most of its time in the optimizing compiler.
+	const quickStart = "--host_jvm_args=-XX:TieredStopAtLevel=1"
+	script := filepath.Join(repository(), "scripts", "bazel")
+	return slices.Concat([]string{script, "--nohome_rc", quickStart, "--output_base=" + w.outputBase, args[0], "--noshow_progress"}, w.flags, args[1:])
 }
 
 func (w workspace) bazel(args ...string) string {
@@ -99,6 +103,9 @@ type spawn struct {
 	Runner      string
 	CommandArgs []string
 	Environment []struct{ Name, Value string } `json:"environmentVariables"`
+	Platform    struct {
+		Properties []struct{ Name, Value string }
+	}
 }
 
 type spawns []spawn

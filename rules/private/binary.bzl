@@ -137,7 +137,7 @@ def postlink_binary(name, binary, profile = None, **kwargs):
     if profile != None and training:
         fail("{}: `profile` is given, so nothing is trained; move {} to that postlink_profile".format(name, " and ".join(training.keys())))
     if profile == None:
-        shared = ["exec_compatible_with", "exec_properties", "shared_libraries", "toolchains"]
+        shared = ["exec_compatible_with", "exec_group_compatible_with", "exec_properties", "shared_libraries", "toolchains"]
         training |= {key: kwargs[key] for key in shared if key in kwargs}
         training["train_data"] = training.get("train_data", []) + kwargs.get("data", [])
         training["train_env"] = kwargs.get("env", {}) | training.get("train_env", {})

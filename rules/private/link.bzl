@@ -148,8 +148,13 @@ def _prepare(ctx, original, link, folder, run_paths = []):
     return struct(original = original, binary = binary, index = index)
 
 def _placement(attrs):
+    """Returns what of a target's attributes reaches its link. exec_compatible_with does not."""
     return {
-        "exec_compatible_with": sorted([str(getattr(value, "label", value)) for value in getattr(attrs, "exec_compatible_with", [])]),
+        "exec_group_compatible_with": {
+            group: [str(getattr(value, "label", value)) for value in values]
+            for group, values in getattr(attrs, "exec_group_compatible_with", {}).items()
+            if group == _LINK_GROUP
+        },
         "exec_properties": {
             key: value
             for key, value in getattr(attrs, "exec_properties", {}).items()
