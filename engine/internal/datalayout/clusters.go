@@ -34,6 +34,7 @@ func (l *Layout) findObjects() {
 			continue
 		}
 		o := object{start: name.Addr, end: name.Addr + uint32(min(sym.Size, uint64(s.End()-name.Addr))), name: name}
+		o.bySection = sym.IsLocal() && elf.ST_VISIBILITY(sym.Other) == elf.STV_DEFAULT
 		s.objects = append(s.objects, o)
 		if l.Skip != nil && l.Skip.MatchString(x.Text(name)) {
 			s.keep(o.start, o.end, unwanted)
@@ -71,7 +72,7 @@ func (s *section) mergeOverlaps() {
 	merged := s.objects[:0]
 	for _, o := range s.objects {
 		if last := len(merged) - 1; last >= 0 && o.start < merged[last].end {
-			merged[last].end = max(merged[last].end, o.end)
+			merged[last].end, merged[last].bySection = max(merged[last].end, o.end), merged[last].bySection || o.bySection
 		} else {
 			merged = append(merged, o)
 		}
@@ -115,7 +116,7 @@ func (l *Layout) tieGaps(s *section) {
 		o := &s.objects[i]
 		s.keep(o.start, o.end, "")
 		// A static that nothing names is reached from another, as through a section anchor.
-		if !o.referenced && o.name.Rank != 0 && i > 0 && start == s.objects[i-1].end && s.objects[i-1].name.File == o.name.File {
+		if !o.referenced && o.bySection && i > 0 && start == s.objects[i-1].end && s.objects[i-1].name.File == o.name.File {
 			s.keep(start-1, o.end, "")
 		}
 	}

@@ -70,6 +70,9 @@ type object struct {
 	name *index.Name
 	// referenced says that some reference surely means this object.
 	referenced, exported bool
+	// bySection says that references may give the object as an offset in its section: it is a
+	// static, or a global that is seen to be reached through a local alias.
+	bySection bool
 	heat
 }
 

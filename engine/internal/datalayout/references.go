@@ -223,7 +223,7 @@ func (r *reference) markReferenced() {
 		addr = uint32(r.owner.Value)
 	}
 	if o := r.section.objectAt(addr); o != nil {
-		o.referenced = true
+		o.referenced, o.bySection = true, o.bySection || r.owner == nil
 	}
 }
 
@@ -281,7 +281,9 @@ func (r *reference) candidates() (low, high uint32) {
 	atStart := at != nil && at.start == target
 	reach := func(o *object) uint32 {
 		switch {
-		case !o.referenced && o.name.Rank != 0 && (indexed || !atStart):
+		case !o.bySection:
+			return 0
+		case !o.referenced && (indexed || !atStart):
 			return farReach
 		case !atStart && indexed:
 			return max(min(o.size(), wideReach), tableReach)
