@@ -33,7 +33,7 @@ func (l *Layout) Place(image *output.Image) {
 	}
 	for _, s := range l.sections {
 		if s.inPlace && len(s.hot) > 0 {
-			l.permute(s)
+			l.permute(s, s.clusters, s.hot)
 		}
 		for _, c := range s.clusters {
 			if c.addr != c.start {

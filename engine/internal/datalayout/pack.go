@@ -97,24 +97,30 @@ func (l *Layout) packFrom(s *section, addr, limit uint32) (end uint32) {
 	return end
 }
 
-// permute packs the hot clusters within the section. Those that they displace go where they
-// came from; one that fits nowhere stays, and the rest is tried again around it.
-func (l *Layout) permute(s *section) {
-	const maxRounds = 64
+// permute packs the hot ones among a run of clusters within that run. Those that they displace
+// go where they came from; one that fits nowhere stays, and the rest is tried again around it.
+// If that does not settle soon, each half of the run is permuted by itself.
+func (l *Layout) permute(s *section, clusters, hot []*cluster) {
+	const maxRounds = 8
 	for range maxRounds {
-		if l.tryPermuting(s) {
+		if l.tryPermuting(s, clusters, hot) {
 			return
 		}
 	}
-	for _, c := range s.clusters {
-		c.addr, c.stay = c.start, cmp.Or(c.stay, noRoom)
+	for _, c := range clusters {
+		if c.stay == noRoom {
+			c.stay = ""
+		}
+	}
+	for half := range slices.Chunk(clusters, (len(clusters)+1)/2) {
+		l.permute(s, half, slices.DeleteFunc(slices.Clone(hot), func(c *cluster) bool { return c.start < half[0].start || c.start > half[len(half)-1].start }))
 	}
 }
 
-func (l *Layout) tryPermuting(s *section) (fits bool) {
+func (l *Layout) tryPermuting(s *section, clusters, hot []*cluster) (fits bool) {
 	p := packer{Layout: l, section: s, lines: map[uint32][]*cluster{}}
 	runsOn := false
-	for _, c := range s.clusters {
+	for _, c := range clusters {
 		if c.addr = c.start; c.stay == "" && runsOn {
 			p.free[len(p.free)-1].end = c.end
 		} else if c.stay == "" {
@@ -125,14 +131,14 @@ func (l *Layout) tryPermuting(s *section) (fits bool) {
 	slices.SortStableFunc(p.free, func(a, b struct{ start, end uint32 }) int { return cmp.Compare(b.end-b.start, a.end-a.start) })
 	fits = true
 	placed := map[*cluster]bool{}
-	for _, c := range s.hot {
+	for _, c := range hot {
 		placed[c] = c.stay == "" && (p.place(c, 0, true) || p.place(c, 0, false))
 	}
 
 	slices.SortFunc(p.free, func(a, b struct{ start, end uint32 }) int { return cmp.Compare(a.start, b.start) })
 	var displaced []*cluster
 	i := 0
-	for _, c := range s.clusters {
+	for _, c := range clusters {
 		if c.stay != "" || placed[c] {
 			continue
 		}
