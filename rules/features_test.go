@@ -204,7 +204,7 @@ func testIncremental(w workspace) {
 	work := w.read("app/work.c")
 	w.write("app/work.c", "unsigned work(unsigned rounds) { return rounds; }\n")
 	w.fails("//app:fresh  ", "test", "-c", "opt", "//app:fresh")
-	w.wantText(w.read("bazel-testlogs/app/fresh/test.log"), "min-match")
+	w.wantText(w.read("bazel-testlogs/app/fresh/test.log"), "95% must", "work")
 
 	w.write("app/work.c", work)
 	w.write("app/main.c", code)

@@ -83,6 +83,10 @@ func (p *plan) layOut(tree string) error {
 		input, err := filepath.Abs(input)
 		failures = append(failures, err, place(path, func(path string) error { return os.Symlink(input, path) }))
 	}
+	// Before Bazel 8, $(rootpath) reaches other repositories through this folder.
+	if err := os.Symlink("..", filepath.Join(tree, p.Workspace, "external")); !errors.Is(err, os.ErrExist) {
+		failures = append(failures, err)
+	}
 	return errors.Join(failures...)
 }
 

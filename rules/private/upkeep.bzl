@@ -18,6 +18,14 @@ update() {
 }
 """
 
+# optimize judges, so that the test and a release with the same min_match always agree.
+_TEST = """\
+min_match=$1 postlink=$2 binary=$3 index=$4 profile=$5
+"$postlink" optimize "$binary" --index "$index" -p "$profile" --min-match="$min_match" -o "$TEST_TMPDIR/out" && exit
+"$postlink" profile diff "$binary" "$profile" --index "$index"
+exit 1
+"""
+
 def _script(ctx, text, files):
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, "#!/bin/sh\nset -eu\n" + text, is_executable = True)
@@ -52,9 +60,8 @@ def _test_impl(ctx):
     tool = find_tools(ctx.toolchains).postlink
     prepared = prepare(ctx, ctx.attr.binary)
     profile = profile_for(ctx.attr.profile, prepared.original.basename, is_main = True)
-    files = [tool, prepared.binary, profile]
-    tool_path, binary_path, profile_path = ["./" + file.short_path for file in files]
-    return _script(ctx, _line(tool_path, "profile", "diff", binary_path, profile_path, "--min-match={}".format(ctx.attr.min_match)), files)
+    files = [tool, prepared.binary, prepared.index, profile]
+    return _script(ctx, _line("set", "--", str(ctx.attr.min_match), *["./" + file.short_path for file in files]) + _TEST, files)
 
 _postlink_profile_test = rule(
     implementation = _test_impl,
