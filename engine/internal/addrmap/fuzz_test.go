@@ -1,0 +1,35 @@
+package addrmap
+
+import (
+	"reflect"
+	"testing"
+)
+
+// FuzzDecode checks that a map that is accepted can be searched, and stored again.
+func FuzzDecode(f *testing.F) {
+	sample := Map{Tables: []Move{{Old: 0x2000, New: 0x6000, Size: 16}}, Fragments: []Fragment{{
+		Function: 0x1000, Start: 0x5002, Size: 19, Pieces: []Piece{
+			{Kind: Copy, Old: 0xffe, New: 0x5000, OldSize: 2, Size: 2},
+			{Kind: Copy, Old: 0x1000, New: 0x5002, OldSize: 8, Size: 8},
+			{Kind: Branch, Old: 0x1008, New: 0x500a, OldSize: 2, Size: 6},
+			{Kind: Added, Old: 0x100a, New: 0x5010, Size: 5},
+		},
+	}}}
+	f.Add(sample.Encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		m, err := Decode(data)
+		if err != nil {
+			return
+		}
+		if again, err := Decode(m.Encode()); err != nil || !reflect.DeepEqual(m, again) {
+			t.Fatalf("stored again, %+v became %+v (%v)", m, again, err)
+		}
+		for _, fragment := range m.Fragments {
+			for _, p := range fragment.Pieces {
+				if old, ok := m.Back(p.New); p.Size > 0 && (!ok || old != p.Old) {
+					t.Fatalf("%+v leads back to %#x", p, old)
+				}
+			}
+		}
+	})
+}

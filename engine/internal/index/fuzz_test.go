@@ -1,0 +1,42 @@
+package index
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// FuzzOpen checks that no index is accepted for a binary but its own, as it was written.
+func FuzzOpen(f *testing.F) {
+	path := filepath.Join(f.TempDir(), "app")
+	cmd := exec.Command("gcc", "-xc", "-", "-Wl,--emit-relocs", "-o", path)
+	cmd.Stdin = strings.NewReader("int main(void) { return 0; }")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		f.Fatalf("%v\n%s", err, output)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		f.Fatal(err)
+	}
+	file, err := elffile.Parse(data)
+	if err != nil {
+		f.Fatal(err)
+	}
+	built, err := Build(file, 1)
+	if err != nil {
+		f.Fatal(err)
+	}
+	whole := bytes.Join(built.Encode(1), nil)
+	f.Add(whole)
+	f.Add(whole[:len(whole)-8])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := Open(data, file, 1); (err == nil) != bytes.Equal(data, whole) {
+			t.Fatalf("opening it gave %v", err)
+		}
+	})
+}
