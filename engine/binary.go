@@ -5,8 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/cfg"
@@ -92,8 +90,7 @@ func (j *job) loadBinary(path string) (*binary, error) {
 			m.Release(s.Off, s.Size)
 		}
 	}
-	b.Skip, err = skipped(b.Index, j.SkipFuncs)
-	return b, err
+	return b, j.skip(b)
 }
 
 func (j *job) loadIndex(b *binary) (*index.Index, error) {
@@ -128,36 +125,4 @@ func checkRewritable(file *elffile.File) error {
 		return errors.New("is a Go program, whose runtime tables postlink can't rewrite; ship it as it is")
 	}
 	return nil
-}
-
-// skipped marks the functions of which any name, as "name" or "name/N", matches a pattern.
-func skipped(x *index.Index, patterns []string) ([]bool, error) {
-	either, err := wholeNames(patterns)
-	if err != nil {
-		return nil, fmt.Errorf("functions to skip: %w", err)
-	} else if either == nil {
-		return nil, nil
-	}
-	skip := make([]bool, len(x.Funcs))
-	for i := range x.Names {
-		name := &x.Names[i]
-		id := x.StartingAt(name.Addr)
-		if id != index.None && (either.MatchString(x.Text(name)) || name.Rank != 0 && either.MatchString(x.SpellName(name))) {
-			skip[x.Owner(id)] = true
-		}
-	}
-	return skip, nil
-}
-
-// wholeNames returns an expression for the names that any of the patterns matches whole, or nil for no patterns.
-func wholeNames(patterns []string) (*regexp.Regexp, error) {
-	if len(patterns) == 0 {
-		return nil, nil
-	}
-	for _, pattern := range patterns {
-		if _, err := regexp.Compile(pattern); err != nil {
-			return nil, err
-		}
-	}
-	return regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
 }

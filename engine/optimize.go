@@ -27,10 +27,14 @@ type OptimizeOptions struct {
 	Data DataOptions
 	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.
 	ReportFile string
+	// HugePages gives the moved code whole 2 MiB pages, so that a kernel that maps files with huge pages can do so.
+	HugePages bool
 	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
 	// and split in a random order, and no profile is needed.
 	Shuffle uint64
 }
+
+const hugePageSize = 2 << 20
 
 // Optimize lays a binary's code out again by a profile.
 func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err error) {
@@ -75,9 +79,16 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	r := j.newRewrite(b)
 	r.placeData(data)
-	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
+	pageSize := uint32(elffile.PageSize)
+	if o.HugePages {
+		pageSize = hugePageSize
+	}
+	r.image.StartSegment(elf.PF_R|elf.PF_X, pageSize)
 	r.placeText(".text.postlink", text.Hot)
 	r.placeText(".text.postlink.cold", text.Cold)
+	if o.HugePages {
+		r.padText(pageSize)
+	}
 	// From here on, addresses are final.
 	moves, err := r.link()
 	if err != nil {

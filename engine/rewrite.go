@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"debug/elf"
 	encoding "encoding/binary"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // rewrite holds the steps from assembled code to a file, which instrumenting and optimizing share.
@@ -39,6 +41,12 @@ func (r *rewrite) placeText(name string, fragments []*emit.Fragment) {
 	}
 	start := r.image.Next(align)
 	r.texts = append(r.texts, r.image.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
+}
+
+// padText fills the rest of the last page with traps, since only a whole page can be a huge one.
+func (r *rewrite) padText(pageSize uint32) {
+	size := r.image.Next(pageSize) - r.image.Next(1)
+	r.image.Add(".text.postlink.padding", 1, bytes.Repeat([]byte{x86.TrapByte}, int(size)))
 }
 
 // link starts the read-only segment, fills in the new code, and makes the input refer to it.

@@ -91,7 +91,7 @@ func (l *Linker) Resolve(ref *index.Ref) uint32 {
 // Site returns where the instruction at addr, or a byte of a function's lead, is now run.
 // It may be called until the pieces get their addresses, in Map.
 func (l *Linker) Site(addr uint32) uint32 {
-	id := l.Index.RangeFrom(addr)
+	id := l.Index.SiteOwner(addr)
 	code := l.Moved(l.Index.Owner(id))
 	if code == nil {
 		return addr

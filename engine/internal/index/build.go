@@ -39,6 +39,7 @@ func Build(file *elffile.File, workers parallel.Workers) (*Index, error) {
 	b.findSwitches()
 	b.guessRelativeWords()
 	b.sealOpaque()
+	b.keepListedFunctions()
 	return b.Index, nil
 }
 

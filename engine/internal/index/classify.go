@@ -4,7 +4,6 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -47,17 +46,22 @@ func (b *builder) classifyReferences() {
 	}
 	slices.Sort(b.Labels)
 	b.Labels = slices.Compact(b.Labels)
+	b.keepTagged()
 }
 
 // classify takes in one reference from range from, or from data.
 func (b *builder) classify(ref *Ref, from FuncID) {
 	id := b.RangeAt(ref.Target)
 	if id == None {
+		b.classifyPadding(ref, from)
 		return
 	}
 	owner := b.Owner(id)
 	own := b.Owner(from) == owner
 	switch {
+	case own && ref.Use == Address && ref.Encoding == Rel32 && b.File.IsAnchor(ref.Target):
+		// The distance that is added to it counts from the old place.
+		ref.Func = None
 	case ref.Use == Read || ref.Use == Write:
 		b.distrust(id, DataInCode)
 	case ref.Func != None:
@@ -79,6 +83,34 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	}
 }
 
+// classifyPadding handles an address between two ranges, from which a program may work out either.
+func (b *builder) classifyPadding(ref *Ref, from FuncID) {
+	if section := b.File.SectionAt(ref.Target - 1); ref.Use != Address || section == nil || !section.IsCode() {
+		return
+	}
+	switch before := b.RangeAt(ref.Target - 1); {
+	case before == None:
+		b.mark(b.RangeFrom(ref.Target), Pinned)
+	case from == None && b.Funcs[b.Owner(before)].Has(JumpsIndirectly):
+		// An unreachable case of its switch.
+	default:
+		// Whoever knows a function's end may copy or hash its bytes.
+		b.distrust(before, InnerAddress)
+		b.mark(b.RangeFrom(ref.Target), Pinned)
+	}
+}
+
+// keepTagged tells an address with a tag in its low bits from a label: a label is hardly ever alone and next to the entry.
+func (b *builder) keepTagged() {
+	const tagLimit = 16
+	for _, label := range b.Labels {
+		id := b.RangeAt(label)
+		if f := &b.Funcs[id]; f.Parent == None && label-f.Addr < tagLimit && len(b.LabelsOf(f)) == 1 {
+			b.stay(id, InnerAddress)
+		}
+	}
+}
+
 // entryFlags returns what a reference to a function's entry means for it.
 func entryFlags(ref *Ref) Flags {
 	switch {
@@ -91,50 +123,6 @@ func entryFlags(ref *Ref) Flags {
 	default:
 		return AddressTaken
 	}
-}
-
-// siteTables returns the sections in which other tools list places in the code.
-func (b *builder) siteTables() (tables []*elffile.Section) {
-	for _, section := range b.File.Loaded {
-		if isPatchTable(section) || section.Name == "xray_instr_map" || strings.HasPrefix(section.Name, "__rseq_") || strings.HasPrefix(section.Name, "__sancov_pcs") {
-			tables = append(tables, section)
-		}
-	}
-	return tables
-}
-
-func isPatchTable(s *elffile.Section) bool {
-	return s.Name == "__patchable_function_entries" || s.Name == "__mcount_loc"
-}
-
-// classifySite handles a pointer in one of the tables, and reports whether it is one.
-func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
-	if len(tables) == 0 || ref.Use != Guess && b.File.SectionAt(ref.Site) == nil {
-		return false
-	}
-	place := ref.Site
-	if ref.Use != Guess {
-		place = b.Place(ref)
-	}
-	table := b.File.SectionAt(place)
-	if !slices.Contains(tables, table) {
-		return false
-	}
-	id := b.RangeFrom(ref.Target)
-	if id == None {
-		return false
-	}
-	f := &b.Funcs[id]
-	if !isPatchTable(table) || ref.Fixed || ref.Target+maxLead < f.Addr {
-		b.stay(id, Tabulated)
-		return true
-	}
-	if ref.Target < f.Addr {
-		f.Lead = max(f.Lead, uint8(f.Addr-ref.Target))
-	}
-	ref.Use, ref.Func = PatchSite, None
-	b.mark(b.Owner(id), KeepNops)
-	return true
 }
 
 // guessRelativeWords pins what the relative words outside jump tables may lead
@@ -169,32 +157,49 @@ func (b *builder) guessRelativeWords() {
 // sealOpaque fixes the references from bytes that are never patched, and pins what they may refer to.
 func (b *builder) sealOpaque() {
 	for id := range FuncID(len(b.Funcs)) {
-		f := &b.Funcs[id]
-		if !f.Has(Opaque) {
-			continue
-		}
-		refs := b.RefsOf(id)
-		for i := range refs {
-			refs[i].Fixed = true
-			b.mark(refs[i].Func, entryFlags(&refs[i]))
-			if refs[i].Use == Label {
-				b.stay(b.RangeAt(refs[i].Target), InnerAddress)
-			}
-		}
-		// Data among the instructions may have put the decoder out of step.
-		code := b.File.At(f.Addr)[:f.Size]
-		for at := uint32(0); at+4 <= f.Size; at++ {
-			for len(refs) > 0 && refs[0].Site < f.Addr+at {
-				refs = refs[1:]
-			}
-			if len(refs) > 0 && refs[0].Site == f.Addr+at {
-				continue
-			}
-			target := f.Addr + at + binary.LittleEndian.Uint32(code[at:])
-			b.mark(b.StartingAt(target+4), Pinned)
-			if target != f.Addr+at {
-				b.mark(b.StartingAt(target), Pinned)
-			}
+		if b.Funcs[id].Has(Opaque) {
+			b.seal(id)
 		}
 	}
+}
+
+func (b *builder) seal(id FuncID) {
+	f := &b.Funcs[id]
+	refs := b.RefsOf(id)
+	for i := range refs {
+		refs[i].Fixed = true
+		b.mark(refs[i].Func, entryFlags(&refs[i]))
+		if refs[i].Use == Label {
+			b.stay(b.RangeAt(refs[i].Target), InnerAddress)
+		}
+	}
+	// Data among the instructions may have put the decoder out of step.
+	code := b.File.At(f.Addr)[:f.Size]
+	for at := uint32(0); at+4 <= f.Size; at++ {
+		for len(refs) > 0 && refs[0].Site < f.Addr+at {
+			refs = refs[1:]
+		}
+		if len(refs) > 0 && refs[0].Site == f.Addr+at {
+			continue
+		}
+		target := f.Addr + at + binary.LittleEndian.Uint32(code[at:])
+		b.mark(b.StartingAt(target+4), Pinned)
+		if target != f.Addr+at {
+			b.mark(b.StartingAt(target), Pinned)
+		}
+	}
+}
+
+// Freeze makes a rewrite change no byte of the marked functions.
+func (x *Index) Freeze(marked []bool) {
+	// Those of a stored index can't be written to.
+	x.Funcs, x.Refs = slices.Clone(x.Funcs), slices.Clone(x.Refs)
+	b := builder{Index: x}
+	for id := range FuncID(len(x.Funcs)) {
+		if marked[x.Owner(id)] {
+			b.distrust(id, Skipped)
+			b.seal(id)
+		}
+	}
+	b.keepPinnedPatchSites()
 }

@@ -1,7 +1,9 @@
 package index
 
 import (
+	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"slices"
 	"strings"
 
@@ -17,7 +19,15 @@ func (b *builder) applyConventions() {
 	for _, addr := range b.File.Probes() {
 		b.mark(b.Owner(b.RangeAt(addr)), KeepNops)
 	}
-	pinAll := !b.HasRelocations || b.usesTextEnd()
+	// The run-time library of control-flow integrity looks for it below all that it checks.
+	for _, n := range b.Named("__cfi_check") {
+		b.mark(b.StartingAt(n.Addr), Pinned)
+	}
+	usesTextEnd := b.usesTextEnd()
+	if usesTextEnd {
+		b.keepCallers()
+	}
+	pinAll := !b.HasRelocations || usesTextEnd
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
 		// Callers may read what stands before an entry: a type's hash, or a table.
@@ -88,19 +98,49 @@ func (b *builder) freezeEmbeddedBuiltins() {
 
 var textEndNames = []string{"etext", "_etext", "__etext"}
 
-// usesTextEnd reports whether the program may test function addresses against the end of the text.
-// Some linkers define these symbols whether or not they are used.
+// usesTextEnd reports whether the program may test addresses against the end of the text.
+// Some linkers define these symbols whether or not they are used. gprof's start-up code only sizes its tables by one.
 func (b *builder) usesTextEnd() bool {
+	gprof := None
+	for _, n := range b.Named("__gmon_start__") {
+		gprof = b.StartingAt(n.Addr)
+	}
 	for _, name := range textEndNames {
 		for _, n := range b.Named(name) {
-			refers := func(ref Ref) bool { return ref.Target == n.Addr && ref.Use == Address }
-			stored := func(ref Ref) bool { return refers(ref) && !b.File.SectionAt(ref.Site).Is(elf.SHT_DYNSYM) }
-			if slices.ContainsFunc(b.Refs, refers) || slices.ContainsFunc(b.Pointers, stored) {
+			refers := func(ref Ref) bool {
+				return ref.Target == n.Addr && ref.Use == Address && (gprof == None || b.RangeAt(ref.Site) != gprof)
+			}
+			stored := func(ref Ref) bool {
+				return refers(ref) && !b.File.SectionAt(ref.Site).Is(elf.SHT_DYNSYM) && (gprof == None || b.File.SectionAt(b.Place(&ref)) != b.File.Section(".got"))
+			}
+			if slices.ContainsFunc(b.Refs, refers) || slices.ContainsFunc(b.Pointers, stored) || !b.KnowsPointers() && b.hasImmediate(n.Addr, gprof) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// hasImmediate searches the code, but for one range, for an address that has no relocation.
+func (b *builder) hasImmediate(addr uint32, except FuncID) bool {
+	field := binary.LittleEndian.AppendUint32(nil, addr)
+	for id, f := range b.Funcs {
+		if FuncID(id) != except && bytes.Contains(b.File.At(f.Addr)[:f.Size], field) {
+			return true
+		}
+	}
+	return false
+}
+
+// keepCallers keeps all return addresses in the old text.
+func (b *builder) keepCallers() {
+	var listing x86.Listing
+	isCall := func(i x86.Located) bool { return i.Flow == x86.Call || i.Flow == x86.IndirectCall }
+	for id := range FuncID(len(b.Funcs)) {
+		if b.Funcs[id].Parent == None && b.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall) {
+			b.stay(id, TextEnd)
+		}
+	}
 }
 
 // isJumpSlot matches a jump padded with traps: an entry of a table that control-flow integrity checks by address.

@@ -89,6 +89,8 @@ const (
 	JumpsIndirectly
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
+	// listed says that a table of patch sites has an entry for the function.
+	listed
 )
 
 // Ref is a field that holds an address.

@@ -20,6 +20,7 @@ const (
 	OddRelocation
 	Tabulated
 	ReturnTrick
+	TextEnd
 	Skipped
 	UnknownTargets
 	SplitInstruction
@@ -43,6 +44,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	OddRelocation:    {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
 	Tabulated:        {"listed in another tool's table", ""},
 	ReturnTrick:      {"uses its return address", ""},
+	TextEnd:          {"the program compares addresses with etext", "have it ask dl_iterate_phdr for its code instead"},
 	Skipped:          {"skipped on request", "drop it from --skip-funcs"},
 	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction: {"a branch into the middle of an instruction", ""},

@@ -39,6 +39,9 @@ func (b *builder) readRelocations() error {
 		}
 	}
 	b.readDynamicTables()
+	if !b.KnowsPointers() {
+		b.readUnrelocatedSites()
+	}
 	b.sortPointers()
 	if !file.IsPIC() && b.HasRelocations {
 		b.readUnrelocated()

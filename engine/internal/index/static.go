@@ -70,6 +70,10 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		// A RIP-relative lea of the GOT, which decoding finds.
 	case elf.R_X86_64_GOTOFF64, elf.R_X86_64_PLTOFF64:
 		b.guess(site, target, Abs64)
+	case elf.R_X86_64_GOTPC64:
+		if !b.File.IsAnchor(site - uint32(r.Addend)) {
+			b.stay(b.RangeAt(site), OddRelocation)
+		}
 	default:
 		// The field depends on its own place, or may.
 		b.stay(b.RangeAt(site), OddRelocation)
@@ -94,5 +98,8 @@ func (b *builder) pinOffsetFrom(sym *elffile.Symbol, target uint32) {
 	if sym.IsFunction() && b.File.Home(sym) != nil {
 		b.pinSymbol(sym)
 		b.mark(b.StartingAt(target), Pinned)
+		if id := b.RangeAt(uint32(sym.Value)); id != None && id == b.RangeAt(target) && target != b.Funcs[id].Addr {
+			b.stay(id, InnerAddress)
+		}
 	}
 }

@@ -60,6 +60,10 @@ func (im *Image) linkSections(table []*Section) {
 		if s.input == nil {
 			continue
 		}
+		// GNU ld ties a static program's IRELATIVE relocations to symbols that they don't use, which llvm-strip rejects.
+		if s.isLoaded() && s.input.Is(elf.SHT_RELA) && im.file.Sections[s.Link].Is(elf.SHT_SYMTAB) {
+			s.Link = 0
+		}
 		if s.Link = im.renumber(s.Link); s.input.Is(elf.SHT_RELA) || s.input.Has(elf.SHF_INFO_LINK) {
 			s.Info = im.renumber(s.Info)
 		}

@@ -112,10 +112,23 @@ func (w *worker) checkMemoryOperand(r *run, at uint32, inst *x86.Inst, site, old
 	if r.mover != nil && w.useTable(r.mover, inst, r.before[at:], old, now) {
 		return nil
 	}
+	// A distance is added to an anchor, which therefore keeps its value and leads nowhere.
+	if inst.RIPRelative() && inst.Access() == x86.NoAccess && w.shareFunction(r.old+at, old) && w.in.IsAnchor(old) {
+		if old != now {
+			return w.fault(r.now+at, "counts from %#x, but in the input from %#x", now, old)
+		}
+		return nil
+	}
 	if old != now && now != w.data.address(old) && inst.Access() != x86.NoAccess {
 		return w.fault(r.now+at, "accesses %s, but in the input %s", w.describe(now), w.describe(old))
 	}
 	return w.checkNumber(r.now+at, inst.RIPRelative() || w.absolute.has(site), old, now)
+}
+
+// shareFunction reports whether both addresses lie in one moved function.
+func (w *worker) shareFunction(a, b uint32) bool {
+	owner := w.ownerAt(b)
+	return owner != nil && owner == w.ownerAt(a)
 }
 
 // checkNumber lets a field change only if it is known to be an address.

@@ -35,7 +35,7 @@ func (l *Listing) Dispatches(read TableReader) (found []Dispatch, proved bool) {
 			found = append(found, d)
 		} else if source < 0 {
 			throughRegister = true
-		} else if l.Insts[source].isArithmetic() {
+		} else if l.Insts[source].isArithmetic() && !l.addsLargeConstant(source) {
 			throughRegister, computed = true, append(computed, l.Insts[i].Addr)
 		}
 	}
@@ -84,6 +84,15 @@ func (l *Listing) jumpSource(i int) int {
 	return i
 }
 
+// addsLargeConstant matches a tail call of the large code model, to a 64-bit distance from the GOT.
+func (l *Listing) addsLargeConstant(i int) bool {
+	_, a, b, ok := l.Insts[i].sum(l.Code(i))
+	return ok && slices.ContainsFunc([]Reg{a, b}, func(r Reg) bool {
+		writer := l.writer(i, r)
+		return writer >= 0 && l.Insts[writer].isMoveImmediate64()
+	})
+}
+
 // absoluteDispatch matches a load from table(,index,8) behind an unsigned bounds check.
 // Without the check, a bias may be folded into the address, which then is not the table's.
 func (l *Listing) absoluteDispatch(jump, load int) (Dispatch, bool) {
@@ -125,7 +134,7 @@ func (l *Listing) indexBound(i int, index Reg) uint32 {
 }
 
 // DoesArithmeticOn reports whether the code address that the field at site
-// gives may be added to or subtracted from, as in `&&base + offsets[i]`.
+// gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
 func (l *Listing) DoesArithmeticOn(site uint32) bool {
 	start := slices.IndexFunc(l.Insts, func(i Located) bool { return site-i.Addr < uint32(i.Len) })
 	if start < 0 || l.Insts[start].isArithmetic() {
@@ -143,6 +152,8 @@ func (l *Listing) DoesArithmeticOn(site uint32) bool {
 				operands = only(inst.reg()) | only(inst.rm())
 			}
 			arithmetic = arithmetic || operands&in.bases != 0
+		} else if inst.accessesThrough(code, in.bases) {
+			arithmetic = true
 		}
 		if inst.Flow == Call || inst.Flow == IndirectCall {
 			in.bases &= calleeSaved

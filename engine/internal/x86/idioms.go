@@ -1,5 +1,10 @@
 package x86
 
+import (
+	"bytes"
+	"encoding/binary"
+)
+
 // The few operations that compilers build indirect jumps from.
 
 // move returns the registers of a 64-bit register-to-register move.
@@ -76,4 +81,23 @@ func (i *Inst) zeroExtends() bool {
 		return !i.narrow()
 	}
 	return !i.wide() && !i.narrow() && (i.is(mapOneByte, 0x89) || i.is(mapOneByte, 0x8b) || i.isArithmetic() || i.is(mapOneByte, 0x83))
+}
+
+// isMoveImmediate64 matches movabs.
+func (i *Inst) isMoveImmediate64() bool { return i.ImmSize == 8 }
+
+// LoadsLargeConstant reports whether code holds the bytes of a movabs of the value.
+func LoadsLargeConstant(code []byte, value uint64) bool {
+	at := bytes.Index(code, binary.LittleEndian.AppendUint64(nil, value))
+	var move Inst
+	return at >= 2 && Decode(code[at-2:], &move) && move.isMoveImmediate64()
+}
+
+// accessesThrough reports whether the instruction reads or writes memory at an address from one of the registers.
+func (i *Inst) accessesThrough(code []byte, registers RegSet) bool {
+	if registers == 0 || i.mod() == 3 {
+		return false
+	}
+	m, _ := i.Memory(code)
+	return (only(m.Base)|only(m.Index))&registers != 0 && i.Access() != NoAccess
 }

@@ -56,6 +56,9 @@ func (l *Listing) Append(addr, offset, size uint32) bool {
 		if !Decode(l.Image[offset+at:], inst) {
 			return false
 		}
+		if inst.Flow == CondJump && inst.Len == ShortJumpSize && l.Image[offset+at+1] == 1 {
+			joinSkippedLock(inst, l.Image[offset+at+ShortJumpSize:])
+		}
 		words[at/32].bits |= 1 << (at % 32)
 		at += uint32(inst.Len)
 	}
@@ -66,6 +69,16 @@ func (l *Listing) Append(addr, offset, size uint32) bool {
 	}
 	l.Insts = insts
 	return at == size
+}
+
+// joinSkippedLock makes one instruction, which is copied whole, of glibc's
+// `je 1f; lock; 1: cmpxchg`: a jump that only skips the prefix of the next.
+func joinSkippedLock(jump *Inst, next []byte) {
+	const lock = 0xf0
+	var locked Inst
+	if Decode(next, &locked) && next[0] == lock && locked.Flow == Next {
+		jump.Flow, jump.Len = Next, jump.Len+locked.Len
+	}
 }
 
 // Find returns the position of the instruction that starts at addr, or -1,

@@ -131,6 +131,9 @@ func (t *tracer) relativeDispatches() (found []Dispatch) {
 		}
 		trace := tableTrace{tracer: t, table: table, cases: cases, leas: []int{i}}
 		t.walk(i, values{bases: only(t.Insts[i].reg())}, trace.step)
+		if len(trace.jumps) > 0 && t.findsOtherData(i, cases) {
+			continue
+		}
 		for _, jump := range trace.jumps {
 			for _, lea := range trace.leas {
 				found = append(found, Dispatch{t.Insts[jump].Addr, t.Insts[lea].Addr + uint32(t.Insts[lea].DispOff), table, 4, 0})
@@ -138,6 +141,25 @@ func (t *tracer) relativeDispatches() (found []Dispatch) {
 		}
 	}
 	return found
+}
+
+// findsOtherData reports whether the table address that a lea loads also serves to find constants, as
+// in the assembly of codecs. It looks along the straight way to the jump, and on into the first case.
+func (t *tracer) findsOtherData(lea int, cases []int) bool {
+	base, next := t.Insts[lea].reg(), cases[0]
+	for i := lea + 1; i < len(t.Insts) && (i == cases[0] || t.follows(i)); i++ {
+		inst, code := &t.Insts[i], t.Code(i)
+		if inst.DispSize > 0 && inst.Disp(code) != 0 && inst.accessesThrough(code, only(base)) {
+			return true
+		}
+		if inst.Flow == Call || inst.Flow == IndirectCall || inst.Writes(code).Has(base) {
+			break
+		}
+		if inst.Flow == IndirectJump && next > 0 {
+			i, next = next-1, 0
+		}
+	}
+	return false
 }
 
 func (t *tracer) findOrphans() {
