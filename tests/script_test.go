@@ -42,9 +42,10 @@ func TestScripts(t *testing.T) {
 		}
 		t.Run(group.Name(), func(t *testing.T) {
 			testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Cmds: map[string]func(*testscript.TestScript, bool, []string){
-				"moved":  moved,
-				"same":   same,
-				"status": status,
+				"moved":   moved,
+				"rewrite": rewrite,
+				"same":    same,
+				"status":  status,
 			}})
 		})
 	}
@@ -56,6 +57,8 @@ const llvmTools = "/usr/lib/llvm-19/bin"
 func setup(env *testscript.Env) error {
 	testdata, err := filepath.Abs("testdata")
 	env.Setenv("TESTDATA", testdata)
+	env.Setenv("CPATH", filepath.Join(testdata, "pitfalls"))
+	env.Setenv("PLAIN", filepath.Join(testdata, "pitfalls", "plain.c"))
 	env.Setenv("PATH", env.Getenv("PATH")+":"+llvmTools)
 	// rustup finds its toolchains through the home folder, which scripts don't have.
 	home, _ := os.UserHomeDir()

@@ -1,0 +1,163 @@
+package tests
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// isWide reports whether the long forms of the matrix and the generator are asked for.
+func isWide() bool { return os.Getenv("POSTLINK_TEST_WIDE") != "" }
+
+func newTrial(t *testing.T, functions ...string) *trial {
+	return &trial{
+		dir: t.TempDir(), binary: "app", functions: functions,
+		env: append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+llvmTools),
+	}
+}
+
+// toolchain is one choice from each of a matrix's dimensions.
+type toolchain struct{ compiler, linker, kind, level, feature, relocations string }
+
+func (c toolchain) choices() []string {
+	return []string{c.compiler, c.linker, c.kind, c.level, c.feature, c.relocations}
+}
+
+func (c toolchain) name() string { return strings.Join(c.choices(), "_") }
+
+// toolchains returns the combinations that make a working program.
+func toolchains(compilers, levels, features []string) (all []toolchain) {
+	for _, compiler := range compilers {
+		for _, linker := range []string{"bfd", "gold", "lld", "mold"} {
+			for _, kind := range []string{"pie", "no-pie", "static", "static-pie"} {
+				for _, level := range levels {
+					for _, feature := range features {
+						all = append(all, toolchain{compiler, linker, kind, level, feature, "relocs"}, toolchain{compiler, linker, kind, level, feature, "bare"})
+					}
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(all, toolchain.isImpossible)
+}
+
+func (c toolchain) isImpossible() bool {
+	return c.linker == "gold" && (c.kind == "static-pie" || c.feature == "relr" || c.feature == "gc" && c.relocations == "relocs") ||
+		c.linker == "bfd" && c.feature == "icf" ||
+		c.linker == "lld" && c.compiler == "g++" && c.feature == "lto"
+}
+
+func (c toolchain) linkerFlags() []string {
+	flags := append([]string{"-fuse-ld=" + c.linker}, map[string][]string{
+		"relr": {"-Wl,-z,pack-relative-relocs"}, "gc": {"-Wl,--gc-sections"}, "icf": {"-Wl,--icf=all"},
+	}[c.feature]...)
+	if c.relocations == "relocs" {
+		flags = append(flags, keepRelocations)
+	}
+	return flags
+}
+
+// command returns what builds "app" from a source file.
+func (c toolchain) command(source string) []string {
+	command := []string{c.compiler, source, "-o", "app"}
+	isPIC := strings.HasSuffix(c.kind, "pie") && c.kind != "no-pie"
+	if c.compiler != "rustc" {
+		return slices.Concat(command, []string{"-" + c.level, "-" + c.kind, map[bool]string{true: "-fPIE", false: "-fno-pie"}[isPIC], "-pthread"},
+			c.linkerFlags(), map[string][]string{
+				"lto": {"-flto"}, "cet": {"-fcf-protection"}, "no-plt": {"-fno-plt"},
+				"gc": {"-ffunction-sections", "-fdata-sections"}, "icf": {"-ffunction-sections"},
+			}[c.feature])
+	}
+	command = append(command, "--edition=2021", "-Copt-level="+c.level[1:], "-Cstrip=debuginfo", "-Clink-args="+strings.Join(c.linkerFlags(), " "))
+	for flag, wanted := range map[string]bool{
+		"-Crelocation-model=static": !isPIC, "-Ctarget-feature=+crt-static": strings.HasPrefix(c.kind, "static"), "-Clto": c.feature == "lto",
+	} {
+		if wanted {
+			command = append(command, flag)
+		}
+	}
+	return command
+}
+
+// covering returns few toolchains in which any n choices that can go together still do.
+func covering(all []toolchain, n int) (chosen []toolchain) {
+	rand.New(rand.NewPCG(1, 1)).Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	groups := make([][]string, len(all))
+	for i, c := range all {
+		groups[i] = subsets(c.choices(), n)
+	}
+	covered := map[string]bool{}
+	for {
+		best := 0
+		for i := range groups {
+			if groups[i] = slices.DeleteFunc(groups[i], func(g string) bool { return covered[g] }); len(groups[i]) > len(groups[best]) {
+				best = i
+			}
+		}
+		if len(groups[best]) == 0 {
+			return chosen
+		}
+		for _, group := range groups[best] {
+			covered[group] = true
+		}
+		chosen = append(chosen, all[best])
+	}
+}
+
+func subsets(items []string, n int) (all []string) {
+	if n == 0 {
+		return []string{""}
+	}
+	for i, item := range items {
+		for _, rest := range subsets(items[i+1:], n-1) {
+			all = append(all, item+" "+rest)
+		}
+	}
+	return all
+}
+
+// runMatrix tries a program with the toolchains that cover any n choices, or n+1 in a wide run.
+func runMatrix(t *testing.T, source string, all []toolchain, n int, want string, functions ...string) {
+	if isWide() {
+		n++
+	}
+	source, err := filepath.Abs(filepath.Join("testdata", "matrix", source))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for seed, c := range covering(all, n) {
+		t.Run(c.name(), func(t *testing.T) {
+			t.Parallel()
+			trial := newTrial(t, functions...)
+			trial.seed = seed + 1
+			trial.strippers = []string{gnuStrip, `llvm-strip -o stripped "$0"`, `eu-strip -o stripped "$0"`, `objcopy "$0" stripped`}
+			if _, err := trial.exec(c.command(source)...); err != nil {
+				t.Fatal(err)
+			}
+			result, err := trial.run()
+			if err == nil && !strings.Contains(result, want) {
+				err = fmt.Errorf("%q is missing from:\n%s", want, result)
+			}
+			if err != nil {
+				t.Fatalf("%s\n%v", strings.Join(c.command(source), " "), err)
+			}
+		})
+	}
+}
+
+func cxxToolchains() []toolchain {
+	return toolchains([]string{"g++", "clang++"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", "cet", "no-plt", "relr", "gc", "icf"})
+}
+
+func TestMatrixCXX(t *testing.T) {
+	runMatrix(t, "paths.cc", cxxToolchains(), 2, "thrown 1 cancelled 1 frames 4 signalled 1 jumped 1 forked 1 switched 1\n", "main", "work", "descend")
+}
+
+func TestMatrixRust(t *testing.T) {
+	all := toolchains([]string{"rustc"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", "relr", "icf"})
+	runMatrix(t, "paths.rs", all, 1, "panicked true joined true drops 8 frames 4\n", "work", "descend")
+}
