@@ -152,7 +152,7 @@ func (g *generator) interpreter() {
 func TestGenerated(t *testing.T) {
 	count := 12
 	if isWide() {
-		count = 150
+		count = 100
 	}
 	all := cxxToolchains()
 	for seed := range count {

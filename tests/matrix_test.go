@@ -46,7 +46,9 @@ func toolchains(compilers, levels, features []string) (all []toolchain) {
 }
 
 func (c toolchain) isImpossible() bool {
-	return c.linker == "gold" && (c.kind == "static-pie" || c.feature == "relr" || c.feature == "gc" && c.relocations == "relocs") ||
+	// gold fails with an internal error if it must both collect sections and keep relocations.
+	collects := c.feature == "gc" || c.compiler == "rustc"
+	return c.linker == "gold" && (c.kind == "static-pie" || c.feature == "relr" || collects && c.relocations == "relocs") ||
 		c.linker == "bfd" && c.feature == "icf" ||
 		c.linker == "lld" && c.compiler == "g++" && c.feature == "lto"
 }
@@ -72,13 +74,15 @@ func (c toolchain) command(source string) []string {
 				"gc": {"-ffunction-sections", "-fdata-sections"}, "icf": {"-ffunction-sections"},
 			}[c.feature])
 	}
-	command = append(command, "--edition=2021", "-Copt-level="+c.level[1:], "-Cstrip=debuginfo", "-Clink-args="+strings.Join(c.linkerFlags(), " "))
-	for flag, wanted := range map[string]bool{
-		"-Crelocation-model=static": !isPIC, "-Ctarget-feature=+crt-static": strings.HasPrefix(c.kind, "static"), "-Clto": c.feature == "lto",
-	} {
-		if wanted {
-			command = append(command, flag)
-		}
+	command = append(command, "--edition=2021", "-Copt-level="+c.level[1:], "-Clink-args="+strings.Join(c.linkerFlags(), " "))
+	if !isPIC {
+		command = append(command, "-Crelocation-model=static")
+	}
+	if strings.HasPrefix(c.kind, "static") {
+		command = append(command, "-Ctarget-feature=+crt-static")
+	}
+	if c.feature == "lto" {
+		command = append(command, "-Clto")
 	}
 	return command
 }
