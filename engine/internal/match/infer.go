@@ -105,9 +105,10 @@ func (in *inference) guess() {
 		left, weights := in.blocks[id].Count, 0.0
 		weight := func(i int) float64 {
 			if to := in.edges[i].To; to != flow.Outside && in.blocks[to].Trust > 0 {
-				// A block with a count takes what it still lacks.
+				// A block with a count takes what it still lacks, before any that has none.
+				const preference, least = 4, 0.01
 				lacks := in.blocks[to].Count - min(in.blocks[to].Count, arriving[to])
-				return (float64(min(lacks, in.blocks[id].Count)) + 0.01) * 4
+				return (float64(min(lacks, in.blocks[id].Count)) + least) * preference
 			}
 			return float64(in.blocks[id].Count) * in.expected(i)
 		}
@@ -126,17 +127,22 @@ func (in *inference) guess() {
 	}
 }
 
-// expected returns the chance of an edge that the compiler's layout implies.
+// expected returns the odds of an edge that nothing is known of. The compiler lays out what
+// it expects in a line, and the arm of a test that makes a call is the rarer one (Ball and Larus,
+// "Branch Prediction for Free").
 func (in *inference) expected(i int) float64 {
-	edge := in.g.Edges[i]
-	first, _ := in.g.Out(edge.From)
-	switch {
-	case in.g.Blocks[edge.From].Ending != cfg.CondJump || i != first:
-		return 1
-	case edge.To != cfg.Exit && edge.To <= edge.From:
-		return 1
+	const forward, toCall = 0.25, 0.1
+	edge, odds := in.g.Edges[i], 1.0
+	if in.g.Blocks[edge.From].Ending != cfg.CondJump {
+		return odds
 	}
-	return 0.25
+	if first, _ := in.g.Out(edge.From); i == first && (edge.To == cfg.Exit || edge.To > edge.From) {
+		odds = forward
+	}
+	if edge.To != cfg.Exit && in.g.Blocks[edge.To].Has(cfg.HasCall) {
+		odds *= toCall
+	}
+	return odds
 }
 
 // forwardOrder returns the blocks that the entry leads to, each before those that it leads to, loops aside.
