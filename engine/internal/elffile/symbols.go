@@ -38,6 +38,12 @@ func (f *File) symbolTable(s *Section) SymbolTable {
 // Name returns the name of symbol i.
 func (t *SymbolTable) Name(i uint32) string { return cString(t.Strings, t.List[i].Name) }
 
+// HasName reports whether symbol i has a name that is not empty.
+func (t *SymbolTable) HasName(i uint32) bool {
+	offset := uint64(t.List[i].Name)
+	return offset < uint64(len(t.Strings)) && t.Strings[offset] != 0
+}
+
 // Home returns the loaded section in which the symbol's address lies or at whose end it stands, or nil.
 func (f *File) Home(sym *Symbol) *Section {
 	if !sym.InSection() || int(sym.Shndx) >= len(f.Sections) || sym.Type() == elf.STT_TLS {

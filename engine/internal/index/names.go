@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"fmt"
+	"math/bits"
 	"slices"
 	"sort"
 	"strconv"
@@ -55,65 +56,106 @@ func buildNames(file *elffile.File, workers parallel.Workers) []Name {
 	hashes := make([]uint64, len(symbols))
 	workers.Each(len(symbols), func(_, i int) { hashes[i] = xxh3.HashString(table.Name(symbols[i])) })
 
-	// A counting sort on the top bits leaves small buckets, which are finished in parallel.
-	const bits = 12
-	var ends [1<<bits + 1]int
+	// A counting sort on the top bits leaves buckets that fit in the cache, which are finished in parallel.
+	var ends [1<<bucketHashBits + 1]int
 	for _, hash := range hashes {
-		ends[hash>>(64-bits)+1]++
+		ends[hash>>(64-bucketHashBits)+1]++
 	}
-	for i := range 1 << bits {
+	for i := range 1 << bucketHashBits {
 		ends[i+1] += ends[i]
 	}
 	names, next := make([]Name, len(symbols)), ends
 	for i, symbol := range symbols {
-		bucket, sym := hashes[i]>>(64-bits), &table.List[symbol]
+		bucket, sym := hashes[i]>>(64-bucketHashBits), &table.List[symbol]
 		names[next[bucket]] = Name{Hash: hashes[i], Addr: uint32(sym.Value), Symbol: symbol}
 		if sym.IsLocal() {
-			names[next[bucket]].File, names[next[bucket]].Rank = files.before(symbol), 1
+			n := &names[next[bucket]]
+			if n.File, n.Rank = files.before(symbol), 1; table.HasName(n.File) {
+				n.FileRank = 1
+			}
 		}
 		next[bucket]++
 	}
-	workers.Each(1<<bits, func(_, i int) { rankNames(names[ends[i]:ends[i+1]], table) })
+	sorters := make([]nameSorter, workers.Count())
+	workers.Each(1<<bucketHashBits, func(worker, i int) {
+		sorters[worker].sort(names[ends[i]:ends[i+1]])
+		rankNames(names[ends[i]:ends[i+1]], table)
+	})
 	return names
 }
 
-// rankNames sorts a bucket, and numbers the locals that share a name in address order.
-func rankNames(bucket []Name, table *elffile.SymbolTable) {
-	slices.SortFunc(bucket, func(a, b Name) int {
-		if a.Hash != b.Hash {
-			return cmp.Compare(a.Hash, b.Hash)
+const bucketHashBits = 8
+
+// nameSorter holds the memory for sorting one bucket after another.
+type nameSorter struct {
+	names []Name
+	next  []uint32
+}
+
+// sort counts again on the next bits, which leaves hardly anything but namesakes to compare.
+func (s *nameSorter) sort(bucket []Name) {
+	width := bits.Len(uint(len(bucket)))
+	slot := func(n *Name) uint64 { return n.Hash << bucketHashBits >> (64 - width) }
+	s.names, s.next = append(s.names[:0], bucket...), append(s.next[:0], make([]uint32, 1<<width+1)...)
+	for i := range bucket {
+		s.next[slot(&bucket[i])+1]++
+	}
+	for i := range 1 << width {
+		s.next[i+1] += s.next[i]
+	}
+	for i := range s.names {
+		next := &s.next[slot(&s.names[i])]
+		bucket[*next] = s.names[i]
+		*next++
+	}
+	start := uint32(0)
+	for _, end := range s.next {
+		if end > start+1 {
+			slices.SortFunc(bucket[start:end], compareNames)
 		}
-		return cmp.Or(cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.Symbol, b.Symbol))
-	})
+		start = end
+	}
+}
+
+func compareNames(a, b Name) int {
+	if a.Hash != b.Hash {
+		return cmp.Compare(a.Hash, b.Hash)
+	}
+	return cmp.Or(cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.Symbol, b.Symbol))
+}
+
+// rankNames numbers the locals that share a name in address order.
+func rankNames(bucket []Name, table *elffile.SymbolTable) {
 	for len(bucket) > 0 {
 		namesakes := bucket[:sameHash(bucket)]
 		bucket = bucket[len(namesakes):]
-		var perFile map[string]uint32
-		if len(namesakes) > 1 {
-			perFile = map[string]uint32{}
+		if len(namesakes) == 1 {
+			continue
 		}
-		rank := uint32(0)
+		rank, perFile := uint32(0), map[string]uint32{}
 		for i := range namesakes {
 			name := &namesakes[i]
-			if name.Rank == 0 {
-				continue
+			if name.Rank != 0 {
+				rank++
+				name.Rank = rank
 			}
-			rank++
-			name.Rank = rank
-			if file := table.Name(name.File); file != "" {
-				if name.FileRank = perFile[file] + 1; perFile != nil {
-					perFile[file]++
-				}
+			if name.FileRank != 0 {
+				file := table.Name(name.File)
+				perFile[file]++
+				name.FileRank = perFile[file]
 			}
 		}
 	}
 }
 
+// sameHash returns the number of names at the front that have one hash.
 func sameHash(names []Name) int {
-	if len(names) == 1 || names[1].Hash != names[0].Hash {
-		return 1
+	known := 1
+	for known < len(names) && names[known].Hash == names[0].Hash {
+		known *= 2
 	}
-	return sort.Search(len(names), func(i int) bool { return names[i].Hash != names[0].Hash })
+	rest := names[known/2 : min(known, len(names))]
+	return known/2 + sort.Search(len(rest), func(i int) bool { return rest[i].Hash != names[0].Hash })
 }
 
 // Named returns the symbols with the name, in address order.

@@ -1,7 +1,6 @@
 package index
 
 import (
-	"iter"
 	"maps"
 	"math/bits"
 	"slices"
@@ -82,8 +81,8 @@ func (b *builder) findParents() []FuncID {
 }
 
 func (b *builder) parentNames(id FuncID) []Name {
-	if part := b.NameOf(id); part != nil && b.Funcs[id].Stay != NoSize {
-		if name, ok := ParentName(b.Text(part)); ok {
+	if f := &b.Funcs[id]; f.Name != NoName && f.Stay != NoSize {
+		if name, ok := ParentName(b.File.Symbols.Name(b.mainSymbol[id])); ok {
 			return b.Named(name)
 		}
 	}
@@ -93,23 +92,33 @@ func (b *builder) parentNames(id FuncID) []Name {
 // chooseParents narrows the choice for each of some parts, whose parents have one name.
 func (b *builder) chooseParents(parts, parents []FuncID) {
 	candidates := b.parentNames(parts[0])
-	jumpers, firstOfFile := map[FuncID][]Name{}, map[uint32]*Name{}
+	// Each holds a range or a FILE symbol above the position of a candidate.
+	jumps, files := make([]uint64, 0, len(candidates)), make([]uint64, 0, len(candidates))
 	for i := range candidates {
-		n := &candidates[i]
-		if n.Rank != 0 && firstOfFile[n.File] == nil {
-			firstOfFile[n.File] = n
+		if candidates[i].Rank != 0 {
+			files = append(files, uint64(candidates[i].File)<<32|uint64(i))
 		}
-		for target := range b.jumpsFrom(n) {
-			jumpers[target] = append(jumpers[target], *n)
+		for _, ref := range b.refsFrom(&candidates[i]) {
+			if ref.Use == Jump {
+				jumps = append(jumps, uint64(b.RangeAt(ref.Target))<<32|uint64(i))
+			}
 		}
 	}
+	slices.Sort(jumps)
+	slices.Sort(files)
 	fileless := firstName(candidates, func(n *Name) bool { return n.FileRank == 0 })
+	var narrowed []Name
+	add := func(list []uint64, key uint32, most int) {
+		first, _ := slices.BinarySearch(list, uint64(key)<<32)
+		for i := first; i < len(list) && i-first < most && uint32(list[i]>>32) == key; i++ {
+			narrowed = append(narrowed, candidates[uint32(list[i])])
+		}
+	}
 	for _, id := range parts {
-		narrowed := jumpers[id]
-		for _, n := range [...]*Name{firstOfFile[b.NameOf(id).File], fileless} {
-			if n != nil {
-				narrowed = append(narrowed, *n)
-			}
+		narrowed = narrowed[:0]
+		add(jumps, uint32(id), len(jumps))
+		if add(files, b.NameOf(id).File, 1); fileless != nil {
+			narrowed = append(narrowed, *fileless)
 		}
 		parents[id] = b.chooseParent(id, narrowed, false)
 	}
@@ -125,7 +134,9 @@ func (b *builder) chooseParent(id FuncID, candidates []Name, sole bool) FuncID {
 		return b.StartingAt(candidates[0].Addr)
 	}
 	file := b.NameOf(id).File
-	jumps := func(n *Name) bool { return slices.Contains(slices.Collect(b.jumpsFrom(n)), id) }
+	jumps := func(n *Name) bool {
+		return slices.ContainsFunc(b.refsFrom(n), func(ref Ref) bool { return ref.Use == Jump && b.RangeAt(ref.Target) == id })
+	}
 	for _, match := range []func(*Name) bool{
 		func(n *Name) bool { return n.Rank != 0 && n.File == file && jumps(n) },
 		func(n *Name) bool { return n.FileRank == 0 && jumps(n) },
@@ -139,17 +150,9 @@ func (b *builder) chooseParent(id FuncID, candidates []Name, sole bool) FuncID {
 	return None
 }
 
-// jumpsFrom yields the ranges that a symbol's code jumps into.
-func (b *builder) jumpsFrom(n *Name) iter.Seq[FuncID] {
-	return func(yield func(FuncID) bool) {
-		id := b.StartingAt(n.Addr)
-		if id == None {
-			return
-		}
-		for _, ref := range b.RefsOf(id) {
-			if ref.Use == Jump && !yield(b.RangeAt(ref.Target)) {
-				return
-			}
-		}
+func (b *builder) refsFrom(n *Name) []Ref {
+	if id := b.StartingAt(n.Addr); id != None {
+		return b.RefsOf(id)
 	}
+	return nil
 }

@@ -12,7 +12,7 @@ import (
 // findRanges divides the code by its function symbols.
 func (b *builder) findRanges() {
 	symbols := b.File.Symbols.List
-	var keys []uint64 // address, then symbol
+	keys := make([]uint64, 0, len(symbols)) // address, then symbol
 	for i := range symbols {
 		sym := &symbols[i]
 		if home := b.File.Home(sym); home == nil || !home.IsCode() || sym.Type() == elf.STT_SECTION {
@@ -111,13 +111,15 @@ func IsPadding(code []byte) bool {
 }
 
 func (b *builder) nameRanges() {
-	b.workers.Each(len(b.Names), func(_, i int) {
-		if id := b.StartingAt(b.Names[i].Addr); id != None && b.mainSymbol[id] == b.Names[i].Symbol {
-			b.Funcs[id].Name = uint32(i)
-		}
-	})
+	// Names are in no useful order, so they meet the ranges in an array that is small enough for the cache.
+	nameAfter := make([]uint32, len(b.File.Symbols.List))
+	for i := range b.Names {
+		nameAfter[b.Names[i].Symbol] = uint32(i + 1)
+	}
 	for id := range b.Funcs {
-		if b.Funcs[id].Name == NoName {
+		if after := nameAfter[b.mainSymbol[id]]; after > 0 && b.mainSymbol[id] != 0 {
+			b.Funcs[id].Name = after - 1
+		} else {
 			b.distrust(FuncID(id), Unnamed)
 		}
 	}
