@@ -23,6 +23,9 @@ type OptimizeOptions struct {
 	StripDebug, Strip bool
 	// DebugFile, if set, gets the debug information and the symbols. Output links to it, and has no debug information itself.
 	DebugFile string
+	// DWP is the package of Binary's split DWARF. By default that is Binary + ".dwp", or else the .dwo
+	// files are read. The updated package is written to Output + ".dwp".
+	DWP string
 	// Data says which data to lay out as well.
 	Data DataOptions
 	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.
@@ -50,6 +53,9 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+
+	// Debug information describes one copy of a function, so that must be the one that runs.
+	b.OneCopy = b.file.Section(".debug_info") != nil
 
 	if err := j.stage("match"); err != nil {
 		return nil, err
@@ -95,7 +101,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	if err := r.strip(o); err != nil {
+	if err := r.updateDebug(o, moves); err != nil {
 		return nil, err
 	}
 

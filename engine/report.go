@@ -94,9 +94,6 @@ func notes(b *binary) (notes []string) {
 		}
 		notes = append(notes, note)
 	}
-	if b.file.Section(".debug_info") != nil {
-		notes = append(notes, "the debug information describes only the original code: moved functions have symbols and unwind tables, but no lines")
-	}
 	return notes
 }
 

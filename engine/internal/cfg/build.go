@@ -69,6 +69,9 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 	if !unknownJumps || b.Index.KnowsPointers() {
 		b.fitForwarding()
 	}
+	if b.OneCopy && g.ForwardSize == 0 && b.Index.Funcs[id].Has(index.Pinned|index.Reached) {
+		return nil, index.TwoCopies
+	}
 	return g, index.Movable
 }
 

@@ -25,6 +25,7 @@ const (
 	UnknownTargets
 	SplitInstruction
 	OddUnwind
+	TwoCopies
 	reasonCount
 )
 
@@ -49,6 +50,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction: {"a branch into the middle of an instruction", ""},
 	OddUnwind:        {"unwind tables that can't follow it", ""},
+	TwoCopies:        {"its old code would still run, unknown to debuggers", "link with -Wl,--emit-relocs"},
 }
 
 func (r Reason) String() string { return reasons[r%reasonCount].why }

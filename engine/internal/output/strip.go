@@ -13,6 +13,11 @@ import (
 // Strip leaves a section that is not loaded to the debug file, if there is one.
 func (s *Section) Strip() { s.stripped = true }
 
+// AddDebug adds a debug section that the input lacks. It is stripped if .debug_info is.
+func (im *Image) AddDebug(name string, parts ...[]byte) {
+	im.AddUnloaded(name, elf.SHT_PROGBITS, 1, parts...).stripped = im.Of(im.file.Section(".debug_info")).stripped
+}
+
 // StripSymbols strips the symbol table and its names.
 func (im *Image) StripSymbols() {
 	symbols := im.file.Symbols.Section
