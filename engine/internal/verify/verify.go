@@ -5,7 +5,7 @@
 // would hide itself. The map only says where to look.
 //
 // Every loaded byte of the output needs a reason. A check that proves a change
-// to the input's bytes calls excuse, and one that proves new bytes calls
+// to the input's bytes adds them to excused, and one that proves new bytes calls
 // explain. The last checks refuse whatever is left.
 package verify
 
