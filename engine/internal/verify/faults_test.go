@@ -142,7 +142,7 @@ func TestFaults(t *testing.T) {
 		{"writable code", `segment at .* has the permissions .*PF_W.*, and had`, func(p *pair) { p.segment(p.old("main")).Flags |= uint32(elf.PF_W) }},
 		{"executable tables", `new segment at .* has the permissions PF_X`, func(p *pair) { p.segment(p.claim.Tables[0].New).Flags |= uint32(elf.PF_X) }},
 		{"symbol", `the symbol "main" at .* does not match`, func(p *pair) { p.symbol(p.out, "main").Size++ }},
-		{"moved data", `moved data`, func(p *pair) {
+		{"moved data", `in ".data": has moved to a section of another kind`, func(p *pair) {
 			p.claim.Data = []addrmap.Move{{Old: p.old("stored"), New: p.claim.Tables[0].New, Size: 8}}
 		}},
 	} {
