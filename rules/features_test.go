@@ -199,7 +199,7 @@ func testIncremental(w workspace) {
 
 	code := w.read("app/main.c")
 	w.replace("app/main.c", "return 10;", "return 20;")
-	w.wantRan(w.build("-c", "opt", "//app:release"), "CppCompile PostlinkIndex PostlinkOptimize PostlinkRelink")
+	w.wantRan(w.build("-c", "opt", "//app:release"), "CppCompile CppLinkstampCompile PostlinkIndex PostlinkOptimize PostlinkRelink")
 
 	work := w.read("app/work.c")
 	w.write("app/work.c", "unsigned work(unsigned rounds) { return rounds; }\n")

@@ -10,19 +10,24 @@ INHERITED_ARGS = "$(POSTLINK_INHERITED_ARGS)"
 
 _ArgsInfo = provider(doc = "A target's `args`.", fields = {"variables": "dict: the Make variables that spell them."})
 
+def _list(attrs, name):
+    """Any rule may be wrapped, and its attribute of this name may be of any type."""
+    value = getattr(attrs, name, [])
+    return value if type(value) == "list" else []
+
 def _args_aspect_impl(_target, ctx):
     attrs = ctx.rule.attr
     variables = {}
-    for toolchain in getattr(attrs, "toolchains", []):
+    for toolchain in _list(attrs, "toolchains"):
         if platform_common.TemplateVariableInfo in toolchain:
             variables |= toolchain[platform_common.TemplateVariableInfo].variables
     named = [
         target
         for name in ["data", "deps", "srcs"]
-        for target in getattr(attrs, name, [])
+        for target in _list(attrs, name)
         if type(target) == "Target"
     ]
-    args = " ".join([expand_locations(ctx, arg, named) for arg in getattr(attrs, "args", [])])
+    args = " ".join([expand_locations(ctx, arg, named) for arg in _list(attrs, "args")])
 
     # Another postlink_binary has defined the variable already.
     variables["POSTLINK_INHERITED_ARGS"] = args.replace(INHERITED_ARGS, variables.get("POSTLINK_INHERITED_ARGS", ""))
