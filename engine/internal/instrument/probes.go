@@ -19,9 +19,10 @@ type planner struct {
 	blockHeat, edgeHeat []float32
 	isHeader            []bool
 	// entering counts the edges into each block.
-	entering, sets, order []int32
-	live                  []x86.FlagSet
-	effects               []effect
+	entering, sets []int32
+	order          []uint64
+	live           []x86.FlagSet
+	effects        []effect
 
 	// probes holds each block's, and inline the stub that follows each block.
 	probes        [][]emit.Probe

@@ -1,7 +1,7 @@
 package instrument
 
 import (
-	"cmp"
+	"math"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/cfg"
@@ -101,11 +101,13 @@ func (p *planner) chooseCounted() {
 		}
 		return node
 	}
+	// Weights are never negative, so their bits sort as they do.
 	for i := range p.arcs {
-		p.order = append(p.order, int32(i))
+		p.order = append(p.order, uint64(^math.Float32bits(p.arcs[i].weight))<<32|uint64(i))
 	}
-	slices.SortFunc(p.order, func(a, b int32) int { return cmp.Or(cmp.Compare(p.arcs[b].weight, p.arcs[a].weight), int(a-b)) })
-	for _, i := range p.order {
+	slices.Sort(p.order)
+	for _, key := range p.order {
+		i := uint32(key)
 		from, to := find(p.arcs[i].from), find(p.arcs[i].to)
 		p.sets[from], p.arcs[i].counted = to, from == to
 	}
