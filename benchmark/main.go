@@ -36,6 +36,7 @@ func sections() []section {
 		{"speed", "Speed of the programs", reportSpeed},
 		{"samples", "Profiles from clock samples", reportSamples},
 		{"import", "Importing perf.data", reportImport},
+		{"ordering", "The linker's function order", reportOrdering},
 		{"data", "Data layout", reportData},
 		{"decoder", "Decoder", reportDecoder},
 	}
