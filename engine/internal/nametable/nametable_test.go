@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 )
 
@@ -57,18 +58,26 @@ func BenchmarkLookup(b *testing.B) {
 	}
 	set := newSet()
 	ask := func(name string, contains func(uint64) bool) {
-		b.Run(name, func(b *testing.B) {
-			for i := 0; b.Loop(); i++ {
-				contains(questions[i%len(questions)])
-			}
-		})
+		b.Run(name, func(b *testing.B) { repeat(b, func(i int) { contains(questions[i%len(questions)]) }) })
 	}
 	ask("eytzinger", tree.ContainsGUID)
 	ask("sorted", func(guid uint64) bool { _, found := slices.BinarySearch(sorted, guid); return found })
 	ask("map", func(guid uint64) bool { _, found := set[guid]; return found })
-	b.Run("build-map", func(b *testing.B) {
-		for b.Loop() {
-			newSet()
+	b.Run("build-map", func(b *testing.B) { repeat(b, func(int) { newSet() }) })
+}
+
+// repeat also reports CPU time, which holds up on a busy machine.
+func repeat(b *testing.B, do func(i int)) {
+	now := func() int64 {
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			b.Fatal(err)
 		}
-	})
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
+	start := now()
+	for i := 0; b.Loop(); i++ {
+		do(i)
+	}
+	b.ReportMetric(float64(now()-start)/float64(b.N), "cpu-ns/op")
 }
