@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/overview"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
@@ -91,7 +92,12 @@ func (im *importing) describeFit(out *strings.Builder, functions []profile.Funct
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%.1f%% of the counts fit %s\n", 100*float64(matched.Matched)/float64(max(matched.Total, 1)), im.image.Path)
+	percent := func(count uint64) float64 { return 100 * float64(count) / float64(max(matched.Total, 1)) }
+	fmt.Fprintf(out, "%.1f%% of the counts fit %s\n", percent(matched.Matched), im.image.Path)
+	if steps := matched.Steps; steps[match.ByName] < matched.Matched {
+		fmt.Fprintf(out, "%.1f%% in unchanged functions, %.1f%% in edited ones, %.1f%% in renamed ones\n",
+			percent(steps[match.ByName]), percent(steps[match.ByBlocks]), percent(steps[match.ByHash])+percent(steps[match.ByCalls]))
+	}
 	return nil
 }
 
