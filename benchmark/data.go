@@ -16,7 +16,7 @@ import (
 const allData = "--reorder-data=.rodata,.data,.bss,.data.rel.ro"
 
 func reportData(ctx context.Context, s *suite) {
-	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "lines (least)", "pages (least)", "D1 misses", "CPU time"}}
+	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "half or more", "lines (least)", "pages (least)", "D1 misses", "CPU time"}}
 	s.fill(&t, func(b *subject) ([]string, error) { return b.dataRow(ctx) })
 	t.print(fmt.Sprintf("`%s` against the same optimization without it. Lines and pages hold 99%% of the counted accesses. "+
 		"D1 misses are cachegrind's on `eval` (32 KiB, 8 ways), and CPU time is the median ratio of %d concurrent rounds, with its %s.",
@@ -51,7 +51,7 @@ func (b *subject) dataRow(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	row = append(row, fmt.Sprintf("%.0f%%", 100*report.Data.Share))
+	row = append(row, fmt.Sprintf("%.0f%%", 100*report.Data.Share), b.suite.verdict(report.Data.Share >= 0.5))
 	for _, f := range []engine.Footprint{report.Data.Lines, report.Data.Pages} {
 		row = append(row, fmt.Sprintf("%d → %d (%d)", f.Before, f.After, f.Least))
 	}
@@ -101,8 +101,9 @@ func reportFalseSharing(ctx context.Context, s *suite) error {
 	plan := bench.Plan{Rounds: max(s.pairs, 1), Command: []string{bench.Placeholder, "20000000"}}
 	seconds, err := plan.Measure(ctx, plain, packed)
 	if err == nil {
-		fmt.Printf("\nTwo threads that count in neighbouring globals (`benchmark/drivers/sharing.c`) take %s of the CPU time with `--reorder-data`, over %d sequential rounds.\n",
-			bench.PairedRatio(seconds[1], seconds[0]), plan.Rounds)
+		ratio := bench.PairedRatio(seconds[1], seconds[0])
+		fmt.Printf("\nTwo threads that count in neighbouring globals (`benchmark/drivers/sharing.c`) take %s of the CPU time with `--reorder-data`, over %d sequential rounds. Faster: %s.\n",
+			ratio, plan.Rounds, s.verdict(ratio.High < 1))
 	}
 	return err
 }

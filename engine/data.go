@@ -50,7 +50,7 @@ func (o *DataOptions) resolve() (options datalayout.Options, err error) {
 }
 
 // planData returns the layout of the data, or nil if none is to move.
-func (j *job) planData(b *binary, matched *match.Result, o *OptimizeOptions) (*datalayout.Layout, error) {
+func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*datalayout.Layout, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
@@ -62,9 +62,9 @@ func (j *job) planData(b *binary, matched *match.Result, o *OptimizeOptions) (*d
 		return nil, err
 	}
 	options.Shuffle = o.Shuffle
-	samples, err := j.memorySamples(b, o.Profile)
+	samples, err := memorySamples(p)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", o.Profile, err)
 	}
 	data, err := datalayout.Plan(b.Index, matched.Functions, samples, options)
 	if err != nil {
@@ -73,24 +73,14 @@ func (j *job) planData(b *binary, matched *match.Result, o *OptimizeOptions) (*d
 	return data, nil
 }
 
-func (j *job) memorySamples(b *binary, path string) (samples []profile.Access, err error) {
-	if path == "" {
-		return nil, nil
-	}
-	// Matching has given the warnings already.
-	defer func(warnings []string) { j.warnings = warnings }(j.warnings)
-	p, err := j.openProfile(b, path)
-	if err != nil {
-		return nil, err
-	}
-	for i := range p.Len() {
-		f, err := p.Function(i)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
+// memorySamples returns those of a profile, which may be nil.
+func memorySamples(p *profile.Profile) (samples []profile.Access, err error) {
+	for i := 0; p != nil && i < p.Len() && err == nil; i++ {
+		var f profile.Function
+		f, err = p.Function(i)
 		samples = append(samples, f.Accesses...)
 	}
-	return samples, nil
+	return samples, err
 }
 
 // placeData gives the hot data its addresses, before the code gets any.
@@ -141,7 +131,6 @@ type Footprint struct {
 }
 
 func newDataReport(x *index.Index, data *datalayout.Layout) *DataReport {
-	const lineSize = 64
 	r := &DataReport{}
 	sections, objects := data.Uses()
 	var named, moved uint64
@@ -153,7 +142,7 @@ func newDataReport(x *index.Index, data *datalayout.Layout) *DataReport {
 	for _, o := range objects[:min(len(objects), listed)] {
 		r.Objects = append(r.Objects, DataObject{newSymbol(x, o.Name), strings.Clone(o.Section), o.Size, o.Reads, o.Writes, o.Why})
 	}
-	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(lineSize)
+	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(datalayout.LineSize)
 	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(elffile.PageSize)
 	var before, after []spotHeat
 	for addr, count := range data.Accesses() {

@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/placement"
+	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -60,7 +61,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.stage("match"); err != nil {
 		return nil, err
 	}
-	matched, err := j.matchProfile(b, o)
+	p, matched, err := j.matchProfile(b, o)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +76,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		text = placement.ByProfile(b.Index, matched.Functions, j.workers)
 	}
 
-	data, err := j.planData(b, matched, o)
+	data, err := j.planData(b, p, matched, o)
 	if err != nil {
 		return nil, err
 	}
@@ -119,23 +120,21 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	return report, r.write(o.Output, moves, j.verifier(b, o.Verify))
 }
 
-func (j *job) matchProfile(b *binary, o *OptimizeOptions) (*match.Result, error) {
-	if o.Shuffle != 0 && o.Profile == "" {
-		return match.All(&b.Program, j.workers), nil
-	}
-	p, err := j.openProfile(b, o.Profile)
-	if err != nil {
-		return nil, err
-	}
-	matched, err := match.Profile(&b.Program, p, j.workers)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", o.Profile, err)
-	}
-	if err := j.judgeMatch(matched, o); err != nil {
-		return nil, err
+// matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.
+func (j *job) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
+	if o.Shuffle == 0 || o.Profile != "" {
+		if p, err = j.openProfile(b, o.Profile); err != nil {
+			return nil, nil, err
+		}
+		if matched, err = match.Profile(&b.Program, p, j.workers); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
+		}
+		if err := j.judgeMatch(matched, o); err != nil {
+			return nil, nil, err
+		}
 	}
 	if o.Shuffle != 0 {
-		return match.All(&b.Program, j.workers), nil
+		matched = match.All(&b.Program, j.workers)
 	}
-	return matched, nil
+	return p, matched, nil
 }

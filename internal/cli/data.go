@@ -10,7 +10,7 @@ import (
 
 func registerDataFlags(cmd *cobra.Command, o *engine.DataOptions) {
 	flags := cmd.Flags()
-	flags.StringSliceVar(&o.Sections, "reorder-data", nil, "pack the hot objects of `SECTIONS`; see docs/data-layout.md for what this assumes")
+	flags.StringSliceVar(&o.Sections, "reorder-data", nil, "pack the hot objects of `SECTIONS`; the program must not walk from one global to the next")
 	flags.Lookup("reorder-data").NoOptDefVal = ".rodata,.data,.bss"
 	flags.StringVar(&o.Order, "reorder-data-algo", "time", "order data by `ALGO`: time (used together), count (accesses per byte) or funcs (by hot function)")
 	flags.BoolVar(&o.InPlace, "reorder-data-inplace", false, "permute each section within its own addresses")

@@ -58,20 +58,6 @@ func (m *Map) ByOld() []Piece {
 	return m.byOld
 }
 
-// Forward returns where the input instruction at old went. A jump that was
-// dropped maps to what follows it. Dropped padding and unmoved code don't map.
-func (m *Map) Forward(old uint32) (uint32, bool) {
-	pieces := m.ByOld()
-	i := sort.Search(len(pieces), func(i int) bool { return pieces[i].Old+pieces[i].OldSize > old })
-	if i == len(pieces) || pieces[i].Old > old {
-		return 0, false
-	}
-	if p := pieces[i]; p.Kind == Copy {
-		return p.New + old - p.Old, true
-	}
-	return pieces[i].New, true
-}
-
 // Back returns the input address that the moved code at addr stands for.
 func (m *Map) Back(addr uint32) (uint32, bool) {
 	i := sort.Search(len(m.Fragments), func(i int) bool { return m.Fragments[i].Start+m.Fragments[i].Size > addr })

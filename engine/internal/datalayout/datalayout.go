@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -128,6 +129,11 @@ func Plan(x *index.Index, functions []match.Function, samples []profile.Access, 
 	if !x.HasRelocations {
 		return nil, errors.New("has no relocations, without which data can't move; link it with -Wl,--emit-relocs")
 	}
+	for i := range x.File.Symbols.List {
+		if name := x.File.Symbols.Name(uint32(i)); strings.HasPrefix(name, "__asan_register_") || strings.HasPrefix(name, "__hwasan_init") {
+			return nil, errors.New("was built with AddressSanitizer, whose red zones can't follow moved data; drop --reorder-data")
+		}
+	}
 	l := &Layout{Options: options, index: x, accesses: map[uint32]uint64{}, affinity: map[[2]*cluster]uint64{}}
 	if err := l.chooseSections(); err != nil {
 		return nil, err
@@ -136,6 +142,7 @@ func Plan(x *index.Index, functions []match.Function, samples []profile.Access, 
 	if err := l.tieReferences(); err != nil {
 		return nil, err
 	}
+	l.pinRelativeTables()
 	for _, s := range l.sections {
 		l.tieGaps(s)
 		s.formClusters()

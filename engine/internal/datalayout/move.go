@@ -25,7 +25,7 @@ func (l *Layout) Place(image *output.Image) {
 					image.StartSegment(flags, elffile.PageSize)
 					started = true
 				}
-				align := max(uint32(s.Addralign), lineSize)
+				align := max(uint32(s.Addralign), LineSize)
 				start := image.Next(align)
 				s.output = image.Reserve(s.Name+".hot", kind, align, l.packFrom(s, start, elffile.AddressLimit)-start)
 			}

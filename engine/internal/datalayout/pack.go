@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	lineSize = 64
+	// LineSize is the size of a cache line.
+	LineSize = 64
 	// minHotWrites is the least number of writes for which a cluster is kept from strangers.
 	minHotWrites = 1000
 )
@@ -42,7 +43,7 @@ func (c *cluster) alignFrom(addr uint32) uint32 { return addr + (c.start-addr)&(
 // place puts a cluster in the first place that suits it among the free ranges from the first on.
 func (p *packer) place(c *cluster, first int, hot bool) bool {
 	for i := first; i < len(p.free); i++ {
-		for addr := c.alignFrom(p.free[i].start); uint64(addr)+uint64(c.size()) <= uint64(p.free[i].end); addr = c.alignFrom((addr/lineSize + 1) * lineSize) {
+		for addr := c.alignFrom(p.free[i].start); uint64(addr)+uint64(c.size()) <= uint64(p.free[i].end); addr = c.alignFrom((addr/LineSize + 1) * LineSize) {
 			if hot && !p.mayShareLines(c, addr) {
 				continue
 			}
@@ -60,7 +61,7 @@ func (p *packer) place(c *cluster, first int, hot bool) bool {
 }
 
 func edgeLines(c *cluster, addr uint32) [2]uint32 {
-	return [2]uint32{addr / lineSize, (addr + c.size() - 1) / lineSize}
+	return [2]uint32{addr / LineSize, (addr + c.size() - 1) / LineSize}
 }
 
 // mayShareLines keeps a written cluster from the lines of those that are not used with it:
@@ -121,7 +122,8 @@ func (l *Layout) tryPermuting(s *section, clusters, hot []*cluster) (fits bool) 
 	p := packer{Layout: l, section: s, lines: map[uint32][]*cluster{}}
 	runsOn := false
 	for _, c := range clusters {
-		if c.addr = c.start; c.stay == "" && runsOn {
+		c.addr = c.start
+		if c.stay == "" && runsOn {
 			p.free[len(p.free)-1].end = c.end
 		} else if c.stay == "" {
 			p.free = append(p.free, space{{c.start, c.end}}...)

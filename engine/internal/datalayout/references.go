@@ -9,19 +9,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/index"
 )
 
-// How far outside an object a reference may point that names only its section.
-// docs/data-layout.md states these as the pass's assumptions.
-const (
-	// nearReach holds for an address that is also the start of an object, and pointerReach for one stored in data.
-	nearReach, pointerReach = 64, 16
-	// indexedReach holds for such an address with an index added to it.
-	indexedReach = 256
-	// wideReach holds for any other address. With an index, it is at least tableReach: 256 entries of 8 bytes.
-	wideReach, tableReach = 4096, 2048
-	// farReach holds for an object that nothing else refers to, and bounds what one reference may tie together.
-	farReach = 64 << 10
-)
-
 // relocation is what a kept relocation says of the field at its site.
 type relocation struct {
 	symbol  *elffile.Symbol
@@ -65,7 +52,8 @@ func (l *Layout) tieReferences() error {
 			groups = append(groups, nil)
 		}
 		r, ok := l.explain(ref, place, relocations[place])
-		if r.inCode = inCode; ok && (isSwitch[ref.Site] || inCode && holdsLabel[ref.Target] && r.section.objectAt(ref.Target) == nil) {
+		r.inCode = inCode
+		if ok && (isSwitch[ref.Site] || inCode && holdsLabel[ref.Target] && r.section.objectAt(ref.Target) == nil) {
 			l.pin(ref.Target, relativeData)
 		} else if ok {
 			groups[len(groups)-1] = append(groups[len(groups)-1], r)
@@ -77,12 +65,15 @@ func (l *Layout) tieReferences() error {
 			collect(&refs[i], refs[i].Site, true, i == 0)
 		}
 	}
+	previous := uint32(0)
 	for i := range x.Pointers {
 		ref := &x.Pointers[i]
 		if ref.Use == index.Guess && ref.Encoding == index.Rel32 {
 			l.pin(ref.Site, relativeData)
 		}
-		collect(ref, x.Place(ref), false, i%pointerGroup == 0)
+		place := x.Place(ref)
+		collect(ref, place, false, i == 0 || place-previous > initializerGap)
+		previous = place
 	}
 	for _, t := range x.Tables {
 		if s := l.sectionAt(t.Addr); s != nil {
@@ -109,7 +100,8 @@ func (l *Layout) tieReferences() error {
 const (
 	// relativeSlack covers the distance from a relative field to the end of its instruction.
 	relativeSlack = 9
-	pointerGroup  = 16
+	// initializerGap is the most that lies between two pointers of one initializer.
+	initializerGap = 64
 )
 
 // readRelocations returns the kept relocations that name a chosen section or a symbol in one, by site.
@@ -193,7 +185,8 @@ func (l *Layout) explain(ref *index.Ref, place uint32, kept *relocation) (refere
 			// It points into another section than its own, so it must not follow what is there.
 			l.pin(ref.Target, farReference)
 		}
-		if r.section = kept.section; kept.symbol.Type() != elf.STT_SECTION {
+		r.section = kept.section
+		if kept.symbol.Type() != elf.STT_SECTION {
 			r.owner = kept.symbol
 		}
 	} else if table := l.index.File.SectionAt(place); r.section != nil && table != nil && (table.Name == ".got" || table.Is(elf.SHT_DYNSYM)) {
@@ -233,10 +226,10 @@ func (l *Layout) tieGroup(group []reference) {
 		section *section
 		before  int
 	}
-	var usedGaps []gap
+	usedGaps := map[gap]bool{}
 	for _, r := range group {
-		if g := (gap{r.section, r.section.objectFrom(r.Target)}); r.owner == nil && !r.isAccess() && r.section.objectAt(r.Target) == nil && !slices.Contains(usedGaps, g) {
-			usedGaps = append(usedGaps, g)
+		if r.owner == nil && !r.isAccess() && r.section.objectAt(r.Target) == nil {
+			usedGaps[gap{r.section, r.section.objectFrom(r.Target)}] = true
 		}
 	}
 	for _, r := range group {
@@ -252,9 +245,12 @@ func (l *Layout) tieGroup(group []reference) {
 		case !r.isAccess():
 			first, end := r.candidates()
 			low, high = min(low, first), max(high, end)
-			if r.Target-gapEnd < nearReach && slices.Contains(usedGaps, gap{s, next}) {
+			if r.Target-gapEnd < nearReach && usedGaps[gap{s, next}] {
 				low = min(low, gapStart)
 			}
+		}
+		if r.owner == nil && (r.Target < s.Start() || r.Target > s.End()) {
+			s.pinStatics(r.Target)
 		}
 		var stay reason
 		if r.Fixed {
@@ -271,48 +267,4 @@ func (l *Layout) tieGroup(group []reference) {
 			s.keep(low, high, stay)
 		}
 	}
-}
-
-// candidates returns a range that touches every object that the reference may belong to.
-func (r *reference) candidates() (low, high uint32) {
-	s, target := r.section, r.Target
-	indexed := r.Use == index.Read || r.Use == index.Write
-	at := s.objectAt(target)
-	atStart := at != nil && at.start == target
-	reach := func(o *object) uint32 {
-		switch {
-		case !o.bySection:
-			return 0
-		case !o.referenced && (indexed || !atStart):
-			return farReach
-		case !atStart && indexed:
-			return max(min(o.size(), wideReach), tableReach)
-		case !atStart:
-			return min(o.size(), wideReach)
-		case indexed:
-			return min(o.size(), indexedReach)
-		case r.inCode:
-			return min(o.size(), nearReach)
-		default:
-			return min(o.size(), pointerReach)
-		}
-	}
-	limit := uint32(farReach)
-	if atStart && !indexed {
-		limit = nearReach
-	}
-	low, high = target, target+1
-	from := s.objectFrom(target)
-	for i := from; i < len(s.objects) && s.objects[i].start <= target+limit; i++ {
-		if o := &s.objects[i]; o.start > target && o.start-target <= reach(o) {
-			high = o.start + 1
-		}
-	}
-	for i := from - 1; i >= 0 && target-s.objects[i].end < min(limit, wideReach); i-- {
-		// Past the end, a compiler goes by less than one element; an initializer, by nothing.
-		if o := &s.objects[i]; o.end == target || r.inCode && target-o.end < min(reach(o), o.size()) {
-			low = o.end - 1
-		}
-	}
-	return low, high
 }

@@ -23,8 +23,7 @@ type ObjectUse struct {
 	Section       string
 	Size          uint32
 	Reads, Writes uint64
-	Moved         bool
-	// Why is the reason that it stayed.
+	// Why is the reason that it stayed. It is empty for one that was packed, even if that left it where it was.
 	Why string
 }
 
@@ -37,9 +36,8 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 				if o.total() == 0 {
 					continue
 				}
-				// A permutation may leave a packed object where it was.
-				moved := c.stay == ""
-				objects = append(objects, ObjectUse{o.name, s.Name, o.size(), o.reads, o.writes, moved, string(c.stay)})
+				moved := c.addr != c.start
+				objects = append(objects, ObjectUse{o.name, s.Name, o.size(), o.reads, o.writes, string(c.stay)})
 				if !o.exported {
 					use.Named = profile.Add(use.Named, o.total())
 				}

@@ -95,7 +95,14 @@ func (b *builder) pinSymbol(sym *elffile.Symbol) {
 
 // pinOffsetFrom handles `function + n`, which may be the address of a neighbour without meaning it.
 func (b *builder) pinOffsetFrom(sym *elffile.Symbol, target uint32) {
-	if sym.IsFunction() && b.File.Home(sym) != nil {
+	home := b.File.Home(sym)
+	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.
+	if id := b.RangeAt(target); id != None && !sym.IsFunction() && (home == nil || !home.IsCode()) {
+		if b.mark(id, Pinned); b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
+			b.stay(id, InnerAddress)
+		}
+	}
+	if sym.IsFunction() && home != nil {
 		b.pinSymbol(sym)
 		b.mark(b.StartingAt(target), Pinned)
 		if id := b.RangeAt(uint32(sym.Value)); id != None && id == b.RangeAt(target) && target != b.Funcs[id].Addr {

@@ -111,7 +111,7 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 	for i := range list {
 		r := &list[i]
 		// Decoding finds these, which are nearly all.
-		if kind := elf.R_X86_64(r.Type); inCode && (kind == elf.R_X86_64_PC32 || kind == elf.R_X86_64_PLT32) {
+		if kind := elf.R_X86_64(r.Type); inCode && (kind == elf.R_X86_64_PC32 && r.Addend == -4 || kind == elf.R_X86_64_PLT32) {
 			continue
 		}
 		if int(r.Symbol) >= len(c.in.Symbols.List) {
@@ -127,7 +127,19 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 // checkStaticRelocation takes values from the bytes, as a kept relocation may be stale after relaxation.
 func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Section) error {
 	sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
-	switch kind := elf.R_X86_64(r.Type); kind {
+	kind := elf.R_X86_64(r.Type)
+	// An offset from data is no function's address, even where it equals one.
+	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
+		if kind == elf.R_X86_64_PC32 && s.IsCode() {
+			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend)+4)
+		} else if kind == elf.R_X86_64_64 || kind == elf.R_X86_64_32 || kind == elf.R_X86_64_32S {
+			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend))
+		}
+	}
+	if kind == elf.R_X86_64_PC32 && s.IsCode() {
+		return nil
+	}
+	switch kind {
 	case elf.R_X86_64_64, elf.R_X86_64_32, elf.R_X86_64_32S:
 		switch {
 		case c.in.IsPIC() || sym.Shndx == uint16(elf.SHN_ABS):

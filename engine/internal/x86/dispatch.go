@@ -136,7 +136,7 @@ func (l *Listing) indexBound(i int, index Reg) uint32 {
 // DoesArithmeticOn reports whether the code address that the field at site
 // gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
 func (l *Listing) DoesArithmeticOn(site uint32) bool {
-	start := slices.IndexFunc(l.Insts, func(i Located) bool { return site-i.Addr < uint32(i.Len) })
+	start := l.holding(site)
 	if start < 0 || l.Insts[start].isArithmetic() {
 		return true
 	}
@@ -161,4 +161,33 @@ func (l *Listing) DoesArithmeticOn(site uint32) bool {
 		return t.carry(i, in)
 	})
 	return arithmetic
+}
+
+// AddsEntryTo reports whether the address that the field at site gives may have
+// one of its own 32-bit entries added to it, as in a table of offsets from itself.
+func (l *Listing) AddsEntryTo(site uint32) bool {
+	start := l.holding(site)
+	if start < 0 {
+		return false
+	}
+	trace := tableTrace{tracer: l.newTracer(nil)}
+	table, ok := trace.leaTarget(start)
+	if !ok {
+		return false
+	}
+	trace.table = table
+	summed := false
+	trace.walk(start, values{bases: only(l.Insts[start].reg())}, func(i int, in values) values {
+		out := trace.step(i, in)
+		summed = summed || out.targets != 0 || l.indexesByEntry(i, in)
+		return out
+	})
+	return summed
+}
+
+// indexesByEntry matches a memory operand that adds an entry to its table's address.
+func (l *Listing) indexesByEntry(i int, in values) bool {
+	m, ok := l.Insts[i].Memory(l.Code(i))
+	both := only(m.Base) | only(m.Index)
+	return ok && m.Scale == 1 && both&in.bases != 0 && both&in.entries != 0
 }

@@ -96,6 +96,16 @@ func (l *Listing) Find(addr uint32) (position int, inside bool) {
 	return -1, false
 }
 
+// holding returns the position of the instruction that holds the byte at addr, or -1.
+func (l *Listing) holding(addr uint32) int {
+	for back := range uint32(MaxInstSize) {
+		if i, inside := l.Find(addr - back); i >= 0 || !inside {
+			return i
+		}
+	}
+	return -1
+}
+
 // Code returns the file's bytes from instruction i on.
 func (l *Listing) Code(i int) []byte { return l.Image[l.Insts[i].Offset:] }
 

@@ -1,0 +1,82 @@
+package datalayout
+
+import "github.com/postlink/postlink/engine/internal/index"
+
+// How far outside an object a reference may point that names only its section.
+// docs/data-layout.md states these as the pass's assumptions.
+const (
+	// These hold for an address that is also the start of an object: taken by code, stored in data, or with an index added.
+	nearReach, pointerReach, indexedReach = 64, 16, 256
+	// elementReach is the first two for data with no symbol, whose size is not known.
+	elementReach = 8
+	// tableReach holds for any other address before such data: 256 entries of 8 bytes.
+	tableReach = 2048
+	// farReach holds for any other address, and bounds what one reference may tie together.
+	farReach = 64 << 10
+)
+
+// candidates returns a range that touches all the data that the reference may belong to.
+func (r *reference) candidates() (low, high uint32) {
+	s, target := r.section, r.Target
+	indexed := r.Use == index.Read || r.Use == index.Write
+	at := s.objectAt(target)
+	atStart := at != nil && at.start == target
+	limit, gapLimit := uint32(farReach), uint32(tableReach)
+	switch {
+	case atStart && indexed:
+		limit, gapLimit = indexedReach, indexedReach
+	case atStart && r.inCode:
+		limit, gapLimit = nearReach, elementReach
+	case atStart:
+		limit, gapLimit = pointerReach, elementReach
+	case !indexed && at == nil:
+		// Nearly always the address of a string.
+		gapLimit = elementReach
+	}
+	// A bias is less than the object, as in a[i-1], unless it is an index's, as in per_year[y-1970].
+	reach := func(o *object) uint32 {
+		switch {
+		case !o.bySection:
+			return 0
+		case !atStart && (indexed || !o.referenced):
+			return limit
+		default:
+			return min(o.size(), limit)
+		}
+	}
+
+	low, high = target, target+1
+	from := s.objectFrom(target)
+	for i := from; i <= len(s.objects); i++ {
+		start, end := s.gapBefore(i)
+		if start > target+limit {
+			break
+		}
+		if start > target && start-target <= gapLimit && !s.isPadding(start, end) {
+			high = start + 1
+		}
+		if i < len(s.objects) && end > target && end-target <= reach(&s.objects[i]) {
+			high = end + 1
+		}
+	}
+	for i := from - 1; i >= 0 && target-s.objects[i].end < limit; i-- {
+		// Past the end, a compiler goes by less than the object; an initializer, by nothing.
+		if o := &s.objects[i]; o.end == target || r.inCode && target-o.end < min(reach(o), o.size()) {
+			low = o.end - 1
+		}
+	}
+	return low, high
+}
+
+// pinStatics handles an address outside its own section, which is surely biased, but from an unknown static.
+func (s *section) pinStatics(target uint32) {
+	start, end := s.Start(), s.End()
+	if target < start && start-target < farReach {
+		end = min(end, target+2*farReach)
+	}
+	for i := s.objectFrom(start); i < len(s.objects) && s.objects[i].start < end; i++ {
+		if o := &s.objects[i]; o.bySection {
+			s.keep(o.start, o.end, farReference)
+		}
+	}
+}
