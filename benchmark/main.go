@@ -39,6 +39,8 @@ func sections() []section {
 		{"ordering", "The linker's function order", reportOrdering},
 		{"data", "Data layout", reportData},
 		{"decoder", "Decoder", reportDecoder},
+		{"stale", "Stale profiles", reportStale},
+		{"symbols", "Many symbols", reportSymbols},
 	}
 }
 
