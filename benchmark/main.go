@@ -30,10 +30,12 @@ type section struct {
 func sections() []section {
 	return []section{
 		{"correctness", "Correctness", reportCorrectness},
+		{"stress", "Shuffled layouts", reportStress},
 		{"cost", "Cost of the tools", reportCost},
 		{"overhead", "Cost of instrumentation", reportOverhead},
 		{"size", "File sizes", reportSize},
 		{"speed", "Speed of the programs", reportSpeed},
+		{"relocations", "Linking without --emit-relocs", reportRelocations},
 		{"samples", "Profiles from clock samples", reportSamples},
 		{"import", "Importing perf.data", reportImport},
 		{"ordering", "The linker's function order", reportOrdering},
@@ -49,6 +51,7 @@ type suite struct {
 	checkout, postlink, work                       string
 	pairs, concurrentPairs, overheadPairs, repeats int
 	boltBudget                                     time.Duration
+	pythonTests                                    []string
 
 	subjects []*subject
 	failures int
@@ -101,6 +104,7 @@ func newCommand() *cobra.Command {
 	flags.IntVar(&s.overheadPairs, "overhead-pairs", 3, "rounds of the instrumented programs")
 	flags.IntVar(&s.repeats, "repeats", 6, "runs of each tool")
 	flags.DurationVar(&s.boltBudget, "bolt-budget", 40*time.Second, "stop repeating a step of BOLT's once it has taken this long; 0 for never")
+	flags.StringSliceVar(&s.pythonTests, "python-tests", []string{"quick"}, "CPython's `tests` for the stress section: quick, all, or their names")
 	flags.StringVar(&s.work, "work", "", "`folder` for outputs, and for what later runs reuse (default benchmark/.work)")
 	flags.StringVar(&s.postlink, "postlink", "postlink", "the `binary` to measure (default: built from the checkout)")
 	flags.Lookup("postlink").DefValue = ""
