@@ -45,12 +45,27 @@ func toolchains(compilers, levels, features []string) (all []toolchain) {
 	return slices.DeleteFunc(all, toolchain.isImpossible)
 }
 
+// isImpossible matches what the linker does not support, crashes on, or makes no loadable program of.
 func (c toolchain) isImpossible() bool {
-	// gold fails with an internal error if it must both collect sections and keep relocations.
-	collects := c.feature == "gc" || c.compiler == "rustc"
-	return c.linker == "gold" && (c.kind == "static-pie" || c.feature == "relr" || collects && c.relocations == "relocs") ||
-		c.linker == "bfd" && c.feature == "icf" ||
-		c.linker == "lld" && c.compiler == "g++" && c.feature == "lto"
+	keeps, collects := c.relocations == "relocs", c.feature == "gc" || c.compiler == "rustc"
+	switch c.linker {
+	case "bfd":
+		return c.feature == "icf"
+	case "gold":
+		return c.kind == "static-pie" || c.feature == "relr" || keeps && (collects || c.feature == "icf")
+	case "lld":
+		return c.compiler == "g++" && c.feature == "lto"
+	default:
+		return c.feature == "relr" && !strings.HasPrefix(c.kind, "static") || keeps && collects
+	}
+}
+
+func (c toolchain) isPIC() bool { return c.kind == "pie" || c.kind == "static-pie" }
+
+// hidesSwitchTables matches unoptimized LLVM code at a fixed address. It passes a switch's
+// index through the stack, so that only relocations show what its table is.
+func (c toolchain) hidesSwitchTables() bool {
+	return c.compiler != "g++" && c.level == "O0" && !c.isPIC() && c.relocations == "bare"
 }
 
 func (c toolchain) linkerFlags() []string {
@@ -66,16 +81,15 @@ func (c toolchain) linkerFlags() []string {
 // command returns what builds "app" from a source file.
 func (c toolchain) command(source string) []string {
 	command := []string{c.compiler, source, "-o", "app"}
-	isPIC := strings.HasSuffix(c.kind, "pie") && c.kind != "no-pie"
 	if c.compiler != "rustc" {
-		return slices.Concat(command, []string{"-" + c.level, "-" + c.kind, map[bool]string{true: "-fPIE", false: "-fno-pie"}[isPIC], "-pthread"},
+		return slices.Concat(command, []string{"-" + c.level, "-" + c.kind, map[bool]string{true: "-fPIE", false: "-fno-pie"}[c.isPIC()], "-pthread"},
 			c.linkerFlags(), map[string][]string{
 				"lto": {"-flto"}, "cet": {"-fcf-protection"}, "no-plt": {"-fno-plt"},
 				"gc": {"-ffunction-sections", "-fdata-sections"}, "icf": {"-ffunction-sections"},
 			}[c.feature])
 	}
 	command = append(command, "--edition=2021", "-Copt-level="+c.level[1:], "-Clink-args="+strings.Join(c.linkerFlags(), " "))
-	if !isPIC {
+	if !c.isPIC() {
 		command = append(command, "-Crelocation-model=static")
 	}
 	if strings.HasPrefix(c.kind, "static") {
@@ -137,6 +151,9 @@ func runMatrix(t *testing.T, source string, all []toolchain, n int, want string,
 		t.Run(c.name(), func(t *testing.T) {
 			t.Parallel()
 			trial := newTrial(t, functions...)
+			if c.hidesSwitchTables() {
+				trial.functions = []string{"descend"}
+			}
 			trial.seed = seed + 1
 			trial.strippers = []string{gnuStrip, `llvm-strip -o stripped "$0"`, `eu-strip -o stripped "$0"`, `objcopy "$0" stripped`}
 			if _, err := trial.exec(c.command(source)...); err != nil {
