@@ -39,10 +39,8 @@ func (j *job) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
 	// Rounding up could show a figure that seems to meet the demand.
 	shown := math.Floor(10*percent) / 10
 	switch {
-	case matched.Total == 0:
-		return fmt.Errorf("%s: has no counts of code that can move; `postlink optimize --shuffle=1` says why the functions of %s stay", o.Profile, o.Binary)
 	case len(matched.Functions) == 0:
-		return fmt.Errorf("%s: matches no function of %s; name that program's profile, or train it again", o.Profile, o.Binary)
+		return fmt.Errorf("%s: matches no function of %s that can move; name that program's profile, or see with --shuffle=1 why its functions stay", o.Profile, o.Binary)
 	case percent < o.MinMatch:
 		return fmt.Errorf("%s: only %.1f%% of its counts fit %s, and --min-match asks for %v%%; train it again", o.Profile, shown, o.Binary, o.MinMatch)
 	case percent < mostlyStale:
