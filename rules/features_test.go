@@ -84,9 +84,12 @@ func testProfiles(w workspace) {
 	w.wantCalls("app/stored/app.profile", "3")
 	w.bazel("test", "-c", "opt", "//app:fresh")
 
+	run(w.t, w.dir, "tools/postlink", "profile", "bazel-bin/app/app.postlink/relinked/app", "--weight=10:app/stored/app.profile", "--format=fdata", "-o", "app/calls.fdata")
 	w.bazel("build", "-c", "opt", "//app:imported", "//app:merged")
-	w.wantCalls("bazel-bin/app/imported.profile", "100")
-	w.wantCalls("bazel-bin/app/merged.profile", "6")
+	w.wantCalls("bazel-bin/app/imported.profile", "30")
+	w.wantCalls("bazel-bin/app/merged.profile", "36")
+	optimize := w.build("-c", "opt", "//elsewhere:other_env").only("PostlinkOptimize")[0]
+	w.wantText(strings.Join(optimize.CommandArgs, " "), "--verify --min-match=50 --reorder-data=.data,.bss --skip-funcs=odd")
 	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:other_env"), strings.Replace(appOutput, "EXTRA=", "EXTRA=added", 1))
 	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:with_data"), "[file=app/release][own]\n")
 	w.wantOptimized("bazel-bin/elsewhere/with_data.runfiles/_main/app/release", true)
