@@ -15,7 +15,16 @@ def postlink_setup(go_version = "1.26.8"):
 
     # These come first, or rules_go would declare older versions of some.
     for name, (importpath, version, checksum) in GO_MODULES.items():
-        maybe(go_repository, name = name, importpath = importpath, version = version, sum = checksum)
+        maybe(
+            go_repository,
+            name = name,
+            importpath = importpath,
+            version = version,
+            sum = checksum,
+            # The BUILD files that buildtools ships would build a parser generator first.
+            build_file_generation = "clean",
+            build_file_proto_mode = "disable_global",
+        )
     go_rules_dependencies()
     go_register_toolchains(version = go_version)
     gazelle_dependencies()
