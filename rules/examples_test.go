@@ -70,8 +70,8 @@ func TestOutsideModule(t *testing.T) {
 		runsOptimized(w, "primes", "--config=release")
 	})
 
+	addTools(t, w.path("tools"))
 	w.step("adopt", func(w workspace) {
-		addTools(w.t, w.path("tools"))
 		run(w.t, w.dir, "tools/postlink", "adopt", "--name=adopted", "//:primes", "--", "100")
 		runsOptimized(w, "adopted")
 	})

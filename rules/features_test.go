@@ -35,6 +35,9 @@ func TestFeatures(t *testing.T) {
 	w.step("path mapping", testPathMapping)
 	w.step("incremental", testIncremental)
 	w.step("hook with clang", func(w workspace) {
+		for _, update := range []string{"//app:update", "//elsewhere:update"} {
+			w.bazel("run", "-c", "opt", "--config=clang", update)
+		}
 		testHook(w, "--config=hook", "--config=clang")
 		w.wantText(run(w.t, w.dir, "readelf", "-p", ".comment", "bazel-bin/app/mold"), "clang", "mold")
 		w.fails("a later --ld-path=/usr/bin/mold overrides the hook", "build", "-c", "opt", "--config=hook", "--config=clang", "--linkopt=--ld-path=/usr/bin/mold", "//app")
@@ -207,7 +210,7 @@ func testIncremental(w workspace) {
 	work := w.read("app/work.c")
 	w.write("app/work.c", "unsigned work(unsigned rounds) { return rounds; }\n")
 	w.fails("//app:fresh  ", "test", "-c", "opt", "//app:fresh")
-	w.wantText(w.read("bazel-testlogs/app/fresh/test.log"), "95% must", "work")
+	w.wantText(w.read("bazel-testlogs/app/fresh/test.log"), "train it again", "work")
 
 	w.write("app/work.c", work)
 	w.write("app/main.c", code)
