@@ -3,7 +3,9 @@
 package boltyaml
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -57,8 +59,15 @@ func Is(text string) bool {
 // Read parses a profile. If image is not nil, the profile must be of that build.
 func Read(text string, image *recording.Image) (recording.Recording, error) {
 	var doc document
-	if err := yaml.Unmarshal([]byte(text), &doc); err != nil {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	if err := decoder.Decode(&doc); err != nil {
 		// The error may list every line of the file.
+		return recording.Recording{}, fmt.Errorf("not as BOLT writes it: %.160s", err.Error())
+	}
+	var more yaml.Node
+	if err := decoder.Decode(&more); err == nil {
+		return recording.Recording{}, fmt.Errorf("line %d: a second document starts; give each profile as a file of its own", more.Line)
+	} else if !errors.Is(err, io.EOF) {
 		return recording.Recording{}, fmt.Errorf("not as BOLT writes it: %.160s", err.Error())
 	}
 	header := doc.Header

@@ -67,6 +67,9 @@ func TestFaultsNameTheirLine(t *testing.T) {
 	if _, err := Read(strings.Replace(large, "fid: 1", "fid: one", 1), nil); err == nil || !strings.Contains(err.Error(), "line 5") {
 		t.Error(err)
 	}
+	if _, err := Read(large+"...\n"+large, nil); err == nil || !strings.Contains(err.Error(), "line 12: a second document") {
+		t.Error(err)
+	}
 }
 
 func FuzzRead(f *testing.F) {

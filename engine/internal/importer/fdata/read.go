@@ -29,14 +29,16 @@ func Is(text string) bool {
 // Read parses an .fdata file, or several that were joined.
 func Read(text string) (recording.Recording, error) {
 	var functions recording.Functions
-	samples := false
+	var samples, branches bool
 	for line := range recording.Lines(text) {
 		f := fields{rest: line.Text}
 		switch header := f; header.next() {
 		case "boltedcollection":
 			continue
 		case "no_lbr":
-			samples = true
+			if samples = true; branches {
+				return recording.Recording{}, line.Expected("more branches; give samples as a file of their own")
+			}
 			continue
 		}
 		from := f.location()
@@ -56,6 +58,7 @@ func Read(text string) (recording.Recording, error) {
 			to, _, count := f.location(), f.number(10, 64), f.number(10, 64)
 			f.failed = f.failed || to.kind >= kindMemory
 			addBranch(&functions, from, to, count)
+			branches = true
 		}
 		if f.failed || f.next() != "" {
 			return recording.Recording{}, line.Expected(form)

@@ -63,7 +63,7 @@ func TestRecords(t *testing.T) {
 }
 
 func TestFaultsNameTheirLine(t *testing.T) {
-	for _, line := range []string{"1 f 0 1 g 0 0", "1 f 0 1 g 0 0 1 1", "1 f x 1 g 0 0 1", "1 f 0 1 g 0 0 -1", "7 f 0 1 g 0 0 1", "1 f 0 4 g 0 0 1", "1 f 100000000 1 g 0 0 1"} {
+	for _, line := range []string{"no_lbr", "1 f 0 1 g 0 0", "1 f 0 1 g 0 0 1 1", "1 f x 1 g 0 0 1", "1 f 0 1 g 0 0 -1", "7 f 0 1 g 0 0 1", "1 f 0 4 g 0 0 1", "1 f 100000000 1 g 0 0 1"} {
 		if _, err := Read("1 f 0 1 g 0 0 1\n\n" + line); err == nil || !strings.HasPrefix(err.Error(), "line 3: ") {
 			t.Errorf("%q: %v", line, err)
 		}

@@ -89,7 +89,7 @@ func (r *reader) record(kind string, addresses int, fields []string) (ok bool) {
 			recording.Count(r.trace.Samples, at[0], count)
 		}
 	case kind == "B" || addresses == 3:
-		if at[0] != recording.Outside || at[1] != recording.Outside {
+		if (at[0] != recording.Outside || at[1] != recording.Outside) && (kind == "B" || !isRunOnly(fields[0])) {
 			recording.Count(r.trace.Branches, recording.Pair{From: at[0], To: at[1]}, count)
 		}
 		r.run(at[1], at[2], count)
@@ -97,6 +97,11 @@ func (r *reader) record(kind string, addresses int, fields []string) (ok bool) {
 		r.run(at[0], at[1], count)
 	}
 	return true
+}
+
+// isRunOnly reports whether a trace's FROM stands for no branch: such a trace is an F record.
+func isRunOnly(from string) bool {
+	return from == "-1" || strings.EqualFold(strings.TrimPrefix(from, "0x"), "ffffffffffffffff")
 }
 
 func (r *reader) run(start, end uint32, count uint64) {

@@ -18,7 +18,9 @@ B beef:20 beef:30 9 0
 F 30 40 1
 f 30 40 1
 T 20 30 40 10
-R -1 30 40 100 2
+R X:0 30 40 100 2
+T -1 30 40 1000
+T ffffffffffffffff 30 40 2000
 T 50 60 ffffffffffffffff 4
 `
 
@@ -26,7 +28,7 @@ func TestRecords(t *testing.T) {
 	want := recording.NewTrace()
 	want.Samples[0x10] = 3
 	want.Branches = map[recording.Pair]uint64{{From: 0x20, To: 0x30}: 15, {From: recording.Outside, To: 0x30}: 102, {From: 0x50, To: 0x60}: 4}
-	want.Runs[recording.Pair{From: 0x30, To: 0x40}] = 112
+	want.Runs[recording.Pair{From: 0x30, To: 0x40}] = 3112
 	if got, err := Read(varied, image()); err != nil || !Is(varied) || !reflect.DeepEqual(got.Trace, want) {
 		t.Errorf("got %+v, %v", got.Trace, err)
 	}
