@@ -26,7 +26,12 @@ func wrongCall(format string, args ...any) error { return usageError{fmt.Errorf(
 
 // Main runs postlink with the arguments after the program's name, and returns its exit status.
 func Main(args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	interrupts := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	// Listening would undo nohup, for a training's command too.
+	if !signal.Ignored(syscall.SIGHUP) {
+		interrupts = append(interrupts, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), interrupts...)
 	defer stop()
 	root := newRootCommand()
 	// An error from before a command's work starts is about the command line.

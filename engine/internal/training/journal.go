@@ -57,7 +57,12 @@ func (j *journal) write(file *os.File) error {
 	if err := binary.Write(file, binary.LittleEndian, sum.Sum64()); err != nil {
 		return err
 	}
-	return file.Sync()
+	// A new file's name is durable only once its folder is.
+	folder, err := os.Open(filepath.Dir(file.Name()))
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), folder.Sync(), folder.Close())
 }
 
 // errUnfinished marks a journal whose writer was killed, before it could touch the file.

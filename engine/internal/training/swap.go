@@ -198,7 +198,7 @@ func (s *Swap) restore() error {
 		if err = s.overwrite(j.original); errors.Is(err, errInUse) && s.hasOneName() {
 			// The process keeps the instrumented file, and the name gets a new one.
 			s.warn(fmt.Sprintf("%s: %v", s.Path, err))
-			return j.saveOriginal(s.Path)
+			return s.saveOriginal(s.Path)
 		}
 	}
 	if err == nil && (!ours || !isAt(s.file, s.Path)) {
@@ -221,13 +221,13 @@ func (s *Swap) restoreReplaced() error {
 		return nil
 	}
 	if err == nil && bytes.Equal(content, j.instrumented) { // copied away and back
-		return j.saveOriginal(s.Path)
+		return s.saveOriginal(s.Path)
 	}
 	aside := fmt.Sprintf("%s.%08x.original", s.Path, uint32(xxh3.Hash(j.original)))
 	if err := os.MkdirAll(filepath.Dir(aside), 0o777); err != nil {
 		return err
 	}
-	if err := j.saveOriginal(aside); err != nil {
+	if err := s.saveOriginal(aside); err != nil {
 		return err
 	}
 	s.warn(fmt.Sprintf("%s: was rebuilt, changed or removed during training, and is left so; the original is now %s", s.Path, aside))
@@ -275,7 +275,8 @@ func (s *Swap) openIdle() (*os.File, error) {
 }
 
 // saveOriginal writes the original as a new file.
-func (j *journal) saveOriginal(path string) error {
+func (s *Swap) saveOriginal(path string) error {
+	j := s.journal
 	file, err := files.Create(path, 0o600)
 	if err != nil {
 		return err
@@ -283,6 +284,12 @@ func (j *journal) saveOriginal(path string) error {
 	defer file.Discard()
 	if _, err := file.Write(j.original); err != nil {
 		return err
+	}
+	// Or root would turn another user's set-user-ID program into its own. Other
+	// users own what they train, and may at worst be unable to keep its group.
+	var stat unix.Stat_t
+	if unix.Fstat(int(s.file.Fd()), &stat) == nil {
+		_ = file.Chown(int(stat.Uid), int(stat.Gid))
 	}
 	if err := errors.Join(j.setAttributes(file.Name()), file.Sync()); err != nil {
 		return err

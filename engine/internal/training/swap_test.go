@@ -177,6 +177,27 @@ func TestWhatTheCommandWroteStays(t *testing.T) {
 	}
 }
 
+func TestOriginalKeepsItsOwner(t *testing.T) {
+	// Root can give a file to anyone, and other users to any of their groups.
+	owner, group := 1234, 5678
+	if os.Getuid() != 0 {
+		groups, err := os.Getgroups()
+		check(t, err)
+		owner, group = os.Getuid(), slices.Max(append(groups, os.Getgid()))
+	}
+	f := newFolder(t, original)
+	check(t, os.Chown(f.app, owner, group))
+	s := f.install(instrumented)
+	f.shell("cp app copy; mv -f copy app")
+	check(t, s.Release())
+	f.holdsAsBuilt("app", original)
+	var stat unix.Stat_t
+	check(t, unix.Stat(f.app, &stat))
+	if int(stat.Uid) != owner || int(stat.Gid) != group {
+		t.Errorf("it belongs to %d:%d, want %d:%d", stat.Uid, stat.Gid, owner, group)
+	}
+}
+
 func TestRelinkLeavesNoInstrumentedLink(t *testing.T) {
 	f := newFolder(t, original)
 	f.shell("ln app hard")
