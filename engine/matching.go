@@ -32,9 +32,11 @@ func (m Matching) String() string {
 		100*m.Total, 100*m.Name, 100*m.Hash, 100*m.CallGraph, 100*m.Blocks)
 }
 
+// mostlyStale is the percentage of matched counts below which a profile gets a warning.
+const mostlyStale = 50
+
 // judgeMatch refuses a profile that fits too little, and warns of one that is mostly stale.
 func (j *job) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
-	const mostlyStale = 50
 	percent := 100 * matchingOf(matched).Total
 	// Rounding up could show a figure that seems to meet the demand.
 	shown := math.Floor(10*percent) / 10

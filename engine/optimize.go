@@ -123,10 +123,11 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.
 func (j *job) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
 	if o.Shuffle == 0 || o.Profile != "" {
-		if p, err = j.openProfile(b, o.Profile); err != nil {
+		im := j.importingFor(b)
+		if p, err = im.openProfile(o.Profile); err != nil {
 			return nil, nil, err
 		}
-		if matched, err = match.Profile(&b.Program, p, j.workers); err != nil {
+		if matched, err = im.matchStored(p); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
 		}
 		if err := j.judgeMatch(matched, o); err != nil {

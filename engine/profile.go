@@ -34,11 +34,6 @@ func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err
 	return warnings, err
 }
 
-// mergeCounters writes the sum of counter files as a profile.
-func (j *job) mergeCounters(paths []string, output string) error {
-	return j.writeProfile(&ProfileOptions{Inputs: paths, Output: output})
-}
-
 func (j *job) writeProfile(o *ProfileOptions) error {
 	im, inputs, err := j.openInputs(o.Inputs)
 	if err != nil {
@@ -90,6 +85,9 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 	}
 	if len(matched.Functions) == 0 {
 		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", im.binary.Path)
+	}
+	if percent := 100 * matchingOf(matched).Total; percent < mostlyStale {
+		im.warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), im.binary.Path)
 	}
 	named := bind.Name(x, trace)
 	for i := range named {

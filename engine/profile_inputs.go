@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,6 +30,8 @@ type input struct {
 	// operand is what the user named: the file, or its folder.
 	operand, path string
 	data          []byte
+	// position is the operand's among all of them.
+	position int
 }
 
 // importing reads inputs, and binds them to the binary that they were recorded on.
@@ -39,6 +42,8 @@ type importing struct {
 	binary *binary
 	image  *recording.Image
 	moves  *addrmap.Map
+	// guessed is bind.Fit's Guessed, for all that was read.
+	guessed map[index.FuncID]uint64
 }
 
 func (j *job) warn(format string, args ...any) {
@@ -47,8 +52,8 @@ func (j *job) warn(format string, args ...any) {
 
 // openInputs tells the binary among the operands from the files that hold counts.
 func (j *job) openInputs(operands []string) (im *importing, inputs []input, err error) {
-	im = &importing{job: j}
-	for _, operand := range operands {
+	im = &importing{job: j, guessed: map[index.FuncID]uint64{}}
+	for position, operand := range operands {
 		paths, err := filesOf(operand)
 		if err != nil {
 			return nil, nil, err
@@ -60,7 +65,7 @@ func (j *job) openInputs(operands []string) (im *importing, inputs []input, err 
 			case index.Is(data):
 				err = fmt.Errorf("%s: is an index, which holds no counts; give it with --index", path)
 			case !elffile.Is(data):
-				inputs = append(inputs, input{operand, path, data})
+				inputs = append(inputs, input{operand, path, data, position})
 			case im.binary != nil:
 				err = fmt.Errorf("%s: is a second binary; make a profile for each, and merge those", path)
 			default:
@@ -179,6 +184,9 @@ func (im *importing) read(in input) ([]profile.Function, error) {
 		return r.Functions, nil
 	}
 	functions, fit := bind.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
+	for id, count := range fit.Guessed {
+		im.guessed[id] = profile.Add(im.guessed[id], count)
+	}
 	const worthTelling = 0.1
 	if fit.Absent > 0 && fit.Absent == fit.Total() && !slices.ContainsFunc(functions, func(f profile.Function) bool { return f.Bound() }) {
 		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", in.path, im.image.Path)
@@ -220,12 +228,38 @@ func (im *importing) match(functions []profile.Function) (*match.Result, error) 
 	if err != nil {
 		return nil, err
 	}
-	return match.Profile(&im.binary.Program, p, im.workers)
+	return im.matchStored(p)
 }
 
-// openProfile opens the profile for a rewrite of b. One of another kind, or with unbound functions, is imported first.
-func (j *job) openProfile(b *binary, path string) (p *profile.Profile, err error) {
-	data, err := j.content(path)
+// matchStored does not count as matched what was guessed for records that miss
+// their function's code, though binding gave it the binary's own hashes.
+func (im *importing) matchStored(p *profile.Profile) (*match.Result, error) {
+	matched, err := match.Profile(&im.binary.Program, p, im.workers)
+	if err != nil || len(im.guessed) == 0 {
+		return matched, err
+	}
+	left := maps.Clone(im.guessed)
+	for i := range matched.Outcomes {
+		if o := &matched.Outcomes[i]; left[o.Func] > 0 && p.Header(i).Hash == im.binary.Index.Funcs[o.Func].Hash {
+			// The sums may have stopped at their limit.
+			lost := min(left[o.Func], o.Matched, matched.Steps[o.Step], matched.Matched)
+			left[o.Func] -= lost
+			o.Matched -= lost
+			matched.Steps[o.Step] -= lost
+			matched.Matched -= lost
+		}
+	}
+	return matched, nil
+}
+
+// importingFor reads profiles for a rewrite of b.
+func (j *job) importingFor(b *binary) *importing {
+	return &importing{job: j, binary: b, guessed: map[index.FuncID]uint64{}}
+}
+
+// openProfile opens the profile for a rewrite. One of another kind, or with unbound functions, is imported first.
+func (im *importing) openProfile(path string) (p *profile.Profile, err error) {
+	data, err := im.content(path)
 	if err != nil {
 		return nil, err
 	}
@@ -245,7 +279,7 @@ func (j *job) openProfile(b *binary, path string) (p *profile.Profile, err error
 			return p, nil
 		}
 	}
-	im := &importing{job: j, binary: b, image: recording.ImageOf(b.Path, b.file)}
+	im.image = recording.ImageOf(im.binary.Path, im.binary.file)
 	functions, err := im.read(input{path: path, data: data})
 	if err != nil {
 		return nil, err

@@ -32,8 +32,10 @@ func ShowProfile(ctx context.Context, o ShowOptions) (string, error) {
 			overview.Table(out, heats, o.Top, nil)
 			return nil
 		}
-		err := im.describeFit(out, functions)
-		overview.Table(out, heats, o.Top, im.state)
+		state, err := im.describeFit(out, functions)
+		if err == nil {
+			overview.Table(out, heats, o.Top, state)
+		}
 		return err
 	})
 }
@@ -49,10 +51,13 @@ func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
 		case len(profiles) > 2 || im.binary == nil:
 			return errors.New("can compare two profiles, or one with a binary, and nothing else")
 		}
-		err := im.describeFit(out, first)
-		stale := slices.DeleteFunc(overview.Heats(first), func(h overview.Heat) bool { return im.state(h.Function) == unchanged })
-		overview.Table(out, stale, o.Top, im.state)
-		return err
+		state, err := im.describeFit(out, first)
+		if err != nil {
+			return err
+		}
+		stale := slices.DeleteFunc(overview.Heats(first), func(h overview.Heat) bool { return state(h.Function) == unchanged })
+		overview.Table(out, stale, o.Top, state)
+		return nil
 	})
 }
 
@@ -73,7 +78,7 @@ func describe(ctx context.Context, o ShowOptions, write func(*importing, []profi
 			if err != nil {
 				return err
 			}
-			if sameFolder := i > 0 && input.operand == inputs[i-1].operand && input.path != inputs[i-1].path; !sameFolder {
+			if i == 0 || input.position != inputs[i-1].position {
 				profiles = append(profiles, profile.Weighted{Weight: 1})
 			}
 			last := &profiles[len(profiles)-1]
@@ -87,10 +92,11 @@ func describe(ctx context.Context, o ShowOptions, write func(*importing, []profi
 	return out.String(), err
 }
 
-func (im *importing) describeFit(out *strings.Builder, functions []profile.Function) error {
+// describeFit says how much of a merged profile fits the binary. state tells what became of one of its functions.
+func (im *importing) describeFit(out *strings.Builder, functions []profile.Function) (state func(*profile.Function) string, err error) {
 	matched, err := im.match(functions)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	percent := func(count uint64) float64 { return 100 * float64(count) / float64(max(matched.Total, 1)) }
 	fmt.Fprintf(out, "%.1f%% of the counts fit %s\n", percent(matched.Matched), im.image.Path)
@@ -98,19 +104,26 @@ func (im *importing) describeFit(out *strings.Builder, functions []profile.Funct
 		fmt.Fprintf(out, "%.1f%% in unchanged functions, %.1f%% in edited ones, %.1f%% in renamed ones\n",
 			percent(steps[match.ByName]), percent(steps[match.ByBlocks]), percent(steps[match.ByHash])+percent(steps[match.ByCalls]))
 	}
-	return nil
+	// Merging sorts functions as the file does. Of several builds of one, an unchanged one speaks for all.
+	states := make(map[string]string, len(functions))
+	for i, outcome := range matched.Outcomes {
+		if name := functions[i].Spelled(); states[name] != unchanged {
+			states[name] = im.state(&functions[i], outcome)
+		}
+	}
+	return func(f *profile.Function) string { return states[f.Spelled()] }, nil
 }
 
 const unchanged = "same"
 
-// state says whether the binary has a function's name and code.
-func (im *importing) state(f *profile.Function) string {
-	x, state := im.binary.Index, "no name"
-	for _, name := range x.Named(f.Name) {
-		if id := x.StartingAt(name.Addr); id != index.None && (!f.Bound() || x.Funcs[id].Hash == f.Hash) {
-			return unchanged
-		}
-		state = "changed"
+func (im *importing) state(f *profile.Function, o match.Outcome) string {
+	switch {
+	case o.Func == index.None:
+		return "missing"
+	case o.Step == match.ByHash || o.Step == match.ByCalls:
+		return "renamed"
+	case o.Matched < o.Total || f.Hash != 0 && f.Hash != im.binary.Index.Funcs[o.Func].Hash:
+		return "changed"
 	}
-	return state
+	return unchanged
 }

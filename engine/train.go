@@ -225,7 +225,11 @@ func (t *trainer) runCommand(binary string) error {
 
 func (t *trainer) writeProfile(b trainee) error {
 	if _, err := os.Stat(b.counters); err == nil {
-		return t.mergeCounters([]string{b.counters}, b.profile)
+		// A command such as `make clean check` may have removed the folder.
+		if err := os.MkdirAll(filepath.Dir(b.profile), 0o777); err != nil {
+			return files.Error(b.profile, err)
+		}
+		return t.job.writeProfile(&ProfileOptions{Inputs: []string{b.counters}, Output: b.profile})
 	}
 	if t.options.Binary == "" {
 		return fmt.Errorf("%s: has no counts, as the command never ran or loaded it; check that it does not use or build another copy", b.path)

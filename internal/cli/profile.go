@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,15 +69,24 @@ func weighInputs(operands, flags []string) (inputs []string, weights map[string]
 		if err != nil || weight == 0 || path == "" {
 			return nil, nil, wrongCall("--weight takes a whole number above 0 and a file, as in --weight=3:app.profile, not %q", flag)
 		}
+		if i := slices.IndexFunc(inputs, func(input string) bool { return isSameFile(input, path) }); i >= 0 {
+			path = inputs[i]
+		} else {
+			inputs = append(inputs, path)
+		}
 		if weights[path] != 0 {
 			return nil, nil, wrongCall("--weight is given twice for %s", path)
 		}
-		if weights[path] = weight; !slices.Contains(inputs, path) {
-			inputs = append(inputs, path)
-		}
+		weights[path] = weight
 	}
 	if len(inputs) == 0 {
 		return nil, nil, wrongCall("profile takes at least one INPUT")
 	}
 	return inputs, weights, nil
+}
+
+func isSameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return a == b || errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

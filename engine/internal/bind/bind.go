@@ -19,8 +19,8 @@ type Fit struct {
 	// Placed were found a place in the binary. Rough belong to a function whose
 	// code they do not fit, and say only how hot it is. Absent name no function.
 	Placed, Rough, Absent float64
-	// Sampled says that some were estimated from samples.
-	Sampled bool
+	// Guessed sums the entries and block counts that were made up for each rough function.
+	Guessed map[index.FuncID]uint64
 }
 
 // Total is the sum of the imported counts.
@@ -39,7 +39,7 @@ func Functions(program *cfg.Program, functions []profile.Function, names nametab
 	resolver := newResolver(x, functions, names)
 	var kept []profile.Function
 	var pieces []piece
-	var fit Fit
+	fit := Fit{Guessed: map[index.FuncID]uint64{}}
 	for i := range functions {
 		f := &functions[i]
 		if f.Bound() {
@@ -72,11 +72,14 @@ func Functions(program *cfg.Program, functions []profile.Function, names nametab
 		if bound[i].Bound() {
 			kept = append(kept, bound[i])
 		}
+		if !placed[i] {
+			fit.Guessed[x.Owner(group[0].part)] = bound[i].Total()
+		}
 		for _, p := range group {
 			if !bound[i].Bound() {
 				kept = append(kept, *p.Function)
 			}
-			if fit.Sampled = fit.Sampled || p.Sampled; placed[i] || !bound[i].Bound() {
+			if placed[i] || !bound[i].Bound() {
 				fit.Placed += Weight(p.Function)
 			} else {
 				fit.Rough += Weight(p.Function)

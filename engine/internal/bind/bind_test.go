@@ -172,7 +172,7 @@ func TestEverySourceGivesTheTrueCounts(t *testing.T) {
 			}
 			t.Run(compiler+"/"+name, func(t *testing.T) {
 				functions, fit := s.bind(t, data)
-				if fit.Placed < 0.999*fit.Total() || fit.Sampled {
+				if fit.Placed < 0.999*fit.Total() {
 					t.Errorf("%+v", fit)
 				}
 				tolerance := 0.0
@@ -263,7 +263,7 @@ func TestSamplesFindTheHotPath(t *testing.T) {
 			}
 		}
 	}
-	if !step.Sampled || !fit.Sampled || fit.Rough > 0 {
+	if !step.Sampled || fit.Rough > 0 {
 		t.Errorf("%+v", fit)
 	}
 }

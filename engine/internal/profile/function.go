@@ -34,6 +34,15 @@ type Function struct {
 // Bound reports whether the function has hashes and a graph.
 func (f *Function) Bound() bool { return len(f.Blocks) > 0 }
 
+// Total is the sum of the entries and the blocks' counts.
+func (f *Function) Total() uint64 {
+	total := f.Entries
+	for i := range f.Blocks {
+		total = Add(total, f.Blocks[i].Count)
+	}
+	return total
+}
+
 // Block is a basic block, or with Size 0 a hub: the node through which
 // indirect jumps reach the targets of one dispatch table.
 type Block struct {

@@ -79,17 +79,7 @@ func (p *Profile) ContainsName(name string) bool { return p.guids.ContainsName(n
 // ContainsGUID reports whether the profile has a function whose Name has this GUID.
 func (p *Profile) ContainsGUID(guid uint64) bool { return p.guids.ContainsGUID(guid) }
 
-// Named returns the range of the functions with this Name: same-named statics,
-// and in a merged profile different builds of one function.
-func (p *Profile) Named(name string) (first, end int) {
-	first = sort.Search(p.Len(), func(i int) bool { return p.name(i) >= name })
-	for end = first; end < p.Len() && p.name(end) == name; {
-		end++
-	}
-	return first, end
-}
-
-// Ranked returns the range of the functions with this Name and Rank.
+// Ranked returns the range of the functions with this Name and Rank: a merged profile may have several builds of one.
 func (p *Profile) Ranked(name string, rank uint32) (first, end int) {
 	order := func(i int) int {
 		return cmp.Or(strings.Compare(p.name(i), name), cmp.Compare(binary.LittleEndian.Uint32(p.entries[i*entrySize+4:]), rank))

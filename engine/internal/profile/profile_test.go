@@ -62,7 +62,11 @@ func TestLookups(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]int{"main": 1, "step": 2, "puts": 0, "": 0, "zz": 0} {
-		first, end := p.Named(name)
+		first, end := p.Ranked(name, 0)
+		if name == "step" {
+			first, _ = p.Ranked(name, 1)
+			_, end = p.Ranked(name, 2)
+		}
 		if end-first != want || p.ContainsName(name) != (want > 0) || want > 0 && p.Header(first).Name != name {
 			t.Errorf("%q: functions %d to %d, contained %v", name, first, end, p.ContainsName(name))
 		}
@@ -140,7 +144,7 @@ func FuzzOpen(f *testing.F) {
 		if err != nil {
 			return
 		}
-		p.Named("step")
+		p.Ranked("step", 1)
 		p.ContainsName("step")
 		if functions, err := p.Functions(); err == nil {
 			decode(t, Encode(Merge([]Weighted{{functions, 2}})))
