@@ -174,7 +174,7 @@ func formatRule(function, name string, binary *build.Rule, r Request) string {
 	if strings.HasSuffix(binary.Kind(), "_test") {
 		rule.SetAttr("testonly", &build.Ident{Name: "True"})
 	}
-	for _, attribute := range []string{"exec_compatible_with", "exec_group_compatible_with", "exec_properties", "testonly", "visibility"} {
+	for _, attribute := range []string{"exec_compatible_with", "exec_group_compatible_with", "exec_properties", "tags", "testonly", "visibility"} {
 		if value := binary.Attr(attribute); value != nil {
 			rule.SetAttr(attribute, value)
 		}

@@ -75,11 +75,12 @@ func TestEditOnlyInserts(t *testing.T) {
 func TestEditWritesAttributes(t *testing.T) {
 	r := appRequest()
 	r.Name, r.TrainArgs = "fast", []string{`say "$HOME"`, "$(location a)"}
-	text, _, err := Edit("BUILD", []byte(`cc_test(name = "app", visibility = ["//visibility:public"])`), r)
+	text, _, err := Edit("BUILD", []byte(`cc_test(name = "app", tags = ["manual"], visibility = ["//visibility:public"])`), r)
 	const want = `postlink_binary(
     name = "fast",
     testonly = True,
     binary = ":app",
+    tags = ["manual"],
     train_args = [
         "say \"$$HOME\"",
         "$(location a)",
@@ -117,6 +118,7 @@ func TestLocate(t *testing.T) {
 	}
 	for label, want := range map[string]string{
 		"//:x": "BUILD x", ":x": "a/BUILD x", "x": "a/BUILD x", "b:x": "a/b/BUILD.bazel x", "//a/b": "a/b/BUILD.bazel b",
+		"b": "a/b/BUILD.bazel b", "b/x": "a/b/BUILD.bazel x", "c/x": "a/BUILD c/x",
 		"@other//a:x": " ", "//a/...": " ", "//missing:x": " ", "//..:x": " ",
 	} {
 		p, err := Locate(filepath.Join(root, "a"), label)

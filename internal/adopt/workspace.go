@@ -38,20 +38,37 @@ func Locate(dir, label string) (Package, error) {
 	}
 	if !strings.HasPrefix(label, "//") && !strings.HasPrefix(label, "@") {
 		pkg, name, found := strings.Cut(label, ":")
+		pkg = path.Join(here, pkg)
 		if !found {
-			pkg, name = "", label
+			pkg, name = splitAtPackage(root, pkg)
 		}
-		label = "//" + strings.TrimPrefix(path.Join("/", here, pkg), "/") + ":" + name
+		label = "//" + strings.TrimPrefix(path.Join("/", pkg), "/") + ":" + name
 	}
 	target := labels.Parse(label)
 	if target.Repository != "" || target.Target == "" || strings.Contains(label, "...") || !filepath.IsLocal("./"+target.Package) {
 		return Package{}, fmt.Errorf("%s: name one target of this workspace, such as //pkg:app", label)
 	}
-	name := firstFile(filepath.Join(root, target.Package), "BUILD.bazel", "BUILD")
+	name := buildFile(root, target.Package)
 	if name == "" {
 		return Package{}, fmt.Errorf("%s: there is no BUILD file in %s", label, filepath.Join(root, target.Package))
 	}
 	return Package{Root: root, File: filepath.Join(target.Package, name), Target: target}, nil
+}
+
+// splitAtPackage reads a path as a package's own target, or else as a target of the deepest package above it.
+func splitAtPackage(root, target string) (pkg, name string) {
+	pkg = target
+	for pkg != path.Dir(pkg) && buildFile(root, pkg) == "" {
+		pkg = path.Dir(pkg)
+	}
+	if pkg == target {
+		return pkg, path.Base(pkg)
+	}
+	return pkg, strings.TrimPrefix(target, pkg+"/")
+}
+
+func buildFile(root, pkg string) string {
+	return firstFile(filepath.Join(root, pkg), "BUILD.bazel", "BUILD")
 }
 
 func firstFile(dir string, names ...string) string {
