@@ -33,10 +33,13 @@ type command struct {
 	strip  stripLevel
 	// stopsEarly is set by options under which no program or shared library is made.
 	stopsEarly bool
+	shared     bool
 
 	driverOutput, linkerOutput string
 	linkerFlavor, linkerPath   string // -fuse-ld=, --ld-path=
 	dropsSections              bool   // --gc-sections or --icf
+	// prefixes are the values of -B, where the driver looks for the linker first.
+	prefixes []string
 
 	// awaitedBy is the linker option whose value comes next, perhaps in another -Wl argument.
 	awaitedBy string
@@ -61,6 +64,10 @@ func (c *command) output() string { return cmp.Or(c.linkerOutput, c.driverOutput
 func (c *command) links() bool { return !c.stopsEarly && len(c.inputs) > 0 }
 
 func (c *command) readDriverArgs(args []string) error {
+	// Behind a launcher, as in "ccache gcc -v", the driver's name is no input.
+	for len(args) > 0 && filepath.Ext(args[0]) == "" && namesDriver(args[0]) {
+		c.args, args = append(c.args, args[0]), args[1:]
+	}
 	language := "none"
 	for i := 0; i < len(args); i++ {
 		first := i
@@ -95,6 +102,10 @@ func (c *command) readDriverArgs(args []string) error {
 			language = value
 		case "-l":
 			c.inputs = append(c.inputs, name+value)
+		case "-shared":
+			c.shared = true
+		case "-B":
+			c.prefixes = append(c.prefixes, value)
 		case "-fuse-ld":
 			c.linkerFlavor = value
 		case "--ld-path":
@@ -143,6 +154,8 @@ func (c *command) readLinkerArgs(words []string) (kept []string) {
 			c.linkerFlavor = value
 		case name == "gc-sections" || name == "icf" && value != "none":
 			c.dropsSections = true
+		case name == "shared":
+			c.shared = true
 		case stopsLinker(name):
 			c.stopsEarly = true
 		}
@@ -170,7 +183,7 @@ func splitDriverOption(arg string) (name, value string) {
 			return name, value
 		}
 	}
-	for _, name := range []string{"-Wl,", "-o", "-x", "-l"} {
+	for _, name := range []string{"-Wl,", "-o", "-x", "-l", "-B"} {
 		if value, ok := strings.CutPrefix(arg, name); ok {
 			return name, value
 		}

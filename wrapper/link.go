@@ -32,6 +32,33 @@ func (t tool) linkWithRelocations(ctx context.Context, c *command) error {
 	return nil
 }
 
+func (t tool) linkAndOptimize(ctx context.Context, c *command, s settings, profile string) error {
+	before, _ := os.Stat(c.output())
+	err := t.linkWithRelocations(ctx, c)
+	written := wasWritten(c.output(), before)
+	switch {
+	case err != nil:
+		// As after a signal that came too late for the linker. Left there, the plain binary
+		// would look up to date to the build tool.
+		if written {
+			remove(c.output())
+		}
+		return err
+	case !written:
+		// An option that we don't know stopped the driver. An older file is none of our business.
+		warn("nothing is optimized: the command did not write %s", c.output())
+		return nil
+	}
+	return t.finish(ctx, c, s, profile)
+}
+
+// wasWritten reports whether path is a file now, and not the one that it was before (nil for none).
+func wasWritten(path string, before os.FileInfo) bool {
+	now, err := os.Stat(path)
+	return err == nil && now.Mode().IsRegular() &&
+		(before == nil || !os.SameFile(before, now) || before.Size() != now.Size() || !before.ModTime().Equal(now.ModTime()))
+}
+
 // finish optimizes and strips the linked output. Meanwhile the plain binary is out of the way:
 // left there by a kill, it would look up to date to the build tool.
 func (t tool) finish(ctx context.Context, c *command, s settings, profile string) error {

@@ -36,8 +36,10 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 		return err
 	}
 	key := cli.Version() + " " + checksum
+	// An entry must depend on its key alone. With SkipFuncs, later links would skip them too.
+	neutral := engine.Settings{Workers: o.Workers}
 	if o.Index, err = c.get("index", key, func(path string) error {
-		return engine.WriteIndex(ctx, o.Binary, path, o.Settings)
+		return engine.WriteIndex(ctx, o.Binary, path, neutral)
 	}); err != nil {
 		return err
 	}
@@ -57,7 +59,8 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 			return err
 		}
 		if o.Profile, err = c.get("profile", key+" "+content, func(path string) error {
-			return hashProfile(ctx, o, source, path)
+			neutral.Index = o.Index
+			return hashProfile(ctx, engine.ProfileOptions{Settings: neutral, Inputs: []string{o.Binary, source}, Output: path})
 		}); err != nil {
 			return err
 		}
@@ -70,8 +73,8 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 // holds the hashes already, is named *.profile.
 func needsHashing(profile string) bool { return filepath.Ext(profile) != ".profile" }
 
-func hashProfile(ctx context.Context, o engine.OptimizeOptions, source, output string) error {
-	warnings, err := engine.WriteProfile(ctx, engine.ProfileOptions{Settings: o.Settings, Inputs: []string{o.Binary, source}, Output: output})
+func hashProfile(ctx context.Context, o engine.ProfileOptions) error {
+	warnings, err := engine.WriteProfile(ctx, o)
 	for _, warning := range warnings {
 		warn("%s", warning)
 	}

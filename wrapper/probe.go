@@ -26,7 +26,8 @@ func (c *command) isProbe() bool {
 	}
 	return slices.ContainsFunc(c.inputs, func(input string) bool {
 		name := filepath.Base(input)
-		return isConftest(name) || strings.HasPrefix(name, "libproc_macro-")
+		// Programs that use syn or proc-macro2 link this library too.
+		return isConftest(name) || c.shared && strings.HasPrefix(name, "libproc_macro-")
 	})
 }
 

@@ -72,17 +72,34 @@ func lookPath(name, variable string) (string, error) {
 	return "", fmt.Errorf("%s: no such program; install it, or set %s to the one to link with", name, variable)
 }
 
-// usesGold reports whether the link ends up in gold, by option or as the system's ld.
+// usesGold reports whether the link ends up in gold, by option or as the first ld that the driver finds.
 func (t tool) usesGold(c *command) bool {
 	linker := cmp.Or(c.linkerPath, c.linkerFlavor)
 	if linker == "" {
 		linker = t.path
 		if !isLinkerName(filepath.Base(linker)) {
-			linker, _ = lookPath("ld", "")
+			linker = defaultLinker(c.prefixes)
 		}
+	}
+	if sameFile(linker, "/proc/self/exe") {
+		// The wrapper further down runs this one, and leaves the work to us.
+		inner, _ := findTool(filepath.Base(linker), nil)
+		linker = inner.path
 	}
 	if target, err := filepath.EvalSymlinks(linker); err == nil {
 		linker = target
 	}
 	return strings.HasSuffix(linker, "gold")
+}
+
+func defaultLinker(prefixes []string) string {
+	for _, prefix := range prefixes {
+		for _, name := range []string{prefix + "/ld", prefix + "ld"} {
+			if isRegularFile(name) {
+				return name
+			}
+		}
+	}
+	path, _ := lookPath("ld", "")
+	return path
 }

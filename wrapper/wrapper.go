@@ -85,7 +85,9 @@ func run(ctx context.Context, self string, args []string) error {
 	if err != nil {
 		return err
 	}
-	if os.Getenv(nestedVariable) != "" || !c.links() || c.isProbe() || isSpecialFile(c.output()) {
+	// The hook's list is explicit: a binary on it is no probe, whatever its name.
+	hook := strings.HasSuffix(self, hookSuffix)
+	if os.Getenv(nestedVariable) != "" || !c.links() || !hook && c.isProbe() || isSpecialFile(c.output()) {
 		return t.passThrough()
 	}
 
@@ -94,15 +96,15 @@ func run(ctx context.Context, self string, args []string) error {
 		profile = s.profileFor(c.output())
 		// A program that is new to a folder of profiles is linked for training too, unless it
 		// is to be stripped, or is none of the hook's business.
-		if profile == "" && (c.strip != stripNothing || strings.HasSuffix(self, hookSuffix)) {
+		if profile == "" && (c.strip != stripNothing || hook) {
 			return t.passThrough()
 		}
 	}
+	if profile != "" {
+		return t.linkAndOptimize(ctx, c, s, profile)
+	}
 	if err := t.linkWithRelocations(ctx, c); err != nil {
 		return err
-	}
-	if profile != "" {
-		return t.finish(ctx, c, s, profile)
 	}
 	if c.strip == stripAll {
 		warn("%s keeps its symbols for training; it is stripped once POSTLINK_PROFILE is set", c.output())
