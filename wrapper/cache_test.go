@@ -10,8 +10,8 @@ import (
 func TestTrimEvictsOnlyItsOwnOldestEntries(t *testing.T) {
 	c := &cache{folder: t.TempDir(), limit: 250}
 	write := func(path string) error { return os.WriteFile(path, make([]byte, 100), 0o666) }
-	age := func(path string, hours time.Duration) string {
-		if err := os.Chtimes(path, time.Time{}, time.Now().Add(-hours*time.Hour)); err != nil {
+	age := func(path string, hours int) string {
+		if err := os.Chtimes(path, time.Time{}, time.Now().Add(time.Duration(-hours)*time.Hour)); err != nil {
 			t.Fatal(err)
 		}
 		return path

@@ -71,12 +71,10 @@ func (c *command) readDriverArgs(args []string) error {
 	language := "none"
 	for i := 0; i < len(args); i++ {
 		first := i
-		name, value := args[i], ""
-		if driverOptionTakesValue(name) && i+1 < len(args) {
+		name, value := splitDriverOption(args[i])
+		if driverOptionTakesValue(args[i]) && i+1 < len(args) {
+			name, value = args[i], args[i+1]
 			i++
-			value = args[i]
-		} else {
-			name, value = splitDriverOption(name)
 		}
 
 		switch name {
