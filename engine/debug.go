@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -20,7 +21,7 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	if err := r.stage("debug"); err != nil {
 		return err
 	}
-	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.DWP, Folder: filepath.Dir(o.Binary), Workers: r.workers}
+	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.DWP, Folder: filepath.Dir(o.Binary), OutputName: filepath.Base(o.Output), Workers: r.workers}
 	if _, err := os.Stat(o.Binary + packageSuffix); err == nil && o.DWP == "" {
 		source.Package = o.Binary + packageSuffix
 	}
@@ -30,14 +31,26 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 		return r.ctx.Err()
 	case err != nil:
 		return fmt.Errorf("%s: has debug information that can't be updated (%w); to do without it, use --strip-debug", o.Binary, err)
-	case split == nil:
+	case len(split) == 0 || split[0].Path != "":
+		r.splitFiles = split
 		return nil
 	}
 	path := o.Output + packageSuffix
-	if source.Package != "" && files.SamePlace(path, source.Package) && !r.input.IsAt(o.Output) {
+	if files.SamePlace(path, source.Package) && !r.input.IsAt(o.Output) {
 		return fmt.Errorf("%s: is an input, and would be overwritten; name another output", path)
 	}
-	return r.addCompanion(o.Output, path, func(file, _ *files.Pending, _ *output.Finished) error { return split.Write(file) })
+	return r.addCompanion(o.Output, path, func(file, _ *files.Pending, _ *output.Finished) error { return split[0].Write(file) })
+}
+
+// writeSplitFiles writes the new .dwo files. They are too many to keep open, and mean nothing to any other binary.
+func (r *rewrite) writeSplitFiles() error {
+	return r.workers.Try(len(r.splitFiles), func(_, i int) error {
+		var content bytes.Buffer
+		if err := r.splitFiles[i].Write(&content); err != nil {
+			return err
+		}
+		return files.Write(r.splitFiles[i].Path, content.Bytes())
+	})
 }
 
 // packageSuffix makes the name under which debuggers look for a binary's split DWARF.
@@ -97,6 +110,9 @@ func (r *rewrite) commit(binary *files.Pending, finished *output.Finished) error
 		all = append(all, pending)
 	}
 	if err := errors.Join(r.ctx.Err(), r.unchanged()); err != nil {
+		return err
+	}
+	if err := r.writeSplitFiles(); err != nil {
 		return err
 	}
 	for _, pending := range append(all, binary) {

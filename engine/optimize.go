@@ -24,8 +24,8 @@ type OptimizeOptions struct {
 	StripDebug, Strip bool
 	// DebugFile, if set, gets the debug information and the symbols. Output links to it, and has no debug information itself.
 	DebugFile string
-	// DWP is the package of Binary's split DWARF. By default that is Binary + ".dwp", or else the .dwo
-	// files are read. The updated package is written to Output + ".dwp".
+	// DWP is the package of Binary's split DWARF, by default Binary + ".dwp". The updated one is written to
+	// Output + ".dwp". Without a package, each .dwo file that must change gets an updated copy beside it.
 	DWP string
 	// Data says which data to lay out as well.
 	Data DataOptions

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/datalayout"
+	"github.com/postlink/postlink/engine/internal/debuginfo"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/files"
@@ -27,6 +28,7 @@ type rewrite struct {
 	data   *datalayout.Layout
 
 	companions []companion
+	splitFiles []debuginfo.SplitFile
 }
 
 func (j *job) newRewrite(b *binary) *rewrite {

@@ -60,6 +60,10 @@ func (s *spec) isIndexedAddress() bool {
 	return s.form == formAddrx || s.form == formGNUAddrIndex || s.form >= formAddrx1 && s.form <= formAddrx4
 }
 
+func (s *spec) isIndexedString() bool {
+	return s.form == formStrx || s.form >= formStrx1 && s.form <= formStrx4
+}
+
 func (s *spec) isAddress() bool { return s.form == formAddr || s.isIndexedAddress() }
 
 func (s *spec) namesLocation() bool {

@@ -43,8 +43,9 @@ type scratch struct {
 	items    []item
 	newItems []item
 	// scopes are the old ranges of the functions and blocks in moved code.
-	scopes []scope
-	lines  lineRewriter
+	scopes  []scope
+	buffers [3][]byte
+	lines   lineRewriter
 }
 
 type scope struct {

@@ -60,7 +60,9 @@ func (d *entry) read(r *reader, at int, a *abbrev, enc encoding) error {
 		if err != nil {
 			return err
 		}
-		d.attributes[i] = attribute{spec: a.specs[i], value: value, raw: r.data[start:r.pos], size: r.pos - start}
+		out := &d.attributes[i]
+		out.spec, out.value, out.raw, out.size = a.specs[i], value, r.data[start:r.pos], r.pos-start
+		out.base, out.dropped, out.grown = nil, false, false
 	}
 	d.end = r.pos
 	return r.err()

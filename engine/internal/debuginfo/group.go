@@ -35,9 +35,7 @@ type group struct {
 	ranges, locations                    lists
 	newAddresses, newLines, abbrevTables addition
 	editors                              []*editor
-	// split holds the units of a skeleton's .dwo file, and splitEdit the changes to the first.
-	split     []splitUnit
-	splitEdit *splitEdit
+	split                                *splitEdit
 }
 
 func (g *group) run(s *scratch) error {
@@ -45,14 +43,22 @@ func (g *group) run(s *scratch) error {
 	if err := g.openTables(first); err != nil {
 		return g.blame(first, err)
 	}
+	// What the group adds grows in the worker's buffers, and is kept at its final size.
+	additions := [...]*addition{&g.ranges.addition, &g.locations.addition, &g.newLines}
+	for i, a := range additions {
+		a.data = s.buffers[i][:0]
+	}
 	for _, m := range g.members {
 		if err := g.update(m, s); err != nil {
 			return g.blame(m, err)
 		}
 	}
 	if !g.changed {
-		*g = group{split: g.split}
+		*g = group{}
 		return nil
+	}
+	for i, a := range additions {
+		s.buffers[i], a.data = a.data, slices.Clone(a.data)
 	}
 	g.ranges.close()
 	g.locations.close()
@@ -124,14 +130,13 @@ func (g *group) update(m *member, s *scratch) error {
 		return err
 	}
 	needed := movedCode || len(s.data) > 0 && (!m.isSkeleton() || len(g.addresses.old) > 0)
-	if m.isSkeleton() {
-		// A unit that is missing and would not change is no worse off than it was.
-		if g.split, err = g.findSplit(m); err != nil && needed {
-			return err
-		}
-	}
 	if !needed {
 		return nil
+	}
+	if m.isSkeleton() {
+		if err := g.findSplit(m); err != nil {
+			return err
+		}
 	}
 	if len(g.editors) == 0 {
 		g.addresses.startEditing()
@@ -172,6 +177,8 @@ func (g *group) redirectRoot(root *entry, newLines bool, e *editor) {
 		case a.width < 4:
 		case a.name == atStmtList && newLines:
 			a.setOffset(len(g.newLines.data), &g.newLines.base)
+		case (a.name == atDwoName || a.name == atGNUDwoName) && a.form == formStrp && g.split.file != nil:
+			a.setOffset(0, &g.split.name.base)
 		case a.name == atAddrBase || a.name == atGNUAddrBase:
 			a.setOffset(0, &g.newAddresses.base)
 		case a.name == atRnglistsBase && g.ranges.isIndexed:
@@ -186,24 +193,28 @@ func (g *group) redirectRoot(root *entry, newLines bool, e *editor) {
 }
 
 // place appends the group's additions to the sections.
-func (g *group) place() {
+func (g *group) place() error {
 	ranges, locations := g.listSections(g.ranges.encoding)
 	g.ranges.placeIn(ranges)
 	g.locations.placeIn(locations)
 	g.newAddresses.placeIn(&g.addr)
 	g.newLines.placeIn(&g.line)
 	g.abbrevTables.placeIn(&g.abbrev)
-	if g.splitEdit != nil {
-		g.splitEdit.place(g)
+	if g.split == nil {
+		return nil
 	}
+	if err := g.split.place(g); err != nil {
+		return g.blame(g.members[0], err)
+	}
+	return nil
 }
 
 func (g *group) finish() (err error) {
 	for _, e := range g.editors {
 		err = errors.Join(err, e.finish())
 	}
-	if g.splitEdit != nil && err == nil {
-		err = g.splitEdit.finish(g)
+	if g.split != nil && err == nil {
+		err = g.split.finish()
 	}
 	if err != nil {
 		return g.blame(g.members[0], err)
@@ -225,18 +236,22 @@ func (u *updater) text(m *member, names ...uint16) string {
 	if a == nil {
 		return ""
 	}
-	r := readerAt(u.strings().str, a.value)
-	switch a.form {
-	case formString:
+	var r reader
+	switch names := u.strings(); {
+	case a.form == formString:
 		r = reader{data: a.raw}
-	case formLineStrp:
-		r = readerAt(u.strings().lineStr, a.value)
-	case formStrp:
-	case formStrx, formStrx1, formStrx1 + 1, formStrx1 + 2, formStrx4:
-		slot := readerAt(u.strings().offsets, m.root.number(atStrOffsetsBase)+a.value*uint64(m.offsetSize))
-		r = readerAt(u.strings().str, slot.fixed(m.offsetSize))
-	default:
-		return ""
+	case a.form == formLineStrp:
+		r = readerAt(names.lineStr.data, a.value)
+	case a.form == formStrp:
+		r = readerAt(names.str.data, a.value)
+	case a.isIndexedString():
+		slot := readerAt(names.offsets.data, m.stringSlot(a))
+		r = readerAt(names.str.data, slot.fixed(m.offsetSize))
 	}
 	return string(r.cString())
+}
+
+// stringSlot returns the offset in .debug_str_offsets that an attribute of the root names.
+func (m *member) stringSlot(a *attribute) uint64 {
+	return m.root.number(atStrOffsetsBase) + a.value*uint64(m.offsetSize)
 }

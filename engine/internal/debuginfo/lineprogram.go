@@ -155,6 +155,8 @@ type lineWriter struct {
 	out []byte
 	// last is the open sequence's last row. Its address is 0 if none is open.
 	last row
+	// hasDiscriminator says that one of the rows had one since the line changed.
+	hasDiscriminator bool
 }
 
 func (w *lineWriter) write(r row) {
@@ -185,6 +187,7 @@ func (w *lineWriter) write(r row) {
 	if r.discriminator != 0 {
 		out = appendULEB(append(out, lineExtended, byte(1+ulebSize(uint64(r.discriminator))), lineSetDiscriminator), uint64(r.discriminator))
 	}
+	w.hasDiscriminator = r.discriminator != 0 || w.hasDiscriminator && r.line == last.line
 	lines, bytes := int(r.line)-int(last.line), int(r.addr-last.addr)
 	isSpecial := func() bool {
 		return lines >= w.lineBase && lines < w.lineBase+w.lineRange && w.opcodeBase+lines-w.lineBase <= 255
@@ -202,9 +205,9 @@ func (w *lineWriter) write(r row) {
 	w.out, w.last = append(out, op), r
 }
 
-// restartLine keeps gdb from ignoring the next row, as it does one on the same line as a row with a discriminator.
-func (w *lineWriter) restartLine() {
-	w.out = appendSLEB(append(w.out, lineAdvanceLine, 1, lineAdvanceLine), -1)
+// wouldHide reports whether gdb would ignore r as the next row. It merges the rows of a line that has discriminators.
+func (w *lineWriter) wouldHide(r row) bool {
+	return r.line == w.last.line && r.addr != w.last.addr && (w.hasDiscriminator || r.discriminator != 0)
 }
 
 // end closes the open sequence, if there is one.

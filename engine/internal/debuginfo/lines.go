@@ -200,8 +200,8 @@ func (l *lineRewriter) writeRuns() {
 		isOpen := l.last.addr != 0
 		if end = r.end; r.resumes && (r.start == r.end || isOpen && rows[0].position == l.last.position) {
 			rows = rows[1:]
-		} else if isOpen && rows[0].line == l.last.line && rows[0].flags&isStatement != 0 {
-			l.restartLine()
+		} else if isOpen && rows[0].flags&isStatement != 0 && l.wouldHide(rows[0]) {
+			l.end(r.start)
 		}
 		for _, row := range rows {
 			l.write(row)

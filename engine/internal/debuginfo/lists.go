@@ -1,6 +1,7 @@
 package debuginfo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -64,7 +65,7 @@ func (l *lists) useTable(base uint64) error {
 // startEditing makes the new table, whose slots name an empty list until they are set.
 func (l *lists) startEditing() {
 	if l.isIndexed {
-		l.offsets, l.data = make([]int, l.oldCount), []byte{listEnd}
+		l.offsets, l.data = make([]int, l.oldCount), append(l.data, listEnd)
 	}
 }
 
@@ -95,7 +96,7 @@ func (l *lists) read(items []item, a *attribute, base uint64, addresses *address
 		}
 		items = append(items, it)
 	}
-	return items, r.usedIndex || isListIndex(a) || l.format >= taggedSplit, errors.Join(r.failure, r.err())
+	return items, r.usedIndex || isListIndex(a) || l.format >= taggedSplit, cmp.Or(r.failure, r.err())
 }
 
 type listReader struct {
@@ -109,7 +110,9 @@ type listReader struct {
 
 func (r *listReader) indexed() uint64 {
 	addr, err := r.addresses.at(r.uleb())
-	r.usedIndex, r.failure = true, errors.Join(r.failure, err)
+	if r.usedIndex = true; err != nil {
+		r.failure = err
+	}
 	return addr
 }
 

@@ -1,20 +1,19 @@
 package debuginfo
 
 import (
-	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"math/bits"
+	"os"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/flat"
 )
 
-// Package is the content of a .dwp file. See DWARF 5, section 7.3.5.
-type Package struct {
+// dwp is the content of a .dwp file. See DWARF 5, section 7.3.5.
+type dwp struct {
 	path    string
 	units   []splitUnit
 	strings []byte
@@ -26,15 +25,19 @@ type Package struct {
 const gnuIndexVersion = 2
 
 // readPackage returns nil for an empty path.
-func readPackage(path string) (*Package, error) {
+func readPackage(path string) (*dwp, error) {
 	if path == "" {
 		return nil, nil
+	}
+	// Bazel's package of no files is an empty file.
+	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		return &dwp{path: path}, nil
 	}
 	sections, err := readSplitSections(path)
 	if err != nil {
 		return nil, fmt.Errorf("its other half in a file that can't be read: %w", err)
 	}
-	p := &Package{path: path, strings: sections[splitStrings], byID: map[uint64]int{}}
+	p := &dwp{path: path, strings: sections[splitStrings], byID: map[uint64]int{}}
 	for _, name := range []string{unitIndex, typeIndex} {
 		if err := p.readIndex(sections, name); err != nil {
 			return nil, fmt.Errorf("its other half in %s, whose %w", path, inSection(name, err))
@@ -43,7 +46,7 @@ func readPackage(path string) (*Package, error) {
 	return p, nil
 }
 
-func (p *Package) readIndex(sections map[string][]byte, name string) error {
+func (p *dwp) readIndex(sections map[string][]byte, name string) error {
 	r := reader{data: sections[name]}
 	if !r.more() {
 		return nil
@@ -86,9 +89,7 @@ func (p *Package) readIndex(sections map[string][]byte, name string) error {
 type packer struct {
 	sections [splitKinds]section
 	// placed finds the parts that several units share, by their first byte.
-	placed  map[*byte]uint64
-	strings []byte
-	offsets map[string]uint64
+	placed map[*byte]uint64
 }
 
 // place returns the offset of a unit's part in its section.
@@ -100,32 +101,10 @@ func (k *packer) place(s *splitUnit, kind splitKind) uint64 {
 	offset, ok := k.placed[&part[0]]
 	if !ok {
 		offset = k.sections[kind].size
-		if k.placed[&part[0]] = offset; kind == splitStrOffsets && s.strings != nil {
-			part = k.mergeStrings(s)
-		}
+		k.placed[&part[0]] = offset
 		k.sections[kind].append(part)
 	}
 	return offset
-}
-
-// mergeStrings adds the strings of a .dwo file to the package's, and returns its new table of offsets.
-func (k *packer) mergeStrings(s *splitUnit) []byte {
-	table, at := slices.Clone(s.parts[splitStrOffsets]), 0
-	if !s.isGNU {
-		at = lengthSize(s.offsetSize) + 4
-	}
-	for ; at+s.offsetSize <= len(table); at += s.offsetSize {
-		field := table[at:][:s.offsetSize]
-		r := readerAt(s.strings, new(reader{data: field}).fixed(len(field)))
-		text := r.cString()
-		offset, ok := k.offsets[string(text)]
-		if !ok {
-			offset = uint64(len(k.strings))
-			k.offsets[flat.String(text)], k.strings = offset, append(append(k.strings, text...), 0)
-		}
-		putFixed(field, offset)
-	}
-	return table
 }
 
 // index places the compilation units or the type units, each ID once, and returns their index.
@@ -167,33 +146,18 @@ func (k *packer) index(all []splitUnit, types bool) []byte {
 	return slices.Concat(flat.Bytes(header), flat.Bytes(ids), flat.Bytes(slices.Concat(rows, columns, offsets, sizes)))
 }
 
-// Write writes the package as an ELF file.
-func (p *Package) Write(out io.Writer) error {
-	k := packer{placed: map[*byte]uint64{}, strings: p.strings, offsets: map[string]uint64{}}
+func (p *dwp) write(out io.Writer) error {
+	k := packer{placed: map[*byte]uint64{}}
 	units, types := k.index(p.units, false), k.index(p.units, true)
-
-	file := elffile.Plain{Sections: make([]elffile.PlainSection, 1), Header: elf.Header64{
-		Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
-		Type:  uint16(elf.ET_REL), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT), Ehsize: elffile.HeaderSize, Shentsize: elffile.SectionSize,
-	}}
-	names := []byte{0}
-	add := func(name string, kind elf.SectionType, parts ...[]byte) {
-		if len(parts) > 0 && len(parts[0]) > 0 {
-			header := elf.Section64{Name: uint32(len(names)), Type: uint32(kind), Addralign: 1}
-			file.Sections, names = append(file.Sections, elffile.PlainSection{Section64: header, Parts: parts}), append(append(names, name...), 0)
-		}
-	}
+	var object splitObject
 	for kind := range splitKinds {
-		if max(k.sections[kind].size, uint64(len(k.strings))) > math.MaxUint32 {
+		if k.sections[kind].size > math.MaxUint32 {
 			return errors.New("would have a section of more than 4 GiB; optimize with --strip-debug")
 		}
-		add(kind.name(), elf.SHT_PROGBITS, k.sections[kind].parts...)
+		object.add(kind.name(), k.sections[kind].parts...)
 	}
-	add(splitStrings, elf.SHT_PROGBITS, k.strings)
-	add(unitIndex, elf.SHT_PROGBITS, units)
-	add(typeIndex, elf.SHT_PROGBITS, types)
-	file.Header.Shstrndx = uint16(len(file.Sections))
-	add(".shstrtab", elf.SHT_STRTAB, names)
-	file.Sections[file.Header.Shstrndx].Parts[0] = names
-	return file.Write(out)
+	object.add(splitStrings, p.strings)
+	object.add(unitIndex, units)
+	object.add(typeIndex, types)
+	return object.write(out)
 }

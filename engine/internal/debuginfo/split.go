@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 )
@@ -26,37 +28,46 @@ func (e *editor) setSplitID(root *entry, id uint64) {
 	}
 }
 
-// findSplit returns a skeleton's other half, and after it the type units that only its file has.
-func (u *updater) findSplit(m *member) ([]splitUnit, error) {
-	switch p, err := u.inPackage(); {
+// findSplit loads a skeleton's other half, from the package if there is one.
+func (g *group) findSplit(m *member) error {
+	switch p, err := g.inPackage(); {
 	case err != nil:
-		return nil, err
+		return err
 	case p != nil:
-		if i, ok := p.byID[m.splitID()]; ok {
-			return []splitUnit{p.units[i]}, nil
+		i, ok := p.byID[m.splitID()]
+		if !ok {
+			return fmt.Errorf("no other half in %s, which may be from another build", p.path)
 		}
-		return nil, fmt.Errorf("no other half in %s, which may be from another build", p.path)
+		g.split = &splitEdit{half: p.units[i], position: i}
+		return nil
 	}
-	name := u.text(m, atDwoName, atGNUDwoName)
-	paths := []string{filepath.Join(u.text(m, atCompDir), name), filepath.Join(u.folder, name), filepath.Join(u.folder, filepath.Base(name))}
+	name := g.text(m, atDwoName, atGNUDwoName)
+	paths := []string{filepath.Join(g.text(m, atCompDir), name), filepath.Join(g.folder, name), filepath.Join(g.folder, filepath.Base(name))}
 	if filepath.IsAbs(name) {
 		paths[0] = name
 	}
 	path := paths[max(0, slices.IndexFunc(paths, func(path string) bool { _, err := os.Stat(path); return err == nil }))]
-	units, err := readSplitFile(path)
+	file, half, err := readSplitFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("its other half in a file that can't be read: %w", err)
+		return fmt.Errorf("its other half in a file that can't be read: %w", err)
 	}
-	i := slices.IndexFunc(units, func(s splitUnit) bool { return !s.isType && s.id == m.splitID() })
-	if i < 0 {
-		return nil, fmt.Errorf("no other half in %s, which may be from another build", path)
+	if half.id != m.splitID() {
+		return fmt.Errorf("no other half in %s, which may be from another build", path)
 	}
-	own := units[i]
-	return slices.Insert(slices.DeleteFunc(units, func(s splitUnit) bool { return !s.isType }), 0, own), nil
+	rename := func(name string) string { return strings.TrimSuffix(name, ".dwo") + "." + g.outputName + ".dwo" }
+	file.path = rename(path)
+	g.split = &splitEdit{half: half, file: file, name: addition{data: append([]byte(rename(name)), 0)}}
+	return nil
 }
 
-// splitEdit is the change to a split unit. Its lists and abbreviations replace the old ones, as it has them to itself.
+// splitEdit is the change to a split unit. Its lists replace the old ones, as it has them to itself.
 type splitEdit struct {
+	half splitUnit
+	// file is the new .dwo file, and name what the skeleton calls it. Otherwise the unit has a position in the package.
+	file     *splitFile
+	name     addition
+	position int
+
 	editor            *editor
 	abbrevs           addition
 	ranges, locations lists
@@ -66,18 +77,19 @@ type splitEdit struct {
 }
 
 func (g *group) updateSplit(m *member, skeleton *editor) error {
-	half := &g.split[0]
+	s := g.split
+	half := &s.half
 	units, err := readUnits(half.parts[splitInfo], unitCompile)
 	if err != nil || len(units) != 1 || units[0].encoding != m.encoding {
 		return errors.New("another half that does not match it")
 	}
-	s := &splitEdit{id: g.newSplitID(m), rangesBase: m.root.number(atGNURangesBase)}
+	s.id, s.rangesBase = g.newSplitID(m), m.root.number(atGNURangesBase)
 	e := &editor{
 		group: g, unit: &units[0], scratch: skeleton.scratch, base: skeleton.base, rebased: true,
 		abbrevSection: half.parts[splitAbbrev], newAbbrevs: &s.abbrevs, ranges: &s.ranges, locations: &s.locations,
 	}
 	e.prepareRoot = func(root *entry) { e.setSplitID(root, s.id) }
-	s.editor, g.splitEdit = e, s
+	s.editor = e
 	if m.version < 5 {
 		s.ranges = lists{encoding: m.encoding, old: g.ranges.old, bias: s.rangesBase}
 		s.locations = lists{encoding: m.encoding, old: half.parts[splitLoc], format: gnuSplit, hasExpressions: true}
@@ -96,19 +108,37 @@ func (g *group) updateSplit(m *member, skeleton *editor) error {
 	return e.run()
 }
 
-// place puts GNU's range lists in the binary.
-func (s *splitEdit) place(g *group) {
+// place adds to the binary what it holds for the split unit: the name of its file, and GNU's range lists.
+func (s *splitEdit) place(g *group) error {
 	if s.ranges.version < 5 {
 		s.ranges.placeIn(&g.updater.ranges)
 		s.ranges.base -= s.rangesBase
 	}
+	if s.file == nil {
+		return nil
+	}
+	names, m := g.strings(), g.members[0]
+	s.name.placeIn(&names.str)
+	name := m.root.find(atDwoName, atGNUDwoName)
+	if name.form == formStrp {
+		return nil
+	}
+	if names.offsets.parts == nil {
+		names.offsets.set(slices.Clone(names.offsets.data))
+	}
+	slot := readerAt(names.offsets.data, m.stringSlot(name))
+	if slot.bytes(uint64(m.offsetSize)); slot.bad || !name.isIndexedString() {
+		return errors.New("no room for the name of its new .dwo file")
+	}
+	putFixed(names.offsets.parts[0][slot.pos-m.offsetSize:slot.pos], s.name.base)
+	return nil
 }
 
-func (s *splitEdit) finish(g *group) error {
-	half := &g.split[0]
+func (s *splitEdit) finish() error {
+	parts := &s.half.parts
 	replace := func(kind splitKind, l *lists) {
 		l.close()
-		l.base, half.parts[kind] = uint64(len(l.header)), slices.Concat(l.header, l.data)
+		l.base, parts[kind] = uint64(len(l.header)), slices.Concat(l.header, l.data)
 	}
 	if s.ranges.version < 5 {
 		replace(splitLoc, &s.locations)
@@ -116,27 +146,41 @@ func (s *splitEdit) finish(g *group) error {
 		replace(splitRnglists, &s.ranges)
 		replace(splitLoclists, &s.locations)
 	}
-	if half.id, half.parts[splitInfo] = s.id, s.editor.out; s.abbrevs.data != nil {
-		half.parts[splitAbbrev] = s.abbrevs.data
+	if s.file != nil {
+		// The file's type units go on using the old abbreviations.
+		s.abbrevs.base, parts[splitAbbrev] = uint64(len(parts[splitAbbrev])), slices.Concat(parts[splitAbbrev], s.abbrevs.data)
+	} else if s.abbrevs.data != nil {
+		parts[splitAbbrev] = s.abbrevs.data
 	}
+	s.half.id, parts[splitInfo] = s.id, s.editor.out
 	return s.editor.finish()
 }
 
-// gatherPackage returns all split units, as gdb looks for no .dwo file once it has found a package.
-func (u *updater) gatherPackage(groups []*group) (*Package, error) {
-	out := &Package{}
-	for _, g := range groups {
-		out.units = append(out.units, g.split...)
+// SplitFile is a file of split DWARF that the output needs.
+type SplitFile struct {
+	// Path is beside the .dwo file that it is made from, or "" for the output's package.
+	Path  string
+	Write func(io.Writer) error
+}
+
+// splitFiles returns the new .dwo files, or the new package if the input has one.
+func (u *updater) splitFiles(changed []*group) (list []SplitFile, err error) {
+	p, err := u.inPackage()
+	written := map[string]bool{}
+	for _, g := range changed {
+		switch s := g.split; {
+		case s == nil:
+		case s.file == nil:
+			p.units[s.position] = s.half
+		case written[s.file.path]:
+			return nil, fmt.Errorf("several units would need %s", s.file.path)
+		default:
+			written[s.file.path] = true
+			list = append(list, SplitFile{s.file.path, func(out io.Writer) error { return s.file.write(out, &s.half) }})
+		}
 	}
-	if len(out.units) == 0 {
-		return nil, nil
+	if p != nil {
+		list = append(list, SplitFile{Write: p.write})
 	}
-	if in, _ := u.inPackage(); in != nil {
-		out.strings = in.strings
-		out.units = append(out.units, slices.DeleteFunc(slices.Clone(in.units), func(s splitUnit) bool { return !s.isType })...)
-	}
-	if slices.ContainsFunc(out.units, func(s splitUnit) bool { return s.isGNU != out.units[0].isGNU }) {
-		return nil, errors.New("it mixes split DWARF 4 and split DWARF 5, which no .dwp file can hold")
-	}
-	return out, nil
+	return list, err
 }

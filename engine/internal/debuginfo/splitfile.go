@@ -5,8 +5,10 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
 )
 
@@ -47,9 +49,6 @@ type splitUnit struct {
 	// isGNU tells DWARF 4 from DWARF 5.
 	isType, isGNU bool
 	parts         [splitKinds][]byte
-	// strings and offsetSize are set for a unit of a .dwo file. Those of a package share its strings.
-	strings    []byte
-	offsetSize int
 }
 
 // readSplitSections returns the split sections of a file. GCC gives each type unit one of its own, so those of one name are joined.
@@ -81,45 +80,84 @@ func readSplitSections(path string) (map[string][]byte, error) {
 	return sections, nil
 }
 
-func readSplitFile(path string) ([]splitUnit, error) {
-	sections, err := readSplitSections(path)
-	if err != nil {
-		return nil, err
-	}
-	units, err := splitUnits(sections)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return units, nil
+// splitFile is a .dwo file, but for its compilation unit.
+type splitFile struct {
+	path string
+	// types holds the type units, for splitInfo and splitTypes.
+	types   [splitAbbrev][]byte
+	strings []byte
 }
 
-// splitUnits lists the units of a .dwo file, which share all its other sections.
-func splitUnits(sections map[string][]byte) (found []splitUnit, err error) {
-	shared := splitUnit{strings: sections[splitStrings]}
+func readSplitFile(path string) (*splitFile, splitUnit, error) {
+	sections, err := readSplitSections(path)
+	if err != nil {
+		return nil, splitUnit{}, err
+	}
+	file, half, err := parseSplitFile(sections)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return file, half, err
+}
+
+func parseSplitFile(sections map[string][]byte) (file *splitFile, half splitUnit, err error) {
+	file = &splitFile{strings: sections[splitStrings]}
+	file.types[splitTypes] = sections[splitTypes.name()]
 	for kind := splitAbbrev; kind < splitKinds; kind++ {
-		shared.parts[kind] = sections[kind.name()]
+		half.parts[kind] = sections[kind.name()]
 	}
-	for kind, unitKind := range []byte{splitInfo: unitCompile, splitTypes: unitType} {
-		units, err := readUnits(sections[splitKind(kind).name()], unitKind)
+	units, err := readUnits(sections[splitInfo.name()], unitCompile)
+	for _, u := range units {
+		if u.isType() {
+			file.types[splitInfo] = append(file.types[splitInfo], u.data...)
+			continue
+		}
+		if half.parts[splitInfo] != nil {
+			return nil, half, errors.New("holds several compilation units")
+		}
+		root, err := u.readRoot(half.parts[splitAbbrev])
 		if err != nil {
-			return nil, err
+			return nil, half, fmt.Errorf("the unit at %#x has %w", u.offset, err)
 		}
-		for _, u := range units {
-			s := shared
-			s.id, s.isType, s.isGNU, s.offsetSize, s.parts[kind] = u.id, u.isType(), u.version < 5, u.offsetSize, u.data
-			if u.idAt == 0 {
-				root, err := u.readRoot(s.parts[splitAbbrev])
-				if err != nil {
-					return nil, fmt.Errorf("the unit at %#x has %w", u.offset, err)
-				}
-				s.id = root.number(atGNUDwoID)
-			}
-			found = append(found, s)
+		half.id, half.parts[splitInfo] = (&member{&u, root}).splitID(), u.data
+	}
+	return file, half, err
+}
+
+func (f *splitFile) write(out io.Writer, half *splitUnit) error {
+	var object splitObject
+	for kind, part := range half.parts {
+		if splitKind(kind) < splitAbbrev {
+			part = slices.Concat(f.types[kind], part)
 		}
+		object.add(splitKind(kind).name(), part)
 	}
-	// Such units refer to each other by offsets that a package does not keep.
-	if len(slices.DeleteFunc(slices.Clone(found), func(s splitUnit) bool { return s.isType })) > 1 {
-		return nil, errors.New("holds several compilation units")
+	object.add(splitStrings, f.strings)
+	return object.write(out)
+}
+
+// splitObject is the ELF form of a .dwo or .dwp file.
+type splitObject struct {
+	sections []elffile.PlainSection
+	names    []byte
+}
+
+// add adds a section, unless it is empty.
+func (o *splitObject) add(name string, parts ...[]byte) {
+	if len(parts) > 0 && len(parts[0]) > 0 {
+		header := elf.Section64{Name: uint32(1 + len(o.names)), Type: uint32(elf.SHT_PROGBITS), Addralign: 1}
+		o.sections, o.names = append(o.sections, elffile.PlainSection{Section64: header, Parts: parts}), append(append(o.names, name...), 0)
 	}
-	return found, nil
+}
+
+func (o *splitObject) write(out io.Writer) error {
+	o.add(".shstrtab", []byte{0})
+	names := &o.sections[len(o.sections)-1]
+	names.Type, names.Parts = uint32(elf.SHT_STRTAB), append(names.Parts, o.names)
+	file := elffile.Plain{Sections: slices.Insert(o.sections, 0, elffile.PlainSection{}), Header: elf.Header64{
+		Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
+		Type:  uint16(elf.ET_REL), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT),
+		Ehsize: elffile.HeaderSize, Shentsize: elffile.SectionSize, Shstrndx: uint16(len(o.sections)),
+	}}
+	return file.Write(out)
 }

@@ -26,7 +26,9 @@ type Rewrite struct {
 	Moves *addrmap.Map
 	// Package is the path of the input's .dwp file, if it has one. Otherwise .dwo files are looked for, also in Folder.
 	Package, Folder string
-	Workers         parallel.Workers
+	// OutputName goes into the names of new .dwo files.
+	OutputName string
+	Workers    parallel.Workers
 }
 
 // updater holds the sections that depend on addresses, and what is needed to change them.
@@ -38,13 +40,14 @@ type updater struct {
 	// addressBases are the starts of all address tables, in order.
 	addressBases []uint64
 	// These are only needed for split units and for errors.
-	strings   func() stringSections
-	layoutID  func() uint64
-	inPackage func() (*Package, error)
-	folder    string
+	strings            func() *stringSections
+	layoutID           func() uint64
+	inPackage          func() (*dwp, error)
+	folder, outputName string
+	names              stringSections
 }
 
-type stringSections struct{ str, lineStr, offsets []byte }
+type stringSections struct{ str, lineStr, offsets section }
 
 func (u *updater) byName() map[string]*section {
 	return map[string]*section{
@@ -69,18 +72,18 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 	return &u.ranges, &u.loc
 }
 
-// Update changes the image's debug sections. It returns the split units that the output
-// needs in a .dwp file, or nil. Its errors say what in the input can't be updated.
-func Update(ctx context.Context, r Rewrite, image *output.Image) (*Package, error) {
+// Update changes the image's debug sections. It returns the files that the output
+// needs beside itself. Its errors say what in the input can't be updated.
+func Update(ctx context.Context, r Rewrite, image *output.Image) ([]SplitFile, error) {
 	file := r.Index.File
-	u := &updater{workers: r.Workers, folder: r.Folder}
+	u := &updater{workers: r.Workers, folder: r.Folder, outputName: r.OutputName}
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err
 	}
 	u.moves = newMoves(r.Index, r.Moves, r.Workers)
 	u.layoutID = sync.OnceValue(func() uint64 { return xxh3.Hash(r.Moves.Encode()) })
-	u.inPackage = sync.OnceValues(func() (*Package, error) { return readPackage(r.Package) })
+	u.inPackage = sync.OnceValues(func() (*dwp, error) { return readPackage(r.Package) })
 
 	split, err := u.updateUnits(ctx)
 	if err == nil {
@@ -102,14 +105,15 @@ func (u *updater) load(file *elffile.File) (inputs []*elffile.Section, err error
 			return nil, fmt.Errorf("the section %.200q is in a format that postlink does not know", s.Name)
 		}
 	}
-	u.strings = sync.OnceValue(func() stringSections {
+	u.strings = sync.OnceValue(func() *stringSections {
 		read := func(name string) (data []byte) {
 			if s := file.Section(name); s != nil {
 				data, _ = uncompressed(s)
 			}
 			return data
 		}
-		return stringSections{read(".debug_str"), read(".debug_line_str"), read(".debug_str_offsets")}
+		u.names.str.data, u.names.lineStr.data, u.names.offsets.data = read(".debug_str"), read(".debug_line_str"), read(".debug_str_offsets")
+		return &u.names
 	})
 	return inputs, u.workers.Try(len(inputs), func(_, i int) (err error) {
 		sections[inputs[i].Name].data, err = uncompressed(inputs[i])
@@ -126,6 +130,7 @@ func inSection(name string, err error) error {
 
 func (u *updater) store(file *elffile.File, image *output.Image) error {
 	sections := u.byName()
+	sections[".debug_str"], sections[".debug_str_offsets"] = &u.names.str, &u.names.offsets
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		switch s, input := sections[name], file.Section(name); {
 		case s.parts == nil:
@@ -182,7 +187,7 @@ func (u *updater) groups() ([]*group, error) {
 }
 
 // updateUnits edits the units in parallel. What they add goes after the old content of each section, so no other unit changes.
-func (u *updater) updateUnits(ctx context.Context) (*Package, error) {
+func (u *updater) updateUnits(ctx context.Context) ([]SplitFile, error) {
 	groups, err := u.groups()
 	if err != nil {
 		return nil, err
@@ -203,7 +208,9 @@ func (u *updater) updateUnits(ctx context.Context) (*Package, error) {
 	var editors []*editor
 	changed := slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return !g.changed })
 	for _, g := range changed {
-		g.place()
+		if err := g.place(); err != nil {
+			return nil, err
+		}
 		editors = append(editors, g.editors...)
 	}
 	if err := u.workers.Try(len(changed), func(_, i int) error { return changed[i].finish() }); err != nil {
@@ -219,7 +226,7 @@ func (u *updater) updateUnits(ctx context.Context) (*Package, error) {
 		}
 		u.info.append(u.info.data[at:])
 	}
-	return u.gatherPackage(groups)
+	return u.splitFiles(changed)
 }
 
 // updateTables updates the sections that lead from an address to a unit, or to the caller's frame.

@@ -50,7 +50,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction: {"a branch into the middle of an instruction", ""},
 	OddUnwind:        {"unwind tables that can't follow it", ""},
-	TwoCopies:        {"its old code would still run, unknown to debuggers", "link with -Wl,--emit-relocs"},
+	TwoCopies:        {"its old code would still run, unknown to debuggers", ""},
 }
 
 func (r Reason) String() string { return reasons[r%reasonCount].why }

@@ -91,6 +91,9 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 		for i, s := range l.sections {
 			if first := l.sections[0]; i == 0 {
 				s.Off = at + (s.Addr-at)&(l.align-1)
+				if l.flags&elf.PF_X != 0 {
+					s.Off += im.paddingForPerf(s, l.align)
+				}
 			} else {
 				s.Off = first.Off + s.Addr - first.Addr
 			}
@@ -108,6 +111,20 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 		}
 	}
 	return at
+}
+
+// paddingForPerf returns how much later new code must lie in the file for perf to find its lines.
+// perf turns any offset into an address as if it were in .text.
+func (im *Image) paddingForPerf(code *Section, align uint64) uint64 {
+	const maxPadding = 16 << 20
+	text, info := im.file.Section(".text"), im.file.Section(".debug_info")
+	if text == nil || info == nil || im.Of(info).stripped && im.debugLink == nil {
+		return 0
+	}
+	if padding := code.Addr - text.Addr + im.Of(text).Off - code.Off; padding <= maxPadding && padding%align == 0 {
+		return padding
+	}
+	return 0
 }
 
 // trailer returns what was appended to the input after it was linked, such as an archive.
