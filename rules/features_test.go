@@ -33,6 +33,7 @@ func TestFeatures(t *testing.T) {
 	w.step("turned off", testTurnedOff)
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
 	w.step("path mapping", testPathMapping)
+	w.step("fission", testFission)
 	w.step("incremental", testIncremental)
 	w.step("hook with clang", func(w workspace) {
 		for _, update := range []string{"//app:update", "//elsewhere:update"} {
@@ -194,6 +195,14 @@ func testPathMapping(w workspace) {
 	w.bazel("build", "-c", "dbg", "--experimental_output_paths=strip", "--modify_execution_info=CppCompile=+supports-path-mapping", "//app:fast.stripped")
 	w.wantSection("bazel-bin/app/fast", ".debug_info", true)
 	w.wantSection("bazel-bin/app/fast.stripped", ".debug_info", false)
+}
+
+func testFission(w workspace) {
+	w.bazel("build", "-c", "dbg", "--fission=yes", "--copt=-gdwarf-4", "//app:fast", "//app:fast.dwp")
+	w.wantOptimized("bazel-bin/app/fast", true)
+	w.wantSection("bazel-bin/app/fast.dwp", ".debug_cu_index", true)
+	// gdb knows a function's arguments only from the package.
+	w.wantText(run(w.t, w.dir, "gdb", "-batch", "-nx", "-ex", "whatis main", "-ex", "info address main", "bazel-bin/app/fast"), "type = int (", "is a function at address")
 }
 
 func testIncremental(w workspace) {

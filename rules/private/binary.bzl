@@ -1,6 +1,7 @@
 """postlink_binary: the optimized stand-in for a program."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_ATTRS", "CC_TOOLCHAIN_TYPE", "find_cc_toolchain")
+load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":args.bzl", "INHERITED_ARGS", "inherited_args")
 load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_strip_flags", "main_file", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
@@ -24,6 +25,10 @@ def _strip(ctx, binary, out, flags):
         use_default_shell_env = True,
     )
 
+def _package_of(target):
+    """Returns the .dwp file of a target that is built with --fission and keeps its debug information, or None."""
+    return target[DebugPackageInfo].dwp_file if DebugPackageInfo in target and not link_strip_flags(target) else None
+
 def _optimize(ctx, target, out, run_paths = []):
     prepared = prepare(ctx, target, run_paths)
     name = prepared.original.basename
@@ -31,11 +36,17 @@ def _optimize(ctx, target, out, run_paths = []):
     report = work_file(ctx, name + ".report.json")
     args = ctx.actions.args().add("optimize").add(prepared.binary).add("--index", prepared.index)
     args.add("-p", profile).add("-o", out).add("--report", report).add("--quiet")
+    inputs, outputs = [prepared.binary, prepared.index, profile], [out, report]
+    package = _package_of(target)
+    if package:
+        args.add("--dwp", package)
+        inputs.append(package)
+        outputs.append(ctx.outputs.dwp if target == ctx.attr.binary else ctx.actions.declare_file(out.basename + ".dwp", sibling = out))
     run_postlink(
         ctx,
         args.add_all(link_strip_flags(target) + optimize_flags(ctx.attr)),
-        inputs = [prepared.binary, prepared.index, profile],
-        outputs = [out, report],
+        inputs = inputs,
+        outputs = outputs,
         mnemonic = "PostlinkOptimize",
         doing = "Optimizing",
     )
@@ -93,6 +104,11 @@ def _postlink_binary_impl(ctx):
         results, runfiles = _optimize_all(ctx, out, runfiles)
     else:
         ctx.actions.symlink(output = out, target_file = main_file(ctx.attr.binary), is_executable = True)
+    package = _package_of(ctx.attr.binary)
+    if not package:
+        ctx.actions.write(ctx.outputs.dwp, "")
+    elif not results:
+        ctx.actions.symlink(output = ctx.outputs.dwp, target_file = package)
     _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(ctx.attr.binary))
     return [
         DefaultInfo(executable = out, files = depset([out]), runfiles = runfiles.merge(runfiles_of(ctx, ctx.attr.data))),
@@ -111,6 +127,7 @@ _postlink_binary = rule(
     attrs = CC_TOOLCHAIN_ATTRS | ENABLED_ATTRS | OPTIMIZE_ATTRS | {
         "binary": attr.label(mandatory = True, allow_files = True, aspects = [link_aspect]),
         "data": attr.label_list(allow_files = True),
+        "dwp": attr.output(),
         "env": attr.string_dict(),
         "profile": attr.label(allow_files = True),
         "shared_libraries": TRAIN_ATTRS["shared_libraries"],
@@ -146,4 +163,4 @@ def postlink_binary(name, binary, profile = None, **kwargs):
     if "args" not in kwargs:
         inherited_args(name = name + ".args", binary = binary, **private)
         kwargs |= {"args": [INHERITED_ARGS], "toolchains": kwargs.get("toolchains", []) + [name + ".args"]}
-    _postlink_binary(name = name, binary = binary, profile = profile, stripped = name + ".stripped", **kwargs)
+    _postlink_binary(name = name, binary = binary, profile = profile, dwp = name + ".dwp", stripped = name + ".stripped", **kwargs)
