@@ -58,10 +58,10 @@ func (e *editor) run() error {
 	if err := e.abbrevs.read(e.abbrevSection, e.unit); err != nil {
 		return err
 	}
-	e.out = slices.Clone(e.unit.data)
+	e.out = slices.Clone(e.data)
 	later, err := e.walk()
 	for i := 0; i < len(later) && err == nil; i++ {
-		r := readerAt(e.unit.data, uint64(later[i]))
+		r := readerAt(e.data, uint64(later[i]))
 		err = e.visit(&r, later[i], e.abbrevs.find(r.uleb()))
 	}
 	if err == nil && e.abbrevs.changed() {
@@ -75,7 +75,7 @@ func (e *editor) run() error {
 // walk visits the entries, but returns those that should have the last pick of the address
 // table: they share slots with functions and calls, which have no room for another index.
 func (e *editor) walk() (later []int, err error) {
-	r := readerAt(e.unit.data, uint64(e.rootAt))
+	r := readerAt(e.data, uint64(e.rootAt))
 	for r.more() && err == nil {
 		at := r.pos
 		code := r.uleb()
@@ -108,7 +108,7 @@ func canWait(a *abbrev) bool {
 
 func (e *editor) visit(r *reader, at int, a *abbrev) error {
 	d := &e.entry
-	if err := d.read(r, at, a, e.unit.encoding); err != nil {
+	if err := d.read(r, at, a, e.encoding); err != nil {
 		return err
 	}
 	if at == e.rootAt {
@@ -153,7 +153,7 @@ func (e *editor) followAttribute(d *entry, a *attribute) (err error) {
 		a.raw, _, err = e.followExpression(a.raw, len(a.raw)-int(a.value))
 	case a.name == atRanges:
 		return e.followRanges(d, a)
-	case a.isLocationList(e.unit.encoding):
+	case a.isLocationList(e.encoding):
 		return e.followLocations(d, a)
 	case a.name == atStartScope:
 		return errors.New("the attribute DW_AT_start_scope")

@@ -20,8 +20,6 @@ type attribute struct {
 	grown bool
 }
 
-func (a *attribute) block() []byte { return a.raw[len(a.raw)-int(a.value):] }
-
 // set changes a number, and reports whether its form can hold it.
 func (a *attribute) set(value uint64) bool {
 	switch {

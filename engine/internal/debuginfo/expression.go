@@ -53,7 +53,7 @@ func (e *editor) followExpression(data []byte, start int) (out []byte, changed b
 				return nil, false, errors.New("no room for an address in an expression")
 			}
 		default:
-			if !r.skipOperands(op, e.unit.encoding) {
+			if !r.skipOperands(op, e.encoding) {
 				return nil, false, fmt.Errorf("the expression operator %#x", op)
 			}
 		}
