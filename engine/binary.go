@@ -23,6 +23,8 @@ type binary struct {
 
 // WriteIndex stores the index of a binary, which spares later operations the work of making it.
 func WriteIndex(ctx context.Context, binary, output string, settings Settings) error {
+	// An index serves every later run, whatever that skips.
+	settings.SkipFuncs = nil
 	return run(ctx, settings, binary, func(j *job) error {
 		b, err := j.loadBinary(binary)
 		if err != nil {

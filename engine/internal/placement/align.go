@@ -9,9 +9,19 @@ const (
 	loopAlignment = 16
 	// minTrips is how often a loop must go round, for each time that its padding is run through.
 	minTrips = 4
-	// minLoopCount spares the bytes of loops that hardly ran.
-	minLoopCount = 1000
+	// minCount spares the bytes of code that hardly ran.
+	minCount = 1000
 )
+
+// entryAlignment starts the most called functions on a cache line, so that
+// a call fetches a whole line of their code. The others are not worth the padding.
+func entryAlignment(entries, allCalls uint64) uint32 {
+	const cacheLine, usual, mostFunctions = 64, 16, 2000
+	if entries >= max(allCalls/mostFunctions, minCount) {
+		return cacheLine
+	}
+	return usual
+}
 
 // alignLoops aligns the targets of hot backward jumps.
 func (p *planner) alignLoops(nodes []emit.Node) {
@@ -30,7 +40,7 @@ func (p *planner) alignLoops(nodes []emit.Node) {
 		}
 	}
 	for i := range nodes {
-		if p.back[i] >= minLoopCount && p.back[i]/minTrips >= max(p.fall[i], counts.Entries) {
+		if p.back[i] >= minCount && p.back[i]/minTrips >= max(p.fall[i], counts.Entries) {
 			nodes[i].Align, nodes[i].MaxPadding = loopAlignment, loopAlignment-1
 		}
 	}

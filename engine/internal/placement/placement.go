@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/layout"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // Text is the new code, assembled and in order. Every function's entry is in Hot.
@@ -34,20 +35,22 @@ func ByProfile(x *index.Index, functions []match.Function, workers parallel.Work
 		placed[i].takenBefore, placed[i].takenAfter = takenJumps(plan, &f.Counts)
 	})
 
+	var calls uint64
+	for _, f := range movable {
+		calls = profile.Add(calls, f.Counts.Entries)
+	}
 	text := &Text{}
 	for _, i := range orderFunctions(x, placed) {
 		f := &placed[i]
 		text.TakenBefore, text.TakenAfter = text.TakenBefore+f.takenBefore, text.TakenAfter+f.takenAfter
 		hot := &f.code.Fragments[0]
-		hot.Align = max(hot.Align, functionAlignment)
+		hot.Align = max(hot.Align, entryAlignment(movable[i].Counts.Entries, calls))
 		if text.Hot = append(text.Hot, hot); len(f.code.Fragments) > 1 {
 			text.Cold = append(text.Cold, &f.code.Fragments[1])
 		}
 	}
 	return text
 }
-
-const functionAlignment = 16
 
 type placedFunction struct {
 	code *emit.Code
