@@ -71,9 +71,9 @@ def link_strip_flags(target):
         for arg in (link.argv if link else [])
         for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])
     ]
-    if "-s" in options or "--strip-all" in options:
+    if any([flag in options for flag in ["-s", "--strip-all", "-strip-all"]]):
         return ["--strip"]
-    return ["--strip-debug"] if "-S" in options or "--strip-debug" in options else []
+    return ["--strip-debug"] if any([flag in options for flag in ["-S", "--strip-debug", "-strip-debug"]]) else []
 
 def stripped_output_flags(target):
     return target[_LinkInfo].strip_flags if _LinkInfo in target else ["-S"]
