@@ -43,7 +43,7 @@ func (l *Listing) Dispatches(read TableReader) (found []Dispatch, proved bool) {
 		return found, true
 	}
 	t := l.newTracer(read)
-	for t.reach = range reaches {
+	for _, t.reach = range []reach{toFirstJump, throughCases, throughSwitches} {
 		relative := t.relativeDispatches()
 		explained := make(map[uint32]bool, len(relative))
 		for _, d := range relative {

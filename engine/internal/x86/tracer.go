@@ -25,7 +25,6 @@ const (
 	// throughSwitches goes from any indirect jump to all code that nothing else leads to:
 	// a table's address may be loaded before a loop, and pass other switches on its way.
 	throughSwitches
-	reaches
 )
 
 func (l *Listing) newTracer(read TableReader) *tracer {
