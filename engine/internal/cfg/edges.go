@@ -55,7 +55,8 @@ func (b *Builder) connect() (unknownJumps bool) {
 			}
 			b.edges = append(b.edges, Edge{From: id, To: hub})
 		case FallThrough:
-			if l.Insts[last].Flow == x86.Trap {
+			// A signal handler may step over a trap, into the next block.
+			if l.Insts[last].Flow == x86.Trap && b.edgeTo(id, block.Addr+block.Size).To == Exit {
 				block.Ending = Stop
 			}
 		}

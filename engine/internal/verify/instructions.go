@@ -48,6 +48,10 @@ func (w *worker) compareRun(r *run) (goesOn bool, err error) {
 			r.mover.jumpsIndirectly = r.mover.jumpsIndirectly || inst.Flow == x86.IndirectJump
 			// A trap straight after a return or a jump only stops speculation.
 			stopped = stops(&inst) || stopped && code[at] == x86.TrapByte
+			// A signal handler may step over any other.
+			if inst.Flow == x86.Trap {
+				stopped = w.endsRange(r.old + at + uint32(inst.Len))
+			}
 		}
 		at += uint32(inst.Len)
 	}

@@ -62,6 +62,11 @@ func (w *worker) checkCopy(r *run) error {
 	return err
 }
 
+// endsRange reports whether only padding follows the input's instruction that ends at addr.
+func (c *checker) endsRange(addr uint32) bool {
+	return isPadding(bytesAt(c.in, addr, c.rangeAt(addr-1).end-addr))
+}
+
 // checkFallThrough shows that running off the end of a piece does what going to old did.
 func (w *worker) checkFallThrough(r *run, old uint32) error {
 	if p := r.next; p != nil && p.Old == old && p.Kind != addrmap.Added && p.Size > 0 {
