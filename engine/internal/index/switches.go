@@ -128,7 +128,7 @@ func (b *builder) appendCases(cases []int, t *Table, listing *x86.Listing) []int
 }
 
 // boundTables gives each table its extent. Two tables never overlap, and every
-// entry leads to code, so a table ends at the next one or at the first word that doesn't.
+// entry leads to code or is null, so a table ends at the next one or at the first other word.
 func (b *builder) boundTables(dispatches []x86.Dispatch) {
 	slices.SortFunc(dispatches, func(a, b x86.Dispatch) int { return cmp.Compare(a.Table, b.Table) })
 	var owners []FuncID
@@ -150,9 +150,16 @@ func (b *builder) boundTables(dispatches []x86.Dispatch) {
 		if i+1 < len(b.Tables) {
 			limit = (b.Tables[i+1].Addr - t.Addr) / t.EntrySize
 		}
-		for ; (t.Span < limit || t.Span < bound) && b.isCodeAddress(entry(data, t, t.Span)); t.Span++ {
-			if bound == 0 && b.Owner(b.RangeAt(entry(data, t, t.Span))) == owners[i] {
-				t.Entries = t.Span + 1
+		for n := range min(max(limit, bound), uint32(len(data))/t.EntrySize) {
+			target := entry(data, t, n)
+			// A table of labels may have holes, and the check before its jump may be about something else.
+			if target == 0 && t.EntrySize == 8 {
+				continue
+			} else if !b.isCodeAddress(target) {
+				break
+			}
+			if t.Span = n + 1; bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
+				t.Entries = t.Span
 			}
 		}
 	})

@@ -35,9 +35,20 @@ func (c *checker) indexTables() error {
 		}
 		c.tables.byNew[t.New], c.tables.ends[t.Old+t.Size] = i, true
 		c.watched.add(t.Old+t.Size, 1)
+		next := c.afterNulls(t.Old + t.Size)
+		c.tables.ends[next] = true
+		c.watched.add(next, 1)
 		c.serial().explain(t.New, t.New+t.Size)
 	}
 	return nil
+}
+
+// afterNulls skips the null pointers at the end of a table, which may be holes in it.
+func (c *checker) afterNulls(end uint32) uint32 {
+	for data := c.in.At(end - 1)[1:]; len(data) >= 8 && binary.LittleEndian.Uint64(data) == 0; data = data[8:] {
+		end += 8
+	}
+	return end
 }
 
 // mention notes that something may refer to addr. If a table ends there, other data starts.
@@ -85,13 +96,18 @@ func (c *checker) checkTables() error {
 	slices.Sort(mentions)
 	return c.each(len(uses), func(_ *worker, i int) error {
 		t := c.claim.Tables[uses[i].table]
-		_, bounded := slices.BinarySearch(mentions, t.Old+t.Size)
-		return c.checkTable(t, uses[i], bounded)
+		end := t.Old + t.Size
+		_, bounded := slices.BinarySearch(mentions, end)
+		if !bounded && uses[i].entrySize == 8 {
+			end = c.afterNulls(end)
+			_, bounded = slices.BinarySearch(mentions, end)
+		}
+		return c.checkTable(t, uses[i], end-t.Old, bounded)
 	})
 }
 
-// checkTable checks one copy. bounded says that other data starts where the original is said to end.
-func (c *checker) checkTable(t addrmap.Move, u tableUse, bounded bool) error {
+// checkTable checks one copy. bounded says that other data starts at the offset end, where the original is said to end.
+func (c *checker) checkTable(t addrmap.Move, u tableUse, end uint32, bounded bool) error {
 	fault := func(format string, args ...any) error {
 		return fmt.Errorf("the jump table at %#x of %s %s", t.New, c.nameOf(u.user.home), fmt.Sprintf(format, args...))
 	}
@@ -115,9 +131,9 @@ func (c *checker) checkTable(t addrmap.Move, u tableUse, bounded bool) error {
 			return fault("leads to %#x, which a forwarding jump has overwritten", old)
 		}
 	}
-	if !bounded && uint32(len(before))-t.Size >= u.entrySize {
+	if !bounded && uint32(len(before))-end >= u.entrySize {
 		// The end of a function is where its unreachable cases lead.
-		if next := entry(before, t.Old, t.Size); next>>32 == 0 && (c.ownerAt(uint32(next)) == u.user || c.ownerAt(uint32(next)-1) == u.user) {
+		if next := entry(before, t.Old, end); next>>32 == 0 && (c.ownerAt(uint32(next)) == u.user || c.ownerAt(uint32(next)-1) == u.user) {
 			return fault("is too short: the original goes on with %s", c.describe(uint32(next)))
 		}
 	}
