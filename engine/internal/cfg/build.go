@@ -66,6 +66,9 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 			return nil, index.LabelArithmetic
 		}
 	}
+	if unknownJumps && b.hasLoneLabel() {
+		return nil, index.LabelArithmetic
+	}
 	if !unknownJumps || b.Index.KnowsPointers() {
 		b.fitForwarding()
 	}
@@ -200,6 +203,23 @@ func (b *Builder) hasOrphans() bool {
 		}
 	}
 	return false
+}
+
+// hasLoneLabel reports whether just one label is in no jump table. A computed goto
+// has several targets, so the others are distances from that one, which no relocation shows.
+func (b *Builder) hasLoneLabel() bool {
+	labels := map[uint32]bool{}
+	for _, block := range b.blocks {
+		if block.Has(Label) {
+			labels[block.Addr] = true
+		}
+	}
+	for _, table := range b.graph.Tables {
+		for i := range table.Span {
+			delete(labels, b.Index.Entry(&table.Table, i))
+		}
+	}
+	return len(labels) == 1
 }
 
 // isFiller matches what compilers leave where they know that execution never gets.
