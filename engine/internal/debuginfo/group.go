@@ -129,6 +129,12 @@ func (g *group) update(m *member, s *scratch) error {
 	if err != nil {
 		return err
 	}
+	lines := m.root.find(atStmtList)
+	if lines != nil && lines.width < 4 {
+		lines = nil
+	}
+	// lld takes a folded function out of its unit's ranges, but leaves it its lines, for breakpoints.
+	movedCode = movedCode || lines != nil && mayStartInMovedCode(g.line.data, lines.value, &s.translator)
 	needed := movedCode || len(s.data) > 0 && (!m.isSkeleton() || len(g.addresses.old) > 0)
 	if !needed {
 		return nil
@@ -148,8 +154,7 @@ func (g *group) update(m *member, s *scratch) error {
 		group: g, unit: m.unit, scratch: s, base: base, hasBase: hasBase,
 		abbrevSection: g.abbrev.data, newAbbrevs: &g.abbrevTables, ranges: &g.ranges, locations: &g.locations,
 	}
-	lines := m.root.find(atStmtList)
-	if !movedCode || lines != nil && lines.width < 4 {
+	if !movedCode {
 		lines = nil
 	}
 	e.prepareRoot = func(root *entry) { g.redirectRoot(root, lines != nil, e) }

@@ -1,6 +1,7 @@
 package debuginfo
 
 import (
+	"bytes"
 	"math/bits"
 	"slices"
 	"sort"
@@ -67,6 +68,19 @@ func (l *lineRewriter) rewrite(dst, section []byte, offset uint64, t *translator
 	l.writeRuns()
 	setLength(l.out[len(dst):], header.offsetSize)
 	return l.out, len(l.sequences) > 0, nil
+}
+
+// mayStartInMovedCode reports whether a sequence of the table at offset may do so. A search for the opcode is much cheaper than running the program.
+func mayStartInMovedCode(section []byte, offset uint64, t *translator) bool {
+	r := readerAt(section, offset)
+	table, _ := r.record()
+	for rest, found := table.data[table.pos:], true; found; {
+		_, rest, found = bytes.Cut(rest, []byte{1 + addressSize, lineSetAddress})
+		if operand := (reader{data: rest}); t.extentAt(operand.fixed(addressSize)) != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // rowsFrom returns the position of the first row at or after addr.

@@ -22,9 +22,9 @@ func followAranges(section []byte, t *translator) ([]byte, error) {
 		touched := false
 		for t.reset(); set.more(); {
 			addr := set.fixed(addressSize)
-			if code := (interval{addr, addr + set.fixed(addressSize)}); code.isLive() {
-				touched = touched || t.touches(code)
-				t.add(code)
+			// LLVM lists a unit's variables too.
+			if old := (interval{addr, addr + set.fixed(addressSize)}); old.isLive() && t.addWithData(old) {
+				touched = true
 			}
 		}
 		if set.bad {

@@ -222,11 +222,31 @@ func (t *translator) pointer(addr uint64) uint64 {
 	if x := t.extentAt(addr); x != nil && x.start == addr && x.pointer != 0 {
 		return x.pointer
 	}
-	i := sort.Search(len(t.data), func(i int) bool { return uint64(t.data[i].Old+t.data[i].Size) > addr })
-	if i < len(t.data) && uint64(t.data[i].Old) <= addr {
-		return addr - uint64(t.data[i].Old) + uint64(t.data[i].New)
+	if list := t.dataFrom(addr); len(list) > 0 && uint64(list[0].Old) <= addr {
+		return addr - uint64(list[0].Old) + uint64(list[0].New)
 	}
 	return addr
+}
+
+// dataFrom returns the moves of data from the first that ends after addr.
+func (t *translator) dataFrom(addr uint64) []addrmap.Move {
+	return t.data[sort.Search(len(t.data), func(i int) bool { return uint64(t.data[i].Old+t.data[i].Size) > addr }):]
+}
+
+// addWithData is add for a range that may hold variables, and reports whether anything in it has moved.
+func (t *translator) addWithData(r interval) (moved bool) {
+	moved = t.touches(r)
+	for _, m := range t.dataFrom(r.start) {
+		start, end := max(r.start, uint64(m.Old)), min(r.end, uint64(m.Old+m.Size))
+		if start >= end {
+			break
+		}
+		t.add(interval{r.start, start})
+		t.out = append(t.out, interval{t.pointer(start), t.pointer(start) + end - start})
+		r.start, moved = end, true
+	}
+	t.add(r)
+	return moved
 }
 
 func (t *translator) reset() { t.out, t.entry = t.out[:0], 0 }
