@@ -79,7 +79,13 @@ func (s *spec) isLocationList(enc encoding) bool {
 }
 
 func (s *spec) isExpression() bool {
-	return s.form == formExprloc || s.namesLocation() && (s.form == formBlock || s.form == formBlock1 || s.form == formBlock2 || s.form == formBlock4)
+	switch s.form {
+	case formBlock, formBlock1, formBlock2, formBlock4:
+		// Before DWARF 4, only the name tells an expression from other bytes.
+		return s.namesLocation() || s.name == atLowerBound || s.name == atUpperBound || s.name == atCount ||
+			s.name >= atGNUCallValue && s.name <= atGNUCallTargetClobbered
+	}
+	return s.form == formExprloc
 }
 
 // abbrev is the shape of an entry.

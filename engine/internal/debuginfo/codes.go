@@ -21,34 +21,39 @@ const (
 )
 
 const (
-	atLocation        = 0x02
-	atName            = 0x03
-	atStmtList        = 0x10
-	atLowPC           = 0x11
-	atHighPC          = 0x12
-	atStringLength    = 0x19
-	atCompDir         = 0x1b
-	atReturnAddr      = 0x2a
-	atStartScope      = 0x2c
-	atMemberLocation  = 0x38
-	atFrameBase       = 0x40
-	atSegment         = 0x46
-	atStaticLink      = 0x48
-	atUseLocation     = 0x4a
-	atVtableLocation  = 0x4d
-	atEntryPC         = 0x52
-	atRanges          = 0x55
-	atStrOffsetsBase  = 0x72
-	atAddrBase        = 0x73
-	atRnglistsBase    = 0x74
-	atDwoName         = 0x76
-	atCallReturnPC    = 0x7d
-	atLoclistsBase    = 0x8c
-	atGNUDwoName      = 0x2130
-	atGNUDwoID        = 0x2131
-	atGNURangesBase   = 0x2132
-	atGNUAddrBase     = 0x2133
-	atGNULocationView = 0x2137
+	atLocation               = 0x02
+	atName                   = 0x03
+	atStmtList               = 0x10
+	atLowPC                  = 0x11
+	atHighPC                 = 0x12
+	atStringLength           = 0x19
+	atCompDir                = 0x1b
+	atLowerBound             = 0x22
+	atReturnAddr             = 0x2a
+	atStartScope             = 0x2c
+	atUpperBound             = 0x2f
+	atCount                  = 0x37
+	atMemberLocation         = 0x38
+	atFrameBase              = 0x40
+	atSegment                = 0x46
+	atStaticLink             = 0x48
+	atUseLocation            = 0x4a
+	atVtableLocation         = 0x4d
+	atEntryPC                = 0x52
+	atRanges                 = 0x55
+	atStrOffsetsBase         = 0x72
+	atAddrBase               = 0x73
+	atRnglistsBase           = 0x74
+	atDwoName                = 0x76
+	atCallReturnPC           = 0x7d
+	atLoclistsBase           = 0x8c
+	atGNUCallValue           = 0x2111
+	atGNUCallTargetClobbered = 0x2114
+	atGNUDwoName             = 0x2130
+	atGNUDwoID               = 0x2131
+	atGNURangesBase          = 0x2132
+	atGNUAddrBase            = 0x2133
+	atGNULocationView        = 0x2137
 	// atFiller takes up spare bytes. It is the last vendor attribute, and readers skip those that they don't know.
 	atFiller = 0x3fff
 )
