@@ -3,12 +3,10 @@ package debuginfo
 // The numbers are those of DWARF 5, chapter 7, and of GNU's extensions to DWARF 4.
 
 const (
-	unitCompile      = 1
-	unitType         = 2
-	unitPartial      = 3
-	unitSkeleton     = 4
-	unitSplitCompile = 5
-	unitSplitType    = 6
+	unitCompile   = 1
+	unitType      = 2
+	unitPartial   = 3
+	unitSplitType = 6
 )
 
 const (
