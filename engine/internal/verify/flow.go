@@ -38,7 +38,8 @@ func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
 	for jumps := 0; jumps < maxJumps; {
 		fragment := c.fragmentNear(addr, near)
 		if fragment == nil {
-			return addr, c.isOldCode(addr) && !c.overwritten.has(addr)
+			// A tail call of an undefined weak function leads to 0.
+			return addr, addr == 0 || c.isOldCode(addr) && !c.overwritten.has(addr)
 		}
 		switch p := pieceAt(fragment, addr); p.Kind {
 		case addrmap.Copy:
