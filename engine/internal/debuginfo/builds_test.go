@@ -28,6 +28,8 @@ const (
 	noElfutils
 	// gdb 13 crashes on any package of DWARF 5.
 	noGDB
+	// gdb 13 misreads the location lists in clang's DWARF 5 .dwo files, so the same program unsplit is the reference.
+	unsplitReference
 	// large builds hold a standard library, of which a sample is compared.
 	large
 )
@@ -48,10 +50,10 @@ func builds() []build {
 		{"clang-O0", "clang++ -O0 -g -fuse-ld=lld" + both, noBinutils | noElfutils},
 		{"clang-4-zstd", "clang++ -O2 -gdwarf-4 -gdwarf-aranges -fuse-ld=lld -Wl,--compress-debug-sections=zstd" + both, noElfutils},
 		{"clang-4-64", "clang++ -O2 -gdwarf-4 -gdwarf64 -fuse-ld=lld" + both, noBinutils | noElfutils},
-		{"clang-5-64", "clang++ -O2 -g -gdwarf64 -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-5-64", "clang++ -O2 -g -gdwarf64 -ffunction-sections -fuse-ld=lld" + both, noBinutils | noElfutils},
 		{"clang-lto-gc", "clang++ -O2 -g -flto -ffunction-sections -fuse-ld=lld -Wl,--gc-sections,--gdb-index" + both, noBinutils | noElfutils},
 		{"clang-split-5-dwp", "clang++ -O2 -g -gsplit-dwarf -fuse-ld=lld" + both + " && llvm-dwp -e app -o app.dwp && rm *.dwo", split | noGDB},
-		{"clang-split-5", "clang++ -O2 -g -gsplit-dwarf -fdebug-types-section -gz -fuse-ld=lld" + both, split},
+		{"clang-split-5", "clang++ -O2 -g -gsplit-dwarf -fdebug-types-section -gz -fuse-ld=lld" + both + " && clang++ -O2 -g -fuse-ld=lld app.cc other.cc -o unsplit", split | unsplitReference},
 		{"clang-split-4", "clang++ -O2 -gdwarf-4 -gsplit-dwarf -fsplit-dwarf-inlining -fuse-ld=lld" + both, split},
 		{"gcc-debug-frame", "g++ -O2 -g -fno-exceptions -fno-asynchronous-unwind-tables -c other.cc && g++ -O2 -g app.cc other.o -o app -Wl,--emit-relocs", 0},
 		{"mixed", "g++ -O2 -gdwarf-4 -c app.cc && clang++ -O2 -g -c other.cc && g++ app.o other.o -o app -Wl,--emit-relocs", noBinutils | noElfutils},

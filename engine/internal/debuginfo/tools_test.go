@@ -100,7 +100,11 @@ func (r rewritten) compareSessions(t *testing.T) {
 		}
 		return stops
 	}
-	want, got := session("app"), session("out")
+	reference := "app"
+	if r.traits&unsplitReference != 0 {
+		reference = "unsplit"
+	}
+	want, got := session(reference), session("out")
 	if !slices.ContainsFunc(want, func(line string) bool { return strings.Contains(line, "classify (kind=2") }) {
 		t.Errorf("gdb shows no arguments in the input:\n%s", want)
 	}
