@@ -119,6 +119,7 @@ const (
 	relativeData reason = "holds offsets from its own address"
 	packed       reason = "has packed relocations; link without -z pack-relative-relocs"
 	farReference reason = "has a reference from far outside its bounds"
+	biasedLoad   reason = "a load that may mean another object points into it"
 	unwanted     reason = "left out on request"
 	overBudget   reason = "beyond the bound on symbols or bytes"
 	noRoom       reason = "no room in its section"

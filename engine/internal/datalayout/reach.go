@@ -15,6 +15,17 @@ const (
 	farReach = 64 << 10
 )
 
+// canUseOldCopy reports whether the reference is a load with an unknown bias from data that is only
+// copied. Left as it is, it reads the same values whatever it belongs to, and makes no pointer to compare.
+func (r *reference) canUseOldCopy() bool {
+	s := r.section
+	if r.owner != nil || r.Use != index.Read || r.isAccess() || s.inPlace || s.isWritable() {
+		return false
+	}
+	at := s.objectAt(r.Target)
+	return at == nil || at.start != r.Target
+}
+
 // candidates returns a range that touches all the data that the reference may belong to.
 func (r *reference) candidates() (low, high uint32) {
 	s, target := r.section, r.Target

@@ -234,6 +234,10 @@ func (l *Layout) tieGroup(group []reference) {
 	}
 	for _, r := range group {
 		s, low, high := r.section, r.Target, r.Target+1
+		if r.canUseOldCopy() {
+			l.pin(r.Target, biasedLoad)
+			continue
+		}
 		next := s.objectFrom(r.Target)
 		gapStart, gapEnd := s.gapBefore(next)
 		if r.Target < gapEnd {

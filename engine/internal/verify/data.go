@@ -65,6 +65,10 @@ func (c *checker) putDataBack() error {
 			copy(restored.At(m.New), before)
 		} else if c.out.At(m.New) != nil {
 			c.serial().explain(m.New, m.New+m.Size)
+			// A load whose address lies outside its object may still read the old copy.
+			if !bytes.Equal(bytesAt(c.out, m.Old, m.Size), bytesAt(c.out, m.New, m.Size)) {
+				return c.fault(m.Old, "has changed in one of its two copies")
+			}
 		}
 	}
 	for _, m := range d.byOld {
