@@ -16,10 +16,10 @@ import (
 const allData = "--reorder-data=.rodata,.data,.bss,.data.rel.ro"
 
 func reportData(ctx context.Context, s *suite) {
-	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "half or more", "lines (least)", "pages (least)", "D1 misses", "CPU time"}}
+	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "half or more", "lines (least)", "pages (least)", "CPU time"}}
 	s.fill(&t, func(b *subject) ([]string, error) { return b.dataRow(ctx) })
 	t.print(fmt.Sprintf("`%s` against the same optimization without it. Lines and pages hold 99%% of the counted accesses. "+
-		"D1 misses are cachegrind's on `eval` (32 KiB, 8 ways), and CPU time is the median ratio of %d concurrent rounds, with its %s.",
+		"CPU time is the median ratio of %d concurrent rounds, with its %s.",
 		allData, s.concurrentPairs, intervalOf(s.concurrentPairs)))
 	if err := reportFalseSharing(ctx, s); !succeeded(err) {
 		s.failures++
@@ -55,17 +55,32 @@ func (b *subject) dataRow(ctx context.Context) ([]string, error) {
 	for _, f := range []engine.Footprint{report.Data.Lines, report.Data.Pages} {
 		row = append(row, fmt.Sprintf("%d → %d (%d)", f.Before, f.After, f.Least))
 	}
-	var misses [2]float64
-	for i, binary := range []string{b.optimized.path, packed.path} {
-		if misses[i], err = b.dataMisses(ctx, binary); err != nil {
-			return nil, err
-		}
-	}
 	seconds, err := b.measure(ctx, bench.Plan{Rounds: max(1, b.suite.concurrentPairs), Concurrent: true}, "eval", b.optimized.path, packed.path)
 	if err != nil {
 		return nil, err
 	}
-	return append(row, fmt.Sprintf("%.1f M → %.1f M", misses[0]/1e6, misses[1]/1e6), bench.PairedRatio(seconds[1], seconds[0]).String()), nil
+	return append(row, bench.PairedRatio(seconds[1], seconds[0]).String()), nil
+}
+
+// reportDataMisses is a section of its own, since cachegrind takes minutes for each program.
+func reportDataMisses(ctx context.Context, s *suite) {
+	t := table{{"program", "without", "with"}}
+	s.fill(&t, func(b *subject) (row []string, err error) {
+		packed := b.artifact(b.name+".data", b.profile)
+		packed.command = b.optimizeCommand(packed.path, allData)
+		if err := need(ctx, b.optimized, packed); err != nil {
+			return nil, err
+		}
+		for _, binary := range []string{b.optimized.path, packed.path} {
+			misses, err := b.dataMisses(ctx, binary)
+			if err != nil {
+				return nil, err
+			}
+			row = append(row, fmt.Sprintf("%.2f M", misses/1e6))
+		}
+		return row, nil
+	})
+	t.print(fmt.Sprintf("Cachegrind's D1 misses on `eval` (32 KiB, 8 ways), without and with `%s`.", allData))
 }
 
 func (b *subject) dataMisses(ctx context.Context, binary string) (float64, error) {

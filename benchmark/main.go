@@ -40,6 +40,7 @@ func sections() []section {
 		{"import", "Importing perf.data", reportImport},
 		{"ordering", "The linker's function order", reportOrdering},
 		{"data", "Data layout", reportData},
+		{"misses", "Data cache misses", reportDataMisses},
 		{"debug", "Debug information", reportDebug},
 		{"decoder", "Decoder", reportDecoder},
 		{"stale", "Stale profiles", reportStale},
