@@ -86,8 +86,9 @@ func selfCountingProgram(random *rand.Rand, deadCode bool) string {
 				fmt.Fprintf(&s, "roll; js .L%d\n", later())
 			case kind < 7: // on flags that were set before this block
 				fmt.Fprintf(&s, "j%s .L%d\n", []string{"s", "p", "l", "be"}[random.IntN(4)], later())
-			case kind == 7 && mayLeave:
-				fmt.Fprintf(&s, "%s; jmp *1f(,%%rax,8)\n.pushsection .rodata; 1: .quad .L%d, .L%d, .L%d, .L%d; .popsection\n", pick, later(), later(), later(), later())
+			case kind == 7 && mayLeave && left > 1: // with only one target, it could be a base for label differences
+				reached[label+left-1], reached[label+left] = true, true
+				fmt.Fprintf(&s, "%s; jmp *1f(,%%rax,8)\n.pushsection .rodata; 1: .quad .L%d, .L%d, .L%d, .L%d; .popsection\n", pick, later(), later(), label+left-1, label+left)
 			case kind == 8 && (f+1)%functionsPerLevel != 0:
 				fmt.Fprintf(&s, "roll; js f%d\n", f+1)
 			case kind == 9 && mayLeave:

@@ -24,6 +24,7 @@ type cache struct {
 const (
 	unfinishedPrefix = "postlink-unfinished-"
 	abandonedAfter   = time.Hour
+	touchedAfter     = 10 * time.Minute
 )
 
 // entryName guards eviction: the folder is the user's choice and may hold other files.
@@ -43,7 +44,10 @@ func (c *cache) get(kind, key string, write func(path string) error) (string, er
 		}
 		path := filepath.Join(c.folder, entry.Name())
 		if got, err := digest(path); err == nil && got == want {
-			_ = os.Chtimes(path, time.Time{}, time.Now())
+			// To a link that has the entry mapped, a new time stamp looks like a change.
+			if time.Since(entry.ModTime()) > touchedAfter {
+				_ = os.Chtimes(path, time.Time{}, time.Now())
+			}
 			return path, nil
 		}
 		remove(path)
