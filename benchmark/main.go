@@ -100,7 +100,8 @@ func newCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVar(&chosen, "sections", sectionNames, "the `parts` of the report to run")
+	flags.StringSliceVar(&chosen, "sections", []string{"correctness", "cost", "overhead", "size", "speed", "decoder"},
+		"the `parts` of the report to run, out of "+strings.Join(sectionNames, ", "))
 	flags.IntVar(&s.pairs, "pairs", 10, "sequential rounds of the optimized programs, or 0")
 	flags.IntVar(&s.concurrentPairs, "concurrent-pairs", 6, "concurrent rounds of the optimized programs, or 0")
 	flags.IntVar(&s.overheadPairs, "overhead-pairs", 3, "rounds of the instrumented programs")
