@@ -130,6 +130,8 @@ func FuzzRewrite(f *testing.F) {
 	for i := range files {
 		f.Add(uint8(i), []byte{2, 200, 1, 1, 3, 0})
 	}
+	// A pointer in a section of relocations that is no addend.
+	f.Add(uint8(0x94), []byte("CA'10X"))
 	f.Fuzz(func(t *testing.T, sample uint8, edits []byte) {
 		if _, err := survive(dir, damage(files[int(sample)%len(files)], edits)); err != nil {
 			t.Fatal(err)

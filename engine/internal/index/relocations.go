@@ -137,7 +137,8 @@ func (b *builder) readDynamic(section *elffile.Section) {
 // Place returns the address of the word that a pointer is for. That is its
 // site, unless it is the addend of a dynamic relocation.
 func (x *Index) Place(pointer *Ref) uint32 {
-	if section := x.File.SectionAt(pointer.Site); section.Is(elf.SHT_RELA) {
+	if section := x.File.SectionAt(pointer.Site); section != nil && section.Is(elf.SHT_RELA) &&
+		(pointer.Site-section.Start())%elffile.RelocationSize == elffile.AddendOffset {
 		return binary.LittleEndian.Uint32(section.Data[pointer.Site-section.Start()-elffile.AddendOffset:])
 	}
 	return pointer.Site
