@@ -145,9 +145,6 @@ func (s *Section) Append(data []byte) {
 	s.Set(append(s.Parts, data)...)
 }
 
-// Drop leaves out a section that is not loaded.
-func (s *Section) Drop() { s.dropped = true }
-
 func (s *Section) isLoaded() bool { return elf.SectionFlag(s.Flags)&elf.SHF_ALLOC != 0 }
 
 func (s *Section) takesRoom() bool {
