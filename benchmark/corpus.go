@@ -12,6 +12,7 @@ type program struct {
 	driver        string
 	compile, link []string // flags
 	interpreter   string   // the function that holds its interpreter loop, if any
+	heldOut       bool     // measured only when named, and never used for tuning
 }
 
 func corpus() []program {
@@ -38,6 +39,17 @@ func corpus() []program {
 		name: "clang", driver: "clang.cc",
 		compile: []string{"-std=c++17", "-I/usr/lib/llvm-19/include"},
 		link:    slices.Concat(clang, llvm, []string{"-lz", "-lzstd"}),
+	}, {
+		name: "perl", driver: "perl.c", heldOut: true,
+		compile: []string{"-D_GNU_SOURCE", "-I/usr/lib/x86_64-linux-gnu/perl/5.36/CORE"},
+		link:    []string{"-l:libperl.a", "-lcrypt", "-lm"},
+	}, {
+		name: "xml", driver: "xml.c", heldOut: true,
+		compile: []string{"-I/usr/include/libxml2"},
+		link:    []string{"-l:libxml2.a", "-licuuc", "-llzma", "-lz", "-lm"},
+	}, {
+		name: "zstd", driver: "zstd.c", heldOut: true,
+		link: []string{"-l:libzstd.a"},
 	}}
 }
 

@@ -80,7 +80,7 @@ func newCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:       "benchmark/run [" + strings.Join(programNames, "|") + "]...",
-		Long:      "Measures postlink beside BOLT on the named programs, or on all, and prints Markdown.",
+		Long:      "Measures postlink beside BOLT on the named programs, or on the first five, and prints Markdown.",
 		ValidArgs: programNames,
 		Args:      cobra.OnlyValidArgs,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -125,7 +125,7 @@ func (s *suite) prepare(names []string) (err error) {
 		return err
 	}
 	for _, p := range corpus() {
-		if len(names) == 0 || slices.Contains(names, p.name) {
+		if len(names) == 0 && !p.heldOut || slices.Contains(names, p.name) {
 			if err := os.MkdirAll(filepath.Join(s.work, p.name), 0o777); err != nil {
 				return err
 			}
