@@ -87,7 +87,7 @@ func memorySamples(p *profile.Profile) (samples []profile.Access, err error) {
 func (r *rewrite) placeData(data *datalayout.Layout) {
 	if data != nil {
 		data.Place(r.image)
-		r.data, r.linker.MovedData = data, func(ref *index.Ref) uint32 { return data.Address(ref.Target) }
+		r.data, r.linker.MovedData = data, data.Resolve
 	}
 }
 
@@ -145,9 +145,9 @@ func newDataReport(x *index.Index, data *datalayout.Layout) *DataReport {
 	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(datalayout.LineSize)
 	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(elffile.PageSize)
 	var before, after []spotHeat
-	for addr, count := range data.Accesses() {
-		before, after = append(before, spotHeat{addr, 1, count}), append(after, spotHeat{data.Address(addr), 1, count})
-	}
+	data.EachAccess(func(old, now uint32, count uint64) {
+		before, after = append(before, spotHeat{old, 1, count}), append(after, spotHeat{now, 1, count})
+	})
 	r.Heat = newHeatMap(before, after)
 	return r
 }

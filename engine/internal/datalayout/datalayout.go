@@ -3,7 +3,8 @@
 // A missed reference to data has no old copy to land in. So a section is cut
 // into clusters such that every reference points into the cluster that it
 // belongs to, whichever object that is. A reference then follows the address
-// that it holds, and a cluster that can't be vouched for stays.
+// that it holds, and a cluster that can't be vouched for stays. Only some
+// loads from read-only data do not follow: see oldcopy.go.
 package datalayout
 
 import (
@@ -44,21 +45,22 @@ type Layout struct {
 	// sections, and in each the objects and clusters, are in address order.
 	sections []*section
 	// accesses counts the accesses to each address.
-	accesses map[uint32]uint64
+	accesses map[use]uint64
+	// oldLoads holds the addresses from which indexed loads go on reading the old copy.
+	oldLoads map[uint32]bool
 	// affinity counts how often one cluster was used straight after another.
 	affinity map[[2]*cluster]uint64
-	// moves is in the order of the old addresses.
-	moves []addrmap.Move
+	moves    addrmap.MovedData
 }
 
 type section struct {
 	*elffile.Section
 	objects []object
-	ties    []tie
+	slots   []slot
 	// clusters cover all but padding. hot holds those to pack, in their new order.
 	clusters, hot []*cluster
-	// protected says that the section is read-only once it is relocated.
-	inPlace, protected bool
+	// protected says that the section is read-only once it is relocated, and copied that its old content stays valid.
+	inPlace, protected, copied bool
 	// output is the new section of the hot clusters, unless they stay in this one.
 	output *output.Section
 	heat
@@ -66,7 +68,7 @@ type section struct {
 
 // object is a symbol with a size, or several that overlap.
 type object struct {
-	start, end uint32
+	span
 	// name is that of the largest.
 	name *index.Name
 	// referenced says that some reference surely means this object.
@@ -75,9 +77,14 @@ type object struct {
 	// static, or a global that is seen to be reached through a local alias.
 	bySection bool
 	heat
+	// oldReads is the part of the reads that would not follow it.
+	oldReads uint64
 }
 
-func (o *object) size() uint32 { return o.end - o.start }
+// span is the addresses from start up to end.
+type span struct{ start, end uint32 }
+
+func (s span) size() uint32 { return s.end - s.start }
 
 type heat struct{ reads, writes uint64 }
 
@@ -87,26 +94,31 @@ func (h *heat) add(other heat) {
 	h.reads, h.writes = profile.Add(h.reads, other.reads), profile.Add(h.writes, other.writes)
 }
 
-// tie is a range that must stay in one piece, and with a reason must stay where it is.
-type tie struct {
-	start, end uint32
-	stay       reason
-}
-
-// cluster is a range that moves whole or not at all.
+// cluster is data that moves by one distance or not at all. Its span reaches from its first piece to its last.
 type cluster struct {
-	tie
-	objects []object
+	span
+	// pieces are in address order. Other clusters lie between them.
+	pieces  []span
+	objects []*object
+	stay    reason
 	// A new address must be congruent to the old one modulo align.
 	align, addr uint32
 	heat
 	// escapes says that the address is taken, so that there may be writes that no count shows.
 	escapes bool
+	// next is where the padding after it ends.
+	next uint32
 	// user is the hottest function that uses it, by its rank.
 	user int
 }
 
-func (c *cluster) size() uint32 { return c.end - c.start }
+// bytes returns the size without the holes.
+func (c *cluster) bytes() (total uint32) {
+	for _, piece := range c.pieces {
+		total += piece.size()
+	}
+	return total
+}
 
 // reason is why a cluster stays, or empty.
 type reason string
@@ -119,7 +131,8 @@ const (
 	relativeData reason = "holds offsets from its own address"
 	packed       reason = "has packed relocations; link without -z pack-relative-relocs"
 	farReference reason = "has a reference from far outside its bounds"
-	biasedLoad   reason = "a load that may mean another object points into it"
+	biasedLoad   reason = "is read by loads that may mean another object"
+	scattered    reason = "tied to distant objects by a reference that may mean any of them"
 	unwanted     reason = "left out on request"
 	overBudget   reason = "beyond the bound on symbols or bytes"
 	noRoom       reason = "no room in its section"
@@ -135,17 +148,21 @@ func Plan(x *index.Index, functions []match.Function, samples []profile.Access, 
 			return nil, errors.New("was built with AddressSanitizer, whose red zones can't follow moved data; drop --reorder-data")
 		}
 	}
-	l := &Layout{Options: options, index: x, accesses: map[uint32]uint64{}, affinity: map[[2]*cluster]uint64{}}
+	l := &Layout{Options: options, index: x, accesses: map[use]uint64{}, oldLoads: map[uint32]bool{}, affinity: map[[2]*cluster]uint64{}}
 	if err := l.chooseSections(); err != nil {
 		return nil, err
 	}
 	l.findObjects()
-	if err := l.tieReferences(); err != nil {
+	loads, err := l.tieReferences()
+	if err != nil {
 		return nil, err
 	}
 	l.pinRelativeTables()
 	for _, s := range l.sections {
-		l.tieGaps(s)
+		s.pinGaps()
+	}
+	l.settleLoads(loads)
+	for _, s := range l.sections {
 		s.formClusters()
 	}
 	l.measureHeat(functions)
@@ -181,12 +198,14 @@ func (l *Layout) chooseSections() error {
 
 func (l *Layout) sectionAt(addr uint32) *section {
 	for _, s := range l.sections {
-		if s.Start() <= addr && addr < s.End() {
+		if s.holds(addr) {
 			return s
 		}
 	}
 	return nil
 }
+
+func (s *section) holds(addr uint32) bool { return s.Start() <= addr && addr < s.End() }
 
 // sectionOf returns the chosen section in which the symbol is defined, or nil.
 func (l *Layout) sectionOf(sym *elffile.Symbol) *section {
@@ -208,20 +227,4 @@ func (s *section) objectAt(addr uint32) *object {
 		return &s.objects[i]
 	}
 	return nil
-}
-
-func (s *section) clusterAt(addr uint32) *cluster {
-	if i := sort.Search(len(s.clusters), func(i int) bool { return s.clusters[i].end > addr }); i < len(s.clusters) && s.clusters[i].start <= addr {
-		return s.clusters[i]
-	}
-	return nil
-}
-
-// Address returns where the byte at addr now is. The layout must have been placed.
-func (l *Layout) Address(addr uint32) uint32 {
-	i := sort.Search(len(l.moves), func(i int) bool { return l.moves[i].Old+l.moves[i].Size > addr })
-	if i < len(l.moves) && l.moves[i].Old <= addr {
-		return l.moves[i].New + addr - l.moves[i].Old
-	}
-	return addr
 }

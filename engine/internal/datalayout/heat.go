@@ -3,6 +3,7 @@ package datalayout
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/index"
@@ -46,11 +47,11 @@ func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 			if ref.Use == index.Write {
 				used = heat{writes: count}
 			}
-			c := l.access(ref.Target, used)
+			c := l.access(use{ref.Target, l.readsOldCopy(&ref)}, used)
 			if c == nil || c.stay != "" {
 				continue
 			}
-			c.escapes, c.user = c.escapes || ref.Use == index.Address, cmp.Or(c.user, rank)
+			c.escapes, c.user = c.escapes || ref.Use == index.Address && !l.isGuard(ref.Target), cmp.Or(c.user, rank)
 			l.relate(last[id], c, count)
 			first[id], last[id] = cmp.Or(first[id], c), c
 		}
@@ -69,18 +70,28 @@ func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 	}
 }
 
-// access adds heat at an address, and returns the cluster there, or nil.
-func (l *Layout) access(addr uint32, used heat) *cluster {
+// isGuard reports whether addr lies in a C++ guard variable, which is written only while its object is first made.
+func (l *Layout) isGuard(addr uint32) bool {
+	o := l.sectionAt(addr).objectAt(addr)
+	return o != nil && strings.HasPrefix(l.index.Text(o.name), "_ZGV")
+}
+
+// access adds heat at an address, and returns the cluster that the access would follow, or nil.
+func (l *Layout) access(u use, used heat) *cluster {
+	addr := u.addr
 	s := l.sectionAt(addr)
 	if s == nil {
 		return nil
 	}
 	s.add(used)
-	l.accesses[addr] = profile.Add(l.accesses[addr], used.total())
+	l.accesses[u] = profile.Add(l.accesses[u], used.total())
 	if o := s.objectAt(addr); o != nil {
-		o.add(used)
+		if o.add(used); u.oldCopy {
+			o.oldReads = profile.Add(o.oldReads, used.reads)
+			return nil
+		}
 	}
-	c := s.clusterAt(addr)
+	c := s.slots[s.slotAt(addr)].cluster
 	if c != nil {
 		c.add(used)
 	}
@@ -112,7 +123,7 @@ func (l *Layout) addSamples(samples []profile.Access) {
 	for _, sample := range samples {
 		name := l.index.Ranked(sample.Symbol, sample.SymbolRank)
 		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < l.index.File.Symbols.List[name.Symbol].Size {
-			l.access(name.Addr+sample.SymbolOffset, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
+			l.access(use{addr: name.Addr + sample.SymbolOffset}, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
 		}
 	}
 }

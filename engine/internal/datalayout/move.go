@@ -33,14 +33,17 @@ func (l *Layout) Place(image *output.Image) {
 	}
 	for _, s := range l.sections {
 		if s.inPlace && len(s.hot) > 0 {
-			l.permute(s, s.clusters, s.hot)
+			l.permute(s)
 		}
 		for _, c := range s.clusters {
-			if c.addr != c.start {
-				l.moves = append(l.moves, addrmap.Move{Old: c.start, New: c.addr, Size: c.size()})
+			for _, piece := range c.pieces {
+				if c.addr != c.start {
+					l.moves = append(l.moves, addrmap.Move{Old: piece.start, New: piece.start - c.start + c.addr, Size: piece.size()})
+				}
 			}
 		}
 	}
+	l.moves = addrmap.SortData(l.moves)
 }
 
 // Move copies the clusters to their places, makes the dynamic relocations follow, and returns the moves
@@ -58,9 +61,9 @@ func (l *Layout) Move(image *output.Image) []addrmap.Move {
 			to, start = make([]byte, s.output.Size), uint32(s.output.Addr)
 			s.output.Parts = [][]byte{to}
 		}
-		for _, c := range s.clusters {
-			if c.addr != c.start {
-				copy(to[c.addr-start:], from[c.start-s.Start():c.end-s.Start()])
+		for _, m := range l.moves.From(uint64(s.Start())) {
+			if s.holds(m.Old) {
+				copy(to[m.New-start:], from[m.Old-s.Start():][:m.Size])
 			}
 		}
 	}
@@ -68,9 +71,7 @@ func (l *Layout) Move(image *output.Image) []addrmap.Move {
 		if table.Is(elf.SHT_RELA) && len(l.moves) > 0 {
 			relocations := flat.Records[elffile.Relocation](image.Edit(table))
 			for i := range relocations {
-				if r := &relocations[i]; r.Addr < elffile.AddressLimit {
-					r.Addr = uint64(l.Address(uint32(r.Addr)))
-				}
+				relocations[i].Addr = l.moves.Address(relocations[i].Addr)
 			}
 		}
 	}

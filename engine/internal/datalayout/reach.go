@@ -11,23 +11,12 @@ const (
 	elementReach = 8
 	// tableReach holds for any other address before such data: 256 entries of 8 bytes.
 	tableReach = 2048
-	// farReach holds for any other address, and bounds what one reference may tie together.
+	// farReach holds for any other address.
 	farReach = 64 << 10
 )
 
-// canUseOldCopy reports whether the reference is a load with an unknown bias from data that is only
-// copied. Left as it is, it reads the same values whatever it belongs to, and makes no pointer to compare.
-func (r *reference) canUseOldCopy() bool {
-	s := r.section
-	if r.owner != nil || r.Use != index.Read || r.isAccess() || s.inPlace || s.isWritable() {
-		return false
-	}
-	at := s.objectAt(r.Target)
-	return at == nil || at.start != r.Target
-}
-
-// candidates returns a range that touches all the data that the reference may belong to.
-func (r *reference) candidates() (low, high uint32) {
+// eachCandidate visits the slots that the reference may belong to, besides the one that it points into.
+func (r *reference) eachCandidate(visit func(slot int)) {
 	s, target := r.section, r.Target
 	indexed := r.Use == index.Read || r.Use == index.Write
 	at := s.objectAt(target)
@@ -44,19 +33,18 @@ func (r *reference) candidates() (low, high uint32) {
 		// Nearly always the address of a string.
 		gapLimit = elementReach
 	}
-	// A bias is less than the object, as in a[i-1], unless it is an index's, as in per_year[y-1970].
+	// A bias is less than the object, as in a[i-1], unless it is an index's, as in digits[c-'0'].
 	reach := func(o *object) uint32 {
 		switch {
 		case !o.bySection:
 			return 0
-		case !atStart && (indexed || !o.referenced):
+		case indexed || !atStart && !o.referenced:
 			return limit
 		default:
 			return min(o.size(), limit)
 		}
 	}
 
-	low, high = target, target+1
 	from := s.objectFrom(target)
 	for i := from; i <= len(s.objects); i++ {
 		start, end := s.gapBefore(i)
@@ -64,19 +52,21 @@ func (r *reference) candidates() (low, high uint32) {
 			break
 		}
 		if start > target && start-target <= gapLimit && !s.isPadding(start, end) {
-			high = start + 1
+			visit(gapSlot(i))
 		}
 		if i < len(s.objects) && end > target && end-target <= reach(&s.objects[i]) {
-			high = end + 1
+			visit(objectSlot(i))
 		}
+	}
+	if r.pastGap {
+		visit(gapSlot(from))
 	}
 	for i := from - 1; i >= 0 && target-s.objects[i].end < limit; i-- {
 		// Past the end, a compiler goes by less than the object; an initializer, by nothing.
 		if o := &s.objects[i]; o.end == target || r.inCode && target-o.end < min(reach(o), o.size()) {
-			low = o.end - 1
+			visit(objectSlot(i))
 		}
 	}
-	return low, high
 }
 
 // pinStatics handles an address outside its own section, which is surely biased, but from an unknown static.
@@ -86,8 +76,8 @@ func (s *section) pinStatics(target uint32) {
 		end = min(end, target+2*farReach)
 	}
 	for i := s.objectFrom(start); i < len(s.objects) && s.objects[i].start < end; i++ {
-		if o := &s.objects[i]; o.bySection {
-			s.keep(o.start, o.end, farReference)
+		if s.objects[i].bySection {
+			s.pinSlot(objectSlot(i), farReference)
 		}
 	}
 }

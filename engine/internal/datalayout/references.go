@@ -26,14 +26,19 @@ type reference struct {
 	// owner is the symbol that the relocation names, if it is an object.
 	owner  *elffile.Symbol
 	inCode bool
+	// pastGap says that it may point past the end of the unnamed data before it.
+	pastGap bool
 }
 
-// tieReferences ties each reference to all the objects that it may belong to.
-func (l *Layout) tieReferences() error {
+// tieReferences ties each reference to all the objects that it may belong to, and returns the loads that need not follow.
+func (l *Layout) tieReferences() (loads []reference, err error) {
 	x := l.index
 	relocations, err := l.readRelocations()
 	if err != nil {
-		return err
+		return nil, err
+	}
+	for _, s := range l.sections {
+		s.copied = l.keepsOldCopy(s)
 	}
 	// A jump table has no symbol and stays, and a reference to it belongs to nothing else.
 	isSwitch, holdsLabel := map[uint32]bool{}, map[uint32]bool{}
@@ -77,13 +82,13 @@ func (l *Layout) tieReferences() error {
 	}
 	for _, t := range x.Tables {
 		if s := l.sectionAt(t.Addr); s != nil {
-			s.keep(t.Addr, t.Addr+max(t.Entries, 1)*t.EntrySize, relativeData)
+			s.pinRange(t.Addr, t.Addr+max(t.Entries, 1)*t.EntrySize, relativeData)
 		}
 	}
 	for _, r := range relocations {
 		if !r.explained && !r.indirect {
-			r.section.keep(r.target, r.target+relativeSlack, unpatchable)
-			r.section.keepObjectOf(r.symbol, unpatchable)
+			r.section.pinRange(r.target, r.target+relativeSlack, unpatchable)
+			r.section.pinObjectOf(r.symbol, unpatchable)
 		}
 	}
 	for _, group := range groups {
@@ -92,9 +97,16 @@ func (l *Layout) tieReferences() error {
 		}
 	}
 	for _, group := range groups {
-		l.tieGroup(group)
+		markPastGaps(group)
+		for _, r := range group {
+			if r.canUseOldCopy() {
+				loads = append(loads, r)
+			} else {
+				r.tie()
+			}
+		}
 	}
-	return nil
+	return loads, nil
 }
 
 const (
@@ -142,8 +154,8 @@ func isIndirect(kind elf.R_X86_64) bool {
 func (l *Layout) applyMarker(addr uint32, name string) {
 	pinFrom := func(start uint32) {
 		for _, s := range l.sections {
-			if s.Start() <= addr && addr < s.End() {
-				s.keep(start, s.End(), marked)
+			if s.holds(addr) {
+				s.pinRange(start, s.End(), marked)
 			}
 		}
 	}
@@ -170,7 +182,7 @@ func (l *Layout) applyMarker(addr uint32, name string) {
 	for _, pair := range [][2]string{{"start", "end"}, {"start", "stop"}, {"begin", "end"}} {
 		if s := l.sectionAt(addr); s != nil && strings.Contains(name, pair[0]) {
 			for _, end := range l.index.Named(strings.Replace(name, pair[0], pair[1], 1)) {
-				s.keep(addr, end.Addr, marked)
+				s.pinRange(addr, end.Addr, marked)
 			}
 		}
 	}
@@ -199,9 +211,9 @@ func (l *Layout) explain(ref *index.Ref, place uint32, kept *relocation) (refere
 	return r, r.section != nil
 }
 
-func (s *section) keepObjectOf(sym *elffile.Symbol, stay reason) {
+func (s *section) pinObjectOf(sym *elffile.Symbol, stay reason) {
 	if sym.Type() != elf.STT_SECTION {
-		s.keep(uint32(sym.Value), uint32(sym.Value)+1, stay)
+		s.pinRange(uint32(sym.Value), uint32(sym.Value)+1, stay)
 	}
 }
 
@@ -220,7 +232,7 @@ func (r *reference) markReferenced() {
 	}
 }
 
-func (l *Layout) tieGroup(group []reference) {
+func markPastGaps(group []reference) {
 	// Unnamed data is private to a function or an initializer, so only there can it have a pointer past its end.
 	type gap struct {
 		section *section
@@ -232,43 +244,37 @@ func (l *Layout) tieGroup(group []reference) {
 			usedGaps[gap{r.section, r.section.objectFrom(r.Target)}] = true
 		}
 	}
-	for _, r := range group {
-		s, low, high := r.section, r.Target, r.Target+1
-		if r.canUseOldCopy() {
-			l.pin(r.Target, biasedLoad)
-			continue
+	for i, r := range group {
+		next := r.section.objectFrom(r.Target)
+		gapStart, gapEnd := r.section.gapBefore(next)
+		group[i].pastGap = gapStart < gapEnd && r.Target-gapEnd < nearReach && usedGaps[gap{r.section, next}]
+	}
+}
+
+// tie joins what the reference points into, and so follows, to all that it may belong to.
+func (r *reference) tie() {
+	s := r.section
+	// An address outside the section follows nothing in it.
+	join := func(slot int) { s.pinSlot(slot, farReference) }
+	if s.holds(r.Target) {
+		home := s.slotAt(r.Target)
+		join = func(slot int) { s.tie(home, slot) }
+		if join(home); r.Fixed {
+			s.pinSlot(home, unpatchable)
 		}
-		next := s.objectFrom(r.Target)
-		gapStart, gapEnd := s.gapBefore(next)
-		if r.Target < gapEnd {
-			low, high = min(low, gapStart), max(high, gapEnd)
+	}
+	switch {
+	case r.owner != nil:
+		base := uint32(r.owner.Value)
+		join(s.slotAt(min(max(base, s.Start()), s.End()-1)))
+		// A label with no size may stand for all the data up to the address.
+		if r.owner.Size == 0 {
+			s.pinRange(min(base, r.Target), max(base, r.Target), marked)
 		}
-		switch {
-		case r.owner != nil:
-			low, high = min(low, uint32(r.owner.Value)), max(high, uint32(r.owner.Value)+1)
-		case !r.isAccess():
-			first, end := r.candidates()
-			low, high = min(low, first), max(high, end)
-			if r.Target-gapEnd < nearReach && usedGaps[gap{s, next}] {
-				low = min(low, gapStart)
-			}
-		}
-		if r.owner == nil && (r.Target < s.Start() || r.Target > s.End()) {
-			s.pinStatics(r.Target)
-		}
-		var stay reason
-		if r.Fixed {
-			stay = unpatchable
-		} else if r.Target < s.Start() || r.Target >= s.End() {
-			stay = farReference
-		}
-		if r.owner != nil && max(r.Target, uint32(r.owner.Value))-min(r.Target, uint32(r.owner.Value)) > farReach && s.objectAt(r.Target) != s.objectAt(uint32(r.owner.Value)) {
-			s.keepObjectOf(r.owner, farReference)
-			low, high, stay = r.Target, r.Target+1, farReference
-		}
-		// Most references tie nothing but their own object, which is tied anyway.
-		if o := s.objectAt(low); stay != "" || o == nil || high > o.end {
-			s.keep(low, high, stay)
-		}
+	case !r.isAccess():
+		r.eachCandidate(join)
+	}
+	if r.owner == nil && (r.Target < s.Start() || r.Target > s.End()) {
+		s.pinStatics(r.Target)
 	}
 }

@@ -30,7 +30,7 @@ type ObjectUse struct {
 // Uses returns the accesses by section, and by object with the hottest first.
 func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 	for _, s := range l.sections {
-		use := SectionUse{Name: s.Name, Reads: s.reads, Writes: s.writes}
+		sum := SectionUse{Name: s.Name, Reads: s.reads, Writes: s.writes}
 		for _, c := range s.clusters {
 			for _, o := range c.objects {
 				if o.total() == 0 {
@@ -39,14 +39,14 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 				moved := c.addr != c.start
 				objects = append(objects, ObjectUse{o.name, s.Name, o.size(), o.reads, o.writes, string(c.stay)})
 				if !o.exported {
-					use.Named = profile.Add(use.Named, o.total())
+					sum.Named = profile.Add(sum.Named, o.total())
 				}
 				if moved {
-					use.Moved = profile.Add(use.Moved, o.total())
+					sum.Moved = profile.Add(sum.Moved, o.total()-o.oldReads)
 				}
 			}
 		}
-		sections = append(sections, use)
+		sections = append(sections, sum)
 	}
 	slices.SortStableFunc(objects, func(a, b ObjectUse) int {
 		return cmp.Compare(profile.Add(b.Reads, b.Writes), profile.Add(a.Reads, a.Writes))
@@ -54,14 +54,18 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 	return sections, objects
 }
 
-// Accesses returns the accesses to each of the input's addresses. The caller must not change them.
-func (l *Layout) Accesses() map[uint32]uint64 { return l.accesses }
+// EachAccess visits the accessed addresses in no order, each with its old and its new value.
+func (l *Layout) EachAccess(visit func(before, after uint32, count uint64)) {
+	for u, count := range l.accesses {
+		visit(u.addr, l.addressOf(u), count)
+	}
+}
 
 // Footprint returns how many units of memory hold 99% of the accesses: before, after, and
 // if the accessed words were packed perfectly, with no regard for the objects around them.
 func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
 	const word = 8
-	words := l.unitsFor99(func(addr uint32) uint32 { return addr })
+	words := l.unitsFor99(func(u use) uint32 { return u.addr })
 	bytes := uint64(0)
 	for _, addr := range words {
 		size := uint32(word)
@@ -70,15 +74,15 @@ func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
 		}
 		bytes += uint64(size)
 	}
-	before = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return addr / unit })))
-	after = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return l.Address(addr) / unit })))
+	before = uint64(len(l.unitsFor99(func(u use) uint32 { return u.addr / unit })))
+	after = uint64(len(l.unitsFor99(func(u use) uint32 { return l.addressOf(u) / unit })))
 	return before, after, min((bytes+uint64(unit)-1)/uint64(unit), before, after)
 }
 
-func (l *Layout) unitsFor99(unitOf func(addr uint32) uint32) []uint32 {
+func (l *Layout) unitsFor99(unitOf func(use) uint32) []uint32 {
 	counts, total := map[uint32]uint64{}, uint64(0)
-	for addr, count := range l.accesses {
-		counts[unitOf(addr)], total = profile.Add(counts[unitOf(addr)], count), profile.Add(total, count)
+	for u, count := range l.accesses {
+		counts[unitOf(u)], total = profile.Add(counts[unitOf(u)], count), profile.Add(total, count)
 	}
 	units := slices.SortedFunc(maps.Keys(counts), func(a, b uint32) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	n := 0

@@ -72,7 +72,7 @@ func (x *extent) from(addr uint64) []span {
 // moves is the address map, in the order that debug information asks about it.
 type moves struct {
 	extents []extent
-	data    []addrmap.Move
+	data    addrmap.MovedData
 }
 
 func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
@@ -87,8 +87,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{extents: make([]extent, len(parts)), data: slices.Clone(m.Data)}
-	slices.SortFunc(result.data, func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
+	result := &moves{extents: make([]extent, len(parts)), data: addrmap.SortData(m.Data)}
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
 		f, e := &x.Funcs[id], &result.extents[i]
@@ -222,21 +221,13 @@ func (t *translator) pointer(addr uint64) uint64 {
 	if x := t.extentAt(addr); x != nil && x.start == addr && x.pointer != 0 {
 		return x.pointer
 	}
-	if list := t.dataFrom(addr); len(list) > 0 && uint64(list[0].Old) <= addr {
-		return addr - uint64(list[0].Old) + uint64(list[0].New)
-	}
-	return addr
-}
-
-// dataFrom returns the moves of data from the first that ends after addr.
-func (t *translator) dataFrom(addr uint64) []addrmap.Move {
-	return t.data[sort.Search(len(t.data), func(i int) bool { return uint64(t.data[i].Old+t.data[i].Size) > addr }):]
+	return t.data.Address(addr)
 }
 
 // addWithData is add for a range that may hold variables, and reports whether anything in it has moved.
 func (t *translator) addWithData(r interval) (moved bool) {
 	moved = t.touches(r)
-	for _, m := range t.dataFrom(r.start) {
+	for _, m := range t.data.From(r.start) {
 		start, end := max(r.start, uint64(m.Old)), min(r.end, uint64(m.Old+m.Size))
 		if start >= end {
 			break

@@ -1,7 +1,6 @@
 package output
 
 import (
-	"cmp"
 	"debug/elf"
 	"slices"
 	"sort"
@@ -95,7 +94,7 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 
 func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
 	symbols := slices.Clone(w.file.Symbols.List)
-	data := slices.SortedFunc(slices.Values(w.moves.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
+	data := addrmap.SortData(w.moves.Data)
 	for i := range symbols {
 		sym := &symbols[i]
 		id := index.None
@@ -118,13 +117,13 @@ func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
 	return symbols
 }
 
-// followData moves the symbol with its object, and reports whether that moved. data is in input order.
-func (w *symbolWriter) followData(sym *elffile.Symbol, data []addrmap.Move) bool {
-	i := sort.Search(len(data), func(i int) bool { return uint64(data[i].Old+data[i].Size) > sym.Value })
-	if i == len(data) || uint64(data[i].Old) > sym.Value || sym.Size == 0 || w.file.Home(sym) == nil {
+// followData moves the symbol with its object, and reports whether that moved.
+func (w *symbolWriter) followData(sym *elffile.Symbol, data addrmap.MovedData) bool {
+	addr := data.Address(sym.Value)
+	if addr == sym.Value || sym.Size == 0 || w.file.Home(sym) == nil {
 		return false
 	}
-	sym.Value += uint64(data[i].New) - uint64(data[i].Old)
+	sym.Value = addr
 	if _, end := w.file.Extent(); sym.Value >= uint64(end) {
 		sym.Shndx = w.numberAt(uint32(sym.Value))
 	} else {

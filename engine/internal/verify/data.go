@@ -14,7 +14,13 @@ import (
 )
 
 // dataMoves is the moved data, in the order of its old and of its new addresses.
-type dataMoves struct{ byOld, byNew []addrmap.Move }
+type dataMoves struct {
+	byOld, byNew []addrmap.Move
+	// intact holds the read-only sections whose old content is still whole and valid.
+	intact []span
+	// ends holds the addresses at which objects end.
+	ends map[uint32]bool
+}
 
 // address returns where the input's byte at addr is now.
 func (d *dataMoves) address(addr uint32) uint32 {
@@ -53,19 +59,21 @@ func (c *checker) putDataBack() error {
 			return c.fault(m.Old, "is moved data that overlaps other moved data")
 		}
 	}
+	c.findIntactSections()
 	restored, err := elffile.Parse(bytes.Clone(c.out.Data))
 	if err != nil {
 		return err
 	}
 	_, oldEnd := c.in.Extent()
 	for _, m := range d.byNew {
-		c.watched.add(m.Old, m.Size)
+		// A pointer to the end may belong to it too.
+		c.watched.add(m.Old, m.Size+1)
 		if before := bytesAt(c.in, m.New, m.Size); m.New < oldEnd {
 			c.watched.add(m.New, m.Size)
 			copy(restored.At(m.New), before)
 		} else if c.out.At(m.New) != nil {
 			c.serial().explain(m.New, m.New+m.Size)
-			// A load whose address lies outside its object may still read the old copy.
+			// An indexed load may still read the old copy.
 			if !bytes.Equal(bytesAt(c.out, m.Old, m.Size), bytesAt(c.out, m.New, m.Size)) {
 				return c.fault(m.Old, "has changed in one of its two copies")
 			}
@@ -119,7 +127,7 @@ func (c *checker) checkDataMove(m addrmap.Move) error {
 	return nil
 }
 
-// checkMovedObjects shows that objects have moved whole and aligned, and with all that relocations tie them to.
+// checkMovedObjects shows that objects have moved whole and aligned.
 func (c *checker) checkMovedObjects() error {
 	if len(c.claim.Data) == 0 {
 		return nil
@@ -127,7 +135,8 @@ func (c *checker) checkMovedObjects() error {
 	if !slices.ContainsFunc(c.in.Sections, func(s elffile.Section) bool { return s.IsStaticRelocations() }) {
 		return c.fault(c.claim.Data[0].Old, "has moved, but without relocations its uses can't be found")
 	}
-	d, ends := &c.data, map[uint32]bool{}
+	d := &c.data
+	d.ends = map[uint32]bool{}
 	for i := range c.in.Symbols.List {
 		sym := &c.in.Symbols.List[i]
 		home := c.in.Home(sym)
@@ -138,15 +147,24 @@ func (c *checker) checkMovedObjects() error {
 		if align := min(start&-start, uint32(home.Addralign)); !d.together(start, last) || align > 0 && d.address(start)%align != 0 {
 			return c.fault(start, "is %.200q, which has been cut, overwritten or misaligned", c.in.Symbols.Name(uint32(i)))
 		}
-		ends[last+1] = true
+		d.ends[last+1] = true
 	}
 	for _, sym := range c.in.DynamicSymbols.List {
 		if addr := uint32(sym.Value); c.in.Home(&sym) != nil && d.address(addr) != addr {
 			return c.fault(addr, "is exported, and has moved")
 		}
 	}
+	return nil
+}
+
+// checkDataTies shows that objects have moved with all that relocations tie them to.
+func (c *checker) checkDataTies() error {
+	if len(c.claim.Data) == 0 {
+		return nil
+	}
+	oldLoads := c.oldCopyLoads()
 	for i := range c.in.Sections {
-		if err := c.checkTies(&c.in.Sections[i], ends); err != nil {
+		if err := c.checkTies(&c.in.Sections[i], oldLoads); err != nil {
 			return err
 		}
 	}
@@ -159,8 +177,8 @@ func (c *checker) isSwitchTable(addr uint32) bool {
 	return ok && c.data.address(addr) == addr && (isCode(c.in, entry) || isCode(c.in, addr+entry))
 }
 
-// checkTies goes through one section of relocations. ends holds the addresses at which objects end.
-func (c *checker) checkTies(table *elffile.Section, ends map[uint32]bool) error {
+// checkTies goes through one section of relocations.
+func (c *checker) checkTies(table *elffile.Section, oldLoads map[uint32]bool) error {
 	d := &c.data
 	if table.Is(elffile.SectionRELR) || table.Is(elffile.SectionAndroidRELR) {
 		for place := range table.PackedAddresses() {
@@ -178,7 +196,7 @@ func (c *checker) checkTies(table *elffile.Section, ends map[uint32]bool) error 
 	}
 	inCode := c.in.Sections[table.Info].IsCode()
 	for _, r := range list {
-		if int(r.Symbol) >= len(c.in.Symbols.List) {
+		if int(r.Symbol) >= len(c.in.Symbols.List) || oldLoads[uint32(r.Addr)] {
 			continue
 		}
 		sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
@@ -201,7 +219,7 @@ func (c *checker) checkTies(table *elffile.Section, ends map[uint32]bool) error 
 		case home == nil || home.IsCode():
 		case sym.Type() != elf.STT_SECTION:
 			ok = ok && d.together(uint32(sym.Value), target)
-		case ends[target] && target > home.Start() && !c.isSwitchTable(target):
+		case d.ends[target] && target > home.Start() && !c.isSwitchTable(target):
 			ok = ok && d.together(target-1, target)
 		}
 		if !ok {

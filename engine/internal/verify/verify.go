@@ -64,6 +64,7 @@ type worker struct {
 	*checker
 	uses         []use
 	mentions     []uint32
+	oldLoads     []uint32
 	tableUses    []tableUse
 	explained    []span
 	instructions int
@@ -97,6 +98,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkMovedCode,
 		c.checkOldCode,
 		c.checkValues,
+		c.checkDataTies,
 		c.checkTables,
 		c.checkSymbols,
 		c.checkOldBytes,

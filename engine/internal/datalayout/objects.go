@@ -9,23 +9,10 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// keep ties the addresses from start up to end, as far as they lie in the section.
-func (s *section) keep(start, end uint32, stay reason) {
-	if start, end = max(start, s.Start()), min(end, s.End()); start < end {
-		s.ties = append(s.ties, tie{start, end, stay})
-	}
-}
-
-// pin keeps whatever is at addr in place.
-func (l *Layout) pin(addr uint32, why reason) {
-	if s := l.sectionAt(addr); s != nil {
-		s.keep(addr, addr+1, why)
-	}
-}
-
 // findObjects lists the symbols with sizes, and pins those that must stay whatever refers to them.
 func (l *Layout) findObjects() {
 	x := l.index
+	var skipped []uint32
 	for i := range x.Names {
 		name := &x.Names[i]
 		sym := &x.File.Symbols.List[name.Symbol]
@@ -33,24 +20,28 @@ func (l *Layout) findObjects() {
 		if s == nil || sym.Size == 0 || name.Addr == s.End() {
 			continue
 		}
-		o := object{start: name.Addr, end: name.Addr + uint32(min(sym.Size, uint64(s.End()-name.Addr))), name: name}
+		o := object{span: span{name.Addr, name.Addr + uint32(min(sym.Size, uint64(s.End()-name.Addr)))}, name: name}
 		o.bySection = sym.IsLocal() && elf.ST_VISIBILITY(sym.Other) == elf.STV_DEFAULT
 		s.objects = append(s.objects, o)
 		if l.Skip != nil && l.Skip.MatchString(x.Text(name)) {
-			s.keep(o.start, o.end, unwanted)
+			skipped = append(skipped, o.start)
 		}
 	}
 	for _, s := range l.sections {
 		s.mergeOverlaps()
+		s.makeSlots()
 		// The linker defines __start_ and __stop_ symbols for such a section, and programs walk from one to the other.
 		if !strings.HasPrefix(s.Name, ".") {
-			s.keep(s.Start(), s.End(), marked)
+			s.pinRange(s.Start(), s.End(), marked)
 		}
+	}
+	for _, addr := range skipped {
+		l.pin(addr, unwanted)
 	}
 	for i := range x.File.DynamicSymbols.List {
 		sym := &x.File.DynamicSymbols.List[i]
 		if s := l.sectionOf(sym); s != nil {
-			s.keep(uint32(sym.Value), uint32(sym.Value+max(sym.Size, 1)), exported)
+			s.pinRange(uint32(sym.Value), uint32(sym.Value+max(sym.Size, 1)), exported)
 			if o := s.objectAt(uint32(sym.Value)); o != nil {
 				o.exported = true
 			}
@@ -99,8 +90,8 @@ func (s *section) isPadding(start, end uint32) bool {
 	return s.Data == nil || !slices.ContainsFunc(s.Data[start-s.Start():end-s.Start()], func(b byte) bool { return b != 0 })
 }
 
-// tieGaps ties each object, and pins the data between them, whose bounds are not known.
-func (l *Layout) tieGaps(s *section) {
+// pinGaps pins the data between the objects, whose bounds are not known.
+func (s *section) pinGaps() {
 	for i := range len(s.objects) + 1 {
 		start, end := s.gapBefore(i)
 		if !s.isPadding(start, end) {
@@ -108,41 +99,16 @@ func (l *Layout) tieGaps(s *section) {
 			if s.inPlace && s.Data != nil && s.Data[end-1-s.Start()] != 0 {
 				end++
 			}
-			s.keep(start, end, private)
+			s.pinRange(start, end, private)
+			s.slots[gapSlot(i)].stay = private
 		}
 		if i == len(s.objects) {
 			break
 		}
 		o := &s.objects[i]
-		s.keep(o.start, o.end, "")
 		// A static that nothing names is reached from another, as through a section anchor.
 		if !o.referenced && o.bySection && i > 0 && start == s.objects[i-1].end && s.objects[i-1].name.File == o.name.File {
-			s.keep(start-1, o.end, "")
-		}
-	}
-}
-
-// formClusters joins the ties that overlap.
-func (s *section) formClusters() {
-	slices.SortStableFunc(s.ties, func(a, b tie) int { return cmp.Compare(a.start, b.start) })
-	var c *cluster
-	for _, t := range s.ties {
-		if c == nil || t.start >= c.end {
-			c = &cluster{tie: t, addr: t.start, align: 1}
-			s.clusters = append(s.clusters, c)
-		}
-		c.end, c.stay = max(c.end, t.end), cmp.Or(c.stay, t.stay)
-	}
-	s.ties = nil
-	for _, c := range s.clusters {
-		c.objects = s.objects[s.objectFrom(c.start):s.objectFrom(c.end)]
-		if len(c.objects) == 0 {
-			c.stay = private
-		}
-		// An object's declared alignment is lost, but it is at most that of its address and of its section.
-		c.align = max(c.align, min(c.start&-c.start, uint32(s.Addralign)))
-		for _, o := range c.objects {
-			c.align = max(c.align, min(o.start&-o.start, uint32(s.Addralign)))
+			s.tie(objectSlot(i-1), objectSlot(i))
 		}
 	}
 }
