@@ -71,9 +71,9 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	var text *placement.Text
 	if o.Shuffle != 0 {
-		text = placement.Shuffled(b.Index, matched.Functions, o.Shuffle, j.workers)
+		text = placement.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.workers)
 	} else {
-		text = placement.ByProfile(b.Index, matched.Functions, j.workers)
+		text = placement.ByProfile(&b.Program, matched.Functions, j.workers)
 	}
 
 	data, err := j.planData(b, p, matched, o)

@@ -146,7 +146,7 @@ func appendPieceHeat(spots []spotHeat, f *match.Function, piece addrmap.Piece) [
 		}
 		next := min(end, f.Graph.Blocks[id].Addr+f.Graph.Blocks[id].Size)
 		size := next - old
-		if piece.Kind == addrmap.Branch {
+		if piece.Kind != addrmap.Copy {
 			size = piece.Size
 		}
 		spots, old = append(spots, spotHeat{piece.New + old - piece.Old, size, f.Counts.Blocks[id]}), next

@@ -48,7 +48,7 @@ func (m *Map) ByOld() []Piece {
 	m.sortOnce.Do(func() {
 		for _, f := range m.Fragments {
 			for _, p := range f.Pieces {
-				if p.Kind != Added {
+				if p.Kind != Added && p.Kind != Aside {
 					m.byOld = append(m.byOld, p)
 				}
 			}

@@ -40,9 +40,9 @@ func (m *Map) Encode() []byte {
 		put(uint32(len(f.Pieces)))
 		old := f.Function
 		for _, p := range f.Pieces {
-			put(p.Size<<2 | uint32(p.Kind))
+			put(p.Size<<3 | uint32(p.Kind))
 			putDelta(p.Old, old)
-			if p.Kind == Branch {
+			if p.Kind == Branch || p.Kind == Inlined {
 				put(p.OldSize)
 			}
 			old = p.Old + p.OldSize
@@ -114,14 +114,14 @@ func (r *noteReader) fragment(after uint32) Fragment {
 	f.Pieces = make([]Piece, r.count())
 	for i := range f.Pieces {
 		head := r.number()
-		p := Piece{Kind: Kind(head & 3), Size: head >> 2, New: uint32(at), Old: r.delta(old)}
+		p := Piece{Kind: Kind(head & 7), Size: head >> 3, New: uint32(at), Old: r.delta(old)}
 		switch p.Kind {
 		case Copy:
 			p.OldSize = p.Size
-		case Branch:
+		case Branch, Inlined:
 			p.OldSize = r.number()
 		}
-		r.bad = r.bad || p.Kind > Added || p.Old+p.OldSize < p.Old
+		r.bad = r.bad || p.Kind > Aside || p.Old+p.OldSize < p.Old
 		f.Pieces[i], at, old = p, at+uint64(p.Size), p.Old+p.OldSize
 	}
 	r.bad = r.bad || len(f.Pieces) == 0 || at>>32 != 0 || at < uint64(f.Start)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/importer/recording"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // Back returns a trace of an optimized binary at the addresses of the binary that it was made from.
@@ -62,6 +63,8 @@ func (b *backMap) branch(pair recording.Pair, count uint64) {
 	switch {
 	case from < 0 && b.piece(pair.To) >= 0 && old.From-old.To <= endBranchSize:
 		// A forwarding jump. The call that led to it has been counted.
+	case from >= 0 && (b.pieces[from].Kind == addrmap.Inlined || b.pieces[from].Kind == addrmap.Aside) && old.To-old.From <= x86.MaxInstSize:
+		// A jump inside an inlined call, or back from it.
 	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
 		// An added jump is a way out of the input's code before it.
 		for from > 0 && b.pieces[from].Kind == addrmap.Added {
@@ -87,7 +90,7 @@ func (b *backMap) run(pair recording.Pair, count uint64) {
 	for i := first; i <= last; i++ {
 		p := b.pieces[i]
 		switch {
-		case p.Kind == addrmap.Added:
+		case p.Kind == addrmap.Added || p.Kind == addrmap.Aside:
 			continue
 		case run.From == recording.Outside:
 			run.From = p.Old

@@ -209,7 +209,7 @@ func (t *translator) returnAddress(addr uint64) uint64 {
 		switch s.kind {
 		case addrmap.Copy:
 			return s.at(addr)
-		case addrmap.Branch:
+		case addrmap.Branch, addrmap.Inlined:
 			return uint64(s.newEnd)
 		}
 	}

@@ -19,6 +19,9 @@ type Assembler struct {
 	// slots holds the plan's nodes, fragment after fragment. slotOf finds a block there, and after the blocks a stub.
 	slots  []slot
 	slotOf []int32
+	// starts holds the first slot of each fragment, and then the number of slots.
+	starts []int
+	sites  []site
 
 	bytes  []byte
 	pieces []addrmap.Piece
@@ -27,7 +30,7 @@ type Assembler struct {
 	_ [64]byte
 }
 
-// slot is a node on its way to an offset.
+// slot is a node, or a part of one, on its way to an offset.
 type slot struct {
 	*Node
 	spot
@@ -36,6 +39,12 @@ type slot struct {
 	// jumps holds the conditional jump and the plain one that close the node.
 	jumps [2]jump
 	cond  x86.Cond
+	// A block with inlined calls takes several slots. Its own parts start at the input's
+	// address from, and all but the last run on into the steps of a site.
+	runsOn bool
+	from   uint32
+	site   int32
+	step   *Step
 }
 
 // jump leads to a slot, or with slot outside to addr. Size is 0 where there is no jump.
@@ -51,17 +60,13 @@ func (a *Assembler) Assemble(plan *Plan) *Code {
 	a.plan = plan
 	a.fillSlots()
 	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(plan.Fragments)), forwardOffset: g.ForwardOffset, forwardSize: g.ForwardSize}
-	first := 0
-	for _, nodes := range plan.Fragments {
-		a.chooseJumps(first, first+len(nodes))
-		a.relax(first, first+len(nodes))
-		first += len(nodes)
+	for i := range plan.Fragments {
+		a.chooseJumps(a.starts[i], a.starts[i+1])
+		a.relax(a.starts[i], a.starts[i+1])
 	}
-	first = 0
-	for i, nodes := range plan.Fragments {
-		code.Fragments[i] = a.encode(a.slots[first : first+len(nodes)])
+	for i := range plan.Fragments {
+		code.Fragments[i] = a.encode(a.starts[i], a.starts[i+1])
 		code.Fragments[i].Code = code
-		first += len(nodes)
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.recordTargets(code)
@@ -74,19 +79,25 @@ func (a *Assembler) fillSlots() {
 		total += len(nodes)
 	}
 	a.slots, a.slotOf = a.slots[:0], slices.Grow(a.slotOf[:0], total)[:total]
+	a.starts, a.sites = append(a.starts[:0], 0), a.sites[:0]
 	for fragment, nodes := range a.plan.Fragments {
 		for i := range nodes {
 			s := slot{Node: &nodes[i], spot: spot{fragment: int32(fragment)}}
 			if s.Stub == 0 {
 				a.slotOf[s.Block], s.body = int32(len(a.slots)), g.Blocks[s.Block].Body
+				s.from = g.Blocks[s.Block].Addr
 			} else {
 				a.slotOf[int32(g.Hubs())+s.Stub-1] = int32(len(a.slots))
 			}
 			for _, probe := range s.Probes {
 				s.body += uint32(len(probe.Code))
 			}
-			a.slots = append(a.slots, s)
+			if a.slots = append(a.slots, s); len(s.Inlines) > 0 {
+				a.splitAtInlines()
+			}
 		}
+		a.addAsides(int32(fragment))
+		a.starts = append(a.starts, len(a.slots))
 	}
 }
 
@@ -113,22 +124,28 @@ func (a *Assembler) chooseJumps(first, end int) {
 	for i := first; i < end; i++ {
 		s := &a.slots[i]
 		isNext := func(j jump) bool { return int(j.slot) == i+1 && i+1 < end }
-		if s.Stub != 0 {
+		needsByte := false
+		switch {
+		case s.runsOn:
+		case s.step != nil:
+			s.jumps, s.cond = a.stepJumps(s), s.step.Cond
+		case s.Stub != 0:
 			s.jumps[1] = a.jumpTo(s.Block, s.Exit)
-		} else {
+		default:
 			block := &g.Blocks[s.Block]
 			switch edge, _ := g.Out(s.Block); block.Ending {
 			case cfg.FallThrough, cfg.Jump:
 				s.jumps[1] = a.follow(edge)
 			case cfg.CondJump:
 				s.jumps, s.cond = [2]jump{a.follow(edge), a.follow(edge + 1)}, block.Cond
-				if !isNext(s.jumps[1]) && (isNext(s.jumps[0]) || s.Invert) {
-					s.jumps, s.cond = [2]jump{s.jumps[1], s.jumps[0]}, s.cond.Invert()
-				}
 			}
+			// Without a byte of its own, a label would equal the next.
+			needsByte = block.Has(cfg.Label) && s.from == block.Addr && s.body == 0 && s.jumps[0].size == 0
 		}
-		// Without a byte of its own, a label would equal the next.
-		if isNext(s.jumps[1]) && (s.body > 0 || s.jumps[0].size > 0 || s.Stub != 0 || !g.Blocks[s.Block].Has(cfg.Label)) {
+		if s.jumps[0].size != 0 && !isNext(s.jumps[1]) && (isNext(s.jumps[0]) || s.Invert) {
+			s.jumps, s.cond = [2]jump{s.jumps[1], s.jumps[0]}, s.cond.Invert()
+		}
+		if isNext(s.jumps[1]) && !needsByte {
 			s.jumps[1].size = 0
 		}
 		for kind := range s.jumps {
@@ -203,7 +220,7 @@ func (a *Assembler) keepEntry(entry *Fragment) {
 	}
 }
 
-// recordTargets notes where tables, labels and exceptions lead.
+// recordTargets notes where tables, labels, exceptions and inlined copies lead.
 func (a *Assembler) recordTargets(code *Code) {
 	g := a.plan.Graph
 	// fromHub returns where an indirect jump through the hub enters the block.
@@ -236,7 +253,10 @@ func (a *Assembler) recordTargets(code *Code) {
 			code.pads = append(code.pads, moved{block.Addr, a.slots[a.slotOf[id]].spot})
 		}
 	}
-	for _, list := range [][]moved{code.labels, code.pads} {
+	for _, id := range a.plan.Entered {
+		code.entered = append(code.entered, moved{g.Blocks[id].Addr, a.slots[a.slotOf[id]].spot})
+	}
+	for _, list := range [][]moved{code.labels, code.pads, code.entered} {
 		slices.SortFunc(list, func(a, b moved) int { return cmp.Compare(a.old, b.old) })
 	}
 }

@@ -17,8 +17,8 @@ type Code struct {
 	FirstCounter, FirstSite uint32
 
 	tables []table
-	// labels and pads are in the order of their old addresses.
-	labels, pads               []moved
+	// labels, pads and entered are in the order of their old addresses.
+	labels, pads, entered      []moved
 	forwardOffset, forwardSize uint8
 }
 
@@ -73,6 +73,7 @@ type fixupKind uint8
 const (
 	toInput    fixupKind = iota // Target is an input address
 	toFragment                  // Target is an offset in fragment Func
+	toEntered                   // Target is an entered block of function Func
 	toCounter                   // Target is an offset from FirstCounter
 	toSite                      // Target is an offset from FirstSite
 	toRecorder

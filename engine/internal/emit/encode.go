@@ -10,13 +10,17 @@ import (
 )
 
 // encode writes one fragment, whose jumps and offsets are settled.
-func (a *Assembler) encode(slots []slot) Fragment {
+func (a *Assembler) encode(first, end int) Fragment {
 	g := a.plan.Graph
 	a.bytes, a.pieces, a.fixups = a.bytes[:0], a.pieces[:0], a.fixups[:0]
 	align := uint32(1)
-	for i := range slots {
-		s := &slots[i]
+	for i := first; i < end; i++ {
+		s := &a.slots[i]
 		align = max(align, uint32(s.Align))
+		if s.step != nil {
+			a.encodeStep(i)
+			continue
+		}
 		if s.Stub != 0 {
 			a.pad(s, s.Origin)
 			for p := range s.Probes {
@@ -27,14 +31,18 @@ func (a *Assembler) encode(slots []slot) Fragment {
 		}
 		block := &g.Blocks[s.Block]
 		a.pad(s, block.Addr)
-		from, end := block.Addr, block.Addr+block.Body
+		if s.runsOn {
+			a.copyCode(s.from, s.from+s.body)
+			continue
+		}
+		from := s.from
 		for p := range s.Probes {
 			probe := &s.Probes[p]
 			a.copyCode(from, probe.Addr)
 			a.probe(probe, probe.Addr)
 			from = probe.Addr
 		}
-		a.copyCode(from, end)
+		a.copyCode(from, block.Addr+block.Body)
 		a.close(s, block)
 	}
 	return Fragment{
@@ -50,7 +58,7 @@ func (a *Assembler) mark(kind addrmap.Kind, old, oldSize uint32) {
 		last := &a.pieces[len(a.pieces)-1]
 		piece.New = last.New + last.Size
 		piece.Size -= piece.New
-		if kind == last.Kind && kind != addrmap.Branch && last.Old+last.OldSize == old && a.plan.Graph.IsSeamless(old) {
+		if kind == last.Kind && (kind == addrmap.Copy || kind == addrmap.Added) && last.Old+last.OldSize == old && a.plan.Graph.IsSeamless(old) {
 			last.Size, last.OldSize = last.Size+piece.Size, last.OldSize+oldSize
 			return
 		}
@@ -71,13 +79,18 @@ func (a *Assembler) copyCode(start, end uint32) {
 	}
 	shift := uint32(len(a.bytes)) - start
 	a.bytes = append(a.bytes, a.Index.File.At(start)[:end-start]...)
-	for _, ref := range a.plan.Graph.RefsIn(start, end) {
+	a.addRefs(a.plan.Graph.RefsIn(start, end), shift)
+	a.mark(addrmap.Copy, start, end-start)
+}
+
+// addRefs notes the address fields of code that was copied by shift.
+func (a *Assembler) addRefs(refs []index.Ref, shift uint32) {
+	for _, ref := range refs {
 		if ref.Use != index.Guess {
 			ref.Site += shift
 			a.fixups = append(a.fixups, fixup{ref, toInput})
 		}
 	}
-	a.mark(addrmap.Copy, start, end-start)
 }
 
 func (a *Assembler) probe(p *Probe, origin uint32) {

@@ -168,6 +168,8 @@ func (l *Linker) link(f *Fragment, out []byte) {
 		switch {
 		case fix.kind == toFragment:
 			target = f.Code.Fragments[fix.Func].Addr + fix.Target
+		case fix.kind == toEntered:
+			target, _ = l.codes[fix.Func].find(l.codes[fix.Func].entered, fix.Target)
 		case fix.kind == toCounter:
 			target = f.Code.FirstCounter + fix.Target
 		case fix.kind == toSite:

@@ -16,6 +16,8 @@ type Plan struct {
 	Detours []int32
 	// PadStubs holds the Node.Stub that exceptions enter in place of a landing pad.
 	PadStubs map[cfg.BlockID]int32
+	// Entered lists the blocks that inlined copies of the function call.
+	Entered []cfg.BlockID
 }
 
 // Node is a block, or a stub that leads to one.
@@ -29,6 +31,8 @@ type Node struct {
 	Origin uint32
 	// Probes are in address order.
 	Probes []Probe
+	// Inlines are in address order. A node with probes has none.
+	Inlines []Inline
 	// Align is a power of two, or 0. Padding to it is left out if it would exceed MaxPadding.
 	Align, MaxPadding uint8
 	// Invert swaps the edges of a conditional jump that neither of its targets follows.

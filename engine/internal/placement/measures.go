@@ -1,8 +1,11 @@
 package placement
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/layout"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
@@ -17,13 +20,20 @@ func Work(g *cfg.Graph, counts *cfg.Counts) (work uint64) {
 	return work
 }
 
-// hotCalls returns the calls that were made, with their places in the new code.
-func (p *planner) hotCalls() []layout.Call {
+// hotCalls returns the calls that are still made, with their places in the new code.
+func (p *planner) hotCalls(in *inliner) []layout.Call {
 	g := p.graph
 	made := g.CallCounts(p.counts)
 	calls := make([]layout.Call, 0, len(made))
 	for _, call := range made {
-		if block := g.BlockAt(call.Addr); block != cfg.Exit {
+		block := g.BlockAt(call.Addr)
+		if block == cfg.Exit {
+			continue
+		}
+		if b := in.bodyOf(call.Callee); b != nil && slices.ContainsFunc(p.order[p.position[block]].Inlines, func(i emit.Inline) bool { return i.Addr == call.Addr }) {
+			call.Callee = b.onward
+		}
+		if call.Callee != index.None {
 			calls = append(calls, layout.Call{To: int32(call.Callee), Offset: p.offset[block] + call.Addr - g.Blocks[block].Addr, Count: call.Count})
 		}
 	}

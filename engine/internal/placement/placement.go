@@ -3,6 +3,7 @@
 package placement
 
 import (
+	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/layout"
@@ -19,26 +20,23 @@ type Text struct {
 }
 
 // ByProfile lays out the functions that have a graph.
-func ByProfile(x *index.Index, functions []match.Function, workers parallel.Workers) *Text {
-	var movable []*match.Function
-	for i := range functions {
-		if functions[i].Graph != nil {
-			movable = append(movable, &functions[i])
-		}
+func ByProfile(p *cfg.Program, functions []match.Function, workers parallel.Workers) *Text {
+	x, movable := p.Index, withGraphs(functions)
+	var calls uint64
+	for _, f := range movable {
+		calls = profile.Add(calls, f.Counts.Entries)
 	}
+	inliner := newInliner(p, movable, minSaved, float64(calls)/callsPerByte, workers)
 	placed := make([]placedFunction, len(movable))
 	assemblers, planners := emit.Assemblers(x, workers), make([]planner, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {
 		f := movable[i]
 		plan := planners[worker].plan(f.Graph, &f.Counts)
-		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: planners[worker].hotCalls(), work: Work(f.Graph, &f.Counts)}
+		inliner.apply(plan, &f.Counts)
+		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: planners[worker].hotCalls(inliner), work: Work(f.Graph, &f.Counts)}
 		placed[i].takenBefore, placed[i].takenAfter = takenJumps(plan, &f.Counts)
 	})
 
-	var calls uint64
-	for _, f := range movable {
-		calls = profile.Add(calls, f.Counts.Entries)
-	}
 	text := &Text{}
 	for _, i := range orderFunctions(x, placed) {
 		f := &placed[i]
@@ -50,6 +48,15 @@ func ByProfile(x *index.Index, functions []match.Function, workers parallel.Work
 		}
 	}
 	return text
+}
+
+func withGraphs(functions []match.Function) (movable []*match.Function) {
+	for i := range functions {
+		if functions[i].Graph != nil {
+			movable = append(movable, &functions[i])
+		}
+	}
+	return movable
 }
 
 type placedFunction struct {

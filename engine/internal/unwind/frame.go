@@ -59,6 +59,9 @@ func (t *Table) Load(ranges []Range) (*Frame, error) {
 // CallSites returns the entries of all the function's LSDAs, sorted. The caller must not change them.
 func (f *Frame) CallSites() []CallSite { return f.sites }
 
+// HasExceptionTable reports whether some part of the function has an LSDA.
+func (f *Frame) HasExceptionTable() bool { return len(f.tabled) > 0 }
+
 // joinRanges sorts ranges in place, and joins those that touch.
 func joinRanges(ranges []Range) []Range {
 	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })

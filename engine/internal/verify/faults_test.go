@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"bytes"
 	"debug/elf"
 	"go/build"
 	"path"
@@ -95,6 +96,22 @@ func TestFaults(t *testing.T) {
 			p.out.At(end - 4)[0]++
 		}},
 		{"opcode", `in the new "pinned": has the byte 0x8b, but the input has 0x89`, func(p *pair) { p.out.At(p.now("pinned"))[0] = 0x8b }},
+		{"inlined use of the stack", `in the new "inlining": does not do what the inlined function does at .* in "leaf"`, func(p *pair) {
+			// The first instruction comes to read RSP, in the input and in all its copies.
+			for _, file := range []*elffile.File{p.in, p.out} {
+				copy(file.Data, bytes.ReplaceAll(file.Data, []byte("\x48\x89\xf0\x83\xff\x02"), []byte("\x48\x89\xe0\x83\xff\x02")))
+			}
+		}},
+		{"way out of an inlined call", `in the new "inlining": calls .* but the inlined function goes on at .* in "leaf"`, func(p *pair) {
+			_, end := p.find("inlining", func(inst *x86.Inst, code []byte, addr uint32) bool {
+				return inst.Flow == x86.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) != p.now("leaf")
+			})
+			put(p.out, end-4, p.now("leaf")-end)
+		}},
+		{"slot of a PLT entry", `in the new "chooser": accesses`, func(p *pair) {
+			_, end := p.find("chooser", hasFlow(x86.IndirectCall))
+			p.out.At(end - 4)[0] += 8
+		}},
 		{"table entry", `jump table at .* of "chooser" leads to .* in entry 1,`, func(p *pair) {
 			table := p.out.At(p.claim.Tables[0].New)
 			copy(table[4:8], table)

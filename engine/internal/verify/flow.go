@@ -44,8 +44,10 @@ func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
 		switch p := pieceAt(fragment, addr); p.Kind {
 		case addrmap.Copy:
 			return p.Old + addr - p.New, true
-		case addrmap.Branch:
+		case addrmap.Branch, addrmap.Inlined:
 			return p.Old, addr == p.New
+		case addrmap.Aside:
+			return 0, false
 		default:
 			code := c.out.At(addr)
 			if !x86.Decode(code, &inst) || addr+uint32(inst.Len) > p.New+p.Size {

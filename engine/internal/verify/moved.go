@@ -19,6 +19,9 @@ func (c *checker) checkMovedCode() error {
 				return err
 			}
 		}
+		if err := w.checkInlinedCalls(f); err != nil {
+			return err
+		}
 		if err := c.checkBranch(f.newEntry, f.home.start, f.newEntry, f); err != nil {
 			return err
 		}
@@ -44,7 +47,7 @@ func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
 			err = w.checkCopy(&r)
 		case addrmap.Branch:
 			err = w.checkJump(&r)
-		default:
+		case addrmap.Added:
 			err = w.checkAdded(&r, i > 0 && pieces[i-1].Kind == addrmap.Branch && pieces[i-1].Old == p.Old)
 		}
 		if err != nil {
@@ -69,7 +72,7 @@ func (c *checker) endsRange(addr uint32) bool {
 
 // checkFallThrough shows that running off the end of a piece does what going to old did.
 func (w *worker) checkFallThrough(r *run, old uint32) error {
-	if p := r.next; p != nil && p.Old == old && p.Kind != addrmap.Added && p.Size > 0 {
+	if p := r.next; p != nil && p.Old == old && p.OldSize > 0 && p.Size > 0 {
 		return nil
 	}
 	return w.checkBranch(r.now, old, r.now+uint32(len(r.after)), r.mover)

@@ -61,7 +61,7 @@ int (*volatile stored)(int) = compared;
 asm(R"(
   .text
   .p2align 4
-  .globl pinned, tail, unmoved
+  .globl pinned, tail, unmoved, leaf
   .type pinned, @function
 pinned:
   .cfi_startproc
@@ -89,12 +89,33 @@ unmoved:
   ret
   .cfi_endproc
   .size unmoved, . - unmoved
+  .type leaf, @function
+leaf:
+  .cfi_startproc
+  mov %rsi, %rax
+  cmp $2, %edi
+  je 1f
+  lea 9(%rdi), %eax
+  ret
+1:
+  mov %rdi, -8(%rsp)
+  mov -8(%rsp), %rax
+  ret
+  .cfi_endproc
+  .size leaf, . - leaf
 )");
 extern "C" int pinned(int);
 extern "C" void *tail();
+extern "C" int leaf(int);
+
+APART int inlining(int n) {
+  int sum = leaf(n);
+  for (int i = 0; i < n + 2; i++) sum += leaf(i);
+  return n > 3 ? sum : sum + leaf(sum);
+}
 
 int main(int count, char **) {
-  int sum = stepper("\1\2\1") + pinned(count) + (stored == compared) + (tail() == (void *)stored);
+  int sum = stepper("\1\2\1") + inlining(count) + pinned(count) + (stored == compared) + (tail() == (void *)stored);
   for (int n = 0; n < count + 6; n++) sum += chooser(n);
   std::printf("sum %d\n", sum);
 }

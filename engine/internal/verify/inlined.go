@@ -1,0 +1,215 @@
+package verify
+
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// inlining is the proof of one inlined call. It walks the callee and its copy in step. The
+// copy runs with no return address on the stack, so it may hold nothing that would notice,
+// and where it goes on in the callee it does so by a call, which supplies one.
+type inlining struct {
+	*worker
+	caller *function
+	piece  *addrmap.Piece
+	// isTail says that the piece stands for a jump, so that the stack is as it was.
+	isTail bool
+	// seen holds the callee's instruction for each of the copy's that has been reached.
+	seen map[uint32]uint32
+	// covered counts the bytes of those.
+	covered uint32
+}
+
+// checkInlinedCalls shows that the function's inlined pieces do what the calls did, and hold nothing else.
+func (w *worker) checkInlinedCalls(f *function) error {
+	var size, covered uint32
+	for _, fragment := range f.fragments {
+		for i := range fragment.Pieces {
+			p := &fragment.Pieces[i]
+			if p.Kind == addrmap.Inlined || p.Kind == addrmap.Aside {
+				size += p.Size
+			}
+			if p.Kind != addrmap.Inlined {
+				continue
+			}
+			in := inlining{worker: w, caller: f, piece: p, seen: map[uint32]uint32{}}
+			if err := in.check(); err != nil {
+				return err
+			}
+			covered += in.covered
+		}
+	}
+	if covered != size {
+		return w.fault(f.newEntry, "has inlined code that nothing leads to")
+	}
+	return nil
+}
+
+func (in *inlining) check() error {
+	var call x86.Inst
+	p, code := in.piece, in.in.At(in.piece.Old)
+	if !x86.Decode(code, &call) || call.Flow != x86.Call && call.Flow != x86.Jump || uint32(call.Len) != p.OldSize || p.Size == 0 {
+		return in.fault(p.New, "stands for a call at %#x, where the input has none", p.Old)
+	}
+	in.isTail = call.Flow == x86.Jump
+	if !in.isTail {
+		if err := in.checkBranch(p.New, p.Old+p.OldSize, p.New+p.Size, in.caller); err != nil {
+			return err
+		}
+	}
+	return in.walk(p.Old+p.OldSize+uint32(call.Imm(code)), p.New)
+}
+
+// returned stands for the callee once it has returned.
+const returned = ^uint32(0)
+
+// walk follows the copy from now, and the callee from old.
+func (in *inlining) walk(old, now uint32) error {
+	for {
+		if now == in.piece.New+in.piece.Size && !in.isTail {
+			if _, inst, _ := in.next(old); old != returned && !inst.IsPlainReturn() {
+				return in.fault(now, "follows an inlined call that has not returned, at %s", in.describe(old))
+			}
+			return nil
+		}
+		if other, known := in.seen[now]; known {
+			if !in.meet(old, other) {
+				return in.fault(now, "stands for both %s and %s", in.describe(old), in.describe(other))
+			}
+			return nil
+		}
+		var inst x86.Inst
+		code := in.copyAt(now)
+		if !x86.Decode(code, &inst) {
+			return in.fault(now, "is reached from the inlined call at %#x, but is no instruction of it", in.piece.Old)
+		}
+		code, in.seen[now], in.covered = code[:inst.Len], old, in.covered+uint32(inst.Len)
+		var err error
+		if old, now, err = in.step(old, now, &inst, code); err != nil || inst.Flow == x86.IndirectJump {
+			return err
+		}
+	}
+}
+
+// step checks one instruction of the copy, and returns where both sides go on.
+func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext, next uint32, err error) {
+	next = now + uint32(inst.Len)
+	j, isJump := decodeJump(code, now)
+	switch {
+	case inst.IsNop():
+		return old, next, nil
+	case isJump && j.Flow == x86.Jump && j.isPlain(code) && !in.spins(now):
+		return old, j.taken, nil
+	case inst.Flow == x86.Call && inst.Len == x86.CallSize && !in.isTail && old != returned:
+		return returned, next, in.checkCall(old, now, next+uint32(inst.Imm(code)))
+	}
+	at, original, before := in.next(old)
+	if before == nil {
+		return 0, 0, in.differs(now, old)
+	}
+	if err := in.checkUncaught(at, now); err != nil {
+		return 0, 0, err
+	}
+	oldNext = at + uint32(original.Len)
+	switch {
+	case original.Flow == x86.CondJump && isJump && j.Flow == x86.CondJump && j.isPlain(code) && j.Cond()|1 == original.Cond()|1:
+		taken := oldNext + uint32(original.Imm(before))
+		if j.Cond() != original.Cond() {
+			taken, oldNext = oldNext, taken
+		}
+		return oldNext, next, in.walk(taken, j.taken)
+	case !original.NeedsNoFrame(before) || original.Len != inst.Len:
+		return 0, 0, in.differs(now, at)
+	case original.Flow == x86.IndirectJump && !in.isTail:
+		before, oldNext = x86.AppendJumpAsCall(nil, before), returned
+	}
+	_, err = in.compareRun(&run{old: at, now: now, before: before, after: code})
+	return oldNext, next, err
+}
+
+func (in *inlining) differs(now, old uint32) error {
+	return in.fault(now, "does not do what the inlined function does at %s", in.describe(old))
+}
+
+// spins reports whether the copy runs only NOPs and plain jumps from now on, for ever.
+func (in *inlining) spins(now uint32) bool {
+	var inst x86.Inst
+	for range maxJumps {
+		code := in.copyAt(now)
+		if !x86.Decode(code, &inst) || inst.Flow != x86.Jump && !inst.IsNop() {
+			return false
+		}
+		if now += uint32(inst.Len); inst.Flow == x86.Jump {
+			now += uint32(inst.Imm(code))
+		}
+	}
+	return true
+}
+
+// checkCall shows that calling target does what the rest of the callee did from old.
+func (in *inlining) checkCall(old, now, target uint32) error {
+	for at, left := old, maxJumps; left > 0; left-- {
+		if in.leadsAlike(at, target, nil) {
+			return nil
+		}
+		var passed bool
+		if at, passed = in.pass(at); !passed {
+			break
+		}
+	}
+	return in.fault(now, "calls %s, but the inlined function goes on at %s", in.describe(target), in.describe(old))
+}
+
+// checkUncaught shows that the callee let an exception from a signal pass, as its copy does.
+func (in *inlining) checkUncaught(old, now uint32) error {
+	if e := in.oldFrameBefore(old); e != nil && e.code().has(old) && e.lsda != 0 {
+		return in.fault(now, "is inlined from %s, which has an exception table", in.describe(old))
+	}
+	return nil
+}
+
+// copyAt returns the bytes from now to the end of its piece, if that is part of this call.
+func (in *inlining) copyAt(now uint32) []byte {
+	p := in.piece
+	if now-p.New >= p.Size {
+		i := in.fragmentAt(now)
+		if i < 0 || in.owners[i] != in.caller {
+			return nil
+		}
+		if p = pieceAt(&in.claim.Fragments[i], now); p.Kind != addrmap.Aside || p.Old != in.piece.Old {
+			return nil
+		}
+	}
+	return bytesAt(in.out, now, p.New+p.Size-now)
+}
+
+// pass steps over the input's instruction at old, if that has no effect but to lead elsewhere.
+func (in *inlining) pass(old uint32) (next uint32, passed bool) {
+	var inst x86.Inst
+	switch code := in.in.At(old); {
+	case !x86.Decode(code, &inst):
+	case inst.Flow == x86.Jump:
+		return old + uint32(inst.Len) + uint32(inst.Imm(code)), true
+	case inst.IsNop() || inst.IsEndBranch():
+		return old + uint32(inst.Len), true
+	}
+	return old, false
+}
+
+// next returns the callee's first instruction from old on that has an effect. Its code is nil if there is none.
+func (in *inlining) next(old uint32) (at uint32, inst x86.Inst, code []byte) {
+	for passed, left := true, maxJumps; passed && left > 0; left-- {
+		old, passed = in.pass(old)
+	}
+	if code = in.in.At(old); old == returned || !isCode(in.in, old) || !x86.Decode(code, &inst) {
+		return old, x86.Inst{}, nil
+	}
+	return old, inst, code[:inst.Len]
+}
+
+// meet reports whether the callee does the same from both places.
+func (in *inlining) meet(a, b uint32) bool {
+	a, _, _ = in.next(a)
+	b, _, _ = in.next(b)
+	return a == b
+}
