@@ -10,6 +10,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/goruntime"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
@@ -19,6 +20,8 @@ type binary struct {
 	*files.Mapping
 	cfg.Program
 	file *elffile.File
+	// goProgram is nil if the binary has no Go in it.
+	goProgram *goruntime.Program
 }
 
 // WriteIndex stores the index of a binary, which spares later operations the work of making it.
@@ -57,6 +60,9 @@ func (j *job) openELF(path string) (*files.Mapping, *elffile.File, error) {
 		return nil, nil, fmt.Errorf("%s: is a profile or an index, where the binary belongs; are the operands swapped?", path)
 	}
 	file, err := elffile.Parse(m.Data)
+	if err == nil {
+		err = goruntime.RestoreSymbols(file)
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -76,6 +82,9 @@ func (j *job) loadBinary(path string) (*binary, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	b := &binary{Mapping: m, file: file}
+	if b.goProgram, err = goruntime.Read(file); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	var unwindErr error
 	j.workers.Run(
 		func() { b.Index, err = j.loadIndex(b) },
@@ -97,7 +106,7 @@ func (j *job) loadBinary(path string) (*binary, error) {
 
 func (j *job) loadIndex(b *binary) (*index.Index, error) {
 	if j.Index == "" {
-		x, err := index.Build(b.file, j.workers)
+		x, err := index.Build(b.file, b.goProgram.Managed(j.workers), j.workers)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", b.Path, err)
 		}
@@ -123,8 +132,6 @@ func checkRewritable(file *elffile.File) error {
 		return errors.New("is already optimized; name the binary that it was made from, or link it again")
 	case file.Section(".note.bolt_info") != nil:
 		return errors.New("was rewritten by BOLT; name the binary that it was made from")
-	case file.Section(".gopclntab") != nil || file.Section(".go.buildinfo") != nil:
-		return errors.New("is a Go program, whose runtime tables postlink can't rewrite; ship it as it is")
 	}
 	return nil
 }

@@ -54,6 +54,9 @@ func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
+	if b.goProgram != nil {
+		return nil, fmt.Errorf("%s: is a Go program, whose collector must find its data in place; drop --reorder-data", b.Path)
+	}
 	options, err := o.Data.resolve()
 	if err != nil {
 		return nil, err

@@ -49,8 +49,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	r.image.StartSegment(elf.PF_R|elf.PF_W, elffile.PageSize)
 	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
 	program.PlaceCounters(uint32(words.Addr))
-	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
-	r.placeText(".text.postlink", program.Fragments)
+	r.placeCode(program.Fragments, nil, elffile.PageSize)
 
 	layout.Description = program.Description(r.linker)
 	layout.ID = elffile.Sum(j.workers, layout.Description)
@@ -60,9 +59,8 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	runtime.Addr = uint32(code.Addr)
 	runtime.ImageStart, _ = b.file.Extent()
 	runtime.ImageEnd = runtime.Addr
-	_, start, recorder := x86.Runtime(*runtime)
-	r.linker.Recorder = recorder
-	moves, err := r.link()
+	r.linker.Runtime = runtime.Addr
+	moves, err := r.link(true)
 	if err != nil {
 		return err
 	}
@@ -70,10 +68,9 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	header, description := r.image.Add(".postlink.header", 8, layout.Header()), r.image.Add(".postlink.description", 8, layout.Description)
 	runtime.Header, runtime.HeaderSize = uint32(header.Addr), uint32(header.Size)
 	runtime.Description, runtime.DescriptionSize = uint32(description.Addr), uint32(description.Size)
-	if runtime.Next, err = r.image.RunFirst(start); err != nil {
+	if runtime.Next, err = r.image.RunFirst(runtime.Start()); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	bytes, _, _ := x86.Runtime(*runtime)
-	code.Parts, moves.Instrumented = [][]byte{bytes}, true
+	code.Parts = [][]byte{x86.Runtime(*runtime)}
 	return r.write(output, moves, nil)
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"debug/elf"
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -90,14 +89,12 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	if o.HugePages {
 		pageSize = hugePageSize
 	}
-	r.image.StartSegment(elf.PF_R|elf.PF_X, pageSize)
-	r.placeText(".text.postlink", text.Hot)
-	r.placeText(".text.postlink.cold", text.Cold)
+	r.placeCode(text.Hot, text.Cold, pageSize)
 	if o.HugePages {
 		r.padText(pageSize)
 	}
 	// From here on, addresses are final.
-	moves, err := r.link()
+	moves, err := r.link(false)
 	if err != nil {
 		return nil, err
 	}

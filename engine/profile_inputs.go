@@ -16,6 +16,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/goruntime"
 	"github.com/postlink/postlink/engine/internal/importer"
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/index"
@@ -155,7 +156,13 @@ func (im *importing) loadRecorded(path string) error {
 	b := &binary{Mapping: m}
 	b.file, err = restore.Input(file, im.moves, im.workers)
 	if err == nil {
-		b.Index, err = index.Build(b.file, im.workers)
+		err = goruntime.RestoreSymbols(b.file)
+	}
+	if err == nil {
+		b.goProgram, err = goruntime.Read(b.file)
+	}
+	if err == nil {
+		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.workers), im.workers)
 	}
 	if err == nil {
 		b.Unwind, err = cfg.ReadUnwind(b.file)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/placement"
 )
@@ -82,14 +83,17 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 		r.Share = moved / max(moved+left, 1)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
-	r.Matching, r.Notes = matchingOf(matched), notes(b)
+	r.Matching, r.Notes = matchingOf(matched), notes(b.Index, matched)
 	return r
 }
 
-func notes(b *binary) (notes []string) {
-	if !b.Index.HasRelocations {
+func notes(x *index.Index, matched *match.Result) (notes []string) {
+	needsRelocations := func(f match.Function) bool {
+		return !x.Funcs[f.ID].Has(index.IsManaged) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.TwoCopies)
+	}
+	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
 		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"
-		if !b.Index.KnowsPointers() {
+		if !x.KnowsPointers() {
 			note += ", and functions with computed gotos could move"
 		}
 		notes = append(notes, note)

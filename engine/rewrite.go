@@ -14,6 +14,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/goruntime"
 	"github.com/postlink/postlink/engine/internal/output"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -26,6 +27,8 @@ type rewrite struct {
 	linker *emit.Linker
 	texts  []*output.Section
 	data   *datalayout.Layout
+	// goModule is nil unless Go code moves.
+	goModule *goruntime.Module
 
 	companions []companion
 	splitFiles []debuginfo.SplitFile
@@ -33,6 +36,15 @@ type rewrite struct {
 
 func (j *job) newRewrite(b *binary) *rewrite {
 	return &rewrite{job: j, input: b, image: output.New(b.Index, j.workers), linker: emit.NewLinker(b.Index, j.workers)}
+}
+
+// placeCode starts the executable segment with the hot code, and then the cold.
+func (r *rewrite) placeCode(hot, cold []*emit.Fragment, pageSize uint32) {
+	r.goModule = r.input.goProgram.NewModule(r.input.Index, r.image, hot, cold)
+	r.image.StartSegment(elf.PF_R|elf.PF_X, pageSize)
+	r.placeText(".text.postlink", hot)
+	r.goModule.PlaceMarks()
+	r.placeText(".text.postlink.cold", cold)
 }
 
 // placeText gives the fragments their addresses, in a section of the current segment.
@@ -52,7 +64,7 @@ func (r *rewrite) padText(pageSize uint32) {
 }
 
 // link starts the read-only segment, fills in the new code, and makes the input refer to it.
-func (r *rewrite) link() (*addrmap.Map, error) {
+func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 	r.image.StartSegment(elf.PF_R, elffile.PageSize)
 	if err := r.image.Fits(); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
@@ -77,6 +89,10 @@ func (r *rewrite) link() (*addrmap.Map, error) {
 	moves := r.linker.Map()
 	if r.data != nil {
 		moves.Data = r.data.Move(r.image)
+	}
+	moves.Instrumented = instrumented
+	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {
+		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
 	}
 	return moves, nil
 }

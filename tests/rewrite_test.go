@@ -143,7 +143,7 @@ func rewrite(ts *testscript.TestScript, negated bool, args []string) {
 		dir: ts.MkAbs("."), binary: "app", functions: strings.Split(args[0], ","),
 		flags: strings.Fields(ts.Getenv("FLAGS")), strippers: []string{gnuStrip},
 	}
-	for _, name := range []string{"PATH", "TMPDIR", "CPATH", "RUSTUP_HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS"} {
+	for _, name := range []string{"PATH", "TMPDIR", "CPATH", "RUSTUP_HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "GOCACHE", "GOPATH", "TOUR"} {
 		t.env = append(t.env, name+"="+ts.Getenv(name))
 	}
 	build := append(slices.Clone(args[1:]), "-o", t.binary)

@@ -59,6 +59,7 @@ func setup(env *testscript.Env) error {
 	env.Setenv("TESTDATA", testdata)
 	env.Setenv("CPATH", filepath.Join(testdata, "pitfalls"))
 	env.Setenv("PLAIN", filepath.Join(testdata, "pitfalls", "plain.c"))
+	env.Setenv("TOUR", filepath.Join(testdata, "go", "tour.go"))
 	env.Setenv("PATH", env.Getenv("PATH")+":"+llvmTools)
 	// rustup finds its toolchains through the home folder, which scripts don't have.
 	home, _ := os.UserHomeDir()
@@ -66,6 +67,13 @@ func setup(env *testscript.Env) error {
 	if dir := os.Getenv("RUSTUP_HOME"); dir != "" {
 		env.Setenv("RUSTUP_HOME", dir)
 	}
+	if err != nil {
+		return err
+	}
+	// With a cache of its own, each script would build Go's standard library again.
+	cache, err := exec.Command("go", "env", "GOCACHE").Output()
+	env.Setenv("GOCACHE", strings.TrimSpace(string(cache)))
+	env.Setenv("GOPATH", filepath.Join(env.WorkDir, ".gopath"))
 	return err
 }
 

@@ -72,7 +72,7 @@ func open(t *testing.T, p *importtest.Program) *subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	x, err := index.Build(file, 0)
+	x, err := index.Build(file, index.Managed{}, 0)
 	if err != nil {
 		t.Fatal(err)
 	}

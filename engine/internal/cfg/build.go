@@ -58,6 +58,10 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 	b.divide()
 	unknownJumps := b.connect()
 	g.Blocks, g.Edges, g.Calls = slices.Clone(b.blocks), slices.Clone(b.edges), slices.Clone(b.calls)
+	if b.Index.Funcs[id].Has(index.IsManaged) {
+		b.findIdleNops()
+		unknownJumps = false
+	}
 	// Code that nothing leads to is where a jump goes that we know nothing about.
 	if unknownJumps && b.hasOrphans() {
 		if !b.Index.KnowsPointers() {
@@ -134,7 +138,7 @@ func (b *Builder) markEntries() index.Reason {
 // divide makes the blocks. Padding belongs to the block before it, outside its body.
 func (b *Builder) divide() {
 	insts, g := b.Listing.Insts, b.graph
-	keepNops := b.Index.Funcs[g.Func].Has(index.KeepNops)
+	keepNops := b.Index.Funcs[g.Func].Has(index.KeepNops | index.IsManaged)
 	b.blocks, b.spans = b.blocks[:0], b.spans[:0]
 	b.blockOf = slices.Grow(b.blockOf[:0], len(insts))[:len(insts)]
 	runsOn := func(i int) bool { return i < len(insts) && b.marks[i] == 0 }
@@ -167,6 +171,25 @@ func (b *Builder) divide() {
 		first = next
 	}
 	g.parts = append(g.parts, BlockID(len(b.blocks)))
+}
+
+// findIdleNops lists the NOPs inside the blocks. One that ends a block after a call is
+// not idle: the call may never return, and its return address must stay in its frame.
+func (b *Builder) findIdleNops() {
+	g, insts := b.graph, b.Listing.Insts
+	for id := range g.Hubs() {
+		first, end := b.Instructions(id)
+		for i := first; i < end; i++ {
+			if !insts[i].IsNop() || i+1 == end && i > first && insts[i-1].Flow == x86.Call {
+				continue
+			}
+			if g.Blocks[id].Idle += uint32(insts[i].Len); len(g.Idle) > 0 && i > first && g.Idle[len(g.Idle)-1].End == insts[i].Addr {
+				g.Idle[len(g.Idle)-1].End = insts[i].End()
+			} else {
+				g.Idle = append(g.Idle, index.Span{Start: insts[i].Addr, End: insts[i].End()})
+			}
+		}
+	}
 }
 
 // endsBlock leaves out traps: a signal handler may step over one.

@@ -21,7 +21,9 @@ type Graph struct {
 	Calls  []Call
 	Tables []Table
 	// Refs are the address fields in the code, in address order.
-	Refs  []index.Ref
+	Refs []index.Ref
+	// Idle are the runs of NOPs in the blocks' bodies that are left out, in address order.
+	Idle  []index.Span
 	Frame *unwind.Frame
 	// A jump that forwards from the old entry may take ForwardSize bytes at
 	// ForwardOffset. ForwardSize is 0 if none fits.
@@ -43,12 +45,13 @@ type Block struct {
 	// Size includes any padding after the block.
 	Addr, Size uint32
 	// Body is the number of bytes to copy: all but the padding and a closing direct jump, of JumpSize.
-	Body      uint32
-	firstEdge uint32
-	Ending    Ending
-	Cond      x86.Cond
-	JumpSize  uint8
-	Flags     BlockFlags
+	// Idle of them are left out.
+	Body, Idle uint32
+	firstEdge  uint32
+	Ending     Ending
+	Cond       x86.Cond
+	JumpSize   uint8
+	Flags      BlockFlags
 }
 
 // Ending says how a block is left.
@@ -150,6 +153,11 @@ func (g *Graph) RefsIn(start, end uint32) []index.Ref {
 		n++
 	}
 	return refs[:n]
+}
+
+// IdleFrom returns the runs of idle NOPs that end after addr.
+func (g *Graph) IdleFrom(addr uint32) []index.Span {
+	return g.Idle[sort.Search(len(g.Idle), func(i int) bool { return g.Idle[i].End > addr }):]
 }
 
 // Counts is a profile laid over a graph.

@@ -126,7 +126,26 @@ func (e *editor) visit(r *reader, at int, a *abbrev) error {
 	if isScope {
 		return e.followScope(d, low, high)
 	}
+	if at == e.rootAt && low != nil {
+		e.addRangeTable(d, low)
+	}
 	return e.storeOrShed(d)
+}
+
+// addRangeTable serves entries whose bounds may take only two bytes, enough for an index but not for an offset.
+// The root makes room to name the table by giving its own address as an index too.
+func (e *editor) addRangeTable(root *entry, low *attribute) {
+	isTight := func(a abbrev) bool {
+		return slices.ContainsFunc(a.specs, func(s spec) bool { return s.name == atHighPC && s.width == widthLEB })
+	}
+	if e.version != 5 || e.ranges.isIndexed || low.form != formAddr || root.find(atAddrBase) == nil || !slices.ContainsFunc(e.abbrevs.list, isTight) {
+		return
+	}
+	slot := e.addresses.add(low.value)
+	*low = attribute{spec: e.spec(atLowPC, formAddrx), value: slot, size: ulebSize(slot)}
+	root.attributes = append(root.attributes, attribute{spec: e.offsetSpec(atRnglistsBase), size: e.offsetSize, base: &e.ranges.table})
+	root.reshaped, e.ranges.isIndexed = true, true
+	e.ranges.startEditing()
 }
 
 // storeOrShed stores an entry, if need be without the addresses whose index has outgrown its place.

@@ -85,13 +85,14 @@ func (g *group) openTables(m *member) (err error) {
 	if base == nil || err != nil {
 		return err
 	}
-	r := readerAt(g.addr.data, base.value)
-	if m.version == 5 {
-		r = tableAt(g.addr.data, base.value, m.encoding, addressHeaderRest)
-		r.bytes(addressHeaderRest)
-	} else if i, _ := slices.BinarySearch(g.addressBases, base.value+1); i < len(g.addressBases) && !r.bad {
-		// GNU's tables have no header, and end where the next starts.
-		r.data = r.data[:min(g.addressBases[i], uint64(len(r.data)))]
+	r := tableAt(g.addr.data, base.value, m.encoding, addressHeaderRest)
+	version := r.fixed(2)
+	if r.bytes(addressHeaderRest - 2); m.version != 5 || version != 5 || r.bad {
+		// GNU's tables have no header, and Go's share one. Each ends where the next starts.
+		r = readerAt(g.addr.data, base.value)
+		if i, _ := slices.BinarySearch(g.addressBases, base.value+1); i < len(g.addressBases) && !r.bad {
+			r.data = r.data[:min(g.addressBases[i], uint64(len(r.data)))]
+		}
 	}
 	g.addresses.old = r.data[r.pos:]
 	return r.err()

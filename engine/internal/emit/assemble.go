@@ -84,7 +84,7 @@ func (a *Assembler) fillSlots() {
 		for i := range nodes {
 			s := slot{Node: &nodes[i], spot: spot{fragment: int32(fragment)}}
 			if s.Stub == 0 {
-				a.slotOf[s.Block], s.body = int32(len(a.slots)), g.Blocks[s.Block].Body
+				a.slotOf[s.Block], s.body = int32(len(a.slots)), g.Blocks[s.Block].Body-g.Blocks[s.Block].Idle
 				s.from = g.Blocks[s.Block].Addr
 			} else {
 				a.slotOf[int32(g.Hubs())+s.Stub-1] = int32(len(a.slots))
@@ -215,7 +215,7 @@ func (a *Assembler) keepEntry(entry *Fragment) {
 	}
 	// C++ tells a member function's address from a virtual one's offset by the low bit.
 	entry.Align = max(entry.Align, 2)
-	if f.Has(index.AddressTaken) && !f.Has(index.Pinned) {
+	if f.Has(index.AddressTaken) && !f.Has(index.Pinned|index.IsManaged) {
 		entry.Align = max(entry.Align, min(f.Addr&-f.Addr, uint32(a.Index.File.SectionAt(f.Addr).Addralign)))
 	}
 }

@@ -76,7 +76,7 @@ const (
 	toEntered                   // Target is an entered block of function Func
 	toCounter                   // Target is an offset from FirstCounter
 	toSite                      // Target is an offset from FirstSite
-	toRecorder
+	toRecorder                  // Target is the kind of link
 )
 
 func (c *Code) addr(s spot) uint32 { return c.Fragments[s.fragment].Addr + s.offset }

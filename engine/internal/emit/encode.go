@@ -73,8 +73,20 @@ func (a *Assembler) pad(s *slot, origin uint32) {
 	}
 }
 
+// copyCode leaves out the idle NOPs.
 func (a *Assembler) copyCode(start, end uint32) {
-	if start == end {
+	for _, idle := range a.plan.Graph.IdleFrom(start) {
+		if idle.Start >= end {
+			break
+		}
+		a.copyRun(start, idle.Start)
+		start = idle.End
+	}
+	a.copyRun(start, end)
+}
+
+func (a *Assembler) copyRun(start, end uint32) {
+	if start >= end {
 		return
 	}
 	shift := uint32(len(a.bytes)) - start
@@ -97,8 +109,8 @@ func (a *Assembler) probe(p *Probe, origin uint32) {
 	for _, link := range p.Links {
 		f := fixup{index.Ref{Target: 8 * p.Word}, toCounter}
 		switch {
-		case link.To == x86.LinkRecorder:
-			f.kind = toRecorder
+		case link.To == x86.LinkRecorder || link.To == x86.LinkManagedRecorder:
+			f = fixup{index.Ref{Target: uint32(link.To)}, toRecorder}
 		case link.To == x86.LinkOriginal:
 			f = fixup{a.plan.Graph.RefsIn(p.Addr, p.Addr+x86.MaxInstSize)[0], toInput}
 		case p.IsSite:

@@ -16,8 +16,8 @@ import (
 type Linker struct {
 	Index   *index.Index
 	Workers parallel.Workers
-	// Recorder is the address of the routine that counts indirect calls' targets.
-	Recorder uint32
+	// Runtime is the address of the code that counts indirect calls' targets.
+	Runtime uint32
 	// MovedData, if set, returns the new target of a reference to data.
 	MovedData func(ref *index.Ref) uint32
 	// Fragments are those placed so far, in address order.
@@ -39,7 +39,10 @@ func NewLinker(x *index.Index, workers parallel.Workers) *Linker {
 func (l *Linker) Place(fragments []*Fragment, addr uint32) uint32 {
 	for _, f := range fragments {
 		f.Addr = elffile.AlignUp(addr+uint32(len(f.lead)), f.Align)
-		addr = f.Addr + f.Size()
+		// A runtime may look up the address after any instruction, and must find the same function.
+		if addr = f.Addr + f.Size(); l.Index.Funcs[f.Code.Func].Has(index.IsManaged) {
+			addr++
+		}
 		if code := f.Code; f == &code.Fragments[0] {
 			l.codes[code.Func], l.entries[code.Func] = code, f.Addr
 			if !l.Index.Funcs[code.Func].Has(index.Pinned) {
@@ -157,6 +160,12 @@ func (l *Linker) Text(start, end uint32) []byte {
 		copy(text[f.Addr-start-uint32(len(f.lead)):], f.lead)
 		l.link(f, text[f.Addr-start:][:f.Size()])
 	})
+	if len(fragments) > 0 {
+		last := fragments[len(fragments)-1]
+		for at := last.Addr + last.Size(); at < end; at++ {
+			text[at-start] = x86.TrapByte
+		}
+	}
 	return text
 }
 
@@ -175,7 +184,7 @@ func (l *Linker) link(f *Fragment, out []byte) {
 		case fix.kind == toSite:
 			target = f.Code.FirstSite + fix.Target
 		case fix.kind == toRecorder:
-			target = l.Recorder
+			target = x86.Recorder(l.Runtime, x86.LinkKind(fix.Target))
 		case fix.Use == index.JumpTable:
 			target = f.Code.tables[fix.Func].addr
 		default:

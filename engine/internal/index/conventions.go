@@ -31,7 +31,7 @@ func (b *builder) applyConventions() {
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
 		// Callers may read what stands before an entry: a type's hash, or a table.
-		if pinAll || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Stay == Unnamed) {
+		if pinAll && !f.Has(IsManaged) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Stay == Unnamed) {
 			f.Flags |= Pinned
 		}
 		if f.Size <= 16 && isJumpSlot(b.File.At(f.Addr)[:f.Size]) {

@@ -87,6 +87,10 @@ const (
 	AddressTaken
 	// JumpsIndirectly says that the function has an indirect jump.
 	JumpsIndirectly
+	// IsManaged says that a language's runtime describes each of the function's instructions, and that
+	// the description will follow it. Every pointer to it is known, and its jump tables hold labels.
+	// Its NOPs need not run. Its stack is the runtime's: nothing may be put below the stack pointer.
+	IsManaged
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// listed says that a table of patch sites has an entry for the function.

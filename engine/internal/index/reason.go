@@ -21,6 +21,8 @@ const (
 	Tabulated
 	ReturnTrick
 	TextEnd
+	Unmanaged
+	SpecialToRuntime
 	Skipped
 	UnknownTargets
 	SplitInstruction
@@ -46,6 +48,8 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	Tabulated:        {"listed in another tool's table", ""},
 	ReturnTrick:      {"uses its return address", ""},
 	TextEnd:          {"the program compares addresses with etext", "have it ask dl_iterate_phdr for its code instead"},
+	Unmanaged:        {"assembly or C among the runtime's code", ""},
+	SpecialToRuntime: {"special to the runtime", ""},
 	Skipped:          {"skipped on request", "drop it from --skip-funcs"},
 	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction: {"a branch into the middle of an instruction", ""},

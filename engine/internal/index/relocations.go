@@ -42,8 +42,12 @@ func (b *builder) readRelocations() error {
 	if !b.KnowsPointers() {
 		b.readUnrelocatedSites()
 	}
+	hasManaged := len(b.managed.Functions) > 0
+	if hasManaged {
+		b.addManagedPointers()
+	}
 	b.sortPointers()
-	if !file.IsPIC() && b.HasRelocations {
+	if !file.IsPIC() && (b.HasRelocations || hasManaged) {
 		b.readUnrelocated()
 		b.sortPointers()
 	}

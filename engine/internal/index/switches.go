@@ -43,7 +43,7 @@ type functionSwitches struct {
 func (b *builder) findSwitches() {
 	var ids []FuncID
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Has(JumpsIndirectly) && f.Parent == None && !f.Has(Opaque) {
+		if f := &b.Funcs[id]; f.Has(JumpsIndirectly) && f.Parent == None && !f.Has(Opaque|IsManaged) {
 			ids = append(ids, id)
 		}
 	}

@@ -14,6 +14,7 @@ type planner struct {
 	builder     *cfg.Builder
 	conventions *flagConventions
 	graph       *cfg.Graph
+	style       x86.ProbeStyle
 
 	arcs                []arc
 	blockHeat, edgeHeat []float32
@@ -39,7 +40,10 @@ type planner struct {
 
 // plan instruments the builder's last graph. The plan lasts until the next call.
 func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
-	p.graph = g
+	p.graph, p.style = g, x86.NativeProbes
+	if p.builder.Index.Funcs[g.Func].Has(index.IsManaged) {
+		p.style = x86.ManagedProbes
+	}
 	f := function{flags: p.findLiveFlags()}
 	p.buildArcs()
 	p.chooseCounted()
@@ -75,7 +79,7 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 // counter returns a probe that adds one. It changes all flags but the carry.
 func (p *planner) counter(addr, word uint32, live x86.FlagSet) emit.Probe {
 	code, links := len(p.code), len(p.links)
-	p.code, p.links = x86.AppendCount(p.code, p.links, live&^x86.CF != 0)
+	p.code, p.links = p.style.AppendCount(p.code, p.links, live&^x86.CF != 0)
 	return emit.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
 }
 
@@ -164,7 +168,7 @@ func (p *planner) recordTargets() (sites int) {
 		}
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
-		if p.code, p.links, p.hasSite[n] = x86.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
+		if p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
 			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * x86.TargetSiteWords), IsSite: true}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}

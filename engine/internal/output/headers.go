@@ -93,8 +93,8 @@ func (im *Image) evict(addr uint64) bool {
 		}
 	}
 	for _, tag := range tableTags {
-		if value, ok := im.file.DynamicValue(tag); ok && start <= value && value < end {
-			im.Dynamic()[im.file.DynamicEntry(tag)].Val += delta
+		if i := im.file.DynamicEntry(tag); i >= 0 && start <= im.Dynamic()[i].Val && im.Dynamic()[i].Val < end {
+			im.Dynamic()[i].Val += delta
 		}
 	}
 	return true

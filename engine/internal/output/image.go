@@ -43,7 +43,9 @@ type Section struct {
 	// Parts is the content. For a section of the input it is nil until that is changed.
 	Parts [][]byte
 
-	input    *elffile.Section
+	input *elffile.Section
+	// replaces is the section of the input whose link a new one takes over.
+	replaces *elffile.Section
 	dropped  bool
 	stripped bool
 	number   int

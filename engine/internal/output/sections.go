@@ -57,6 +57,9 @@ func (im *Image) linkSections(table []*Section) {
 			s.Section64.Name = uint32(names.Size) + uint32(len(added))
 			added = append(append(added, s.Name...), 0)
 		}
+		if s.replaces != nil {
+			s.Link = im.renumber(s.replaces.Link)
+		}
 		if s.input == nil {
 			continue
 		}

@@ -21,6 +21,9 @@ func (im *Image) AddDebug(name string, parts ...[]byte) {
 // StripSymbols strips the symbol table and its names.
 func (im *Image) StripSymbols() {
 	symbols := im.file.Symbols.Section
+	if symbols == nil {
+		return
+	}
 	im.Of(symbols).Strip()
 	if names := im.inputs[symbols.Link]; symbols.Link != uint32(im.file.Header.Shstrndx) && !names.isLoaded() {
 		names.Strip()

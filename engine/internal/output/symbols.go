@@ -48,7 +48,9 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 		}
 		added = append(added, sym)
 	}
-	w.rewriteDynamic()
+	if w.rewriteDynamic(); im.file.Symbols.Section == nil {
+		return
+	}
 	symbols := w.rewriteStatic()
 
 	table := im.Of(im.file.Symbols.Section)

@@ -73,7 +73,7 @@ func (p *planner) locate() {
 	}
 }
 
-func size(block *cfg.Block) uint32 { return block.Body + uint32(block.JumpSize) }
+func size(block *cfg.Block) uint32 { return block.Body - block.Idle + uint32(block.JumpSize) }
 
 func cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }
 

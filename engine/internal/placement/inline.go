@@ -34,6 +34,9 @@ func newInliner(p *cfg.Program, functions []*match.Function, minSaved, bytePrice
 	}
 	workers.Each(len(functions), func(_, i int) {
 		f := functions[i]
+		if in.index.Funcs[f.Graph.Func].Has(index.IsManaged) {
+			return
+		}
 		if b := newBody(in.index, f.Graph, &f.Counts); b != nil && b.saved >= minSaved {
 			in.bodies[f.Graph.Func] = b
 		}
@@ -47,8 +50,8 @@ func (in *inliner) apply(plan *emit.Plan, counts *cfg.Counts) {
 	if own := in.bodies[g.Func]; own != nil {
 		plan.Entered = own.entered
 	}
-	// A tool that patches the function may look for a call.
-	if in.index.Funcs[g.Func].Has(index.KeepNops) {
+	// A tool that patches the function may look for a call, and a runtime's tables describe only the function's own code.
+	if in.index.Funcs[g.Func].Has(index.KeepNops | index.IsManaged) {
 		return
 	}
 	for _, nodes := range plan.Fragments {

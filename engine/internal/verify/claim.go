@@ -19,6 +19,8 @@ type function struct {
 	forward span
 	// jumpsIndirectly is known once the moved code has been checked.
 	jumpsIndirectly bool
+	// isGo says that Go's tables show where the function's address is kept.
+	isGo bool
 }
 
 // readClaim groups the fragments by function, and shows that all pieces lead from old functions to new code.

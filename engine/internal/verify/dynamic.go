@@ -19,7 +19,7 @@ func (c *checker) checkDynamicTables() error {
 			if err := c.checkPointer(site, site, 8); err != nil {
 				return err
 			}
-		} else if namesTable(d) {
+		} else if namesTable(d) && !c.excused.has(uint32(site)) {
 			if now, _ := word(c.out, site, 4); now != c.placeOf(uint32(d.Val)) {
 				return c.fault(uint32(site), "%v no longer leads to its table", tag)
 			}

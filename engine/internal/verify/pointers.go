@@ -54,7 +54,7 @@ func word(file *elffile.File, site uint64, size uint32) (uint32, bool) {
 // checkPointer checks the field at site, whose address the program finds at place.
 func (c *checker) checkPointer(site, place uint64, size uint32) error {
 	old, ok := word(c.in, site, size)
-	if !ok {
+	if !ok || c.excused.has(uint32(site)) {
 		return nil
 	}
 	now, _ := word(c.out, uint64(c.placeOf(uint32(site))), 4)
@@ -97,9 +97,12 @@ func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
 	return nil
 }
 
+func isUnwindSection(s *elffile.Section) bool {
+	return strings.HasPrefix(s.Name, ".eh_frame") || strings.HasPrefix(s.Name, ".gcc_except_table") || s.Name == ".sframe"
+}
+
 func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error {
-	isUnwind := strings.HasPrefix(s.Name, ".eh_frame") || strings.HasPrefix(s.Name, ".gcc_except_table") || s.Name == ".sframe"
-	if !s.Has(elf.SHF_ALLOC) || s.Data == nil || isUnwind {
+	if !s.Has(elf.SHF_ALLOC) || s.Data == nil || isUnwindSection(s) {
 		return nil
 	}
 	list, err := relocations.Relocations()

@@ -96,7 +96,7 @@ func (c *checker) checkNewSegments() error {
 		for _, s := range c.added {
 			if s.Addr-p.Vaddr < p.Memsz && s.IsCode() {
 				want |= elf.PF_X
-			} else if s.Addr-p.Vaddr < p.Memsz && s.Has(elf.SHF_WRITE) && len(c.claim.Data) > 0 {
+			} else if s.Addr-p.Vaddr < p.Memsz && s.Has(elf.SHF_WRITE) && (len(c.claim.Data) > 0 || s.Name == ".go.module.postlink") {
 				want |= elf.PF_W
 			}
 		}

@@ -75,7 +75,7 @@ func (c *checker) checkValue(u use, f *function) error {
 		u.old != f.home.start && (!f.jumpsIndirectly || !c.isNewCode(span{u.now, u.now}) || !c.leadsAlike(u.old, u.now, f)),
 		isEndBranch(c.in.At(u.old)) && !isEndBranch(c.out.At(u.now)):
 		return c.fault(u.site, "refers to %s, but in the input to %s", c.describe(u.now), c.describe(u.old))
-	case !c.knowsPointers:
+	case !c.knowsPointers && !f.isGo:
 		return c.fault(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
 	case u.old == f.home.start && u.now%2 > u.old%2:
 		return c.fault(u.now, "is odd, so that C++ would take its address for a virtual function's offset")

@@ -49,6 +49,9 @@ type checker struct {
 	tables tableIndex
 	frames frameIndex
 	data   dataMoves
+	golang goState
+	// addedRelocations holds the addends of the new dynamic relocations that no check has claimed yet, by place.
+	addedRelocations map[uint32]uint64
 
 	// These are sets of input addresses.
 	overwritten addressSet // by a forwarding jump, after its first byte
@@ -92,11 +95,16 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.findForwardingJumps,
 		c.indexTables,
 		c.checkFrameTables,
+		c.readAddedRelocations,
+		c.checkGoModule,
+		c.checkNoRelocationIsLeft,
 		c.checkPointers,
 		c.checkDynamicTables,
 		c.checkProbes,
 		c.checkMovedCode,
 		c.checkOldCode,
+		c.checkGoTables,
+		c.checkGoPointers,
 		c.checkValues,
 		c.checkDataTies,
 		c.checkTables,

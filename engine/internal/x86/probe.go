@@ -21,6 +21,8 @@ const (
 	LinkCounter LinkKind = iota
 	// LinkRecorder is the runtime's recorder of targets.
 	LinkRecorder
+	// LinkManagedRecorder is the recorder for managed code.
+	LinkManagedRecorder
 	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
 	LinkOriginal
 )
@@ -61,17 +63,29 @@ func (p *probe) addLinked(code string, to LinkKind) {
 	p.add("\x00\x00\x00\x00")
 }
 
+// ProbeStyle says what a probe may use to keep the machine's state.
+type ProbeStyle uint8
+
+const (
+	// NativeProbes use the stack, below the red zone.
+	NativeProbes ProbeStyle = iota
+	// ManagedProbes use spare registers, and no more stack than the probed instruction.
+	ManagedProbes
+)
+
 // AppendCount appends code that adds one to a counter, atomically. It changes
 // no register and no stack in use, and with saveFlags no flag either.
-func AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
+func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
+	var save, restore string
+	if saveFlags && s == ManagedProbes {
+		save, restore = managedSaveFlags, managedRestoreFlags
+	} else if saveFlags {
+		save, restore = probeSkipRedZone+probeSaveFlags, probeRestoreFlags+probeUnskipRedZone
+	}
 	p := probe{code, links, len(code)}
-	if saveFlags {
-		p.add(probeSkipRedZone + probeSaveFlags)
-	}
+	p.add(save)
 	p.addLinked(probeIncrement, LinkCounter)
-	if saveFlags {
-		p.add(probeRestoreFlags + probeUnskipRedZone)
-	}
+	p.add(restore)
 	return p.code, p.links
 }
 
@@ -79,8 +93,12 @@ func AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
 // inst, which bytes starts with, and counts its target in a site. It changes no
 // register, flag or stack in use. For a far or 16-bit branch, or one through
 // %rsp itself, it appends nothing and returns false.
-func AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
+func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
 	p := probe{code, links, len(code)}
+	if s == ManagedProbes {
+		recorded := p.recordManaged(inst)
+		return p.code, p.links, recorded
+	}
 	p.add(probeSkipRedZone)
 	if !p.pushTarget(bytes[:inst.Len]) {
 		return code, links, false

@@ -100,7 +100,7 @@ func TestRecordTargetRefusesWhatItCannotEvaluate(t *testing.T) {
 		if !x86.Decode([]byte(branch), &inst) {
 			t.Fatalf("%s does not decode", name)
 		}
-		if code, links, ok := x86.AppendRecordTarget([]byte{1}, nil, &inst, []byte(branch)); ok || len(code) != 1 || links != nil {
+		if code, links, ok := x86.NativeProbes.AppendRecordTarget([]byte{1}, nil, &inst, []byte(branch)); ok || len(code) != 1 || links != nil {
 			t.Errorf("%s gave % x, %v, %v", name, code, links, ok)
 		}
 	}

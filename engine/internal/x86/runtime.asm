@@ -143,6 +143,31 @@ outside:
 	add $SLOTS*16, %rcx
 	jmp count_target
 
+# The same for managed code, with the site in %r13 and the target in %r12, which is kept.
+# It uses no stack but the return address, and leaves %xmm15 zero.
+	.globl managedRecorder
+managedRecorder:
+	movq %rax, %xmm15
+	xchg %rcx, %r13
+	mov %rdx, %r15
+	mov %r12, %rdx
+	lea base(%rip), %rax
+	sub %rax, %rdx
+	add own_address(%rip), %rdx
+	cmp image_start(%rip), %rdx
+	jbe 2f
+	cmp image_end(%rip), %rdx
+	jae 2f
+	find_slot
+1:	lock incq (%rcx)
+	mov %r15, %rdx
+	mov %r13, %rcx
+	movq %xmm15, %rax
+	xorps %xmm15, %xmm15
+	ret
+2:	add $SLOTS*16, %rcx
+	jmp 1b
+
 	.globl start
 start:
 	endbr64

@@ -32,10 +32,20 @@ func RuntimeSize(c RuntimeConfig) int {
 	return len(runtimeCode) + len(c.FileName) + 1 + len(c.Dir) + 1
 }
 
-// Runtime returns the position-independent code that instrumented code runs
-// on, with the addresses of its start-up stub and of the target recorder.
-func Runtime(c RuntimeConfig) (code []byte, start, recorder uint32) {
-	code = []byte(runtimeCode + c.FileName + "\x00" + c.Dir + "\x00")
+// Start returns the address of the start-up stub.
+func (c *RuntimeConfig) Start() uint32 { return c.Addr + runtimeStart }
+
+// Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
+func Recorder(addr uint32, kind LinkKind) uint32 {
+	if kind == LinkManagedRecorder {
+		return addr + runtimeManagedRecorder
+	}
+	return addr + runtimeRecorder
+}
+
+// Runtime returns the position-independent code that instrumented code runs on.
+func Runtime(c RuntimeConfig) []byte {
+	code := []byte(runtimeCode + c.FileName + "\x00" + c.Dir + "\x00")
 	fileName := c.Addr + uint32(len(runtimeCode))
 	dir := fileName + uint32(len(c.FileName)) + 1
 	var library, useEnvironment uint32
@@ -57,5 +67,5 @@ func Runtime(c RuntimeConfig) (code []byte, start, recorder uint32) {
 		code[runtimeLeave] = 0xe9 // jmp rel32
 		binary.LittleEndian.PutUint32(code[runtimeLeave+1:], c.Next-(c.Addr+runtimeLeave+5))
 	}
-	return code, c.Addr + runtimeStart, c.Addr + runtimeRecorder
+	return code
 }

@@ -44,7 +44,7 @@ func probeText(code []byte, links []x86.Link, word int, original string) string 
 }
 
 func countText(word int, saveFlags bool) string {
-	code, links := x86.AppendCount(nil, nil, saveFlags)
+	code, links := x86.NativeProbes.AppendCount(nil, nil, saveFlags)
 	return probeText(code, links, word, "")
 }
 
@@ -55,7 +55,7 @@ func recordText(t *testing.T, branch string, word int, original string) string {
 		t.Fatalf("% x does not decode", branch)
 	}
 	// Offsets must count from the probe's start, not the slice's.
-	code, links, ok := x86.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"))
+	code, links, ok := x86.NativeProbes.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"))
 	if !ok {
 		t.Fatalf("% x was refused", branch)
 	}
@@ -68,7 +68,7 @@ func linkImage(t *testing.T, config x86.RuntimeConfig, layout counters.Layout, t
 	dir := t.TempDir()
 	im := image{filepath.Join(dir, layout.Binary), layout, map[string]uint32{}}
 	config.FileName = layout.FileName()
-	_, start, recorder := x86.Runtime(config)
+	start, recorder := config.Start(), x86.Recorder(0, x86.LinkRecorder)
 	header := layout.Header()
 	source := fmt.Sprintf(`
 		.section .note.GNU-stack, "", @progbits
@@ -98,7 +98,7 @@ func linkImage(t *testing.T, config x86.RuntimeConfig, layout counters.Layout, t
 	config.Counters, config.CountersSize, config.Plain = im.symbols["counters"], uint32(layout.CountersSize()), uint32(layout.Plain)
 	config.Header, config.HeaderSize = im.symbols["header"], uint32(len(header))
 	config.Description, config.DescriptionSize = im.symbols["description"], uint32(len(layout.Description))
-	code, _, _ := x86.Runtime(config)
+	code := x86.Runtime(config)
 	copy(at(".text", "runtime"), code)
 	copy(at(".rodata", "header"), header)
 	// A child forked by another test must not inherit a descriptor that writes to the program.
