@@ -136,8 +136,10 @@ func (b *binder) chanceTaken(edge cfg.Edge) float64 {
 	switch {
 	case edge.To == cfg.Exit:
 		return forwardTaken
-	case isCold(edge.To) && !isCold(edge.From):
+	case isCold(edge.To) && !isCold(edge.From), b.graph.Blocks[edge.To].Has(cfg.Seldom):
 		return rarely
+	case b.graph.Blocks[min(edge.From+1, b.graph.Hubs()-1)].Has(cfg.Seldom):
+		return 1 - rarely
 	case edge.To <= edge.From:
 		return backwardTaken
 	}

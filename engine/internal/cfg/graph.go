@@ -77,6 +77,8 @@ const (
 	Label
 	// HasCall says that the block holds a call.
 	HasCall
+	// Seldom says that the block calls a function that is off the usual path.
+	Seldom
 )
 
 // Has reports whether any of the flags is set.

@@ -18,6 +18,8 @@ type lineRewriter struct {
 	moved  []row
 	runs   []run
 	firsts []firstStatement
+	// piles are the parts of moved in which the statements of dropped NOPs stand before an instruction's own row.
+	piles []struct{ first, own int }
 }
 
 // sequence is a part of rows that covers moved code.
@@ -138,6 +140,7 @@ func (l *lineRewriter) keep(rows []row, code interval) {
 func (l *lineRewriter) move(rows []row, code interval, x *extent, layer int) {
 	next, first := rowsFrom(rows, x.start), len(l.moved)
 	spans := x.from(code.start)
+	l.piles = l.piles[:0]
 	for i := 0; i < len(spans) && uint64(spans[i].old) < code.end; i++ {
 		s := &spans[i]
 		part, ok := s.clip(code)
@@ -150,15 +153,29 @@ func (l *lineRewriter) move(rows []row, code interval, x *extent, layer int) {
 		} else if r.resumes = next == len(rows) || uint64(rows[next].addr) > max(uint64(s.old), code.start); r.resumes {
 			l.moved = append(l.moved, resumed(rows[next-1], part.start))
 		}
+		own, hidden := 0, false
 		for ; s.kind != addrmap.Added && next < len(rows) && rows[next].addr < s.oldEnd; next++ {
+			if rows[next].addr <= s.old {
+				own, hidden = len(l.moved), hidden || rows[next].addr < s.old && rows[next].flags&isStatement != 0
+			}
 			l.moved = append(l.moved, rows[next])
 			l.moved[len(l.moved)-1].addr = uint32(s.at(uint64(rows[next].addr)))
+		}
+		// Of the rows at one address, gdb shows the last statement.
+		if hidden {
+			l.moved[own].flags |= isStatement
+			l.piles = append(l.piles, struct{ first, own int }{r.first, own})
 		}
 		r.last = len(l.moved)
 		l.runs = append(l.runs, r)
 	}
 	if len(x.spans) > 1 {
 		l.keepBreakpoints(l.moved[first:])
+	}
+	for _, pile := range l.piles {
+		for i := pile.first; i < pile.own && l.moved[pile.own].flags&isStatement == 0; i++ {
+			l.moved[i].flags &^= isStatement
+		}
 	}
 }
 

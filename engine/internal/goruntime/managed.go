@@ -21,8 +21,7 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 	workers.Each(len(m.Functions), func(_, i int) {
 		m.Functions[i] = index.ManagedFunction{Stay: index.OddUnwind}
 		if f, ok := p.function(i); ok {
-			// C code holds these addresses, in ways that only its relocations would show.
-			m.Functions[i] = index.ManagedFunction{Span: index.Span{Start: f.addr, End: f.end}, Stay: p.stay(f), Pinned: strings.HasPrefix(p.nameOf(f), "_cgoexp_")}
+			m.Functions[i] = index.ManagedFunction{Span: index.Span{Start: f.addr, End: f.end}, Stay: p.stay(f), Flags: flagsOf(p.nameOf(f))}
 		}
 	})
 	// With GODEBUG=fips140=on, the program hashes this code as it starts (crypto/internal/fips140/check).
@@ -34,6 +33,19 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 		m.Pointers = append(p.functionValues(), p.itabMethods()...)
 	}
 	return m
+}
+
+func flagsOf(name string) index.Flags {
+	// C code holds these addresses, in ways that only its relocations would show.
+	if strings.HasPrefix(name, "_cgoexp_") {
+		return index.Pinned
+	}
+	for _, prefix := range []string{"morestack", "gcWriteBarrier", "wbMove", "wbZero", "panic", "gopanic", "throw", "fatal"} {
+		if rest, ok := strings.CutPrefix(name, "runtime."); ok && strings.HasPrefix(rest, prefix) {
+			return index.Seldom
+		}
+	}
+	return 0
 }
 
 // stay returns why a function can't move.

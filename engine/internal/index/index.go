@@ -91,6 +91,8 @@ const (
 	// the description will follow it. Every pointer to it is known, and its jump tables hold labels.
 	// Its NOPs need not run. Its stack is the runtime's: nothing may be put below the stack pointer.
 	IsManaged
+	// Seldom says that a call of the function is off the usual path, as one to report a failure or to grow the stack is.
+	Seldom
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// listed says that a table of patch sites has an entry for the function.

@@ -20,8 +20,9 @@ type Managed struct {
 // ManagedFunction is a function that the runtime has tables for.
 type ManagedFunction struct {
 	Span
-	Stay   Reason
-	Pinned bool
+	Stay Reason
+	// Flags may hold Pinned and Seldom.
+	Flags Flags
 }
 
 // Span is the addresses from Start up to End.
@@ -36,10 +37,10 @@ func (b *builder) markManaged() {
 		if id == None || b.Funcs[id].End() > m.End {
 			continue
 		}
-		if m.Stay != Movable {
+		if b.mark(id, m.Flags); m.Stay == Movable {
+			b.mark(id, IsManaged)
+		} else {
 			b.stay(id, m.Stay)
-		} else if b.mark(id, IsManaged); m.Pinned {
-			b.mark(id, Pinned)
 		}
 	}
 	for id := range FuncID(len(b.Funcs)) {

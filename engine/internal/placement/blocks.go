@@ -34,7 +34,7 @@ func (p *planner) plan(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
 	p.graph, p.counts = g, counts
 	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], cleared(p.nodeOf, int(g.Hubs()))
 	for id := range g.Hubs() {
-		if p.nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 {
+		if p.nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 && !isSeldom(g, counts, id) {
 			p.nodeOf[id], p.ran = int32(len(p.ran)), append(p.ran, id)
 			p.nodes = append(p.nodes, layout.Node{Size: max(1, size(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
 		}
@@ -62,6 +62,12 @@ func (p *planner) plan(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
 		return &emit.Plan{Graph: g, Fragments: [][]emit.Node{p.order}}
 	}
 	return &emit.Plan{Graph: g, Fragments: [][]emit.Node{hot, p.order[len(hot):]}}
+}
+
+// isSeldom reports whether a block is off the usual path by what it calls, and the counts don't gainsay that.
+func isSeldom(g *cfg.Graph, counts *cfg.Counts, id cfg.BlockID) bool {
+	const mostShare = 16
+	return g.Blocks[id].Has(cfg.Seldom) && counts.Blocks[id] <= max(counts.Entries, counts.Blocks[id-1])/mostShare
 }
 
 func (p *planner) locate() {
