@@ -136,10 +136,13 @@ func (b *binder) chanceTaken(edge cfg.Edge) float64 {
 	switch {
 	case edge.To == cfg.Exit:
 		return forwardTaken
-	case isCold(edge.To) && !isCold(edge.From), b.graph.Blocks[edge.To].Has(cfg.Seldom):
-		return rarely
+	case b.graph.Blocks[edge.To].Has(cfg.Seldom):
+		// Any guess above 0 would grow: samples are too few to show that a short block does not run.
+		return 0
 	case b.graph.Blocks[min(edge.From+1, b.graph.Hubs()-1)].Has(cfg.Seldom):
-		return 1 - rarely
+		return 1
+	case isCold(edge.To) && !isCold(edge.From):
+		return rarely
 	case edge.To <= edge.From:
 		return backwardTaken
 	}
