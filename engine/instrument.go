@@ -49,7 +49,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	r.image.StartSegment(elf.PF_R|elf.PF_W, elffile.PageSize)
 	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
 	program.PlaceCounters(uint32(words.Addr))
-	r.placeCode(program.Fragments, nil, elffile.PageSize)
+	r.placeCode(program.Fragments, nil)
 
 	layout.Description = program.Description(r.linker)
 	layout.ID = elffile.Sum(j.workers, layout.Description)

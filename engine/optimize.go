@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/match"
 	"github.com/postlink/postlink/engine/internal/placement"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -30,14 +29,10 @@ type OptimizeOptions struct {
 	Data DataOptions
 	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.
 	ReportFile string
-	// HugePages gives the moved code whole 2 MiB pages, so that a kernel that maps files with huge pages can do so.
-	HugePages bool
 	// Shuffle, if not 0, is the seed of a stress test: all functions are moved
 	// and split in a random order, and no profile is needed.
 	Shuffle uint64
 }
-
-const hugePageSize = 2 << 20
 
 // Optimize lays a binary's code out again by a profile.
 func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err error) {
@@ -85,14 +80,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	r := j.newRewrite(b)
 	r.placeData(data)
-	pageSize := uint32(elffile.PageSize)
-	if o.HugePages {
-		pageSize = hugePageSize
-	}
-	r.placeCode(text.Hot, text.Cold, pageSize)
-	if o.HugePages {
-		r.padText(pageSize)
-	}
+	r.placeCode(text.Hot, text.Cold)
 	// From here on, addresses are final.
 	moves, err := r.link(false)
 	if err != nil {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"debug/elf"
 	encoding "encoding/binary"
 	"errors"
@@ -16,7 +15,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/goruntime"
 	"github.com/postlink/postlink/engine/internal/output"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // rewrite holds the steps from assembled code to a file, which instrumenting and optimizing share.
@@ -39,9 +37,9 @@ func (j *job) newRewrite(b *binary) *rewrite {
 }
 
 // placeCode starts the executable segment with the hot code, and then the cold.
-func (r *rewrite) placeCode(hot, cold []*emit.Fragment, pageSize uint32) {
+func (r *rewrite) placeCode(hot, cold []*emit.Fragment) {
 	r.goModule = r.input.goProgram.NewModule(r.input.Index, r.image, hot, cold)
-	r.image.StartSegment(elf.PF_R|elf.PF_X, pageSize)
+	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
 	r.placeText(".text.postlink", hot)
 	r.goModule.PlaceMarks()
 	r.placeText(".text.postlink.cold", cold)
@@ -55,12 +53,6 @@ func (r *rewrite) placeText(name string, fragments []*emit.Fragment) {
 	}
 	start := r.image.Next(align)
 	r.texts = append(r.texts, r.image.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
-}
-
-// padText fills the rest of the last page with traps, since only a whole page can be a huge one.
-func (r *rewrite) padText(pageSize uint32) {
-	size := r.image.Next(pageSize) - r.image.Next(1)
-	r.image.Add(".text.postlink.padding", 1, bytes.Repeat([]byte{x86.TrapByte}, int(size)))
 }
 
 // link starts the read-only segment, fills in the new code, and makes the input refer to it.

@@ -23,7 +23,6 @@ func (o *optimizeFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&o.options.Strip, "strip", false, "leave out the debug information and the symbols")
 	registerDataFlags(cmd, &o.options.Data)
 	flags.StringVar(&o.options.ReportFile, "report", "", "write a report to `FILE`, a page or JSON by its ending (.html or .json)")
-	flags.BoolVar(&o.options.HugePages, "huge-pages", false, "align and pad the moved code to 2 MiB pages, which adds up to 4 MiB to the file")
 	flags.Uint64Var(&o.options.Shuffle, "shuffle", 0, "stress test: move and split all functions in the random order of `SEED` (1 or more)")
 }
 
