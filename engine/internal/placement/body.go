@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxBodyBytes is the most of a callee's instructions that are copied.
-	maxBodyBytes = 128
+	maxBodyBytes = 256
 	// A way that fewer than one call in rareWay takes is left to the callee.
 	rareWay = 16
 )
