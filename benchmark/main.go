@@ -42,6 +42,8 @@ func sections() []section {
 		{"data", "Data layout", reportData},
 		{"misses", "Data cache misses", reportDataMisses},
 		{"debug", "Debug information", reportDebug},
+		{"go", "Go programs", reportGo},
+		{"go-stress", "Shuffled Go programs", reportGoStress},
 		{"decoder", "Decoder", reportDecoder},
 		{"stale", "Stale profiles", reportStale},
 		{"symbols", "Many symbols", reportSymbols},

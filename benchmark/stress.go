@@ -32,17 +32,22 @@ func reportStress(ctx context.Context, s *suite) {
 				return nil, err
 			}
 		}
-		want, got := strings.Split(results[0], "\n"), strings.Split(results[1], "\n")
-		for _, line := range slices.Concat(want, got) {
-			if slices.Contains(want, line) != slices.Contains(got, line) {
-				log.Printf("only one build has: %s", line)
-			}
-		}
+		logDifferences(results[0], results[1])
 		ran, passed := strings.Count("\n"+results[1], "\ntest_"), strings.Count(results[1], " passed\n")
 		return []string{s.verdict(same), fmt.Sprint(ran), fmt.Sprint(passed), s.verdict(passed > 0 && results[0] == results[1])}, nil
 	})
 	t.print("Each program is rewritten with `--shuffle=1 --verify` and compared with the original on `eval`. " +
 		"Python also runs its own regression tests (" + strings.Join(s.pythonTests, ", ") + "), with only a loopback network.")
+}
+
+// logDifferences prints the lines that only one of two lists of results has.
+func logDifferences(original, shuffled string) {
+	want, got := strings.Split(original, "\n"), strings.Split(shuffled, "\n")
+	for _, line := range slices.Concat(want, got) {
+		if inOriginal := slices.Contains(want, line); inOriginal != slices.Contains(got, line) {
+			log.Printf("only one build has: %s (the original: %v)", line, inOriginal)
+		}
+	}
 }
 
 // agrees reports whether a binary prints what the original does on the eval workload.
