@@ -202,9 +202,24 @@ func setOffsets(slots []slot, worst bool) {
 		} else if s.Align != 0 && padding <= uint32(s.MaxPadding) {
 			at += padding
 		}
+		if s.PadsJump {
+			at += s.jumpPadding(at, worst)
+		}
 		s.offset = at
 		at += s.body + jumpSize(&s.jumps[0], 0, worst) + jumpSize(&s.jumps[1], 1, worst)
 	}
+}
+
+func (s *slot) jumpPadding(at uint32, worst bool) uint32 {
+	size := uint32(cmp.Or(s.jumps[0].size, s.jumps[1].size))
+	if worst {
+		return x86.JumpWindow
+	}
+	start := (at + s.body - uint32(s.TestSize)) % x86.JumpWindow
+	if size == 0 || start+uint32(s.TestSize)+size < x86.JumpWindow {
+		return 0
+	}
+	return x86.JumpWindow - start
 }
 
 // keepEntry preserves what the function's callers may count on: the bytes before its entry, and its alignment.

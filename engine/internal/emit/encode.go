@@ -16,7 +16,9 @@ func (a *Assembler) encode(first, end int) Fragment {
 	align := uint32(1)
 	for i := first; i < end; i++ {
 		s := &a.slots[i]
-		align = max(align, uint32(s.Align))
+		if align = max(align, uint32(s.Align)); s.PadsJump {
+			align = max(align, x86.JumpWindow)
+		}
 		if s.step != nil {
 			a.encodeStep(i)
 			continue

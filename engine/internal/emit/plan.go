@@ -35,6 +35,9 @@ type Node struct {
 	Inlines []Inline
 	// Align is a power of two, or 0. Padding to it is left out if it would exceed MaxPadding.
 	Align, MaxPadding uint8
+	// PadsJump adds the padding that keeps the node's first jump, with the TestSize bytes before it, inside one x86.JumpWindow.
+	PadsJump bool
+	TestSize uint8
 	// Invert swaps the edges of a conditional jump that neither of its targets follows.
 	Invert bool
 }

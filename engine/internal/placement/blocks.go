@@ -3,6 +3,7 @@ package placement
 import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/layout"
 )
 
@@ -30,7 +31,7 @@ type planner struct {
 
 // plan orders the blocks that ran, and sends the others to a cold fragment in their old order.
 // The plan lasts until the next call.
-func (p *planner) plan(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
+func (p *planner) plan(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
 	p.graph, p.counts = g, counts
 	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], cleared(p.nodeOf, int(g.Hubs()))
 	for id := range g.Hubs() {
@@ -58,6 +59,7 @@ func (p *planner) plan(g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
 	p.locate()
 	hot := p.order[:len(p.ran)]
 	p.alignLoops(hot)
+	p.padLoopJumps(x, hot)
 	if coldBytes < minColdBytes {
 		return &emit.Plan{Graph: g, Fragments: [][]emit.Node{p.order}}
 	}

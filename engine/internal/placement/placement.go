@@ -31,7 +31,7 @@ func ByProfile(p *cfg.Program, functions []match.Function, workers parallel.Work
 	assemblers, planners := emit.Assemblers(x, workers), make([]planner, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {
 		f := movable[i]
-		plan := planners[worker].plan(f.Graph, &f.Counts)
+		plan := planners[worker].plan(x, f.Graph, &f.Counts)
 		inliner.apply(plan, &f.Counts)
 		placed[i] = placedFunction{code: assemblers[worker].Assemble(plan), calls: planners[worker].hotCalls(inliner), work: Work(f.Graph, &f.Counts)}
 		placed[i].takenBefore, placed[i].takenAfter = takenJumps(plan, &f.Counts)

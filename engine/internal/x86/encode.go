@@ -11,6 +11,10 @@ const (
 	MaxInstSize      = 15
 )
 
+// JumpWindow is the run of code that Intel's Skylake family keeps out of its decoded cache
+// if a jump, with the test that it is fused with, crosses its end or ends there.
+const JumpWindow = 32
+
 // AppendJump appends a jump by rel bytes, counted from its end. If short, rel must fit a signed byte.
 func AppendJump(b []byte, rel int32, short bool) []byte {
 	if short {
