@@ -58,6 +58,7 @@ func (t *symbolTable) add(name string, kind elf.SymType, addr, size uint32) {
 }
 
 // nameFunctions spells names as the linker does, so that one profile fits a program with and without -s.
+// The tables don't show which assembly has Go's own calling convention, so all of it gets the other's suffix.
 func (p *Program) nameFunctions(t *symbolTable) {
 	var functions []function
 	// hasGo says of each name that a function in Go bears it, and not only a wrapper between the two calling conventions.

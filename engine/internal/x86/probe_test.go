@@ -91,6 +91,44 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 	}
 }
 
+func TestManagedProbesKeepArgumentsAndStack(t *testing.T) {
+	t.Parallel()
+	const flagSettings = 64
+	// A call may change its return address, the flags and the spare registers. What %xmm15 holds spoils the first.
+	const undoCall = `movq before+248, %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)
+		lea -128(%rsp), %rsp; push before+256; popfq; lea 128(%rsp), %rsp` + "\n"
+	code, links := x86.ManagedProbes.AppendCount(nil, nil, true)
+	text := probeMacros + "begin_case\nxorps %xmm15, %xmm15\nsave_state before\n" + probeText(code, links, 0, "") +
+		"movq -8(%rsp), %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)\nsave_state after\nend_case\n"
+	calls := [][2]string{{"rax", "\xff\xd0"}, {"rcx", "\xff\xd1"}, {"rdx", "\xff\xd2"}, {"r12", "\x41\xff\xd4"}, {"r13", "\x41\xff\xd5"}, {"r15", "\x41\xff\xd7"}}
+	for i, call := range calls {
+		var inst x86.Inst
+		x86.Decode([]byte(call[1]), &inst)
+		code, links, _ := x86.ManagedProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]))
+		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, 1+i*x86.TargetSiteWords, "") + undoCall
+		for spare, offset := range map[string]int{"r12": 88, "r13": 96, "r15": 112} {
+			if spare != call[0] {
+				text += fmt.Sprintf("mov before+%d, %%%s\n", offset, spare)
+			}
+		}
+		text += "save_state after\nend_case\n"
+	}
+	layout := counters.Layout{Binary: "probes", Plain: 1, Sites: len(calls), Description: []byte("x")}
+	im := linkImage(t, x86.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
+	dir := t.TempDir()
+	outputOf(t, countingIn(dir, im.path))
+
+	file := im.counts(t, dir)
+	if file.Count(0) != flagSettings {
+		t.Errorf("counted %d, want %d", file.Count(0), flagSettings)
+	}
+	for i, call := range calls {
+		if got, want := file.Targets(i), []counters.Target{{Addr: im.symbols["target"], Count: flagSettings}}; !slices.Equal(got, want) {
+			t.Errorf("call *%%%s: got %v, want %v", call[0], got, want)
+		}
+	}
+}
+
 func TestRecordTargetRefusesWhatItCannotEvaluate(t *testing.T) {
 	for name, branch := range map[string]string{
 		"far call": "\xff\x18", "far jump": "\xff\x28", "16-bit call": "\x66\xff\xd0", "jmp *%rsp": "\xff\xe4",

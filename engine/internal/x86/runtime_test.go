@@ -30,6 +30,7 @@ type image struct {
 func probeText(code []byte, links []x86.Link, word int, original string) string {
 	targets := map[x86.LinkKind]string{
 		x86.LinkCounter: fmt.Sprintf("counters+%d", 8*word), x86.LinkRecorder: "recorder", x86.LinkOriginal: original,
+		x86.LinkManagedRecorder: fmt.Sprintf("runtime+%d", x86.Recorder(0, x86.LinkManagedRecorder)),
 	}
 	var text strings.Builder
 	for i := 0; i < len(code); i++ {
