@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"math/bits"
+
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -47,3 +49,28 @@ func isCode(file *elffile.File, addr uint32) bool {
 	s := file.SectionAt(addr)
 	return s != nil && s.IsCode()
 }
+
+// entryTable gives the new entry of a moved function by its old one. Every call asks,
+// so it is a hash table of pairs that answers from one cache line, which a map does not.
+type entryTable []struct{ old, now uint32 }
+
+func newEntryTable(functions []function) entryTable {
+	t := make(entryTable, 2<<bits.Len(uint(len(functions))))
+	for i := range functions {
+		slot := &t[t.find(functions[i].home.start)]
+		slot.old, slot.now = functions[i].home.start, functions[i].newEntry
+	}
+	return t
+}
+
+// find returns the slot of an old entry, or else an empty one.
+func (t entryTable) find(old uint32) int {
+	i := int(uint64(old*0x9e3779b1) * uint64(len(t)) >> 32)
+	for t[i].old != old && t[i].now != 0 {
+		i = (i + 1) & (len(t) - 1)
+	}
+	return i
+}
+
+// has reports whether a function has moved from one entry to the other.
+func (t entryTable) has(old, now uint32) bool { return now != 0 && t[t.find(old)].now == now }

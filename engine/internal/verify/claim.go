@@ -45,6 +45,7 @@ func (c *checker) readClaim() error {
 			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
 		}
 	}
+	c.entries = newEntryTable(c.functions)
 	return nil
 }
 
@@ -105,8 +106,12 @@ func (c *checker) fragmentAt(addr uint32) int {
 
 // pieceAt returns the piece that holds addr, which must lie in the fragment.
 func pieceAt(fragment *addrmap.Fragment, addr uint32) *addrmap.Piece {
-	pieces := fragment.Pieces
-	return &pieces[sort.Search(len(pieces), func(i int) bool { return pieces[i].New > addr })-1]
+	// Every jump asks, and this form of the search has no branch to mispredict.
+	pieces, first := fragment.Pieces, 0
+	for n := len(pieces); n > 1; n -= n / 2 {
+		first += n / 2 &^ int((int64(addr)-int64(pieces[first+n/2].New))>>63)
+	}
+	return &pieces[first]
 }
 
 // copyOf returns where the input's byte at addr was copied to, or else addr.

@@ -77,10 +77,8 @@ func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
 	}
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
 	// That a new entry stands for the old one is checked with its function.
-	if old != now {
-		if callee := w.byEntry[old]; callee != nil && callee.newEntry == now {
-			return nil
-		}
+	if old != now && w.entries.has(old, now) {
+		return nil
 	}
 	return w.checkBranch(r.now+at, old, now, r.mover)
 }

@@ -44,6 +44,7 @@ type checker struct {
 	ranges    []codeRange
 	functions []function
 	byEntry   map[uint32]*function
+	entries   entryTable
 	// owners runs parallel to the claim's fragments.
 	owners []*function
 	tables tableIndex
