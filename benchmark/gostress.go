@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// disassembled is a function that TestUnsafePoint reads from its own file with `go tool objdump`, which sees only .text.
+const disassembled = "runtime_test.setGlobalPointer"
+
 // collectorTests are those that also run with GOGC=1, by package.
 func collectorTests() map[string]string {
 	return map[string]string{
@@ -25,7 +28,7 @@ func reportGoStress(ctx context.Context, s *suite) {
 		sh := s.newScript(path.Join("go", "tests"))
 		original := sh.path(path.Base(name) + ".test")
 		sh.run(ctx, "go", "test", "-c", "-o", original, name)
-		sh.run(ctx, s.postlink, "optimize", original, "--shuffle=1", "--verify", "-o", original+".shuffled")
+		sh.run(ctx, s.postlink, "optimize", original, "--shuffle=1", "--verify", "--skip-funcs="+disassembled, "-o", original+".shuffled")
 		compare := func(gogc, pattern string) {
 			want := sh.run(ctx, "env", "GOGC="+gogc, s.source("gotest"), name, original, "-test.run="+pattern)
 			got := sh.run(ctx, "env", "GOGC="+gogc, s.source("gotest"), name, original+".shuffled", "-test.run="+pattern)
@@ -38,7 +41,8 @@ func reportGoStress(ctx context.Context, s *suite) {
 			compare("1", pattern)
 		}
 	}
-	t.print("Go's own tests with `-test.short` and only a loopback network, as built and with `--shuffle=1 --verify`.")
+	t.print("Go's own tests with `-test.short` and only a loopback network, as built and with `--shuffle=1 --verify`. " +
+		"One function is skipped, `" + disassembled + "`, since a test disassembles it from the file.")
 	packages, same := compareStandardLibrary(ctx, s.newScript(path.Join("go", "library")))
 	fmt.Printf("\nA shuffled `cmd/compile` builds the %d packages of the standard library byte for byte as Go's own does: %s.\n", packages, s.verdict(same))
 }
