@@ -40,9 +40,10 @@ type importing struct {
 	*job
 	// binary is nil if none was given. For an optimized one it is the build that it
 	// was made from, and moves leads back there from the addresses of image.
-	binary *binary
-	image  *recording.Image
-	moves  *addrmap.Map
+	binary    *binary
+	image     *recording.Image
+	moves     *addrmap.Map
+	optimized *elffile.File
 	// guessed is bind.Fit's Guessed, for all that was read.
 	guessed map[index.FuncID]uint64
 }
@@ -154,6 +155,7 @@ func (im *importing) loadRecorded(path string) error {
 		return err
 	}
 	b := &binary{Mapping: m}
+	im.optimized = file
 	b.file, err = restore.Input(file, im.moves, im.workers)
 	if err == nil {
 		err = goruntime.RestoreSymbols(b.file)
@@ -181,7 +183,7 @@ func (im *importing) read(in input) ([]profile.Function, error) {
 	}
 	if r.Trace != nil {
 		if im.moves != nil {
-			r.Trace = bind.Back(r.Trace, im.moves)
+			r.Trace = bind.Back(r.Trace, im.moves, im.binary.file, im.optimized)
 		}
 		if r.Functions = bind.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
 			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", in.path, im.image.Path)

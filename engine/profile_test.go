@@ -1,16 +1,21 @@
 package engine
 
 import (
+	"errors"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/bind"
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/importer/importtest"
+	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
-// interpreter has computed gotos, a switch, a cold part, and a
+// interpreter has computed gotos, a switch, a cold part, functions to inline, and a
 // function that branches within its first five bytes.
 const interpreter = `#include <stdlib.h>
 #define APART __attribute__((noinline))
@@ -33,13 +38,27 @@ APART void choose(unsigned x) {
   }
   sink++;
 }
+APART unsigned partly(unsigned x) {
+  if (x % 32 == 5) {
+    volatile unsigned local[40];
+    local[x % 40] = x;
+    return local[x % 40];
+  }
+  if (x % 4 == 1) {
+    complain();
+    return 2;
+  }
+  while (x > 100) x = x / 2 + (sink & 0);
+  return x;
+}
+APART void onward(unsigned x) { if (x % 4 != 2) choose(x); }
 APART void run(unsigned n) {
   static void *const operations[] = {&&a, &&b, &&c};
 #define NEXT if (!n--) return; goto *operations[n * n % 7 % 3]
   NEXT;
-a: choose(n); NEXT;
+a: choose(n); onward(n); NEXT;
 b: early(n & 7); NEXT;
-c: sink--; NEXT;
+c: sink -= partly(n); NEXT;
 }
 int main(int argc, char **argv) {
   run(atoi(argv[1]));
@@ -51,7 +70,7 @@ int main(int argc, char **argv) {
 func recordBranches(t *testing.T, p *importtest.Program) (path string, functions []profile.Function) {
 	t.Helper()
 	// The whole run fits one stack, so that no count is lost between two.
-	recorded := importtest.Write(t, "perf.data", p.BranchRecording(inImage(p, p.Branches(t, "200")), 2700))
+	recorded := importtest.Write(t, "perf.data", p.BranchRecording(inImage(p, p.Branches(t, "200")), 4000))
 	path = filepath.Join(t.TempDir(), "app.profile")
 	if warnings, err := WriteProfile(t.Context(), ProfileOptions{Inputs: []string{p.Path, recorded}, Output: path}); err != nil || warnings != nil {
 		t.Fatal(warnings, err)
@@ -88,6 +107,33 @@ func TestForwardedFunctionsMapBack(t *testing.T) {
 	checkMapsBack(t, importtest.Open(t, original.Path), 0)
 }
 
+func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
+	original := importtest.Compile(t, interpreter, "gcc")
+	path, _ := recordBranches(t, original)
+	fast := filepath.Join(t.TempDir(), "app")
+	if _, err := Optimize(t.Context(), OptimizeOptions{Binary: original.Path, Profile: path, Output: fast}); err != nil {
+		t.Fatal(err)
+	}
+	in, inErr := elffile.Parse(importtest.Read(t, original.Path))
+	out, outErr := elffile.Parse(importtest.Read(t, fast))
+	if err := errors.Join(inErr, outErr); err != nil {
+		t.Fatal(err)
+	}
+	moves, err := addrmap.Read(out)
+	if err != nil {
+		t.Fatal(err)
+	}
+	trace := recording.NewTrace()
+	for _, piece := range moves.ByOld() {
+		if piece.Kind == addrmap.Inlined {
+			trace.Samples[piece.New] = 1
+		}
+	}
+	if samples := bind.Back(trace, moves, in, out).Samples; samples[uint32(original.Address("early"))] == 0 {
+		t.Errorf("none of %#x is at the entry of early", samples)
+	}
+}
+
 // checkMapsBack wants the same profile from an optimized binary as from its original.
 func checkMapsBack(t *testing.T, original *importtest.Program, shuffle uint64) {
 	t.Helper()
@@ -98,7 +144,7 @@ func checkMapsBack(t *testing.T, original *importtest.Program, shuffle uint64) {
 	}
 	optimized := importtest.Open(t, fast)
 	_, got := recordBranches(t, optimized)
-	for _, name := range []string{"main", "run", "choose", "early/1", "complain"} {
+	for _, name := range []string{"main", "run", "choose", "early/1", "complain", "partly", "onward"} {
 		if symbol := profile.ParseName(name).Name; optimized.Address(symbol) == original.Address(symbol) {
 			t.Errorf("%s did not move", name)
 		}

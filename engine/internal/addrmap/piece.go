@@ -16,7 +16,7 @@ const (
 	// be the end of one of the function's ranges.
 	Added
 	// Inlined is a callee's code in place of one direct call or jump. All of it
-	// unwinds, catches and maps back as that instruction does.
+	// unwinds and catches as that instruction does.
 	Inlined
 	// Aside is the less used rest of the Inlined piece with the same Old. It has OldSize 0.
 	Aside

@@ -4,32 +4,37 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/importer/recording"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // Back returns a trace of an optimized binary at the addresses of the binary that it was made from.
 // Data keeps its addresses, since its symbols moved with it.
-func Back(trace *recording.Trace, m *addrmap.Map) *recording.Trace {
+func Back(trace *recording.Trace, m *addrmap.Map, original, optimized *elffile.File) *recording.Trace {
 	b := backMap{Map: m, trace: recording.NewTrace()}
 	for _, fragment := range m.Fragments {
 		b.pieces = append(b.pieces, fragment.Pieces...)
 	}
+	inlined := findInlinedCalls(&b, original, optimized)
 	for addr, count := range trace.Samples {
-		recording.Count(b.trace.Samples, b.code(addr), count)
+		recording.Count(b.trace.Samples, inlined.instruction(addr), count)
 	}
 	for pair, count := range trace.Callers {
 		recording.Count(b.trace.Callers, recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}, count)
 	}
 	for pair, count := range trace.Accesses {
-		recording.Count(b.trace.Accesses, recording.Pair{From: b.code(pair.From), To: pair.To}, count)
+		recording.Count(b.trace.Accesses, recording.Pair{From: inlined.instruction(pair.From), To: pair.To}, count)
 	}
 	for pair, count := range trace.Branches {
-		b.branch(pair, count)
+		if !inlined.takeBranch(pair, count) {
+			b.branch(pair, count)
+		}
 	}
 	for pair, count := range trace.Runs {
 		b.run(pair, count)
+		inlined.countRun(pair, count)
 	}
+	inlined.replay()
 	return b.trace
 }
 
@@ -63,8 +68,6 @@ func (b *backMap) branch(pair recording.Pair, count uint64) {
 	switch {
 	case from < 0 && b.piece(pair.To) >= 0 && old.From-old.To <= endBranchSize:
 		// A forwarding jump. The call that led to it has been counted.
-	case from >= 0 && (b.pieces[from].Kind == addrmap.Inlined || b.pieces[from].Kind == addrmap.Aside) && old.To-old.From <= x86.MaxInstSize:
-		// A jump inside an inlined call, or back from it.
 	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
 		// An added jump is a way out of the input's code before it.
 		for from > 0 && b.pieces[from].Kind == addrmap.Added {

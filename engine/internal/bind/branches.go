@@ -134,6 +134,8 @@ func (t *tally) branch(from, to uint32, count uint64) (fits bool) {
 		// BOLT gives offset 0 for any jump to another part, and counts it as a call.
 		if next == 0 {
 			t.Entries -= min(t.Entries, count)
+		} else if t.follow(block, next, count) {
+			return true
 		}
 		if first, end := t.graph.Out(block); first < end {
 			t.credit(first, count)
