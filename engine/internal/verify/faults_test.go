@@ -102,6 +102,12 @@ func TestFaults(t *testing.T) {
 				copy(file.Data, bytes.ReplaceAll(file.Data, []byte("\x48\x89\xf0\x83\xff\x02"), []byte("\x48\x89\xe0\x83\xff\x02")))
 			}
 		}},
+		{"endless inlined call", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, func(p *pair) {
+			addr, _ := p.find("inlining", func(_ *x86.Inst, code []byte, _ uint32) bool {
+				return bytes.HasPrefix(code, []byte("\x48\x89\xf0\x83\xff\x02"))
+			})
+			copy(p.out.At(addr), "\x90\xeb\xfd")
+		}},
 		{"way out of an inlined call", `in the new "inlining": calls .* but the inlined function goes on at .* in "leaf"`, func(p *pair) {
 			_, end := p.find("inlining", func(inst *x86.Inst, code []byte, addr uint32) bool {
 				return inst.Flow == x86.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) != p.now("leaf")

@@ -60,8 +60,8 @@ func (in *inlining) check() error {
 	return in.walk(p.Old+p.OldSize+uint32(call.Imm(code)), p.New)
 }
 
-// returned stands for the callee once it has returned.
-const returned = ^uint32(0)
+// These stand for the callee once it has returned, and once it is in a loop of only NOPs and jumps.
+const returned, spinning = ^uint32(0), ^uint32(1)
 
 // walk follows the copy from now, and the callee from old.
 func (in *inlining) walk(old, now uint32) error {
@@ -73,7 +73,7 @@ func (in *inlining) walk(old, now uint32) error {
 			return nil
 		}
 		if other, known := in.seen[now]; known {
-			if !in.meet(old, other) {
+			if in.skip(old) != in.skip(other) {
 				return in.fault(now, "stands for both %s and %s", in.describe(old), in.describe(other))
 			}
 			return nil
@@ -98,7 +98,7 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 	switch {
 	case inst.IsNop():
 		return old, next, nil
-	case isJump && j.Flow == x86.Jump && j.isPlain(code) && !in.spins(now):
+	case isJump && j.Flow == x86.Jump && j.isPlain(code) && (!in.spins(now) || in.skip(old) == spinning):
 		return old, j.taken, nil
 	case inst.Flow == x86.Call && inst.Len == x86.CallSize && !in.isTail && old != returned:
 		return returned, next, in.checkCall(old, now, next+uint32(inst.Imm(code)))
@@ -196,20 +196,29 @@ func (in *inlining) pass(old uint32) (next uint32, passed bool) {
 	return old, false
 }
 
-// next returns the callee's first instruction from old on that has an effect. Its code is nil if there is none.
-func (in *inlining) next(old uint32) (at uint32, inst x86.Inst, code []byte) {
-	for passed, left := true, maxJumps; passed && left > 0; left-- {
-		old, passed = in.pass(old)
+// skip returns the address of the callee's first instruction from old on that has an effect, or spinning.
+func (in *inlining) skip(old uint32) uint32 {
+	// No address is passed twice but in a loop.
+	var mark uint32
+	for steps := 1; steps <= maxJumps; steps++ {
+		if steps&(steps-1) == 0 {
+			mark = old
+		}
+		var passed bool
+		if old, passed = in.pass(old); !passed {
+			break
+		} else if old == mark {
+			return spinning
+		}
 	}
-	if code = in.in.At(old); old == returned || !isCode(in.in, old) || !x86.Decode(code, &inst) {
-		return old, x86.Inst{}, nil
-	}
-	return old, inst, code[:inst.Len]
+	return old
 }
 
-// meet reports whether the callee does the same from both places.
-func (in *inlining) meet(a, b uint32) bool {
-	a, _, _ = in.next(a)
-	b, _, _ = in.next(b)
-	return a == b
+// next decodes the instruction that skip finds. Its code is nil if there is none.
+func (in *inlining) next(old uint32) (at uint32, inst x86.Inst, code []byte) {
+	at = in.skip(old)
+	if code = in.in.At(at); at >= spinning || !isCode(in.in, at) || !x86.Decode(code, &inst) {
+		return at, x86.Inst{}, nil
+	}
+	return at, inst, code[:inst.Len]
 }
