@@ -45,16 +45,16 @@ func IsBinary(data []byte) bool {
 // ReadBinary parses the extensible binary form.
 func ReadBinary(data []byte) (recording.Recording, error) {
 	const convert = "convert it with `llvm-profdata merge --sample --text`"
-	header := cursor{data: data}
-	if form := header.number() & 0xff; form != formExtensible {
+	header := recording.Cursor{Data: data}
+	if form := header.Number() & 0xff; form != formExtensible {
 		return recording.Recording{}, errors.New("only the extensible binary form of LLVM's sample profile is read; " + convert)
 	}
-	if found := header.number(); found != version && !header.failed {
+	if found := header.Number(); found != version && !header.Failed {
 		return recording.Recording{}, fmt.Errorf("LLVM sample profile version %d is not known; %s", found, convert)
 	}
 	var r binaryReader
-	for n := header.u64(); n > 0 && !header.failed; n-- {
-		kind, flags, offset, size := header.u64(), header.u64(), header.u64(), header.u64()
+	for n := header.U64(); n > 0 && !header.Failed; n-- {
+		kind, flags, offset, size := header.U64(), header.U64(), header.U64(), header.U64()
 		if kind == sectionSummary && flags&summaryVTables != 0 {
 			return recording.Recording{}, errors.New("LLVM sample profiles with vtable counts are not read; " + convert)
 		}
@@ -62,7 +62,7 @@ func ReadBinary(data []byte) (recording.Recording, error) {
 			return recording.Recording{}, errDamaged
 		}
 	}
-	if header.failed {
+	if header.Failed {
 		return recording.Recording{}, errDamaged
 	}
 	return r.recording(r.names.table), nil
@@ -87,9 +87,9 @@ func (r *binaryReader) section(kind, flags uint64, data []byte) (ok bool) {
 	if len(data) == 0 || kind != sectionNames && kind != sectionContexts && kind != sectionProfiles {
 		return true
 	}
-	c := &cursor{data: data}
+	c := &recording.Cursor{Data: data}
 	if flags&flagCompressed != 0 {
-		c.inflate()
+		inflate(c)
 	}
 	switch kind {
 	case sectionNames:
@@ -97,105 +97,61 @@ func (r *binaryReader) section(kind, flags uint64, data []byte) (ok bool) {
 	case sectionContexts:
 		r.contexts(c)
 	case sectionProfiles:
-		for len(c.data) > 0 {
+		for len(c.Data) > 0 {
 			r.function(c)
 		}
 	}
-	return !c.failed && len(c.data) == 0
+	return !c.Failed && len(c.Data) == 0
 }
 
-func (r *binaryReader) contexts(c *cursor) {
-	r.leaves = make([]string, c.length(1))
+func (r *binaryReader) contexts(c *recording.Cursor) {
+	r.leaves = make([]string, c.Length(1))
 	for i := range r.leaves {
-		for range c.length(3) {
+		for range c.Length(3) {
 			r.leaves[i] = r.names.read(c)
-			c.number() // line
-			c.number() // discriminator
+			c.Number() // line
+			c.Number() // discriminator
 		}
 	}
 }
 
-func (r *binaryReader) function(c *cursor) {
-	head := c.number()
+func (r *binaryReader) function(c *recording.Cursor) {
+	head := c.Number()
 	var name string
 	if !r.contextSensitive {
 		name = r.names.read(c)
-	} else if index := c.number(); index < uint64(len(r.leaves)) {
+	} else if index := c.Number(); index < uint64(len(r.leaves)) {
 		name = r.leaves[index]
 	} else {
-		c.fail()
+		c.Fail()
 	}
-	r.body(c, r.top(name, c.number(), head), 0)
+	r.body(c, r.top(name, c.Number(), head), 0)
 }
 
-func (r *binaryReader) body(c *cursor, s scope, depth int) {
+func (r *binaryReader) body(c *recording.Cursor, s scope, depth int) {
 	if depth > maxInlineDepth {
-		c.fail()
+		c.Fail()
 	}
-	for range c.length(4) {
-		s.line(uint32(c.number()), uint32(c.number()), c.number())
-		for range c.length(2) {
-			s.call(r.names.read(c), c.number())
+	for range c.Length(4) {
+		s.line(uint32(c.Number()), uint32(c.Number()), c.Number())
+		for range c.Length(2) {
+			s.call(r.names.read(c), c.Number())
 		}
 	}
-	for n := c.length(6); n > 0 && !c.failed; n-- {
-		line, _, callee, _ := c.number(), c.number(), r.names.read(c), c.number()
+	for n := c.Length(6); n > 0 && !c.Failed; n-- {
+		line, _, callee, _ := c.Number(), c.Number(), r.names.read(c), c.Number()
 		r.body(c, s.inlined(uint32(line), callee), depth+1)
 	}
 }
 
-// cursor reads numbers. After a fault it is empty and returns zeros.
-type cursor struct {
-	data   []byte
-	failed bool
-}
-
-func (c *cursor) fail() { c.data, c.failed = nil, true }
-
-func (c *cursor) take(size uint64) []byte {
-	if size > uint64(len(c.data)) {
-		c.fail()
-		return nil
-	}
-	taken := c.data[:size]
-	c.data = c.data[size:]
-	return taken
-}
-
-func (c *cursor) u64() uint64 {
-	if taken := c.take(8); taken != nil {
-		return binary.LittleEndian.Uint64(taken)
-	}
-	return 0
-}
-
-func (c *cursor) number() uint64 {
-	value, size := binary.Uvarint(c.data)
-	if size <= 0 {
-		c.fail()
-		return 0
-	}
-	c.data = c.data[size:]
-	return value
-}
-
-// length reads the length of a list whose elements take at least elementSize bytes.
-func (c *cursor) length(elementSize int) int {
-	n := c.number()
-	if n > uint64(len(c.data)/elementSize) {
-		c.fail()
-		return 0
-	}
-	return int(n)
-}
-
-func (c *cursor) inflate() {
-	size := c.number()
-	stream, err := zlib.NewReader(bytes.NewReader(c.take(c.number())))
+// inflate replaces what is left to read by its uncompressed form.
+func inflate(c *recording.Cursor) {
+	size := c.Number()
+	stream, err := zlib.NewReader(bytes.NewReader(c.Take(c.Number())))
 	if err == nil {
-		c.data, err = io.ReadAll(io.LimitReader(stream, int64(profile.Add(size, 1))))
+		c.Data, err = io.ReadAll(io.LimitReader(stream, int64(profile.Add(size, 1))))
 	}
-	if err != nil || uint64(len(c.data)) != size {
-		c.fail()
+	if err != nil || uint64(len(c.Data)) != size {
+		c.Fail()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"strconv"
 
+	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/nametable"
 )
 
@@ -23,41 +24,41 @@ type names struct {
 }
 
 // read reads an index and returns its name.
-func (n names) read(c *cursor) string {
-	index := c.number()
+func (n names) read(c *recording.Cursor) string {
+	index := c.Number()
 	if index >= uint64(n.count) {
-		c.fail()
+		c.Fail()
 		return ""
 	}
 	return n.at(int(index))
 }
 
-func readNames(c *cursor, flags uint64) names {
+func readNames(c *recording.Cursor, flags uint64) names {
 	switch {
 	case flags&namesEytzinger != 0:
 		// Functions with inlinees, functions without, and all other names.
-		counts := []int{c.length(8), c.length(8), c.length(8)}
-		all := c.data
+		counts := []int{c.Length(8), c.Length(8), c.Length(8)}
+		all := c.Data
 		var spans nametable.Spans
 		for _, count := range counts {
-			spans = append(spans, c.take(8*uint64(count)))
+			spans = append(spans, c.Take(8*uint64(count)))
 		}
 		return guidNames(spans, len(all)/8, guidIn(all))
 	case flags&namesFixedLength != 0:
-		array := c.take(8 * uint64(c.length(8)))
+		array := c.Take(8 * uint64(c.Length(8)))
 		return guidNames(nametable.Lazy(len(array)/8, guidIn(array)), len(array)/8, guidIn(array))
 	case flags&namesMD5 != 0:
-		guids := make([]uint64, c.length(1))
+		guids := make([]uint64, c.Length(1))
 		for i := range guids {
-			guids[i] = c.number()
+			guids[i] = c.Number()
 		}
 		return guidNames(nametable.OfGUIDs(guids), len(guids), func(i int) uint64 { return guids[i] })
 	}
-	list := make([]string, c.length(1))
+	list := make([]string, c.Length(1))
 	for i := range list {
-		name, rest, ended := bytes.Cut(c.data, []byte{0})
-		if list[i], c.data = string(name), rest; !ended {
-			c.fail()
+		name, rest, ended := bytes.Cut(c.Data, []byte{0})
+		if list[i], c.Data = string(name), rest; !ended {
+			c.Fail()
 		}
 	}
 	return names{nametable.OfStrings(list), len(list), func(i int) string { return list[i] }}

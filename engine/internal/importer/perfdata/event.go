@@ -3,6 +3,8 @@ package perfdata
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/postlink/postlink/engine/internal/importer/recording"
 )
 
 // Bits of sample_type.
@@ -56,8 +58,8 @@ func (s *events) add(attr, ids []byte) (ok bool) {
 	if s.list = append(s.list, e); s.byID == nil {
 		s.byID = map[uint64]*event{}
 	}
-	for c := (cursor{data: ids}); len(c.data) >= 8; {
-		s.byID[c.u64()] = e
+	for c := (recording.Cursor{Data: ids}); len(c.Data) >= 8; {
+		s.byID[c.U64()] = e
 	}
 	return true
 }
@@ -72,13 +74,13 @@ func (s *events) of(r record) *event {
 	if first.sampleType&sampleIdentifier == 0 {
 		before, after = first.words(sampleIP|sampleTID|sampleTime|sampleAddress), first.words(sampleStreamID|sampleCPU)
 	}
-	c := cursor{data: r.body}
+	c := recording.Cursor{Data: r.body}
 	if r.kind == recordSample {
-		c.skip(before)
+		c.SkipWords(before)
 	} else {
-		c.take(uint64(len(r.body)) - 8*(after+1))
+		c.Take(uint64(len(r.body)) - 8*(after+1))
 	}
-	if e := s.byID[c.u64()]; e != nil {
+	if e := s.byID[c.U64()]; e != nil {
 		return e
 	}
 	return first
@@ -89,9 +91,9 @@ func (e *event) time(r record) (time uint64, ok bool) {
 	if !e.timed() {
 		return 0, false
 	}
-	c := cursor{data: r.body}
-	c.take(uint64(len(r.body)) - 8*e.words(sampleTime|sampleID|sampleStreamID|sampleCPU|sampleIdentifier))
-	return c.u64(), !c.failed
+	c := recording.Cursor{Data: r.body}
+	c.Take(uint64(len(r.body)) - 8*e.words(sampleTime|sampleID|sampleStreamID|sampleCPU|sampleIdentifier))
+	return c.U64(), !c.Failed
 }
 
 func (e *event) timed() bool { return e.idAll && e.sampleType&sampleTime != 0 }
@@ -106,35 +108,35 @@ type sample struct {
 }
 
 func (e *event) parse(body []byte) (s sample, ok bool) {
-	c := cursor{data: body}
+	c := recording.Cursor{Data: body}
 	optional := func(field uint64) uint64 {
 		if e.sampleType&field == 0 {
 			return 0
 		}
-		return c.u64()
+		return c.U64()
 	}
 	optional(sampleIdentifier)
 	s.ip, s.pid, s.time, s.address = optional(sampleIP), uint32(optional(sampleTID)), optional(sampleTime), optional(sampleAddress)
-	c.skip(e.words(sampleID | sampleStreamID | sampleCPU | samplePeriod))
+	c.SkipWords(e.words(sampleID | sampleStreamID | sampleCPU | samplePeriod))
 	if e.sampleType&sampleRead != 0 {
 		const times, perValue, group = 0b11, 0b10100, 0b1000
 		values := uint64(1)
 		if e.readFormat&group != 0 {
-			values = c.u64()
+			values = c.U64()
 		}
-		c.skip(uint64(bits.OnesCount64(e.readFormat & times)))
-		c.array(values, 1+uint64(bits.OnesCount64(e.readFormat&perValue)))
+		c.SkipWords(uint64(bits.OnesCount64(e.readFormat & times)))
+		c.Array(values, 1+uint64(bits.OnesCount64(e.readFormat&perValue)))
 	}
-	s.callChain = c.array(optional(sampleCallChain), 1)
+	s.callChain = c.Array(optional(sampleCallChain), 1)
 	if e.sampleType&sampleRaw != 0 {
-		c.take(uint64(c.u32()))
+		c.Take(uint64(c.U32()))
 	}
 	if e.sampleType&sampleBranchStack != 0 {
-		n := c.u64()
+		n := c.U64()
 		if e.branchType&branchHardwareIndex != 0 {
-			c.skip(1)
+			c.SkipWords(1)
 		}
-		s.branches = c.array(n, 3)
+		s.branches = c.Array(n, 3)
 	}
-	return s, !c.failed
+	return s, !c.Failed
 }

@@ -11,6 +11,8 @@ import (
 	"math/bits"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/postlink/postlink/engine/internal/importer/recording"
 )
 
 const (
@@ -59,11 +61,11 @@ type file struct {
 
 func open(data []byte) (*file, error) {
 	f := &file{buildIDs: map[string]string{}}
-	header := cursor{data: data}
-	header.skip(1)
-	switch header.u64() {
+	header := recording.Cursor{Data: data}
+	header.SkipWords(1)
+	switch header.U64() {
 	case pipeHeaderSize:
-		f.records = header.data
+		f.records = header.Data
 	case fileHeaderSize:
 		if !f.readHeader(&header, data) {
 			return nil, errDamaged
@@ -80,61 +82,61 @@ func open(data []byte) (*file, error) {
 	return f, nil
 }
 
-func (f *file) readHeader(header *cursor, data []byte) (ok bool) {
-	attrSize := header.u64()
-	attrs := header.section(data)
+func (f *file) readHeader(header *recording.Cursor, data []byte) (ok bool) {
+	attrSize := header.U64()
+	attrs := readSection(header, data)
 	place := *header
-	f.records = header.section(data)
-	header.skip(2)
-	features := header.u64()
+	f.records = readSection(header, data)
+	header.SkipWords(2)
+	features := header.U64()
 	// perf fills in the size of the records only when it ends properly.
-	if header.failed || attrSize <= 16 || len(f.records) == 0 {
+	if header.Failed || attrSize <= 16 || len(f.records) == 0 {
 		return false
 	}
-	for entries := (cursor{data: attrs}); len(entries.data) > 0; {
-		attr, ids := entries.take(attrSize-16), entries.section(data)
-		if entries.failed || !f.events.add(attr, ids) {
+	for entries := (recording.Cursor{Data: attrs}); len(entries.Data) > 0; {
+		attr, ids := entries.Take(attrSize-16), readSection(&entries, data)
+		if entries.Failed || !f.events.add(attr, ids) {
 			return false
 		}
 	}
 	if features&(1<<featureBuildIDs) == 0 {
 		return true
 	}
-	table := cursor{data: data[place.u64()+place.u64():]}
-	table.skip(2 * uint64(bits.OnesCount64(features&(1<<featureBuildIDs-1))))
-	return split(table.section(data), f.readBuildID) == nil && !table.failed
+	table := recording.Cursor{Data: data[place.U64()+place.U64():]}
+	table.SkipWords(2 * uint64(bits.OnesCount64(features&(1<<featureBuildIDs-1))))
+	return split(readSection(&table, data), f.readBuildID) == nil && !table.Failed
 }
 
 // readHeaderRecord takes in what must be known before any sample can be read.
 func (f *file) readHeaderRecord(r record) bool {
-	c := cursor{data: r.body}
+	c := recording.Cursor{Data: r.body}
 	switch r.kind {
 	case recordAttr:
-		size := c.u64() >> 32
+		size := c.U64() >> 32
 		return size <= uint64(len(r.body)) && f.events.add(r.body[:size], r.body[size:])
 	case recordBuildID:
 		return f.readBuildID(r)
 	case recordCompressed:
 		f.compressed = append(f.compressed, r.body)
 	case recordCompressed2:
-		f.compressed = append(f.compressed, c.take(c.u64()))
+		f.compressed = append(f.compressed, c.Take(c.U64()))
 	}
-	return !c.failed
+	return !c.Failed
 }
 
 func (f *file) readBuildID(r record) bool {
 	const hasSize, longest = 0x8000, 20
-	c := cursor{data: r.body}
-	c.take(4) // pid
-	id := c.take(longest + 4)
-	if c.failed {
+	c := recording.Cursor{Data: r.body}
+	c.Take(4) // pid
+	id := c.Take(longest + 4)
+	if c.Failed {
 		return false
 	}
 	size := byte(longest)
 	if r.misc&hasSize != 0 {
 		size = min(id[longest], longest)
 	}
-	f.buildIDs[c.path()] = hex.EncodeToString(id[:size])
+	f.buildIDs[readPath(&c)] = hex.EncodeToString(id[:size])
 	return true
 }
 
@@ -172,19 +174,36 @@ func (f *file) each(visit func(record) bool) error {
 
 // split visits the records that fill data.
 func split(data []byte, visit func(record) bool) error {
-	for c := (cursor{data: data}); len(c.data) > 0; {
-		header := c.u64()
-		r := record{kind: uint32(header), misc: uint16(header >> 32), body: c.take(header>>48 - recordHeaderSize)}
+	for c := (recording.Cursor{Data: data}); len(c.Data) > 0; {
+		header := c.U64()
+		r := record{kind: uint32(header), misc: uint16(header >> 32), body: c.Take(header>>48 - recordHeaderSize)}
 		// These two are followed by a payload that their size leaves out.
-		switch payload := (cursor{data: r.body}); r.kind {
+		switch payload := (recording.Cursor{Data: r.body}); r.kind {
 		case recordTracingData:
-			c.take((uint64(payload.u32()) + 7) &^ 7)
+			c.Take((uint64(payload.U32()) + 7) &^ 7)
 		case recordAuxTrace:
-			c.take(payload.u64())
+			c.Take(payload.U64())
 		}
-		if c.failed || !visit(r) {
+		if c.Failed || !visit(r) {
 			return errDamaged
 		}
 	}
 	return nil
+}
+
+// readSection reads an offset and a size, and returns that part of file.
+func readSection(c *recording.Cursor, file []byte) []byte {
+	part := recording.Cursor{Data: file}
+	part.Take(c.U64())
+	taken := part.Take(c.U64())
+	if part.Failed {
+		c.Fail()
+	}
+	return taken
+}
+
+// readPath reads the path that ends a record.
+func readPath(c *recording.Cursor) string {
+	path, _, _ := bytes.Cut(c.Data, []byte{0})
+	return string(path)
 }

@@ -111,15 +111,15 @@ func readProcesses(f *file, image *recording.Image) (processes, error) {
 func (r *processReader) visit(rec record) bool {
 	const miscExec = 0x2000
 	r.visited++
-	c := cursor{data: rec.body}
+	c := recording.Cursor{Data: rec.body}
 	next := change{kind: rec.kind, time: r.visited}
 	relevant := false
 	switch rec.kind {
 	case recordFork:
-		next.pid, next.parent = c.u32(), c.u32()
+		next.pid, next.parent = c.U32(), c.U32()
 		relevant = next.pid != next.parent
 	case recordComm:
-		next.pid = c.u32()
+		next.pid = c.U32()
 		relevant = rec.misc&miscExec != 0
 	case recordMmap, recordMmap2:
 		relevant = r.mmap(rec, &c, &next)
@@ -130,23 +130,23 @@ func (r *processReader) visit(rec record) bool {
 		}
 		r.changes = append(r.changes, next)
 	}
-	return !c.failed
+	return !c.Failed
 }
 
 // mmap fills in next, and reports whether the record maps code from a file.
-func (r *processReader) mmap(rec record, c *cursor, next *change) bool {
+func (r *processReader) mmap(rec record, c *recording.Cursor, next *change) bool {
 	const miscData, miscBuildID, protExec = 0x2000, 0x4000, 4
-	next.pid = uint32(c.u64())
-	start, size, offset := c.u64(), c.u64(), c.u64()
+	next.pid = uint32(c.U64())
+	start, size, offset := c.U64(), c.U64(), c.U64()
 	executable := rec.misc&miscData == 0
 	var buildID string
 	if rec.kind == recordMmap2 {
-		if id := c.take(24); id != nil && rec.misc&miscBuildID != 0 {
+		if id := c.Take(24); id != nil && rec.misc&miscBuildID != 0 {
 			buildID = hex.EncodeToString(id[4:][:min(id[0], 20)])
 		}
-		executable = c.u64()&protExec != 0
+		executable = c.U64()&protExec != 0
 	}
-	path := c.path()
+	path := readPath(c)
 	// Anonymous code over the binary's is a copy of it in huge pages.
 	if !executable || strings.HasPrefix(path, "//anon") || strings.HasPrefix(path, "/anon_hugepage") {
 		return false
