@@ -124,9 +124,11 @@ func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
 		t.Fatal(err)
 	}
 	trace := recording.NewTrace()
-	for _, piece := range moves.ByOld() {
-		if piece.Kind == addrmap.Inlined {
-			trace.Samples[piece.New] = 1
+	for _, fragment := range moves.Fragments {
+		for _, piece := range fragment.Pieces {
+			if piece.Kind == addrmap.Inlined {
+				trace.Samples[piece.New] = 1
+			}
 		}
 	}
 	if samples := bind.Back(trace, moves, in, out).Samples; samples[uint32(original.Address("early"))] == 0 {

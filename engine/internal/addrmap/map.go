@@ -1,11 +1,6 @@
 package addrmap
 
-import (
-	"cmp"
-	"slices"
-	"sort"
-	"sync"
-)
+import "sort"
 
 // Fragment is a run of output code that belongs to one function.
 type Fragment struct {
@@ -38,24 +33,6 @@ type Map struct {
 	Overwrites []Overwrite
 	// Instrumented tells a binary that counts from an optimized one.
 	Instrumented bool
-
-	sortOnce sync.Once
-	byOld    []Piece
-}
-
-// ByOld returns the pieces that stand for input bytes, in input order.
-func (m *Map) ByOld() []Piece {
-	m.sortOnce.Do(func() {
-		for _, f := range m.Fragments {
-			for _, p := range f.Pieces {
-				if p.Kind != Added && p.Kind != Aside {
-					m.byOld = append(m.byOld, p)
-				}
-			}
-		}
-		slices.SortFunc(m.byOld, func(a, b Piece) int { return cmp.Compare(a.Old, b.Old) })
-	})
-	return m.byOld
 }
 
 // Back returns the input address that the moved code at addr stands for.

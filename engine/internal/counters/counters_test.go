@@ -28,6 +28,9 @@ func sample() []byte {
 	return append(data, l.Description...)
 }
 
+// lastWord counts the calls at a site that have no slot.
+func lastWord(f *File, site int) uint64 { return f.Count(f.siteWord(site+1) - 1) }
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -44,8 +47,8 @@ func TestVersion1(t *testing.T) {
 	if !reflect.DeepEqual(f.Layout, sampleLayout()) || f.FileName() != "app.1a2b3c4d.counters" {
 		t.Errorf("layout is %+v, named %s", f.Layout, f.FileName())
 	}
-	if f.Count(0) != 7 || f.Count(1) != 1<<40 || f.Others(0) != 9 || !slices.Equal(f.Targets(0), []Target{{0x1000, 3}, {0x2000, 6}}) {
-		t.Errorf("read %d, %d, %v and %d others", f.Count(0), f.Count(1), f.Targets(0), f.Others(0))
+	if f.Count(0) != 7 || f.Count(1) != 1<<40 || lastWord(f, 0) != 9 || !slices.Equal(f.Targets(0), []Target{{0x1000, 3}, {0x2000, 6}}) {
+		t.Errorf("read %d, %d, %v and %d others", f.Count(0), f.Count(1), f.Targets(0), lastWord(f, 0))
 	}
 }
 
@@ -105,7 +108,7 @@ func FuzzParse(f *testing.F) {
 			if targets := file.Targets(site); slices.ContainsFunc(targets, func(t Target) bool { return t.Addr == 0 }) {
 				t.Fatalf("a free slot is among %v", targets)
 			}
-			file.Others(site)
+			lastWord(file, site)
 		}
 	})
 }

@@ -88,8 +88,3 @@ func (f *File) Targets(site int) []Target {
 	}
 	return targets
 }
-
-// Others counts the calls at a site that left the image or found no free slot.
-func (f *File) Others(site int) uint64 {
-	return f.Count(f.siteWord(site) + 2*x86.TargetSlots)
-}

@@ -1,6 +1,7 @@
 package debuginfo_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,7 +16,13 @@ import (
 
 // addresses returns the old and the new address of each copied byte, and of each jump.
 func (r rewritten) addresses() (before, after []uint32) {
-	for i, p := range r.moves.ByOld() {
+	var pieces []addrmap.Piece
+	for _, f := range r.moves.Fragments {
+		pieces = append(pieces, f.Pieces...)
+	}
+	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.Aside })
+	slices.SortFunc(pieces, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
+	for i, p := range pieces {
 		count := p.Size
 		if p.Kind == addrmap.Branch || r.traits&large != 0 {
 			count = min(count, 1)

@@ -85,8 +85,8 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 		if i >= firstOutside {
 			want, others = nil, flagSettings
 		}
-		if got := file.Targets(i); !slices.Equal(got, want) || file.Others(i) != others {
-			t.Errorf("%s: got %v and %d others, want %v and %d", site.name, got, file.Others(i), want, others)
+		if got := file.Targets(i); !slices.Equal(got, want) || slotless(file, i) != others {
+			t.Errorf("%s: got %v and %d others, want %v and %d", site.name, got, slotless(file, i), want, others)
 		}
 	}
 }

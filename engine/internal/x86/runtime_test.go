@@ -170,10 +170,10 @@ func (im image) expect(t *testing.T, dir string, works, early uint64) {
 		want = append(want, counters.Target{Addr: im.symbols["targets"] + i, Count: each})
 	}
 	want[2].Count += early
-	if got := file.Targets(1); !slices.Equal(got, want) || file.Others(1) != each*(10-x86.TargetSlots) {
-		t.Errorf("targets are %v and %d others, want %v", got, file.Others(1), want)
+	if got := file.Targets(1); !slices.Equal(got, want) || slotless(file, 1) != each*(10-x86.TargetSlots) {
+		t.Errorf("targets are %v and %d others, want %v", got, slotless(file, 1), want)
 	}
-	if len(file.Targets(0)) != 0 || file.Others(0) != 0 {
+	if len(file.Targets(0)) != 0 || slotless(file, 0) != 0 {
 		t.Error("a site that never ran has counts")
 	}
 }
@@ -297,4 +297,9 @@ func TestRuntimeWarnsAndRunsOn(t *testing.T) {
 			t.Error("a file that was not used has changed")
 		}
 	}
+}
+
+// slotless counts the calls at a site that left the image or found no free slot.
+func slotless(file *counters.File, site int) uint64 {
+	return file.Count(file.Plain + site*x86.TargetSiteWords + 2*x86.TargetSlots)
 }
