@@ -68,6 +68,11 @@ func (j *job) stage(name string) error {
 	return j.ctx.Err()
 }
 
+// warn keeps something that calls for action, for the operation to return.
+func (j *job) warn(format string, args ...any) {
+	j.warnings = append(j.warnings, fmt.Sprintf(format, args...))
+}
+
 // mapFile maps an input for the rest of the job.
 func (j *job) mapFile(path string) (*files.Mapping, error) {
 	m, err := files.Map(path)

@@ -1,29 +1,17 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/bind"
-	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/goruntime"
-	"github.com/postlink/postlink/engine/internal/importer"
-	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/instrument"
-	"github.com/postlink/postlink/engine/internal/match"
-	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/restore"
 )
 
 // input is the content of a file that holds counts.
@@ -33,23 +21,6 @@ type input struct {
 	data          []byte
 	// position is the operand's among all of them.
 	position int
-}
-
-// importing reads inputs, and binds them to the binary that they were recorded on.
-type importing struct {
-	*job
-	// binary is nil if none was given. For an optimized one it is the build that it
-	// was made from, and moves leads back there from the addresses of image.
-	binary    *binary
-	image     *recording.Image
-	moves     *addrmap.Map
-	optimized *elffile.File
-	// guessed is bind.Fit's Guessed, for all that was read.
-	guessed map[index.FuncID]uint64
-}
-
-func (j *job) warn(format string, args ...any) {
-	j.warnings = append(j.warnings, fmt.Sprintf(format, args...))
 }
 
 // openInputs tells the binary among the operands from the files that hold counts.
@@ -135,163 +106,4 @@ func (j *job) content(path string) (data []byte, err error) {
 		return nil, files.Error(path, err)
 	}
 	return data, nil
-}
-
-// loadRecorded opens the binary that the inputs were recorded on.
-func (im *importing) loadRecorded(path string) error {
-	m, file, err := im.openELF(path)
-	if err != nil {
-		return err
-	}
-	im.image = recording.ImageOf(path, file)
-	if im.moves, err = addrmap.Read(file); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	if im.moves == nil || im.moves.Instrumented {
-		im.binary, err = im.loadBinary(path)
-		return err
-	}
-	if err := im.stage("index"); err != nil {
-		return err
-	}
-	b := &binary{Mapping: m}
-	im.optimized = file
-	b.file, err = restore.Input(file, im.moves, im.workers)
-	if err == nil {
-		err = goruntime.RestoreSymbols(b.file)
-	}
-	if err == nil {
-		b.goProgram, err = goruntime.Read(b.file)
-	}
-	if err == nil {
-		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.workers), im.workers)
-	}
-	if err == nil {
-		b.Unwind, err = cfg.ReadUnwind(b.file)
-	}
-	if im.binary = b; err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-// read returns an input's functions, bound if there is a binary.
-func (im *importing) read(in input) ([]profile.Function, error) {
-	r, err := im.parse(in.data)
-	if err = errors.Join(err, im.ctx.Err()); err != nil {
-		return nil, fmt.Errorf("%s: %w", in.path, err)
-	}
-	if r.Trace != nil {
-		if im.moves != nil {
-			r.Trace = bind.Back(r.Trace, im.moves, im.binary.file, im.optimized)
-		}
-		if r.Functions = bind.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
-			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", in.path, im.image.Path)
-		}
-	}
-	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
-		return r.Functions, nil
-	}
-	functions, fit := bind.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
-	for id, count := range fit.Guessed {
-		im.guessed[id] = profile.Add(im.guessed[id], count)
-	}
-	const worthTelling = 0.1
-	if fit.Absent > 0 && fit.Absent == fit.Total() && !slices.ContainsFunc(functions, func(f profile.Function) bool { return f.Bound() }) {
-		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", in.path, im.image.Path)
-	} else if lost := (fit.Rough + fit.Absent) / fit.Total(); lost > worthTelling {
-		im.warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", in.path, 100*lost, im.image.Path)
-	}
-	return functions, nil
-}
-
-func (im *importing) parse(data []byte) (r recording.Recording, err error) {
-	if data, err = importer.Gunzip(data); err != nil {
-		return r, err
-	}
-	switch {
-	case profile.Is(data):
-		p, err := profile.Open(data)
-		if err != nil {
-			return r, err
-		}
-		r.Functions, err = p.Functions()
-		if p.HashVersion() != profile.HashVersion {
-			// Written again, they would pass for today's hashes.
-			err = fmt.Errorf("has hashes of version %d, which can't be merged with this postlink's; record it again", p.HashVersion())
-		}
-		return r, err
-	case counters.Is(data):
-		file, err := counters.Parse(data)
-		if err == nil {
-			r.Functions, err = instrument.Counts(file, im.workers)
-		}
-		return r, err
-	}
-	return importer.Read(data, im.image)
-}
-
-// match lays functions over the binary.
-func (im *importing) match(functions []profile.Function) (*match.Result, error) {
-	p, err := profile.Open(profile.Encode(functions))
-	if err != nil {
-		return nil, err
-	}
-	return im.matchStored(p)
-}
-
-// matchStored does not count as matched what was guessed for records that miss
-// their function's code, though binding gave it the binary's own hashes.
-func (im *importing) matchStored(p *profile.Profile) (*match.Result, error) {
-	matched, err := match.Profile(&im.binary.Program, p, im.workers)
-	if err != nil || len(im.guessed) == 0 {
-		return matched, err
-	}
-	left := maps.Clone(im.guessed)
-	for i := range matched.Outcomes {
-		if o := &matched.Outcomes[i]; left[o.Func] > 0 && p.Header(i).Hash == im.binary.Index.Funcs[o.Func].Hash {
-			// The sums may have stopped at their limit.
-			lost := min(left[o.Func], o.Matched, matched.Steps[o.Step], matched.Matched)
-			left[o.Func] -= lost
-			o.Matched -= lost
-			matched.Steps[o.Step] -= lost
-			matched.Matched -= lost
-		}
-	}
-	return matched, nil
-}
-
-// importingFor reads profiles for a rewrite of b.
-func (j *job) importingFor(b *binary) *importing {
-	return &importing{job: j, binary: b, guessed: map[index.FuncID]uint64{}}
-}
-
-// openProfile opens the profile for a rewrite. One of another kind, or with unbound functions, is imported first.
-func (im *importing) openProfile(path string) (p *profile.Profile, err error) {
-	data, err := im.content(path)
-	if err != nil {
-		return nil, err
-	}
-	if elffile.Is(data) || index.Is(data) {
-		return nil, fmt.Errorf("%s: is a binary or an index, where the profile belongs; are the operands swapped?", path)
-	}
-	if profile.Is(data) {
-		if p, err = profile.Open(data); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		bound := true
-		for i := range p.Len() {
-			// A function that could not be instrumented has a hash, but nothing to bind.
-			bound = bound && (p.Bound(i) || p.Header(i).Hash != 0)
-		}
-		if bound || p.HashVersion() != profile.HashVersion {
-			return p, nil
-		}
-	}
-	im.image = recording.ImageOf(im.binary.Path, im.binary.file)
-	functions, err := im.read(input{path: path, data: data})
-	if err != nil {
-		return nil, err
-	}
-	return profile.Open(profile.Encode(profile.Merge([]profile.Weighted{{Functions: functions, Weight: 1}})))
 }

@@ -46,7 +46,7 @@ func (j *job) skip(b *binary) error {
 	}
 	x.Freeze(b.Skip)
 	if idle := slices.DeleteFunc(slices.Clone(j.SkipFuncs), func(pattern string) bool { return fitsAny(pattern, matched) }); len(idle) > 0 {
-		j.warnings = append(j.warnings, fmt.Sprintf("no function matches %q (%d such of those to skip); patterns must fit a whole name, as nm prints it", idle[0], len(idle)))
+		j.warn("no function matches %q (%d such of those to skip); patterns must fit a whole name, as nm prints it", idle[0], len(idle))
 	}
 	return nil
 }

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
+)
+
+// WriteIndex stores the index of a binary, which spares later operations the work of making it.
+func WriteIndex(ctx context.Context, binary, output string, settings Settings) error {
+	// An index serves every later run, whatever that skips.
+	settings.SkipFuncs = nil
+	return run(ctx, settings, binary, func(j *job) error {
+		b, err := j.loadBinary(binary)
+		if err != nil {
+			return err
+		}
+		return j.writeData(output, b.Index.Encode(j.workers)...)
+	})
+}
+
+// Checksum returns what ties an index to its binary.
+func Checksum(binary string) (sum string, err error) {
+	err = run(context.Background(), Settings{}, binary, func(j *job) error {
+		m, err := j.mapFile(binary)
+		if err == nil {
+			checksum := elffile.Sum(j.workers, m.Data)
+			sum = hex.EncodeToString(checksum[:])
+		}
+		return err
+	})
+	return sum, err
+}
+
+func (j *job) loadIndex(b *binary) (*index.Index, error) {
+	if j.Index == "" {
+		x, err := index.Build(b.file, b.goProgram.Managed(j.workers), j.workers)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", b.Path, err)
+		}
+		return x, nil
+	}
+	m, err := j.mapFile(j.Index)
+	if err != nil {
+		return nil, err
+	}
+	x, err := index.Open(m.Data, b.file, j.workers)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", j.Index, err)
+	}
+	return x, nil
+}
