@@ -54,10 +54,32 @@ func (g *group) findSplit(m *member) error {
 	if half.id != m.splitID() {
 		return fmt.Errorf("no other half in %s, which may be from another build", path)
 	}
-	rename := func(name string) string { return strings.TrimSuffix(name, ".dwo") + "." + g.outputName + ".dwo" }
+	ending := splitEnding(filepath.Dir(path), g.output)
+	rename := func(name string) string { return strings.TrimSuffix(name, ".dwo") + ending }
 	file.path = rename(path)
 	g.split = &splitEdit{half: half, file: file, name: addition{data: append([]byte(rename(name)), 0)}}
 	return nil
+}
+
+// splitEnding ends the names of an output's .dwo files in folder. It holds a hash of the way from there to the
+// output, so that namesakes keep their own files, while the next rewrite to the same place replaces them.
+func splitEnding(folder, output string) string {
+	ending := "." + filepath.Base(output)
+	if way, _ := filepath.Rel(realPath(folder), realPath(filepath.Dir(output))); way != "." {
+		ending += fmt.Sprintf(".%08x", uint32(xxh3.HashString(way)))
+	}
+	return ending + ".dwo"
+}
+
+// realPath is the one spelling of a folder. One that is missing fails later, when it is written to.
+func realPath(folder string) string {
+	folder, _ = filepath.EvalSymlinks(folder)
+	if !filepath.IsAbs(folder) {
+		working, _ := os.Getwd()
+		working, _ = filepath.EvalSymlinks(working)
+		folder = filepath.Join(working, folder)
+	}
+	return folder
 }
 
 // splitEdit is the change to a split unit. Its lists replace the old ones, as it has them to itself.

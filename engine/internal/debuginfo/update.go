@@ -26,9 +26,9 @@ type Rewrite struct {
 	Moves *addrmap.Map
 	// Package is the path of the input's .dwp file, if it has one. Otherwise .dwo files are looked for, also in Folder.
 	Package, Folder string
-	// OutputName goes into the names of new .dwo files.
-	OutputName string
-	Workers    parallel.Workers
+	// Output is the path of the new binary, after which new .dwo files are named.
+	Output  string
+	Workers parallel.Workers
 }
 
 // updater holds the sections that depend on addresses, and what is needed to change them.
@@ -40,11 +40,11 @@ type updater struct {
 	// addressBases are the starts of all address tables, in order.
 	addressBases []uint64
 	// These are only needed for split units and for errors.
-	strings            func() *stringSections
-	layoutID           func() uint64
-	inPackage          func() (*dwp, error)
-	folder, outputName string
-	names              stringSections
+	strings        func() *stringSections
+	layoutID       func() uint64
+	inPackage      func() (*dwp, error)
+	folder, output string
+	names          stringSections
 }
 
 type stringSections struct{ str, lineStr, offsets section }
@@ -76,7 +76,7 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 // needs beside itself. Its errors say what in the input can't be updated.
 func Update(ctx context.Context, r Rewrite, image *output.Image) ([]SplitFile, error) {
 	file := r.Index.File
-	u := &updater{workers: r.Workers, folder: r.Folder, outputName: r.OutputName}
+	u := &updater{workers: r.Workers, folder: r.Folder, output: r.Output}
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err
