@@ -43,7 +43,13 @@ func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err
 	return report, err
 }
 
+// optimize is the whole pipeline.
 func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
+	writeReport, err := reportFormat(o.ReportFile)
+	if err != nil {
+		return nil, err
+	}
+
 	b, err := j.loadBinary(o.Binary)
 	if err != nil {
 		return nil, err
@@ -96,9 +102,9 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	if data != nil {
 		report.Data = newDataReport(b.Index, data)
 	}
-	if o.ReportFile != "" {
+	if writeReport != nil {
 		report.addCodeHeat(b.Index, matched, moves)
-		if err := r.addReportFile(report, o); err != nil {
+		if err := r.addReportFile(report, writeReport, o); err != nil {
 			return nil, err
 		}
 	}

@@ -18,13 +18,25 @@ import (
 //go:embed report.html
 var reportPage string
 
-// addReportFile has the report written together with the binary, as a page or as JSON.
-func (r *rewrite) addReportFile(report *Report, o *OptimizeOptions) error {
-	write, known := map[string]func(io.Writer) error{".html": report.writePage, ".htm": report.writePage, ".json": report.writeJSON}[strings.ToLower(filepath.Ext(o.ReportFile))]
-	if !known {
-		return fmt.Errorf("%s: a report is a page or JSON; end its name in .html or .json", o.ReportFile)
+// reportWriter writes a report in one format.
+type reportWriter func(*Report, io.Writer) error
+
+// reportFormat chooses the format by the file's ending. It returns nil if no file is named.
+func reportFormat(path string) (reportWriter, error) {
+	switch ending := strings.ToLower(filepath.Ext(path)); {
+	case path == "":
+		return nil, nil
+	case ending == ".html", ending == ".htm":
+		return (*Report).writePage, nil
+	case ending == ".json":
+		return (*Report).writeJSON, nil
 	}
-	return r.addCompanion(o.Output, o.ReportFile, func(file, _ *files.Pending, _ *output.Finished) error { return write(file) })
+	return nil, fmt.Errorf("%s: a report is a page or JSON; end its name in .html or .json", path)
+}
+
+// addReportFile has the report written together with the binary.
+func (r *rewrite) addReportFile(report *Report, write reportWriter, o *OptimizeOptions) error {
+	return r.addCompanion(o.Output, o.ReportFile, func(file, _ *files.Pending, _ *output.Finished) error { return write(report, file) })
 }
 
 func (r *Report) writeJSON(out io.Writer) error {
