@@ -131,7 +131,7 @@ func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
 			}
 		}
 	}
-	if samples := bind.Back(trace, moves, in, out).Samples; samples[uint32(original.Address("early"))] == 0 {
+	if samples := bind.Back(trace, moves, in, out).Samples; samples[original.Address("early")] == 0 {
 		t.Errorf("none of %#x is at the entry of early", samples)
 	}
 }
