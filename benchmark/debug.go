@@ -5,11 +5,8 @@ import (
 	"debug/elf"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
-
-	"github.com/postlink/postlink/internal/bench"
 )
 
 // debugCopies is how many copies of one unit make more than 100 MB of DWARF.
@@ -27,18 +24,9 @@ func reportDebug(ctx context.Context, s *suite) {
 
 func measureDebug(ctx context.Context, b *subject, t *table) error {
 	s := b.suite
-	if err := os.MkdirAll(filepath.Join(s.work, b.name), 0o777); err != nil {
+	if err := b.linkCopies(debugCopies, "-g"); err != nil {
 		return err
 	}
-	unit, driver, script := s.source("drivers", "templates.cc"), s.source("drivers", "templates_main.cc"), s.source("link-copies")
-	b.object = b.artifact("templates.o")
-	b.object.command = []string{"clang++-19", "-std=c++17", "-O2", "-g", "-c", unit, "-o", b.object.path}
-	b.object.keepWhileSame(unit)
-	b.original = b.artifact(b.name, b.object)
-	b.original.command = []string{script, driver, b.object.path, strconv.Itoa(debugCopies), b.original.path}
-	b.original.keepWhileSame(script, driver, b.object.path)
-	b.profile = b.artifact(b.name+".profile", b.original)
-	b.profile.command = []string{s.postlink, "train", b.original.path, "-o", b.profile.path, "--", bench.Placeholder}
 	b.boltProfile = b.artifact(b.name+".fdata", b.profile)
 	b.boltProfile.command = []string{s.postlink, "profile", b.original.path, b.profile.path, "--format=fdata", "-o", b.boltProfile.path}
 	if err := need(ctx, b.boltProfile); err != nil {

@@ -32,6 +32,7 @@ func sections() []section {
 		{"correctness", "Correctness", reportCorrectness},
 		{"stress", "Shuffled layouts", reportStress},
 		{"cost", "Cost of the tools", reportCost},
+		{"scaling", "Ten times the input", reportScaling},
 		{"overhead", "Cost of instrumentation", reportOverhead},
 		{"size", "File sizes", reportSize},
 		{"speed", "Speed of the programs", reportSpeed},
