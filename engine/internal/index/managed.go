@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"debug/elf"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // Managed is what a language's runtime knows of its own code. It stands in for relocations and unwind tables.
@@ -68,19 +70,26 @@ func (b *builder) addManagedPointers() {
 }
 
 // findLabelTables finds the jump tables of managed functions, where no relocation shows their entries.
-// A table is the read-only words that lead into the function, from an address that it takes up to the next that any code does.
+// A table is the read-only words that lead into the function, from the address that a jump goes through up to the next that any code takes.
 func (b *builder) findLabelTables() {
-	var tables []Span
+	var (
+		tables  []Span
+		listing x86.Listing
+	)
 	for id := range FuncID(len(b.Funcs)) {
 		f := &b.Funcs[id]
-		if !f.Has(IsManaged) || !f.Has(JumpsIndirectly) {
+		if !f.Has(IsManaged) || !f.Has(JumpsIndirectly) || !b.List(id, &listing) {
 			continue
 		}
-		for _, ref := range b.RefsOf(id) {
-			if s := b.File.SectionAt(ref.Target); ref.Use != Address || s == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+		for i := range listing.Insts {
+			start, ok := loadedTable(&listing, i)
+			if !ok {
 				continue
 			}
-			table := Span{ref.Target, ref.Target}
+			if s := b.File.SectionAt(start); s == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+				continue
+			}
+			table := Span{start, start}
 			for target, ok := b.word(uint64(table.End), Abs64); ok && target-f.Addr < f.Size; target, ok = b.word(uint64(table.End), Abs64) {
 				table.End += 8
 			}
@@ -106,4 +115,21 @@ func (b *builder) findLabelTables() {
 		}
 	}
 	b.sortPointers()
+}
+
+// loadedTable returns the table of instruction i, if that is `jmp *(base,index,8)` straight after `lea table(%rip), base`.
+// Any other constant may equal an address in the function by chance.
+func loadedTable(l *x86.Listing, i int) (addr uint32, ok bool) {
+	if l.Insts[i].Flow != x86.IndirectJump {
+		return 0, false
+	}
+	m, _ := l.Insts[i].Memory(l.Code(i))
+	for i--; i >= 0 && l.Insts[i].IsNop(); {
+		i--
+	}
+	if i < 0 || m.Scale != 8 || m.Disp != 0 {
+		return 0, false
+	}
+	lea, code := &l.Insts[i], l.Code(i)
+	return lea.End() + uint32(lea.Disp(code)), lea.RIPRelative() && lea.Access() == x86.NoAccess && lea.Writes(code).Has(m.Base)
 }

@@ -64,26 +64,37 @@ func (c *checker) goItabs() (lists []span) {
 	return lists
 }
 
-// goJumpTables returns the constants that a moved function takes the address of, as far as they lead back into it.
+// goJumpTables returns the constants that a moved function jumps through, as far as they lead back into it.
 func (c *checker) goJumpTables() (tables []span) {
 	var inst x86.Inst
 	for _, f := range c.golang.functions {
+		// If the last instruction took an address, that is start, and it went to holders.
+		start, holders := uint32(0), x86.RegSet(0)
 		for addr := f.home.start; f.jumpsIndirectly && addr < f.home.end && x86.Decode(c.in.At(addr), &inst); addr += uint32(inst.Len) {
-			if !inst.RIPRelative() || inst.Access() != x86.NoAccess {
+			code := c.in.At(addr)
+			if m, ok := inst.Memory(code); ok && inst.Flow == x86.IndirectJump && holders.Has(m.Base) && m.Scale == 8 && m.Disp == 0 {
+				tables = append(tables, c.wordsInto(f, start))
+			}
+			if inst.IsNop() {
 				continue
 			}
-			start := addr + uint32(inst.Len) + uint32(inst.Disp(c.in.At(addr)))
-			if s := c.in.SectionAt(start); s == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-				continue
+			if holders = 0; inst.RIPRelative() && inst.Access() == x86.NoAccess {
+				start, holders = addr+uint32(inst.Len)+uint32(inst.Disp(code)), inst.Writes(code)
 			}
-			end := start
-			for target, _ := word(c.in, uint64(end), 8); f.home.has(target); target, _ = word(c.in, uint64(end), 8) {
-				end += 8
-			}
-			tables = append(tables, span{start, end})
 		}
 	}
 	return tables
+}
+
+// wordsInto returns the constants from start on that lead into a function.
+func (c *checker) wordsInto(f *function, start uint32) span {
+	words := span{start, start}
+	if s := c.in.SectionAt(start); s != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+		for target, _ := word(c.in, uint64(start), 8); f.home.has(target); target, _ = word(c.in, uint64(words.end), 8) {
+			words.end += 8
+		}
+	}
+	return words
 }
 
 // findGoMethods takes four words among the types for a method if the first is a name, and
