@@ -173,14 +173,14 @@ func (b *Builder) divide() {
 	g.parts = append(g.parts, BlockID(len(b.blocks)))
 }
 
-// findIdleNops lists the NOPs inside the blocks. One that ends a block after a call is
-// not idle: the call may never return, and its return address must stay in its frame.
+// findIdleNops lists the NOPs inside the blocks. One after a call is not idle, since it is the
+// return address: that must keep its frame, even if the call never returns, and programs look up its line.
 func (b *Builder) findIdleNops() {
 	g, insts := b.graph, b.Listing.Insts
 	for id := range g.Hubs() {
 		first, end := b.Instructions(id)
 		for i := first; i < end; i++ {
-			if !insts[i].IsNop() || i+1 == end && i > first && insts[i-1].Flow == x86.Call {
+			if !insts[i].IsNop() || i > 0 && (insts[i-1].Flow == x86.Call || insts[i-1].Flow == x86.IndirectCall) {
 				continue
 			}
 			if g.Blocks[id].Idle += uint32(insts[i].Len); len(g.Idle) > 0 && i > first && g.Idle[len(g.Idle)-1].End == insts[i].Addr {

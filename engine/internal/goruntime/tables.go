@@ -17,8 +17,8 @@ type moved struct {
 	function
 	// fragments are in address order.
 	fragments []*addrmap.Fragment
-	// Inline marks are mostly NOPs, which are dropped. Each node of the tree gets a byte that never
-	// runs instead, from marks on. A traceback needs only an address that has the mark's values.
+	// Inline marks are mostly NOPs, which are dropped. Each node of the tree gets markSize bytes that never
+	// run instead, from marks on. A traceback needs only an address that has the mark's values.
 	tree  []inlinedCall
 	marks uint32
 
@@ -28,13 +28,15 @@ type moved struct {
 	newTables []uint32
 }
 
-// marksSize leaves a byte after the last mark, since callers look up a mark's address plus one.
-// It also keeps functions as far apart as the runtime's buckets expect.
+// markSize takes in the byte after a mark's first: runtime.Callers returns that one's address, and programs look it up as it is.
+const markSize = 2
+
+// marksSize keeps functions as far apart as the runtime's buckets expect.
 func (m *moved) marksSize() uint32 {
 	if len(m.tree) == 0 {
 		return 0
 	}
-	return max(uint32(len(m.tree))+1, subBucketSize/16)
+	return max(uint32(markSize*len(m.tree)), subBucketSize/16)
 }
 
 // translator makes one function's tables at a time. Its slices are scratch space.
@@ -80,7 +82,7 @@ func (t *translator) listPieces(m *moved) {
 	at, _ := slices.BinarySearchFunc(t.pieces, m.marks, func(p addrmap.Piece, addr uint32) int { return cmp.Compare(p.New, addr) })
 	t.pieces = slices.Insert(t.pieces, at, make([]addrmap.Piece, len(m.tree))...)
 	for i, call := range m.tree {
-		t.pieces[at+i] = addrmap.Piece{Kind: addrmap.Added, Old: m.addr + call.mark, New: m.marks + uint32(i), Size: 1}
+		t.pieces[at+i] = addrmap.Piece{Kind: addrmap.Copy, Old: m.addr + call.mark, New: m.marks + uint32(markSize*i), Size: markSize}
 	}
 }
 
@@ -138,7 +140,7 @@ func (m *moved) appendRecord(records []byte, text, tablesAt, treeAt uint32) []by
 
 func (m *moved) appendTree(trees []inlinedCall) []inlinedCall {
 	for i, call := range m.tree {
-		call.mark = m.marks + uint32(i) - m.fragments[0].Start
+		call.mark = m.marks + uint32(markSize*i) - m.fragments[0].Start
 		trees = append(trees, call)
 	}
 	return trees

@@ -234,7 +234,9 @@ func (g *goComparison) checkInlineTree() error {
 		ok := want == after[i] && g.owns(span{now, now + 1})
 		for _, table := range []int{goFileTable, goLineTable, goInlining} {
 			same, _ := g.agree(table, old, now)
-			ok = ok && same
+			// runtime.Callers returns the address after the mark's.
+			sameAfter, _ := g.agree(table, old+1, now+1)
+			ok = ok && same && sameAfter
 		}
 		if !ok {
 			return g.fault(g.f.newEntry, "has another inlined call %d than the input", i)
