@@ -36,7 +36,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	Unnamed:          {"no symbol", "link without -x or --discard-all"},
 	NoSize:           {"no size", "give the symbol a .size"},
 	Overlap:          {"several entries", ""},
-	OwnSection:       {"outside .text", ""},
+	OwnSection:       {"outside .text", "put it in .text, unless the program finds it by its section"},
 	Frozen:           {"in a range that is checksummed or found by offset", ""},
 	Undecodable:      {"bytes that are no instructions", "move the data out of the function"},
 	OddBranch:        {"a branch with no long form", ""},
@@ -54,7 +54,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction: {"a branch into the middle of an instruction", ""},
 	OddUnwind:        {"unwind tables that can't follow it", ""},
-	TwoCopies:        {"its old code would still run, unknown to debuggers", ""},
+	TwoCopies:        {"its old code would still run, unknown to debuggers", "build without debug information"},
 }
 
 func (r Reason) String() string { return reasons[r%reasonCount].why }
