@@ -103,7 +103,7 @@ func (p Plan) check(got, expected result) error {
 	case got.binary == expected.binary:
 		return fmt.Errorf("%s: the output changes from run to run; make the command repeatable, or pass --ignore-output", got.binary)
 	}
-	return fmt.Errorf("%s: the output differs from that of %s; run the command with each and compare", got.binary, expected.binary)
+	return fmt.Errorf("%s: the output differs from that of %s; run the command with each and compare, or if it prints its own path, pass --ignore-output", got.binary, expected.binary)
 }
 
 func (p Plan) run(ctx context.Context, binary string) (result, error) {

@@ -38,7 +38,7 @@ CPU time is that of CMD and of all processes that it waits for. CMD gets no inpu
 		RunE: func(cmd *cobra.Command, args []string) error {
 			for _, binary := range args[:2] {
 				if _, err := os.Stat(binary); err != nil {
-					return err
+					return fmt.Errorf("%s: %w", binary, errors.Unwrap(err))
 				}
 			}
 			plan.Command = args[2:]
