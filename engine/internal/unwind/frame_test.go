@@ -116,8 +116,15 @@ func TestUnlikePartsMerge(t *testing.T) {
 	)
 	var got [][3]uint32
 	for _, fde := range m.table.FDEs {
-		for _, site := range must(m.table.AppendCallSites(nil, fde)) {
+		if fde.LSDA == 0 {
+			continue
+		}
+		l := m.table.openLSDA(fde)
+		for _, site := range l.appendSites(nil) {
 			got = append(got, [3]uint32{site.Start - ranges[0].Start, site.End - ranges[0].Start, site.Pad - ranges[0].Start})
+		}
+		if l.err != nil {
+			t.Fatal(l.failure())
 		}
 	}
 	if want := [][3]uint32{{16, 20, 24}, {22, 24, 25}, {34, 38, 40}, {49, 58, 30}}; !slices.Equal(got, want) {

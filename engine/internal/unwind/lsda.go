@@ -117,15 +117,3 @@ func (l *lsda) failure() error {
 	}
 	return nil
 }
-
-// AppendCallSites appends the call sites of an FDE, sorted by Start.
-func (t *Table) AppendCallSites(dst []CallSite, fde FDE) ([]CallSite, error) {
-	if fde.LSDA == 0 {
-		return dst, nil
-	}
-	l := t.openLSDA(fde)
-	if sites := l.appendSites(dst); l.err == nil {
-		return sites, nil
-	}
-	return dst, l.failure()
-}
