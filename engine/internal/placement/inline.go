@@ -41,6 +41,14 @@ func newInliner(p *cfg.Program, functions []*match.Function, minSaved, bytePrice
 			in.bodies[f.Graph.Func] = b
 		}
 	})
+	// Debuggers stop in these, DWARF or not, to learn of code that is generated or loaded at run time.
+	for _, hook := range []string{"__jit_debug_register_code", "_dl_debug_state"} {
+		for _, name := range in.index.Named(hook) {
+			if id := in.index.EntryAt(name.Addr); id != index.None {
+				in.bodies[id] = nil
+			}
+		}
+	}
 	return in
 }
 
