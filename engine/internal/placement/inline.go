@@ -82,7 +82,7 @@ func (in *inliner) choose(g *cfg.Graph, id cfg.BlockID, count uint64) (chosen []
 		var code *emit.Body
 		if b := in.bodyOf(ref.Func); b == nil {
 			code = stubBody(in.index, ref.Target, false)
-		} else if in.bytePrice == 0 || float64(count)*b.saved >= (float64(b.bytes)-x86.CallSize)*in.bytePrice {
+		} else if in.pays(b, count) && !in.isMarked(ref.Site+4) {
 			code = &b.Body
 		}
 		if code != nil {
@@ -96,6 +96,17 @@ func (in *inliner) choose(g *cfg.Graph, id cfg.BlockID, count uint64) (chosen []
 		}
 	}
 	return chosen
+}
+
+func (in *inliner) pays(b *body, count uint64) bool {
+	return in.bytePrice == 0 || float64(count)*b.saved >= (float64(b.bytes)-x86.CallSize)*in.bytePrice
+}
+
+// isMarked reports whether a callee may come back to its return address by an indirect jump,
+// as setjmp does. The calls in a copy have return addresses of their own, with no such marker.
+func (in *inliner) isMarked(returnAddress uint32) bool {
+	var inst x86.Inst
+	return x86.Decode(in.index.File.At(returnAddress), &inst) && inst.IsEndBranch()
 }
 
 func (in *inliner) bodyOf(id index.FuncID) *body {

@@ -108,6 +108,11 @@ func TestFaults(t *testing.T) {
 			})
 			copy(p.out.At(addr), "\x90\xeb\xfd")
 		}},
+		{"marker after an inlined call", `in the new "marking": is not followed by endbr64`, func(p *pair) {
+			for _, file := range []*elffile.File{p.in, p.out} {
+				copy(file.Data, bytes.ReplaceAll(file.Data, []byte("\x48\x8d\x70\x55"), []byte("\xf3\x0f\x1e\xfa")))
+			}
+		}},
 		{"way out of an inlined call", `in the new "inlining": calls .* but the inlined function goes on at .* in "leaf"`, func(p *pair) {
 			_, end := p.find("inlining", func(inst *x86.Inst, code []byte, addr uint32) bool {
 				return inst.Flow == x86.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) != p.now("leaf")

@@ -14,6 +14,8 @@ type inlining struct {
 	piece  *addrmap.Piece
 	// isTail says that the piece stands for a jump, so that the stack is as it was.
 	isTail bool
+	// isMarked says that an endbr64 follows the call, for a callee that comes back by an indirect jump.
+	isMarked bool
 	// seen holds the callee's instruction for each of the copy's that has been reached.
 	seen map[uint32]uint32
 	// covered counts the bytes of those.
@@ -53,6 +55,8 @@ func (in *inlining) check() error {
 	}
 	in.isTail = call.Flow == x86.Jump
 	if !in.isTail {
+		var after x86.Inst
+		in.isMarked = x86.Decode(code[call.Len:], &after) && after.IsEndBranch()
 		if err := in.checkBranch(p.New, p.Old+p.OldSize, p.New+p.Size, in.caller); err != nil {
 			return err
 		}
@@ -96,6 +100,8 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 	next = now + uint32(inst.Len)
 	j, isJump := decodeJump(code, now)
 	switch {
+	case in.isMarked && (inst.Flow == x86.Call || inst.Flow == x86.IndirectCall) && next != in.piece.New+in.piece.Size:
+		return 0, 0, in.fault(now, "is not followed by endbr64, as the call at %#x is", in.piece.Old)
 	case inst.IsNop():
 		return old, next, nil
 	case isJump && j.Flow == x86.Jump && j.isPlain(code) && (!in.spins(now) || in.skip(old) == spinning):

@@ -103,6 +103,30 @@ leaf:
   ret
   .cfi_endproc
   .size leaf, . - leaf
+  .type saving, @function
+saving:
+  .cfi_startproc
+  test %edi, %edi
+  jz 1f
+  xor %eax, %eax
+  ret
+1:
+  mov (%rsp), %rax
+  ret
+  .cfi_endproc
+  .size saving, . - saving
+  .type marking, @function
+marking:
+  .cfi_startproc
+  .rept 4
+  call saving
+  lea 0x55(%rax), %rsi
+  jmp 1f
+1:
+  .endr
+  ret
+  .cfi_endproc
+  .size marking, . - marking
 )");
 extern "C" int pinned(int);
 extern "C" void *tail();
