@@ -29,9 +29,17 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	if err != nil {
 		return nil, err
 	}
+	entries := oldEntries(moves)
+	// An entry is looked up first: if its first jump was dropped, its code stands for that jump's target.
+	back := func(addr uint32) (uint32, bool) {
+		if old, isEntry := entries[uint64(addr)]; isEntry {
+			return uint32(old), true
+		}
+		return moves.Back(addr)
+	}
 	for _, ref := range slices.Concat(x.Refs, x.Pointers) {
 		// A relative field moves by as much as an absolute one.
-		if old, moved := moves.Back(ref.Target); moved && ref.Encoding != index.Rel8 && len(file.At(ref.Site)) >= 4 {
+		if old, moved := back(ref.Target); moved && ref.Encoding != index.Rel8 && len(file.At(ref.Site)) >= 4 {
 			field := file.At(ref.Site)
 			binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+old-ref.Target)
 		}
@@ -39,17 +47,17 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	for _, o := range moves.Overwrites {
 		copy(file.At(o.Addr), o.Bytes)
 	}
-	restoreSymbols(file, moves)
+	restoreSymbols(file, entries)
 	restoreSections(file, moves)
 	if file, err = elffile.Parse(file.Data); err == nil && !file.IsPIC() {
-		restorePointers(file, moves)
+		restorePointers(file, back)
 	}
 	return file, err
 }
 
 // restorePointers stands in for the static relocations, which a rewrite drops. Without them the
 // labels of computed gotos are unknown, so every word of data that points into code is taken for an address.
-func restorePointers(file *elffile.File, moves *addrmap.Map) {
+func restorePointers(file *elffile.File, back func(uint32) (uint32, bool)) {
 	for _, section := range file.Loaded {
 		var found []elffile.Relocation
 		for at := elffile.AlignUp(section.Addr, 8) - section.Addr; !section.IsCode() && at+8 <= uint64(len(section.Data)); at += 8 {
@@ -57,7 +65,7 @@ func restorePointers(file *elffile.File, moves *addrmap.Map) {
 			if value >= elffile.AddressLimit {
 				continue
 			}
-			if old, moved := moves.Back(uint32(value)); moved {
+			if old, moved := back(uint32(value)); moved {
 				value = uint64(old)
 			}
 			if home := file.SectionAt(uint32(value)); home != nil && home.IsCode() {
@@ -70,13 +78,22 @@ func restorePointers(file *elffile.File, moves *addrmap.Map) {
 	}
 }
 
-func restoreSymbols(file *elffile.File, moves *addrmap.Map) {
-	// entries maps each moved function's new entry to its old one, and kept holds the symbol of its old body.
-	entries, kept := map[uint64]uint64{}, map[uint64]elffile.Symbol{}
+// oldEntries maps each moved function's new entry to its old one.
+func oldEntries(moves *addrmap.Map) map[uint64]uint64 {
+	entries, seen := map[uint64]uint64{}, map[uint32]bool{}
 	for _, fragment := range moves.Fragments {
-		if _, seen := kept[uint64(fragment.Function)]; !seen {
-			entries[uint64(fragment.Start)], kept[uint64(fragment.Function)] = uint64(fragment.Function), elffile.Symbol{}
+		if !seen[fragment.Function] {
+			entries[uint64(fragment.Start)], seen[fragment.Function] = uint64(fragment.Function), true
 		}
+	}
+	return entries
+}
+
+func restoreSymbols(file *elffile.File, entries map[uint64]uint64) {
+	// kept holds the symbol of each moved function's old body.
+	kept := map[uint64]elffile.Symbol{}
+	for _, old := range entries {
+		kept[old] = elffile.Symbol{}
 	}
 	table := &file.Symbols
 	for i := range table.List {
