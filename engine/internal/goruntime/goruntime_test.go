@@ -12,7 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
 )
 
 func must[T any](value T, err error) T {
@@ -108,11 +110,42 @@ func TestBucketsLeadToEachEntry(t *testing.T) {
 	}
 }
 
+// damagedTables returns the places in .gopclntab of an entry, an inline mark and a place to recover at.
+func damagedTables(p *Program) []uint32 {
+	start := p.file.Section(".gopclntab").Start()
+	places := []uint32{uint32(p.module.entries.addr) + 8*uint32(len(p.entries)/2) - start}
+	for i, e := range p.entries[:len(p.entries)-1] {
+		if f, ok := p.function(i); ok && p.nameOf(f) == "main.rescue" {
+			places = append(places, uint32(p.module.funcData)+f.data[inlineTreeData]+8-start, uint32(p.module.records.addr)+e.record+12-start)
+		}
+	}
+	return places
+}
+
+// translateInPlace makes the tables of a function that is copied whole, which must work for any that may move.
+func translateInPlace(t *testing.T, p *Program, code index.Span) {
+	f, ok := p.functionAt(code.Start)
+	if !ok {
+		t.Fatalf("the function at %#x may move, but is not found", code.Start)
+	}
+	size := code.End - code.Start
+	m := moved{function: f, marks: code.End, fragments: []*addrmap.Fragment{
+		{Start: code.Start, Size: size, Pieces: []addrmap.Piece{{Old: code.Start, New: code.Start, OldSize: size, Size: size}}},
+	}}
+	m.tree, _ = p.inlineTree(f)
+	if err := (&translator{values: p.values}).translate(&m); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // FuzzRead overwrites a part of a program's module, tables or types.
 func FuzzRead(f *testing.F) {
 	whole := must(os.ReadFile(sample(f, "-ldflags=-s")))
 	for section := range uint8(4) {
 		f.Add(section, uint32(104), []byte{0xff, 0xff, 0xff, 0x7f})
+	}
+	for _, seed := range damagedTables(must(Read(must(elffile.Parse(whole))))) {
+		f.Add(uint8(1), seed, []byte{0xff, 0xff, 0xff, 0xff})
 	}
 	f.Fuzz(func(t *testing.T, section uint8, at uint32, damage []byte) {
 		file := must(elffile.Parse(slices.Clone(whole)))
@@ -122,7 +155,13 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		p := must(Read(file))
-		for _, site := range p.Managed(1).Pointers {
+		managed := p.Managed(1)
+		for _, m := range managed.Functions {
+			if m.Stay == index.Movable {
+				translateInPlace(t, p, m.Span)
+			}
+		}
+		for _, site := range managed.Pointers {
 			if len(file.At(site)) < 8 {
 				t.Fatalf("a pointer at %#x, outside the file", site)
 			}
@@ -133,4 +172,21 @@ func FuzzRead(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A probe may hold a pointer where the collector does not look, also in a function with no unsafe point of its own.
+func TestProbesAreNeverPreempted(t *testing.T) {
+	m := moved{function: function{record: &record{}, addr: 100, end: 120}, fragments: []*addrmap.Fragment{{Start: 500, Size: 28, Pieces: []addrmap.Piece{
+		{Kind: addrmap.Copy, Old: 100, New: 500, OldSize: 5, Size: 5},
+		{Kind: addrmap.Added, Old: 105, New: 505, Size: 8},
+		{Kind: addrmap.Copy, Old: 105, New: 513, OldSize: 15, Size: 15},
+	}}}}
+	if err := (&translator{instrumented: true}).translate(&m); err != nil {
+		t.Fatal(err)
+	}
+	var got runs
+	got.decode(append([]byte{0}, m.encoded...), m.newTables[safetyTable])
+	if want := (runs{{5, safe}, {13, unsafeToPreempt}, {^uint32(0), safe}}); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }

@@ -1,6 +1,7 @@
 package goruntime
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/flat"
@@ -63,7 +64,8 @@ func (p *Program) stay(f function) index.Reason {
 			return index.SpecialToRuntime
 		}
 	}
-	if _, ok := p.inlineTree(f); !ok {
+	size := f.end - f.addr
+	if tree, ok := p.inlineTree(f); !ok || f.resume >= size || slices.ContainsFunc(tree, func(call inlinedCall) bool { return call.mark >= size }) {
 		return index.OddUnwind
 	}
 	return index.Movable

@@ -119,7 +119,7 @@ func (m *Module) addTables() module {
 		records = f.appendRecord(records, text, uint32(len(values)), treesAt+uint32(len(flat.Bytes(trees))))
 		values, trees = append(values, f.encoded...), f.appendTree(trees)
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.offset, b.offset) })
+	slices.SortFunc(entries, byOffset)
 	entries = append(entries, entry{offset: end - text})
 
 	var data []byte

@@ -8,12 +8,14 @@ package goruntime
 
 import (
 	"bytes"
+	"cmp"
 	"debug/buildinfo"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"go/version"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -68,6 +70,8 @@ type text struct{ _, length uint64 }
 // entry says that the code from offset on, counted from the module's text, belongs to a record.
 type entry struct{ offset, record uint32 }
 
+func byOffset(a, b entry) int { return cmp.Compare(a.offset, b.offset) }
+
 // Read returns the Go part of a binary, or nil if it has none. Its errors read as a continuation of the file's name.
 func Read(file *elffile.File) (*Program, error) {
 	if file.Section(".go.buildinfo") == nil && file.Section(".gopclntab") == nil {
@@ -107,12 +111,15 @@ func (p *Program) readModule() error {
 	p.names, p.values, p.records = p.content(m.names, 1), p.content(m.values, 1), p.content(m.records, 1)
 	p.entries = flat.Records[entry](p.content(m.entries, 8))
 	switch {
-	case p.names == nil || p.values == nil || p.records == nil || len(p.entries) < 2 || m.maxPC >= elffile.AddressLimit || m.text > m.minPC || m.minPC > m.maxPC:
+	case p.names == nil || p.values == nil || p.records == nil || len(p.entries) < 2 || m.maxPC >= elffile.AddressLimit || m.text > m.maxPC || m.next != 0:
 		return elffile.Damaged("bad Go module")
 	case m.pluginPath.length > 0 || m.name.length > 0:
 		return errors.New("is a Go plugin or was linked with -linkshared; only a binary with a Go runtime of its own can be rewritten")
 	case m.textSections.length > 1:
 		return errors.New("is a Go program with several text sections; link it without -debugtextsize")
+	// The runtime would not start with these either (runtime.moduledataverify1).
+	case !slices.IsSortedFunc(p.entries, byOffset) || m.text+uint64(p.entries[0].offset) != m.minPC || m.text+uint64(p.entries[len(p.entries)-1].offset) != m.maxPC:
+		return elffile.Damaged("bad list of Go functions")
 	}
 	return nil
 }

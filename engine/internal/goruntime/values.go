@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"iter"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // runsOf yields the runs of the table at an offset: where each ends, counted from the entry, and its value.
@@ -19,7 +21,7 @@ func runsOf(values []byte, offset uint32) iter.Seq2[uint32, int32] {
 				return
 			}
 			length, m := binary.Uvarint(data[n:])
-			if m <= 0 {
+			if m <= 0 || length >= uint64(elffile.AddressLimit-end) {
 				return
 			}
 			if data, end, value = data[n+m:], end+uint32(length), value+int32(change); !yield(end, value) {
