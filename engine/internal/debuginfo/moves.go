@@ -29,15 +29,21 @@ type span struct {
 
 // at returns the new place of an address in the span, or in dropped padding before it.
 func (s *span) at(addr uint64) uint64 {
-	if s.kind == addrmap.Copy && addr > uint64(s.old) {
+	switch {
+	case addr <= uint64(s.old):
+	case s.kind == addrmap.Copy:
 		return uint64(s.new - s.old + uint32(addr))
+	case s.kind == addrmap.Inlined:
+		// Debuggers look up a caller's variables at the call's last byte, so GCC
+		// ends there the ranges of those in registers that the call overwrites.
+		return uint64(max(s.new, s.newEnd-s.oldEnd+uint32(addr)))
 	}
 	return uint64(s.new)
 }
 
 // clip returns what the span makes of r. A jump belongs to the range that holds its first byte.
 func (s *span) clip(r interval) (interval, bool) {
-	if s.kind != addrmap.Copy {
+	if s.kind != addrmap.Copy && s.kind != addrmap.Inlined {
 		return interval{uint64(s.new), uint64(s.newEnd)}, r.start <= uint64(s.old) && uint64(s.old) < r.end
 	}
 	start, end := max(r.start, uint64(s.old)), min(r.end, uint64(s.oldEnd))

@@ -29,7 +29,12 @@ func (r rewritten) addresses() (before, after []uint32) {
 		}
 		for offset := range count {
 			if r.traits&large == 0 || i%8 == 0 {
-				before, after = append(before, p.Old+offset), append(after, p.New+offset)
+				old := p.Old + offset
+				if p.Kind == addrmap.Inlined && offset > 0 {
+					// A call through a PLT entry's slot is longer than the call that it stands for. Their ends correspond.
+					old = max(p.Old, old+p.OldSize-p.Size)
+				}
+				before, after = append(before, old), append(after, p.New+offset)
 			}
 		}
 	}
