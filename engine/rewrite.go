@@ -39,7 +39,7 @@ func (j *job) newRewrite(b *binary) *rewrite {
 // placeCode starts the executable segment with the hot code, and then the cold.
 func (r *rewrite) placeCode(hot, cold []*emit.Fragment) {
 	r.goModule = r.input.goProgram.NewModule(r.input.Index, r.image, hot, cold)
-	r.image.StartSegment(elf.PF_R|elf.PF_X, elffile.PageSize)
+	r.image.StartSegment(elf.PF_R|elf.PF_X)
 	r.placeText(".text.postlink", hot)
 	r.goModule.PlaceMarks()
 	r.placeText(".text.postlink.cold", cold)
@@ -57,7 +57,7 @@ func (r *rewrite) placeText(name string, fragments []*emit.Fragment) {
 
 // link starts the read-only segment, fills in the new code, and makes the input refer to it.
 func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
-	r.image.StartSegment(elf.PF_R, elffile.PageSize)
+	r.image.StartSegment(elf.PF_R)
 	if err := r.image.Fits(); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
 	}

@@ -22,7 +22,7 @@ func (l *Layout) Place(image *output.Image) {
 					continue
 				}
 				if !started {
-					image.StartSegment(flags, elffile.PageSize)
+					image.StartSegment(flags)
 					started = true
 				}
 				align := max(uint32(s.Addralign), LineSize)

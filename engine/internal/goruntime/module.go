@@ -10,7 +10,6 @@ import (
 	"unsafe"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/emit"
 	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/index"
@@ -52,7 +51,7 @@ func (p *Program) NewModule(x *index.Index, image *output.Image, hot, cold []*em
 	if len(m.functions) == 0 {
 		return nil
 	}
-	image.StartSegment(elf.PF_R|elf.PF_W, elffile.PageSize)
+	image.StartSegment(elf.PF_R|elf.PF_W)
 	m.section = image.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, moduleSize)
 	return m
 }

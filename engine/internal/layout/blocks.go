@@ -15,18 +15,13 @@ type Edge struct {
 // maxBlockChain is the most blocks that scored merges put in a chain.
 const maxBlockChain = 512
 
-// OrderBlocks returns the IDs of all nodes in the order that scores best under
-// ext-TSP (Newell and Pupyrev, "Improved Basic Block Reordering"), as far as
-// greedy merging finds it. Node 0 stays first, blocks that never ran come last,
-// and ties keep the input's order. It may be called from many goroutines.
-func OrderBlocks(nodes []Node, edges []Edge) []int32 {
-	return new(Scratch).OrderBlocks(nodes, edges)
-}
-
 // Scratch is working memory that one goroutine can reuse from function to function.
 type Scratch struct{ model extTSP }
 
-// OrderBlocks is the package's OrderBlocks with little allocated but the result.
+// OrderBlocks returns the IDs of all nodes in the order that scores best under
+// ext-TSP (Newell and Pupyrev, "Improved Basic Block Reordering"), as far as
+// greedy merging finds it. Node 0 stays first, blocks that never ran come last,
+// and ties keep the input's order.
 func (s *Scratch) OrderBlocks(nodes []Node, edges []Edge) []int32 {
 	if len(nodes) <= 2 {
 		return []int32{0, 1}[:len(nodes)]

@@ -38,7 +38,7 @@ func TestOrderBlocks(t *testing.T) {
 		{"unreached cycle", sized(8, 1, 9, 9, 9), []Edge{{1, 3, 9}, {3, 2, 9}, {2, 1, 9}}, []int32{0, 1, 3, 2}},
 		{"empty blocks and huge counts", sized(0, 1<<63, 1<<63, 1<<63), []Edge{{0, 2, 1 << 63}, {2, 1, 1 << 63}}, []int32{0, 2, 1}},
 	} {
-		if got := OrderBlocks(c.nodes, c.edges); !slices.Equal(got, c.want) {
+		if got := new(Scratch).OrderBlocks(c.nodes, c.edges); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", c.name, got, c.want)
 		}
 	}
@@ -131,7 +131,7 @@ func TestBlockOrderIsNearlyOptimal(t *testing.T) {
 	for seed := range uint64(graphs) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		nodes, edges := randomFunction(rng, 3+rng.IntN(6))
-		order := OrderBlocks(nodes, edges)
+		order := new(Scratch).OrderBlocks(nodes, edges)
 		got, best := modelScore(nodes, edges, order), 0.0
 		permute(order, 1, func() { best = max(best, modelScore(nodes, edges, order)) })
 		if got < 0.8*best {
@@ -158,7 +158,7 @@ func TestArbitraryGraphsGiveRepeatablePermutations(t *testing.T) {
 			e := Edge{rng.Int32N(int32(len(nodes))), rng.Int32N(int32(len(nodes))), rng.Uint64N(3) * rng.Uint64N(100)}
 			edges[i], calls = e, append(calls, Call{e.From, e.To, rng.Uint32N(100), e.Count})
 		}
-		blocks, functions := OrderBlocks(nodes, edges), OrderFunctions(nodes, calls)
+		blocks, functions := new(Scratch).OrderBlocks(nodes, edges), OrderFunctions(nodes, calls)
 		checkPermutation(t, blocks, len(nodes))
 		checkPermutation(t, functions, len(nodes))
 		if blocks[0] != 0 {
@@ -179,7 +179,7 @@ func TestPathLongerThanAChainIsKept(t *testing.T) {
 		nodes[from], nodes[i] = Node{8, 7}, Node{8, 7}
 		edges, want = append(edges, Edge{from, n, 0}, Edge{from, i, 7}), append(want, i)
 	}
-	if !slices.Equal(OrderBlocks(nodes, edges), append(want, n)) {
+	if !slices.Equal(new(Scratch).OrderBlocks(nodes, edges), append(want, n)) {
 		t.Error("the only executed path is not laid out straight")
 	}
 }
@@ -206,7 +206,7 @@ func BenchmarkOrderBlocks(b *testing.B) {
 				nodes, edges := shape.make(rand.New(rand.NewPCG(1, 2)), n)
 				b.ReportAllocs()
 				for b.Loop() {
-					OrderBlocks(nodes, edges)
+					new(Scratch).OrderBlocks(nodes, edges)
 				}
 			})
 		}

@@ -70,10 +70,10 @@ func New(x *index.Index, workers parallel.Workers) *Image {
 	return im
 }
 
-// StartSegment begins a new segment on a page of its own. align is at least the page size.
-func (im *Image) StartSegment(flags elf.ProgFlag, align uint32) {
-	im.next = elffile.AlignUp(im.next, uint64(align))
-	im.loads = append(im.loads, &load{flags: flags, align: uint64(align)})
+// StartSegment begins a new segment on a page of its own.
+func (im *Image) StartSegment(flags elf.ProgFlag) {
+	im.next = elffile.AlignUp(im.next, elffile.PageSize)
+	im.loads = append(im.loads, &load{flags: flags, align: elffile.PageSize})
 }
 
 // Next returns the address that a section with the alignment would get.
