@@ -111,7 +111,7 @@ func (p *Program) readModule() error {
 	p.names, p.values, p.records = p.content(m.names, 1), p.content(m.values, 1), p.content(m.records, 1)
 	p.entries = flat.Records[entry](p.content(m.entries, 8))
 	switch {
-	case p.names == nil || p.values == nil || p.records == nil || len(p.entries) < 2 || m.maxPC >= elffile.AddressLimit || m.text > m.maxPC || m.next != 0:
+	case p.names == nil || p.values == nil || p.records == nil || len(p.entries) < 2 || m.maxPC >= elffile.AddressLimit || m.text > m.maxPC:
 		return elffile.Damaged("bad Go module")
 	case m.pluginPath.length > 0 || m.name.length > 0:
 		return errors.New("is a Go plugin or was linked with -linkshared; only a binary with a Go runtime of its own can be rewritten")
