@@ -26,9 +26,13 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 		}
 	})
 	// With GODEBUG=fips140=on, the program hashes this code as it starts (crypto/internal/fips140/check).
-	if start, ok := p.symbol("go:textfipsstart"); ok {
-		end, _ := p.symbol("go:textfipsend")
-		m.Frozen = index.Span{Start: start, End: end + 1}
+	// The tables name its bounds even where the symbols don't.
+	for i := range m.Functions {
+		if f, ok := p.function(i); ok && p.nameOf(f) == "go:textfipsstart" {
+			m.Frozen.Start = f.addr
+		} else if ok && p.nameOf(f) == "go:textfipsend" {
+			m.Frozen.End = f.addr + 1
+		}
 	}
 	if !p.file.IsPIC() {
 		m.Pointers = append(p.functionValues(), p.itabMethods()...)

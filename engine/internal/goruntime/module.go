@@ -176,10 +176,12 @@ func (m *Module) redirectMethods(linker *emit.Linker) {
 func (m *Module) join(now module) error {
 	addr := uint32(m.section.Addr)
 	m.section.Parts = [][]byte{flat.Bytes([]module{now})}
-	pointers := []output.Pointer{{Place: m.program.moduleAddr + uint32(unsafe.Offsetof(now.next)), Target: addr}}
-	if last, ok := m.program.symbol(lastModuleSymbol); ok {
-		pointers = append(pointers, output.Pointer{Place: last, Target: addr})
+	// If this still led to the first module, a plugin would take the new one's place.
+	last, ok := m.program.symbol(lastModuleSymbol)
+	if !ok {
+		return fmt.Errorf("%s is not among its symbols; optimize first and strip afterwards", lastModuleSymbol)
 	}
+	pointers := []output.Pointer{{Place: m.program.moduleAddr + uint32(unsafe.Offsetof(now.next)), Target: addr}, {Place: last, Target: addr}}
 	for _, field := range []*uint64{
 		&now.header, &now.names.addr, &now.units.addr, &now.files.addr, &now.values.addr, &now.records.addr, &now.entries.addr,
 		&now.buckets, &now.minPC, &now.maxPC, &now.text, &now.funcData,
