@@ -123,7 +123,18 @@ func (l *Layout) addSamples(samples []profile.Access) {
 	for _, sample := range samples {
 		name := l.index.Ranked(sample.Symbol, sample.SymbolRank)
 		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < l.index.File.Symbols.List[name.Symbol].Size {
-			l.access(use{addr: name.Addr + sample.SymbolOffset}, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
+			addr := name.Addr + sample.SymbolOffset
+			l.access(use{addr, l.isMostlyReadInOldCopy(addr)}, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
 		}
 	}
+}
+
+// isMostlyReadInOldCopy reports whether a sample at addr would most likely not follow its object.
+func (l *Layout) isMostlyReadInOldCopy(addr uint32) bool {
+	s := l.sectionAt(addr)
+	if s == nil {
+		return false
+	}
+	o := s.objectAt(addr)
+	return o != nil && o.oldReads > o.reads/2
 }

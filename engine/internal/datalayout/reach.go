@@ -1,7 +1,5 @@
 package datalayout
 
-import "github.com/postlink/postlink/engine/internal/index"
-
 // How far outside an object a reference may point that names only its section.
 // docs/data-layout.md states these as the pass's assumptions.
 const (
@@ -9,7 +7,7 @@ const (
 	nearReach, pointerReach, indexedReach = 64, 16, 256
 	// elementReach is the first two for data with no symbol, whose size is not known.
 	elementReach = 8
-	// tableReach holds for any other address before such data: 256 entries of 8 bytes.
+	// tableReach holds for any other address before such data, and for a base before a small static: 256 entries of 8 bytes.
 	tableReach = 2048
 	// farReach holds for any other address.
 	farReach = 64 << 10
@@ -17,8 +15,7 @@ const (
 
 // eachCandidate visits the slots that the reference may belong to, besides the one that it points into.
 func (r *reference) eachCandidate(visit func(slot int)) {
-	s, target := r.section, r.Target
-	indexed := r.Use == index.Read || r.Use == index.Write
+	s, target, indexed := r.section, r.Target, r.indexed
 	at := s.objectAt(target)
 	atStart := at != nil && at.start == target
 	limit, gapLimit := uint32(farReach), uint32(tableReach)
@@ -40,6 +37,8 @@ func (r *reference) eachCandidate(visit func(slot int)) {
 			return 0
 		case indexed || !atStart && !o.referenced:
 			return limit
+		case r.isBase && !atStart:
+			return max(tableReach, min(o.size(), limit))
 		default:
 			return min(o.size(), limit)
 		}
@@ -60,6 +59,19 @@ func (r *reference) eachCandidate(visit func(slot int)) {
 	}
 	if r.pastGap {
 		visit(gapSlot(from))
+	}
+	// To loop over a local constant array, clang counts up to 0 from below and adds the array's end.
+	for i := from; indexed && !s.isWritable() && i >= 0; i-- {
+		start, end := s.gapBefore(i)
+		if end <= target && target-end >= gapLimit {
+			break
+		}
+		if end <= target && !s.isPadding(start, end) {
+			visit(gapSlot(i))
+		}
+	}
+	for _, slot := range r.loops {
+		visit(slot)
 	}
 	for i := from - 1; i >= 0 && target-s.objects[i].end < limit; i-- {
 		// Past the end, a compiler goes by less than the object; an initializer, by nothing.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // relocation is what a kept relocation says of the field at its site.
@@ -26,6 +27,10 @@ type reference struct {
 	// owner is the symbol that the relocation names, if it is an object.
 	owner  *elffile.Symbol
 	inCode bool
+	// indexed says that the instruction adds a register to the address, and isBase that it or a later one may.
+	indexed, isBase bool
+	// loops are the slots of the statics for which it may be a loop's end or base.
+	loops []int
 	// pastGap says that it may point past the end of the unnamed data before it.
 	pastGap bool
 }
@@ -41,34 +46,35 @@ func (l *Layout) tieReferences() (loads []reference, err error) {
 		s.copied = l.keepsOldCopy(s)
 	}
 	// A jump table has no symbol and stays, and a reference to it belongs to nothing else.
-	isSwitch, holdsLabel := map[uint32]bool{}, map[uint32]bool{}
+	isSwitch := map[uint32]bool{}
 	for _, s := range x.Switches {
 		isSwitch[s.Site] = true
 	}
-	for _, pointer := range x.Pointers {
-		if pointer.Use == index.Label {
-			holdsLabel[pointer.Site] = true
-		}
-	}
 	// A group is the references of one function, or a run of pointers.
 	var groups [][]reference
-	collect := func(ref *index.Ref, place uint32, inCode, startsGroup bool) {
-		if startsGroup && (len(groups) == 0 || len(groups[len(groups)-1]) > 0) {
-			groups = append(groups, nil)
-		}
+	// The first groups are those of these functions.
+	var functions []index.FuncID
+	collect := func(ref *index.Ref, place uint32, inCode bool) {
 		r, ok := l.explain(ref, place, relocations[place])
 		r.inCode = inCode
-		if ok && (isSwitch[ref.Site] || inCode && holdsLabel[ref.Target] && r.section.objectAt(ref.Target) == nil) {
+		if ok && isSwitch[ref.Site] {
 			l.pin(ref.Target, relativeData)
 		} else if ok {
 			groups[len(groups)-1] = append(groups[len(groups)-1], r)
 		}
 	}
 	for id := range index.FuncID(len(x.Funcs)) {
-		refs := x.RefsOf(id)
-		for i := range refs {
-			collect(&refs[i], refs[i].Site, true, i == 0)
+		if x.Owner(id) != id {
+			continue
 		}
+		groups = append(groups, nil)
+		for part := range x.Parts(id) {
+			refs := x.RefsOf(part)
+			for i := range refs {
+				collect(&refs[i], refs[i].Site, true)
+			}
+		}
+		functions = append(functions, id)
 	}
 	previous := uint32(0)
 	for i := range x.Pointers {
@@ -77,7 +83,10 @@ func (l *Layout) tieReferences() (loads []reference, err error) {
 			l.pin(ref.Site, relativeData)
 		}
 		place := x.Place(ref)
-		collect(ref, place, false, i == 0 || place-previous > initializerGap)
+		if i == 0 || place-previous > initializerGap {
+			groups = append(groups, nil)
+		}
+		collect(ref, place, false)
 		previous = place
 	}
 	for _, t := range x.Tables {
@@ -95,6 +104,10 @@ func (l *Layout) tieReferences() (loads []reference, err error) {
 		for _, r := range group {
 			r.markReferenced()
 		}
+	}
+	var listing x86.Listing
+	for i, id := range functions {
+		l.markUses(id, groups[i], &listing)
 	}
 	for _, group := range groups {
 		markPastGaps(group)
