@@ -76,6 +76,8 @@ type object struct {
 	// bySection says that references may give the object as an offset in its section: it is a
 	// static, or a global that is seen to be reached through a local alias.
 	bySection bool
+	// global says that no part of it is a static.
+	global bool
 	heat
 	// oldReads is the part of the reads that would not follow it.
 	oldReads uint64

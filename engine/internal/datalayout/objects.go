@@ -22,6 +22,7 @@ func (l *Layout) findObjects() {
 		}
 		o := object{span: span{name.Addr, name.Addr + uint32(min(sym.Size, uint64(s.End()-name.Addr)))}, name: name}
 		o.bySection = sym.IsLocal() && elf.ST_VISIBILITY(sym.Other) == elf.STV_DEFAULT
+		o.global = !o.bySection
 		s.objects = append(s.objects, o)
 		if l.Skip != nil && l.Skip.MatchString(x.Text(name)) {
 			skipped = append(skipped, o.start)
@@ -64,6 +65,7 @@ func (s *section) mergeOverlaps() {
 	for _, o := range s.objects {
 		if last := len(merged) - 1; last >= 0 && o.start < merged[last].end {
 			merged[last].end, merged[last].bySection = max(merged[last].end, o.end), merged[last].bySection || o.bySection
+			merged[last].global = merged[last].global && o.global
 		} else {
 			merged = append(merged, o)
 		}

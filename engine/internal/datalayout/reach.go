@@ -37,6 +37,9 @@ func (r *reference) eachCandidate(visit func(slot int)) {
 			return 0
 		case indexed || !atStart && !o.referenced:
 			return limit
+		case r.isBase && !atStart && at != nil && at.global:
+			// The relocation would have named the global, had it meant it.
+			return limit
 		case r.isBase && !atStart:
 			return max(tableReach, min(o.size(), limit))
 		default:
