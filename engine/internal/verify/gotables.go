@@ -20,7 +20,9 @@ func newGoTables(m goModule) goTables {
 	return goTables{m, flat.Records[goEntry](m.slice(goEntries, 8))}
 }
 
-// goRecord is a runtime._func.
+// goRecord is a runtime._func. Records are compared whole, which would pass over a field with no name.
+//
+//nolint:unused // See above.
 type goRecord struct {
 	entry, name, arguments, resume uint32
 	frameSizes, files, lines       uint32
