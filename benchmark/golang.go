@@ -18,8 +18,8 @@ type goProgram struct {
 	name, source string
 }
 
-// profiledRuns is how many runs of the train workload make a CPU profile.
-const profiledRuns = 4
+// profiledSeconds is the least CPU time that a profile covers, in runs of the train workload.
+const profiledSeconds = 20
 
 func reportGo(ctx context.Context, s *suite) {
 	t := table{{"program", "Go's PGO", "rounds", "trained / original", "from pprof / original", "original / original", "original, CPU s"}}
@@ -39,7 +39,7 @@ func reportGo(ctx context.Context, s *suite) {
 		}
 	}
 	t.print(fmt.Sprintf("CPU time on `eval`: the median ratio of %d concurrent or %d sequential rounds, with its 95%% interval. All builds print the same. "+
-		"The CPU profile is of %d runs of `train`.", s.concurrentPairs, s.pairs, profiledRuns))
+		"The CPU profile is of %d seconds of `train`.", s.concurrentPairs, s.pairs, profiledSeconds))
 }
 
 func (p *goProgram) workload(binary, mode string) []string {
@@ -63,8 +63,10 @@ func (p *goProgram) recordProfile(ctx context.Context, binary string) {
 	folder := binary + ".profiles"
 	p.run(ctx, "mkdir", "-p", folder)
 	defer os.RemoveAll(folder)
-	for range profiledRuns {
-		p.run(ctx, append([]string{"env", "PROFILES=" + folder}, p.workload(binary, "train")...)...)
+	for seconds := 0.0; seconds < profiledSeconds && p.err == nil; {
+		var c cost
+		_, c, p.err = execute(ctx, append([]string{"env", "PROFILES=" + folder}, p.workload(binary, "train")...)...)
+		seconds += c.CPU
 	}
 	if p.err == nil {
 		p.err = mergeProfiles(folder, binary+".pprof")

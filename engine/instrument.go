@@ -46,7 +46,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	}
 	r := j.newRewrite(b)
 	layout := counters.Layout{Binary: filepath.Base(path), Plain: program.Counters, Sites: program.Sites}
-	r.image.StartSegment(elf.PF_R|elf.PF_W)
+	r.image.StartSegment(elf.PF_R | elf.PF_W)
 	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
 	program.PlaceCounters(uint32(words.Addr))
 	r.placeCode(program.Fragments, nil)

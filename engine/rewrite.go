@@ -39,7 +39,7 @@ func (j *job) newRewrite(b *binary) *rewrite {
 // placeCode starts the executable segment with the hot code, and then the cold.
 func (r *rewrite) placeCode(hot, cold []*emit.Fragment) {
 	r.goModule = r.input.goProgram.NewModule(r.input.Index, r.image, hot, cold)
-	r.image.StartSegment(elf.PF_R|elf.PF_X)
+	r.image.StartSegment(elf.PF_R | elf.PF_X)
 	r.placeText(".text.postlink", hot)
 	r.goModule.PlaceMarks()
 	r.placeText(".text.postlink.cold", cold)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/estimate"
+	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
@@ -21,6 +22,7 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 		}
 	}
 	var placed, misplaced, unplaced, heat float64
+	var calling []cfg.BlockID
 	var lines []profile.Line
 	for _, p := range pieces {
 		lines = append(lines, p.Lines...)
@@ -33,6 +35,8 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 				heat += count
 			case rough && (r.Kind == profile.Branch || r.Kind == profile.Exit):
 				heat += count * instructionsPerBranch
+			case r.Kind == profile.Uses && r.From != 0 && b.graph.BlockAt(b.address(p.part, r.From)) != cfg.Exit:
+				calling = append(calling, b.graph.BlockAt(b.address(p.part, r.From)))
 			case r.Kind != profile.Sample:
 			case r.From == profile.UnknownOffset:
 				unplaced += count
@@ -49,7 +53,11 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 	}
 	fits = misplaced <= maxMisfits*(placed+misplaced)
 	switch {
-	case placed > 0 && fits:
+	case (placed > 0 || len(calling) > 0) && fits:
+		// A call on a sample's stack shows that its block ran, but not how often.
+		for _, id := range calling {
+			blocks[id].Samples = max(blocks[id].Samples, 1)
+		}
 		// A cache miss piles samples on one instruction, while a hot block has them all
 		// over. Squaring the mean of their roots keeps the second and discounts the first.
 		for id, block := range blocks {
@@ -57,9 +65,9 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 				blocks[id].Samples *= block.Samples / block.Cost
 			}
 		}
-		return b.estimate(blocks, instructionsPerSample), true
+		return b.estimate(blocks, instructionsPerSample, placed), true
 	case b.placeLines(lines, blocks):
-		return b.estimate(blocks, 1), fits
+		return b.estimate(blocks, 1, 0), fits
 	}
 	if heat += (placed + misplaced + unplaced) * instructionsPerSample; heat == 0 {
 		return nil, fits
@@ -70,7 +78,7 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 		blocks[id].Samples = 0
 	}
 	blocks[0].Samples = trace
-	return b.estimate(blocks, heat/trace), fits
+	return b.estimate(blocks, heat/trace, 0), fits
 }
 
 func (b *binder) isInstruction(addr uint32) bool {
@@ -79,14 +87,21 @@ func (b *binder) isInstruction(addr uint32) bool {
 }
 
 // estimate returns the flow that explains the samples, each of which stands for scale instructions.
-func (b *binder) estimate(blocks []estimate.Block, scale float64) *cfg.Counts {
+// ticks is how many of them are real.
+func (b *binder) estimate(blocks []estimate.Block, scale, ticks float64) *cfg.Counts {
 	g := b.graph
+	// The compiler of managed code has not set the cold paths apart, and a few samples can't either.
+	const enoughToSplit = 32
+	keepsAll := b.Index.Funcs[g.Func].Has(index.IsManaged) && ticks < enoughToSplit
 	edges := b.guesses()
 	flow := estimate.Flow(blocks, edges)
 	counts := b.newCounts()
 	counts.Sampled, counts.Entries = true, max(whole(flow[len(g.Edges)]*scale), 1)
 	for i, edge := range edges {
 		count := whole(flow[i] * scale)
+		if keepsAll && flow[i] > 0 && edge.From != estimate.Outside && !g.Blocks[edge.From].Has(cfg.Seldom) {
+			count = max(count, 1)
+		}
 		if i < len(g.Edges) {
 			counts.Edges[i] = count
 		}

@@ -21,7 +21,7 @@ func Name(x *index.Index, trace *recording.Trace) []profile.Function {
 		}
 		for pair, count := range trace.Callers {
 			if caller, callee := n.named(pair.From), n.named(pair.To); caller != index.None && callee != index.None {
-				n.record(x.Funcs[caller].Addr, profile.Record{Kind: profile.Uses, Target: x.Spell(x.Owner(callee)), Count: count})
+				n.record(pair.From, profile.Record{Kind: profile.Uses, Target: x.Spell(x.Owner(callee)), Count: count})
 			}
 		}
 	}

@@ -51,7 +51,7 @@ func (p *Program) NewModule(x *index.Index, image *output.Image, hot, cold []*em
 	if len(m.functions) == 0 {
 		return nil
 	}
-	image.StartSegment(elf.PF_R|elf.PF_W)
+	image.StartSegment(elf.PF_R | elf.PF_W)
 	m.section = image.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, moduleSize)
 	return m
 }

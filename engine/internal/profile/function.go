@@ -107,7 +107,7 @@ const (
 	Run
 	// Exit is a Branch at the end of another tool's block, which starts at From.
 	Exit
-	// Uses counts calls of Target from an unknown place in the function.
+	// Uses counts calls of Target from the instruction that holds From, or with 0 from an unknown place.
 	Uses
 	// Heat is roughly the number of instructions that ran, anywhere in the function.
 	Heat

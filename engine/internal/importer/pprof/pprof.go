@@ -109,14 +109,20 @@ func byAddress(p *pb.Profile, counts []uint64, image *recording.Image) (recordin
 	}
 	trace := recording.NewTrace()
 	for i, sample := range p.Sample {
-		if counts[i] == 0 || place(sample.Location[0]) == recording.Outside {
+		if counts[i] == 0 {
 			continue
 		}
-		leaf := place(sample.Location[0])
-		recording.Count(trace.Samples, leaf, counts[i])
-		if len(sample.Location) > 1 && place(sample.Location[1]) != recording.Outside {
-			// Profilers give the return address or the byte before it; one less is in the call either way.
-			recording.Count(trace.Callers, recording.Pair{From: place(sample.Location[1]) - 1, To: leaf}, counts[i])
+		callee := place(sample.Location[0])
+		if callee != recording.Outside {
+			recording.Count(trace.Samples, callee, counts[i])
+		}
+		for _, location := range sample.Location[1:] {
+			caller := place(location)
+			if caller != recording.Outside && callee != recording.Outside {
+				// Profilers give the return address or the byte before it; one less is in the call either way.
+				recording.Count(trace.Callers, recording.Pair{From: caller - 1, To: callee}, counts[i])
+			}
+			callee = caller
 		}
 	}
 	return recording.Recording{Trace: trace}, nil

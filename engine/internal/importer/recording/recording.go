@@ -31,7 +31,7 @@ type Pair struct{ From, To uint32 }
 type Trace struct {
 	// Samples are the instructions that a clock or an event counter interrupted.
 	Samples map[uint32]uint64
-	// Callers pairs an address in a call instruction with a sample in the function that it called.
+	// Callers pairs an address in a call instruction with an address in the function that it was calling when a sample fell.
 	Callers map[Pair]uint64
 	// Branches were taken; either end may be Outside.
 	Branches map[Pair]uint64
