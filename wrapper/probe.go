@@ -26,6 +26,10 @@ func (c *command) isProbe() bool {
 	}
 	return slices.ContainsFunc(c.inputs, func(input string) bool {
 		name := filepath.Base(input)
+		// Go's linker tries each flag on this file, and leaves out those that fail, such as -no-pie.
+		if input == filepath.Join(filepath.Dir(c.output()), "trivial.c") && filepath.IsAbs(input) && filepath.Base(c.output()) == "a.out" {
+			return true
+		}
 		// Programs that use syn or proc-macro2 link this library too.
 		return isConftest(name) || c.shared && strings.HasPrefix(name, "libproc_macro-")
 	})
