@@ -48,10 +48,10 @@ func reportGoStress(ctx context.Context, s *suite) {
 }
 
 func compareStandardLibrary(ctx context.Context, sh *script) (packages int, same bool) {
-	compiler, cache := sh.path("compile"), sh.path("cache")
+	original, cache := sh.path("original"), sh.path("cache")
 	defer os.RemoveAll(cache)
-	sh.run(ctx, "go", "build", "-o", compiler, "cmd/compile")
-	sh.run(ctx, sh.suite.postlink, "optimize", compiler, "--shuffle=1", "--verify", "-o", compiler)
+	sh.run(ctx, "go", "build", "-o", original, "cmd/compile")
+	sh.run(ctx, sh.suite.postlink, "optimize", original, "--shuffle=1", "--verify", "-o", sh.path("compile"))
 	sh.write("swap", `case $1 in */compile) shift; exec "${0%/*}/compile" "$@" ;; *) exec "$@" ;; esac`)
 	sums := func(command ...string) []string {
 		archives := strings.Fields(sh.run(ctx, append(command, "-export", "-f", "{{.Export}}", "std")...))
