@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"debug/elf"
 	"slices"
 
@@ -95,7 +96,7 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 			if first := l.sections[0]; i == 0 {
 				s.Off = at + (s.Addr-at)&(l.align-1)
 				if l.flags&elf.PF_X != 0 {
-					s.Off += im.paddingForPerf(s, l.align)
+					s.Off += cmp.Or(im.paddingForLines(s, l.align), im.paddingForNames(s, l.align))
 				}
 			} else {
 				s.Off = first.Off + s.Addr - first.Addr
@@ -116,9 +117,9 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 	return at
 }
 
-// paddingForPerf returns how much later new code must lie in the file for perf to find its lines.
+// paddingForLines returns how much later new code must lie in the file for perf to find its lines.
 // perf turns any offset into an address as if it were in .text.
-func (im *Image) paddingForPerf(code *Section, align uint64) uint64 {
+func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
 	const maxPadding = 16 << 20
 	text, info := im.file.Section(".text"), im.file.Section(".debug_info")
 	if text == nil || info == nil || im.Of(info).stripped && im.debugLink == nil {
@@ -128,6 +129,23 @@ func (im *Image) paddingForPerf(code *Section, align uint64) uint64 {
 		return padding
 	}
 	return 0
+}
+
+// paddingForNames is the same for perf to find the code's names. perf gives the
+// symbols of .bss the offsets that they would have in the file, where they hide the code's.
+func (im *Image) paddingForNames(code *Section, align uint64) uint64 {
+	const mostShare = 16
+	end := code.Off
+	for _, p := range im.file.Segments {
+		if elf.ProgType(p.Type) == elf.PT_LOAD {
+			end = max(end, p.Off+im.shift+p.Memsz)
+		}
+	}
+	padding := elffile.AlignUp(end-code.Off, align)
+	if symbols := im.file.Section(".symtab"); symbols == nil || im.Of(symbols).stripped && im.debugLink == nil || padding > im.inputEnd()/mostShare {
+		return 0
+	}
+	return padding
 }
 
 // trailer returns what was appended to the input after it was linked, such as an archive.
