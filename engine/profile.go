@@ -79,7 +79,7 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 	x, builder, trace := im.binary.Index, &im.binary.Builders(1)[0], recording.NewTrace()
 	for i := range matched.Functions {
 		if f := &matched.Functions[i]; f.Graph != nil {
-			graph, _ := builder.Build(f.ID)
+			graph, _ := builder.Borrow(f.ID)
 			bind.Replay(builder, graph, &f.Counts, trace)
 		}
 	}

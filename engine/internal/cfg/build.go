@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/unwind"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -22,6 +23,7 @@ type Builder struct {
 	blocks []Block
 	edges  []Edge
 	calls  []Call
+	hashed []profile.Block
 	// Keeps two builders in one slice off each other's cache lines.
 	_ [64]byte
 }
@@ -35,6 +37,15 @@ const entered, startsPart mark = 1 << 7, 1 << 6
 
 // Build returns the function's graph, or the reason why the function must stay where it is.
 func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
+	g, why := b.Borrow(id)
+	if g != nil {
+		g.Blocks, g.Edges, g.Calls = slices.Clone(g.Blocks), slices.Clone(g.Edges), slices.Clone(g.Calls)
+	}
+	return g, why
+}
+
+// Borrow is Build for a graph that is needed only until the next.
+func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if why := b.Stays(id); why != index.Movable {
 		return nil, why
 	}
@@ -57,7 +68,7 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 	}
 	b.divide()
 	unknownJumps := b.connect()
-	g.Blocks, g.Edges, g.Calls = slices.Clone(b.blocks), slices.Clone(b.edges), slices.Clone(b.calls)
+	g.Blocks, g.Edges, g.Calls = b.blocks, b.edges, b.calls
 	if b.Index.Funcs[id].Has(index.IsManaged) {
 		b.findIdleNops()
 		unknownJumps = false

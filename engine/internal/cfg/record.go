@@ -1,6 +1,8 @@
 package cfg
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
@@ -15,9 +17,9 @@ func Identify(x *index.Index, id index.FuncID) profile.Function {
 	return record
 }
 
-// ProfileBlocks returns the blocks of the last graph as a profile holds them, without counts.
+// ProfileBlocks returns the blocks of the last graph as a profile holds them, without counts. They last until the next call.
 func (b *Builder) ProfileBlocks() []profile.Block {
-	blocks := make([]profile.Block, len(b.graph.Blocks))
+	b.hashed = b.hashed[:0]
 	offset := uint32(0)
 	for id, block := range b.graph.Blocks {
 		hasher := index.NewHasher()
@@ -25,17 +27,17 @@ func (b *Builder) ProfileBlocks() []profile.Block {
 			hasher.Add(&b.Listing.Insts[i].Inst)
 		}
 		strict, loose := hasher.Sums()
-		blocks[id] = profile.Block{Offset: offset, Size: block.Size, Hash: uint32(strict), LooseHash: uint32(loose ^ loose>>32)}
+		b.hashed = append(b.hashed, profile.Block{Offset: offset, Size: block.Size, Hash: uint32(strict), LooseHash: uint32(loose ^ loose>>32)})
 		offset += block.Size
 	}
-	return blocks
+	return b.hashed
 }
 
 // Record returns the last graph with its counts, as a profile holds it.
 func (b *Builder) Record(counts *Counts) profile.Function {
 	g := b.graph
 	f := Identify(b.Index, g.Func)
-	f.Entries, f.Sampled, f.Blocks = counts.Entries, counts.Sampled, b.ProfileBlocks()
+	f.Entries, f.Sampled, f.Blocks = counts.Entries, counts.Sampled, slices.Clone(b.ProfileBlocks())
 	for id := range f.Blocks {
 		f.Blocks[id].Count = counts.Blocks[id]
 	}

@@ -48,7 +48,7 @@ func Build(program *cfg.Program, workers parallel.Workers) *Program {
 	// The few functions that turn out to pass flags to one another are done again.
 	for ; len(pending) > 0; pending = conventions.learn(pending, p.functions) {
 		workers.Each(len(pending), func(worker, i int) {
-			if g, _ := builders[worker].Build(pending[i]); g != nil {
+			if g, _ := builders[worker].Borrow(pending[i]); g != nil {
 				plan, f := planners[worker].plan(g)
 				f.code = assemblers[worker].Assemble(plan)
 				p.functions[g.Func] = f

@@ -30,6 +30,7 @@ type planner struct {
 	inline        []emit.Node
 	entry, others []emit.Node
 	stubs         int32
+	stubProbes    []emit.Probe
 	// hasSite runs parallel to the graph's calls.
 	hasSite []bool
 	result  emit.Plan
@@ -53,7 +54,7 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 		p.probes[id] = p.probes[id][:0]
 	}
 	p.inline, p.entry, p.others, p.stubs = cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0], 0
-	p.code, p.links = p.code[:0], p.links[:0]
+	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
 	p.result = emit.Plan{Graph: g, Detours: cleared(p.result.Detours, len(g.Edges))}
 	for _, a := range p.arcs {
 		if a.counted {
@@ -130,15 +131,17 @@ func (p *planner) addStub(a arc, word uint32) {
 	stub := emit.Node{Block: a.to, Stub: p.stubs}
 	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
 	var live x86.FlagSet
+	probes := len(p.stubProbes)
 	if isBranch {
 		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, g.Blocks[a.from].Addr+g.Blocks[a.from].Body, p.liveOn(g.Edges[a.edge])
 	} else {
 		stub.Origin, live = g.Blocks[a.to].Addr, p.live[a.to]
 		if first, _ := p.builder.Instructions(a.to); l.Insts[first].IsEndBranch() {
-			stub.Probes = []emit.Probe{{Code: l.Code(first)[:l.Insts[first].Len]}}
+			p.stubProbes = append(p.stubProbes, emit.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
 		}
 	}
-	stub.Probes = append(stub.Probes, p.counter(stub.Origin, word, live))
+	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, live))
+	stub.Probes = p.stubProbes[probes:]
 	if a.edge >= 0 {
 		p.result.Detours[a.edge] = stub.Stub
 	}

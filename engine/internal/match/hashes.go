@@ -69,7 +69,7 @@ func (s *search) proposeLookalikes() {
 	found := make([][]recordID, len(s.x.Funcs))
 	s.workers.Each(len(found), func(worker, f int) {
 		if builder := s.scratch[worker].Builder; s.isFree(index.FuncID(f)) {
-			if g, _ := builder.Build(index.FuncID(f)); g != nil {
+			if g, _ := builder.Borrow(index.FuncID(f)); g != nil {
 				found[f] = owning(rareHashes(builder.ProfileBlocks()), owners)
 			}
 		}

@@ -217,7 +217,7 @@ func (s *search) sketchChanged() {
 	}
 	sketches := make([]sketch, len(funcs))
 	s.workers.Each(len(funcs), func(worker, i int) {
-		if g, _ := s.scratch[worker].Build(funcs[i]); g != nil {
+		if g, _ := s.scratch[worker].Borrow(funcs[i]); g != nil {
 			sketches[i] = sketchOf(s.scratch[worker].ProfileBlocks())
 		}
 	})
