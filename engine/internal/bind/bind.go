@@ -59,12 +59,13 @@ func Functions(program *cfg.Program, functions []profile.Function, names nametab
 	}
 
 	sources := readSources(x, pieces)
+	hasStacks := slices.ContainsFunc(pieces, func(p piece) bool { return slices.ContainsFunc(p.Records, isCallOnStack) })
 	builders := program.Builders(workers)
 	bound, placed := make([]profile.Function, len(groups)), make([]bool, len(groups))
 	workers.Each(len(groups), func(worker, i int) {
 		builder := &builders[worker]
-		if graph, _ := builder.Build(x.Owner(groups[i][0].part)); graph != nil {
-			b := binder{Builder: builder, graph: graph, resolver: resolver, sources: sources}
+		if graph, _ := builder.Borrow(x.Owner(groups[i][0].part)); graph != nil {
+			b := binder{Builder: builder, graph: graph, resolver: resolver, sources: sources, hasStacks: hasStacks}
 			bound[i], placed[i] = b.function(groups[i])
 		}
 	})
@@ -117,6 +118,8 @@ type binder struct {
 	graph    *cfg.Graph
 	resolver *resolver
 	sources  sources
+	// hasStacks says that the profile's samples have their callers.
+	hasStacks bool
 }
 
 // function returns the bound function, and whether the records fit its code.

@@ -72,7 +72,12 @@ func open(t *testing.T, p *importtest.Program) *subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	x, err := index.Build(file, index.Managed{}, 0)
+	return &subject{Program: p, program: load(t, file, index.Managed{})}
+}
+
+func load(t *testing.T, file *elffile.File, managed index.Managed) *cfg.Program {
+	t.Helper()
+	x, err := index.Build(file, managed, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +85,7 @@ func open(t *testing.T, p *importtest.Program) *subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &subject{Program: p, program: &cfg.Program{Index: x, Unwind: frames}}
+	return &cfg.Program{Index: x, Unwind: frames}
 }
 
 func traced(t *testing.T, compiler ...string) *subject {

@@ -67,12 +67,19 @@ func (i *Inst) isArithmetic() bool {
 
 // comparedLimit returns the constant of a compare with one.
 func (i *Inst) comparedLimit(code []byte) (uint32, bool) {
-	bytewise := i.is(mapOneByte, 0x3c) || i.is(mapOneByte, 0x80) && i.digit() == 7
-	if bytewise {
+	if i.comparesByte() {
 		return uint32(uint8(i.Imm(code))), true
 	}
-	ok := i.is(mapOneByte, 0x3d) || (i.is(mapOneByte, 0x81) || i.is(mapOneByte, 0x83)) && i.digit() == 7
-	return uint32(i.Imm(code)), ok && i.Imm(code) >= 0
+	return uint32(i.Imm(code)), i.ComparesConstant() && i.Imm(code) >= 0
+}
+
+// ComparesConstant reports whether the instruction compares something with its immediate.
+func (i *Inst) ComparesConstant() bool {
+	return i.comparesByte() || i.is(mapOneByte, 0x3d) || (i.is(mapOneByte, 0x81) || i.is(mapOneByte, 0x83)) && i.digit() == 7
+}
+
+func (i *Inst) comparesByte() bool {
+	return i.is(mapOneByte, 0x3c) || i.is(mapOneByte, 0x80) && i.digit() == 7
 }
 
 // zeroExtends reports whether the instruction leaves a number below 2^32 in its destination.

@@ -90,6 +90,9 @@ const (
 // Cond is a branch condition, numbered as in the encoding.
 type Cond uint8
 
+// Equal is the condition of je.
+const Equal Cond = 4
+
 // Invert returns the condition that holds exactly when c does not.
 func (c Cond) Invert() Cond { return c ^ 1 }
 

@@ -1,0 +1,52 @@
+package cfg
+
+// LoopDepths returns the number of loops around each block. Seldom blocks lead nowhere here:
+// most never come back, and a stack check that starts again is no loop.
+func (g *Graph) LoopDepths() []int32 {
+	n := len(g.Blocks)
+	sources := make([][]BlockID, n)
+	// In a depth-first walk, the descendants of a block are numbered from its own number up to its end.
+	number, end, order := make([]int, n), make([]int, n), make([]BlockID, 0, n)
+	var walk func(BlockID)
+	walk = func(id BlockID) {
+		order = append(order, id)
+		number[id] = len(order)
+		for i, last := g.Out(id); i < last && !g.Blocks[id].Has(Seldom); i++ {
+			if to := g.Edges[i].To; to != Exit {
+				if sources[to] = append(sources[to], id); number[to] == 0 {
+					walk(to)
+				}
+			}
+		}
+		end[id] = len(order)
+	}
+	walk(0)
+
+	// Inner loops come first, and each then counts as its header alone (Tarjan, "Testing Flow Graph Reducibility").
+	header, outermost, depths := make([]BlockID, n), make([]BlockID, n), make([]int32, n)
+	for id := range BlockID(n) {
+		header[id], outermost[id] = Exit, id
+	}
+	var pending []BlockID
+	for i := len(order) - 1; i >= 0; i-- {
+		head := order[i]
+		for pending = append(pending, sources[head]...); len(pending) > 0; {
+			id := pending[len(pending)-1]
+			for pending = pending[:len(pending)-1]; outermost[id] != id; id = outermost[id] {
+				outermost[id] = outermost[outermost[id]]
+			}
+			if number[id] < number[head] || number[id] > end[head] {
+				continue
+			}
+			if depths[head] = 1; id != head {
+				header[id], outermost[id], pending = head, head, append(pending, sources[id]...)
+			}
+		}
+	}
+	for _, id := range order {
+		if header[id] != Exit {
+			depths[id] += depths[header[id]]
+		}
+	}
+	return depths
+}
