@@ -115,6 +115,8 @@ func testLinkers(w workspace) {
 			w.wantText(run(w.t, w.dir, fast), "work=135")
 		}
 	}
+	optimize := w.build("-c", "opt", "//elsewhere:not_linked_here").only("PostlinkOptimize")[0]
+	w.wantText(strings.Join(optimize.CommandArgs, " "), "--verify=false")
 	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:not_linked_here"), "work=135")
 	w.wantOptimized("bazel-bin/elsewhere/not_linked_here", true)
 }

@@ -3,6 +3,7 @@ package cfg
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/unwind"
@@ -104,7 +105,7 @@ func (b *Builder) Instructions(id BlockID) (first, end int) {
 // markEntries finds the instructions that are reached other than from the one before.
 func (b *Builder) markEntries() index.Reason {
 	l := &b.Listing
-	b.marks = append(b.marks[:0], make([]mark, len(l.Insts))...)
+	b.marks = flat.Cleared(b.marks, len(l.Insts))
 	enter := func(addr uint32, flags mark) (ok, inside bool) {
 		i, inside := l.Find(addr)
 		if i >= 0 {

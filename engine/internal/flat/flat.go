@@ -21,3 +21,6 @@ func Bytes[T any](records []T) []byte {
 func String(data []byte) string {
 	return unsafe.String(unsafe.SliceData(data), len(data))
 }
+
+// Cleared returns n zero records, in the memory of list if they fit.
+func Cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -83,7 +84,7 @@ type effect struct{ reads, kills x86.FlagSet }
 // A call kills none: where the ABI holds, none is live after it anyway.
 func (p *planner) findLiveFlags() flagUse {
 	g, l := p.graph, &p.builder.Listing
-	p.live, p.effects = cleared(p.live, len(g.Blocks)), cleared(p.effects, len(g.Blocks))
+	p.live, p.effects = flat.Cleared(p.live, len(g.Blocks)), flat.Cleared(p.effects, len(g.Blocks))
 	for id := range g.Hubs() {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}

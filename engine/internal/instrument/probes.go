@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/x86"
 )
@@ -53,9 +54,9 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 	for id := range p.probes {
 		p.probes[id] = p.probes[id][:0]
 	}
-	p.inline, p.entry, p.others, p.stubs = cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0], 0
+	p.inline, p.entry, p.others, p.stubs = flat.Cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0], 0
 	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
-	p.result = emit.Plan{Graph: g, Detours: cleared(p.result.Detours, len(g.Edges))}
+	p.result = emit.Plan{Graph: g, Detours: flat.Cleared(p.result.Detours, len(g.Edges))}
 	for _, a := range p.arcs {
 		if a.counted {
 			p.count(a, uint32(f.counters))
@@ -164,7 +165,7 @@ func (p *planner) addStub(a arc, word uint32) {
 // recordTargets gives the indirect calls their sites, and returns how many there are.
 func (p *planner) recordTargets() (sites int) {
 	l := &p.builder.Listing
-	p.hasSite = cleared(p.hasSite, len(p.graph.Calls))
+	p.hasSite = flat.Cleared(p.hasSite, len(p.graph.Calls))
 	for n, call := range p.graph.Calls {
 		if call.Callee != index.None {
 			continue

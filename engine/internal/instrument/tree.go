@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // arc is an edge of the flow graph, in which cfg.Exit is one node that stands
@@ -51,9 +52,9 @@ func (p *planner) buildArcs() {
 func (p *planner) estimate() {
 	const trips, hottest = 8, 1e9
 	g := p.graph
-	p.blockHeat, p.edgeHeat = cleared(p.blockHeat, len(g.Blocks)), cleared(p.edgeHeat, len(g.Edges))
-	p.entering = cleared(p.entering, len(g.Blocks))
-	isHeader := cleared(p.isHeader, len(g.Blocks))
+	p.blockHeat, p.edgeHeat = flat.Cleared(p.blockHeat, len(g.Blocks)), flat.Cleared(p.edgeHeat, len(g.Edges))
+	p.entering = flat.Cleared(p.entering, len(g.Blocks))
+	isHeader := flat.Cleared(p.isHeader, len(g.Blocks))
 	for _, edge := range g.Edges {
 		if edge.To != cfg.Exit {
 			p.entering[edge.To]++
@@ -89,7 +90,7 @@ func (p *planner) estimate() {
 // chooseCounted marks the arcs that are left out of the heaviest spanning tree.
 func (p *planner) chooseCounted() {
 	// The outside is node 0 here.
-	p.sets, p.order = cleared(p.sets, len(p.graph.Blocks)+1), p.order[:0]
+	p.sets, p.order = flat.Cleared(p.sets, len(p.graph.Blocks)+1), p.order[:0]
 	for node := range p.sets {
 		p.sets[node] = int32(node)
 	}
@@ -112,5 +113,3 @@ func (p *planner) chooseCounted() {
 		p.sets[from], p.arcs[i].counted = to, from == to
 	}
 }
-
-func cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }

@@ -3,6 +3,7 @@ package placement
 import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 const (
@@ -26,7 +27,7 @@ func entryAlignment(entries, allCalls uint64) uint32 {
 // alignLoops aligns the targets of hot backward jumps.
 func (p *planner) alignLoops(nodes []emit.Node) {
 	g, counts := p.graph, p.counts
-	p.back, p.fall = cleared(p.back, len(nodes)), cleared(p.fall, len(nodes))
+	p.back, p.fall = flat.Cleared(p.back, len(nodes)), flat.Cleared(p.fall, len(nodes))
 	for from := range nodes {
 		for i, end := g.Out(nodes[from].Block); i < end; i++ {
 			if g.Edges[i].To == cfg.Exit || g.Edges[i].To >= g.Hubs() {

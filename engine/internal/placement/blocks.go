@@ -3,6 +3,7 @@ package placement
 import (
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/layout"
 )
@@ -33,7 +34,7 @@ type planner struct {
 // The plan lasts until the next call.
 func (p *planner) plan(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
 	p.graph, p.counts = g, counts
-	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], cleared(p.nodeOf, int(g.Hubs()))
+	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], flat.Cleared(p.nodeOf, int(g.Hubs()))
 	for id := range g.Hubs() {
 		if p.nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 && !isSeldom(g, counts, id) {
 			p.nodeOf[id], p.ran = int32(len(p.ran)), append(p.ran, id)
@@ -73,7 +74,7 @@ func isSeldom(g *cfg.Graph, counts *cfg.Counts, id cfg.BlockID) bool {
 }
 
 func (p *planner) locate() {
-	p.position, p.offset = cleared(p.position, len(p.order)), cleared(p.offset, len(p.order))
+	p.position, p.offset = flat.Cleared(p.position, len(p.order)), flat.Cleared(p.offset, len(p.order))
 	at := uint32(0)
 	for i := range p.order {
 		id := p.order[i].Block
@@ -82,8 +83,6 @@ func (p *planner) locate() {
 }
 
 func size(block *cfg.Block) uint32 { return block.Body - block.Idle + uint32(block.JumpSize) }
-
-func cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }
 
 // layoutEdges returns the edges from the blocks that ran. A switch that has its hub to itself leads straight to its cases.
 func (p *planner) layoutEdges() []layout.Edge {

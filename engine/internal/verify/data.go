@@ -11,6 +11,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // dataMoves is the moved data, in the order of its old and of its new addresses.
@@ -204,8 +205,7 @@ func (c *checker) checkTies(table *elffile.Section, oldLoads map[uint32]bool) er
 		switch kind := elf.R_X86_64(r.Type); {
 		case kind == elf.R_X86_64_PC32 && inCode:
 			// Other instructions use the very address that they hold, and decoding has checked those.
-			const lea = 0x8d
-			if opcode := bytesAt(c.in, site-2, 1); opcode == nil || opcode[0] != lea {
+			if opcode := bytesAt(c.in, site-2, 1); opcode == nil || opcode[0] != x86.LeaOpcode {
 				continue
 			}
 			target += 4

@@ -104,7 +104,7 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 		return 0, 0, in.fault(now, "is not followed by endbr64, as the call at %#x is", in.piece.Old)
 	case inst.IsNop():
 		return old, next, nil
-	case isJump && j.Flow == x86.Jump && j.isPlain(code) && (!in.spins(now) || in.skip(old) == spinning):
+	case isJump && j.Flow == x86.Jump && j.IsPlainJump() && (!in.spins(now) || in.skip(old) == spinning):
 		return old, j.taken, nil
 	case inst.Flow == x86.Call && inst.Len == x86.CallSize && !in.isTail && old != returned:
 		return returned, next, in.checkCall(old, now, next+uint32(inst.Imm(code)))
@@ -118,7 +118,7 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 	}
 	oldNext = at + uint32(original.Len)
 	switch {
-	case original.Flow == x86.CondJump && isJump && j.Flow == x86.CondJump && j.isPlain(code) && j.Cond()|1 == original.Cond()|1:
+	case original.Flow == x86.CondJump && isJump && j.Flow == x86.CondJump && j.IsPlainJump() && j.Cond()|1 == original.Cond()|1:
 		taken := oldNext + uint32(original.Imm(before))
 		if j.Cond() != original.Cond() {
 			taken, oldNext = oldNext, taken

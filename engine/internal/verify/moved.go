@@ -94,9 +94,6 @@ func decodeJump(code []byte, addr uint32) (j jump, ok bool) {
 	return j, true
 }
 
-// isPlain reports whether the jump has no prefix.
-func (j *jump) isPlain(code []byte) bool { return j.ImmOff == 1 || j.ImmOff == 2 && code[0] == 0x0f }
-
 // checkJump checks a jump that was encoded anew, and may have been inverted or dropped.
 func (w *worker) checkJump(r *run) error {
 	w.instructions++
@@ -108,7 +105,7 @@ func (w *worker) checkJump(r *run) error {
 		return w.checkFallThrough(r, old.taken)
 	}
 	now, ok := decodeJump(r.after, r.now)
-	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.isPlain(r.after) {
+	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.IsPlainJump() {
 		return w.fault(r.now, "is not the kind of jump that the input has at %#x", r.old)
 	}
 	if old.Flow == x86.CondJump {
@@ -130,7 +127,7 @@ func (w *worker) checkAdded(r *run, endsItsOrigin bool) error {
 	var inst x86.Inst
 	for at := 0; at < len(r.after); at += int(inst.Len) {
 		code, addr := r.after[at:], r.now+uint32(at)
-		if j, ok := decodeJump(code, addr); ok && j.Flow == x86.Jump && j.isPlain(code) {
+		if j, ok := decodeJump(code, addr); ok && j.Flow == x86.Jump && j.IsPlainJump() {
 			inst = j.Inst
 		} else if !x86.Decode(code, &inst) || !inst.IsPadding() {
 			return w.fault(addr, "is added code, but neither padding nor a jump")

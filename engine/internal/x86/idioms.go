@@ -33,7 +33,7 @@ func (i *Inst) registerPair(store uint8) (to, from Reg, ok bool) {
 	return i.reg(), i.rm(), i.mod() == 3 && i.is(mapOneByte, store+2)
 }
 
-func (i *Inst) isLea() bool { return i.is(mapOneByte, 0x8d) }
+func (i *Inst) isLea() bool { return i.is(mapOneByte, LeaOpcode) }
 
 func (i *Inst) isLoad64() bool { return i.is(mapOneByte, 0x8b) && i.mod() != 3 && i.wide() }
 

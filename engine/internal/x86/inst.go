@@ -102,6 +102,12 @@ func (i *Inst) Cond() Cond { return Cond(i.opcode & 15) }
 // RIPRelative reports whether the displacement counts from the end of the instruction.
 func (i *Inst) RIPRelative() bool { return i.modrm&0xc7 == 5 }
 
+// IsPlainJump reports whether a direct jump has no prefix.
+func (i *Inst) IsPlainJump() bool { return i.ImmOff == 1 || i.ImmOff == 2 && i.opcodeMap == map0F }
+
+// LeaOpcode stands two bytes before the rip-relative field of a lea.
+const LeaOpcode = 0x8d
+
 // IsDirectBranch reports whether the immediate is a target, counted from the end of the instruction.
 func (i *Inst) IsDirectBranch() bool {
 	if i.Flow == OddBranch {
