@@ -134,15 +134,20 @@ func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
 // paddingForNames is the same for perf to find the code's names. perf gives the
 // symbols of .bss the offsets that they would have in the file, where they hide the code's.
 func (im *Image) paddingForNames(code *Section, align uint64) uint64 {
-	const mostShare = 16
+	const mostShare, alwaysAllowed = 16, 64 << 10
 	end := code.Off
 	for _, p := range im.file.Segments {
 		if elf.ProgType(p.Type) == elf.PT_LOAD {
 			end = max(end, p.Off+im.shift+p.Memsz)
 		}
 	}
+	for _, s := range im.added {
+		if !s.takesRoom() && s.Addr < code.Addr {
+			end = max(end, s.Off+s.Size)
+		}
+	}
 	padding := elffile.AlignUp(end-code.Off, align)
-	if symbols := im.file.Section(".symtab"); symbols == nil || im.Of(symbols).stripped && im.debugLink == nil || padding > im.inputEnd()/mostShare {
+	if symbols := im.file.Section(".symtab"); symbols == nil || im.Of(symbols).stripped && im.debugLink == nil || padding > max(im.inputEnd()/mostShare, alwaysAllowed) {
 		return 0
 	}
 	return padding
