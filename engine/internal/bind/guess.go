@@ -20,7 +20,7 @@ const (
 	leavesLoopOdds = 0.37
 	// A detour is one block that leads to where the other way goes.
 	detourOdds = 0.45
-	// What is compared with 0 is mostly an empty field or a flag that is off.
+	// A cmp with 0 mostly finds an empty field or a flag that is off. The test of a register goes either way.
 	equalsZeroOdds, equalsOtherOdds = 2, 0.67
 	takenOdds                       = 0.9
 )

@@ -11,10 +11,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/importer/importtest"
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/profile"
 )
 
-// In each function of goSource, the call of usual should come out hotter than that of rare.
+// In each function of goSource, the call of usual should come out hotter than that of rare, if only by its samples.
 const goSource = `package main
 
 var kind, debug int
@@ -63,8 +62,17 @@ func againstTheOdds() {
 	}
 }
 
+//go:noinline
+func detour(a, b int) {
+	if a < b {
+		rare()
+	}
+	usual()
+}
+
 func main() {
 	leavesLoop(nil)
+	detour(kind, debug)
 	flagIsOff()
 	oneOfMany()
 	againstTheOdds()
@@ -92,23 +100,31 @@ func buildGo(t *testing.T) *subject {
 func TestGuessesAboutGoCode(t *testing.T) {
 	s := buildGo(t)
 	x := s.program.Index
-	estimated := func(name string, trace *recording.Trace) *profile.Function {
-		functions, _ := Functions(s.program, Name(x, trace), nil, 0)
-		return importtest.Find(t, functions, name)
-	}
-	for _, name := range []string{"main.leavesLoop", "main.flagIsOff", "main.oneOfMany"} {
+	usual := x.Lookup("main.usual").Addr
+	// estimated has samples at a function's entry, and below the calls of usual that are on stacks.
+	estimated := func(name string, samples uint64, onStacks ...string) (rareCalls, usualCalls float64) {
 		trace := recording.NewTrace()
-		trace.Samples[x.Lookup(name).Addr] = 1
-		if f := estimated(name, trace); calls(f, "main.usual") <= calls(f, "main.rare") || calls(f, "main.rare") == 0 {
-			t.Errorf("%s: %+v", name, f.Calls)
+		trace.Samples[x.Lookup(name).Addr] = samples
+		for _, caller := range onStacks {
+			_, graph := s.graph(caller)
+			trace.Callers[recording.Pair{From: callOf(graph, x.StartingAt(usual)), To: usual}] = 20
+		}
+		functions, _ := Functions(s.program, Name(x, trace), nil, 0)
+		f := importtest.Find(t, functions, name)
+		return float64(calls(f, "main.rare")), float64(calls(f, "main.usual"))
+	}
+	for name, most := range map[string]float64{"main.leavesLoop": 1.1, "main.flagIsOff": 0.7, "main.oneOfMany": 0.8, "main.detour": 0.35} {
+		if rare, usual := estimated(name, 1); rare == 0 || rare > most*usual {
+			t.Errorf("%s: %g rare calls to %g usual ones", name, rare, usual)
 		}
 	}
 
-	_, graph := s.graph("main.againstTheOdds")
-	trace, usual := recording.NewTrace(), x.Lookup("main.usual").Addr
-	trace.Callers[recording.Pair{From: callOf(graph, x.StartingAt(usual)), To: usual}] = 20
-	if f := estimated("main.againstTheOdds", trace); calls(f, "main.usual") <= 2*calls(f, "main.rare") {
-		t.Errorf("the stacks did not overrule the guess: %+v", f.Calls)
+	if rare, usual := estimated("main.againstTheOdds", 1, "main.againstTheOdds"); rare > usual/3 {
+		t.Errorf("the stacks did not overrule the guess: %g rare calls to %g usual ones", rare, usual)
+	}
+	without, _ := estimated("main.detour", 5)
+	if with, _ := estimated("main.detour", 5, "main.oneOfMany"); with > without/2 {
+		t.Errorf("a call that is on no stack: %g with stacks, %g without", with, without)
 	}
 }
 
