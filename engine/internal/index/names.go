@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/parallel"
 )
 
@@ -96,7 +97,7 @@ type nameSorter struct {
 func (s *nameSorter) sort(bucket []Name) {
 	width := bits.Len(uint(len(bucket)))
 	slot := func(n *Name) uint64 { return n.Hash << bucketHashBits >> (64 - width) }
-	s.names, s.next = append(s.names[:0], bucket...), append(s.next[:0], make([]uint32, 1<<width+1)...)
+	s.names, s.next = append(s.names[:0], bucket...), flat.Cleared(s.next, 1<<width+1)
 	for i := range bucket {
 		s.next[slot(&bucket[i])+1]++
 	}

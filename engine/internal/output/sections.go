@@ -121,8 +121,8 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 // perf turns any offset into an address as if it were in .text.
 func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
 	const maxPadding = 16 << 20
-	text, info := im.file.Section(".text"), im.file.Section(".debug_info")
-	if text == nil || info == nil || im.Of(info).stripped && im.debugLink == nil {
+	text := im.file.Section(".text")
+	if text == nil || !im.perfFinds(".debug_info") {
 		return 0
 	}
 	if padding := code.Addr - text.Addr + im.Of(text).Off - code.Off; padding <= maxPadding && padding%align == 0 {
@@ -147,10 +147,16 @@ func (im *Image) paddingForNames(code *Section, align uint64) uint64 {
 		}
 	}
 	padding := elffile.AlignUp(end-code.Off, align)
-	if symbols := im.file.Section(".symtab"); symbols == nil || im.Of(symbols).stripped && im.debugLink == nil || padding > max(im.inputEnd()/mostShare, alwaysAllowed) {
+	if !im.perfFinds(".symtab") || padding > max(im.inputEnd()/mostShare, alwaysAllowed) {
 		return 0
 	}
 	return padding
+}
+
+// perfFinds reports whether a section of the input is in the output or in its debug file.
+func (im *Image) perfFinds(name string) bool {
+	s := im.file.Section(name)
+	return s != nil && (!im.Of(s).stripped || im.debugLink != nil)
 }
 
 // trailer returns what was appended to the input after it was linked, such as an archive.
