@@ -17,6 +17,7 @@ import (
 const goSource = `package main
 
 var kind, debug int
+var flags [16]int
 
 //go:noinline
 func usual() {}
@@ -70,7 +71,18 @@ func detour(a, b int) {
 	usual()
 }
 
+//go:noinline
+func farDown(list []int) {
+	if f := &flags; f[0] != 0 && f[1] != 0 && f[2] != 0 && f[3] != 0 && f[4] != 0 && f[5] != 0 && f[6] != 0 && f[7] != 0 &&
+		f[8] != 0 && f[9] != 0 && f[10] != 0 && f[11] != 0 && f[12] != 0 && f[13] != 0 && f[14] != 0 && f[15] != 0 {
+		rare()
+	}
+	list[kind]++
+	usual()
+}
+
 func main() {
+	farDown([]int{0})
 	leavesLoop(nil)
 	detour(kind, debug)
 	flagIsOff()
@@ -125,6 +137,28 @@ func TestGuessesAboutGoCode(t *testing.T) {
 	without, _ := estimated("main.detour", 5)
 	if with, _ := estimated("main.detour", 5, "main.oneOfMany"); with > without/2 {
 		t.Errorf("a call that is on no stack: %g with stacks, %g without", with, without)
+	}
+}
+
+// A block with no count goes to the cold part, and samples are too few to say that of any but the runtime's own paths.
+func TestSamplesLeaveOnlySeldomGoBlocksCold(t *testing.T) {
+	s := buildGo(t)
+	x, trace := s.program.Index, recording.NewTrace()
+	trace.Samples[x.Lookup("main.farDown").Addr] = 1
+	functions, _ := Functions(s.program, Name(x, trace), nil, 0)
+	f := importtest.Find(t, functions, "main.farDown")
+	_, graph := s.graph("main.farDown")
+	seldom := 0
+	for id, block := range graph.Blocks[:graph.Hubs()] {
+		if block.Has(cfg.Seldom) {
+			seldom++
+		}
+		if count := f.Blocks[id].Count; (count == 0) != block.Has(cfg.Seldom) {
+			t.Errorf("block %d at %#x: count %d, seldom %t", id, block.Addr, count, block.Has(cfg.Seldom))
+		}
+	}
+	if seldom < 2 {
+		t.Errorf("%d seldom blocks, want the bounds panic and stack growth", seldom)
 	}
 }
 
