@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strings"
 )
 
@@ -43,20 +42,30 @@ func reportGoStress(ctx context.Context, s *suite) {
 	}
 	t.print("Go's own tests with `-test.short` and only a loopback network, as built and with `--shuffle=1 --verify`. " +
 		"One function is skipped, `" + disassembled + "`, since a test disassembles it from the file.")
-	packages, same := compareStandardLibrary(ctx, s.newScript(path.Join("go", "library")))
+	packages, same := compareStandardLibrary(ctx, s)
 	fmt.Printf("\nA shuffled `cmd/compile` builds the %d packages of the standard library byte for byte as Go's own does: %s.\n", packages, s.verdict(same))
 }
 
-func compareStandardLibrary(ctx context.Context, sh *script) (packages int, same bool) {
-	original, cache := sh.path("original"), sh.path("cache")
-	defer os.RemoveAll(cache)
-	sh.run(ctx, "go", "build", "-o", original, "cmd/compile")
-	sh.run(ctx, sh.suite.postlink, "optimize", original, "--shuffle=1", "--verify", "-o", sh.path("compile"))
-	sh.write("swap", `case $1 in */compile) shift; exec "${0%/*}/compile" "$@" ;; *) exec "$@" ;; esac`)
-	sums := func(command ...string) []string {
-		archives := strings.Fields(sh.run(ctx, append(command, "-export", "-f", "{{.Export}}", "std")...))
-		return strings.Split(sh.run(ctx, append([]string{"sh", "-ec", `for f; do sha256sum <"$f"; done`, "-"}, archives...)...), "\n")
+func compareStandardLibrary(ctx context.Context, s *suite) (packages int, same bool) {
+	original, shuffled := s.newScript(path.Join("go", "original")), s.newScript(path.Join("go", "shuffled"))
+	original.run(ctx, "go", "build", "-o", original.path("compile"), "cmd/compile")
+	shuffled.run(ctx, s.postlink, "optimize", original.path("compile"), "--shuffle=1", "--verify", "-o", shuffled.path("compile"))
+	want, got := librarySums(ctx, original), librarySums(ctx, shuffled)
+	packages = strings.Count(got, "\n")
+	if !succeeded(original.err) || !succeeded(shuffled.err) {
+		return packages, false
 	}
-	want, got := sums("go", "list"), sums("env", "GOCACHE="+cache, "go", "list", "-toolexec=sh '"+sh.path("swap")+"'")
-	return len(got) - 1, succeeded(sh.err) && len(got) > 1 && slices.Equal(want, got)
+	logDifferences(want, got)
+	return packages, packages > 0 && got == want
+}
+
+// librarySums builds the standard library with the compiler in the script's folder, and returns a line for each package.
+func librarySums(ctx context.Context, sh *script) string {
+	// The cache starts empty: a used one keeps cgo packages that were built with older C headers.
+	cache := sh.path("cache")
+	defer os.RemoveAll(cache)
+	sh.write("swap", `case $1 in */compile) shift; exec "${0%/*}/compile" "$@" ;; *) exec "$@" ;; esac`)
+	sh.write("archives", sh.run(ctx, "env", "GOCACHE="+cache, "go", "list", "-toolexec=sh '"+sh.path("swap")+"'",
+		"-export", "-f", "{{if .Export}}{{.ImportPath}} {{.Export}}{{end}}", "std"))
+	return sh.run(ctx, "sh", "-ec", `while read -r name file; do sum=$(sha256sum <"$file"); echo "$name $sum"; done <"$0"`, sh.path("archives"))
 }
