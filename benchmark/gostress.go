@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path"
@@ -42,30 +43,31 @@ func reportGoStress(ctx context.Context, s *suite) {
 	}
 	t.print("Go's own tests with `-test.short` and only a loopback network, as built and with `--shuffle=1 --verify`. " +
 		"One function is skipped, `" + disassembled + "`, since a test disassembles it from the file.")
-	packages, same := compareStandardLibrary(ctx, s)
+	packages, same := compareStandardLibrary(ctx, s.newScript(path.Join("go", "library")))
 	fmt.Printf("\nA shuffled `cmd/compile` builds the %d packages of the standard library byte for byte as Go's own does: %s.\n", packages, s.verdict(same))
 }
 
-func compareStandardLibrary(ctx context.Context, s *suite) (packages int, same bool) {
-	original, shuffled := s.newScript(path.Join("go", "original")), s.newScript(path.Join("go", "shuffled"))
-	original.run(ctx, "go", "build", "-o", original.path("compile"), "cmd/compile")
-	shuffled.run(ctx, s.postlink, "optimize", original.path("compile"), "--shuffle=1", "--verify", "-o", shuffled.path("compile"))
-	want, got := librarySums(ctx, original), librarySums(ctx, shuffled)
-	packages = strings.Count(got, "\n")
-	if !succeeded(original.err) || !succeeded(shuffled.err) {
-		return packages, false
-	}
+func compareStandardLibrary(ctx context.Context, sh *script) (packages int, same bool) {
+	sh.run(ctx, "go", "build", "-o", sh.path("original"), "cmd/compile")
+	sh.run(ctx, sh.suite.postlink, "optimize", sh.path("original"), "--shuffle=1", "--verify", "-o", sh.path("compile"))
+	sh.write("swap", `case $1 in */compile) shift; exec "${0%/*}/compile" "$@" ;; *) exec "$@" ;; esac`)
+	want, got := librarySums(ctx, sh, ""), librarySums(ctx, sh, "sh '"+sh.path("swap")+"'")
 	logDifferences(want, got)
-	return packages, packages > 0 && got == want
+	packages = strings.Count(got, "\n")
+	return packages, succeeded(sh.err) && packages > 0 && got == want
 }
 
-// librarySums builds the standard library with the compiler in the script's folder, and returns a line for each package.
-func librarySums(ctx context.Context, sh *script) string {
+// librarySums builds the standard library and returns a line for each package. An empty toolexec means Go's own tools.
+func librarySums(ctx context.Context, sh *script, toolexec string) string {
 	// The cache starts empty: a used one keeps cgo packages that were built with older C headers.
 	cache := sh.path("cache")
 	defer os.RemoveAll(cache)
-	sh.write("swap", `case $1 in */compile) shift; exec "${0%/*}/compile" "$@" ;; *) exec "$@" ;; esac`)
-	sh.write("archives", sh.run(ctx, "env", "GOCACHE="+cache, "go", "list", "-toolexec=sh '"+sh.path("swap")+"'",
-		"-export", "-f", "{{if .Export}}{{.ImportPath}} {{.Export}}{{end}}", "std"))
-	return sh.run(ctx, "sh", "-ec", `while read -r name file; do sum=$(sha256sum <"$file"); echo "$name $sum"; done <"$0"`, sh.path("archives"))
+	archives := sh.run(ctx, "env", "GOCACHE="+cache, "go", "list", "-toolexec="+toolexec,
+		"-export", "-f", "{{if .Export}}{{.ImportPath}} {{.Export}}{{end}}", "std")
+	var sums strings.Builder
+	for line := range strings.Lines(archives) {
+		name, archive, _ := strings.Cut(strings.TrimSpace(line), " "+sh.dir)
+		fmt.Fprintf(&sums, "%s %x\n", name, sha256.Sum256([]byte(sh.read(archive))))
+	}
+	return sums.String()
 }
