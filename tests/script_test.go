@@ -3,6 +3,7 @@ package tests
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"os"
@@ -67,6 +68,9 @@ func setup(env *testscript.Env) error {
 	if dir := os.Getenv("RUSTUP_HOME"); dir != "" {
 		env.Setenv("RUSTUP_HOME", dir)
 	}
+	// scripts/setup installs the newer GCC and binutils where scripts/env.sh says.
+	tools := filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), filepath.Join(home, ".cache")), "postlink-dev")
+	env.Setenv("CONDA_GCC", cmp.Or(os.Getenv("CONDA_GCC"), filepath.Join(tools, "conda-gcc")))
 	if err != nil {
 		return err
 	}
