@@ -58,7 +58,7 @@ func (i *Inst) Memory(code []byte) (Memory, bool) {
 }
 
 // RegSet is a set of general registers.
-type RegSet uint16
+type RegSet uint32
 
 const allRegs = ^RegSet(0)
 

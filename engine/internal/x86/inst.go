@@ -84,7 +84,9 @@ const (
 	R13
 	R14
 	R15
-	NoReg
+	R16 // the first of APX's sixteen
+
+	NoReg Reg = 32
 )
 
 // Cond is a branch condition, numbered as in the encoding.
