@@ -20,6 +20,8 @@ type DataOptions struct {
 	MaxSymbols, MaxBytes int
 	// Symbols, if there are any, are the only objects to pack, and SkipSymbols stay. Both are as Settings.SkipFuncs.
 	Symbols, SkipSymbols []string
+	// Optional leaves the data of a binary without relocations in place, with a warning in place of an error.
+	Optional bool
 }
 
 // Check fails if the options make no sense for any binary.
@@ -53,6 +55,10 @@ func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *
 	}
 	if b.goProgram != nil {
 		return nil, fmt.Errorf("%s: is a Go program, whose collector must find its data in place; drop --reorder-data", b.Path)
+	}
+	if o.Data.Optional && !b.Index.HasRelocations {
+		j.warn("%s: --reorder-data is skipped, as the linker kept no relocations; link with lld or mold in place of gold, and without --debug-names", b.Path)
+		return nil, nil
 	}
 	options, err := o.Data.resolve()
 	if err != nil {

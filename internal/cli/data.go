@@ -14,6 +14,7 @@ func registerDataFlags(cmd *cobra.Command, o *engine.DataOptions) {
 	flags.Lookup("reorder-data").NoOptDefVal = ".rodata,.data,.bss"
 	flags.StringVar(&o.Order, "reorder-data-algo", "time", "order data by `ALGO`: time (used together), count (accesses per byte) or funcs (by hot function)")
 	flags.BoolVar(&o.InPlace, "reorder-data-inplace", false, "permute each section within its own addresses")
+	flags.BoolVar(&o.Optional, "reorder-data-optional", false, "skip --reorder-data with a warning if BIN has no relocations")
 	flags.IntVar(&o.MaxSymbols, "reorder-data-max-symbols", 0, "pack at most `N` objects")
 	flags.IntVar(&o.MaxBytes, "reorder-data-max-bytes", 0, "pack at most `N` bytes")
 	flags.StringArrayVar(&o.Symbols, "reorder-symbols", nil, "pack only the objects whose whole symbol name matches `REGEX`; commas divide several")
