@@ -20,7 +20,7 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	if err := r.stage("debug"); err != nil {
 		return err
 	}
-	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.DWP, Folder: filepath.Dir(o.Binary), Output: o.Output, Workers: r.workers}
+	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.DWP, Folder: filepath.Dir(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
 	if _, err := os.Stat(o.Binary + packageSuffix); err == nil && o.DWP == "" {
 		source.Package = o.Binary + packageSuffix
 	}

@@ -25,6 +25,8 @@ type OptimizeOptions struct {
 	// DWP is the package of Binary's split DWARF, by default Binary + ".dwp". The updated one is written to
 	// Output + ".dwp". Without a package, each .dwo file that must change gets an updated copy beside it.
 	DWP string
+	// SpareDWO is a folder with copies of .dwo files that are not where Binary says, such as those from archives.
+	SpareDWO string
 	// Data says which data to lay out as well.
 	Data DataOptions
 	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.

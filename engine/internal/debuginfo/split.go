@@ -46,8 +46,13 @@ func (g *group) findSplit(m *member) error {
 	if filepath.IsAbs(name) {
 		paths[0] = name
 	}
-	path := paths[max(0, slices.IndexFunc(paths, func(path string) bool { _, err := os.Stat(path); return err == nil }))]
-	file, half, err := readSplitFile(path)
+	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
+	path := paths[max(0, slices.IndexFunc(paths, exists))]
+	source := path
+	if spare := filepath.Join(g.spare, filepath.Base(name)); g.spare != "" && !exists(path) && exists(spare) {
+		source = spare
+	}
+	file, half, err := readSplitFile(source)
 	if err != nil {
 		return fmt.Errorf("its other half in a file that can't be read: %w", err)
 	}

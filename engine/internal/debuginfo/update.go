@@ -26,6 +26,8 @@ type Rewrite struct {
 	Moves *addrmap.Map
 	// Package is the path of the input's .dwp file, if it has one. Otherwise .dwo files are looked for, also in Folder.
 	Package, Folder string
+	// Spare, if set, is searched last. What is found there is taken to lie where the binary says.
+	Spare string
 	// Output is the path of the new binary, after which new .dwo files are named.
 	Output  string
 	Workers parallel.Workers
@@ -44,6 +46,7 @@ type updater struct {
 	layoutID       func() uint64
 	inPackage      func() (*dwp, error)
 	folder, output string
+	spare          string
 	names          stringSections
 }
 
@@ -76,7 +79,7 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 // needs beside itself. Its errors say what in the input can't be updated.
 func Update(ctx context.Context, r Rewrite, image *output.Image) ([]SplitFile, error) {
 	file := r.Index.File
-	u := &updater{workers: r.Workers, folder: r.Folder, output: r.Output}
+	u := &updater{workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output}
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err
