@@ -39,6 +39,8 @@ type slot struct {
 	// jumps holds the conditional jump and the plain one that close the node.
 	jumps [2]jump
 	cond  x86.Cond
+	// isPad says that exceptions land here.
+	isPad bool
 	// A block with inlined calls takes several slots. Its own parts start at the input's
 	// address from, and all but the last run on into the steps of a site.
 	runsOn bool
@@ -59,6 +61,7 @@ func (a *Assembler) Assemble(plan *Plan) *Code {
 	g := plan.Graph
 	a.plan = plan
 	a.fillSlots()
+	a.markPads()
 	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(plan.Fragments)), forwardOffset: g.ForwardOffset, forwardSize: g.ForwardSize}
 	for i := range plan.Fragments {
 		a.chooseJumps(a.starts[i], a.starts[i+1])
@@ -102,6 +105,22 @@ func (a *Assembler) fillSlots() {
 }
 
 func (a *Assembler) stubSlot(stub int32) int32 { return a.slotOf[int32(a.plan.Graph.Hubs())+stub-1] }
+
+// padSlot returns the slot where exceptions land on their way to the block.
+func (a *Assembler) padSlot(block cfg.BlockID) *slot {
+	if stub := a.plan.PadStubs[block]; stub != 0 {
+		return &a.slots[a.stubSlot(stub)]
+	}
+	return &a.slots[a.slotOf[block]]
+}
+
+func (a *Assembler) markPads() {
+	for id := range a.plan.Graph.Hubs() {
+		if a.plan.Graph.Blocks[id].Has(cfg.LandingPad) {
+			a.padSlot(id).isPad = true
+		}
+	}
+}
 
 // follow returns the jump that takes edge i.
 func (a *Assembler) follow(i int) jump {
@@ -197,6 +216,10 @@ func setOffsets(slots []slot, worst bool) {
 	at := uint32(0)
 	for i := range slots {
 		s := &slots[i]
+		// In a call-site table, offset 0 means that there is no landing pad.
+		if s.isPad {
+			at = max(at, 1)
+		}
 		if padding := -at & uint32(s.Align-1); s.Align != 0 && worst {
 			at += uint32(s.MaxPadding)
 		} else if s.Align != 0 && padding <= uint32(s.MaxPadding) {
@@ -262,10 +285,8 @@ func (a *Assembler) recordTargets(code *Code) {
 		if block.Has(cfg.Label) {
 			code.labels = append(code.labels, moved{block.Addr, fromHub(labelHub, id)})
 		}
-		if stub := a.plan.PadStubs[id]; block.Has(cfg.LandingPad) && stub != 0 {
-			code.pads = append(code.pads, moved{block.Addr, a.slots[a.stubSlot(stub)].spot})
-		} else if block.Has(cfg.LandingPad) {
-			code.pads = append(code.pads, moved{block.Addr, a.slots[a.slotOf[id]].spot})
+		if block.Has(cfg.LandingPad) {
+			code.pads = append(code.pads, moved{block.Addr, a.padSlot(id).spot})
 		}
 	}
 	for _, id := range a.plan.Entered {

@@ -208,14 +208,9 @@ func (l *Linker) Frames() []unwind.Placed {
 	placed := make([]unwind.Placed, len(l.Fragments))
 	for i, f := range l.Fragments {
 		code := f.Code
-		placed[i] = unwind.Placed{Start: f.Addr, Size: f.Size(), Description: &f.unwind, PadBase: f.Addr - 1}
+		placed[i] = unwind.Placed{Start: f.Addr, Size: f.Size(), Description: &f.unwind}
 		if len(code.pads) == 0 {
 			continue
-		}
-		// Offset 0 from the base means that there is no pad.
-		placed[i].PadBase = elffile.AddressLimit
-		for _, pad := range code.pads {
-			placed[i].PadBase = min(placed[i].PadBase, code.addr(pad.new)-1)
 		}
 		placed[i].Pad = func(old uint32) uint32 {
 			addr, _ := code.find(code.pads, old)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -112,8 +113,12 @@ func runOnNewTables(t *testing.T, m *image, seed uint64) string {
 		for _, r := range ranges {
 			for start := r.Start; frame != nil && start < r.End; {
 				size := min(1+random.Uint32N(max(64, (r.End-r.Start)/2)), r.End-start)
+				// No fragment may start with a landing pad.
+				for start+size < r.End && slices.ContainsFunc(frame.sites, func(s CallSite) bool { return s.Pad == start+size }) {
+					size++
+				}
 				description := frame.Describe([]addrmap.Piece{{Old: start, OldSize: size, Size: size}})
-				placed = append(placed, Placed{start, size, &description, ranges[0].Start - 1, func(pad uint32) uint32 { return pad }})
+				placed = append(placed, Placed{start, size, &description, func(pad uint32) uint32 { return pad }})
 				start += size
 			}
 		}

@@ -70,7 +70,7 @@ func (m *move) add(frame *Frame, pieces []addrmap.Piece) {
 	if n := len(m.placed); n > 0 {
 		start = m.placed[n-1].Start + m.placed[n-1].Size
 	}
-	m.placed = append(m.placed, Placed{start, sizeOf(pieces), new(frame.Describe(pieces)), movedCode - 1, movedPad})
+	m.placed = append(m.placed, Placed{start, sizeOf(pieces), new(frame.Describe(pieces)), movedPad})
 	m.pieces, m.frames = append(m.pieces, pieces), append(m.frames, frame)
 }
 

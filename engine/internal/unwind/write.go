@@ -12,9 +12,7 @@ import (
 type Placed struct {
 	Start, Size uint32
 	Description *Description
-	// PadBase is not 0, and lies strictly below all the function's landing pads.
-	PadBase uint32
-	// Pad gives a landing pad's new address, in any fragment of the function.
+	// Pad gives a landing pad's new address, in any fragment of the function but never Start.
 	// It is called from several goroutines.
 	Pad func(old uint32) uint32
 }

@@ -138,12 +138,12 @@ func TestNoFrames(t *testing.T) {
 	}
 }
 
-func TestPadAtItsBaseIsRefused(t *testing.T) {
+func TestPadAtOffsetZeroIsRefused(t *testing.T) {
 	input, ranges := assembleParts(t, catching(".byte 0xff, 0xff, 1, 4, 0, 2, 8, 0"))
 	m := move{before: input.table}
 	m.add(must(input.table.Load(ranges)), pieces(ranges[0].Start, [3]uint32{copied, 0, 16}))
-	m.placed[0].PadBase = movedPad(ranges[0].Start + 8)
-	if err := m.write(); err == nil || !strings.Contains(err.Error(), "not above its base") {
+	m.placed[0].Start = movedPad(ranges[0].Start + 8)
+	if err := m.write(); err == nil || !strings.Contains(err.Error(), "has offset 0") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 }

@@ -3,6 +3,7 @@ package verify_test
 import (
 	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"go/build"
 	"path"
 	"regexp"
@@ -158,9 +159,30 @@ func TestFaults(t *testing.T) {
 			data[1]++
 		}},
 		{"frame header", `in ".eh_frame_hdr": is out of order, or does not lead`, func(p *pair) { p.out.Section(".eh_frame_hdr").Data[16] += 4 }},
-		{"landing pads", `in the new "catcher": has the landing pad`, func(p *pair) { p.lsda()[1]++ }},
+		{"landing pads", `in the new "catcher": has the landing pad`, func(p *pair) {
+			const encodingOffset, sdata4 = 3, 0x0b
+			table := p.lsda()
+			sites := bytes.NewBuffer(table[encodingOffset+2:][:table[encodingOffset+1]])
+			// next returns the low byte of a field.
+			next := func(wide bool) *byte {
+				low := &sites.Bytes()[0]
+				if wide {
+					sites.Next(4)
+				} else {
+					must(binary.ReadUvarint(sites))
+				}
+				return low
+			}
+			for wide := table[encodingOffset] == sdata4; sites.Len() > 0; next(false) {
+				next(wide)
+				next(wide)
+				if pad := next(wide); *pad != 0 {
+					*pad ^= 2
+				}
+			}
+		}},
 		{"caught type", `in the new "catcher": catches other exceptions`, func(p *pair) {
-			const distanceOffset = 6
+			const distanceOffset = 2
 			table := p.lsda()[distanceOffset:]
 			table[1+table[0]-4] += 8
 		}},

@@ -131,8 +131,12 @@ func (w *worker) explainExceptionTable(f *frame) error {
 	}
 	start, end := uint32(f.lsda), uint32(f.table.actions)
 	i, isNew := slices.BinarySearch(w.frames.lsdas, start)
-	if !isNew || w.in.IsPIC() && (isAbsolute(f.table.padEncoding) || isAbsolute(f.table.typeEncoding)) {
+	if !isNew || w.in.IsPIC() && isAbsolute(f.table.typeEncoding) {
 		return w.fault(uint32(f.start), "has a call-site table at %#x that was not made for its place", start)
+	}
+	// LLVM's libunwind warns of such a base at each throw, and compiler-rt's personality routine ignores it.
+	if f.table.padEncoding != encodingOmit {
+		return w.fault(uint32(f.start), "has a call-site table at %#x with its own base for landing pads", start)
 	}
 	if slices.ContainsFunc(f.sites, func(s callSite) bool { return s.action != 0 }) {
 		if end = w.out.SectionAt(start).End(); i+1 < len(w.frames.lsdas) {
