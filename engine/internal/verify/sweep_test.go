@@ -74,7 +74,7 @@ func (p *pair) isBuildID(offset uint64) bool {
 func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 	i := slices.IndexFunc(p.out.Loaded, func(s *elffile.Section) bool { return s.Data != nil && offset-s.Off < s.Size })
 	if i < 0 {
-		return false
+		return p.changesOnlyAddedOrigins(offset, mask)
 	}
 	switch s := p.out.Loaded[i]; {
 	case s.Name == ".gcc_except_table.postlink":
@@ -98,6 +98,22 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		}
 	}
 	return false
+}
+
+// changesOnlyAddedOrigins matches changes to the address map that give an added
+// jump another origin. Both the jump that it follows and its target will do.
+func (p *pair) changesOnlyAddedOrigins(offset uint64, mask byte) bool {
+	data := slices.Clone(p.out.Data)
+	data[offset] ^= mask
+	changed := must(addrmap.Read(must(elffile.Parse(data))))
+	for i, fragment := range changed.Fragments {
+		for j := range fragment.Pieces {
+			if piece := &fragment.Pieces[j]; piece.Kind == addrmap.Added {
+				piece.Old = p.claim.Fragments[i].Pieces[j].Old
+			}
+		}
+	}
+	return bytes.Equal(changed.Encode(), p.claim.Encode())
 }
 
 // run returns what the program prints.
