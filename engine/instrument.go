@@ -60,6 +60,9 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	runtime.ImageStart, _ = b.file.Extent()
 	runtime.ImageEnd = runtime.Addr
 	r.linker.Runtime = runtime.Addr
+	if r.runtimeFrames, err = b.Unwind.Adopt([]byte(x86.RuntimeFrames), runtime.Addr); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
 	moves, err := r.link(true)
 	if err != nil {
 		return err

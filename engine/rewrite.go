@@ -15,6 +15,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/goruntime"
 	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // rewrite holds the steps from assembled code to a file, which instrumenting and optimizing share.
@@ -27,6 +28,8 @@ type rewrite struct {
 	data   *datalayout.Layout
 	// goModule is nil unless Go code moves.
 	goModule *goruntime.Module
+	// runtimeFrames describe the code that the counters run on.
+	runtimeFrames []unwind.Placed
 
 	companions []companion
 	splitFiles []debuginfo.SplitFile
@@ -64,7 +67,7 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 	r.image.Add(".rodata.postlink", 8, r.linker.Tables(r.image.Next(8)))
 	var err error
 	r.workers.Run(func() {
-		err = r.image.AddFrames(r.input.Unwind, r.linker.Frames())
+		err = r.image.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
 	}, func() {
 		for _, text := range r.texts {
 			text.Parts = [][]byte{r.linker.Text(uint32(text.Addr), uint32(text.Addr+text.Size))}

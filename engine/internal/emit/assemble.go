@@ -26,6 +26,7 @@ type Assembler struct {
 	bytes  []byte
 	pieces []addrmap.Piece
 	fixups []fixup
+	steps  []x86.StackStep
 	// Keeps two assemblers in one slice off each other's cache lines.
 	_ [64]byte
 }

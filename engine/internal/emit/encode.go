@@ -12,7 +12,7 @@ import (
 // encode writes one fragment, whose jumps and offsets are settled.
 func (a *Assembler) encode(first, end int) Fragment {
 	g := a.plan.Graph
-	a.bytes, a.pieces, a.fixups = a.bytes[:0], a.pieces[:0], a.fixups[:0]
+	a.bytes, a.pieces, a.fixups, a.steps = a.bytes[:0], a.pieces[:0], a.fixups[:0], a.steps[:0]
 	align := uint32(1)
 	for i := first; i < end; i++ {
 		s := &a.slots[i]
@@ -49,7 +49,7 @@ func (a *Assembler) encode(first, end int) Fragment {
 	}
 	return Fragment{
 		Align: align, Pieces: slices.Clone(a.pieces),
-		bytes: slices.Clone(a.bytes), fixups: slices.Clone(a.fixups), unwind: g.Frame.Describe(a.pieces),
+		bytes: slices.Clone(a.bytes), fixups: slices.Clone(a.fixups), unwind: g.Frame.Describe(a.pieces, a.steps...),
 	}
 }
 
@@ -121,6 +121,7 @@ func (a *Assembler) probe(p *Probe, origin uint32) {
 		f.Site = uint32(len(a.bytes)) + uint32(link.Offset)
 		a.fixups = append(a.fixups, f)
 	}
+	a.steps = x86.AppendStackSteps(a.steps, p.Code, uint32(len(a.bytes)))
 	a.bytes = append(a.bytes, p.Code...)
 	a.mark(addrmap.Added, origin, 0)
 }

@@ -106,7 +106,8 @@ func DebugFrames(section []byte, fragments []addrmap.Fragment, workers parallel.
 		}
 		record := binary.LittleEndian.AppendUint32(make([]byte, 4, 64), uint32(len(section)))
 		record = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(record, uint64(f.Start)), uint64(f.Size))
-		records[i] = endDebugRecord(m.appendProgram(record, pieces, new(blankState()), 1))
+		w := programWriter{rowTable: &m.rowTable, out: record, dataAlign: 1, now: blankState()}
+		records[i] = endDebugRecord(w.appendProgram(pieces))
 		return nil
 	})
 	return append(header, slices.Concat(records...)...), err

@@ -4,6 +4,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // Description is the unwind and exception information of one output fragment,
@@ -18,19 +19,24 @@ type Description struct {
 
 // Describe encodes the FDE and call-site table for one output fragment. Pieces
 // are in output order, with New counted from the fragment's start, and cover it
-// without gaps. It is safe for concurrent use.
-func (f *Frame) Describe(pieces []addrmap.Piece) Description {
+// without gaps. Steps are those of the probes in its added pieces. It is safe for concurrent use.
+func (f *Frame) Describe(pieces []addrmap.Piece, steps ...x86.StackStep) Description {
 	if f == nil || len(f.rows.starts) == 0 {
 		return Description{}
 	}
 	s := f.table.scratch.Get().(*scratch)
 	defer f.table.scratch.Put(s)
 	d := Description{cie: f.cie, present: true}
-	dataAlign := f.table.cies[f.cie.model].dataAlign
-	if f.cie.bare {
-		dataAlign = 1
+	w := programWriter{rowTable: &f.rows, out: s.program[:0], dataAlign: 1, now: f.initial, steps: steps, hasPads: len(f.sites) > 0}
+	if !f.cie.bare {
+		w.dataAlign = f.table.cies[f.cie.model].dataAlign
 	}
-	s.program = f.rows.appendProgram(s.program[:0], pieces, &f.initial, dataAlign)
+	if len(steps) > 0 {
+		// Probes need more rules, and the frame's own table is shared.
+		s.probed = rowTable{f.rows.starts, f.rows.states, append(s.probed.rules[:0], f.rows.rules...), append(s.probed.expressions[:0], f.rows.expressions...)}
+		w.rowTable = &s.probed
+	}
+	s.program = w.appendProgram(pieces)
 	d.program = append(d.program, s.program...)
 	if len(f.tabled) == 0 {
 		return d
@@ -57,7 +63,7 @@ func (f *Frame) Describe(pieces []addrmap.Piece) Description {
 type siteMapper struct {
 	frame      *Frame
 	out        []CallSite
-	joinable   bool // nothing but added code has followed the last of out
+	joinable   bool // no gap has followed the last of out
 	needsTable bool // some code has a pad or lies in a gap
 
 	// The input code last looked up, which is all treated alike.
@@ -65,10 +71,9 @@ type siteMapper struct {
 	isGap bool
 }
 
+// add treats added code as the instruction that it stands before: it throws nothing, but a
+// signal handler may, and asynchronous cancellation does.
 func (m *siteMapper) add(p *addrmap.Piece) {
-	if p.Kind == addrmap.Added {
-		return
-	}
 	for done := uint32(0); done < p.Size; {
 		old, size := p.Old+done, p.Size-done
 		if old < m.known.Start || old >= m.known.End {

@@ -26,6 +26,7 @@ type scratch struct {
 	fdes    []FDE
 	sites   []CallSite
 	program []byte
+	probed  rowTable
 }
 
 var errPartlyCovered = errors.New("unwind information covers only part of the function")

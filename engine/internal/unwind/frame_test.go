@@ -169,9 +169,9 @@ func TestEqualCallSitesJoin(t *testing.T) {
 	base := ranges[0].Start
 	frame := must(m.table.Load(ranges))
 	got := frame.Describe(pieces(base,
-		[3]uint32{copied, 4, 4}, [3]uint32{added, 2, 5}, [3]uint32{copied, 0, 6}, [3]uint32{copied, 20, 4}, [3]uint32{copied, 16, 4},
+		[3]uint32{copied, 4, 4}, [3]uint32{added, 0, 3}, [3]uint32{added, 2, 2}, [3]uint32{copied, 0, 6}, [3]uint32{copied, 20, 4}, [3]uint32{copied, 16, 4},
 	)).sites
-	if want := []CallSite{{0, 11, base + 15, 0}, {13, 15, base + 15, 0}, {15, 23, 0, 0}}; !slices.Equal(got, want) {
+	if want := []CallSite{{0, 7, base + 15, 0}, {9, 11, base + 15, 0}, {13, 15, base + 15, 0}, {15, 23, 0, 0}}; !slices.Equal(got, want) {
 		t.Errorf("call sites are %v, want %v", got, want)
 	}
 	if frame.Describe(pieces(base, [3]uint32{copied, 16, 16})).cie.lsda {

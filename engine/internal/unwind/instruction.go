@@ -133,6 +133,7 @@ const (
 	exprConsts      = 0x11
 	exprDup         = 0x12
 	exprPick        = 0x15
+	exprPlus        = 0x22
 	exprPlusUconst  = 0x23
 	exprXor         = 0x27
 	exprEq          = 0x29
@@ -152,36 +153,37 @@ var errReadsPC = errors.New("CFI reads the instruction pointer")
 // checkExpression says why an expression might mean something else at another address.
 func checkExpression(expression []byte, pc uint32) error {
 	r := reader{data: expression}
-	uses := func(reg uint32) {
-		if reg == pc {
+	for r.more() {
+		if reg, _, reads := r.operation(); reads && reg == pc {
 			r.fail(errReadsPC)
 		}
 	}
-	for r.more() {
-		switch op := r.byte(); {
-		case op == exprAddr, op == exprEncodedAddr:
-			return errors.New("CFI expression holds an address")
-		case op >= exprConst1u && op <= exprConst8s:
-			r.bytes(1 << ((op - exprConst1u) / 2))
-		case op == exprConstu, op == exprConsts, op == exprPlusUconst:
-			r.leb()
-		case op == exprPick, op == exprDerefSize:
-			r.byte()
-		case op >= exprReg0 && op < exprBreg0:
-			uses(uint32(op - exprReg0))
-		case op >= exprBreg0 && op < exprRegx:
-			uses(uint32(op - exprBreg0))
-			r.leb()
-		case op == exprRegx:
-			uses(r.register())
-		case op == exprBregx:
-			uses(r.register())
-			r.leb()
-		case op == exprDeref, op == exprNop, op >= exprDup && op <= exprXor,
-			op >= exprEq && op <= exprNe, op >= exprLit0 && op < exprReg0:
-		default:
-			return fmt.Errorf("unsupported opcode %#x in a CFI expression", op)
-		}
-	}
 	return r.err
+}
+
+// operation reads one operation of an expression, and reports whether that pushes a register plus an offset.
+func (r *reader) operation() (reg uint32, offset int64, readsRegister bool) {
+	switch op := r.byte(); {
+	case op == exprAddr, op == exprEncodedAddr:
+		r.fail(errors.New("CFI expression holds an address"))
+	case op >= exprConst1u && op <= exprConst8s:
+		r.bytes(1 << ((op - exprConst1u) / 2))
+	case op == exprConstu, op == exprConsts, op == exprPlusUconst:
+		r.leb()
+	case op == exprPick, op == exprDerefSize:
+		r.byte()
+	case op >= exprReg0 && op < exprBreg0:
+		return uint32(op - exprReg0), 0, true
+	case op >= exprBreg0 && op < exprRegx:
+		return uint32(op - exprBreg0), r.sleb(), true
+	case op == exprRegx:
+		return r.register(), 0, true
+	case op == exprBregx:
+		return r.register(), r.sleb(), true
+	case op == exprDeref, op == exprNop, op >= exprDup && op <= exprXor,
+		op >= exprEq && op <= exprNe, op >= exprLit0 && op < exprReg0:
+	default:
+		r.fail(fmt.Errorf("unsupported opcode %#x in a CFI expression", op))
+	}
+	return 0, 0, false
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // programWriter encodes rows as CFI, for a CIE whose code alignment is 1.
@@ -13,19 +14,21 @@ type programWriter struct {
 	*rowTable
 	out       []byte
 	dataAlign int64
-	now       *state
+	now       state
 	offset    uint32
+	// steps are those of the fragment's probes that are still to be written.
+	steps   []x86.StackStep
+	hasPads bool
 }
 
 // appendProgram appends the CFI that gives each piece the states of its origin.
-// The rows must be expressible from initial.
+// The rows must be expressible from the writer's first state.
 //
 // Where one range ends at the start of another, an added piece takes the state
 // of the second. Control never runs off the end of a range into nothing, so
 // that is right for every such piece that is ever executed.
-func (t *rowTable) appendProgram(dst []byte, pieces []addrmap.Piece, initial *state, dataAlign int64) []byte {
-	w := programWriter{rowTable: t, out: dst, dataAlign: dataAlign, now: initial}
-	row := 0
+func (w *programWriter) appendProgram(pieces []addrmap.Piece) []byte {
+	t, row := w.rowTable, 0
 	for i := range pieces {
 		p := &pieces[i]
 		if p.Size == 0 {
@@ -33,6 +36,9 @@ func (t *rowTable) appendProgram(dst []byte, pieces []addrmap.Piece, initial *st
 		}
 		row = t.find(p.Old, row)
 		w.change(p.New, &t.states[row])
+		if p.Kind == addrmap.Added {
+			w.followProbes(&t.states[row], p.New+p.Size)
+		}
 		for p.Kind == addrmap.Copy && row+1 < len(t.starts) && t.starts[row+1] < p.Old+p.Size {
 			row++
 			w.change(p.New+t.starts[row]-p.Old, &t.states[row])
@@ -41,13 +47,26 @@ func (t *rowTable) appendProgram(dst []byte, pieces []addrmap.Piece, initial *st
 	return w.out
 }
 
+// followProbes writes the steps of the probes up to end, which start in the state s.
+func (w *programWriter) followProbes(s *state, end uint32) {
+	for ; len(w.steps) > 0 && w.steps[0].Offset <= end; w.steps = w.steps[1:] {
+		if step := w.steps[0]; step.Depth > 0 {
+			next := w.inProbe(s, step, w.hasPads)
+			w.change(step.Offset, &next)
+		} else if step.Offset < end {
+			w.change(step.Offset, s)
+		}
+	}
+}
+
 // change makes next the state from offset on.
 func (w *programWriter) change(offset uint32, next *state) {
-	now := w.now
-	if now == next {
+	if w.now == *next {
 		return
 	}
-	w.now = next
+	before := w.now
+	now := &before
+	w.now = *next
 	sameRules := now.rules == next.rules || slices.Equal(w.rulesOf(now), w.rulesOf(next))
 	if sameRules && now.cfa == next.cfa && now.argsSize == next.argsSize {
 		return

@@ -4,6 +4,8 @@
 #
 # The stub runs before libc has started, and in a static PIE before the program
 # has relocated itself, so it uses only raw system calls and relative addresses.
+#
+# A signal handler may unwind from any instruction, so each has its CFI.
 
 	.set PAGE, 4096
 	.set PATH_MAX, 4096
@@ -70,6 +72,28 @@
 	syscall
 	.endm
 
+# Pushes a register of the caller's, and pops it again.
+	.macro save register
+	push \register
+	.cfi_adjust_cfa_offset 8
+	.cfi_rel_offset \register, 0
+	.endm
+	.macro restore register
+	pop \register
+	.cfi_adjust_cfa_offset -8
+	.cfi_restore \register
+	.endm
+
+# Pushes a value that is nothing to the caller, and pops one.
+	.macro push_value register
+	push \register
+	.cfi_adjust_cfa_offset 8
+	.endm
+	.macro pop_value register
+	pop \register
+	.cfi_adjust_cfa_offset -8
+	.endm
+
 # Loads the run-time address that a parameter names. %r15 holds the load bias.
 	.macro address parameter, register
 	mov \parameter(%rip), \register
@@ -116,11 +140,12 @@ use_environment:	.quad 0
 # %rcx, the target and the skipped red zone, all of which the return pops.
 	.globl recorder
 recorder:
-	push %rax
-	push %rdx
+	.cfi_startproc
+	save %rax
+	save %rdx
 	lahf
 	seto %al
-	push %rax
+	push_value %rax
 	mov 40(%rsp), %rdx
 	lea base(%rip), %rax
 	sub %rax, %rdx
@@ -132,21 +157,25 @@ recorder:
 	find_slot
 count_target:
 	lock incq (%rcx)
-	pop %rax
+	.cfi_remember_state
+	pop_value %rax
 	add $127, %al			# overflows if seto gave 1
 	sahf
-	pop %rdx
-	pop %rax
+	restore %rdx
+	restore %rax
 	mov 8(%rsp), %rcx
 	ret $16+128
 outside:
+	.cfi_restore_state
 	add $SLOTS*16, %rcx
 	jmp count_target
+	.cfi_endproc
 
 # The same for managed code, with the site in %r13 and the target in %r12, which is kept.
 # It uses no stack but the return address, and leaves %xmm15 zero.
 	.globl managedRecorder
 managedRecorder:
+	.cfi_startproc
 	movq %rax, %xmm15
 	xchg %rcx, %r13
 	mov %rdx, %r15
@@ -167,20 +196,41 @@ managedRecorder:
 	ret
 2:	add $SLOTS*16, %rcx
 	jmp 1b
+	.cfi_endproc
 
-	.globl start
-start:
+	.macro start_stub name
+	.globl \name\()Start, \name\()Leave
+\name\()Start:
 	endbr64
+	call start
+\name\()Leave:
+	ret				# room for a jump to the code that the stub stands in for
+	.fill 4, 1, 0xcc
+	.endm
+
+# The entry point has no caller, and DT_INIT has one.
+	.cfi_startproc
+	.cfi_undefined %rip
+	start_stub program
+	.cfi_endproc
+
+	.cfi_startproc
+	start_stub library
+
+# This keeps all registers, and the routines below it keep none.
+start:
 	pushfq
+	.cfi_adjust_cfa_offset 8
 	.irp register, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
-	push %\register
+	save %\register
 	.endr
 	cmpb $0, is_library(%rip)
 	jne 1f
-	mov 16*8(%rsp), %rdi		# the kernel's stack: argc, argv, 0, envp
-	lea 17*8(%rsp), %rsi
+	mov 17*8(%rsp), %rdi		# the kernel's stack: argc, argv, 0, envp
+	lea 18*8(%rsp), %rsi
 	lea 8(%rsi,%rdi,8), %rdx
 1:	sub $FRAME_SIZE, %rsp
+	.cfi_adjust_cfa_offset FRAME_SIZE
 	mov %rsp, %rbp
 	lea base(%rip), %r15
 	sub own_address(%rip), %r15
@@ -192,13 +242,13 @@ start:
 	call warn
 
 2:	add $FRAME_SIZE, %rsp
+	.cfi_adjust_cfa_offset -FRAME_SIZE
 	.irp register, r15, r14, r13, r12, r11, r10, r9, r8, rbp, rdi, rsi, rdx, rcx, rbx, rax
-	pop %\register
+	restore %\register
 	.endr
 	popfq
-	.globl leave
-leave:	ret				# room for a jump to the code that start stands in for
-	.fill 4, 1, 0xcc
+	.cfi_adjust_cfa_offset -8
+	ret
 
 # ---- Choosing the folder ----
 
@@ -244,10 +294,10 @@ folder_from_environment:
 	jz 3f
 	add $8, %r13
 	# Whole words only, as a short string may end its mapping.
-	push %rsi
+	push_value %rsi
 	and $-8, %rsi
 	call is_unreadable
-	pop %rsi
+	pop_value %rsi
 	je folder_from_proc_environ
 	call skip_variable_name
 	jne 1b
@@ -403,10 +453,10 @@ open_file:
 
 # Closes %rbx and keeps %rax.
 close_file:
-	push %rax
+	push_value %rax
 	mov %ebx, %edi
 	sys close
-	pop %rax
+	pop_value %rax
 	ret
 
 # Returns the size of the whole file in %rdx.
@@ -456,10 +506,10 @@ map_file:
 	address counters, %rdi
 	mov $MAP_SHARED|MAP_FIXED, %r10d
 	call map_counters
-	push %rax
+	push_value %rax
 	mov %r12, %rdi
 	sys munmap			# %rsi is still the size
-	pop %rax
+	pop_value %rax
 	jmp close_file
 4:	ret
 
@@ -543,10 +593,10 @@ create_file:
 	cmp $-EEXIST, %rax
 	jne 3f
 	xor %eax, %eax
-3:	push %rax
+3:	push_value %rax
 	xor %edx, %edx
 	sys unlinkat
-	pop %rax
+	pop_value %rax
 4:	ret
 
 # Writes %edx at %rdi as a string of 8 decimal digits.
@@ -661,6 +711,15 @@ next_site:
 
 # ---- The warning ----
 
+# Pushes an iovec for the string at %rdi.
+	.macro push_piece
+	mov %rdi, %rsi
+	call end_of_string
+	sub %rsi, %rdi
+	push_value %rdi
+	push_value %rsi
+	.endm
+
 # Prints one line about PATH and the negative errno in %rax.
 warn:
 	neg %eax
@@ -681,31 +740,23 @@ warn:
 	movb $0, BUFFER+5(%rbp)		# a known reason needs no number
 2:	# Five pieces for writev, pushed last first.
 	lea warning_end(%rip), %rdi
-	call push_piece
+	push_piece
 	lea BUFFER+5(%rbp), %rdi
-	call push_piece
+	push_piece
 	mov %r12, %rdi
-	call push_piece
+	push_piece
 	lea PATH(%rbp), %rdi
-	call push_piece
+	push_piece
 	lea warning_start(%rip), %rdi
-	call push_piece
+	push_piece
 	mov $2, %edi
 	mov %rsp, %rsi
 	mov $5, %edx
 	sys writev
 	add $5*16, %rsp
+	.cfi_adjust_cfa_offset -5*16
 	ret
-
-# Leaves an iovec for the string at %rdi on the caller's stack.
-push_piece:
-	mov %rdi, %rsi
-	call end_of_string
-	sub %rsi, %rdi
-	xchg %rdi, (%rsp)
-	push %rsi
-	push %rdi
-	ret
+	.cfi_endproc
 
 	.macro reason errno, text
 	.byte \errno

@@ -33,7 +33,12 @@ func RuntimeSize(c RuntimeConfig) int {
 }
 
 // Start returns the address of the start-up stub.
-func (c *RuntimeConfig) Start() uint32 { return c.Addr + runtimeStart }
+func (c *RuntimeConfig) Start() uint32 {
+	if c.Library {
+		return c.Addr + runtimeLibraryStart
+	}
+	return c.Addr + runtimeProgramStart
+}
 
 // Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
 func Recorder(addr uint32, kind LinkKind) uint32 {
@@ -64,8 +69,9 @@ func Runtime(c RuntimeConfig) []byte {
 		binary.LittleEndian.PutUint64(code[8*i:], uint64(parameter))
 	}
 	if c.Next != 0 {
-		code[runtimeLeave] = 0xe9 // jmp rel32
-		binary.LittleEndian.PutUint32(code[runtimeLeave+1:], c.Next-(c.Addr+runtimeLeave+5))
+		for _, leave := range []uint32{runtimeProgramLeave, runtimeLibraryLeave} {
+			copy(code[leave:], AppendJump(nil, int32(c.Next-(c.Addr+leave+NearJumpSize)), false))
+		}
 	}
 	return code
 }

@@ -7,6 +7,7 @@ package main
 import (
 	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"go/format"
@@ -47,6 +48,10 @@ func generate(output string) error {
 	if err != nil {
 		return err
 	}
+	frames, err := linkFrames(file)
+	if err != nil {
+		return err
+	}
 	symbols, err := file.Symbols()
 	if err != nil {
 		return err
@@ -60,17 +65,42 @@ func generate(output string) error {
 			fmt.Fprintf(&source, "runtime%s%s = %#x\n", strings.ToUpper(symbol.Name[:1]), symbol.Name[1:], symbol.Value)
 		}
 	}
-	source.WriteString(")\n\nconst runtimeCode = \"\"")
-	for line := range slices.Chunk(code, 24) {
-		source.WriteString(" +\n\"")
-		for _, b := range line {
-			fmt.Fprintf(&source, `\x%02x`, b)
-		}
-		source.WriteString(`"`)
-	}
-	formatted, err := format.Source(append(source.Bytes(), '\n'))
+	source.WriteString(")\n\n")
+	writeConstant(&source, "runtimeCode", code)
+	source.WriteString("// RuntimeFrames is the runtime's .eh_frame, linked as if it lay at the same address as the code.\n")
+	writeConstant(&source, "RuntimeFrames", frames)
+	formatted, err := format.Source(source.Bytes())
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(output, formatted, 0o666)
+}
+
+// linkFrames returns .eh_frame with its relocations applied, all of which are R_X86_64_PC32 against .text.
+func linkFrames(file *elf.File) ([]byte, error) {
+	frames, err := file.Section(".eh_frame").Data()
+	if err != nil {
+		return nil, err
+	}
+	section := file.Section(".rela.eh_frame")
+	relocations := make([]elf.Rela64, section.Size/section.Entsize)
+	if err := binary.Read(section.Open(), binary.LittleEndian, relocations); err != nil {
+		return nil, err
+	}
+	for _, r := range relocations {
+		binary.LittleEndian.PutUint32(frames[r.Off:], uint32(r.Addend)-uint32(r.Off))
+	}
+	return frames, nil
+}
+
+func writeConstant(source *bytes.Buffer, name string, data []byte) {
+	fmt.Fprintf(source, `const %s = ""`, name)
+	for line := range slices.Chunk(data, 24) {
+		source.WriteString(" +\n\"")
+		for _, b := range line {
+			fmt.Fprintf(source, `\x%02x`, b)
+		}
+		source.WriteString(`"`)
+	}
+	source.WriteString("\n\n")
 }
