@@ -73,6 +73,9 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 		if !own && ref.Target-b.Funcs[id].Addr < forwardReach {
 			b.mark(id, EnteredEarly)
 		}
+		if !own {
+			b.mark(owner, EnteredInside)
+		}
 	case from == None && ref.Target == b.Funcs[id].Addr && !b.Funcs[owner].Has(JumpsIndirectly):
 		// An unreachable case of the switch in the part before.
 	case !b.Funcs[owner].Has(JumpsIndirectly) || from != None && !own || ref.Fixed:

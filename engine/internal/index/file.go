@@ -14,7 +14,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 1
+	version = 2
 	arrays  = 7
 )
 

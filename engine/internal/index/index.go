@@ -60,7 +60,7 @@ type Func struct {
 	Stay Reason
 	// Lead is the number of bytes before the entry that belong to the function.
 	Lead uint8
-	_    [4]byte
+	_    [2]byte
 }
 
 // End is the address after the range.
@@ -70,7 +70,7 @@ func (f *Func) End() uint32 { return f.Addr + f.Size }
 func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 
 // Flags say how a function is used.
-type Flags uint16
+type Flags uint32
 
 const (
 	// Pinned says that the function's address must not change. Its code can still move.
@@ -79,6 +79,10 @@ const (
 	Reached
 	// EnteredEarly says that other code leads into the bytes that a forwarding jump would take.
 	EnteredEarly
+	// EnteredInside says that other code may lead into the function, or a part of it, other than at its entry.
+	EnteredInside
+	// HiddenLabels says that a word with no relocation holds an address inside the function.
+	HiddenLabels
 	// Opaque says that the bytes may not be the instructions they seem to be, and are never patched.
 	Opaque
 	// KeepNops says that another tool patches the function's NOPs.

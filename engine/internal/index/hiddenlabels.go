@@ -1,0 +1,42 @@
+package index
+
+import "encoding/binary"
+
+// findHiddenLabels marks the functions that may have labels which no relocation shows. A label's
+// address can only be an operand in its own function, or the initial value of data.
+func (b *builder) findHiddenLabels() {
+	if b.KnowsPointers() {
+		return
+	}
+	// ownerInside returns the function that a word leads into, past its entry.
+	ownerInside := func(word []byte) FuncID {
+		addr := binary.LittleEndian.Uint32(word)
+		if addr-b.directory.start >= b.directory.size {
+			return None
+		}
+		if owner := b.Owner(b.RangeAt(addr)); owner != None && b.Funcs[owner].Addr != addr {
+			return owner
+		}
+		return None
+	}
+	for id := range FuncID(len(b.Funcs)) {
+		f, owner := &b.Funcs[id], b.Owner(id)
+		for code := b.File.At(f.Addr)[:f.Size]; b.Funcs[owner].Has(JumpsIndirectly) && len(code) >= 4; code = code[1:] {
+			if ownerInside(code) == owner {
+				b.mark(owner, HiddenLabels)
+			}
+		}
+	}
+	tables := b.Tables
+	for _, s := range b.File.Loaded {
+		for at := -s.Start() % 4; !s.IsCode() && int(at)+4 <= len(s.Data); at += 4 {
+			site := s.Start() + at
+			for len(tables) > 0 && tables[0].Addr+tables[0].Entries*tables[0].EntrySize <= site {
+				tables = tables[1:]
+			}
+			if len(tables) == 0 || site < tables[0].Addr {
+				b.mark(ownerInside(s.Data[at:]), HiddenLabels)
+			}
+		}
+	}
+}
