@@ -6,7 +6,7 @@ import "encoding/binary"
 // that is invalid or cut short.
 //
 // Not every encoding that faults is refused: an unassigned opcode in a map where all have the same
-// format decodes, for one. APX is refused, as is a REX prefix that does not stand last.
+// format decodes, for one. A REX prefix that does not stand last is refused.
 func Decode(code []byte, inst *Inst) bool {
 	if len(code) < MaxInstSize {
 		return decodeAny(code, inst)
@@ -73,6 +73,8 @@ func decodeAny(code []byte, i *Inst) bool {
 	i.DispOff = uint8(pos) + escapeSize + 1
 	i.Flow, i.ImmSize = f.flow, f.immSize+i.rex>>1&f.wideImm
 	switch {
+	case f.absolute && i.isAbsoluteJump():
+		i.Flow, i.ImmSize = IndirectJump, 8
 	case f.absolute:
 		i.DispSize = 8 >> oneIf(i.has(prefix67))
 	case f.modrmMask != 0:
@@ -84,7 +86,7 @@ func decodeAny(code []byte, i *Inst) bool {
 		i.DispOff += a.size
 		i.DispSize = a.dispSize
 	}
-	if i.narrow() && i.opcodeMap <= map0F {
+	if i.narrow() && (i.opcodeMap <= map0F || i.opcodeMap.isMap4()) {
 		if i.ImmSize == 4 {
 			i.ImmSize = 2
 		}
@@ -126,6 +128,9 @@ func (i *Inst) decodeEscape(word uint64) (size uint8, ok bool) {
 	case 0xc5:
 		return 2, i.setVector(mapVEX0F, second|0x60, second&0x7f, second>>2&1)
 	case 0xc4:
+		if selector == 7 {
+			return 3, i.setVector(mapVector7, second, third, third>>2&1)
+		}
 		return 3, 1 <= selector && selector <= 3 && i.setVector(mapVEX0F+selector-1, second, third, third>>2&1)
 	case 0x8f:
 		if selector < 8 {
@@ -133,18 +138,14 @@ func (i *Inst) decodeEscape(word uint64) (size uint8, ok bool) {
 		}
 		return 3, selector <= 10 && third&3 == 0 && i.setVector(mapXOP8+selector-8, second, third, third>>2&1)
 	case 0x62:
-		// APX names its extra registers with the two bits that AVX-512 fixes: bit 3 of the selector
-		// and bit 2 of the next byte.
-		m := evexMaps[selector&15]
-		return 4, m != mapOneByte && third&4 != 0 && i.setVector(m, second, third, fourth>>5&3)
+		return 4, i.decodeEVEX(second, third, fourth, uint8(word>>32))
+	case 0xd5:
+		return 2, i.decodeREX2(second, third)
 	}
 	return 0, true
 }
 
-var (
-	evexMaps        = [16]opcodeMap{1: mapEVEX0F, 2: mapEVEX0F38, 3: mapEVEX0F3A, 5: mapEVEX5, 6: mapEVEX6}
-	impliedPrefixes = [4]prefixSet{0, prefix66, prefixF3, prefixF2}
-)
+var impliedPrefixes = [4]prefixSet{0, prefix66, prefixF3, prefixF2}
 
 // setVector takes in the two payload bytes that VEX, EVEX and XOP lay out alike.
 func (i *Inst) setVector(m opcodeMap, rxb, wvvvvpp, length uint8) bool {
@@ -161,8 +162,14 @@ func (i *Inst) setVector(m opcodeMap, rxb, wvvvvpp, length uint8) bool {
 // refine deals with the opcodes whose format, flow or validity depends on ModRM or a prefix.
 func (i *Inst) refine() bool {
 	const in0F = uint16(map0F) << 8
-	digit := i.digit()
-	switch uint16(i.opcodeMap)<<8 | uint16(i.opcode) {
+	digit, m := i.digit(), i.opcodeMap
+	if m.isMap4() {
+		if i.opcode == 0xff { // it has no branches
+			return digit <= 1 || digit == 6
+		}
+		m = mapOneByte
+	}
+	switch uint16(m)<<8 | uint16(i.opcode) {
 	case 0x8d:
 		return i.mod() != 3
 	case 0x8f:

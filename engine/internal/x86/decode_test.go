@@ -39,10 +39,13 @@ func TestDecodeRefuses(t *testing.T) {
 		"VEX map 0":           "c4 e0 78 10",
 		"VEX map 4":           "c4 e4 78 10",
 		"XOP map 11":          "8f eb 78 10",
-		"APX REX2":            "d5 10 89 c0",
-		"APX map 4":           "62 f4 7c 18 01 c0",
-		"APX base register":   "62 f9 7c 08 10",
-		"APX index register":  "62 f1 78 08 10",
+		"REX before REX2":     "48 d5 10 89 c0",
+		"REX2 before 0F":      "d5 10 0f af c0",
+		"REX2 before a jump":  "d5 00 eb",
+		"REX2 before jcc":     "d5 80 84",
+		"jmpabs with W":       "d5 08 a1",
+		"call in map 4":       "62 f4 7c 08 ff d0",
+		"EVEX map 0":          "62 f0 7c 08 10",
 		"lea of a register":   "8d c0",
 		"far jump, register":  "ff e8",
 		"ff /7":               "ff ff",
@@ -89,7 +92,7 @@ func TestPadding(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	for _, seed := range []string{"48 8b 05 01 02 03 04", "66 66 48 e8 00 00 00 00", "62 f1 7c 48 10 44 24 01", "c4 e3 79 14 c0 01", "8f e8 78 c2 c0 01", "c1 e0 00"} {
+	for _, seed := range []string{"48 8b 05 01 02 03 04", "66 66 48 e8 00 00 00 00", "62 f1 7c 48 10 44 24 01", "c4 e3 79 14 c0 01", "8f e8 78 c2 c0 01", "c1 e0 00", "d5 00 a1", "d5 98 af c0", "62 f4 7d 1c 81 05"} {
 		f.Add(append(fromHex(f, seed), make([]byte, MaxInstSize)...))
 	}
 	f.Fuzz(func(t *testing.T, code []byte) {

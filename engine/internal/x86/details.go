@@ -34,7 +34,7 @@ type Memory struct {
 // scaled one-byte displacement. To learn whether memory is touched at all, ask Access.
 func (i *Inst) Memory(code []byte) (Memory, bool) {
 	evex := mapEVEX0F <= i.opcodeMap && i.opcodeMap <= mapEVEX6
-	if i.mod() == 3 && i.DispSize == 0 || i.has(prefix67) || evex && i.DispSize == 1 ||
+	if i.mod() == 3 && i.DispSize == 0 || i.has(prefix67) || evex && i.DispSize == 1 || i.isAbsoluteJump() ||
 		i.opcodeMap > map0F && i.operation().traits&vectorIndex != 0 {
 		return Memory{Base: NoReg, Index: NoReg}, false
 	}
@@ -48,9 +48,9 @@ func (i *Inst) Memory(code []byte) (Memory, bool) {
 	default:
 		sib := code[i.DispOff-1]
 		if sib&7 != 5 || i.mod() != 0 {
-			m.Base = Reg(sib&7 | i.rex&rexB<<3)
+			m.Base = i.base(sib)
 		}
-		if index := Reg(sib>>3&7 | i.rex&rexX<<2); index != RSP {
+		if index := Reg(sib>>3&7 | i.rex&rexX<<2 | i.rex&rexX4>>1); index != RSP {
 			m.Index, m.Scale = index, 1<<(sib>>6)
 		}
 	}
@@ -77,7 +77,7 @@ func regSet(regs ...Reg) RegSet {
 // RSP: what the callee does is for the caller to assume. System instructions may get too many.
 func (i *Inst) Writes(_ []byte) RegSet {
 	op := i.operation()
-	if op.kind == kindExchange && i.opcode == 0x90 && i.rex&rexB == 0 {
+	if op.kind == kindExchange && i.opcode == 0x90 && i.base(0) == RAX {
 		return 0 // nop, pause
 	}
 	set := op.implied
@@ -94,10 +94,10 @@ func (i *Inst) Writes(_ []byte) RegSet {
 		add(i.rm())
 	}
 	if op.traits&toOpcodeReg != 0 {
-		add(Reg(i.opcode&7 | i.rex&rexB<<3))
+		add(i.base(i.opcode))
 	}
 	if op.traits&toVexReg != 0 {
-		add(Reg(i.vex & 15))
+		add(i.vexReg())
 	}
 	if op.traits&repeatable != 0 && i.has(prefixF2|prefixF3) {
 		set |= 1 << RCX

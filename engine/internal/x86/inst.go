@@ -35,9 +35,9 @@ type Inst struct {
 	opcodeMap opcodeMap
 	opcode    uint8
 	modrm     uint8     // noModRM if there is none
-	rex       uint8     // the REX byte, or the same four bits from a vector prefix
+	rex       uint8     // the REX byte, or the same bits from another prefix, with APX's three more
 	prefixes  prefixSet // includes the one that a vector prefix stands for
-	vex       uint8     // a vector prefix's extra register in bits 0-3, its vector length above
+	vex       uint8     // a vector prefix's extra register in bits 0-3, its vector length in 4-5, and vexV4
 }
 
 // noModRM reads as a register form, so that one comparison tells whether ModRM names memory.
@@ -48,7 +48,13 @@ const (
 	rexX
 	rexR
 	rexW
+	rexB4 // bit 4 of a register's number, as rexB, rexX and rexR are bit 3
+	rexX4
+	_ // set in every REX byte
+	rexR4
 )
+
+const vexV4 = 1 << 6
 
 type prefixSet uint8
 
@@ -141,7 +147,7 @@ func signedField(b []byte, size uint8) int64 {
 // IsNop reports whether i is a one-byte or long NOP, with any padding prefixes.
 func (i *Inst) IsNop() bool {
 	if i.is(mapOneByte, 0x90) {
-		return i.rex&rexB == 0 && !i.has(prefixF3)
+		return i.rex&(rexB|rexB4) == 0 && !i.has(prefixF3)
 	}
 	return i.is(map0F, 0x1f)
 }
@@ -162,10 +168,16 @@ func (i *Inst) mod() uint8 { return i.modrm >> 6 }
 // digit is ModRM's reg field where it extends the opcode.
 func (i *Inst) digit() uint8 { return i.modrm >> 3 & 7 }
 
-func (i *Inst) reg() Reg { return Reg(i.digit() | i.rex&rexR<<1) }
+func (i *Inst) reg() Reg { return Reg(i.digit() | i.rex&rexR<<1 | i.rex&rexR4>>3) }
 
 // rm is ModRM's second register. It is an operand only if mod is 3.
-func (i *Inst) rm() Reg { return Reg(i.modrm&7 | i.rex&rexB<<3) }
+func (i *Inst) rm() Reg { return i.base(i.modrm) }
+
+// base is the register in the low bits of ModRM, SIB or the opcode.
+func (i *Inst) base(field uint8) Reg { return Reg(field&7 | i.rex&rexB<<3 | i.rex&rexB4) }
+
+// vexReg is the extra register of a vector prefix.
+func (i *Inst) vexReg() Reg { return Reg(i.vex&15 | i.vex&vexV4>>2) }
 
 // wide reports whether REX.W, or its vector counterpart, is set.
 func (i *Inst) wide() bool { return i.rex&rexW != 0 }

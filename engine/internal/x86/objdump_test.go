@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +24,7 @@ func TestDecodeAgreesWithObjdumpOnBinaries(t *testing.T) {
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
-			compareWithObjdump(t, objdumpListing(t, "-d", path), 10000)
+			compareWithObjdump(t, objdumpListing(t, "objdump", "-d", path), 10000)
 		})
 	}
 }
@@ -31,20 +32,24 @@ func TestDecodeAgreesWithObjdumpOnBinaries(t *testing.T) {
 func TestDecodeAgreesWithObjdumpOnRareEncodings(t *testing.T) {
 	object := filepath.Join(t.TempDir(), "rare.o")
 	toolOutput(t, "as", "-o", object, "testdata/rare_encodings.s")
-	if invalid := compareWithObjdump(t, objdumpListing(t, "-d", object), 100); invalid != 0 {
+	if invalid := compareWithObjdump(t, objdumpListing(t, "objdump", "-d", object), 100); invalid != 0 {
 		t.Errorf("objdump could not read %d instructions", invalid)
 	}
 }
 
 func TestDecodeAgreesWithObjdumpOnEveryOpcode(t *testing.T) {
-	slots := sweepOpcodes()
+	compareSweepWithObjdump(t, "objdump", sweepOpcodes(), 30000)
+}
+
+func compareSweepWithObjdump(t *testing.T, objdump string, slots [][]byte, atLeast int) {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "sweep")
 	if err := os.WriteFile(path, slices.Concat(slots...), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	seen := 0
 	compareWithObjdump(t, func(yield func(listedInst) bool) {
-		for l := range objdumpListing(t, "-D", "-b", "binary", "-m", "i386:x86-64", path) {
+		for l := range objdumpListing(t, objdump, "-D", "-b", "binary", "-m", "i386:x86-64", path) {
 			if l.address%sweepSlotSize != 0 {
 				continue
 			}
@@ -57,7 +62,7 @@ func TestDecodeAgreesWithObjdumpOnEveryOpcode(t *testing.T) {
 				return
 			}
 		}
-	}, 30000)
+	}, atLeast)
 	if seen != len(slots) {
 		t.Errorf("objdump listed %d of %d samples", seen, len(slots))
 	}
@@ -97,9 +102,9 @@ type listedInst struct {
 	comment  string
 }
 
-func objdumpListing(t *testing.T, args ...string) iter.Seq[listedInst] {
+func objdumpListing(t *testing.T, objdump string, args ...string) iter.Seq[listedInst] {
 	return func(yield func(listedInst) bool) {
-		cmd := exec.CommandContext(t.Context(), "objdump", append([]string{"-z", "-Mintel", "--insn-width=16"}, args...)...)
+		cmd := exec.CommandContext(t.Context(), objdump, append([]string{"-z", "-Mintel", "--insn-width=16"}, args...)...)
 		cmd.Stderr = os.Stderr
 		stdout, err := cmd.StdoutPipe()
 		if err == nil {
@@ -124,6 +129,9 @@ func objdumpListing(t *testing.T, args ...string) iter.Seq[listedInst] {
 	}
 }
 
+// unparsed matches the payload of REX2, and the default flags of ccmp.
+var unparsed = regexp.MustCompile(`\{(rex2|dfv)[^}]*\}`)
+
 func parseListedInst(line string) (l listedInst, ok bool) {
 	fields := strings.SplitN(line, "\t", 3)
 	if len(fields) != 3 {
@@ -141,9 +149,9 @@ func parseListedInst(line string) (l listedInst, ok bool) {
 	l.text, _, _ = strings.Cut(fields[2], " <")
 	text, comment, _ := strings.Cut(l.text, "# ")
 	l.comment = comment
-	words := strings.Fields(text)
+	words := strings.Fields(unparsed.ReplaceAllString(text, ""))
 	for len(words) > 0 && (strings.HasPrefix(words[0], "rex") || oneOf(words[0],
-		"data16 addr32 cs ds es ss fs gs lock rep repz repnz bnd notrack xacquire xrelease {vex} {evex}")) {
+		"data16 addr32 cs ds es ss fs gs lock rep repz repnz bnd notrack xacquire xrelease {vex} {evex} {nf}")) {
 		l.prefixes, words = append(l.prefixes, words[0]), words[1:]
 	}
 	if len(words) > 0 {
@@ -157,7 +165,11 @@ func (l *listedInst) valid() bool {
 	if len(l.code) > 1 && l.code[0]&0xf0 == 0x40 && l.code[1]&0xfe == 0xc4 {
 		return false
 	}
-	return l.mnemonic != "" && l.mnemonic != ".byte" && !strings.Contains(l.text, "bad)") && !strings.Contains(l.text, "bad}")
+	// Nor do they take pop2 of memory.
+	if strings.HasPrefix(l.mnemonic, "pop2") && l.memoryOperand() >= 0 {
+		return false
+	}
+	return l.mnemonic != "" && !oneOf(l.mnemonic, ".byte udb") && !strings.Contains(l.text, "bad)") && !strings.Contains(l.text, "bad}")
 }
 
 func (l *listedInst) disagreement() string {
@@ -173,7 +185,7 @@ func (l *listedInst) disagreement() string {
 	case Decode(l.code[:len(l.code)-1], &cut):
 		return "decodes when cut short"
 	}
-	for _, check := range []func(*Inst) string{l.checkFlow, l.checkMemory, l.checkAccess, l.checkWrites, l.checkFlagReads} {
+	for _, check := range []func(*Inst) string{l.checkFlow, l.checkMemory, l.checkAccess, l.checkWrites, l.checkFlags} {
 		if problem := check(&inst); problem != "" {
 			return problem
 		}
@@ -185,7 +197,7 @@ const conditionNames = "o no b ae e ne be a s ns p np l ge le g"
 
 func (l *listedInst) checkFlow(inst *Inst) string {
 	target, err := strconv.ParseUint(strings.TrimPrefix(l.operands[0], "0x"), 16, 64)
-	direct := err == nil && (l.mnemonic[0] == 'j' || hasAnyPrefix(l.mnemonic, "call loop xbegin"))
+	direct := err == nil && l.mnemonic != "jmpabs" && (l.mnemonic[0] == 'j' || hasAnyPrefix(l.mnemonic, "call loop xbegin"))
 	want := l.flow(direct)
 	if want != Next && want != Trap && inst.narrow() {
 		want = OddBranch
@@ -257,7 +269,7 @@ func (l *listedInst) checkMemory(inst *Inst) string {
 	}
 	want, describable := parseListedMemory(l.operands[position])
 	want.Segment = want.Segment || slices.Contains(l.prefixes, "fs") || slices.Contains(l.prefixes, "gs")
-	excused := !describable || inst.has(prefix67) || inst.DispSize == 1 && inst.opcodeMap >= mapEVEX0F ||
+	excused := !describable || inst.has(prefix67) || inst.DispSize == 1 && mapEVEX0F <= inst.opcodeMap && inst.opcodeMap <= mapEVEX6 ||
 		oneOf(l.mnemonic, "movs cmps stos lods scas ins outs xlat")
 	if ok && (got != want || !describable) || !ok && !excused {
 		return fmt.Sprintf("memory %+v, %v", got, ok)
@@ -294,7 +306,7 @@ func parseListedMemory(operand string) (m Memory, describable bool) {
 // readsFirstOperand reports whether an instruction breaks the rule that the destination comes first.
 func (l *listedInst) readsFirstOperand() bool {
 	return oneOf(l.mnemonic, "cmp cmps test bt mul div idiv out outs scas xlat") || l.mnemonic == "imul" && len(l.operands) == 1 ||
-		hasAnyPrefix(l.mnemonic, "push call jmp nop ud prefetch clflush cldemote ldmxcsr vldmxcsr fxrstor xrstor "+
+		hasAnyPrefix(l.mnemonic, "ccmp ctest lkgs uwrmsr wrmsr push call jmp nop ud prefetch clflush cldemote ldmxcsr vldmxcsr fxrstor xrstor "+
 			"fld fild fbld frstor fadd fiadd fsub fisub fmul fimul fdiv fidiv fcom ficom vgatherpf vscatterpf ldtilecfg "+
 			"lldt ltr verr verw lgdt lidt lmsw invlpg wrfsbase wrgsbase ptwrite incssp umonitor umwait tpause senduipi "+
 			"vmptrld vmclear vmxon vmwrite invept invvpid invpcid llwpcb lwp aesencwide aesdecwide bnd")
@@ -323,12 +335,14 @@ func (l *listedInst) checkWrites(inst *Inst) string {
 	var named RegSet
 	destinations := l.operands[:1]
 	switch {
-	case l.mnemonic == "pause" && inst.rex&rexB != 0: // an exchange with r8 on some processors
+	case l.mnemonic == "pause" && inst.base(0) != RAX: // an exchange with r8 on some processors
+		return ""
+	case l.mnemonic == "nop" && inst.opcode == 0x90 && inst.rex&rexB4 != 0: // objdump misreads the exchange with r16
 		return ""
 	case inst.IsNop(), l.readsFirstOperand():
 		destinations = nil
-	case oneOf(l.mnemonic, "xchg xadd mulx"), strings.HasPrefix(l.mnemonic, "cmp") && strings.HasSuffix(l.mnemonic, "xadd"):
-		destinations = l.operands[:2]
+	case oneOf(l.mnemonic, "xchg xadd mulx pop2 pop2p"), strings.HasPrefix(l.mnemonic, "cmp") && strings.HasSuffix(l.mnemonic, "xadd"):
+		destinations = l.operands[:min(2, len(l.operands))]
 	}
 	for _, operand := range destinations {
 		operand, _, _ = strings.Cut(operand, "{")
@@ -342,14 +356,17 @@ func (l *listedInst) checkWrites(inst *Inst) string {
 		implied |= regSet(RCX)
 	}
 	if named&^got != 0 || got&^implied&^named != 0 {
-		return fmt.Sprintf("writes %016b", got)
+		return fmt.Sprintf("writes %032b", got)
 	}
 	return ""
 }
 
-func (l *listedInst) checkFlagReads(inst *Inst) string {
-	reads, _ := inst.Flags(l.code)
-	if reads == 0 && (hasAnyPrefix(l.mnemonic, "cmov fcmov set adc adox sbb rcl rcr pushf lahf cmc loope loopne syscall") ||
+func (l *listedInst) checkFlags(inst *Inst) string {
+	reads, kills := inst.Flags(l.code)
+	if kills != 0 && slices.Contains(l.prefixes, "{nf}") {
+		return "kills flags"
+	}
+	if reads == 0 && (hasAnyPrefix(l.mnemonic, "ccmp ctest cfcmov cmov fcmov set adc adox sbb rcl rcr pushf lahf cmc loope loopne syscall") ||
 		inst.Flow == CondJump) {
 		return "reads no flags"
 	}
@@ -363,7 +380,9 @@ var listedRegisters = func() map[string]Reg {
 			regs[spelling] = Reg(n)
 		}
 		for _, suffix := range []string{"", "d", "w", "b"} {
-			regs[fmt.Sprint("r", n+8, suffix)] = Reg(n + 8)
+			for high := n + 8; high < int(NoReg); high += 8 {
+				regs[fmt.Sprint("r", high, suffix)] = Reg(high)
+			}
 		}
 	}
 	return regs

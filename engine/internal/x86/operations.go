@@ -12,15 +12,16 @@ type operation struct {
 type traitSet uint16
 
 const (
-	toReg         traitSet = 1 << iota // writes the general register in ModRM.reg
-	toRM                               // ... in ModRM.rm
-	toOpcodeReg                        // ... in the opcode's low bits
-	toVexReg                           // ... in the vector prefix
-	byteSized                          // those registers are one byte wide
-	impliedMemory                      // has a memory operand but no ModRM for it
-	vectorIndex                        // the SIB index is a vector register
-	repeatable                         // rep repeats it RCX times, perhaps none
-	countedByImm                       // leaves the flags alone if the immediate count is zero
+	toReg           traitSet = 1 << iota // writes the general register in ModRM.reg
+	toRM                                 // ... in ModRM.rm
+	toOpcodeReg                          // ... in the opcode's low bits
+	toVexReg                             // ... in the vector prefix
+	byteSized                            // those registers are one byte wide
+	impliedMemory                        // has a memory operand but no ModRM for it
+	vectorIndex                          // the SIB index is a vector register
+	repeatable                           // rep repeats it RCX times, perhaps none
+	countedByImm                         // leaves the flags alone if the immediate count is zero
+	flagsSuppressed                      // would set the flags but for APX's NF bit
 )
 
 // kind is the class of an operation in loose shapes. Profiles hold these numbers, so new kinds go at the end.
@@ -174,6 +175,15 @@ func (s selection) sized(op operation) {
 	s.op(full...).do(op)
 	op.traits |= byteSized
 	s.do(op)
+}
+
+// derive gives an opcode the operations of another, each passed through change.
+func (t *operationTable) derive(m opcodeMap, opcode uint8, fromMap opcodeMap, from uint8, change func(operation) operation) {
+	source := t.slots[fromMap][from]
+	t.slots[m][opcode] = operationSlot{first: uint16(len(t.operations)), keyMask: source.keyMask}
+	for key := range source.keyMask + 1 {
+		t.operations = append(t.operations, change(t.operations[source.first+key]))
+	}
 }
 
 // split gives slot an operation for each key, if it has only one, and returns them.

@@ -13,6 +13,7 @@ func buildOperations() *operationTable {
 	describeStrings(t)
 	describeX87(t)
 	describeVectors(t)
+	describeAPX(t)
 	return t
 }
 
@@ -45,13 +46,15 @@ func (op operation) with(traits traitSet, implied ...Reg) operation {
 	return op
 }
 
+// anything stands for the instructions that are not worth telling apart, or are unknown.
+var anything = operation{access: Write, implied: allRegs, reads: AllFlags}
+
 func describeSystem(t *operationTable) {
 	one, two := t.in(mapOneByte), t.in(map0F)
-	anything := operation{access: Write, implied: allRegs, reads: AllFlags}
 
 	// New general-purpose instructions appear in these ranges.
-	t.in(map0F38, map0F3A, mapVEX0F3A).span(0xf0, 0xff).do(anything)
-	t.in(mapVEX0F38).span(0xe0, 0xff).do(anything)
+	t.in(map0F38, map0F3A, mapVEX0F3A, mapEVEX0F3A).span(0xf0, 0xff).do(anything)
+	t.in(mapVEX0F38, mapEVEX0F38).span(0xe0, 0xff).do(anything)
 
 	one.op(0xca, 0xcb, 0xcd, 0xcf, 0xf1).do(anything)                   // lret, int, iret
 	two.op(0x01, 0x07, 0x34, 0x35, 0x37, 0xa6, 0xa7, 0xaa).do(anything) // a6 and a7 are PadLock
@@ -105,6 +108,7 @@ func describeMoves(t *operationTable) {
 	two.span(0xc8, 0xcf).do(operation{traits: toOpcodeReg})          // bswap
 	three.op(0xf0).prefix(bare, with66).do(toRegister(kindOther, 0)) // movbe
 	three.op(0xf1).prefix(bare, with66).do(toMemory(kindOther))      // movbe
+	three.op(0x8a).sized(toRegister(kindOther, 0))                   // movrs
 	three.op(0xf9).prefix(bare).do(toMemory(kindMove))               // movdiri
 	one.op(0x86).sized(toOperand(kindExchange, 0).with(toReg))       // xchg
 	one.span(0x90, 0x97).do(toImplied(kindExchange, 0, RAX).with(toOpcodeReg))
@@ -215,9 +219,12 @@ func describeStackAndFlow(t *operationTable) {
 	one.op(0xc6, 0xc7).digit(7).do(toImplied(kindOther, 0, RAX).reading(AllFlags))
 }
 
+// conditionFlags holds the flags that each pair of opposite conditions tests.
+var conditionFlags = [8]FlagSet{OF, CF, ZF, CF | ZF, SF, PF, SF | OF, ZF | SF | OF}
+
 func describeConditions(t *operationTable) {
 	one, two := t.in(mapOneByte), t.in(map0F)
-	for pair, flags := range [...]FlagSet{OF, CF, ZF, CF | ZF, SF, PF, SF | OF, ZF | SF | OF} {
+	for pair, flags := range conditionFlags {
 		c := uint8(pair) * 2
 		jump := operation{kind: kindCondJump, reads: flags}
 		one.op(0x70+c, 0x71+c).do(jump)
@@ -284,6 +291,7 @@ func describeVectors(t *operationTable) {
 	evex38.op(0xc6, 0xc7).do(gather)
 	evex38.span(0xa0, 0xa3).do(store.with(vectorIndex)) // scatter
 	evex38.op(0x63, 0x8a, 0x8b).do(store)               // compress
+	evex38.op(0x41).prefix(withF3).do(store)            // vpmovssdb
 	for _, first := range []uint8{0x10, 0x20, 0x30} {
 		evex38.span(first, first+5).prefix(withF3).do(store) // vpmov to narrower elements
 	}
@@ -295,7 +303,7 @@ func describeVectors(t *operationTable) {
 
 	half.op(0x11).do(store)                                  // vmovsh
 	half.op(0x7e).prefix(with66).do(toOperand(kindOther, 0)) // vmovw
-	half.op(0x7e).prefix(withF3).do(store)
+	half.op(0x3d, 0x7e).prefix(withF3).do(store)             // vcvthf82bf4s, vmovw
 	half.op(0x2c, 0x2d, 0x6c, 0x6d, 0x78, 0x79).prefix(withF2, withF3).do(toGeneral)
 	half.op(0x2e, 0x2f).do(compare)
 }

@@ -31,7 +31,7 @@ const (
 // immediates. Encodings that an assembler or a relaxing linker chooses between have one shape.
 // NOPs and direct jumps, which come and go with layout, have shape 0.
 func (i *Inst) Shape() uint32 {
-	if i.RIPRelative() && i.opcodeMap == mapOneByte {
+	if i.RIPRelative() && (i.opcodeMap == mapOneByte || i.opcodeMap.isMap4()) {
 		if shape, ok := i.relaxedShape(); ok {
 			return shape
 		}
@@ -60,7 +60,7 @@ func (i *Inst) relaxedShape() (uint32, bool) {
 		return 0, true
 	case i.opcode == 0x85 && i.wide():
 		return groupShape(0xf7, 0) | shapeWide, true
-	case i.opcode&0xc7 == 0x03 && i.wide():
+	case i.opcode&0xc7 == 0x03 && i.wide(), i.opcode&0xc7 == 0x01 && i.wide() && i.opcodeMap.hasNewDestination():
 		return groupShape(0x81, i.opcode>>3) | shapeWide, true
 	}
 	return 0, false
@@ -98,6 +98,8 @@ func (i *Inst) opcodeFamily() uint32 {
 	m := i.opcodeMap
 	if mapVEX0F <= m && m <= mapEVEX0F3A {
 		m = map0F + (m-mapVEX0F)%3
+	} else if m.isMap4() {
+		m = mapEVEX4
 	}
 	return i.Shape()&(shapePresent|shapeDigit|0xff) | uint32(m)<<shapeMapShift
 }
@@ -122,6 +124,12 @@ func groupShape(opcode, digit uint8) uint32 {
 }
 
 func shapeRuleOf(m opcodeMap, op uint8, memory bool) shapeRule {
+	// A compiler promotes an instruction or not as its registers demand.
+	if m.isMap4() {
+		if m = mapEVEX4; keepsOpcode(op) {
+			m = mapOneByte
+		}
+	}
 	var r shapeRule
 	switch m {
 	case mapOneByte:

@@ -51,18 +51,19 @@ func TestShapesArePinned(t *testing.T) {
 
 	var all []byte
 	for _, slot := range sweepOpcodes() {
-		if inst := new(Inst); Decode(slot, inst) {
+		// The sweep meets APX only where EVEX has an opcode of VEX.
+		if inst := new(Inst); Decode(slot, inst) && (slot[0] != 0x62 || !isPromotedVEX(evexMaps[slot[1]&7], slot[4])) {
 			all = binary.LittleEndian.AppendUint64(all, uint64(inst.Shape())<<32|uint64(inst.LooseShape()))
 		}
 	}
-	if sum := crc32.ChecksumIEEE(all); sum != 0x3f499616 {
+	if sum := crc32.ChecksumIEEE(all); sum != 0x8bf896c5 {
 		t.Errorf("the shapes of all opcodes sum to %#x", sum)
 	}
 }
 
 func TestLooseShapeIsCoarser(t *testing.T) {
 	first := map[uint32]Inst{}
-	for _, slot := range sweepOpcodes() {
+	for _, slot := range slices.Concat(sweepOpcodes(), sweepAPX()) {
 		var inst Inst
 		if !Decode(slot, &inst) {
 			continue

@@ -8,28 +8,39 @@ import (
 // sweepSlotSize leaves room for a disassembler to find its feet after an invalid instruction.
 const sweepSlotSize = 20
 
-// sweepOpcodes returns every opcode of every map, with each mandatory prefix, operand size and
-// operand form. Each is filled up to sweepSlotSize with bytes that serve as its immediate, and whose
-// rest reads as one NOP. The numbers come from the manuals, not from the decoder's tables.
-func sweepOpcodes() [][]byte {
-	var slots [][]byte
-	add := func(escape []byte, opcodes []byte, digits []byte) {
-		for _, opcode := range opcodes {
-			for _, digit := range digits {
-				for _, operand := range [][]byte{{0xc7 | digit<<3}, {0x04 | digit<<3, 0x4b}} { // rdi or bh; [rbx+rcx*2]
-					slot := slices.Concat(escape, []byte{opcode}, operand, bytes.Repeat([]byte{0x66}, sweepSlotSize))
-					slots = append(slots, append(slot[:sweepSlotSize-2], 0x90, 0x90))
-				}
+// sweep is a list of instructions. Each is filled up to sweepSlotSize with bytes that serve as its
+// immediate, and whose rest reads as one NOP.
+type sweep [][]byte
+
+func (s *sweep) add(escape, opcodes, digits []byte) {
+	for _, opcode := range opcodes {
+		for _, digit := range digits {
+			for _, operand := range [][]byte{{0xc7 | digit<<3}, {0x04 | digit<<3, 0x4b}} { // rdi or bh; [rbx+rcx*2]
+				slot := slices.Concat(escape, []byte{opcode}, operand, bytes.Repeat([]byte{0x66}, sweepSlotSize))
+				*s = append(*s, append(slot[:sweepSlotSize-2], 0x90, 0x90))
 			}
 		}
 	}
-	var all, unprefixed []byte
+}
+
+func everyOpcode() (all []byte) {
 	for opcode := range 256 {
 		all = append(all, byte(opcode))
-		if opcode&0xf0 != 0x40 && !slices.Contains([]byte("\x0f\x26\x2e\x36\x3e\x62\x64\x65\x66\x67\x9b\xc4\xc5\xf0\xf2\xf3"), byte(opcode)) {
-			unprefixed = append(unprefixed, byte(opcode))
-		}
 	}
+	return all
+}
+
+func unprefixedOpcodes() []byte {
+	return slices.DeleteFunc(everyOpcode(), func(opcode byte) bool {
+		return opcode&0xf0 == 0x40 || slices.Contains([]byte("\x0f\x26\x2e\x36\x3e\x62\x64\x65\x66\x67\x9b\xc4\xc5\xd5\xf0\xf2\xf3"), opcode)
+	})
+}
+
+// sweepOpcodes returns every opcode of every map before APX, with each mandatory prefix, operand size
+// and operand form. The numbers come from the manuals, not from the decoder's tables.
+func sweepOpcodes() [][]byte {
+	var slots sweep
+	add, all, unprefixed := slots.add, everyOpcode(), unprefixedOpcodes()
 	everyDigit, oneDigit := []byte{0, 1, 2, 3, 4, 5, 6, 7}, []byte{2}
 	groups := []byte{0x01, 0x02, 0x12, 0x49, 0x71, 0x72, 0x73, 0xae, 0xc6, 0xc7, 0xd8, 0xf0, 0xf3}
 	addMap := func(escape ...byte) {

@@ -20,6 +20,11 @@ const (
 	mapXOP8
 	mapXOP9
 	mapXOP10
+	mapEVEX4 // once for each setting of APX's bits ND and NF, which change what its instructions do
+	mapEVEX4ND
+	mapEVEX4NF
+	mapEVEX4NDNF
+	mapVector7 // of VEX and EVEX
 	mapCount
 )
 
@@ -84,6 +89,23 @@ const (
 		"mmmmmmmmmmmmmmmm" + // d
 		"mmmmmmmmmmmmmmmm" + // e
 		"mmmmmmmmmmmmmmmx" //   f
+	map4Grid = "" +
+		"mmmmxxxxmmmmxxxx" + // 0
+		"mmmmxxxxmmmmxxxx" + // 1
+		"mmmmBxxxmmmmBxxx" + // 2
+		"mmmmxxxxmmmmxxxx" + // 3
+		"mmmmmmmmmmmmmmmm" + // 4
+		"xxxxxxxxxxxxxxxx" + // 5
+		"mmxxxmmxxZxBxxxx" + // 6
+		"xxxxxxxxxxxxxxxx" + // 7
+		"BZxBmmxxmxmmxxxm" + // 8
+		"xxxxxxxxxxxxxxxx" + // 9
+		"xxxxxmxxxxxxxmxm" + // a
+		"xxxxxxxxxxxxxxxx" + // b
+		"BBxxxxxxxxxxxxxx" + // c
+		"mmmmxxxxxxxxxxxx" + // d
+		"xxxxxxxxxxxxxxxx" + // e
+		"mmmxmmmmmmxxmxmm" //   f
 )
 
 // format is what follows an opcode.
@@ -131,7 +153,11 @@ func buildFormats() (table [mapCount][256]format) {
 			table[m][op] = formatOf('B')
 		}
 		table[mapXOP10][op] = formatOf('Z')
+		for m := mapEVEX4; m <= mapEVEX4NDNF; m++ {
+			table[m][op] = formatOf(map4Grid[op])
+		}
 	}
+	table[mapVector7][0xf6], table[mapVector7][0xf8] = formatOf('Z'), formatOf('Z')
 	table[mapEVEX0F][0x77] = formatOf('x')
 
 	// The cases of Inst.refine.
