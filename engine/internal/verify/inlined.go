@@ -71,7 +71,7 @@ const returned, spinning = ^uint32(0), ^uint32(1)
 func (in *inlining) walk(old, now uint32) error {
 	for {
 		if now == in.piece.New+in.piece.Size && !in.isTail {
-			if _, inst, _ := in.next(old); old != returned && !inst.IsPlainReturn() {
+			if _, inst, code := in.next(old); old != returned && (inst.Flow != x86.Return || !isPlainReturn(code)) {
 				return in.fault(now, "follows an inlined call that has not returned, at %s", in.describe(old))
 			}
 			return nil
@@ -124,10 +124,10 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 			taken, oldNext = oldNext, taken
 		}
 		return oldNext, next, in.walk(taken, j.taken)
-	case !original.NeedsNoFrame(before) || original.Len != inst.Len:
+	case !runsWithoutFrame(before) || original.Flow == x86.OddBranch || original.Len != inst.Len:
 		return 0, 0, in.differs(now, at)
 	case original.Flow == x86.IndirectJump && !in.isTail:
-		before, oldNext = x86.AppendJumpAsCall(nil, before), returned
+		before, oldNext = callThroughSameOperand(before), returned
 	}
 	_, err = in.compareRun(&run{old: at, now: now, before: before, after: code})
 	return oldNext, next, err

@@ -115,7 +115,7 @@ func (w *worker) checkMemoryOperand(r *run, at uint32, inst *x86.Inst, site, old
 		return nil
 	}
 	// A distance is added to an anchor, which therefore keeps its value and leads nowhere.
-	if inst.RIPRelative() && inst.Access() == x86.NoAccess && w.shareFunction(r.old+at, old) && w.in.IsAnchor(old) {
+	if inst.RIPRelative() && inst.Access() == x86.NoAccess && w.shareFunction(r.old+at, old) && w.isAnchor(old) {
 		if old != now {
 			return w.fault(r.now+at, "counts from %#x, but in the input from %#x", now, old)
 		}

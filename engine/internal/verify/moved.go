@@ -109,7 +109,7 @@ func (w *worker) checkJump(r *run) error {
 		return w.fault(r.now, "is not the kind of jump that the input has at %#x", r.old)
 	}
 	if old.Flow == x86.CondJump {
-		if now.Cond() == old.Cond().Invert() {
+		if now.Cond() == old.Cond()^1 { // the lowest bit negates a condition
 			old.taken, old.next = old.next, old.taken
 		} else if now.Cond() != old.Cond() {
 			return w.fault(r.now, "tests another condition than the input at %#x", r.old)

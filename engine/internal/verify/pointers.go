@@ -166,7 +166,7 @@ func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sectio
 			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend))
 		}
 	case elf.R_X86_64_PC64, elf.R_X86_64_GOTPC64, elf.R_X86_64_GOTPCREL64:
-		if kind == elf.R_X86_64_GOTPC64 && c.in.IsAnchor(site-uint32(r.Addend)) {
+		if kind == elf.R_X86_64_GOTPC64 && c.isAnchor(site-uint32(r.Addend)) {
 			break
 		}
 		if c.ownerAt(site) != nil {

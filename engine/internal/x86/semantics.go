@@ -277,9 +277,9 @@ func describeVectors(t *operationTable) {
 	all0F.op(0x50, 0xc5, 0xd7).do(toGeneral)                            // movmskps, pextrw, pmovmskb
 	all0F.op(0x2e, 0x2f).do(compare)                                    // ucomisd, comisd
 
-	t.in(mapVEX0F).op(0x91).do(store)         // kmov
-	t.in(mapVEX0F).op(0x93).do(toGeneral)     // kmov
-	t.in(mapVEX0F).op(0x98, 0x99).do(compare) // kortest, ktest
+	t.in(mapVEX0F).op(0x91).do(store)                // kmov
+	t.in(mapVEX0F, mapEVEX0F).op(0x93).do(toGeneral) // kmov
+	t.in(mapVEX0F).op(0x98, 0x99).do(compare)        // kortest, ktest
 
 	t.in(map0F38).op(0x17).do(compare)      // ptest
 	vex38.op(0x0e, 0x0f, 0x17).do(compare)  // vtestps, vptest

@@ -1,0 +1,48 @@
+package verify_test
+
+import (
+	"go/ast"
+	"go/build"
+	"go/parser"
+	"go/token"
+	"slices"
+	"testing"
+)
+
+// TestOnlyTheDecoderIsShared keeps out the encoders, idioms and rules that lie in one package with the decoder.
+func TestOnlyTheDecoderIsShared(t *testing.T) {
+	decoder := []string{"apx.go", "decode.go", "details.go", "inst.go", "operations.go", "semantics.go", "tables.go"}
+	// The first makes inverted jumps, and the second is built on an idiom.
+	foreign := []string{"Invert", "IsAnchor"}
+	files := token.NewFileSet()
+	for _, name := range must(build.ImportDir("../x86", 0)).GoFiles {
+		for _, declaration := range must(parser.ParseFile(files, "../x86/"+name, nil, 0)).Decls {
+			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.IsExported() && !slices.Contains(decoder, name) && !hasReceiverOtherThanInst(f) {
+				foreign = append(foreign, f.Name.Name)
+			}
+		}
+	}
+	if !slices.Contains(foreign, "NeedsNoFrame") || !slices.Contains(foreign, "AppendJump") {
+		t.Fatalf("the rewriter's functions were not found, only %v", foreign)
+	}
+	foreign = append(foreign, "Listing")
+	for _, name := range must(build.ImportDir(".", 0)).GoFiles {
+		for node := range ast.Preorder(must(parser.ParseFile(files, name, nil, 0))) {
+			if use, ok := node.(*ast.SelectorExpr); ok && slices.Contains(foreign, use.Sel.Name) {
+				t.Errorf("%s uses the rewriter's %s", files.Position(use.Pos()), use.Sel.Name)
+			}
+		}
+	}
+}
+
+func hasReceiverOtherThanInst(f *ast.FuncDecl) bool {
+	if f.Recv == nil {
+		return false
+	}
+	for node := range ast.Preorder(f.Recv.List[0].Type) {
+		if name, ok := node.(*ast.Ident); ok && name.Name == "Inst" {
+			return false
+		}
+	}
+	return true
+}
