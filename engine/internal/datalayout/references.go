@@ -152,7 +152,7 @@ func (l *Layout) readRelocations() (map[uint32]*relocation, error) {
 				l.applyMarker(uint32(sym.Value), file.Symbols.Name(r.Symbol))
 			}
 			if s := l.sectionOf(sym); s != nil {
-				found[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: isIndirect(elf.R_X86_64(r.Type))}
+				found[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: isIndirect(r.Kind())}
 			}
 		}
 	}

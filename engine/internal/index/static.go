@@ -34,7 +34,7 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	sym, site := &b.File.Symbols.List[r.Symbol], uint32(r.Addr)
 	target := uint32(sym.Value) + uint32(r.Addend)
-	switch kind := elf.R_X86_64(r.Type); kind {
+	switch kind := r.Kind(); kind {
 	case elf.R_X86_64_64, elf.R_X86_64_32, elf.R_X86_64_32S:
 		if r.Addend != 0 {
 			b.pinOffsetFrom(sym, target)

@@ -130,7 +130,7 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 // checkStaticRelocation takes values from the bytes, as a kept relocation may be stale after relaxation.
 func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Section) error {
 	sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
-	kind := elf.R_X86_64(r.Type)
+	kind := r.Kind()
 	// An offset from data is no function's address, even where it equals one.
 	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
 		if kind == elf.R_X86_64_PC32 && s.IsCode() {

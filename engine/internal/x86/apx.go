@@ -5,6 +5,8 @@ package x86
 // instructions, which it is said to promote: those of VEX keep their maps, and legacy ones go to map 4.
 // A promoted instruction may write its result to a third register (ND), or leave the flags alone (NF).
 
+const rex2Prefix = 0xd5
+
 // decodeREX2 is decodeEscape for a REX2 prefix with its payload, and the opcode after it.
 func (i *Inst) decodeREX2(payload, opcode uint8) bool {
 	if i.rex != 0 {

@@ -146,3 +146,23 @@ func TestAPXKeepsShapes(t *testing.T) {
 		}
 	}
 }
+
+func TestProbePushesTheTargetOfAPX(t *testing.T) {
+	for branch, push := range map[string]string{
+		"d5 10 ff d0":       "d5 10 ff f0",                // call *%r16
+		"3e d5 10 ff e4":    "d5 10 ff f4",                // notrack jmp *%r20, which is not %rsp
+		"d5 30 ff 54 cc 08": "d5 30 ff 74 cc 08",          // call *8(%r20,%r17,8)
+		"d5 20 ff 54 cc 08": "d5 20 ff b4 cc 88 00 00 00", // call *8(%rsp,%r17,8)
+		"d5 66 ff 10":       "d5 66 ff 30",                // a payload that looks like a prefix
+	} {
+		inst, code := decodeHex(t, branch)
+		probe, _, _ := NativeProbes.AppendRecordTarget(nil, nil, inst, code)
+		if want := probeSkipRedZone + string(fromHex(t, push)) + probeLoadSite; !bytes.HasPrefix(probe, []byte(want)) {
+			t.Errorf("%s has the probe % x", branch, probe)
+		}
+	}
+	inst, code := decodeHex(t, "d5 00 a1 ff d0 00 00 00 00 00 00")
+	if probe, _, ok := NativeProbes.AppendRecordTarget(nil, nil, inst, code); ok {
+		t.Errorf("jmpabs has the probe % x", probe)
+	}
+}

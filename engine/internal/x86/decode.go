@@ -139,7 +139,7 @@ func (i *Inst) decodeEscape(word uint64) (size uint8, ok bool) {
 		return 3, selector <= 10 && third&3 == 0 && i.setVector(mapXOP8+selector-8, second, third, third>>2&1)
 	case 0x62:
 		return 4, i.decodeEVEX(second, third, fourth, uint8(word>>32))
-	case 0xd5:
+	case rex2Prefix:
 		return 2, i.decodeREX2(second, third)
 	}
 	return 0, true

@@ -91,7 +91,7 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 
 // AppendRecordTarget appends code that stands before the indirect call or jump
 // inst, which bytes starts with, and counts its target in a site. It changes no
-// register, flag or stack in use. For a far or 16-bit branch, or one through
+// register, flag or stack in use. For a far, absolute or 16-bit branch, or one through
 // %rsp itself, it appends nothing and returns false.
 func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
 	p := probe{code, links, len(code)}
@@ -112,11 +112,16 @@ func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, by
 // the same operand (FF /6), for a stack pointer that has skipped the red zone.
 func (p *probe) pushTarget(branch []byte) bool {
 	var rex byte
+	var extension []byte // the REX or REX2 prefix
 	narrow := false
 	for ; len(branch) > 0 && branch[0] != 0xff; branch = branch[1:] {
 		prefix := branch[0]
 		if prefix&0xf0 == 0x40 {
-			rex = prefix
+			rex, extension = prefix, branch[:1]
+			continue
+		}
+		if prefix == rex2Prefix {
+			rex, extension, branch = branch[1], branch[:2], branch[1:]
 			continue
 		}
 		switch prefix {
@@ -136,16 +141,14 @@ func (p *probe) pushTarget(branch []byte) bool {
 	if operation != 2 && operation != 4 {
 		return false
 	}
-	if rex != 0 {
-		p.code = append(p.code, rex)
-	}
+	p.code = append(p.code, extension...)
 	const push = 6 << 3
 	switch {
 	case mod == 0 && rm == 5:
 		p.addLinked(string([]byte{0xff, push | rm}), LinkOriginal)
-	case mod == 3 && rm == 4 && rex&rexB == 0:
+	case mod == 3 && rm == 4 && rex&(rexB|rexB4) == 0:
 		return false
-	case mod != 3 && rm == 4 && rest[0]&7 == 4 && rex&rexB == 0: // based on %rsp
+	case mod != 3 && rm == 4 && rest[0]&7 == 4 && rex&(rexB|rexB4) == 0: // based on %rsp
 		displacement := int64(redZone)
 		switch mod {
 		case 1:
