@@ -2,7 +2,7 @@ package engine
 
 import (
 	"errors"
-	"fmt"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/output"
@@ -14,18 +14,18 @@ type companion struct {
 	write func(file, binary *files.Pending, finished *output.Finished) error
 }
 
-func (r *rewrite) addCompanion(binary, path string, write func(file, binary *files.Pending, finished *output.Finished) error) error {
-	taken := []string{binary}
-	for _, c := range r.companions {
-		taken = append(taken, c.path)
-	}
-	for _, other := range taken {
-		if files.SamePlace(path, other) {
-			return fmt.Errorf("%s: would be written twice; give each output a name of its own", path)
-		}
-	}
+// addCompanion has a file written that is in the ledger.
+func (r *rewrite) addCompanion(path string, write func(file, binary *files.Pending, finished *output.Finished) error) {
 	r.companions = append(r.companions, companion{path, write})
-	return r.refuseToOverwrite(path, nil)
+}
+
+// inherit gives a finished output the attributes of the input that it was made from.
+func (r *rewrite) inherit(file *files.Pending, input *files.Mapping) error {
+	lost, err := file.Inherit(input)
+	if len(lost) > 0 {
+		r.warn("%s: lost its %s, which this user can't set; set them again, or optimize as root", input.Path, strings.Join(lost, ", "))
+	}
+	return err
 }
 
 // commit writes the companions, and then gives them and the binary their names.
@@ -42,7 +42,7 @@ func (r *rewrite) commit(binary *files.Pending, finished *output.Finished) error
 		}
 		all = append(all, pending)
 	}
-	if err := errors.Join(r.ctx.Err(), r.unchanged()); err != nil {
+	if err := errors.Join(r.ctx.Err(), r.unchanged(), r.inherit(binary, r.input.Mapping)); err != nil {
 		return err
 	}
 	if err := r.writeSplitFiles(); err != nil {

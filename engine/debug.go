@@ -2,43 +2,93 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/debuginfo"
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // updateDebug makes the debug information follow the moves, unless no file will hold it.
 func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
-	if err := r.strip(o); err != nil || (o.Strip || o.StripDebug) && o.DebugFile == "" || len(debuginfo.Sections(r.input.file)) == 0 {
-		return err
+	r.strip(o)
+	if (o.Strip || o.StripDebug) && o.DebugFile == "" || len(debuginfo.Sections(r.input.file)) == 0 {
+		return nil
 	}
 	if err := r.stage("debug"); err != nil {
 		return err
 	}
-	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.DWP, Folder: filepath.Dir(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
-	if _, err := os.Stat(o.Binary + packageSuffix); err == nil && o.DWP == "" {
-		source.Package = o.Binary + packageSuffix
+	// Which .dwo files are inputs shows only as their units are read.
+	var clash atomic.Pointer[error]
+	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.inputPackage(), Folder: paths.Folder(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
+	source.Needs = func(dwo string) {
+		if err := r.ledger.Read(dwo); err != nil {
+			clash.Store(&err)
+		}
 	}
 	split, err := debuginfo.Update(r.ctx, source, r.image)
 	switch {
 	case r.ctx.Err() != nil:
 		return r.ctx.Err()
+	case clash.Load() != nil:
+		return *clash.Load()
 	case err != nil:
 		return fmt.Errorf("%s: has debug information that can't be updated (%w); to do without it, use --strip-debug", o.Binary, err)
-	case len(split) == 0 || split[0].Path != "":
-		r.splitFiles = split
-		return nil
+	case len(split) > 0 && split[0].Path == "":
+		return r.addPackage(o, split[0])
 	}
-	path := o.Output + packageSuffix
-	if files.SamePlace(path, source.Package) && !r.input.IsAt(o.Output) {
-		return fmt.Errorf("%s: is an input, and would be overwritten; name another output", path)
+	r.splitFiles = split
+	for _, file := range split {
+		if err := r.ledger.Write(file.Path); err != nil {
+			return err
+		}
 	}
-	return r.addCompanion(o.Output, path, func(file, _ *files.Pending, _ *output.Finished) error { return split[0].Write(file) })
+	return nil
+}
+
+// inputPackage returns the path of the binary's package of split DWARF, or "" if it has none.
+func (o *OptimizeOptions) inputPackage() string {
+	if o.DWP != "" {
+		return o.DWP
+	}
+	// Debuggers look beside a symbolic link, and beside the file behind it.
+	target, _ := files.Target(o.Binary)
+	for _, binary := range []string{o.Binary, cmp.Or(target, o.Binary)} {
+		if _, err := os.Stat(binary + packageSuffix); err == nil {
+			return binary + packageSuffix
+		}
+	}
+	return ""
+}
+
+// addPackage has the updated package written beside the output. It replaces the old one only if the binary does.
+func (r *rewrite) addPackage(o *OptimizeOptions, updated debuginfo.SplitFile) error {
+	target, err := files.Target(o.Output)
+	if err != nil {
+		return err
+	}
+	path, old := target+packageSuffix, o.inputPackage()
+	if !files.SamePlace(o.Binary, o.Output) || o.DWP != "" && !files.SamePlace(old, path) {
+		r.addCompanion(path, func(file, _ *files.Pending, _ *output.Finished) error { return updated.Write(file) })
+		return r.ledger.Write(path)
+	}
+	m, err := r.mapFile(old)
+	if err != nil {
+		return err
+	}
+	r.addCompanion(old, func(file, _ *files.Pending, _ *output.Finished) error {
+		if err := updated.Write(file); err != nil {
+			return err
+		}
+		return r.inherit(file, m)
+	})
+	return r.ledger.Rewrite(old, old)
 }
 
 // writeSplitFiles writes the new .dwo files. They are too many to keep open, and mean nothing to any other binary.
@@ -56,7 +106,7 @@ func (r *rewrite) writeSplitFiles() error {
 const packageSuffix = ".dwp"
 
 // strip takes out of the output what the options don't want there.
-func (r *rewrite) strip(o *OptimizeOptions) error {
+func (r *rewrite) strip(o *OptimizeOptions) {
 	if o.Strip || o.StripDebug || o.DebugFile != "" {
 		for _, section := range debuginfo.Sections(r.input.file) {
 			r.image.Of(section).Strip()
@@ -66,10 +116,10 @@ func (r *rewrite) strip(o *OptimizeOptions) error {
 		r.image.StripSymbols()
 	}
 	if o.DebugFile == "" {
-		return nil
+		return
 	}
 	r.image.LinkDebugFile(filepath.Base(o.DebugFile))
-	return r.addCompanion(o.Output, o.DebugFile, func(file, binary *files.Pending, finished *output.Finished) error {
+	r.addCompanion(o.DebugFile, func(file, binary *files.Pending, finished *output.Finished) error {
 		return finished.WriteDebugFile(file, binary)
 	})
 }

@@ -1,14 +1,18 @@
 // Package engine is postlink as a library: it indexes, instruments, trains,
 // optimizes and verifies linked x86-64 ELF files.
 //
-// Every output appears whole or not at all, and errors name the file at fault.
+// Every output appears whole or not at all, and errors name the file at fault. No output
+// replaces an input, except that Optimize can rewrite a binary in place.
 package engine
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/parallel"
@@ -22,6 +26,8 @@ type Settings struct {
 	Index string
 	// SkipFuncs are regular expressions. A function stays as it is if one matches the whole of its name.
 	SkipFuncs []string
+	// Protected are files that the caller has read for this operation, such as a list of SkipFuncs. No output may replace one.
+	Protected []string
 	// Progress, if set, is told of each stage as it starts.
 	Progress func(stage string)
 }
@@ -31,13 +37,14 @@ type job struct {
 	Settings
 	ctx      context.Context
 	workers  parallel.Workers
+	ledger   *files.Ledger
 	mappings []*files.Mapping
 	warnings []string
 }
 
 // run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error.
 func run(ctx context.Context, settings Settings, subject string, work func(*job) error) (err error) {
-	j := &job{Settings: settings, ctx: ctx, workers: parallel.Workers(settings.Workers)}
+	j := &job{Settings: settings, ctx: ctx, workers: parallel.Workers(settings.Workers), ledger: files.NewLedger()}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -57,6 +64,9 @@ func run(ctx context.Context, settings Settings, subject string, work func(*job)
 			m.Close()
 		}
 	}()
+	if err := j.ledger.Read(append([]string{j.Index}, j.Protected...)...); err != nil {
+		return err
+	}
 	return work(j)
 }
 
@@ -76,10 +86,11 @@ func (j *job) warn(format string, args ...any) {
 // mapFile maps an input for the rest of the job.
 func (j *job) mapFile(path string) (*files.Mapping, error) {
 	m, err := files.Map(path)
-	if err == nil {
-		j.mappings = append(j.mappings, m)
+	if err != nil {
+		return nil, err
 	}
-	return m, err
+	j.mappings = append(j.mappings, m)
+	return m, j.ledger.ReadFile(m.Info)
 }
 
 // unchanged fails if any input was written to during the job.
@@ -92,20 +103,31 @@ func (j *job) unchanged() error {
 	return nil
 }
 
-// refuseToOverwrite fails if output is one of the inputs, other than the one allowed.
-func (j *job) refuseToOverwrite(output string, allowed *files.Mapping) error {
-	for _, m := range j.mappings {
-		if m != allowed && m.IsAt(output) {
-			return fmt.Errorf("%s: is an input, and would be overwritten; name another output", output)
+// writeData stores a data file that was made from the job's inputs. The output must be in the ledger.
+func (j *job) writeData(output string, parts ...[]byte) error {
+	if err := errors.Join(j.stage("write"), j.unchanged()); err != nil {
+		return err
+	}
+	return files.Write(output, parts...)
+}
+
+// readsFrom enters the file behind a stream, such as a redirected standard input, in the ledger.
+func (j *job) readsFrom(stream io.Reader) error {
+	if file, ok := stream.(*os.File); ok {
+		if info, err := file.Stat(); err == nil {
+			return j.ledger.ReadFile(info)
 		}
 	}
 	return nil
 }
 
-// writeData stores a data file that was made from the job's inputs.
-func (j *job) writeData(output string, parts ...[]byte) error {
-	if err := errors.Join(j.stage("write"), j.refuseToOverwrite(output, nil), j.unchanged()); err != nil {
-		return err
+// maxNamed is the number of files that a message names, and of like warnings that are shown.
+const maxNamed = 5
+
+// brief lists names for a message, which stays short however many they are.
+func brief(names []string) string {
+	if len(names) <= maxNamed {
+		return strings.Join(names, ", ")
 	}
-	return files.Write(output, parts...)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
 }

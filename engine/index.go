@@ -14,6 +14,9 @@ func WriteIndex(ctx context.Context, binary, output string, settings Settings) e
 	// An index serves every later run, whatever that skips.
 	settings.SkipFuncs = nil
 	return run(ctx, settings, binary, func(j *job) error {
+		if err := j.ledger.Write(output); err != nil {
+			return err
+		}
 		b, err := j.loadBinary(binary)
 		if err != nil {
 			return err

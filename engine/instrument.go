@@ -29,6 +29,9 @@ func Instrument(ctx context.Context, options InstrumentOptions) error {
 
 // instrument takes from runtime where the counters go, and fills in the rest.
 func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error {
+	if err := j.ledger.Write(output); err != nil {
+		return err
+	}
 	b, err := j.loadBinary(path)
 	if err != nil {
 		return err

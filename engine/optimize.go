@@ -12,7 +12,7 @@ import (
 // OptimizeOptions say what to optimize, and how.
 type OptimizeOptions struct {
 	Settings
-	// Output may be Binary.
+	// Output may be Binary, which then keeps its owner, mode and extended attributes. A symbolic link stays, and the file behind it is replaced.
 	Binary, Profile, Output string
 	// MinMatch is the least share of the profile's counts, in percent, that must fit the binary.
 	MinMatch float64
@@ -49,6 +49,9 @@ func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err
 func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	writeReport, err := reportFormat(o.ReportFile)
 	if err != nil {
+		return nil, err
+	}
+	if err := j.enterFiles(o); err != nil {
 		return nil, err
 	}
 
@@ -106,11 +109,30 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	if writeReport != nil {
 		report.addCodeHeat(b.Index, matched, moves)
-		if err := r.addReportFile(report, writeReport, o); err != nil {
-			return nil, err
+		r.addReportFile(report, writeReport, o.ReportFile)
+	}
+	err = r.write(o.Output, moves, j.verifier(b, o.Verify))
+	report.Warnings = j.warnings
+	return report, err
+}
+
+// enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
+func (j *job) enterFiles(o *OptimizeOptions) error {
+	if err := j.ledger.Read(o.Profile, o.inputPackage()); err != nil {
+		return err
+	}
+	if err := j.ledger.Rewrite(o.Binary, o.Output); err != nil {
+		return err
+	}
+	for _, path := range []string{o.DebugFile, o.ReportFile} {
+		if path == "" {
+			continue
+		}
+		if err := j.ledger.Write(path); err != nil {
+			return err
 		}
 	}
-	return report, r.write(o.Output, moves, j.verifier(b, o.Verify))
+	return nil
 }
 
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.

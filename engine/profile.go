@@ -35,6 +35,9 @@ func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err
 }
 
 func (j *job) writeProfile(o *ProfileOptions) error {
+	if err := j.ledger.Write(o.Output); err != nil {
+		return err
+	}
 	im, inputs, err := j.openInputs(o.Inputs)
 	if err != nil {
 		return err

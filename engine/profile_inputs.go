@@ -92,6 +92,9 @@ func filesOf(operand string) ([]string, error) {
 // content maps a file, or reads a pipe to its end.
 func (j *job) content(path string) (data []byte, err error) {
 	if path == "-" {
+		if err := j.readsFrom(os.Stdin); err != nil {
+			return nil, err
+		}
 		data, err = io.ReadAll(os.Stdin)
 	} else if info, _ := os.Stat(path); info != nil && info.Mode()&os.ModeNamedPipe != 0 {
 		data, err = os.ReadFile(path)

@@ -35,8 +35,8 @@ func reportFormat(path string) (reportWriter, error) {
 }
 
 // addReportFile has the report written together with the binary.
-func (r *rewrite) addReportFile(report *Report, write reportWriter, o *OptimizeOptions) error {
-	return r.addCompanion(o.Output, o.ReportFile, func(file, _ *files.Pending, _ *output.Finished) error { return write(report, file) })
+func (r *rewrite) addReportFile(report *Report, write reportWriter, path string) {
+	r.addCompanion(path, func(file, _ *files.Pending, _ *output.Finished) error { return write(report, file) })
 }
 
 func (r *Report) writeJSON(out io.Writer) error {

@@ -3,9 +3,7 @@ package engine
 import (
 	"debug/elf"
 	encoding "encoding/binary"
-	"errors"
 	"fmt"
-	"io/fs"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/datalayout"
@@ -92,16 +90,16 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 	return moves, nil
 }
 
-// write stores the image at path with the input's mode. If check is set, it must first pass the finished file.
+// write stores the image at path, which must be in the ledger. If check is set, it must first pass the finished file.
 func (r *rewrite) write(path string, moves *addrmap.Map, check func(written string) error) error {
-	if err := errors.Join(r.stage("write"), r.refuseToOverwrite(path, r.input.Mapping)); err != nil {
+	if err := r.stage("write"); err != nil {
 		return err
 	}
 	finished, err := r.image.Finish(moves)
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.input.Path, err)
 	}
-	pending, err := files.Create(path, r.input.Info.Mode()&(fs.ModePerm|fs.ModeSetuid|fs.ModeSetgid))
+	pending, err := files.Create(path, 0o600)
 	if err != nil {
 		return err
 	}

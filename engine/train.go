@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/training"
 	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // TrainOptions say what to train, and on what.
@@ -58,13 +58,13 @@ func Train(ctx context.Context, o TrainOptions) error {
 	if len(o.Command) == 0 || (o.Binary == "") == (len(o.InPlace) == 0) {
 		return errors.New("training takes a command, and either a binary or files to train in place")
 	}
-	return run(ctx, o.Settings, o.Binary+strings.Join(o.InPlace, ", "), func(j *job) (err error) {
+	return run(ctx, o.Settings, o.Binary+brief(o.InPlace), func(j *job) (err error) {
 		t := &trainer{job: j, options: o}
 		if err := t.listTrainees(); err != nil {
 			return err
 		}
 		// The program may run in any folder, and $TMPDIR may be relative.
-		temp, err := filepath.Abs(os.TempDir())
+		temp, err := paths.Abs(os.TempDir())
 		if err != nil {
 			return err
 		}
@@ -91,45 +91,24 @@ func ResetCounters(dir string) error {
 	return run(context.Background(), Settings{}, dir, func(*job) error { return counters.Reset(dir) })
 }
 
-// listTrainees also checks the outputs: a workload may run for hours.
 func (t *trainer) listTrainees() (err error) {
 	o := t.options
 	if o.Binary != "" {
 		t.trainees = []trainee{{path: o.Binary, profile: o.Output}}
 	}
 	for _, path := range o.InPlace {
-		t.trainees = append(t.trainees, trainee{path: path, profile: filepath.Join(o.Output, filepath.Base(path)+".profile")})
+		t.trainees = append(t.trainees, trainee{path: path, profile: paths.Join(o.Output, filepath.Base(path)+".profile")})
 	}
 	for i := range t.trainees {
 		b := &t.trainees[i]
 		if b.info, err = os.Stat(b.path); err != nil {
 			return files.Error(b.path, err)
 		}
-		for _, other := range t.trainees[:i] {
-			if other.profile == b.profile && !os.SameFile(other.info, b.info) {
-				return fmt.Errorf("%s: has the same name as %s, so both would write %s; train them apart, or name one through a link", b.path, other.path, b.profile)
-			}
-		}
 	}
-	if o.Binary == "" {
-		if err := os.MkdirAll(o.Output, 0o777); err != nil {
-			return files.Error(o.Output, err)
-		}
-	}
-	for _, b := range t.trainees {
-		if info, err := os.Stat(b.profile); err == nil && os.SameFile(info, b.info) {
-			return fmt.Errorf("%s: is an input, and would be overwritten; name another output", b.profile)
-		}
-		trial, err := files.Create(b.profile, 0o600)
-		if err != nil {
-			return err
-		}
-		trial.Discard()
-	}
-	return nil
+	return t.checkOutputs()
 }
 
-func (t *trainer) countersDir() string { return filepath.Join(t.dir, "counters") }
+func (t *trainer) countersDir() string { return paths.Join(t.dir, "counters") }
 
 // instrumentCopy is a job of its own, so that the binary is no longer mapped when it is swapped or rebuilt.
 func (t *trainer) instrumentCopy(b *trainee) error {
@@ -139,9 +118,9 @@ func (t *trainer) instrumentCopy(b *trainee) error {
 	}
 	// Programs clear their environment, so the folder is baked in.
 	runtime := x86.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
-	b.instrumented = filepath.Join(dir, filepath.Base(b.path))
+	b.instrumented = paths.Join(dir, filepath.Base(b.path))
 	err = run(t.ctx, t.Settings, b.path, func(j *job) error { return j.instrument(b.path, b.instrumented, &runtime) })
-	b.counters = filepath.Join(runtime.Dir, runtime.FileName)
+	b.counters = paths.Join(runtime.Dir, runtime.FileName)
 	return err
 }
 
@@ -198,7 +177,7 @@ func (t *trainer) trainInPlace() (err error) {
 	if len(swaps) > 1 {
 		return t.runCommand("")
 	}
-	path, err := filepath.Abs(t.trainees[0].path)
+	path, err := paths.Abs(t.trainees[0].path)
 	if err != nil {
 		return err
 	}
@@ -226,10 +205,13 @@ func (t *trainer) runCommand(binary string) error {
 func (t *trainer) writeProfile(b trainee) error {
 	if _, err := os.Stat(b.counters); err == nil {
 		// A command such as `make clean check` may have removed the folder.
-		if err := os.MkdirAll(filepath.Dir(b.profile), 0o777); err != nil {
+		if err := os.MkdirAll(paths.Folder(b.profile), 0o777); err != nil {
 			return files.Error(b.profile, err)
 		}
-		return t.job.writeProfile(&ProfileOptions{Inputs: []string{b.counters}, Output: b.profile})
+		// A job of its own, since the files in this one's ledger may have come and gone meanwhile.
+		settings := Settings{Workers: t.Workers, Progress: t.Progress, Protected: []string{b.path}}
+		_, err := WriteProfile(t.ctx, ProfileOptions{Settings: settings, Inputs: []string{b.counters}, Output: b.profile})
+		return err
 	}
 	if t.options.Binary == "" {
 		return fmt.Errorf("%s: has no counts, as the command never ran or loaded it; check that it does not use or build another copy", b.path)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/bazelbuild/buildtools/labels"
+
+	"github.com/postlink/postlink/internal/attributes"
 )
 
 // A Package is the BUILD file that holds a target.
@@ -93,23 +95,26 @@ func (p Package) DeclaresPostlink() bool {
 // Read returns the text of the BUILD file.
 func (p Package) Read() ([]byte, error) { return os.ReadFile(filepath.Join(p.Root, p.File)) }
 
-// Write replaces the text of the BUILD file at once, and keeps its mode and any link to it.
+// Write replaces the text of the BUILD file at once, and keeps its owner, its mode and any link to it.
 func (p Package) Write(text []byte) error {
 	path, err := filepath.EvalSymlinks(filepath.Join(p.Root, p.File))
 	if err != nil {
 		return err
 	}
-	info, err := os.Stat(path)
+	old, err := os.Open(path)
 	if err != nil {
 		return err
 	}
+	defer old.Close()
 	file, err := os.CreateTemp(filepath.Dir(path), ".postlink-")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(file.Name()) }()
-	_, err = file.Write(text)
-	if err := errors.Join(err, file.Chmod(info.Mode()), file.Close()); err != nil {
+	if _, err = file.Write(text); err == nil {
+		_, err = attributes.Keep(file, old)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), path)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -16,10 +15,12 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // Placeholder stands for the binary in a command.
-const Placeholder = "{}"
+const Placeholder = paths.Placeholder
 
 // Plan says how to measure.
 type Plan struct {
@@ -108,14 +109,11 @@ func (p Plan) check(got, expected result) error {
 
 func (p Plan) run(ctx context.Context, binary string) (result, error) {
 	// A bare name would be looked up on PATH, and a relative one break on a cd.
-	path, err := filepath.Abs(binary)
+	path, err := paths.Abs(binary)
 	if err != nil {
 		return result{}, err
 	}
-	args := make([]string, len(p.Command))
-	for i, arg := range p.Command {
-		args[i] = strings.ReplaceAll(arg, Placeholder, path)
-	}
+	args := paths.Fill(p.Command, path)
 	output, complaints := xxh3.New(), new(tail)
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = output, complaints

@@ -45,7 +45,7 @@ func (c *commonFlags) resolve() (engine.Settings, error) {
 	if settings.Workers < 0 || settings.Workers > maxWorkers {
 		return settings, wrongCall("--jobs must be from 1 to %d", maxWorkers)
 	}
-	settings.SkipFuncs = nil
+	settings.SkipFuncs, settings.Protected = nil, c.skipFiles
 	for _, list := range c.settings.SkipFuncs {
 		for _, pattern := range splitPatterns(list) {
 			if _, err := regexp.Compile(pattern); err != nil {

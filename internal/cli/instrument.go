@@ -1,11 +1,10 @@
 package cli
 
 import (
-	"path/filepath"
-
 	"github.com/spf13/cobra"
 
 	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 func newInstrumentCommand() *cobra.Command {
@@ -22,7 +21,7 @@ file, in $POSTLINK_COUNTERS, else in the --counters folder, else beside it.
 			return common.run(cmd.ErrOrStderr(), func(settings engine.Settings) (err error) {
 				// The program may run in any folder.
 				if options.Counters != "" {
-					if options.Counters, err = filepath.Abs(options.Counters); err != nil {
+					if options.Counters, err = paths.Abs(options.Counters); err != nil {
 						return err
 					}
 				}

@@ -137,6 +137,9 @@ func (g *group) update(m *member, s *scratch) error {
 	// lld takes a folded function out of its unit's ranges, but leaves it its lines, for breakpoints.
 	movedCode = movedCode || lines != nil && mayStartInMovedCode(g.line.data, lines.value, &s.translator)
 	needed := movedCode || len(s.data) > 0 && (!m.isSkeleton() || len(g.addresses.old) > 0)
+	if m.isSkeleton() && g.needs != nil {
+		g.needs(g.splitPath(m))
+	}
 	if !needed {
 		return nil
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/internal/paths"
 )
 
 func (m *member) splitID() uint64 { return cmp.Or(m.id, m.root.number(atGNUDwoID)) }
@@ -41,13 +43,7 @@ func (g *group) findSplit(m *member) error {
 		g.split = &splitEdit{half: p.units[i], position: i}
 		return nil
 	}
-	name := g.text(m, atDwoName, atGNUDwoName)
-	paths := []string{filepath.Join(g.text(m, atCompDir), name), filepath.Join(g.folder, name), filepath.Join(g.folder, filepath.Base(name))}
-	if filepath.IsAbs(name) {
-		paths[0] = name
-	}
-	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
-	path := paths[max(0, slices.IndexFunc(paths, exists))]
+	name, path := g.text(m, atDwoName, atGNUDwoName), g.splitPath(m)
 	source := path
 	if spare := filepath.Join(g.spare, filepath.Base(name)); g.spare != "" && !exists(path) && exists(spare) {
 		source = spare
@@ -59,18 +55,30 @@ func (g *group) findSplit(m *member) error {
 	if half.id != m.splitID() {
 		return fmt.Errorf("no other half in %s, which may be from another build", path)
 	}
-	ending := splitEnding(filepath.Dir(path), g.output)
-	rename := func(name string) string { return strings.TrimSuffix(name, ".dwo") + ending }
+	ending := splitEnding(paths.Folder(path), g.output)
+	rename := func(name string) string { return paths.Suffixed(strings.TrimSuffix(name, ".dwo"), ending) }
 	file.path = rename(path)
 	g.split = &splitEdit{half: half, file: file, name: addition{data: append([]byte(rename(name)), 0)}}
 	return nil
 }
 
+// splitPath returns where a skeleton's .dwo file is, or else where it should be.
+func (g *group) splitPath(m *member) string {
+	name := g.text(m, atDwoName, atGNUDwoName)
+	places := []string{paths.Join(g.text(m, atCompDir), name), paths.Join(g.folder, name), paths.Join(g.folder, filepath.Base(name))}
+	if filepath.IsAbs(name) {
+		places[0] = name
+	}
+	return places[max(0, slices.IndexFunc(places, exists))]
+}
+
+func exists(path string) bool { _, err := os.Stat(path); return err == nil }
+
 // splitEnding ends the names of an output's .dwo files in folder. It holds a hash of the way from there to the
 // output, so that namesakes keep their own files, while the next rewrite to the same place replaces them.
 func splitEnding(folder, output string) string {
 	ending := "." + filepath.Base(output)
-	if way, _ := filepath.Rel(realPath(folder), realPath(filepath.Dir(output))); way != "." {
+	if way, _ := filepath.Rel(realPath(folder), realPath(paths.Folder(output))); way != "." {
 		ending += fmt.Sprintf(".%08x", uint32(xxh3.HashString(way)))
 	}
 	return ending + ".dwo"

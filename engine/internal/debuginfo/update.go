@@ -29,7 +29,9 @@ type Rewrite struct {
 	// Spare, if set, is searched last. What is found there is taken to lie where the binary says.
 	Spare string
 	// Output is the path of the new binary, after which new .dwo files are named.
-	Output  string
+	Output string
+	// Needs, if set, is told of each .dwo file that the input refers to, by any worker.
+	Needs   func(path string)
 	Workers parallel.Workers
 }
 
@@ -46,6 +48,7 @@ type updater struct {
 	layoutID       func() uint64
 	inPackage      func() (*dwp, error)
 	folder, output string
+	needs          func(path string)
 	spare          string
 	names          stringSections
 }
@@ -79,7 +82,7 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 // needs beside itself. Its errors say what in the input can't be updated.
 func Update(ctx context.Context, r Rewrite, image *output.Image) ([]SplitFile, error) {
 	file := r.Index.File
-	u := &updater{workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output}
+	u := &updater{workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output, needs: r.Needs}
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err

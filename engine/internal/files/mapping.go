@@ -4,6 +4,7 @@ package files
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
@@ -17,6 +18,8 @@ type Mapping struct {
 	Info fs.FileInfo
 	file *os.File
 }
+
+var errIrregular = errors.New("is not a regular file; save it to one first")
 
 // Map maps the regular file at path. Its errors name the file.
 func Map(path string) (*Mapping, error) {
@@ -40,12 +43,32 @@ func (m *Mapping) mmap() (err error) {
 	case m.Info.IsDir():
 		return errors.New("is a folder; name a file")
 	case !m.Info.Mode().IsRegular():
-		return errors.New("is not a regular file; save it to one first")
+		return errIrregular
 	case m.Info.Size() == 0:
 		return errors.New("is empty; check the step that wrote it")
 	}
 	m.Data, err = unix.Mmap(int(m.file.Fd()), 0, int(m.Info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 	return err
+}
+
+// Head returns the first page of a regular file, which tells its kind. It opens no pipe or device.
+func Head(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil {
+		return nil, Error(path, err)
+	} else if !info.Mode().IsRegular() {
+		return nil, Error(path, errIrregular)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, Error(path, err)
+	}
+	defer file.Close()
+	head := make([]byte, 4096)
+	size, err := file.ReadAt(head, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, Error(path, err)
+	}
+	return head[:size], nil
 }
 
 // Unchanged fails if the file was written to since it was mapped.

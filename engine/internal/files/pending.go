@@ -1,29 +1,31 @@
 package files
 
 import (
-	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
+
+	"github.com/postlink/postlink/internal/attributes"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // Pending is an output that takes its name only once it is complete.
 type Pending struct {
 	*os.File
-	path string
+	// target is what path leads to.
+	path, target string
 }
 
-// Create starts an output for path. The caller defers Discard.
+// Create starts an output for path, or for the file behind it if it is a symbolic link. The caller defers Discard.
 func Create(path string, mode fs.FileMode) (*Pending, error) {
-	// A rename would replace a device such as /dev/null with a file.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, Error(path, errors.New("is a folder or a device; name a file for the output"))
+	target, err := Target(path)
+	if err != nil {
+		return nil, err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".postlink-*")
+	file, err := os.CreateTemp(paths.Folder(target), ".postlink-*")
 	if err != nil {
 		return nil, Error(path, err)
 	}
-	p := &Pending{File: file, path: path}
+	p := &Pending{File: file, path: path, target: target}
 	if err := file.Chmod(mode); err != nil {
 		p.Discard()
 		return nil, Error(path, err)
@@ -31,11 +33,25 @@ func Create(path string, mode fs.FileMode) (*Pending, error) {
 	return p, nil
 }
 
+// Inherit gives the finished output the mode of the input that it was made from. If it replaces
+// that input, it also gets the owner and extended attributes, and lost names those that it could not get.
+func (p *Pending) Inherit(input *Mapping) (lost []string, err error) {
+	if input.IsAt(p.target) {
+		lost, err = attributes.Keep(p.File, input.file)
+	} else {
+		err = attributes.CopyMode(p.File, input.Info)
+	}
+	if err != nil {
+		return nil, Error(p.path, err)
+	}
+	return lost, nil
+}
+
 // Commit gives the output its name.
 func (p *Pending) Commit() error {
 	err := p.Close()
 	if err == nil {
-		err = os.Rename(p.Name(), p.path)
+		err = os.Rename(p.Name(), p.target)
 	}
 	if err != nil {
 		return Error(p.path, err)
@@ -62,11 +78,4 @@ func Write(path string, parts ...[]byte) error {
 		}
 	}
 	return p.Commit()
-}
-
-// SamePlace reports whether outputs at the two paths would replace each other.
-func SamePlace(a, b string) bool {
-	folderA, errA := os.Stat(filepath.Dir(a))
-	folderB, errB := os.Stat(filepath.Dir(b))
-	return errA == nil && errB == nil && os.SameFile(folderA, folderB) && filepath.Base(a) == filepath.Base(b)
 }

@@ -10,13 +10,11 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
-)
 
-// placeholder stands for the instrumented copy in a command.
-const placeholder = "{}"
+	"github.com/postlink/postlink/internal/paths"
+)
 
 // stopGrace is how long an interrupted command has to clean up before it is killed.
 const stopGrace = 10 * time.Second
@@ -24,7 +22,7 @@ const stopGrace = 10 * time.Second
 // Command is a training workload.
 type Command struct {
 	Args []string
-	// Binary, unless it is empty, replaces each placeholder in Args.
+	// Binary, unless it is empty, replaces each "{}" in Args.
 	Binary string
 	// Env is added to this process's environment.
 	Env            []string
@@ -37,11 +35,9 @@ type Command struct {
 // Run runs the command to its end. Once ctx is done, the command gets SIGTERM
 // and Run fails, whatever the exit status.
 func (c Command) Run(ctx context.Context) error {
-	args := slices.Clone(c.Args)
+	args := c.Args
 	if c.Binary != "" {
-		for i := range args {
-			args[i] = strings.ReplaceAll(args[i], placeholder, c.Binary)
-		}
+		args = paths.Fill(args, c.Binary)
 	}
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), c.Env...)

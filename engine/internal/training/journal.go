@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // journalMagic ends in the format's version.
@@ -33,7 +35,7 @@ func (j *journal) strings() [3]*[]byte {
 }
 
 func journalPath(path string) string {
-	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".postlink-swap")
+	return paths.Suffixed(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)), ".postlink-swap")
 }
 
 // write makes the journal durable, before the file that it protects is touched.

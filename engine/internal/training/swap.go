@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/internal/attributes"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 const (
@@ -41,9 +44,9 @@ type Swap struct {
 // Claim locks the file at path, and undoes a swap that a killed run left there.
 // The caller must call Release. What the user should know goes to warn.
 func Claim(path string, warn func(string)) (*Swap, error) {
-	resolved, err := filepath.EvalSymlinks(path)
+	resolved, err := paths.Abs(path)
 	if err == nil {
-		resolved, err = filepath.Abs(resolved)
+		resolved, err = filepath.EvalSymlinks(resolved)
 	}
 	if err != nil {
 		return nil, files.Error(path, err)
@@ -118,6 +121,9 @@ func (s *Swap) recover() error {
 		return fmt.Errorf("its journal %s %w", s.log.Name(), err)
 	default:
 		s.warn(s.Path + ": an earlier training in place did not finish; undoing it first")
+		if err := s.limitPrivileges(); err != nil {
+			return err
+		}
 		if err := s.restore(); err != nil {
 			return err
 		}
@@ -130,6 +136,23 @@ func (s *Swap) recover() error {
 		}
 	}
 	return s.log.Truncate(0)
+}
+
+// limitPrivileges keeps a journal from an earlier run from granting what the file does not have now.
+// The journal names no owner, and the file may since have been built again by another user.
+func (s *Swap) limitPrivileges() error {
+	var file, log unix.Stat_t
+	if err := errors.Join(unix.Fstat(int(s.file.Fd()), &file), unix.Fstat(int(s.log.Fd()), &log)); err != nil {
+		return err
+	}
+	content, err := os.ReadFile(s.inode())
+	if int(log.Uid) != os.Geteuid() || !s.journal.wrote(content) {
+		s.journal.Mode &^= (unix.S_ISUID | unix.S_ISGID) &^ file.Mode
+		if _, err := unix.Getxattr(s.inode(), capabilitiesAttribute, nil); err != nil {
+			s.journal.capabilities = nil
+		}
+	}
+	return err
 }
 
 // Install puts instrumented in place of the file's content.
@@ -156,6 +179,9 @@ func (s *Swap) install(instrumented []byte) (err error) {
 		if unix.Setxattr(s.inode(), capabilitiesAttribute, j.capabilities, 0) != nil {
 			return errors.New("has capabilities that this user could not put back; train a copy")
 		}
+	}
+	if groups, _ := os.Getgroups(); stat.Mode&unix.S_ISGID != 0 && os.Geteuid() != 0 && !slices.Contains(append(groups, os.Getegid()), int(stat.Gid)) {
+		return errors.New("is set-group-ID for a group that this user is not in, so that bit could not be put back; train a copy")
 	}
 	// Only the owner can set time stamps; find that out while nothing has changed.
 	if err := j.setTimes(s.inode()); errors.Is(err, fs.ErrPermission) {
@@ -223,7 +249,7 @@ func (s *Swap) restoreReplaced() error {
 	if err == nil && bytes.Equal(content, j.instrumented) { // copied away and back
 		return s.saveOriginal(s.Path)
 	}
-	aside := fmt.Sprintf("%s.%08x.original", s.Path, uint32(xxh3.Hash(j.original)))
+	aside := paths.Suffixed(s.Path, fmt.Sprintf(".%08x.original", uint32(xxh3.Hash(j.original))))
 	if err := os.MkdirAll(filepath.Dir(aside), 0o777); err != nil {
 		return err
 	}
@@ -276,7 +302,7 @@ func (s *Swap) openIdle() (*os.File, error) {
 
 // saveOriginal writes the original as a new file.
 func (s *Swap) saveOriginal(path string) error {
-	j := s.journal
+	j := *s.journal
 	file, err := files.Create(path, 0o600)
 	if err != nil {
 		return err
@@ -285,11 +311,12 @@ func (s *Swap) saveOriginal(path string) error {
 	if _, err := file.Write(j.original); err != nil {
 		return err
 	}
-	// Or root would turn another user's set-user-ID program into its own. Other
-	// users own what they train, and may at worst be unable to keep its group.
-	var stat unix.Stat_t
-	if unix.Fstat(int(s.file.Fd()), &stat) == nil {
-		_ = file.Chown(int(stat.Uid), int(stat.Gid))
+	lost, err := attributes.Keep(file.File, s.file)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(lost, attributes.Owner) || slices.Contains(lost, attributes.Group) {
+		j.Mode &^= unix.S_ISUID | unix.S_ISGID
 	}
 	if err := errors.Join(j.setAttributes(file.Name()), file.Sync()); err != nil {
 		return err

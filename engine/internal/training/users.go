@@ -23,7 +23,9 @@ func findUser(file fs.FileInfo) string {
 				continue
 			}
 			// The device in the table is not stat's on btrfs and overlayfs, so go by the path.
-			if info, err := os.Stat(strings.TrimSpace(path)); err == nil && os.SameFile(info, file) {
+			path = strings.TrimLeft(strings.TrimSuffix(path, "\n"), " ")
+			// The kernel escapes a newline in a path, but not a backslash.
+			if leadsTo(path, file) || leadsTo(strings.ReplaceAll(path, `\012`, "\n"), file) {
 				process := filepath.Dir(table)
 				name, _ := os.ReadFile(filepath.Join(process, "comm"))
 				return fmt.Sprintf("process %s (%s)", filepath.Base(process), strings.TrimSpace(string(name)))
@@ -31,4 +33,9 @@ func findUser(file fs.FileInfo) string {
 		}
 	}
 	return ""
+}
+
+func leadsTo(path string, file fs.FileInfo) bool {
+	info, err := os.Stat(path)
+	return err == nil && os.SameFile(info, file)
 }

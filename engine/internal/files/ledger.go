@@ -1,0 +1,79 @@
+package files
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+)
+
+// Ledger lists the files that one operation reads and writes. It refuses an output that is an
+// input or another output, under any name, whichever is entered first. It is safe for concurrent use.
+type Ledger struct {
+	lock   sync.Mutex
+	inputs map[ID]bool
+	// doomed has the path of the output that will replace each file.
+	doomed map[ID]string
+	taken  map[place]bool
+}
+
+// NewLedger returns an empty ledger.
+func NewLedger() *Ledger {
+	return &Ledger{inputs: map[ID]bool{}, doomed: map[ID]string{}, taken: map[place]bool{}}
+}
+
+func isInput(output string) error {
+	return fmt.Errorf("%s: is an input, and would be overwritten; name another output", output)
+}
+
+// Read enters inputs. One that is missing is left for its reader to report.
+func (l *Ledger) Read(inputs ...string) error {
+	for _, path := range inputs {
+		if info, err := os.Stat(path); err == nil {
+			if err := l.ReadFile(info); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ReadFile enters an input that is open already.
+func (l *Ledger) ReadFile(info fs.FileInfo) error {
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	if output, ok := l.doomed[IDOf(info)]; ok {
+		return isInput(output)
+	}
+	l.inputs[IDOf(info)] = true
+	return nil
+}
+
+// Write enters an output.
+func (l *Ledger) Write(output string) error { return l.Rewrite("", output) }
+
+// Rewrite enters an input, and an output that may take its place.
+func (l *Ledger) Rewrite(input, output string) error {
+	at, err := placeOf(output)
+	if err != nil {
+		return err
+	}
+	if err := l.Read(input); err != nil {
+		return err
+	}
+	source, _ := os.Stat(input)
+	old, _ := os.Stat(output)
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	if old != nil && !os.SameFile(old, source) {
+		if l.inputs[IDOf(old)] {
+			return isInput(output)
+		}
+		l.doomed[IDOf(old)] = output
+	}
+	if l.taken[at] {
+		return fmt.Errorf("%s: would be written twice; give each output a name of its own", output)
+	}
+	l.taken[at] = true
+	return nil
+}
