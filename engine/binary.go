@@ -18,27 +18,46 @@ type binary struct {
 	*files.Mapping
 	cfg.Program
 	file *elffile.File
+	// content holds file. It is the Mapping, or for a binary that postlink-cc stripped, its unstripped link.
+	content *files.Mapping
+	// hidesSymbols says that the link has symbols that were stripped, and that optimizing must not bring back.
+	hidesSymbols bool
 	// goProgram is nil if the binary has no Go in it.
 	goProgram *goruntime.Program
 }
 
 // openELF maps an ELF file and checks its headers.
 func (j *job) openELF(path string) (*files.Mapping, *elffile.File, error) {
-	m, err := j.mapFile(path)
+	b, err := j.openBinary(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	if profile.Is(m.Data) || index.Is(m.Data) {
-		return nil, nil, fmt.Errorf("%s: is a profile or an index, where the binary belongs; are the operands swapped?", path)
+	return b.Mapping, b.file, nil
+}
+
+// openBinary returns a binary that has no index yet.
+func (j *job) openBinary(path string) (*binary, error) {
+	m, err := j.mapFile(path)
+	if err != nil {
+		return nil, err
 	}
-	file, err := elffile.Parse(m.Data)
+	if profile.Is(m.Data) || index.Is(m.Data) {
+		return nil, fmt.Errorf("%s: is a profile or an index, where the binary belongs; are the operands swapped?", path)
+	}
+	b := &binary{Mapping: m, content: m}
+	if err := j.useKeptLink(b); err != nil {
+		return nil, err
+	}
+	if b.file == nil {
+		b.file, err = elffile.Parse(m.Data)
+	}
 	if err == nil {
-		err = goruntime.RestoreSymbols(file)
+		err = goruntime.RestoreSymbols(b.file)
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return m, file, nil
+	return b, nil
 }
 
 // loadBinary opens a binary that is to be rewritten, with its index and unwind tables.
@@ -46,14 +65,14 @@ func (j *job) loadBinary(path string) (*binary, error) {
 	if err := j.stage("index"); err != nil {
 		return nil, err
 	}
-	m, file, err := j.openELF(path)
+	b, err := j.openBinary(path)
 	if err != nil {
 		return nil, err
 	}
+	file := b.file
 	if err := checkRewritable(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	b := &binary{Mapping: m, file: file}
 	if b.goProgram, err = goruntime.Read(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -70,7 +89,7 @@ func (j *job) loadBinary(path string) (*binary, error) {
 	}
 	for i := range file.Sections {
 		if s := &file.Sections[i]; s.IsStaticRelocations() {
-			m.Release(s.Off, s.Size)
+			b.content.Release(s.Off, s.Size)
 		}
 	}
 	return b, j.skip(b)

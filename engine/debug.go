@@ -112,7 +112,7 @@ func (r *rewrite) strip(o *OptimizeOptions) {
 			r.image.Of(section).Strip()
 		}
 	}
-	if o.Strip {
+	if o.Strip || r.input.hidesSymbols {
 		r.image.StripSymbols()
 	}
 	if o.DebugFile == "" {
