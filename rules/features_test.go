@@ -3,6 +3,7 @@ package rules_test
 import (
 	"encoding/json"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -27,6 +28,7 @@ func TestFeatures(t *testing.T) {
 	w.step("stands in for the binary", testStandsIn)
 	w.step("profiles", testProfiles)
 	w.step("linkers", testLinkers)
+	w.step("linker options", testLinkerOptions)
 	w.step("shared libraries", testSharedLibraries)
 	w.step("execution platform", testExecutionPlatform)
 	w.step("remote cache", testRemoteCache)
@@ -50,7 +52,7 @@ func testStandsIn(w workspace) {
 	w.wantRan(w.build("-c", "opt", "//app:fast"),
 		"CppCompile CppCompile CppLinkstampCompile PostlinkIndex PostlinkInstrument PostlinkOptimize PostlinkProfile PostlinkRelink PostlinkTrain")
 	w.wantOptimized("bazel-bin/app/fast", true)
-	w.wantSection("bazel-bin/app/app.postlink/relinked/app", ".rela.text", true)
+	w.wantSection("bazel-bin/app/app.postlink/relinked/app", ".rela.text", !w.isByGold("bazel-bin/app/fast"))
 	w.wantText(w.read("bazel-bin/app/app.postlink/relinked/app.map"), ".text")
 	// The plain binary shares every object file.
 	w.wantRan(w.build("-c", "opt", "//app"), "CppLink")
@@ -104,14 +106,15 @@ func testProfiles(w workspace) {
 }
 
 func testLinkers(w workspace) {
-	// gold crashes on the --gc-sections of opt, and mold on the -S of fastbuild.
+	// Beside --emit-relocs, gold crashes on the --gc-sections of opt, and mold on the -S of fastbuild.
 	for _, mode := range []string{"fastbuild", "opt"} {
 		w.bazel("build", "-c", mode, "//app:gold_fast", "//app:mold_fast", "//app:small_fast")
 		for _, name := range []string{"gold", "mold", "small"} {
 			fast := "bazel-bin/app/" + name + "_fast"
 			w.wantOptimized(fast, true)
-			w.wantSection(fast, ".symtab", name != "small")
-			w.wantSection("bazel-bin/app/"+name+".postlink/relinked/"+name, ".rela.text", true)
+			// Beside the -S of fastbuild, -s means what the linker makes of the two.
+			w.wantSection(fast, ".symtab", name != "small" || mode == "fastbuild" && !w.isByGold(fast))
+			w.wantSection("bazel-bin/app/"+name+".postlink/relinked/"+name, ".rela.text", mode != "opt" || !w.isByGold(fast))
 			w.wantText(run(w.t, w.dir, fast), "work=135")
 		}
 	}
@@ -119,6 +122,32 @@ func testLinkers(w workspace) {
 	w.wantText(strings.Join(optimize.CommandArgs, " "), "--verify=false")
 	w.wantText(w.bazel("run", "-c", "opt", "//elsewhere:not_linked_here"), "work=135")
 	w.wantOptimized("bazel-bin/elsewhere/not_linked_here", true)
+}
+
+func (w workspace) isByGold(name string) bool {
+	return strings.Contains(w.read(name), ".note.gnu.gold-version")
+}
+
+// testLinkerOptions checks that the relink keeps the meaning of options that conflict with relocations.
+func testLinkerOptions(w workspace) {
+	argv := w.argv([]string{"build", "-c", "opt", "//app:collected_fast", "//app:nameless_fast", "//app:two_flags_fast"})
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir = w.dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		w.t.Fatalf("%v\n%s", err, out)
+	}
+	w.wantText(string(out), "--reorder-data is skipped")
+	for name, unwanted := range map[string]string{"collected": "text of dead code", "nameless": "\x00odd\x00", "two_flags": ".debug_info"} {
+		fast := "bazel-bin/app/" + name + "_fast"
+		w.wantOptimized(fast, true)
+		w.wantSection(fast, ".symtab", true)
+		w.wantText(run(w.t, w.dir, fast), "work=135")
+		if strings.Contains(w.read(fast), unwanted) {
+			w.t.Errorf("%s holds %q", fast, unwanted)
+		}
+	}
+	w.wantText(w.read("bazel-bin/app/two_flags_fast"), "text of dead code", "\x00odd\x00")
 }
 
 func testSharedLibraries(w workspace) {

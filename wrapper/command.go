@@ -15,29 +15,28 @@ const (
 	linkerDialect                // ld, collect2
 )
 
-type stripLevel int
-
-const (
-	stripNothing stripLevel = iota
-	stripDebug
-	stripAll
-)
-
 // A command is what the wrapper needs to know about a compiler or linker command line.
 type command struct {
 	dialect dialect
-	// args has response files expanded and lacks the options that strip: every linker fails on
-	// those together with --emit-relocs.
+	// args has response files expanded and lacks the options that strip: training needs what
+	// they leave out, and linkers fail on most of them together with --emit-relocs.
 	args   []string
 	inputs []string
-	strip  stripLevel
+	// stripFlags are in the order that the linker would get them.
+	stripFlags []stripFlag
+	retainFile string
+	// readsPipe says that the command can run only once.
+	readsPipe bool
 	// stopsEarly is set by options under which no program or shared library is made.
 	stopsEarly bool
 	shared     bool
 
 	driverOutput, linkerOutput string
 	linkerFlavor, linkerPath   string // -fuse-ld=, --ld-path=
-	dropsSections              bool   // --gc-sections or --icf
+	collects, folds            bool   // --gc-sections, --icf
+	incremental, indexesNames  bool   // --incremental, --debug-names
+	emitsRelocations           bool   // --emit-relocs
+	fixedBuildID               bool   // --build-id=0xHEX or uuid
 	// prefixes are the values of -B, where the driver looks for the linker first.
 	prefixes []string
 
@@ -50,12 +49,26 @@ func parseCommand(d dialect, args []string) (*command, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &command{dialect: d}
+	c := &command{dialect: d, readsPipe: slices.ContainsFunc(args, namesPipe)}
 	if d == linkerDialect {
 		c.args = c.readLinkerArgs(args)
 		return c, nil
 	}
 	return c, c.readDriverArgs(args)
+}
+
+// namesPipe finds the likes of a shell's <(...), also as the value of an option.
+func namesPipe(arg string) bool {
+	return strings.Contains(arg, "/dev/fd/") || strings.Contains(arg, "/proc/self/fd/") || arg != "/dev/stdin" && strings.Contains(arg, "/dev/stdin")
+}
+
+// withLinkerOptions returns args, with options that override the user's.
+func (c *command) withLinkerOptions(options ...string) []string {
+	end := slices.Index(c.args, "--")
+	if end < 0 {
+		end = len(c.args)
+	}
+	return slices.Concat(c.args[:end], c.dialect.forLinker(options...), c.args[end:])
 }
 
 func (c *command) output() string { return cmp.Or(c.linkerOutput, c.driverOutput, "a.out") }
@@ -79,8 +92,17 @@ func (c *command) readDriverArgs(args []string) error {
 
 		switch name {
 		case "-s":
-			c.strip = stripAll
+			// Drivers put this before all that they hand on from -Wl.
+			c.stripFlags = slices.Insert(c.stripFlags, 0, stripAll)
 			continue
+		case "-z":
+			if value == "nosectionheader" {
+				c.stripFlags = append(c.stripFlags, noSectionHeaders)
+				continue
+			}
+		case "--": // clang takes the rest for inputs.
+			c.inputs, c.args = append(c.inputs, args[i+1:]...), append(c.args, args[i:]...)
+			return nil
 		case "-Wl,", "-Xlinker", "--for-linker":
 			words := []string{value}
 			if name == "-Wl," {
@@ -126,41 +148,80 @@ func (c *command) readLinkerArgs(words []string) (kept []string) {
 		option, isOption := strings.CutPrefix(word, "-")
 		// Linkers take long options with one dash or two.
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(option, "-"), "=")
-		switch {
+		awaitedBy := c.awaitedBy
+		c.awaitedBy = ""
+		switch flags := stripFlagsOf(name); {
 		case strings.Contains(word, "thinlto-index-only"):
-			c.stopsEarly, c.awaitedBy = true, ""
-		case c.awaitedBy != "":
-			if c.awaitedBy == "o" || c.awaitedBy == "output" {
-				c.linkerOutput = word
+			c.stopsEarly = true
+		case awaitedBy == "z": // It was held back, since its value decides whether it strips.
+			if c.readLinkerOption("z", word) {
+				continue
 			}
-			c.awaitedBy = ""
+			kept = append(kept, "-z")
+		case awaitedBy != "":
+			if c.readLinkerOption(awaitedBy, word) {
+				continue
+			}
 		case !isOption:
 			c.inputs = append(c.inputs, word)
-		case name == "s" || name == "strip-all":
-			c.strip = stripAll
-			continue
-		case name == "S" || name == "strip-debug":
-			c.strip = max(c.strip, stripDebug)
-			continue
+		case flags != nil && !hasValue:
+			// This one strips nothing, and decides which symbols the linker writes.
+			if c.stripFlags = append(c.stripFlags, flags...); flags[0] != discardNone {
+				continue
+			}
 		case !hasValue && linkerOptionTakesValue(name):
-			c.awaitedBy = name
-		case name == "output":
-			c.linkerOutput = value
-		case strings.HasPrefix(option, "o") && name != "oformat" && name != "orphan-handling" && !strings.HasPrefix(name, "opt-remarks"):
+			if c.awaitedBy = name; name == "z" || isRetainOption(name) {
+				continue
+			}
+		case strings.HasPrefix(option, "o") && name != "output" && name != "oformat" && name != "orphan-handling" && !strings.HasPrefix(name, "opt-remarks"):
 			c.linkerOutput = option[1:]
-		case name == "fuse-ld": // collect2's own option
-			c.linkerFlavor = value
-		case name == "gc-sections" || name == "icf" && value != "none":
-			c.dropsSections = true
-		case name == "shared":
-			c.shared = true
-		case stopsLinker(name):
-			c.stopsEarly = true
+		case option == "znosectionheader":
+			c.readLinkerOption("z", option[1:])
+			continue
+		case c.readLinkerOption(name, value):
+			continue
 		}
 		kept = append(kept, word)
 	}
 	return kept
 }
+
+// readLinkerOption notes an option and its value, and reports whether it strips.
+func (c *command) readLinkerOption(name, value string) bool {
+	switch {
+	case isRetainOption(name):
+		c.stripFlags, c.retainFile = append(c.stripFlags, retainSymbols), value
+		return true
+	case name == "z" && value == "nosectionheader":
+		c.stripFlags = append(c.stripFlags, noSectionHeaders)
+		return true
+	}
+	switch name {
+	case "o", "output":
+		c.linkerOutput = value
+	case "fuse-ld": // collect2's own option
+		c.linkerFlavor = value
+	case "gc-sections", "no-gc-sections":
+		c.collects = name == "gc-sections"
+	case "icf":
+		c.folds = value != "none"
+	case "incremental", "incremental-full", "incremental-update", "no-incremental":
+		c.incremental = name != "no-incremental"
+	case "debug-names", "no-debug-names":
+		c.indexesNames = name == "debug-names"
+	case "q", "emit-relocs", "no-emit-relocs":
+		c.emitsRelocations = name != "no-emit-relocs"
+	case "build-id":
+		c.fixedBuildID = value == "uuid" || strings.HasPrefix(strings.ToLower(value), "0x")
+	case "shared":
+		c.shared = true
+	case "r", "i", "Ur", "relocatable", "version", "help":
+		c.stopsEarly = true
+	}
+	return false
+}
+
+func isRetainOption(name string) bool { return abbreviates(name, "retain", "-symbols-file") }
 
 // forLinker spells linker options in the dialect.
 func (d dialect) forLinker(options ...string) []string {
@@ -214,18 +275,11 @@ func stopsDriver(option string) bool {
 func linkerOptionTakesValue(name string) bool {
 	switch name {
 	case "o", "output", "m", "z", "e", "h", "u", "y", "L", "T", "R", "Map", "soname", "rpath",
-		"rpath-link", "plugin", "plugin-opt", "dynamic-linker", "version-script", "mllvm", "oformat":
+		"rpath-link", "plugin", "plugin-opt", "dynamic-linker", "version-script", "mllvm", "oformat",
+		"icf", "script", "entry", "undefined", "wrap", "defsym", "dynamic-list", "dependency-file":
 		return true
 	}
-	return false
-}
-
-func stopsLinker(name string) bool {
-	switch name {
-	case "r", "i", "Ur", "relocatable", "version", "help":
-		return true
-	}
-	return false
+	return isRetainOption(name)
 }
 
 // isHeader reports whether the driver would precompile the input instead of linking it.

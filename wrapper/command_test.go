@@ -1,6 +1,8 @@
 package wrapper
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,18 +58,21 @@ func TestLinks(t *testing.T) {
 
 func TestStripOptionsAreTakenOut(t *testing.T) {
 	for line, want := range map[string]struct {
-		level stripLevel
+		flags []stripFlag
 		args  string
 	}{
-		"cc -s a.o -Wl,-S":                {stripAll, "a.o"},
-		"cc a.o -Wl,-O1,--strip-all":      {stripAll, "a.o -Xlinker -O1"},
-		"cc a.o -Xlinker --strip-debug":   {stripDebug, "a.o"},
-		"cc a.o -o -s -Wl,-soname,-s":     {stripNothing, "a.o -o -s -Wl,-soname,-s"},
-		"ld a.o -strip-all -static":       {stripAll, "a.o -static"},
-		"cc a.o -Wl,-rpath,@loader_path/": {stripNothing, "a.o -Wl,-rpath,@loader_path/"},
+		"cc a.o -Wl,-S -s":                           {[]stripFlag{stripAll, stripDebug}, "a.o"},
+		"cc a.o -Wl,-O1,--strip-all":                 {[]stripFlag{stripAll}, "a.o -Xlinker -O1"},
+		"cc a.o -Xlinker --strip-deb":                {[]stripFlag{stripDebug}, "a.o"},
+		"cc a.o -o -s -Wl,-soname,-s":                {nil, "a.o -o -s -Wl,-soname,-s"},
+		"ld a.o -strip-all -static -Xx":              {[]stripFlag{stripAll, discardLabels, discardAll}, "a.o -static"},
+		"cc a.o -Wl,-rpath,@loader_path/":            {nil, "a.o -Wl,-rpath,@loader_path/"},
+		"cc a.o -Wl,--retain-symbols-file -Wl,k":     {[]stripFlag{retainSymbols}, "a.o"},
+		"ld a.o -z now -z nosectionheader":           {[]stripFlag{noSectionHeaders}, "a.o -z now"},
+		"ld a.o --strip-debug-gdb --strip-discarded": {nil, "a.o --strip-debug-gdb --strip-discarded"},
 	} {
-		if c := parse(t, line); c.strip != want.level || strings.Join(c.args, " ") != want.args {
-			t.Errorf("%s: got %v %q, want %v", line, c.strip, c.args, want)
+		if c := parse(t, line); !slices.Equal(c.stripFlags, want.flags) || strings.Join(c.args, " ") != want.args {
+			t.Errorf("%s: got %v %q, want %v", line, c.stripFlags, c.args, want)
 		}
 	}
 }
@@ -92,9 +97,24 @@ func FuzzCommand(f *testing.F) {
 		}
 		for _, d := range []dialect{driverDialect, linkerDialect} {
 			c, _ := parseCommand(d, words)
-			if again, _ := parseCommand(d, c.args); again.strip != stripNothing || again.output() != c.output() {
+			if again, _ := parseCommand(d, c.args); slices.Contains(again.stripFlags, stripAll) || again.output() != c.output() {
 				t.Errorf("%q became %q", words, c.args)
 			}
+		}
+	})
+}
+
+func FuzzArchive(f *testing.F) {
+	header := func(name, size string) string { return fmt.Sprintf("%-48s%-10s`\n", name, size) }
+	f.Add("!<arch>\n" + header("//", "7") + "a.dwo/\n\n" + header("/0", "2") + "hi")
+	f.Fuzz(func(t *testing.T, archive string) {
+		total := 0
+		for _, member := range members(strings.NewReader(archive)) {
+			content, _ := io.ReadAll(member)
+			total += len(content)
+		}
+		if total > len(archive) {
+			t.Errorf("%d bytes came out of %d", total, len(archive))
 		}
 	})
 }

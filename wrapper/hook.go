@@ -38,7 +38,7 @@ func loadHook(self string, args []string) (tool, settings, error) {
 	if err != nil {
 		return tool{}, settings{}, fmt.Errorf("the flags of postlink_link_hook: %w", err)
 	}
-	s := settings{options: options, profileFor: func(output string) string {
+	s := settings{options: options, quiet: isQuiet(hook.Flags), profileFor: func(output string) string {
 		_, inBin, _ := strings.Cut(output, "/bin/")
 		return hook.Profiles[inBin]
 	}}

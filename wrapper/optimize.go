@@ -10,30 +10,20 @@ import (
 
 // optimize rewrites a binary, with the help of the cache if there is one. Whatever goes wrong with
 // that help, the outcome is that of a run without it.
-func optimize(ctx context.Context, c *cache, o engine.OptimizeOptions) error {
+func optimize(ctx context.Context, c *cache, o engine.OptimizeOptions) (*engine.Report, error) {
 	if c != nil && o.Index == "" {
 		defer c.trim()
-		if err := optimizeWithCache(ctx, c, o); err == nil || ctx.Err() != nil {
-			return err
+		if report, err := optimizeWithCache(ctx, c, o); err == nil || ctx.Err() != nil {
+			return report, err
 		}
 	}
-	return optimizeAndWarn(ctx, o)
+	return engine.Optimize(ctx, o)
 }
 
-func optimizeAndWarn(ctx context.Context, o engine.OptimizeOptions) error {
-	report, err := engine.Optimize(ctx, o)
-	if err == nil {
-		for _, warning := range report.Warnings {
-			warn("%s", warning)
-		}
-	}
-	return err
-}
-
-func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) (err error) {
+func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) (_ *engine.Report, err error) {
 	checksum, err := engine.Checksum(o.Binary)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	key := cli.Version() + " " + checksum
 	// An entry must depend on its key alone. With SkipFuncs, later links would skip them too.
@@ -41,7 +31,7 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 	if o.Index, err = c.get("index", key, func(path string) error {
 		return engine.WriteIndex(ctx, o.Binary, path, neutral)
 	}); err != nil {
-		return err
+		return nil, err
 	}
 	// An entry that the engine refuses, as it does another version's, would otherwise stay for good.
 	used := []string{o.Index}
@@ -56,17 +46,17 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 	if source := o.Profile; needsHashing(source) {
 		content, err := digest(source)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if o.Profile, err = c.get("profile", key+" "+content, func(path string) error {
 			neutral.Index = o.Index
 			return hashProfile(ctx, engine.ProfileOptions{Settings: neutral, Inputs: []string{o.Binary, source}, Output: path})
 		}); err != nil {
-			return err
+			return nil, err
 		}
 		used = append(used, o.Profile)
 	}
-	return optimizeAndWarn(ctx, o)
+	return engine.Optimize(ctx, o)
 }
 
 // needsHashing reports whether a profile may be in another tool's format. postlink's own, which

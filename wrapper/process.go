@@ -1,13 +1,14 @@
 package wrapper
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -19,6 +20,9 @@ import (
 // a link named ld, leaves the work to the first.
 const nestedVariable = "POSTLINK_CC_ACTIVE"
 
+// trialRun is its value while our options may crash the linker, which must then leave no core dump.
+const trialRun = "trial"
+
 // maxInlineArguments is under Linux's smallest limit, 128 KiB, with room for what a driver adds.
 const maxInlineArguments = 64 << 10
 
@@ -27,8 +31,27 @@ func (t tool) passThrough() error {
 	return fmt.Errorf("%s: %w", t.path, syscall.Exec(t.path, append([]string{t.path}, t.args...), os.Environ()))
 }
 
-// run runs the tool with other arguments, and passes on to it a signal that ends ctx.
-func (t tool) run(ctx context.Context, args []string, stderr io.Writer) error {
+// messages are what a trial printed.
+type messages struct{ stdout, stderr *bytes.Buffer }
+
+func newMessages() *messages {
+	m := &messages{new(bytes.Buffer), new(bytes.Buffer)}
+	// In one place, the two streams keep their order.
+	out, _ := os.Stdout.Stat()
+	if errs, _ := os.Stderr.Stat(); os.SameFile(out, errs) {
+		m.stderr = m.stdout
+	}
+	return m
+}
+
+func (m *messages) show() {
+	_, _ = m.stdout.WriteTo(os.Stdout)
+	_, _ = m.stderr.WriteTo(os.Stderr)
+}
+
+// runGuarded runs the tool under a guard, which gets any signal that ends ctx and moves the output
+// to l.plain. If held is set, the run is a trial, and what it prints goes there.
+func (l *link) runGuarded(ctx context.Context, args []string, held *messages) error {
 	if text := joinWords(args); len(text) > maxInlineArguments {
 		// Leading operands may be meant for a launcher, such as ccache, that reads no response files.
 		lead := max(0, slices.IndexFunc(args[:min(len(args), 8)], func(arg string) bool { return strings.HasPrefix(arg, "-") }))
@@ -43,15 +66,37 @@ func (t tool) run(ctx context.Context, args []string, stderr io.Writer) error {
 		}
 		args = append(args[:lead:lead], "@"+file.Name())
 	}
-	cmd := exec.CommandContext(ctx, t.path, args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, stderr
-	cmd.Env = append(os.Environ(), nestedVariable+"=1")
-	cmd.Cancel = func() error {
-		var stop interruption
-		errors.As(context.Cause(ctx), &stop)
-		return cmd.Process.Signal(stop.signal)
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
 	}
-	return cmd.Run()
+	cmd := exec.CommandContext(ctx, self, slices.Concat([]string{l.output(), l.plain, l.path}, args)...)
+	cmd.Args[0] = guardName
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), nestedVariable+"=1")
+	if held != nil {
+		cmd.Stdout, cmd.Stderr = held.stdout, held.stderr
+		cmd.Env = append(cmd.Env, nestedVariable+"="+trialRun, "CLANG_CRASH_DIAGNOSTICS_DIR="+l.folder)
+	}
+	if l.stdin != "" {
+		file, err := os.Open(l.stdin)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		cmd.Stdin = file
+	}
+	cmd.Cancel = func() error { return cmd.Process.Signal(interruptionOf(ctx)) }
+	// The kernel sends this signal when the starting thread ends, so that must last as long as we do.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	// A server that the tool started may hold the pipes open for good. The guard is done sooner than this.
+	cmd.WaitDelay = 3 * gracePeriod
+	if err := cmd.Run(); !errors.Is(err, exec.ErrWaitDelay) {
+		return err
+	}
+	return nil
 }
 
 func remove(path string) { _ = os.RemoveAll(path) }
@@ -61,11 +106,35 @@ type interruption struct{ signal syscall.Signal }
 
 func (i interruption) Error() string { return i.signal.String() }
 
+// interruptionOf returns the signal that ended ctx.
+func interruptionOf(ctx context.Context) syscall.Signal {
+	stop, _ := errors.AsType[interruption](context.Cause(ctx))
+	return stop.signal
+}
+
+var stopSignals = []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+
+// wasStopped tells a run that somebody ended from one that failed.
+func wasStopped(ctx context.Context, err error) bool {
+	s, _ := signalOf(err)
+	return err != nil && ctx.Err() != nil || s == syscall.SIGKILL || slices.Contains(stopSignals, s)
+}
+
+// signalOf returns the signal that a process died of.
+func signalOf(err error) (syscall.Signal, bool) {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+			return status.Signal(), true
+		}
+	}
+	return 0, false
+}
+
 // interruptible returns a context that a signal ends, with an interruption as its cause.
 func interruptible() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
-	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT} {
+	for _, s := range stopSignals {
 		if !signal.Ignored(s) { // as under nohup
 			signal.Notify(signals, s)
 		}
@@ -76,8 +145,8 @@ func interruptible() context.Context {
 
 // endLike ends this process as the tool ended, or returns its exit status.
 func endLike(exit *exec.ExitError) int {
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return dieOf(status.Signal())
+	if s, ok := signalOf(exit); ok {
+		return dieOf(s)
 	}
 	return exit.ExitCode()
 }

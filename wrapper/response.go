@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -24,17 +27,26 @@ func expandResponseFiles(args []string, depth int) ([]string, error) {
 		if depth == maxResponseDepth {
 			return nil, fmt.Errorf("%s: response files nest over %d deep; does it include itself?", path, maxResponseDepth)
 		}
-		text, err := os.ReadFile(path)
+		text, err := readText(path)
 		if err != nil {
 			return nil, err
 		}
-		words, err := expandResponseFiles(splitWords(strings.TrimPrefix(string(text), "\ufeff")), depth+1)
+		words, err := expandResponseFiles(splitWords(text), depth+1)
 		if err != nil {
 			return nil, err
 		}
 		expanded = append(expanded, words...)
 	}
 	return expanded, nil
+}
+
+// readText reads a file that may start with a byte order mark. Without one, any bytes stay as they are.
+func readText(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	return string(text), err
 }
 
 func responseFile(arg string) (path string, ok bool) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -20,6 +21,10 @@ func TestScripts(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	goCache, err := exec.Command("go", "env", "GOCACHE").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
@@ -31,11 +36,16 @@ func TestScripts(t *testing.T) {
 			if env.Setenv("RUSTUP_HOME", os.Getenv("RUSTUP_HOME")); env.Getenv("RUSTUP_HOME") == "" {
 				env.Setenv("RUSTUP_HOME", filepath.Join(os.Getenv("HOME"), ".rustup"))
 			}
+			env.Setenv("GOCACHE", strings.TrimSpace(string(goCache)))
 			env.Setenv("CARGO_HOME", filepath.Join(env.WorkDir, "cargo-home"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"section": wantSection,
+			// moved checks that a function's code has moved.
+			"moved": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Check(ts.Exec("sh", "-c", `nm "$0" | grep -q " $1.orig$"`, args[0], args[1]))
+			},
 			"optimized": func(ts *testscript.TestScript, negated bool, args []string) {
 				wantSection(ts, negated, append(args, ".note.postlink"))
 			},

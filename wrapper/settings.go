@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/postlink/postlink/engine"
@@ -19,16 +20,20 @@ type settings struct {
 	// for training.
 	profileFor func(output string) string
 	options    engine.OptimizeOptions
-	keepPlain  bool   // when optimizing fails
+	keepPlain  bool // when optimizing fails
+	quiet      bool
 	cache      *cache // nil for none
+	// stripLater, if set, is a file that gets the strip options, which are then not applied.
+	stripLater string
 }
 
 func settingsFromEnvironment() (settings, error) {
-	options, err := cli.ParseOptimizeFlags(splitWords(os.Getenv("POSTLINK_FLAGS")))
+	flags := splitWords(os.Getenv("POSTLINK_FLAGS"))
+	options, err := cli.ParseOptimizeFlags(flags)
 	if err != nil {
 		return settings{}, usageError{fmt.Errorf("POSTLINK_FLAGS: %w", err)}
 	}
-	s := settings{options: options}
+	s := settings{options: options, quiet: isQuiet(flags)}
 	switch value := os.Getenv("POSTLINK_ON_ERROR"); value {
 	case "", "fail":
 	case "warn":
@@ -57,6 +62,10 @@ func settingsFromEnvironment() (settings, error) {
 		s.cache = &cache{folder: folder, limit: int64(mebibytes) << 20}
 	}
 	return s, nil
+}
+
+func isQuiet(flags []string) bool {
+	return slices.Contains(flags, "-q") || slices.Contains(flags, "--quiet")
 }
 
 func profileInFolder(folder, output string) string {

@@ -3,6 +3,7 @@
 package wrapper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,11 +29,14 @@ Examples:
 
 Environment:
   POSTLINK_PROFILE     a profile, or a folder that holds OUTPUT.profile for each output;
-                       without it the result is for training, and is not stripped
+                       without it the result is for training
   POSTLINK_FLAGS       flags of "postlink optimize"
   POSTLINK_ON_ERROR    fail (default), or warn and keep the plain binary
   POSTLINK_CACHE_DIR   where indexes and hashed profiles are kept (default ~/.cache/postlink)
   POSTLINK_CACHE_SIZE  its limit in MiB (default 1024); 0 turns the cache off
+  POSTLINK_UNSTRIPPED_DIR   where the links of stripped outputs are kept for training
+                            (default ~/.local/state/postlink)
+  POSTLINK_UNSTRIPPED_SIZE  its limit in MiB (default 4096); 0 keeps none
 `
 
 // A usageError is a wrong call, as opposed to a failure.
@@ -77,6 +81,12 @@ func Main(argv []string) int {
 }
 
 func run(ctx context.Context, self string, args []string) error {
+	if self == guardName && len(args) > 2 {
+		return guard(ctx, args[0], args[1], args[2:])
+	}
+	if len(args) == 3 && strings.HasPrefix(args[0], stripAsOption) {
+		return stripAs(ctx, args[0][len(stripAsOption):], args[1], args[2])
+	}
 	t, s, err := load(self, args)
 	if err != nil {
 		return err
@@ -85,40 +95,41 @@ func run(ctx context.Context, self string, args []string) error {
 	if err != nil {
 		return err
 	}
-	// The hook's list is explicit: a binary on it is no probe, whatever its name.
+	// Bazel's targets are named explicitly: none is a probe, whatever its name.
 	hook := strings.HasSuffix(self, hookSuffix)
-	if os.Getenv(nestedVariable) != "" || !c.links() || !hook && c.isProbe() || isSpecialFile(c.output()) {
+	if os.Getenv(nestedVariable) != "" || !c.links() || !hook && s.stripLater == "" && c.isProbe() || isSpecialFile(c.output()) {
 		return t.passThrough()
 	}
 
-	training, profile := s.profileFor == nil, ""
-	if !training {
-		profile = s.profileFor(c.output())
-		// A program that is new to a folder of profiles is linked for training too, unless it
-		// is to be stripped, or is none of the hook's business.
-		if profile == "" && (c.strip != stripNothing || hook) {
-			return t.passThrough()
-		}
+	if s.profileFor == nil {
+		return linkAndFinish(ctx, t, c, s, "")
 	}
-	if profile != "" {
-		return t.linkAndOptimize(ctx, c, s, profile)
+	profile := s.profileFor(c.output())
+	if profile == "" && hook {
+		return t.passThrough()
 	}
-	if err := t.linkWithRelocations(ctx, c); err != nil {
-		return err
+	// A program that is new to a folder of profiles is linked for training.
+	if err = linkAndFinish(ctx, t, c, s, profile); err == nil && profile == "" && !s.quiet {
+		name := cmp.Or(os.Getenv("CARGO_BIN_NAME"), filepath.Base(c.output()))
+		fmt.Fprintf(os.Stderr, "postlink-cc: %s stays plain: %s has no %s.profile\n", c.output(), os.Getenv("POSTLINK_PROFILE"), name)
 	}
-	if c.strip == stripAll {
-		warn("%s keeps its symbols for training; it is stripped once POSTLINK_PROFILE is set", c.output())
-	}
-	return nil
+	return err
 }
 
 func load(self string, args []string) (tool, settings, error) {
 	if strings.HasSuffix(self, hookSuffix) {
 		return loadHook(self, args)
 	}
+	var stripLater string
+	if len(args) > 0 && strings.HasPrefix(args[0], stripLaterOption) {
+		stripLater, args = args[0][len(stripLaterOption):], args[1:]
+	}
 	t, err := findTool(filepath.Base(self), args)
 	if err != nil {
 		return t, settings{}, err
+	}
+	if stripLater != "" {
+		return t, settings{stripLater: stripLater}, nil
 	}
 	s, err := settingsFromEnvironment()
 	return t, s, err

@@ -3,13 +3,13 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_ATTRS", "CC_TOOLCHAIN_TYPE", "find_cc_toolchain")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":args.bzl", "INHERITED_ARGS", "inherited_args")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_strip_flags", "main_file", "prepare", "stripped_output_flags")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", "main_file", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo")
 load(":runfiles.bzl", "expand", "replacement_of", "runfiles_of", "runfiles_path", "solib_path")
-load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
-load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS")
+load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
+load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS", "TOOLCHAIN_TYPE")
 load(":train.bzl", "TRAIN_ATTRS")
 
 def _strip(ctx, binary, out, flags):
@@ -25,26 +25,49 @@ def _strip(ctx, binary, out, flags):
         use_default_shell_env = True,
     )
 
+def _strip_as_linked(ctx, binary, out, how):
+    ctx.actions.run(
+        executable = find_tools(ctx.toolchains).postlink_cc,
+        toolchain = TOOLCHAIN_TYPE,
+        arguments = [ctx.actions.args().add(how, format = "--strip-as=%s").add(binary).add(out)],
+        inputs = [binary, how],
+        outputs = [out],
+        mnemonic = "PostlinkStrip",
+        progress_message = "Stripping %{output}",
+        execution_requirements = {"supports-path-mapping": "1"},
+    )
+
 def _package_of(target):
     """Returns the .dwp file of a target that is built with --fission and keeps its debug information, or None."""
-    return target[DebugPackageInfo].dwp_file if DebugPackageInfo in target and not link_strip_flags(target) else None
+    return target[DebugPackageInfo].dwp_file if DebugPackageInfo in target and not link_stripping(target).flags else None
 
 def _optimize(ctx, target, out, run_paths = []):
     prepared = prepare(ctx, target, run_paths)
     name = prepared.original.basename
     profile = profile_for(ctx.attr.profile, name, is_main = target == ctx.attr.binary)
     report = work_file(ctx, name + ".report.json")
+    stripping = link_stripping(target)
+    optimized = work_file(ctx, "unstripped/" + name) if stripping.needs_wrapper else out
+    if optimized != out:
+        _strip_as_linked(ctx, optimized, out, prepared.how_to_strip)
+
     args = ctx.actions.args().add("optimize").add(prepared.binary).add("--index", prepared.index)
-    args.add("-p", profile).add("-o", out).add("--report", report).add("--quiet")
-    inputs, outputs = [prepared.binary, prepared.index, profile], [out, report]
+    args.add("-p", profile).add("-o", optimized).add("--report", report).add("--quiet")
+    if prepared.binary != prepared.original:
+        # Not every linker can keep relocations beside the target's own options.
+        args.add("--reorder-data-optional")
+    inputs, outputs = [prepared.binary, prepared.index, profile], [optimized, report]
     package = _package_of(target)
     if package:
         args.add("--dwp", package)
         inputs.append(package)
-        outputs.append(ctx.outputs.dwp if target == ctx.attr.binary else ctx.actions.declare_file(out.basename + ".dwp", sibling = out))
+        dwp = ctx.outputs.dwp if target == ctx.attr.binary else ctx.actions.declare_file(out.basename + ".dwp", sibling = out)
+        outputs.append(dwp if optimized == out else ctx.actions.declare_file(name + ".dwp", sibling = optimized))
+        if optimized != out:
+            ctx.actions.symlink(output = dwp, target_file = outputs[-1])
     run_postlink(
         ctx,
-        args.add_all(link_strip_flags(target) + optimize_flags(ctx.attr)),
+        args.add_all(stripping.flags + optimize_flags(ctx.attr)),
         inputs = inputs,
         outputs = outputs,
         mnemonic = "PostlinkOptimize",

@@ -56,24 +56,34 @@ def find_link(target):
             return action
     return None
 
-def link_strip_flags(target):
-    """Returns the flags of `postlink optimize` that strip what the target's link does.
+def _has_option(options, letter, prefix):
+    return any([option == "-" + letter or option.startswith("-") and option.lstrip("-").startswith(prefix) for option in options])
+
+def link_stripping(target):
+    """Returns how to strip the optimized binary as the target's link does.
 
     Args:
         target: A value of an attribute that has link_aspect.
 
     Returns:
-        A list of strings.
+        A struct. `flags` are for `postlink optimize`. `needs_wrapper` says that they may not be
+        enough: linkers differ on what the options mean, and only the relink finds that out.
     """
     link = target[_LinkInfo].link if _LinkInfo in target else None
-    options = [
-        option
-        for arg in (link.argv if link else [])
-        for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])
-    ]
-    if any([flag in options for flag in ["-s", "--strip-all", "-strip-all"]]):
-        return ["--strip"]
-    return ["--strip-debug"] if any([flag in options for flag in ["-S", "--strip-debug", "-strip-debug"]]) else []
+    argv = link.argv if link else []
+    options = [option for arg in argv for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])]
+    symbols, debug = _has_option(options, "s", "strip-a"), "-S" in options or "--strip-debug" in options or "-strip-debug" in options
+    retains = any([option.lstrip("-").startswith("retain-symbols-file") for option in options])
+    needs_wrapper = (
+        symbols and debug or retains or _has_option(options, "x", "discard-") or "-X" in options or
+        any([option.endswith("nosectionheader") for option in options]) or
+        any([arg.startswith("-Wl,@") for arg in argv])
+    )
+    if retains or not (symbols or debug):
+        flags = []
+    else:
+        flags = ["--strip-debug" if debug else "--strip"]
+    return struct(flags = flags, needs_wrapper = needs_wrapper)
 
 def stripped_output_flags(target):
     return target[_LinkInfo].strip_flags if _LinkInfo in target else ["-S"]
@@ -90,7 +100,7 @@ def _mapped_path(file):
     return "bazel-out/cfg/" + file.path.split("/", 2)[2]
 
 def _relink(ctx, link, original, folder, run_paths):
-    """Replays a link through postlink-cc, which adds what each linker needs to keep relocations."""
+    """Replays a link through postlink-cc. Returns the unstripped binary, and a file that says how to strip it."""
     argv = link.argv
     mapped = not any([arg.endswith(original.path) for arg in argv])
     copies = {
@@ -120,22 +130,23 @@ def _relink(ctx, link, original, folder, run_paths):
     relinked = copies[_mapped_path(original) if mapped else original.path]
     if relinked not in outputs:
         fail("the command that links {} does not name it".format(original.short_path))
+    how_to_strip = work_file(ctx, folder + original.basename + ".strip.json")
     ctx.actions.run(
         executable = find_tools(ctx.exec_groups[_LINK_GROUP].toolchains).postlink_cc,
         exec_group = _LINK_GROUP,
-        arguments = [argv[0], args],
+        arguments = [ctx.actions.args().add(how_to_strip, format = "--strip-later=%s"), argv[0], args],
         # This brings the link's inputs and whole environment. link.env lacks inherited variables.
         shadowed_action = link,
         inputs = link.inputs,
-        outputs = copies.values(),
+        outputs = copies.values() + [how_to_strip],
         mnemonic = "PostlinkRelink",
         progress_message = "Relinking %{label} with relocations",
         execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
     )
-    return relinked
+    return relinked, how_to_strip
 
 def _prepare(ctx, original, link, folder, run_paths = []):
-    binary = _relink(ctx, link, original, folder, run_paths) if link else original
+    binary, how_to_strip = _relink(ctx, link, original, folder, run_paths) if link else (original, None)
     index = work_file(ctx, folder + original.basename + ".index")
     run_postlink(
         ctx,
@@ -145,7 +156,7 @@ def _prepare(ctx, original, link, folder, run_paths = []):
         mnemonic = "PostlinkIndex",
         doing = "Indexing",
     )
-    return struct(original = original, binary = binary, index = index)
+    return struct(original = original, binary = binary, index = index, how_to_strip = how_to_strip)
 
 def _placement(attrs):
     """Returns what of a target's attributes reaches its link. exec_compatible_with does not."""
@@ -171,7 +182,7 @@ def prepare(ctx, target, run_paths = []):
         run_paths: Folders to search for shared libraries before the binary's own.
 
     Returns:
-        A struct of three Files: original, binary and index.
+        A struct of Files: original, binary, index, and how_to_strip, which is None without a C++ link.
     """
     original = main_file(target)
     folder = "input/{}/".format(original.basename)

@@ -1,0 +1,3 @@
+#include <stdio.h>
+
+int dead(void) { return puts("text of dead code"); }
