@@ -3,8 +3,7 @@
 // A missed reference to data has no old copy to land in. So a section is cut
 // into clusters such that every reference points into the cluster that it
 // belongs to, whichever object that is. A reference then follows the address
-// that it holds, and a cluster that can't be vouched for stays. Only some
-// loads from read-only data do not follow: see oldcopy.go.
+// that it holds, and a cluster that can't be vouched for stays.
 package datalayout
 
 import (
@@ -45,9 +44,7 @@ type Layout struct {
 	// sections, and in each the objects and clusters, are in address order.
 	sections []*section
 	// accesses counts the accesses to each address.
-	accesses map[use]uint64
-	// oldLoads holds the addresses from which indexed loads go on reading the old copy.
-	oldLoads map[uint32]bool
+	accesses map[uint32]uint64
 	// affinity counts how often one cluster was used straight after another.
 	affinity map[[2]*cluster]uint64
 	moves    addrmap.MovedData
@@ -59,8 +56,10 @@ type section struct {
 	slots   []slot
 	// clusters cover all but padding. hot holds those to pack, in their new order.
 	clusters, hot []*cluster
-	// protected says that the section is read-only once it is relocated, and copied that its old content stays valid.
-	inPlace, protected, copied bool
+	// protected says that the section is read-only once it is relocated.
+	inPlace, protected bool
+	// ambiguous says that some address is given as an offset in the section, and so may belong to any static in it.
+	ambiguous bool
 	// output is the new section of the hot clusters, unless they stay in this one.
 	output *output.Section
 	heat
@@ -71,16 +70,11 @@ type object struct {
 	span
 	// name is that of the largest.
 	name *index.Name
-	// referenced says that some reference surely means this object.
-	referenced, exported bool
-	// bySection says that references may give the object as an offset in its section: it is a
-	// static, or a global that is seen to be reached through a local alias.
-	bySection bool
-	// global says that no part of it is a static.
-	global bool
+	// named says that relocations name each of its symbols, and hidden that none of those has default visibility.
+	named, hidden, exported bool
+	// accessedBySection says that it is read or written through a relocation against its section.
+	accessedBySection bool
 	heat
-	// oldReads is the part of the reads that would not follow it.
-	oldReads uint64
 }
 
 // span is the addresses from start up to end.
@@ -133,8 +127,8 @@ const (
 	relativeData reason = "holds offsets from its own address"
 	packed       reason = "has packed relocations; link without -z pack-relative-relocs"
 	farReference reason = "has a reference from far outside its bounds"
-	biasedLoad   reason = "is read by loads that may mean another object"
-	scattered    reason = "tied to distant objects by a reference that may mean any of them"
+	static       reason = "may be what an address relative to its section means"
+	scattered    reason = "tied to a distant object that its biased address points into"
 	unwanted     reason = "left out on request"
 	overBudget   reason = "beyond the bound on symbols or bytes"
 	noRoom       reason = "no room in its section"
@@ -150,21 +144,21 @@ func Plan(x *index.Index, functions []match.Function, samples []profile.Access, 
 			return nil, errors.New("was built with AddressSanitizer, whose red zones can't follow moved data; drop --reorder-data")
 		}
 	}
-	l := &Layout{Options: options, index: x, accesses: map[use]uint64{}, oldLoads: map[uint32]bool{}, affinity: map[[2]*cluster]uint64{}}
+	l := &Layout{Options: options, index: x, accesses: map[uint32]uint64{}, affinity: map[[2]*cluster]uint64{}}
 	if err := l.chooseSections(); err != nil {
 		return nil, err
 	}
-	l.findObjects()
-	loads, err := l.tieReferences()
+	relocations, err := l.readRelocations()
 	if err != nil {
 		return nil, err
 	}
+	l.findObjects(relocations.named)
+	l.pinMarkers(relocations.markers)
+	l.tieReferences(relocations.bySite)
 	l.pinRelativeTables()
+	l.pinStatics()
 	for _, s := range l.sections {
 		s.pinGaps()
-	}
-	l.settleLoads(loads)
-	for _, s := range l.sections {
 		s.formClusters()
 	}
 	l.measureHeat(functions)

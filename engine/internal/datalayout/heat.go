@@ -47,7 +47,7 @@ func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 			if ref.Use == index.Write {
 				used = heat{writes: count}
 			}
-			c := l.access(use{ref.Target, l.readsOldCopy(&ref)}, used)
+			c := l.access(ref.Target, used)
 			if c == nil || c.stay != "" {
 				continue
 			}
@@ -76,20 +76,16 @@ func (l *Layout) isGuard(addr uint32) bool {
 	return o != nil && strings.HasPrefix(l.index.Text(o.name), "_ZGV")
 }
 
-// access adds heat at an address, and returns the cluster that the access would follow, or nil.
-func (l *Layout) access(u use, used heat) *cluster {
-	addr := u.addr
+// access adds heat at an address, and returns the cluster there, or nil.
+func (l *Layout) access(addr uint32, used heat) *cluster {
 	s := l.sectionAt(addr)
 	if s == nil {
 		return nil
 	}
 	s.add(used)
-	l.accesses[u] = profile.Add(l.accesses[u], used.total())
+	l.accesses[addr] = profile.Add(l.accesses[addr], used.total())
 	if o := s.objectAt(addr); o != nil {
-		if o.add(used); u.oldCopy {
-			o.oldReads = profile.Add(o.oldReads, used.reads)
-			return nil
-		}
+		o.add(used)
 	}
 	c := s.slots[s.slotAt(addr)].cluster
 	if c != nil {
@@ -123,18 +119,7 @@ func (l *Layout) addSamples(samples []profile.Access) {
 	for _, sample := range samples {
 		name := l.index.Ranked(sample.Symbol, sample.SymbolRank)
 		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < l.index.File.Symbols.List[name.Symbol].Size {
-			addr := name.Addr + sample.SymbolOffset
-			l.access(use{addr, l.isMostlyReadInOldCopy(addr)}, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
+			l.access(name.Addr+sample.SymbolOffset, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
 		}
 	}
-}
-
-// isMostlyReadInOldCopy reports whether a sample at addr would most likely not follow its object.
-func (l *Layout) isMostlyReadInOldCopy(addr uint32) bool {
-	s := l.sectionAt(addr)
-	if s == nil {
-		return false
-	}
-	o := s.objectAt(addr)
-	return o != nil && o.oldReads > o.reads/2
 }

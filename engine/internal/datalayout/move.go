@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/output"
 )
 
@@ -45,6 +46,11 @@ func (l *Layout) Place(image *output.Image) {
 	}
 	l.moves = addrmap.SortData(l.moves)
 }
+
+// Resolve returns the new target of a reference to data. The layout must have been placed.
+func (l *Layout) Resolve(ref *index.Ref) uint32 { return l.addressOf(ref.Target) }
+
+func (l *Layout) addressOf(addr uint32) uint32 { return uint32(l.moves.Address(uint64(addr))) }
 
 // Move copies the clusters to their places, makes the dynamic relocations follow, and returns the moves
 // in output order. The image must have its patches, since the clusters hold pointers.

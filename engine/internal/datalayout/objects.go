@@ -10,7 +10,8 @@ import (
 )
 
 // findObjects lists the symbols with sizes, and pins those that must stay whatever refers to them.
-func (l *Layout) findObjects() {
+// named says which symbols a relocation names.
+func (l *Layout) findObjects(named []bool) {
 	x := l.index
 	var skipped []uint32
 	for i := range x.Names {
@@ -21,8 +22,7 @@ func (l *Layout) findObjects() {
 			continue
 		}
 		o := object{span: span{name.Addr, name.Addr + uint32(min(sym.Size, uint64(s.End()-name.Addr)))}, name: name}
-		o.bySection = sym.IsLocal() && elf.ST_VISIBILITY(sym.Other) == elf.STV_DEFAULT
-		o.global = !o.bySection
+		o.named, o.hidden = named[name.Symbol], elf.ST_VISIBILITY(sym.Other) != elf.STV_DEFAULT
 		s.objects = append(s.objects, o)
 		if l.Skip != nil && l.Skip.MatchString(x.Text(name)) {
 			skipped = append(skipped, o.start)
@@ -64,8 +64,8 @@ func (s *section) mergeOverlaps() {
 	merged := s.objects[:0]
 	for _, o := range s.objects {
 		if last := len(merged) - 1; last >= 0 && o.start < merged[last].end {
-			merged[last].end, merged[last].bySection = max(merged[last].end, o.end), merged[last].bySection || o.bySection
-			merged[last].global = merged[last].global && o.global
+			whole := &merged[last]
+			whole.end, whole.named, whole.hidden = max(whole.end, o.end), whole.named && o.named, whole.hidden && o.hidden
 		} else {
 			merged = append(merged, o)
 		}
@@ -103,14 +103,6 @@ func (s *section) pinGaps() {
 			}
 			s.pinRange(start, end, private)
 			s.slots[gapSlot(i)].stay = private
-		}
-		if i == len(s.objects) {
-			break
-		}
-		o := &s.objects[i]
-		// A static that nothing names is reached from another, as through a section anchor.
-		if !o.referenced && o.bySection && i > 0 && start == s.objects[i-1].end && s.objects[i-1].name.File == o.name.File {
-			s.tie(objectSlot(i-1), objectSlot(i))
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/layout"
-	"github.com/postlink/postlink/engine/internal/profile"
 )
 
 // Order is a way to order the hot clusters.
@@ -25,15 +24,6 @@ func denserFirst(a, b *cluster) int {
 	return cmp.Compare(float64(b.total())/float64(b.size()), float64(a.total())/float64(a.size()))
 }
 
-// isHotInOldPlace reports whether a move would leave the program with two hot copies.
-func (c *cluster) isHotInOldPlace() bool {
-	var oldReads uint64
-	for _, o := range c.objects {
-		oldReads = profile.Add(oldReads, o.oldReads)
-	}
-	return oldReads > c.total()/4
-}
-
 // chooseHot picks the clusters to pack, the densest first as far as the bounds allow, and orders them.
 func (l *Layout) chooseHot() {
 	var candidates []*cluster
@@ -42,9 +32,6 @@ func (l *Layout) chooseHot() {
 			wanted := func(o *object) bool { return l.Only.MatchString(l.index.Text(o.name)) }
 			if c.stay == "" && l.Only != nil && !slices.ContainsFunc(c.objects, wanted) {
 				c.stay = unwanted
-			}
-			if c.stay == "" && l.Shuffle == 0 && c.isHotInOldPlace() {
-				c.stay = biasedLoad
 			}
 			if c.stay == "" && (c.total() > 0 || l.Shuffle != 0 || l.Only != nil) {
 				candidates = append(candidates, c)

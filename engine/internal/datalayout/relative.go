@@ -13,23 +13,30 @@ import (
 func (l *Layout) pinRelativeTables() {
 	x := l.index
 	var listing x86.Listing
-	listed, decoded := index.None, false
+	// Each trace may cross the whole function. Past this many, what looks like a table is taken for one.
+	const maxTraces = 64
+	listed, traces := index.None, 0
+	tables := map[uint32]bool{}
 	for id := range index.FuncID(len(x.Funcs)) {
 		for _, ref := range x.RefsOf(id) {
-			if ref.Use != index.Address || ref.Encoding != index.Rel32 || l.entry(ref.Target, 0) == 0 {
+			if ref.Use != index.Address || ref.Encoding != index.Rel32 || tables[ref.Target] || l.entry(ref.Target, 0) == 0 {
 				continue
 			}
 			if owner := x.Owner(id); owner != listed {
-				listed, decoded = owner, x.List(owner, &listing)
+				if listed, traces = owner, 0; !x.List(owner, &listing) {
+					traces = maxTraces
+				}
 			}
-			if decoded && !listing.AddsEntryTo(ref.Site) {
-				continue
+			if traces++; traces > maxTraces || listing.AddsEntryTo(ref.Site) {
+				tables[ref.Target] = true
 			}
-			l.pin(ref.Target, relativeData)
-			for i := uint32(0); l.entry(ref.Target, i) != 0; i++ {
-				l.pin(l.entry(ref.Target, i), relativeData)
-				l.pin(l.entry(ref.Target, i)-1, relativeData)
-			}
+		}
+	}
+	for table := range tables {
+		l.pin(table, relativeData)
+		for i := uint32(0); l.entry(table, i) != 0 && (i == 0 || !tables[table+4*i]); i++ {
+			l.pin(l.entry(table, i), relativeData)
+			l.pin(l.entry(table, i)-1, relativeData)
 		}
 	}
 }

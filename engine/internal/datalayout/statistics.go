@@ -42,7 +42,7 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 					sum.Named = profile.Add(sum.Named, o.total())
 				}
 				if moved {
-					sum.Moved = profile.Add(sum.Moved, o.total()-o.oldReads)
+					sum.Moved = profile.Add(sum.Moved, o.total())
 				}
 			}
 		}
@@ -56,8 +56,8 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 
 // EachAccess visits the accessed addresses in no order, each with its old and its new value.
 func (l *Layout) EachAccess(visit func(before, after uint32, count uint64)) {
-	for u, count := range l.accesses {
-		visit(u.addr, l.addressOf(u), count)
+	for addr, count := range l.accesses {
+		visit(addr, l.addressOf(addr), count)
 	}
 }
 
@@ -65,7 +65,7 @@ func (l *Layout) EachAccess(visit func(before, after uint32, count uint64)) {
 // if the accessed words were packed perfectly, with no regard for the objects around them.
 func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
 	const word = 8
-	words := l.unitsFor99(func(u use) uint32 { return u.addr })
+	words := l.unitsFor99(func(addr uint32) uint32 { return addr })
 	bytes := uint64(0)
 	for _, addr := range words {
 		size := uint32(word)
@@ -74,15 +74,15 @@ func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
 		}
 		bytes += uint64(size)
 	}
-	before = uint64(len(l.unitsFor99(func(u use) uint32 { return u.addr / unit })))
-	after = uint64(len(l.unitsFor99(func(u use) uint32 { return l.addressOf(u) / unit })))
+	before = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return addr / unit })))
+	after = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return l.addressOf(addr) / unit })))
 	return before, after, min((bytes+uint64(unit)-1)/uint64(unit), before, after)
 }
 
-func (l *Layout) unitsFor99(unitOf func(use) uint32) []uint32 {
+func (l *Layout) unitsFor99(unitOf func(uint32) uint32) []uint32 {
 	counts, total := map[uint32]uint64{}, uint64(0)
-	for u, count := range l.accesses {
-		counts[unitOf(u)], total = profile.Add(counts[unitOf(u)], count), profile.Add(total, count)
+	for addr, count := range l.accesses {
+		counts[unitOf(addr)], total = profile.Add(counts[unitOf(addr)], count), profile.Add(total, count)
 	}
 	units := slices.SortedFunc(maps.Keys(counts), func(a, b uint32) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	n := 0

@@ -8,9 +8,11 @@ type slot struct {
 	parent int32
 	// used tells a gap that something points into from mere padding.
 	used bool
-	// pinned says of a root that some slot of its tree must stay.
-	pinned  bool
-	stay    reason
+	// bySection says that a relocation against the section leads into it.
+	bySection bool
+	stay      reason
+	// skip leads towards the first slot from here on that no range has pinned.
+	skip    int32
 	cluster *cluster
 }
 
@@ -20,7 +22,7 @@ func objectSlot(i int) int { return 2*i + 1 }
 func (s *section) makeSlots() {
 	s.slots = make([]slot, 2*len(s.objects)+1)
 	for i := range s.slots {
-		s.slots[i] = slot{parent: int32(i), used: i%2 == 1}
+		s.slots[i] = slot{parent: int32(i), skip: int32(i), used: i%2 == 1}
 	}
 }
 
@@ -65,11 +67,23 @@ func (s *section) pinRange(start, end uint32, why reason) {
 	if start, end = max(start, s.Start()), min(end, s.End()); start >= end {
 		return
 	}
-	for i, last := s.slotAt(start), s.slotAt(end-1); i <= last; i++ {
-		if s.spanOf(i).size() > 0 {
+	for i, last := s.unpinnedFrom(s.slotAt(start)), s.slotAt(end-1); i <= last; i = s.unpinnedFrom(i) {
+		if s.slots[i].skip++; s.spanOf(i).size() > 0 {
 			s.pinSlot(i, why)
 		}
 	}
+}
+
+// unpinnedFrom returns the first slot from i on that no range has pinned, so that ranges that overlap cost nothing twice.
+func (s *section) unpinnedFrom(i int) int {
+	first := i
+	for first < len(s.slots) && int(s.slots[first].skip) != first {
+		first = int(s.slots[first].skip)
+	}
+	for i < first {
+		i, s.slots[i].skip = int(s.slots[i].skip), int32(first)
+	}
+	return first
 }
 
 // pin keeps whatever is at addr in place.
@@ -78,17 +92,6 @@ func (l *Layout) pin(addr uint32, why reason) {
 		s.pinSlot(s.slotAt(addr), why)
 	}
 }
-
-// pinRoots prepares isPinned, which holds until the next pin.
-func (s *section) pinRoots() {
-	for i := range s.slots {
-		if s.slots[i].stay != "" {
-			s.slots[s.root(i)].pinned = true
-		}
-	}
-}
-
-func (s *section) isPinned(i int) bool { return s.slots[s.root(i)].pinned }
 
 // formClusters makes a cluster of each set of tied slots.
 func (s *section) formClusters() {

@@ -11,16 +11,13 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // dataMoves is the moved data, in the order of its old and of its new addresses.
 type dataMoves struct {
 	byOld, byNew []addrmap.Move
-	// intact holds the read-only sections whose old content is still whole and valid.
-	intact []span
-	// ends holds the addresses at which objects end.
-	ends map[uint32]bool
+	// oldEnd is where the input ends. A biased address may lie beyond it, where there was nothing to lose.
+	oldEnd uint32
 }
 
 // address returns where the input's byte at addr is now.
@@ -35,7 +32,7 @@ func (d *dataMoves) address(addr uint32) uint32 {
 // isLost reports whether the byte at addr stayed, and other data has taken its place.
 func (d *dataMoves) isLost(addr uint32) bool {
 	i := sort.Search(len(d.byNew), func(i int) bool { return d.byNew[i].New+d.byNew[i].Size > addr })
-	return i < len(d.byNew) && d.byNew[i].New <= addr && d.address(addr) == addr
+	return addr < d.oldEnd && i < len(d.byNew) && d.byNew[i].New <= addr && d.address(addr) == addr
 }
 
 // together reports whether two bytes are still the same distance apart.
@@ -50,6 +47,7 @@ func (c *checker) putDataBack() error {
 		return nil
 	}
 	d := &c.data
+	_, d.oldEnd = c.in.Extent()
 	d.byOld = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
 	d.byNew = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.New, b.New) })
 	for i, m := range d.byOld {
@@ -60,21 +58,19 @@ func (c *checker) putDataBack() error {
 			return c.fault(m.Old, "is moved data that overlaps other moved data")
 		}
 	}
-	c.findIntactSections()
 	restored, err := elffile.Parse(bytes.Clone(c.out.Data))
 	if err != nil {
 		return err
 	}
-	_, oldEnd := c.in.Extent()
 	for _, m := range d.byNew {
 		// A pointer to the end may belong to it too.
 		c.watched.add(m.Old, m.Size+1)
-		if before := bytesAt(c.in, m.New, m.Size); m.New < oldEnd {
+		if before := bytesAt(c.in, m.New, m.Size); m.New < d.oldEnd {
 			c.watched.add(m.New, m.Size)
 			copy(restored.At(m.New), before)
 		} else if c.out.At(m.New) != nil {
 			c.serial().explain(m.New, m.New+m.Size)
-			// An indexed load may still read the old copy.
+			// The old copy gets the same patches, and would otherwise go unchecked.
 			if !bytes.Equal(bytesAt(c.out, m.Old, m.Size), bytesAt(c.out, m.New, m.Size)) {
 				return c.fault(m.Old, "has changed in one of its two copies")
 			}
@@ -137,7 +133,6 @@ func (c *checker) checkMovedObjects() error {
 		return c.fault(c.claim.Data[0].Old, "has moved, but without relocations its uses can't be found")
 	}
 	d := &c.data
-	d.ends = map[uint32]bool{}
 	for i := range c.in.Symbols.List {
 		sym := &c.in.Symbols.List[i]
 		home := c.in.Home(sym)
@@ -148,82 +143,10 @@ func (c *checker) checkMovedObjects() error {
 		if align := min(start&-start, uint32(home.Addralign)); !d.together(start, last) || align > 0 && d.address(start)%align != 0 {
 			return c.fault(start, "is %.200q, which has been cut, overwritten or misaligned", c.in.Symbols.Name(uint32(i)))
 		}
-		d.ends[last+1] = true
 	}
 	for _, sym := range c.in.DynamicSymbols.List {
 		if addr := uint32(sym.Value); c.in.Home(&sym) != nil && d.address(addr) != addr {
 			return c.fault(addr, "is exported, and has moved")
-		}
-	}
-	return nil
-}
-
-// checkDataTies shows that objects have moved with all that relocations tie them to.
-func (c *checker) checkDataTies() error {
-	if len(c.claim.Data) == 0 {
-		return nil
-	}
-	oldLoads := c.oldCopyLoads()
-	for i := range c.in.Sections {
-		if err := c.checkTies(&c.in.Sections[i], oldLoads); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// isSwitchTable reports whether the data at addr stayed, and starts with an address of code or an offset to some.
-func (c *checker) isSwitchTable(addr uint32) bool {
-	entry, ok := word(c.in, uint64(addr), 4)
-	return ok && c.data.address(addr) == addr && (isCode(c.in, entry) || isCode(c.in, addr+entry))
-}
-
-// checkTies goes through one section of relocations.
-func (c *checker) checkTies(table *elffile.Section, oldLoads map[uint32]bool) error {
-	d := &c.data
-	if table.Is(elffile.SectionRELR) || table.Is(elffile.SectionAndroidRELR) {
-		for place := range table.PackedAddresses() {
-			if !d.together(uint32(place), 0) {
-				return c.fault(uint32(place), "has moved, but its packed relocation has not")
-			}
-		}
-	}
-	if !table.IsStaticRelocations() || int(table.Info) >= len(c.in.Sections) || !c.in.Sections[table.Info].Has(elf.SHF_ALLOC) {
-		return nil
-	}
-	list, err := table.Relocations()
-	if err != nil {
-		return fmt.Errorf("the input %w", err)
-	}
-	inCode := c.in.Sections[table.Info].IsCode()
-	for _, r := range list {
-		if int(r.Symbol) >= len(c.in.Symbols.List) || oldLoads[uint32(r.Addr)] {
-			continue
-		}
-		sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
-		target, ok := uint32(sym.Value)+uint32(r.Addend), true
-		switch kind := elf.R_X86_64(r.Type); {
-		case kind == elf.R_X86_64_PC32 && inCode:
-			// Other instructions use the very address that they hold, and decoding has checked those.
-			if opcode := bytesAt(c.in, site-2, 1); opcode == nil || opcode[0] != x86.LeaOpcode {
-				continue
-			}
-			target += 4
-		case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
-			ok = d.together(site, 0) && (sym.Type() == elf.STT_SECTION && isCode(c.in, uint32(sym.Value)) || d.together(target, 0))
-		case kind != elf.R_X86_64_64 && kind != elf.R_X86_64_32 && kind != elf.R_X86_64_32S:
-			continue
-		}
-		home := c.in.Home(sym)
-		switch {
-		case home == nil || home.IsCode():
-		case sym.Type() != elf.STT_SECTION:
-			ok = ok && d.together(uint32(sym.Value), target)
-		case d.ends[target] && target > home.Start() && !c.isSwitchTable(target):
-			ok = ok && d.together(target-1, target)
-		}
-		if !ok {
-			return c.fault(site, "refers to %s, which has moved apart from what the reference belongs to", c.describe(target))
 		}
 	}
 	return nil

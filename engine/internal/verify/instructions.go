@@ -121,10 +121,6 @@ func (w *worker) checkMemoryOperand(r *run, at uint32, inst *x86.Inst, site, old
 		}
 		return nil
 	}
-	if w.readsOldCopy(inst, site, old, now) {
-		w.mention(old)
-		return nil
-	}
 	if old != now && now != w.data.address(old) && inst.Access() != x86.NoAccess {
 		return w.fault(r.now+at, "accesses %s, but in the input %s", w.describe(now), w.describe(old))
 	}

@@ -20,8 +20,6 @@ func (w *worker) useValue(site, old, now uint32) {
 // checkValues shows that each address has moved everywhere or nowhere, and to the right place.
 func (c *checker) checkValues() error {
 	uses := gather(c, func(w *worker) []use { return w.uses })
-	oldLoads := c.oldCopyLoads()
-	uses = slices.DeleteFunc(uses, func(u use) bool { return u.old == u.now && oldLoads[u.site] })
 	slices.SortFunc(uses, func(a, b use) int {
 		if a.old != b.old {
 			return cmp.Compare(a.old, b.old)

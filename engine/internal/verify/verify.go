@@ -68,7 +68,6 @@ type worker struct {
 	*checker
 	uses         []use
 	mentions     []uint32
-	oldLoads     []uint32
 	tableUses    []tableUse
 	explained    []span
 	instructions int

@@ -1,0 +1,118 @@
+package verify
+
+import (
+	"debug/elf"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// ties is what the input's relocations say of its data.
+type ties struct {
+	// named says of each symbol whether a relocation names it.
+	named []bool
+	// ambiguous holds, for a section, the site of an address that is given as an offset in it.
+	// A compiler may have added any constant to that, so it may belong to any static there.
+	ambiguous map[*elffile.Section]uint32
+}
+
+// checkDataTies shows that objects have moved with all that relocations tie them to.
+func (c *checker) checkDataTies() error {
+	if len(c.claim.Data) == 0 {
+		return nil
+	}
+	t := ties{named: make([]bool, len(c.in.Symbols.List)), ambiguous: map[*elffile.Section]uint32{}}
+	for i := range c.in.Sections {
+		if err := c.checkTies(&c.in.Sections[i], &t); err != nil {
+			return err
+		}
+	}
+	for i := range c.in.Symbols.List {
+		sym := &c.in.Symbols.List[i]
+		if site, ok := t.ambiguous[c.in.Home(sym)]; ok && sym.Size > 0 && !t.named[i] && !c.data.stayed(uint32(sym.Value)) {
+			return c.fault(site, "holds an address that may belong to %.200q, which has moved", c.in.Symbols.Name(uint32(i)))
+		}
+	}
+	for _, m := range c.data.byNew {
+		if site, ok := t.ambiguous[c.in.SectionAt(m.Old)]; ok && m.New < c.data.oldEnd && !c.data.isVacated(m.New, m.New+m.Size) {
+			return c.fault(site, "holds an address that may belong to data with no symbol at %s, which has been overwritten", c.describe(m.New))
+		}
+	}
+	return nil
+}
+
+// stayed reports whether the byte at addr is still there.
+func (d *dataMoves) stayed(addr uint32) bool { return d.address(addr) == addr && !d.isLost(addr) }
+
+// isVacated reports whether all the input's bytes from start up to end have moved away.
+func (d *dataMoves) isVacated(start, end uint32) bool {
+	for moves := addrmap.MovedData(d.byOld).From(uint64(start)); start < end; moves = moves[1:] {
+		if len(moves) == 0 || moves[0].Old > start {
+			return false
+		}
+		start = moves[0].Old + moves[0].Size
+	}
+	return true
+}
+
+// checkTies goes through one section of relocations.
+func (c *checker) checkTies(table *elffile.Section, t *ties) error {
+	d := &c.data
+	if table.Is(elffile.SectionRELR) || table.Is(elffile.SectionAndroidRELR) {
+		for place := range table.PackedAddresses() {
+			if !d.stayed(uint32(place)) {
+				return c.fault(uint32(place), "has moved, but its packed relocation has not")
+			}
+		}
+	}
+	if !table.IsStaticRelocations() || int(table.Info) >= len(c.in.Sections) || !c.in.Sections[table.Info].Has(elf.SHF_ALLOC) {
+		return nil
+	}
+	list, err := table.Relocations()
+	if err != nil {
+		return fmt.Errorf("the input %w", err)
+	}
+	inCode := c.in.Sections[table.Info].IsCode()
+	for _, r := range list {
+		if int(r.Symbol) >= len(c.in.Symbols.List) {
+			continue
+		}
+		t.named[r.Symbol] = true
+		sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
+		target, ok := uint32(sym.Value)+uint32(r.Addend), true
+		switch kind := elf.R_X86_64(r.Type); {
+		case kind == elf.R_X86_64_PC32 && inCode:
+			// Other instructions use the very address that they hold, and decoding has checked those.
+			if !c.isLeaField(site) {
+				continue
+			}
+			target += 4
+		case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
+			ok = d.stayed(site) && (sym.Type() == elf.STT_SECTION && isCode(c.in, uint32(sym.Value)) || d.stayed(target))
+		case kind != elf.R_X86_64_64 && kind != elf.R_X86_64_32 && kind != elf.R_X86_64_32S:
+			continue
+		}
+		switch home := c.in.Home(sym); {
+		case home == nil || home.IsCode():
+		case sym.Type() != elf.STT_SECTION:
+			ok = ok && d.together(uint32(sym.Value), target)
+		default:
+			t.ambiguous[home] = site
+			isEnd := home.Start() < target && target <= home.End()
+			ok = ok && d.stayed(target) && (!isEnd || d.stayed(target-1))
+		}
+		if !ok {
+			return c.fault(site, "refers to %s, which has moved apart from what the reference may belong to", c.describe(target))
+		}
+	}
+	return nil
+}
+
+// isLeaField reports whether the RIP-relative field at site is that of a lea. VPERMB and VPERMW have the same opcode, behind an EVEX prefix.
+func (c *checker) isLeaField(site uint32) bool {
+	const evex = 0x62
+	opcode, prefix := bytesAt(c.in, site-2, 1), bytesAt(c.in, site-6, 1)
+	return opcode != nil && opcode[0] == x86.LeaOpcode && (prefix == nil || prefix[0] != evex)
+}
