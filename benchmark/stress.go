@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -38,6 +40,46 @@ func reportStress(ctx context.Context, s *suite) {
 	})
 	t.print("Each program is rewritten with `--shuffle=1 --verify` and compared with the original on `eval`. " +
 		"Python also runs its own regression tests (" + strings.Join(s.pythonTests, ", ") + "), with only a loopback network.")
+	reportTraps(ctx, s)
+}
+
+// reportTraps looks for missed references, which the old code would hide.
+func reportTraps(ctx context.Context, s *suite) {
+	t := table{{"program", "shuffled", "by profile", "shuffled, no relocations", "by profile, no relocations"}}
+	s.fill(&t, func(b *subject) (row []string, err error) {
+		bare := b.artifact(b.name+".bare", b.object)
+		bare.command = b.linkCommand(b.object.path, bare.path)
+		if err := need(ctx, bare, b.profile); err != nil {
+			return nil, err
+		}
+		want, err := b.evaluate(ctx, b.original.path)
+		if err != nil {
+			return nil, err
+		}
+		trapped := b.path(b.name + ".trapped")
+		defer os.Remove(trapped)
+		for _, input := range []string{b.original.path, bare.path} {
+			for _, layout := range []string{"--shuffle=1", "--profile=" + b.profile.path} {
+				log.Printf("%s: traps, %s", filepath.Base(input), layout)
+				if _, _, err := execute(ctx, s.postlink, "optimize", input, layout, "-o", trapped); err != nil {
+					return nil, err
+				}
+				summary, _, err := execute(ctx, "go", "-C", s.checkout, "run", "./engine/internal/filltraps", trapped, trapped)
+				if err != nil {
+					return nil, err
+				}
+				var filled, moved int
+				if _, err := fmt.Sscanf(summary, "filled %d of %d", &filled, &moved); err != nil {
+					return nil, fmt.Errorf("no count of old bodies in %q", summary)
+				}
+				got, err := b.evaluate(ctx, trapped)
+				row = append(row, fmt.Sprintf("%s (%d of %d)", s.verdict(succeeded(err) && got == want && filled > 0), filled, moved))
+			}
+		}
+		return row, nil
+	})
+	t.print("Whether each program prints the same on `eval` with traps in place of its moved functions' old bodies, and how many of those were filled. " +
+		"Forwarding jumps are spared, and so are the functions that have no room for one.")
 }
 
 // logDifferences prints the lines that only one of two lists of results has.

@@ -47,6 +47,7 @@ func TestScripts(t *testing.T) {
 				"rewrite": rewrite,
 				"same":    same,
 				"status":  status,
+				"trapped": trapped,
 			}})
 		})
 	}
