@@ -30,8 +30,9 @@ type Image struct {
 	loads    []*load
 	// next is the first free address.
 	next uint64
-	// shift is the number of bytes put before the input's first.
-	shift       uint64
+	// moved is nil if the program header table stays where it is.
+	moved       *movedTable
+	inserted    insertion
 	frameHeader *Section
 	debugLink   *Section
 }
@@ -70,10 +71,34 @@ func New(x *index.Index, workers parallel.Workers) *Image {
 	return im
 }
 
-// StartSegment begins a new segment on a page of its own.
+// StartSegment begins a new segment, on a page of its own of the size that the input was linked for.
 func (im *Image) StartSegment(flags elf.ProgFlag) {
-	im.next = elffile.AlignUp(im.next, elffile.PageSize)
-	im.loads = append(im.loads, &load{flags: flags, align: elffile.PageSize})
+	align := im.alignmentFor(flags)
+	// As linkers do, it keeps the offset within that page, so that the file needs no padding.
+	offset := elffile.AlignUp(im.next, elffile.PageSize) % align
+	if flags&elf.PF_X != 0 && im.codeStartsPage(align) {
+		offset = 0
+	}
+	im.next = elffile.AlignUp(im.next, align) + offset
+	im.loads = append(im.loads, &load{flags: flags, align: align})
+}
+
+// alignmentFor returns the alignment that all the input's segments have, or for code the largest that its code has.
+func (im *Image) alignmentFor(flags elf.ProgFlag) uint64 {
+	common, code := uint64(elffile.AddressLimit), uint64(0)
+	for _, p := range im.file.Loads() {
+		if common = min(common, elffile.SegmentAlignment(p)); elf.ProgFlag(p.Flags)&flags&elf.PF_X != 0 {
+			code = max(code, elffile.SegmentAlignment(p))
+		}
+	}
+	return max(common, code)
+}
+
+// codeStartsPage reports whether the input was padded to start its code on a page of that size, as huge pages need.
+func (im *Image) codeStartsPage(size uint64) bool {
+	return slices.ContainsFunc(im.file.Loads(), func(p elf.Prog64) bool {
+		return elf.ProgFlag(p.Flags)&elf.PF_X != 0 && p.Off > 0 && p.Vaddr%size == 0
+	})
 }
 
 // Next returns the address that a section with the alignment would get.

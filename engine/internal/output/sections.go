@@ -12,12 +12,6 @@ import (
 // The stripped ones come last, so that the debug file has the same numbers.
 func (im *Image) numberSections() []*Section {
 	table := []*Section{im.inputs[0]}
-	start, _ := im.file.Extent()
-	for _, s := range im.added {
-		if s.isLoaded() && s.Addr == uint64(start) {
-			table = append(table, s)
-		}
-	}
 	for _, s := range im.inputs[1:] {
 		if s.isLoaded() && !s.isEvicted() {
 			table = append(table, s)
@@ -25,6 +19,13 @@ func (im *Image) numberSections() []*Section {
 	}
 	for _, l := range im.loads {
 		table = append(table, l.sections...)
+	}
+	if t := im.moved; t != nil {
+		next := slices.IndexFunc(table, func(s *Section) bool { return s.Addr > t.anchor.Addr })
+		if next < 0 {
+			next = len(table)
+		}
+		table = slices.Insert(table, next, t.anchor, t.table)
 	}
 	for _, stripped := range []bool{false, true} {
 		for _, s := range slices.Concat(im.added, im.inputs[1:]) {
@@ -85,12 +86,9 @@ func (im *Image) inputEnd() (end uint64) {
 	return end
 }
 
-// assignOffsets places the sections in the file, and returns the offset after them.
-func (im *Image) assignOffsets(table []*Section) uint64 {
-	for _, s := range im.inputs[1:] {
-		s.Off += im.shift
-	}
-	at := im.inputEnd() + im.shift
+// placeNewSegments gives the new segments' sections their offsets, and returns the offset after them.
+func (im *Image) placeNewSegments() uint64 {
+	at := im.inputEnd() + im.inserted.size
 	for _, l := range im.loads {
 		for i, s := range l.sections {
 			if first := l.sections[0]; i == 0 {
@@ -105,6 +103,20 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 				at = s.Off + s.Size
 			}
 		}
+	}
+	return at
+}
+
+// assignOffsets places the sections in the file, and returns the offset after them.
+func (im *Image) assignOffsets(table []*Section) uint64 {
+	for _, s := range im.inputs[1:] {
+		if !s.isEvicted() {
+			s.Off += im.shift(s.Addr)
+		}
+	}
+	at := im.placeNewSegments()
+	if im.moved != nil {
+		at = max(at, im.moved.table.Off+im.moved.table.Size)
 	}
 	for _, s := range table[1:] {
 		if s.isLoaded() {
@@ -125,7 +137,7 @@ func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
 	if text == nil || !im.perfFinds(".debug_info") {
 		return 0
 	}
-	if padding := code.Addr - text.Addr + im.Of(text).Off - code.Off; padding <= maxPadding && padding%align == 0 {
+	if padding := code.Addr - text.Addr + text.Off + im.shift(text.Addr) - code.Off; padding <= maxPadding && padding%align == 0 {
 		return padding
 	}
 	return 0
@@ -138,7 +150,7 @@ func (im *Image) paddingForNames(code *Section, align uint64) uint64 {
 	end := code.Off
 	for _, p := range im.file.Segments {
 		if elf.ProgType(p.Type) == elf.PT_LOAD {
-			end = max(end, p.Off+im.shift+p.Memsz)
+			end = max(end, p.Off+im.shift(p.Vaddr)+p.Memsz)
 		}
 	}
 	for _, s := range im.added {

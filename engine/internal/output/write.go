@@ -43,12 +43,7 @@ const chunkSize = 256 << 10
 
 // Finish makes the headers and the symbol tables. The last segment must be read-only data.
 func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
-	if err := im.makeRoom(); err != nil {
-		return nil, err
-	}
-	if err := im.Fits(); err != nil {
-		return nil, err
-	}
+	im.makeRoom()
 	note := im.AddUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
 	table := im.numberSections()
 	im.workers.Run(
@@ -61,11 +56,14 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 
 	header := im.file.Header
 	header.Shoff = elffile.AlignUp(im.assignOffsets(table), 8)
+	if err := im.Fits(); err != nil {
+		return nil, err
+	}
 	segments := im.programHeaders()
 	header.Entry, header.Phnum, header.Shnum = uint64(im.Entry), uint16(len(segments)), uint16(len(table))
 	header.Shstrndx = uint16(im.renumber(uint32(header.Shstrndx)))
-	if im.shift > 0 {
-		header.Phoff = elffile.HeaderSize
+	if im.moved != nil {
+		header.Phoff = im.moved.table.Off
 	}
 	headers := make([]elf.Section64, len(table))
 	for i, s := range table {
@@ -77,7 +75,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	f.header, f.segments = header, segments
 	f.add(0, 0, flat.Bytes([]elf.Header64{header}))
 	f.add(header.Phoff, 0, flat.Bytes(segments))
-	f.addBetweenSections(header.Phoff + uint64(len(segments))*elffile.SegmentSize)
+	f.addBetweenSections()
 	for _, s := range table[1:] {
 		switch {
 		case s.Parts != nil:
@@ -104,22 +102,33 @@ func (f *Finished) add(offset uint64, addr uint32, parts ...[]byte) {
 	f.Size = max(f.Size, offset)
 }
 
-// addBetweenSections copies the loaded bytes that belong to no section, from an offset in the output on.
-func (f *Finished) addBetweenSections(offset uint64) {
-	im := f.image
-	sections := slices.DeleteFunc(slices.Clone(im.file.Loaded), func(s *elffile.Section) bool { return s.Data == nil })
-	slices.SortFunc(sections, func(a, b *elffile.Section) int { return cmp.Compare(a.Off, b.Off) })
-	at := max(offset, im.shift) - im.shift
-	copyUpTo := func(end uint64) {
-		if at < end {
-			f.add(at+im.shift, 0, im.file.Data[at:end])
+// addBetweenSections copies the loaded bytes that belong to no section and to no header.
+func (f *Finished) addBetweenSections() {
+	type span struct{ start, end uint64 }
+	im, tableSize := f.image, uint64(len(f.segments))*elffile.SegmentSize
+	if im.moved != nil {
+		// The old table is cleared.
+		tableSize = uint64(len(im.file.Segments)) * elffile.SegmentSize
+	}
+	skipped := []span{{0, elffile.HeaderSize}, {im.inserted.from, im.inserted.offset}, {im.inputEnd(), im.inputEnd()}}
+	if _, isLoaded := im.file.HeaderAddress(); isLoaded {
+		skipped = append(skipped, span{im.file.Header.Phoff, im.file.Header.Phoff + tableSize})
+	}
+	for _, s := range im.file.Loaded {
+		if s.Data != nil {
+			skipped = append(skipped, span{s.Off, s.Off + s.Size})
 		}
 	}
-	for _, s := range sections {
-		copyUpTo(s.Off)
-		at = max(at, s.Off+s.Size)
+	slices.SortFunc(skipped, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	at := uint64(0)
+	for _, s := range skipped {
+		if end := min(s.start, im.inputEnd()); at < end && at < im.inserted.offset {
+			f.add(at, 0, im.file.Data[at:end])
+		} else if at < end {
+			f.add(at+im.inserted.size, 0, im.file.Data[at:end])
+		}
+		at = max(at, s.end)
 	}
-	copyUpTo(im.inputEnd())
 }
 
 // patch applies the patches to data, a copy of the input from addr on.

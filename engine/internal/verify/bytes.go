@@ -27,9 +27,8 @@ func (c *checker) checkOldBytes() error {
 			runs = append(runs, run{old: addr + uint32(at), before: before[at:end], after: after[at:end]})
 		}
 	}
-	loads := segmentsOf(c.out, elf.PT_LOAD)
-	for i, p := range segmentsOf(c.in, elf.PT_LOAD) {
-		before, after := content(c.in, p), content(c.out, loads[i])[p.Vaddr-loads[i].Vaddr:]
+	for i, p := range c.in.Loads() {
+		before, after := content(c.in, p), content(c.out, c.keptLoads[i])
 		at := uint64(0)
 		compareUpTo := func(end uint64) {
 			if at < end {
@@ -37,10 +36,11 @@ func (c *checker) checkOldBytes() error {
 				at = end
 			}
 		}
-		if i == 0 && c.shift() == 0 {
-			at = elffile.HeaderSize
-			compareUpTo(min(c.out.Header.Phoff, p.Filesz))
-			at = uint64(headersEnd(c.out)) - p.Vaddr
+		// The headers have been checked.
+		if p.Off <= elffile.HeaderSize {
+			if at = elffile.HeaderSize - p.Off; !c.tableHasMoved() {
+				at = tableEnd(c.out) - p.Off
+			}
 		}
 		for _, s := range c.in.Loaded {
 			if s.Data == nil || s.Addr-p.Vaddr >= p.Filesz || !s.IsCode() && c.kept[s.Index].Addr == s.Addr {
@@ -81,9 +81,7 @@ func (c *checker) compareData(r *run) error {
 func (c *checker) checkNewBytes() error {
 	explained := gather(c, func(w *worker) []span { return w.explained })
 	slices.SortFunc(explained, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	headers := *c.out.Segment(elf.PT_LOAD)
-	headers.Filesz = c.shift()
-	for _, p := range append([]elf.Prog64{headers}, c.newSegments()...) {
+	for _, p := range c.addedLoads {
 		data, start := content(c.out, p), uint32(p.Vaddr)
 		at, end := start, start+uint32(len(data))
 		for ; len(explained) > 0 && explained[0].start < end; explained = explained[1:] {

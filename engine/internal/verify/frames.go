@@ -60,7 +60,7 @@ func (c *checker) checkFrameTables() error {
 func (c *checker) checkNoFrames(before *records) error {
 	old, now := segmentsOf(c.in, elf.PT_GNU_EH_FRAME), segmentsOf(c.out, elf.PT_GNU_EH_FRAME)
 	for i := range old {
-		old[i].Off += c.shift()
+		old[i].Off += c.slideAt(old[i].Vaddr)
 	}
 	if slices.ContainsFunc(before.frames, c.describesCode) || !slices.Equal(old, now) {
 		return errors.New("the new code has no unwind tables")

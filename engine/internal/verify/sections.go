@@ -34,6 +34,26 @@ func (c *checker) pairSections() error {
 		c.watched.add(old.Start(), uint32(old.Size))
 		c.serial().explain(c.kept[old.Index].Start(), c.kept[old.Index].End())
 	}
+	return c.checkEvictedAreUnread()
+}
+
+// checkEvictedAreUnread looks for the signs of a reader that remain where references can't be
+// found: a note that is not the toolchain's, or a symbol other than that of glibc's ABI note.
+func (c *checker) checkEvictedAreUnread() error {
+	for _, s := range c.evicted {
+		for note := range s.Notes() {
+			if note.Owner != "GNU" && note.Owner != "Go" && note.Owner != "FDO" {
+				return fmt.Errorf("the section %q has moved, but holds the program's own note", s.Name)
+			}
+		}
+	}
+	symbols := &c.in.Symbols
+	for i := range symbols.List {
+		sym := &symbols.List[i]
+		if home := c.in.Home(sym); slices.Contains(c.evicted, home) && sym.Type() != elf.STT_SECTION && symbols.Name(uint32(i)) != "__abi_tag" {
+			return fmt.Errorf("the section %q has moved, but the program may find it by %.200q", home.Name, symbols.Name(uint32(i)))
+		}
+	}
 	return nil
 }
 

@@ -20,78 +20,65 @@ func content(file *elffile.File, load elf.Prog64) []byte {
 	return file.Data[load.Off:][:load.Filesz]
 }
 
-// shift returns how far the first segment was extended downwards, for new headers.
-func (c *checker) shift() uint64 {
-	return c.in.Segment(elf.PT_LOAD).Vaddr - c.out.Segment(elf.PT_LOAD).Vaddr
-}
-
 // checkOldSegments shows that the input's segments are loaded as they were.
 func (c *checker) checkOldSegments() error {
-	before, after := segmentsOf(c.in, elf.PT_LOAD), segmentsOf(c.out, elf.PT_LOAD)
-	shift := c.shift()
-	if len(after) < len(before) || c.in.Header.Type != c.out.Header.Type || shift != 0 && (shift != elffile.PageSize || c.in.IsPIC()) {
+	before := c.in.Loads()
+	c.addedLoads = c.out.Loads()
+	if first := c.addedLoads[0]; first.Vaddr < before[0].Vaddr && first.Vaddr+first.Memsz == before[0].Vaddr+before[0].Memsz {
+		return errors.New("the ELF header has moved, so __ehdr_start leads to a stale set of headers")
+	}
+	if c.in.Header.Type != c.out.Header.Type {
 		return ErrUnrelated
 	}
-	for i, want := range before {
-		got := after[i]
-		if i == 0 {
-			want.Vaddr, want.Paddr, want.Filesz, want.Memsz = want.Vaddr-shift, want.Paddr-shift, want.Filesz+shift, want.Memsz+shift
-			// A segment that is shorter than the new program headers grows to hold them.
-			if size := uint64(headersEnd(c.out)) - got.Vaddr; want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize {
-				want.Filesz, want.Memsz = size, size
-			}
-		} else {
-			want.Off = got.Off
+	for _, want := range before {
+		i := slices.IndexFunc(c.addedLoads, func(p elf.Prog64) bool { return p.Vaddr == want.Vaddr })
+		if i < 0 {
+			return ErrUnrelated
 		}
-		if shift > 0 {
-			want.Align = min(want.Align, shift)
+		got := c.addedLoads[i]
+		c.keptLoads, c.addedLoads = append(c.keptLoads, got), slices.Delete(c.addedLoads, i, i+1)
+		// A segment that is shorter than the new program headers grows to hold them.
+		if size := tableEnd(c.out); want.Off == 0 && want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize && !c.tableHasMoved() {
+			want.Filesz, want.Memsz = size, size
+		}
+		slide := got.Off - want.Off
+		want.Off = got.Off
+		// The loader maps whole pages anyway.
+		if want.Align < elffile.PageSize && got.Align == elffile.PageSize {
+			want.Align = got.Align
 		}
 		switch {
-		case got.Vaddr != want.Vaddr || got.Memsz != want.Memsz || got.Filesz != want.Filesz:
+		case got.Memsz != want.Memsz || got.Filesz != want.Filesz:
 			return ErrUnrelated
 		case got.Flags != want.Flags:
 			return fmt.Errorf("the segment at %#x has the permissions %v, and had %v", got.Vaddr, elf.ProgFlag(got.Flags), elf.ProgFlag(want.Flags))
-		case got != want || (got.Off-got.Vaddr)%elffile.PageSize != (before[i].Off-before[i].Vaddr)%elffile.PageSize:
+		case got.Align != want.Align:
+			return fmt.Errorf("the segment at %#x has the alignment %#x, and had %#x", got.Vaddr, got.Align, want.Align)
+		case got != want || slide%elffile.SegmentAlignment(want) != 0:
 			return fmt.Errorf("the segment at %#x is not mapped as it was", got.Vaddr)
 		}
 	}
 	return nil
 }
 
-func (c *checker) newSegments() []elf.Prog64 {
-	return segmentsOf(c.out, elf.PT_LOAD)[len(segmentsOf(c.in, elf.PT_LOAD)):]
+// slideAt returns how much later in the file the output has what the input loads at addr.
+func (c *checker) slideAt(addr uint64) (slide uint64) {
+	for i, p := range c.in.Loads() {
+		if i == 0 || p.Vaddr <= addr {
+			slide = c.keptLoads[i].Off - p.Off
+		}
+	}
+	return slide
 }
 
-// headersEnd returns the address after the file's program headers.
-func headersEnd(file *elffile.File) uint32 {
-	return uint32(file.Segment(elf.PT_LOAD).Vaddr+file.Header.Phoff) + uint32(len(file.Segments))*elffile.SegmentSize
-}
-
-// checkHeaders covers the ELF header but for the entry point, and the remaining program headers.
-func (c *checker) checkHeaders() error {
-	want, got := c.in.Header, c.out.Header
-	want.Entry, want.Phnum, want.Shoff, want.Shnum, want.Shstrndx = got.Entry, got.Phnum, got.Shoff, got.Shnum, got.Shstrndx
-	start, _ := c.out.Extent()
-	if c.shift() > 0 {
-		want.Phoff = elffile.HeaderSize
-	}
-	if got != want || got.Entry >= elffile.AddressLimit || c.out.Segment(elf.PT_LOAD).Off != 0 {
-		return errors.New("the ELF header has changed")
-	}
-	if len(c.out.Loaded) == 0 || headersEnd(c.out) > c.out.Loaded[0].Start() {
-		return errors.New("the program headers overlap a section")
-	}
-	if c.shift() > 0 {
-		c.serial().explain(start, headersEnd(c.out))
-	}
-	return errors.Join(c.checkNewSegments(), c.checkOtherSegments())
-}
-
-// checkNewSegments shows that each new segment has pages of its own, and only the permissions that its sections need.
+// checkNewSegments shows that each new segment has pages of its own, the input's alignment, and only the permissions that its sections need.
 func (c *checker) checkNewSegments() error {
 	_, oldEnd := c.in.Extent()
 	end := uint64(oldEnd)
-	for _, p := range c.newSegments() {
+	for _, p := range c.addedLoads {
+		if slices.Contains(c.tableLoads, p) {
+			continue
+		}
 		want := elf.PF_R
 		for _, s := range c.added {
 			if s.Addr-p.Vaddr < p.Memsz && s.IsCode() {
@@ -107,10 +94,25 @@ func (c *checker) checkNewSegments() error {
 			return fmt.Errorf("the new segment at %#x shares a page with the one before", p.Vaddr)
 		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || p.Paddr != p.Vaddr:
 			return fmt.Errorf("the new segment at %#x has a bad size or alignment", p.Vaddr)
+		case c.isLessAligned(p):
+			return fmt.Errorf("the new segment at %#x has the alignment %#x, which is less than the input's", p.Vaddr, p.Align)
 		}
 		end = p.Vaddr + p.Memsz
 	}
 	return nil
+}
+
+// isLessAligned reports whether a new segment is aligned to less than all of the input's are, or new code to less than some of the old.
+func (c *checker) isLessAligned(added elf.Prog64) bool {
+	belowAll := true
+	for _, p := range c.in.Loads() {
+		below := added.Align < elffile.SegmentAlignment(p)
+		if below && elf.ProgFlag(p.Flags&added.Flags)&elf.PF_X != 0 {
+			return true
+		}
+		belowAll = belowAll && below
+	}
+	return belowAll
 }
 
 // checkOtherSegments covers the headers that point into the image. That of the unwind tables is checked with them.
@@ -129,8 +131,10 @@ func (c *checker) checkOtherSegments() error {
 		switch home := c.in.SectionAt(uint32(want.Vaddr)); {
 		case kind == elf.PT_PHDR:
 			want.Off, want.Filesz = c.out.Header.Phoff, uint64(len(c.out.Segments))*elffile.SegmentSize
-			delta := c.out.Segment(elf.PT_LOAD).Vaddr + want.Off - want.Vaddr
-			want.Vaddr, want.Paddr, want.Memsz = want.Vaddr+delta, want.Paddr+delta, want.Filesz
+			if want.Memsz = want.Filesz; c.tableHasMoved() {
+				want.Vaddr, _ = loadedAt(c.out, want.Off, want.Filesz)
+				want.Paddr = want.Vaddr
+			}
 		case want.Memsz == 0 || kind == elf.PT_GNU_STACK:
 		case want.Filesz == 0:
 			want.Off = after[i].Off
@@ -142,7 +146,7 @@ func (c *checker) checkOtherSegments() error {
 			want.Off = now.Off + want.Vaddr - home.Addr
 			want.Vaddr, want.Paddr = want.Vaddr+now.Addr-home.Addr, want.Paddr+now.Addr-home.Addr
 		default:
-			want.Off += c.shift()
+			want.Off += c.slideAt(want.Vaddr)
 		}
 		if after[i] != want {
 			return fmt.Errorf("the program header %v no longer says what it did", kind)

@@ -61,8 +61,7 @@ func (c *checker) checkValue(u use, f *function) error {
 	}
 	if u.old == u.now {
 		c.serial().mention(u.old)
-		// The end of the program headers is also the start of the first section.
-		if f != nil && c.overwritten.has(u.old) || c.placeOf(u.old) != u.old && u.old > headersEnd(c.in) {
+		if f != nil && c.overwritten.has(u.old) || c.placeOf(u.old) != u.old {
 			return c.fault(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
 		}
 		return nil

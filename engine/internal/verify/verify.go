@@ -11,6 +11,7 @@ package verify
 
 import (
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 
@@ -34,6 +35,9 @@ type checker struct {
 	pool    parallel.Workers
 	workers []worker
 
+	// keptLoads holds the output's segment for each loaded one of the input, and addedLoads the others.
+	// tableLoads holds those of addedLoads that serve a moved program header table.
+	keptLoads, addedLoads, tableLoads []elf.Prog64
 	// kept holds the output's section for each loaded one of the input, by the input's number.
 	kept []*elffile.Section
 	// added holds the output's other loaded sections.

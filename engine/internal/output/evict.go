@@ -1,0 +1,116 @@
+package output
+
+import (
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/index"
+)
+
+// tableTags are the dynamic entries that hold the address of a table that may be evicted.
+var tableTags = []elf.DynTag{
+	elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_STRTAB, elf.DT_SYMTAB, elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_VERDEF, elf.DT_RELA, elf.DT_JMPREL, dynamicRELR,
+}
+
+const dynamicRELR elf.DynTag = 36
+
+// evict moves the sections that start below addr to the last segment, keeping their
+// distances. It moves none, and returns false, if the program could tell.
+func (im *Image) evict(addr uint64) bool {
+	var evicted []*elffile.Section
+	start, end, align := addr, uint64(0), uint64(1)
+	for _, s := range im.file.Loaded {
+		if s.Addr >= addr {
+			break
+		}
+		if !im.isFoundByHeader(s) {
+			return false
+		}
+		evicted, start, end, align = append(evicted, s), min(start, s.Addr), s.Addr+s.Size, max(align, s.Addralign)
+		// A segment of several notes moves as a whole.
+		for _, p := range im.segments {
+			if elf.ProgType(p.Type) == elf.PT_NOTE && p.Vaddr < end {
+				addr = max(addr, p.Vaddr+p.Memsz)
+			}
+		}
+	}
+	if len(evicted) == 0 {
+		return true
+	}
+	if im.refersToStartOfImage(end) || im.namesStartOfImage(start, end) {
+		return false
+	}
+	delta := elffile.AlignUp(im.next-start, align)
+	im.next = end + delta
+	last := im.loads[len(im.loads)-1]
+	for _, s := range evicted {
+		im.Of(s).Addr += delta
+		last.sections = append(last.sections, im.Of(s))
+	}
+	for i := range im.segments {
+		p := &im.segments[i]
+		if kind := elf.ProgType(p.Type); kind != elf.PT_LOAD && kind != elf.PT_PHDR && p.Filesz > 0 && start <= p.Vaddr && p.Vaddr < end {
+			p.Vaddr, p.Paddr = p.Vaddr+delta, p.Paddr+delta
+		}
+	}
+	for _, tag := range tableTags {
+		if i := im.file.DynamicEntry(tag); i >= 0 && start <= im.Dynamic()[i].Val && im.Dynamic()[i].Val < end {
+			im.Dynamic()[i].Val += delta
+		}
+	}
+	return true
+}
+
+// isFoundByHeader reports whether the section is the toolchain's, and a program header or a dynamic entry gives its address.
+func (im *Image) isFoundByHeader(s *elffile.Section) bool {
+	if s.Data == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+		return false
+	}
+	for note := range s.Notes() {
+		// Any other note is the program's own, and neither a relocation nor a symbol need show that it reads it.
+		if !slices.Contains([]string{"GNU", "Go", "FDO"}, note.Owner) {
+			return false
+		}
+	}
+	return s.Is(elf.SHT_NOTE) || s.Name == ".interp" || slices.ContainsFunc(tableTags, func(tag elf.DynTag) bool {
+		addr, ok := im.file.DynamicValue(tag)
+		// DT_RELASZ may cover the next section too.
+		return ok && addr == s.Addr && (tag != elf.DT_RELA || im.dynamicValueIs(elf.DT_RELASZ, s.Size))
+	})
+}
+
+func (im *Image) dynamicValueIs(tag elf.DynTag, want uint64) bool {
+	value, _ := im.file.DynamicValue(tag)
+	return value == want
+}
+
+// refersToStartOfImage reports whether code or data holds an address from the ELF header's up to and including end.
+// The header counts, because some programs find a note by adding its file offset to __ehdr_start.
+func (im *Image) refersToStartOfImage(end uint64) bool {
+	base, _ := im.file.Extent()
+	refers := func(ref index.Ref) bool {
+		return base <= ref.Target && uint64(ref.Target) <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
+	}
+	return slices.ContainsFunc(im.index.Refs, refers) || slices.ContainsFunc(im.index.Pointers, refers)
+}
+
+// namesStartOfImage reports whether a symbol lies from start up to and including end. It may be the only sign of a reference
+// that decoding misses. Some linkers always name the ELF header, so that counts only where no pointers are known.
+func (im *Image) namesStartOfImage(start, end uint64) bool {
+	if !im.index.KnowsPointers() {
+		start = im.file.Segment(elf.PT_LOAD).Vaddr
+	}
+	symbols := &im.file.Symbols
+	for i := range symbols.List {
+		sym := &symbols.List[i]
+		if sym.Value < start || sym.Value > end || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
+			continue
+		}
+		// glibc's start files name their ABI note, and never read it.
+		if symbols.Name(uint32(i)) != "__abi_tag" {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,50 @@
+package verify_test
+
+import (
+	"debug/elf"
+	"regexp"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+func TestHeaderFaults(t *testing.T) {
+	// The first sample's table grows in place, and the second's moves.
+	inPlace, moved := shuffled(t, "g++", "-Wl,-z,max-page-size=0x10000"), shuffled(t, "g++", "-no-pie", "-Wl,--defsym=buildID=ADDR(.note.gnu.build-id)")
+	for _, c := range []struct {
+		name    string
+		sample  *pair
+		message string
+		damage  func(p *pair)
+	}{
+		{"new alignment", inPlace, `new segment at .* has the alignment 0x1000, which is less`, func(p *pair) { p.segment(p.now("main")).Align = elffile.PageSize }},
+		{"old alignment", inPlace, `has the alignment 0x1000, and had 0x10000`, func(p *pair) { p.segment(p.old("main")).Align = elffile.PageSize }},
+		{"own note", inPlace, `has moved, but holds the program's own note`, func(p *pair) {
+			const ownerOffset = 12
+			for _, file := range []*elffile.File{p.in, p.out} {
+				copy(file.Section(".note.gnu.property").Data[ownerOffset:], "APP")
+			}
+		}},
+		{"named section", inPlace, `".interp" has moved, but the program may find it by "stored"`, func(p *pair) {
+			sym, interp := p.symbol(p.in, "stored"), p.in.Section(".interp")
+			sym.Value, sym.Shndx = interp.Addr, uint16(interp.Index)
+		}},
+		{"stale table", moved, `holds a stale set of program headers`, func(p *pair) {
+			copy(p.out.Data[p.in.Header.Phoff:], p.in.Data[p.in.Header.Phoff:][:len(p.in.Segments)*elffile.SegmentSize])
+		}},
+		{"page in front", moved, `the ELF header has moved`, func(p *pair) {
+			// Lowering the output's first segment would take all of the file along, so the input's is raised.
+			first := p.in.Segment(elf.PT_LOAD)
+			first.Vaddr, first.Memsz = first.Vaddr+elffile.HeaderSize, first.Memsz-elffile.HeaderSize
+		}},
+		{"shared page", moved, `does not fit its neighbours`, func(p *pair) { p.segment(p.out.Section(".phdr").Start()).Flags |= uint32(elf.PF_W) }},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			p := c.sample.clone(t)
+			c.damage(p)
+			if err := p.check(); err == nil || !regexp.MustCompile(c.message).MatchString(err.Error()) {
+				t.Errorf("got %v, want %s", err, c.message)
+			}
+		})
+	}
+}
