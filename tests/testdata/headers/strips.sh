@@ -1,3 +1,4 @@
+#!/bin/sh
 # Fails unless each rewrite of app prints what app does, after each tool that copies an ELF file, and unless those say nothing.
 set -eu
 ./app unseen >want
