@@ -33,6 +33,7 @@ func sections() []section {
 		{"stress", "Shuffled layouts", reportStress},
 		{"cost", "Cost of the tools", reportCost},
 		{"scaling", "Ten times the input", reportScaling},
+		{"growth", "Inputs that invite quadratic work", reportGrowth},
 		{"overhead", "Cost of instrumentation", reportOverhead},
 		{"size", "File sizes", reportSize},
 		{"speed", "Speed of the programs", reportSpeed},
