@@ -17,6 +17,7 @@ import (
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/parallel"
 )
 
 // sampleSource has a cold part, a switch, labels, an exception table and a thread-local variable.
@@ -223,6 +224,25 @@ func TestDisturbedAtEachStage(t *testing.T) {
 		expectRefusal(ctx, t, at(func() error { cancel(); return nil }), app+": interrupted")
 	}
 }
+
+func TestAPanicKeepsItsStack(t *testing.T) {
+	app := buildSample(t)
+	for name, fail := range map[string]func(string){
+		"here": faultyStage,
+		"on a worker's worker": func(stage string) {
+			parallel.Workers(2).Run(func() { parallel.Workers(2).Run(func() { faultyStage(stage) }) })
+		},
+	} {
+		_, err := engine.Optimize(t.Context(), engine.OptimizeOptions{Binary: app, Output: app, Shuffle: 1, Settings: engine.Settings{Progress: fail}})
+		for _, want := range []string{app + ": internal error", "index out of range", "faultyStage", "damage_test.go:"} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: %v\nlacks %q", name, err, want)
+			}
+		}
+	}
+}
+
+func faultyStage(stage string) { _ = stage[len(stage)+len(stage)] }
 
 func TestLimits(t *testing.T) {
 	app := buildSample(t)

@@ -42,16 +42,13 @@ type job struct {
 	warnings []string
 }
 
-// run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error.
+// run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error that holds its stack.
 func run(ctx context.Context, settings Settings, subject string, work func(*job) error) (err error) {
 	j := &job{Settings: settings, ctx: ctx, workers: parallel.Workers(settings.Workers), ledger: files.NewLedger()}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			if inner, ok := cause.(parallel.Panic); ok {
-				cause = inner.Cause
-			}
-			err = fmt.Errorf("%s: internal error (%v); if the file is sound, please report this", subject, cause)
+			err = fmt.Errorf("%s: internal error; please report it, with all of the text below\n%w", subject, parallel.Recovered(cause))
 		}
 		// A file that changed under us explains any failure.
 		if changed := j.unchanged(); err != nil && changed != nil {

@@ -2,6 +2,8 @@
 package parallel
 
 import (
+	"bytes"
+	"fmt"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -21,11 +23,11 @@ func (w Workers) Count() int {
 
 // Each calls do for every item below n. Calls with the same worker never
 // overlap, so it can index scratch space. A panic, such as the fault from a
-// mapped file that shrank, is raised again in the caller.
+// mapped file that shrank, is raised again in the caller as a *Panic.
 func (w Workers) Each(n int, do func(worker, item int)) {
 	var (
 		next    atomic.Int64
-		failure atomic.Pointer[any]
+		failure atomic.Pointer[Panic]
 		group   sync.WaitGroup
 	)
 	batch := max(1, n/(w.Count()*256))
@@ -34,10 +36,7 @@ func (w Workers) Each(n int, do func(worker, item int)) {
 			debug.SetPanicOnFault(true)
 			defer func() {
 				if cause := recover(); cause != nil {
-					if _, fault := cause.(interface{ Addr() uintptr }); !fault {
-						cause = Panic{cause, debug.Stack()}
-					}
-					failure.CompareAndSwap(nil, &cause)
+					failure.CompareAndSwap(nil, Recovered(cause))
 					next.Store(int64(n))
 				}
 			}()
@@ -54,7 +53,7 @@ func (w Workers) Each(n int, do func(worker, item int)) {
 	}
 	group.Wait()
 	if cause := failure.Load(); cause != nil {
-		panic(*cause)
+		panic(cause)
 	}
 }
 
@@ -88,8 +87,21 @@ func (w Workers) Run(tasks ...func()) {
 	w.Each(len(tasks), func(_, item int) { tasks[item]() })
 }
 
-// Panic is a worker's panic, with the stack that it was raised on.
+// Panic is a panic, with the stack that it was raised on.
 type Panic struct {
 	Cause any
 	Stack []byte
+}
+
+// Recovered takes the result of recover, in the deferred function that called it. A panic that
+// has come up from a worker keeps the stack that it had there.
+func Recovered(cause any) *Panic {
+	if p, ok := cause.(*Panic); ok {
+		return p
+	}
+	return &Panic{cause, debug.Stack()}
+}
+
+func (p *Panic) Error() string {
+	return fmt.Sprintf("panic: %v\n\n%s", p.Cause, bytes.TrimSpace(p.Stack))
 }
