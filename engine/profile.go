@@ -42,19 +42,14 @@ func (j *job) writeProfile(o *ProfileOptions) error {
 	if err != nil {
 		return err
 	}
-	var all []profile.Weighted
-	for _, input := range inputs {
-		functions, err := im.read(input)
-		if err != nil {
+	var sum profile.Sum
+	for _, in := range inputs {
+		if err := im.addTo(&sum, in.path, cmp.Or(o.Weights[in.operand], 1)); err != nil {
 			return err
 		}
-		all = append(all, profile.Weighted{Functions: functions, Weight: cmp.Or(o.Weights[input.operand], 1)})
-		// Merging as we go bounds the memory that a folder of large profiles takes.
-		if len(all) > 2 {
-			all = []profile.Weighted{{Functions: profile.Merge(all), Weight: 1}}
-		}
 	}
-	merged := profile.Merge(all)
+	im.warnOfMisfits()
+	merged := sum.Functions()
 	if len(merged) == 0 {
 		return fmt.Errorf("%s: there are no counts to write; run the instrumented program first", o.Output)
 	}

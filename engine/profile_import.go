@@ -32,6 +32,8 @@ type importing struct {
 	optimized *elffile.File
 	// guessed is bind.Fit's Guessed, for all that was read.
 	guessed map[index.FuncID]uint64
+	// misfits counts the inputs that lost a good share of their counts.
+	misfits int
 }
 
 // importingFor reads profiles for a rewrite of b.
@@ -78,17 +80,17 @@ func (im *importing) loadRecorded(path string) error {
 }
 
 // read returns an input's functions, bound if there is a binary.
-func (im *importing) read(in input) ([]profile.Function, error) {
-	r, err := im.parse(in.data)
+func (im *importing) read(path string, data []byte) ([]profile.Function, error) {
+	r, err := im.parse(data)
 	if err = errors.Join(err, im.ctx.Err()); err != nil {
-		return nil, fmt.Errorf("%s: %w", in.path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if r.Trace != nil {
 		if im.moves != nil {
 			r.Trace = bind.Back(r.Trace, im.moves, im.binary.file, im.optimized)
 		}
 		if r.Functions = bind.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
-			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", in.path, im.image.Path)
+			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", path, im.image.Path)
 		}
 	}
 	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
@@ -100,11 +102,21 @@ func (im *importing) read(in input) ([]profile.Function, error) {
 	}
 	const worthTelling = 0.1
 	if fit.Absent > 0 && fit.Absent == fit.Total() && !slices.ContainsFunc(functions, func(f profile.Function) bool { return f.Bound() }) {
-		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", in.path, im.image.Path)
+		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", path, im.image.Path)
 	} else if lost := (fit.Rough + fit.Absent) / fit.Total(); lost > worthTelling {
-		im.warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", in.path, 100*lost, im.image.Path)
+		if im.misfits++; im.misfits > maxNamed {
+			return functions, nil
+		}
+		im.warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", path, 100*lost, im.image.Path)
 	}
 	return functions, nil
+}
+
+// warnOfMisfits sums up the warnings that read has left out.
+func (im *importing) warnOfMisfits() {
+	if im.misfits > maxNamed {
+		im.warn("%d more inputs do not fit the code of %s either", im.misfits-maxNamed, im.image.Path)
+	}
 }
 
 func (im *importing) parse(data []byte) (r recording.Recording, err error) {
@@ -186,7 +198,7 @@ func (im *importing) openProfile(path string) (p *profile.Profile, err error) {
 		}
 	}
 	im.image = recording.ImageOf(im.binary.Path, im.binary.file)
-	functions, err := im.read(input{path: path, data: data})
+	functions, err := im.read(path, data)
 	if err != nil {
 		return nil, err
 	}

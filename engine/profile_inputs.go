@@ -1,80 +1,129 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/profile"
 )
 
-// input is the content of a file that holds counts.
+// input is a file that holds counts.
 type input struct {
 	// operand is what the user named: the file, or its folder.
 	operand, path string
-	data          []byte
 	// position is the operand's among all of them.
 	position int
+	// counted is the build that a counter file from a folder belongs to. Otherwise it has no name.
+	counted counters.Build
 }
 
-// openInputs tells the binary among the operands from the files that hold counts.
+// openInputs tells the binary among the operands from the files that hold counts. There
+// may be many thousands of those, so it looks only at their starts, and leaves none open.
 func (j *job) openInputs(operands []string) (im *importing, inputs []input, err error) {
-	im = &importing{job: j, guessed: map[index.FuncID]uint64{}}
+	im = j.importingFor(nil)
+	var binary string
 	for position, operand := range operands {
 		paths, err := filesOf(operand)
 		if err != nil {
 			return nil, nil, err
 		}
 		for _, path := range paths {
-			data, err := j.content(path)
+			head, err := j.peek(path)
 			switch {
 			case err != nil:
-			case index.Is(data):
-				err = fmt.Errorf("%s: is an index, which holds no counts; give it with --index", path)
-			case !elffile.Is(data):
-				inputs = append(inputs, input{operand, path, data, position})
-			case im.binary != nil:
-				err = fmt.Errorf("%s: is a second binary; make a profile for each, and merge those", path)
-			default:
-				err = im.loadRecorded(path)
-			}
-			if err != nil {
 				return nil, nil, err
+			case index.Is(head):
+				return nil, nil, fmt.Errorf("%s: is an index, which holds no counts; give it with --index", path)
+			case !elffile.Is(head):
+				in := input{operand: operand, path: path, position: position}
+				if path != operand {
+					in.counted = counters.BuildOf(head)
+				}
+				inputs = append(inputs, in)
+			case binary != "":
+				return nil, nil, fmt.Errorf("%s: is a second binary; make a profile for each, and merge those", path)
+			default:
+				binary = path
 			}
 		}
 	}
-	if len(inputs) == 0 && im.binary != nil {
-		return nil, nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", im.binary.Path)
+	if binary != "" {
+		if err := im.loadRecorded(binary); err != nil {
+			return nil, nil, err
+		}
+		if len(inputs) == 0 {
+			return nil, nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", binary)
+		}
 	}
 	return im, im.withoutOtherBinaries(inputs), j.stage("profile")
 }
 
-// withoutOtherBinaries picks the binary's counters from a folder that it shared with
-// its libraries, whose functions may have the same names.
+// peek enters an input in the ledger, and returns its start unless it is a stream.
+func (j *job) peek(path string) ([]byte, error) {
+	if path == "-" {
+		return nil, j.readsFrom(os.Stdin)
+	}
+	if err := errors.Join(j.ctx.Err(), j.ledger.Read(path)); err != nil || isPipe(path) {
+		return nil, err
+	}
+	return files.Head(path)
+}
+
+// addTo reads an input into sum, and closes it again.
+func (im *importing) addTo(sum *profile.Sum, path string, weight uint64) error {
+	kept := len(im.mappings)
+	data, err := im.content(path)
+	if err != nil {
+		return err
+	}
+	if elffile.Is(data) {
+		return fmt.Errorf("%s: is a binary, which can't be read from a pipe; name its file", path)
+	}
+	functions, err := im.read(path, data)
+	if err != nil {
+		return err
+	}
+	sum.Add(functions, weight)
+	// A program may be counting in the file even now.
+	isLive := counters.Is(data)
+	for _, m := range im.mappings[kept:] {
+		if !isLive {
+			err = m.Unchanged()
+		}
+		m.Close()
+	}
+	im.mappings = im.mappings[:kept]
+	return err
+}
+
+// withoutOtherBinaries picks the binary's counters from a folder that it shared with its libraries,
+// whose functions may have the same names. It goes by the files' headers, as they may have been renamed.
 func (im *importing) withoutOtherBinaries(inputs []input) []input {
-	var names []string
+	names, builds, own := map[string]bool{}, map[[16]byte]bool{}, map[[16]byte]bool{}
 	for _, in := range inputs {
-		if in.path != in.operand {
-			names = append(names, counters.BinaryOf(in.path))
+		if name := in.counted.Binary; name != "" {
+			names[name], builds[in.counted.ID] = true, true
+			if im.image != nil && im.image.HasName(name) {
+				own[in.counted.ID] = true
+			}
 		}
 	}
-	slices.Sort(names)
-	if names = slices.Compact(names); len(names) < 2 {
-		return inputs
+	switch {
+	case len(names) < 2 || len(builds) < 2:
+	case len(own) == 0:
+		im.warn("the counters of %s were merged; for a profile of one of them, name that binary or its counter files", brief(slices.Sorted(maps.Keys(names))))
+	default:
+		inputs = slices.DeleteFunc(inputs, func(in input) bool { return in.counted.Binary != "" && !own[in.counted.ID] })
 	}
-	if im.binary == nil || !slices.Contains(names, filepath.Base(im.binary.Path)) {
-		im.warn("the counters of %s were merged; for a profile of one of them, name that binary or its counter files", strings.Join(names, ", "))
-		return inputs
-	}
-	return slices.DeleteFunc(inputs, func(in input) bool {
-		return in.path != in.operand && counters.BinaryOf(in.path) != filepath.Base(im.binary.Path)
-	})
+	return inputs
 }
 
 // filesOf returns an operand, or the counter files in it.
@@ -82,7 +131,7 @@ func filesOf(operand string) ([]string, error) {
 	if info, err := os.Stat(operand); err != nil || !info.IsDir() {
 		return []string{operand}, nil
 	}
-	paths, err := counters.List(operand)
+	paths, err := counters.Find(operand)
 	if err == nil && len(paths) == 0 {
 		err = fmt.Errorf("%s: holds no counter files; run the instrumented program with POSTLINK_COUNTERS set to this folder", operand)
 	}
@@ -96,7 +145,7 @@ func (j *job) content(path string) (data []byte, err error) {
 			return nil, err
 		}
 		data, err = io.ReadAll(os.Stdin)
-	} else if info, _ := os.Stat(path); info != nil && info.Mode()&os.ModeNamedPipe != 0 {
+	} else if isPipe(path) {
 		data, err = os.ReadFile(path)
 	} else {
 		m, err := j.mapFile(path)
@@ -109,4 +158,9 @@ func (j *job) content(path string) (data []byte, err error) {
 		return nil, files.Error(path, err)
 	}
 	return data, nil
+}
+
+func isPipe(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&os.ModeNamedPipe != 0
 }

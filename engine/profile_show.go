@@ -24,8 +24,8 @@ type ShowOptions struct {
 
 // ShowProfile describes the sum of profiles, and how well it fits the binary if one is among the inputs.
 func ShowProfile(ctx context.Context, o ShowOptions) (string, error) {
-	return describe(ctx, o, func(im *importing, profiles []profile.Weighted, out *strings.Builder) error {
-		functions := profile.Merge(profiles)
+	return describe(ctx, o, false, func(im *importing, profiles []*profile.Sum, out *strings.Builder) error {
+		functions := profiles[0].Functions()
 		heats := overview.Heats(functions)
 		fmt.Fprintln(out, overview.Describe(heats))
 		if im.binary == nil {
@@ -42,11 +42,11 @@ func ShowProfile(ctx context.Context, o ShowOptions) (string, error) {
 
 // DiffProfiles compares two profiles, or one profile with a binary.
 func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
-	return describe(ctx, o, func(im *importing, profiles []profile.Weighted, out *strings.Builder) error {
-		first := profile.Merge(profiles[:1])
+	return describe(ctx, o, true, func(im *importing, profiles []*profile.Sum, out *strings.Builder) error {
+		first := profiles[0].Functions()
 		switch {
 		case len(profiles) == 2:
-			overview.Diff(out, overview.Heats(first), overview.Heats(profile.Merge(profiles[1:])), o.Top)
+			overview.Diff(out, overview.Heats(first), overview.Heats(profiles[1].Functions()), o.Top)
 			return nil
 		case len(profiles) > 2 || im.binary == nil:
 			return errors.New("can compare two profiles, or one with a binary, and nothing else")
@@ -61,10 +61,10 @@ func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
 	})
 }
 
-// describe reads a profile for each operand that holds counts, and returns what write makes of them.
-func describe(ctx context.Context, o ShowOptions, write func(*importing, []profile.Weighted, *strings.Builder) error) (string, error) {
+// describe sums the inputs, all together or apart for each operand, and returns what write makes of the sums.
+func describe(ctx context.Context, o ShowOptions, apart bool, write func(*importing, []*profile.Sum, *strings.Builder) error) (string, error) {
 	var out strings.Builder
-	err := run(ctx, o.Settings, strings.Join(o.Inputs, ", "), func(j *job) error {
+	err := run(ctx, o.Settings, brief(o.Inputs), func(j *job) error {
 		im, inputs, err := j.openInputs(o.Inputs)
 		if err != nil {
 			return err
@@ -72,18 +72,16 @@ func describe(ctx context.Context, o ShowOptions, write func(*importing, []profi
 		if len(inputs) == 0 {
 			return errors.New("no profile was given")
 		}
-		var profiles []profile.Weighted
-		for i, input := range inputs {
-			functions, err := im.read(input)
-			if err != nil {
+		var profiles []*profile.Sum
+		for i, in := range inputs {
+			if i == 0 || apart && in.position != inputs[i-1].position {
+				profiles = append(profiles, new(profile.Sum))
+			}
+			if err := im.addTo(profiles[len(profiles)-1], in.path, 1); err != nil {
 				return err
 			}
-			if i == 0 || input.position != inputs[i-1].position {
-				profiles = append(profiles, profile.Weighted{Weight: 1})
-			}
-			last := &profiles[len(profiles)-1]
-			last.Functions = append(last.Functions, functions...)
 		}
+		im.warnOfMisfits()
 		for _, warning := range j.warnings {
 			fmt.Fprintln(&out, warning)
 		}

@@ -60,7 +60,8 @@ func (r *Report) writePage(out io.Writer) error {
 	if err := page.Execute(&text, r); err != nil {
 		return err
 	}
-	_, err = io.WriteString(out, text.String())
+	// The names of files and symbols may hold any bytes.
+	_, err = io.WriteString(out, strings.ToValidUTF8(text.String(), "\ufffd"))
 	return err
 }
 

@@ -97,7 +97,7 @@ func (t *trainer) listTrainees() (err error) {
 		t.trainees = []trainee{{path: o.Binary, profile: o.Output}}
 	}
 	for _, path := range o.InPlace {
-		t.trainees = append(t.trainees, trainee{path: path, profile: paths.Join(o.Output, filepath.Base(path)+".profile")})
+		t.trainees = append(t.trainees, trainee{path: path, profile: paths.Join(o.Output, paths.Suffixed(filepath.Base(path), ".profile"))})
 	}
 	for i := range t.trainees {
 		b := &t.trainees[i]

@@ -55,7 +55,7 @@ func (t *trainer) enterWorkload() error {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, path := range []string{arg, value} {
 			// A script may be told where the profile goes, and an earlier training has left one there.
-			if head, err := files.Head(path); err == nil && len(head) > 0 && !profile.Is(head) {
+			if head, err := files.Head(path); err == nil && !profile.Is(head) {
 				inputs = append(inputs, path)
 			}
 		}

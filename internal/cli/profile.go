@@ -2,10 +2,10 @@ package cli
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -63,16 +63,21 @@ hold addresses need it. To the others it adds the hashes by which they fit later
 // weighInputs adds the files of --weight to the operands. One that is among them already is read once.
 func weighInputs(operands, flags []string) (inputs []string, weights map[string]uint64, err error) {
 	inputs, weights = slices.Clone(operands), map[string]uint64{}
+	named := map[any]string{}
+	for _, operand := range slices.Backward(operands) {
+		named[fileKey(operand)] = operand
+	}
 	for _, flag := range flags {
 		number, path, _ := strings.Cut(flag, ":")
 		weight, err := strconv.ParseUint(number, 10, 64)
 		if err != nil || weight == 0 || path == "" {
 			return nil, nil, wrongCall("--weight takes a whole number above 0 and a file, as in --weight=3:app.profile, not %q", flag)
 		}
-		if i := slices.IndexFunc(inputs, func(input string) bool { return isSameFile(input, path) }); i >= 0 {
-			path = inputs[i]
+		key := fileKey(path)
+		if first, ok := named[key]; ok {
+			path = first
 		} else {
-			inputs = append(inputs, path)
+			inputs, named[key] = append(inputs, path), path
 		}
 		if weights[path] != 0 {
 			return nil, nil, wrongCall("--weight is given twice for %s", path)
@@ -85,8 +90,11 @@ func weighInputs(operands, flags []string) (inputs []string, weights map[string]
 	return inputs, weights, nil
 }
 
-func isSameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return a == b || errA == nil && errB == nil && os.SameFile(infoA, infoB)
+// fileKey is the same for every name of a file.
+func fileKey(path string) any {
+	var stat syscall.Stat_t
+	if path == "-" || syscall.Stat(path, &stat) != nil {
+		return path
+	}
+	return [2]uint64{stat.Dev, stat.Ino}
 }

@@ -32,13 +32,33 @@ func Is(data []byte) bool {
 	return bytes.HasPrefix(data, []byte(magic))
 }
 
-// Parse checks a counter file. The caller adds the file's name to an error.
-func Parse(data []byte) (*File, error) {
+// Build is an instrumented build.
+type Build struct {
+	// Binary is the base name of the file that was instrumented.
+	Binary string
+	ID     [16]byte
+}
+
+// BuildOf returns the build that the start of a counter file names, or the zero Build if it is damaged.
+func BuildOf(head []byte) Build {
+	h, err := parseHeader(head)
+	if err != nil {
+		return Build{}
+	}
+	return Build{h.binary(), h.ID}
+}
+
+func (h *header) binary() string {
+	name, _, _ := bytes.Cut(h.Binary[:], []byte{0})
+	return string(name)
+}
+
+func parseHeader(data []byte) (*header, error) {
 	if !Is(data) {
 		return nil, errors.New("not a counter file")
 	}
-	var h header
-	headerSize, err := binary.Decode(data, binary.LittleEndian, &h)
+	h := new(header)
+	headerSize, err := binary.Decode(data, binary.LittleEndian, h)
 	if err != nil {
 		return nil, damaged("it ends inside its header")
 	}
@@ -48,8 +68,16 @@ func Parse(data []byte) (*File, error) {
 	if h.Checksum != xxh3.Hash(data[:headerSize-wordSize]) {
 		return nil, damaged("its header has the wrong checksum")
 	}
-	name, _, _ := bytes.Cut(h.Binary[:], []byte{0})
-	f := &File{Layout: Layout{Binary: string(name), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites)}}
+	return h, nil
+}
+
+// Parse checks a counter file. The caller adds the file's name to an error.
+func Parse(data []byte) (*File, error) {
+	h, err := parseHeader(data)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Layout: Layout{Binary: h.binary(), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites)}}
 	wordsEnd := pageSize + f.CountersSize()
 	if size := wordsEnd + int(h.DescriptionSize); len(data) != size {
 		return nil, damaged(fmt.Sprintf("it has %d bytes, not %d", len(data), size))

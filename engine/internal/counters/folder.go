@@ -4,49 +4,88 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/internal/paths"
 )
 
-// List returns the paths of the counter files in dir, sorted. A file that is
-// still being made has another ending, and is left out.
-func List(dir string) ([]string, error) {
+// list returns the paths in dir that end as those of counter files do, and the others, both sorted.
+func list(dir string) (named, others []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return nil, err
+		return nil, nil, files.Error(dir, err)
 	}
-	var paths []string
 	for _, entry := range entries {
-		if !entry.IsDir() && strings.HasSuffix(entry.Name(), extension) {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
+		switch path := paths.Join(dir, entry.Name()); {
+		case entry.IsDir():
+		case strings.HasSuffix(path, extension):
+			named = append(named, path)
+		default:
+			others = append(others, path)
 		}
 	}
-	return paths, nil
+	return named, others, nil
 }
 
-// BinaryOf returns the name of the binary that a listed file is named after.
-func BinaryOf(path string) string {
-	name := strings.TrimSuffix(filepath.Base(path), extension)
-	return strings.TrimSuffix(name, filepath.Ext(name))
+// Find returns the paths of the counter files in dir. A file with another ending may be one that was
+// renamed, or one that a program is still making. So it is taken only if it is whole, has counts,
+// and is not a second name of one that is taken already.
+func Find(dir string) ([]string, error) {
+	found, others, err := list(dir)
+	taken := map[files.ID]bool{}
+	isNew := func(path string) bool {
+		info, err := os.Stat(path)
+		if err != nil || taken[files.IDOf(info)] {
+			return false
+		}
+		taken[files.IDOf(info)] = true
+		return true
+	}
+	for _, path := range found {
+		isNew(path)
+	}
+	for _, path := range others {
+		if isNew(path) && hasCounts(path) {
+			found = append(found, path)
+		}
+	}
+	return found, err
 }
 
-// Reset zeroes every counter file in dir, also under programs that are running.
-// A file that can't be reset does not keep the others from it.
+func hasCounts(path string) bool {
+	if head, err := files.Head(path); err != nil || !Is(head) {
+		return false
+	}
+	data, _ := os.ReadFile(path) // what is missing does not parse
+	f, err := Parse(data)
+	return err == nil && slices.ContainsFunc(f.words, func(b byte) bool { return b != 0 })
+}
+
+// Reset zeroes the counter files in dir that programs may be counting in, which have their own
+// ending. A file that can't be reset does not keep the others from it.
 func Reset(dir string) error {
-	paths, err := List(dir)
+	named, _, err := list(dir)
 	if err != nil {
 		return err
 	}
-	if len(paths) == 0 {
+	if len(named) == 0 {
 		return fmt.Errorf("%s: no counter files here; name the folder that the instrumented program writes to, once it has started", dir)
 	}
 	var failures []error
-	for _, path := range paths {
-		failures = append(failures, resetFile(path))
+	for _, path := range named {
+		if err := resetFile(path); err != nil {
+			failures = append(failures, err)
+		}
+	}
+	const shown = 5
+	if len(failures) > shown {
+		failures = append(failures[:shown], fmt.Errorf("%s: %d more of its files could not be reset", dir, len(failures)-shown))
 	}
 	return errors.Join(failures...)
 }

@@ -19,8 +19,6 @@ type Mapping struct {
 	file *os.File
 }
 
-var errIrregular = errors.New("is not a regular file; save it to one first")
-
 // Map maps the regular file at path. Its errors name the file.
 func Map(path string) (*Mapping, error) {
 	// Without O_NONBLOCK, opening a named pipe waits for a writer.
@@ -36,16 +34,24 @@ func Map(path string) (*Mapping, error) {
 	return m, nil
 }
 
-func (m *Mapping) mmap() (err error) {
-	switch m.Info, err = m.file.Stat(); {
-	case err != nil:
-		return err
-	case m.Info.IsDir():
+func checkRegular(info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
 		return errors.New("is a folder; name a file")
-	case !m.Info.Mode().IsRegular():
-		return errIrregular
-	case m.Info.Size() == 0:
+	case !info.Mode().IsRegular():
+		return errors.New("is not a regular file; save it to one first")
+	case info.Size() == 0:
 		return errors.New("is empty; check the step that wrote it")
+	}
+	return nil
+}
+
+func (m *Mapping) mmap() (err error) {
+	if m.Info, err = m.file.Stat(); err != nil {
+		return err
+	}
+	if err := checkRegular(m.Info); err != nil {
+		return err
 	}
 	m.Data, err = unix.Mmap(int(m.file.Fd()), 0, int(m.Info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 	return err
@@ -55,8 +61,8 @@ func (m *Mapping) mmap() (err error) {
 func Head(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, Error(path, err)
-	} else if !info.Mode().IsRegular() {
-		return nil, Error(path, errIrregular)
+	} else if err := checkRegular(info); err != nil {
+		return nil, Error(path, err)
 	}
 	file, err := os.Open(path)
 	if err != nil {

@@ -3,15 +3,16 @@ package importer
 
 import (
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 
+	"github.com/klauspost/compress/gzip"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/postlink/postlink/engine/internal/flat"
 	"github.com/postlink/postlink/engine/internal/importer/boltyaml"
 	"github.com/postlink/postlink/engine/internal/importer/fdata"
 	"github.com/postlink/postlink/engine/internal/importer/llvmsample"
@@ -21,19 +22,26 @@ import (
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 )
 
-// Gunzip returns the content of a gzip file, and any other data as it is.
-func Gunzip(data []byte) ([]byte, error) {
-	stream, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return data, nil
-	}
-	if data, err = io.ReadAll(stream); err != nil {
-		return nil, fmt.Errorf("the gzip file is damaged or cut short (%w); copy it again", err)
+// Gunzip returns the content of a gzip file, and any other data as it is. It takes off every layer:
+// pprof's files are gzipped to begin with, and its parser would unpack one without a limit.
+func Gunzip(data []byte) (_ []byte, err error) {
+	const maxLayers = 4
+	for layer := 0; bytes.HasPrefix(data, []byte{0x1f, 0x8b}); layer++ {
+		if layer == maxLayers {
+			return nil, fmt.Errorf("it is gzipped more than %d times over; give it uncompressed", maxLayers)
+		}
+		packed := data
+		data, err = recording.Unpack(func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(packed)) }, recording.MaxUnpacked)
+		if errors.Is(err, recording.ErrTooLarge) {
+			return nil, err
+		} else if err != nil {
+			return nil, fmt.Errorf("the gzip file is damaged or cut short (%w); copy it again", err)
+		}
 	}
 	return data, nil
 }
 
-// Read parses a file of any known kind. image is the binary that it was recorded on, or nil.
+// Read parses a file of any known kind. image is the binary that it was recorded on, or nil. The result may point into data.
 func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 	r, err := parse(data, image)
 	switch {
@@ -54,7 +62,7 @@ func parse(data []byte, image *recording.Image) (recording.Recording, error) {
 	case llvmsample.IsBinary(data):
 		return llvmsample.ReadBinary(data)
 	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), flat.String(data))
 	if !strings.Contains(text, "\n") {
 		text = strings.ReplaceAll(text, "\r", "\n")
 	}

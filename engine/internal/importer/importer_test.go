@@ -3,10 +3,13 @@ package importer
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/postlink/postlink/engine/internal/importer/recording"
@@ -47,7 +50,7 @@ func TestTextAsUsersSaveIt(t *testing.T) {
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 		for _, saved := range []string{
 			strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"), "\ufeff" + clean, "\n" + strings.ReplaceAll(clean, "\n", " \n\n"),
-			"# note\n" + clean, strings.TrimSuffix(clean, "\n"), utf16, gzipped(t, clean),
+			"# note\n" + clean, strings.TrimSuffix(clean, "\n"), utf16, gzipped(t, clean), gzipped(t, gzipped(t, clean)),
 		} {
 			if got, err := read(saved); err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("%q: %+v, %v", saved, got, err)
@@ -63,6 +66,39 @@ func TestUselessInput(t *testing.T) {
 	} {
 		if _, err := read(data); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", data, err)
+		}
+	}
+}
+
+func TestUnpackingStopsAtTheLimit(t *testing.T) {
+	// Both gzip and zstd read streams that are laid end to end as one.
+	const pieces = 128
+	zeros := make([]byte, recording.MaxUnpacked/pieces+8)
+	bomb := strings.Repeat(gzipped(t, string(zeros)), pieces)
+
+	encoder, err := zstd.NewWriter(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	perfRecord := func(kind uint64, body []byte) string {
+		return string(append(binary.LittleEndian.AppendUint64(nil, kind|uint64(8+len(body))<<48), body...))
+	}
+	attr := make([]byte, 64)
+	attr[4] = 64
+	perf := "PERFILE2\x10\x00\x00\x00\x00\x00\x00\x00" + perfRecord(64, attr) + strings.Repeat(perfRecord(81, encoder.EncodeAll(zeros, nil)), pieces)
+
+	// One compressed section of names, which says how large it is.
+	section := append(binary.AppendUvarint(nil, recording.MaxUnpacked+1), 0)
+	llvm := append(binary.AppendUvarint(nil, 0x5350524F463432<<8|4), 103)
+	llvm, _ = binary.Append(llvm, binary.LittleEndian, []uint64{1, 2, 1, uint64(len(llvm) + 40), uint64(len(section))})
+
+	for name, data := range map[string]string{"gzip in gzip": gzipped(t, bomb), "perf": perf, "LLVM": string(llvm) + string(section)} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := read(data)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), "unpacks to more than 1 GiB") || used > 64<<20 {
+			t.Errorf("%s: %v, after allocating %d bytes", name, err, used)
 		}
 	}
 }

@@ -2,9 +2,11 @@ package profile
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"math/bits"
 	"slices"
+	"strings"
 )
 
 // Weighted is one input of Merge. Its counts are multiplied by Weight.
@@ -28,33 +30,83 @@ func Scale(count, weight uint64) uint64 {
 	return low
 }
 
-// Merge adds up profiles, which it leaves unchanged, and sorts the result by
-// name. Builds of one function whose graphs differ stay side by side under one
-// name: only the binary to be optimized can say how their blocks correspond.
+// Merge returns the Sum of profiles.
 func Merge(inputs []Weighted) []Function {
-	type part struct {
-		*Function
-		weight uint64
-	}
-	var parts []part
+	var sum Sum
 	for _, input := range inputs {
-		for i := range input.Functions {
-			parts = append(parts, part{&input.Functions[i], input.Weight})
-		}
+		sum.Add(input.Functions, input.Weight)
 	}
-	slices.SortStableFunc(parts, func(a, b part) int { return compareBuild(a.Function, b.Function) })
+	return sum.Functions()
+}
 
-	var merged []Function
-	for _, p := range parts {
-		if len(merged) == 0 || compareBuild(&merged[len(merged)-1], p.Function) != 0 {
-			merged = append(merged, withoutCounts(p.Function))
+// Sum adds up profiles one at a time, in memory that grows only with the result. Builds of one
+// function whose graphs differ stay side by side under one name: only the binary to be
+// optimized can say how their blocks correspond. The zero value is ready to use.
+type Sum struct {
+	builds map[identity][]*Function
+	// texts has a copy of each string, as an input's point into its file.
+	texts map[string]string
+}
+
+type identity struct {
+	name, file      string
+	rank, fileRank  uint32
+	hash, looseHash uint64
+}
+
+// Add adds a profile with its counts multiplied by weight. The sum keeps no reference to it.
+func (s *Sum) Add(functions []Function, weight uint64) {
+	if s.builds == nil {
+		s.builds, s.texts = make(map[identity][]*Function, len(functions)), make(map[string]string, len(functions))
+	}
+	for i := range functions {
+		f := &functions[i]
+		total := s.buildOf(f)
+		total.add(f, weight)
+		for i := len(total.Calls) - len(f.Calls); i < len(total.Calls); i++ {
+			s.own(&total.Calls[i].Callee)
 		}
-		merged[len(merged)-1].add(p.Function, p.weight)
+		for i := len(total.Accesses) - len(f.Accesses); i < len(total.Accesses); i++ {
+			s.own(&total.Accesses[i].Symbol)
+		}
+		for i := len(total.Records) - len(f.Records); i < len(total.Records); i++ {
+			s.own(&total.Records[i].Target)
+		}
 	}
-	for i := range merged {
-		merged[i].Compact()
+}
+
+func (s *Sum) buildOf(f *Function) *Function {
+	key := identity{f.Name, f.File, f.Rank, f.FileRank, f.Hash, f.LooseHash}
+	builds := s.builds[key]
+	if i := slices.IndexFunc(builds, func(build *Function) bool { return compareBuild(build, f) == 0 }); i >= 0 {
+		return builds[i]
 	}
-	return merged
+	s.own(&key.name)
+	s.own(&key.file)
+	build := withoutCounts(f)
+	build.Name, build.File = key.name, key.file
+	s.builds[key] = append(builds, &build)
+	return &build
+}
+
+// own makes text the sum's copy of it.
+func (s *Sum) own(text *string) {
+	owned, ok := s.texts[*text]
+	if !ok {
+		owned = strings.Clone(*text)
+		s.texts[owned] = owned
+	}
+	*text = owned
+}
+
+// Functions returns the sum, sorted by name. Nothing may be added afterwards.
+func (s *Sum) Functions() []Function {
+	var functions []Function
+	for _, build := range slices.SortedFunc(slices.Values(slices.Concat(slices.Collect(maps.Values(s.builds))...)), compareBuild) {
+		build.Compact()
+		functions = append(functions, *build)
+	}
+	return functions
 }
 
 // compareBuild returns 0 for functions whose counts can be added block by block.
@@ -95,10 +147,26 @@ func (f *Function) add(other *Function, weight uint64) {
 	} else {
 		f.Edges = sumRepeats(appendScaled(f.Edges, other.Edges, weight), Edge.compare)
 	}
-	f.Calls = appendScaled(f.Calls, other.Calls, weight)
-	f.Accesses = appendScaled(f.Accesses, other.Accesses, weight)
-	f.Records = appendScaled(f.Records, other.Records, weight)
-	f.Lines = appendScaled(f.Lines, other.Lines, weight)
+	f.Calls = appendScaled(makeRoom(f.Calls, len(other.Calls), Call.compare), other.Calls, weight)
+	f.Accesses = appendScaled(makeRoom(f.Accesses, len(other.Accesses), Access.compare), other.Accesses, weight)
+	f.Records = appendScaled(makeRoom(f.Records, len(other.Records), Record.compare), other.Records, weight)
+	f.Lines = appendScaled(makeRoom(f.Lines, len(other.Lines), Line.compare), other.Lines, weight)
+}
+
+// AddRecord adds a record, in no particular order.
+func (f *Function) AddRecord(r Record) { f.Records = append(makeRoom(f.Records, 1, Record.compare), r) }
+
+// AddLine adds a line, in no particular order.
+func (f *Function) AddLine(l Line) { f.Lines = append(makeRoom(f.Lines, 1, Line.compare), l) }
+
+// makeRoom adds up a full list's repeats before it lets the list grow. It leaves
+// as much spare room as is in use, so that the list is not sorted often.
+func makeRoom[T any, P counted[T]](list []T, more int, compare func(a, b T) int) []T {
+	if len(list)+more <= cap(list) {
+		return list
+	}
+	list = sumRepeats[T, P](list, compare)
+	return slices.Grow(list, len(list)+more)
 }
 
 // Compact sorts the function's calls, accesses, records and lines, and adds up repeats.

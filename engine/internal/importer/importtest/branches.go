@@ -65,13 +65,29 @@ func words(data []byte, values ...uint64) []byte {
 // BranchRecording returns the perf.data that `perf record -j any` would write
 // if each branch were in exactly one stack of depth entries.
 func (p *Program) BranchRecording(branches []Branch, depth int) []byte {
+	const userAny = 1<<0 | 1<<3
+	var samples []Sample
+	for stack := range slices.Chunk(branches, depth) {
+		samples = append(samples, Sample{stack[len(stack)-1].To, stack})
+	}
+	return p.StackRecording(userAny, samples)
+}
+
+// Sample is an interrupted instruction with its branch stack, oldest first.
+type Sample struct {
+	IP    uint64
+	Stack []Branch
+}
+
+// StackRecording returns a perf.data whose event has the given branch_sample_type.
+func (p *Program) StackRecording(branchType uint64, samples []Sample) []byte {
 	const (
 		pid                  = 7<<32 | 7
 		comm, sample, mmap2  = 3, 9, 10
 		user, exec           = 2, 0x2000
 		ipTIDTimeBranchStack = 1<<0 | 1<<1 | 1<<2 | 1<<11
 		mmapCommIDAllMmap2   = 1<<8 | 1<<9 | 1<<18 | 1<<23
-		userAny              = 1<<0 | 1<<3
+		hardwareIndex        = 1 << 17
 		readExecutePrivate   = 2<<32 | 5
 		predicted            = 2
 		headerSize, attrSize = 104, 128
@@ -90,15 +106,18 @@ func (p *Program) BranchRecording(branches []Branch, depth int) []byte {
 		size := (slack + s.Size + page - 1) &^ (page - 1)
 		record(mmap2, user, named(words(nil, pid, p.Bias()+s.Address-slack, size, s.Offset-slack, 1, 1, 0, readExecutePrivate), p.Path))
 	}
-	for stack := range slices.Chunk(branches, depth) {
-		body := words(nil, stack[len(stack)-1].To, pid, 2, uint64(len(stack)))
-		for _, b := range slices.Backward(stack) {
+	for _, s := range samples {
+		body := words(nil, s.IP, pid, 2, uint64(len(s.Stack)))
+		if branchType&hardwareIndex != 0 {
+			body = words(body, 0)
+		}
+		for _, b := range slices.Backward(s.Stack) {
 			body = words(body, b.From, b.To, predicted)
 		}
 		record(sample, user, body)
 	}
 	const start = headerSize + attrSize + 16
 	file := words([]byte("PERFILE2"), headerSize, attrSize+16, headerSize, attrSize+16, start, uint64(len(records)), 0, 0, 0, 0, 0, 0)
-	file = words(file, attrSize<<32, 0, 1000, ipTIDTimeBranchStack, 0, mmapCommIDAllMmap2, 0, 0, 0, userAny)
+	file = words(file, attrSize<<32, 0, 1000, ipTIDTimeBranchStack, 0, mmapCommIDAllMmap2, 0, 0, 0, branchType)
 	return append(append(file, make([]byte, start-len(file))...), records...)
 }

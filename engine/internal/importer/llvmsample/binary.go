@@ -2,11 +2,12 @@ package llvmsample
 
 import (
 	"bytes"
-	"compress/zlib"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/klauspost/compress/zlib"
 
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -59,6 +60,9 @@ func ReadBinary(data []byte) (recording.Recording, error) {
 			return recording.Recording{}, errors.New("LLVM sample profiles with vtable counts are not read; " + convert)
 		}
 		if offset > uint64(len(data)) || size > uint64(len(data))-offset || !r.section(kind, flags, data[offset:offset+size]) {
+			if r.unpacked > recording.MaxUnpacked {
+				return recording.Recording{}, recording.ErrTooLarge
+			}
 			return recording.Recording{}, errDamaged
 		}
 	}
@@ -74,6 +78,8 @@ type binaryReader struct {
 	contextSensitive bool
 	// leaves holds the last name of each calling context.
 	leaves []string
+	// unpacked is the size of the compressed sections so far.
+	unpacked uint64
 }
 
 // section reads one section. The table lists each before those that refer to it.
@@ -89,7 +95,7 @@ func (r *binaryReader) section(kind, flags uint64, data []byte) (ok bool) {
 	}
 	c := &recording.Cursor{Data: data}
 	if flags&flagCompressed != 0 {
-		inflate(c)
+		r.inflate(c)
 	}
 	switch kind {
 	case sectionNames:
@@ -145,12 +151,15 @@ func (r *binaryReader) body(c *recording.Cursor, s scope, depth int) {
 }
 
 // inflate replaces what is left to read by its uncompressed form.
-func inflate(c *recording.Cursor) {
+func (r *binaryReader) inflate(c *recording.Cursor) {
 	size := c.Number()
-	stream, err := zlib.NewReader(bytes.NewReader(c.Take(c.Number())))
-	if err == nil {
-		c.Data, err = io.ReadAll(io.LimitReader(stream, int64(profile.Add(size, 1))))
+	packed := c.Take(c.Number())
+	if r.unpacked = profile.Add(r.unpacked, size); r.unpacked > recording.MaxUnpacked {
+		c.Fail()
+		return
 	}
+	var err error
+	c.Data, err = recording.Unpack(func() (io.Reader, error) { return zlib.NewReader(bytes.NewReader(packed)) }, int64(size))
 	if err != nil || uint64(len(c.Data)) != size {
 		c.Fail()
 	}

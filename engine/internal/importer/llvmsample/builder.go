@@ -32,12 +32,12 @@ func (s scope) inlined(line uint32, callee string) scope {
 }
 
 func (s scope) line(line, discriminator uint32, count uint64) {
-	s.function.Lines = append(s.function.Lines, profile.Line{Context: s.context, Line: line, Discriminator: discriminator, Count: count})
+	s.function.AddLine(profile.Line{Context: s.context, Line: line, Discriminator: discriminator, Count: count})
 }
 
 func (s scope) call(callee string, count uint64) {
 	if count > 0 {
-		s.function.Records = append(s.function.Records, profile.Record{Kind: profile.Uses, Target: callee, Count: count})
+		s.function.AddRecord(profile.Record{Kind: profile.Uses, Target: callee, Count: count})
 	}
 }
 

@@ -27,6 +27,14 @@ const (
 // Bits of branch_sample_type.
 const (
 	branchAny           = 1 << 3
+	branchAnyCall       = 1 << 4
+	branchAnyReturn     = 1 << 5
+	branchIndirectCall  = 1 << 6
+	branchAbort         = 1 << 7
+	branchConditional   = 1 << 10
+	branchCallStack     = 1 << 11
+	branchIndirectJump  = 1 << 12
+	branchDirectCall    = 1 << 13
 	branchHardwareIndex = 1 << 17
 )
 
@@ -39,6 +47,18 @@ type event struct {
 
 // words counts the fields of mask that the event's samples have.
 func (e *event) words(mask uint64) uint64 { return uint64(bits.OnesCount64(e.sampleType & mask)) }
+
+// hasBranches reports whether the event's branch stacks show which way the code went inside functions.
+func (e *event) hasBranches() bool {
+	return e.branchType&branchCallStack == 0 && e.branchType&(branchAny|branchConditional) != 0
+}
+
+// hasCalls reports whether they hold only calls: those still open, as for `--call-graph lbr`, or the latest.
+func (e *event) hasCalls() bool {
+	const calls = branchAnyCall | branchIndirectCall | branchDirectCall
+	const others = branchAny | branchAnyReturn | branchAbort | branchConditional | branchIndirectJump
+	return e.branchType&branchCallStack != 0 || e.branchType&calls != 0 && e.branchType&others == 0
+}
 
 type events struct {
 	list []*event

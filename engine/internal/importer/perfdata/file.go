@@ -10,8 +10,6 @@ import (
 	"io"
 	"math/bits"
 
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 )
 
@@ -79,7 +77,7 @@ func open(data []byte) (*file, error) {
 	if len(f.events.list) == 0 {
 		return nil, errDamaged
 	}
-	return f, nil
+	return f, f.checkUnpackedSize()
 }
 
 func (f *file) readHeader(header *recording.Cursor, data []byte) (ok bool) {
@@ -145,11 +143,7 @@ func (f *file) each(visit func(record) bool) error {
 	if err := split(f.records, visit); err != nil || len(f.compressed) == 0 {
 		return err
 	}
-	pieces := make([]io.Reader, len(f.compressed))
-	for i, piece := range f.compressed {
-		pieces[i] = bytes.NewReader(piece)
-	}
-	decoder, err := zstd.NewReader(io.MultiReader(pieces...), zstd.WithDecoderConcurrency(1))
+	decoder, err := f.decompress()
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -117,6 +118,36 @@ func TestBranchStacks(t *testing.T) {
 	// A run that spans two of the four stacks is lost.
 	if calls != 250 || runs < 247 || runs > 250 {
 		t.Errorf("%d calls of rare and %d runs through it, want 250", calls, runs)
+	}
+}
+
+func TestStacksOfCallsLeaveTheSamples(t *testing.T) {
+	const user, noFlagsOrCycles = 1, 3 << 14
+	p := importtest.Build(t)
+	branches := p.Branches(t, "10")
+	callOf := func(name string) importtest.Branch {
+		return branches[slices.IndexFunc(branches, func(b importtest.Branch) bool { return b.To == p.Bias()+uint64(p.Address(name)) })]
+	}
+	sample := importtest.Sample{IP: callOf("rare").To, Stack: []importtest.Branch{callOf("step"), callOf("rare")}}
+	both := map[string]uint64{"main>step": 3, "step>rare": 3}
+	for option, c := range map[string]struct {
+		branchType uint64
+		calls      map[string]uint64
+	}{
+		"--call-graph lbr":    {branchCallStack | noFlagsOrCycles | branchHardwareIndex, both},
+		"-j any,stack":        {branchCallStack | branchAny, both},
+		"-j any_call":         {branchAnyCall, both},
+		"-j any_call,any_ret": {branchAnyCall | branchAnyReturn, nil},
+	} {
+		trace := read(t, p.StackRecording(user|c.branchType, []importtest.Sample{sample, sample, sample}), p)
+		calls := map[string]uint64{}
+		for pair, count := range trace.Callers {
+			calls[p.SymbolAt(pair.From)+">"+p.SymbolAt(pair.To)] += count
+		}
+		// Any branch would take the place of the samples.
+		if len(trace.Branches)+len(trace.Runs) > 0 || trace.Samples[p.Address("rare")] != 3 || !maps.Equal(calls, c.calls) {
+			t.Errorf("%s: %+v, with calls %v", option, trace, calls)
+		}
 	}
 }
 

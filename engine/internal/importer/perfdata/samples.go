@@ -2,6 +2,7 @@ package perfdata
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/importer/recording"
 )
@@ -32,7 +33,12 @@ func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 		}
 		if c.memory = processes.at(s.pid, s.time); ok && len(c.memory) > 0 {
 			c.sample(s)
-			c.branches(s.branches, e.branchType&branchAny != 0)
+			// Branches take the place of the samples, so a stack that leaves out those of loops must not count as such.
+			if e.hasBranches() {
+				c.branches(s.branches, e.branchType&branchAny != 0)
+			} else if e.hasCalls() {
+				c.calls(s.branches)
+			}
 		}
 		return ok
 	})
@@ -67,9 +73,20 @@ func (c *counter) sample(s sample) {
 	}
 }
 
+// entrySize is that of a branch stack's entries.
+const entrySize = 24
+
+// calls counts a branch stack of calls. Unlike a call chain, it has the address of each call itself.
+func (c *counter) calls(stack []byte) {
+	for entry := range slices.Chunk(stack, entrySize) {
+		if from, to := c.code(entry), c.code(entry[8:]); from != recording.Outside && to != recording.Outside {
+			c.trace.Callers[recording.Pair{From: from, To: to}]++
+		}
+	}
+}
+
 // branches counts a branch stack. Only if it is complete did the code run straight between its entries.
 func (c *counter) branches(stack []byte, complete bool) {
-	const entrySize = 24
 	var next uint32 = recording.Outside
 	for ; len(stack) > 0; stack = stack[entrySize:] {
 		from, to := c.code(stack), c.code(stack[8:])

@@ -34,8 +34,7 @@ func (s *Functions) Named(spelled string) *profile.Function {
 // Record adds a record to a function, unless its count is zero.
 func (s *Functions) Record(spelled string, record profile.Record) {
 	if record.Count > 0 {
-		f := s.Named(spelled)
-		f.Records = append(f.Records, record)
+		s.Named(spelled).AddRecord(record)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"path"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -13,6 +15,8 @@ import (
 // Image is what a reader must know of a binary to pick out and place its addresses.
 type Image struct {
 	Path string
+	// realName is set if Path is a symbolic link to a file of another name, which is the one that the kernel reports.
+	realName string
 	// BuildID is in lower-case hexadecimal, and empty if the binary has none.
 	BuildID string
 	// Code lists the executable segments in address order.
@@ -29,6 +33,9 @@ func ImageOf(path string, file *elffile.File) *Image {
 	note, _ := file.BuildID()
 	start, end := file.Extent()
 	m := &Image{Path: path, BuildID: hex.EncodeToString(note.Desc), Start: uint64(start), End: uint64(end)}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil && filepath.Base(resolved) != filepath.Base(path) {
+		m.realName = filepath.Base(resolved)
+	}
 	for _, s := range file.Segments {
 		if elf.ProgType(s.Type) == elf.PT_LOAD && elf.ProgFlag(s.Flags)&elf.PF_X != 0 {
 			m.Code = append(m.Code, Segment{s.Off, s.Vaddr, s.Filesz})
@@ -61,7 +68,7 @@ func (m *Image) Inside(address uint64) uint32 {
 // have one, so that a renamed copy is found and another build is not.
 func (m *Image) Is(file, buildID string) bool {
 	if buildID == "" || m.BuildID == "" {
-		return m.hasName(file)
+		return m.HasName(file)
 	}
 	// perf keeps 20 bytes, and old versions pad shorter ids with zeros.
 	const kept = 40
@@ -69,8 +76,13 @@ func (m *Image) Is(file, buildID string) bool {
 	return normal(buildID) == normal(m.BuildID)
 }
 
-func (m *Image) hasName(file string) bool {
-	return path.Base(strings.TrimSuffix(file, " (deleted)")) == path.Base(m.Path)
+// HasName reports whether a recorded path ends in the binary's name.
+func (m *Image) HasName(file string) bool {
+	// Profilers that read /proc/PID/maps take over its marks for a removed file and for a newline.
+	listed := strings.ReplaceAll(strings.TrimSuffix(file, " (deleted)"), `\012`, "\n")
+	return slices.ContainsFunc([]string{path.Base(file), path.Base(listed)}, func(name string) bool {
+		return name == path.Base(m.Path) || name == m.realName
+	})
 }
 
 // OtherBuild is the error for a recording of a build other than the image.
@@ -85,7 +97,7 @@ type File struct{ Path, BuildID string }
 func (m *Image) NotAmong(files []File) error {
 	var names []string
 	for _, file := range files {
-		if m.hasName(file.Path) && !m.Is(file.Path, file.BuildID) {
+		if m.HasName(file.Path) && !m.Is(file.Path, file.BuildID) {
 			return m.OtherBuild(file.BuildID)
 		}
 		if len(names) < 4 && strings.HasPrefix(file.Path, "/") && !strings.HasPrefix(file.Path, "//") {
