@@ -229,7 +229,8 @@ func testPathMapping(w workspace) {
 }
 
 func testFission(w workspace) {
-	w.bazel("build", "-c", "dbg", "--fission=yes", "--copt=-gdwarf-4", "//app:fast", "//app:fast.dwp")
+	w.bazel("build", "-c", "dbg", "--fission=yes", "--copt=-gdwarf-4", "//app:fast", "//app:fast.dwp", "//app:nameless_fast.dwp")
+	w.wantSection("bazel-bin/app/nameless_fast.dwp", ".debug_cu_index", true)
 	w.wantOptimized("bazel-bin/app/fast", true)
 	w.wantSection("bazel-bin/app/fast.dwp", ".debug_cu_index", true)
 	// gdb knows a function's arguments only from the package.
