@@ -13,6 +13,8 @@ import (
 type flagConventions struct {
 	index          *index.Index
 	takes, returns []bool
+	// rounds counts the calls of learn.
+	rounds int
 }
 
 // flagUse is what one function's code shows of that.
@@ -25,7 +27,7 @@ type flagUse struct {
 // newFlagConventions assumes the worst of the code that is not analyzed.
 func newFlagConventions(program *cfg.Program) *flagConventions {
 	x := program.Index
-	c := &flagConventions{x, make([]bool, len(x.Funcs)), make([]bool, len(x.Funcs))}
+	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs))}
 	for id := range index.FuncID(len(x.Funcs)) {
 		if why := program.Stays(x.Owner(id)); why == index.Movable || why == index.OwnSection {
 			continue
@@ -51,8 +53,14 @@ func worstFlagUse(x *index.Index, id index.FuncID) flagUse {
 	return use
 }
 
+// maxRounds bounds how often functions are done again. Each round follows flags through one more call.
+const maxRounds = 16
+
 // learn takes in what the functions just done showed, and returns those that it affects.
 func (c *flagConventions) learn(done []index.FuncID, functions []function) (again []index.FuncID) {
+	if c.rounds++; c.rounds == maxRounds {
+		return c.assumeWorst()
+	}
 	var taking []bool
 	for _, id := range done {
 		use := &functions[id].flags
@@ -77,6 +85,17 @@ func (c *flagConventions) learn(done []index.FuncID, functions []function) (agai
 	return slices.Compact(again)
 }
 
+// assumeWorst lets flags live across every call and return, which leaves nothing to learn. It returns all functions.
+func (c *flagConventions) assumeWorst() (all []index.FuncID) {
+	for id := range c.takes {
+		c.takes[id], c.returns[id] = true, true
+		if c.index.Funcs[id].Parent == index.None {
+			all = append(all, index.FuncID(id))
+		}
+	}
+	return all
+}
+
 // effect is what a run of instructions does to the flags.
 type effect struct{ reads, kills x86.FlagSet }
 
@@ -88,31 +107,62 @@ func (p *planner) findLiveFlags() flagUse {
 	for id := range g.Hubs() {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
-	for changed := true; changed; {
-		changed = false
-		for id := cfg.BlockID(len(g.Blocks)) - 1; id >= 0; id-- {
-			live := p.effects[id].reads
-			if p.effects[id].kills != x86.AllFlags {
-				live |= p.liveAfter(id) &^ p.effects[id].kills
-			}
-			changed, p.live[id] = changed || live != p.live[id], live
-		}
-	}
+	p.spreadLiveFlags()
 	use := flagUse{takes: p.live[0] != 0}
-	for _, call := range g.Calls {
+	// Calls are in order, so one pass back through a block serves all of its calls.
+	block, next, live := cfg.Exit, 0, x86.FlagSet(0)
+	for _, call := range slices.Backward(g.Calls) {
 		if call.Callee == index.None {
 			continue
 		}
-		live := p.conventions.returns[g.Func]
+		isRead := p.conventions.returns[g.Func]
 		if call.Edge < 0 {
+			if call.Block != block {
+				block, live = call.Block, p.liveAfter(call.Block)
+				_, next = p.builder.Instructions(block)
+			}
 			i, _ := l.Find(call.Addr)
-			live = p.liveAt(call.Block, i+1) != 0
+			e := p.effectOf(i+1, next)
+			live, next = e.reads|live&^e.kills, i+1
+			isRead = live != 0
 		}
-		if live {
+		if isRead {
 			use.returning = append(use.returning, call.Callee)
 		}
 	}
 	return use
+}
+
+// spreadLiveFlags carries each flag back along the edges, from where it is read to where it is set.
+// A block is visited again only when it gains a flag, so the cost is linear.
+func (p *planner) spreadLiveFlags() {
+	g := p.graph
+	// The edges into a block form a list. Both arrays hold one more than a position in Edges.
+	p.lastInto, p.earlierInto = flat.Cleared(p.lastInto, len(g.Blocks)), flat.Cleared(p.earlierInto, len(g.Edges))
+	for i, edge := range g.Edges {
+		if edge.To != cfg.Exit {
+			p.earlierInto[i], p.lastInto[edge.To] = p.lastInto[edge.To], int32(i+1)
+		}
+	}
+	gain := func(id cfg.BlockID, flags x86.FlagSet) {
+		if flags&^p.live[id] != 0 {
+			p.live[id], p.gained = p.live[id]|flags, append(p.gained, id)
+		}
+	}
+	for id := range cfg.BlockID(len(g.Blocks)) {
+		gain(id, p.effects[id].reads)
+		if p.effects[id].kills != x86.AllFlags {
+			gain(id, p.liveAfter(id)&^p.effects[id].kills)
+		}
+	}
+	for len(p.gained) > 0 {
+		id := p.gained[len(p.gained)-1]
+		p.gained = p.gained[:len(p.gained)-1]
+		for i := p.lastInto[id]; i != 0; i = p.earlierInto[i-1] {
+			from := g.Edges[i-1].From
+			gain(from, p.live[id]&^p.effects[from].kills)
+		}
+	}
 }
 
 func (p *planner) effectOf(first, end int) (e effect) {
@@ -127,13 +177,6 @@ func (p *planner) effectOf(first, end int) (e effect) {
 		e.reads, e.kills = e.reads|reads&^e.kills, e.kills|kills
 	}
 	return e
-}
-
-// liveAt returns the flags that are live before instruction i of a block.
-func (p *planner) liveAt(id cfg.BlockID, i int) x86.FlagSet {
-	_, end := p.builder.Instructions(id)
-	e := p.effectOf(i, end)
-	return e.reads | p.liveAfter(id)&^e.kills
 }
 
 func (p *planner) liveAfter(id cfg.BlockID) (live x86.FlagSet) {

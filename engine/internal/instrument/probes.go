@@ -25,6 +25,9 @@ type planner struct {
 	order          []uint64
 	live           []x86.FlagSet
 	effects        []effect
+	// These serve spreadLiveFlags.
+	lastInto, earlierInto []int32
+	gained                []cfg.BlockID
 
 	// probes holds each block's, and inline the stub that follows each block.
 	probes        [][]emit.Probe
