@@ -53,6 +53,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
 	program.PlaceCounters(uint32(words.Addr))
 	r.placeCode(program.Fragments, nil)
+	r.linker.PlaceRelays(b.Unwind)
 
 	layout.Description = program.Description(r.linker)
 	layout.ID = elffile.Sum(j.workers, layout.Description)
@@ -70,6 +71,10 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	if err != nil {
 		return err
 	}
+	r.linker.WriteRelays(func(addr uint32) []byte {
+		section := b.file.SectionAt(addr)
+		return r.image.Edit(section)[addr-section.Start():]
+	})
 
 	header, description := r.image.Add(".postlink.header", 8, layout.Header()), r.image.Add(".postlink.description", 8, layout.Description)
 	runtime.Header, runtime.HeaderSize = uint32(header.Addr), uint32(header.Size)

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	encoding "encoding/binary"
 	"fmt"
+	"iter"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/datalayout"
@@ -76,18 +77,25 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 		return nil, fmt.Errorf("%s: has unwind tables that can't be rewritten (%w)", r.input.Path, err)
 	}
 	r.image.Entry = r.linker.Branch(r.image.Entry)
-	for offset, addr := range r.input.file.Probes() {
-		encoding.LittleEndian.PutUint32(r.image.Edit(r.input.file.Section(elffile.ProbeSection))[offset:], r.linker.Site(addr))
-	}
+	r.updateProbes(r.input.file.Probes(), r.linker.Site)
 	moves := r.linker.Map()
 	if r.data != nil {
 		moves.Data = r.data.Move(r.image)
+		moved := addrmap.SortData(moves.Data)
+		r.updateProbes(r.input.file.Semaphores(), func(addr uint32) uint32 { return uint32(moved.Address(uint64(addr))) })
 	}
 	moves.Instrumented = instrumented
 	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
 	}
 	return moves, nil
+}
+
+// updateProbes gives fields of the USDT notes their new addresses.
+func (r *rewrite) updateProbes(fields iter.Seq2[uint64, uint32], moved func(addr uint32) uint32) {
+	for offset, addr := range fields {
+		encoding.LittleEndian.PutUint32(r.image.Edit(r.input.file.Section(elffile.ProbeSection))[offset:], moved(addr))
+	}
 }
 
 // write stores the image at path, which must be in the ledger. If check is set, it must first pass the finished file.

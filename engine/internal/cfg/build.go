@@ -85,10 +85,12 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if unknownJumps && b.hasLoneLabel() {
 		return nil, index.LabelArithmetic
 	}
-	if !unknownJumps || b.Index.KnowsPointers() {
-		b.fitForwarding()
+	f, retired := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
+	// A tracer is told of one place for each of its NOPs.
+	if f.Has(index.KeepNops) && !retired {
+		return nil, index.Tabulated
 	}
-	if b.OneCopy && g.ForwardSize == 0 && b.Index.Funcs[id].Has(index.Pinned|index.Reached) {
+	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.Pinned|index.Reached) {
 		return nil, index.TwoCopies
 	}
 	return g, index.Movable
@@ -261,31 +263,4 @@ func (b *Builder) hasLoneLabel() bool {
 func (b *Builder) isFiller(id BlockID) bool {
 	first, end := b.Instructions(id)
 	return !slices.ContainsFunc(b.Listing.Insts[first:end], func(i x86.Located) bool { return !i.IsPadding() && i.Flow != x86.Trap })
-}
-
-// fitForwarding finds room for a jump at the old entry: whole instructions that nothing leads into.
-func (b *Builder) fitForwarding() {
-	insts, g, f := b.Listing.Insts, b.graph, &b.Index.Funcs[b.graph.Func]
-	i, start := 0, f.Addr
-	if insts[0].IsEndBranch() {
-		i, start = 1, insts[0].End()
-	}
-	end := start
-	for ; end < start+x86.NearJumpSize && end < f.End(); i++ {
-		if end > start && b.marks[i] != 0 {
-			return
-		}
-		end = insts[i].End()
-	}
-	limit := b.Index.File.SectionAt(f.Addr).End()
-	if next := int(g.Func) + 1; next < len(b.Index.Funcs) {
-		limit = min(limit, b.Index.Funcs[next].Addr-uint32(b.Index.Funcs[next].Lead))
-	}
-	// Code that runs off the function's end goes through the padding.
-	if end < start+x86.NearJumpSize && !insts[i-1].Stops() {
-		return
-	}
-	if end = max(end, start+x86.NearJumpSize); end <= limit && !f.Has(index.EnteredEarly) {
-		g.ForwardOffset, g.ForwardSize = uint8(start-f.Addr), uint8(end-start)
-	}
 }

@@ -25,9 +25,8 @@ type Graph struct {
 	// Idle are the runs of NOPs in the blocks' bodies that are left out, in address order.
 	Idle  []index.Span
 	Frame *unwind.Frame
-	// A jump that forwards from the old entry may take ForwardSize bytes at
-	// ForwardOffset. ForwardSize is 0 if none fits.
-	ForwardOffset, ForwardSize uint8
+	// Forwarding is the room at the old entry.
+	Forwarding Forwarding
 
 	// parts holds the first block of each part, and then the first hub.
 	parts []BlockID

@@ -63,7 +63,10 @@ func (a *Assembler) Assemble(plan *Plan) *Code {
 	a.plan = plan
 	a.fillSlots()
 	a.markPads()
-	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(plan.Fragments)), forwardOffset: g.ForwardOffset, forwardSize: g.ForwardSize}
+	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(plan.Fragments)), forwarding: g.Forwarding}
+	if g.Forwarding.Short {
+		code.relayUnwind = a.describeRelay()
+	}
 	for i := range plan.Fragments {
 		a.chooseJumps(a.starts[i], a.starts[i+1])
 		a.relax(a.starts[i], a.starts[i+1])

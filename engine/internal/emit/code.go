@@ -3,8 +3,11 @@ package emit
 import (
 	"cmp"
 	"slices"
+	"sort"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
@@ -18,8 +21,14 @@ type Code struct {
 
 	tables []table
 	// labels, pads and entered are in the order of their old addresses.
-	labels, pads, entered      []moved
-	forwardOffset, forwardSize uint8
+	labels, pads, entered []moved
+	forwarding            cfg.Forwarding
+	// hostsRelay says that another function's relay stands in the old code.
+	hostsRelay  bool
+	relayUnwind *unwind.Description
+	// copies lists the copied pieces in the order of their old addresses, once a site has been looked up.
+	copies     []copied
+	listCopies sync.Once
 }
 
 // Fragment is one run of a function's output code.
@@ -56,6 +65,11 @@ type moved struct {
 	new spot
 }
 
+type copied struct {
+	moved
+	size uint32
+}
+
 type table struct {
 	index.Table
 	addr  uint32
@@ -89,5 +103,21 @@ func (c *Code) find(list []moved, old uint32) (uint32, bool) {
 	return c.addr(list[i].new), true
 }
 
-// Forwards reports whether a jump to the new code fits at the old entry.
-func (c *Code) Forwards() bool { return c.forwardSize > 0 }
+// copyOf returns where the input's byte at addr was copied to, or else addr. It is safe for concurrent use.
+func (c *Code) copyOf(addr uint32) uint32 {
+	c.listCopies.Do(func() {
+		for i := range c.Fragments {
+			for _, p := range c.Fragments[i].Pieces {
+				if p.Kind == addrmap.Copy {
+					c.copies = append(c.copies, copied{moved{p.Old, spot{int32(i), p.New}}, p.Size})
+				}
+			}
+		}
+		slices.SortFunc(c.copies, func(a, b copied) int { return cmp.Compare(a.old, b.old) })
+	})
+	i := sort.Search(len(c.copies), func(i int) bool { return c.copies[i].old > addr }) - 1
+	if i < 0 || addr-c.copies[i].old >= c.copies[i].size {
+		return addr
+	}
+	return c.addr(c.copies[i].new) + addr - c.copies[i].old
+}

@@ -27,6 +27,9 @@ type Linker struct {
 	codes           []*Code
 	entries, values []uint32
 	tables          []addrmap.Move
+	relays          []relay
+	// cutFDEs shorten the FDEs of the old code that relays stand in.
+	cutFDEs []Patch
 }
 
 // NewLinker returns a linker with nothing placed.
@@ -102,14 +105,7 @@ func (l *Linker) Site(addr uint32) uint32 {
 	if entry := l.Index.Funcs[code.Func].Addr; id == code.Func && addr < entry {
 		return code.Fragments[0].Addr - (entry - addr)
 	}
-	for _, f := range code.Fragments {
-		for _, p := range f.Pieces {
-			if p.Kind == addrmap.Copy && addr-p.Old < p.OldSize {
-				return f.Addr + p.New + addr - p.Old
-			}
-		}
-	}
-	return addr
+	return code.copyOf(addr)
 }
 
 // Tables lays out the copied jump tables from addr, in the order of their functions, and returns their bytes.
@@ -203,17 +199,23 @@ func fieldValue(ref *index.Ref, site, target uint32) uint32 {
 	return target
 }
 
-// Frames returns what the unwind tables need of the placed fragments.
+// Frames returns what the unwind tables need of the placed fragments and relays.
 func (l *Linker) Frames() []unwind.Placed {
-	placed := make([]unwind.Placed, len(l.Fragments))
-	for i, f := range l.Fragments {
-		code := f.Code
-		placed[i] = unwind.Placed{Start: f.Addr, Size: f.Size(), Description: &f.unwind}
-		if len(code.pads) == 0 {
-			continue
-		}
-		placed[i].Pad = func(old uint32) uint32 {
-			addr, _ := code.find(code.pads, old)
+	placed := make([]unwind.Placed, 0, len(l.Fragments)+len(l.relays))
+	for _, f := range l.Fragments {
+		placed = append(placed, f.Code.placed(f.Addr, f.Size(), &f.unwind))
+	}
+	for _, r := range l.relays {
+		placed = append(placed, r.code.placed(r.addr, x86.NearJumpSize, r.code.relayUnwind))
+	}
+	return placed
+}
+
+func (c *Code) placed(addr, size uint32, description *unwind.Description) unwind.Placed {
+	placed := unwind.Placed{Start: addr, Size: size, Description: description}
+	if len(c.pads) > 0 {
+		placed.Pad = func(old uint32) uint32 {
+			addr, _ := c.find(c.pads, old)
 			return addr
 		}
 	}

@@ -48,9 +48,9 @@ func (l *Linker) forwardingJumps() (patches []Patch) {
 		if !l.isForwarded(id) {
 			continue
 		}
-		addr := l.Index.Funcs[id].Addr + uint32(code.forwardOffset)
+		addr := code.forwarding.Addr
 		jump = x86.AppendJump(jump[:0], int32(l.entries[id]-addr-x86.NearJumpSize), false)
-		for len(jump) < int(code.forwardSize) {
+		for len(jump) < int(code.forwarding.Size) {
 			jump = append(jump, x86.TrapByte)
 		}
 		for at := 0; at < len(jump); at += 4 {
@@ -62,14 +62,15 @@ func (l *Linker) forwardingJumps() (patches []Patch) {
 }
 
 func (l *Linker) isForwarded(id int) bool {
-	return l.codes[id] != nil && l.codes[id].Forwards() && l.Index.Funcs[id].Has(index.Pinned|index.Reached)
+	code := l.codes[id]
+	return code != nil && code.forwarding.Size > 0 && (code.hostsRelay || l.Index.Funcs[id].Has(index.Pinned|index.Reached))
 }
 
 func (l *Linker) overwrites() (list []addrmap.Overwrite) {
 	for id, code := range l.codes {
 		if l.isForwarded(id) {
-			addr := l.Index.Funcs[id].Addr + uint32(code.forwardOffset)
-			list = append(list, addrmap.Overwrite{Addr: addr, Bytes: l.Index.File.At(addr)[:code.forwardSize]})
+			addr := code.forwarding.Addr
+			list = append(list, addrmap.Overwrite{Addr: addr, Bytes: l.Index.File.At(addr)[:code.forwarding.Size]})
 		}
 	}
 	return list

@@ -129,12 +129,12 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 	return at
 }
 
-// paddingForLines returns how much later new code must lie in the file for perf to find its lines.
+// paddingForLines returns how much later new code must lie in the file for perf to find its lines and USDT probes.
 // perf turns any offset into an address as if it were in .text.
 func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
 	const maxPadding = 16 << 20
 	text := im.file.Section(".text")
-	if text == nil || !im.perfFinds(".debug_info") {
+	if text == nil || !im.perfFinds(".debug_info") && im.file.Section(elffile.ProbeSection) == nil {
 		return 0
 	}
 	if padding := code.Addr - text.Addr + text.Off + im.shift(text.Addr) - code.Off; padding <= maxPadding && padding%align == 0 {

@@ -49,6 +49,8 @@ type Table struct {
 	cies    []cie // in section order
 	runs    []run // the section without its terminators
 	scratch sync.Pool
+	// ownsData says that data is a copy, which may be changed.
+	ownsData bool
 }
 
 // run is an unbroken sequence of records, which Write puts at offset moved.

@@ -1,9 +1,12 @@
 package verify
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 )
@@ -17,6 +20,11 @@ type function struct {
 	fragments []*addrmap.Fragment
 	// forward is the bytes that a jump to the new entry has taken. It may be empty.
 	forward span
+	// isRetired says that the old body must never run again.
+	isRetired bool
+	// copies are the copied pieces in the order of their old addresses, once copyOf has needed them.
+	copies     []addrmap.Piece
+	listCopies sync.Once
 	// jumpsIndirectly is known once the moved code has been checked.
 	jumpsIndirectly bool
 	// isGo says that Go's tables show where the function's address is kept.
@@ -122,13 +130,24 @@ func (c *checker) copyOf(addr uint32) uint32 {
 		if r.owner == nil {
 			continue
 		}
-		for _, fragment := range r.owner.fragments {
-			for _, p := range fragment.Pieces {
-				if p.Kind == addrmap.Copy && addr-p.Old < p.Size {
-					return p.New + addr - p.Old
-				}
-			}
+		copies := r.owner.copiedPieces()
+		if i := sort.Search(len(copies), func(i int) bool { return copies[i].Old > addr }) - 1; i >= 0 && addr-copies[i].Old < copies[i].Size {
+			return copies[i].New + addr - copies[i].Old
 		}
 	}
 	return addr
+}
+
+func (f *function) copiedPieces() []addrmap.Piece {
+	f.listCopies.Do(func() {
+		for _, fragment := range f.fragments {
+			for _, p := range fragment.Pieces {
+				if p.Kind == addrmap.Copy {
+					f.copies = append(f.copies, p)
+				}
+			}
+		}
+		slices.SortFunc(f.copies, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
+	})
+	return f.copies
 }

@@ -2,7 +2,6 @@ package verify
 
 import (
 	"debug/elf"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -65,25 +64,6 @@ func (c *checker) checkDynamicSymbols() error {
 			return fmt.Errorf("the dynamic symbol %.200q has changed", table.Name(uint32(i)))
 		}
 		c.excused.add(site+sectionOffset, elffile.SymbolSize-sectionOffset)
-	}
-	return nil
-}
-
-// checkProbes shows that the USDT notes name the probes' new places, and are otherwise the same.
-func (c *checker) checkProbes() error {
-	before, after := c.in.Section(elffile.ProbeSection), c.out.Section(elffile.ProbeSection)
-	if before == nil || after == nil {
-		return nil
-	}
-	expected := slices.Clone(before.Data)
-	for offset, addr := range c.in.Probes() {
-		copy(expected[offset:], flat.Bytes([]uint32{c.copyOf(addr)}))
-		if before.Has(elf.SHF_ALLOC) {
-			c.excused.add(before.Start()+uint32(offset), 4)
-		}
-	}
-	if !slices.Equal(expected, after.Data) {
-		return errors.New("the USDT notes don't lead to the probes' new places")
 	}
 	return nil
 }

@@ -148,6 +148,16 @@ func TestFaults(t *testing.T) {
 			put(p.in, end-4, p.old("pinned")+2-end)
 			put(p.out, end-4, p.old("pinned")+2-end)
 		}},
+		{"way into an old body that the forwarding jump has spoiled", `in "tail": leads to .* in "looping", which must never run again`, func(p *pair) {
+			end := p.old("tail") + uint32(p.symbol(p.in, "tail").Size)
+			put(p.in, end-4, p.old("looping")+7-end)
+			put(p.out, end-4, p.old("looping")+7-end)
+		}},
+		{"probe whose old code runs", `in "tail": leads to .* in "probed", which must never run again`, func(p *pair) {
+			end := p.old("tail") + uint32(p.symbol(p.in, "tail").Size)
+			put(p.in, end-4, p.old("probed")-end)
+			put(p.out, end-4, p.old("probed")-end)
+		}},
 		{"forwarding jump", `in "pinned": has no jump to the function's new entry`, func(p *pair) { p.out.At(p.old("pinned"))[1]++ }},
 		{"new CFI", `in the new "compared": unwinds differently`, func(p *pair) {
 			const defineOffset = 0x0e

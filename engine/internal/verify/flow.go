@@ -86,7 +86,7 @@ func (c *checker) checkBranch(site, old, now uint32, near *function) error {
 		return nil
 	}
 	if old == now {
-		return c.fault(site, "leads to %s, which a forwarding jump has overwritten", c.describe(old))
+		return c.fault(site, "leads to %s, which %s", c.describe(old), c.whyLost(old))
 	}
 	return c.fault(site, "leads to %s, but in the input to %s", c.describe(now), c.describe(old))
 }

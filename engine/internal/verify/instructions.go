@@ -72,7 +72,7 @@ func firstDifference(a, b []byte) (at uint32) {
 func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
 	end := at + uint32(inst.Len)
 	old, now := r.old+end+uint32(inst.Imm(r.before[at:])), r.now+end+uint32(inst.Imm(r.after[at:]))
-	if old == now && r.mover == nil && !w.overwritten.has(now) {
+	if old == now && r.mover == nil && (!w.overwritten.has(now) || w.shareFunction(r.old+at, now)) {
 		return nil
 	}
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])

@@ -69,6 +69,62 @@ func (c *checker) measureForwardingJump(f *function, start uint32) error {
 	return nil
 }
 
+// retireOldCode finds the old bodies that jump to bytes which their forwarding jumps have taken.
+// It counts those, and the others that are retired, as overwritten, so that nothing else may lead there.
+func (c *checker) retireOldCode() error {
+	spoiled := make([]bool, len(c.ranges))
+	c.pool.Each(len(c.ranges), func(_, i int) {
+		r := &c.ranges[i]
+		spoiled[i] = r.owner != nil && r.owner.forward.size() > 0 && c.branchesInto(r.span, span{r.owner.forward.start + 1, r.owner.forward.end})
+	})
+	for i := range c.ranges {
+		if spoiled[i] {
+			c.ranges[i].owner.isRetired = true
+		}
+	}
+	for i := range c.ranges {
+		r := &c.ranges[i]
+		if r.owner == nil || !r.owner.isRetired {
+			continue
+		}
+		// The first byte of a part is also where the code before it ends, with a call that never returns.
+		start := r.start + 1
+		if forward := r.owner.forward; r == r.owner.home && forward.size() > 0 {
+			start = forward.end
+		} else if r == r.owner.home {
+			start = r.start
+		}
+		c.overwritten.add(start, max(r.end, start)-start)
+	}
+	return nil
+}
+
+// branchesInto reports whether a direct branch in the input's code leads to one of the targets.
+func (c *checker) branchesInto(code, targets span) bool {
+	var inst x86.Inst
+	text := c.in.At(code.start)
+	for at := uint32(0); at < code.size() && x86.Decode(text[at:], &inst); at += uint32(inst.Len) {
+		if inst.Flow != x86.Next && inst.IsDirectBranch() && targets.has(code.start+at+uint32(inst.Len)+uint32(inst.Imm(text[at:]))) {
+			return true
+		}
+	}
+	return false
+}
+
+// isRetired reports whether addr lies in an old body that must never run again.
+func (c *checker) isRetired(addr uint32) bool {
+	f := c.ownerAt(addr)
+	return f != nil && f.isRetired
+}
+
+// whyLost ends a sentence about an overwritten address.
+func (c *checker) whyLost(addr uint32) string {
+	if f := c.ownerAt(addr); f != nil && !f.forward.has(addr) {
+		return "must never run again, as a forwarding jump has spoiled its function or a USDT probe has left it"
+	}
+	return "a forwarding jump has overwritten"
+}
+
 // checkOldCode shows that the code that stayed has changed only in its
 // references. Unchanged code is decoded too, for those that should have changed.
 func (c *checker) checkOldCode() error {

@@ -60,7 +60,7 @@ func (w *worker) oldFrame(addr uint32) (*frame, error) {
 		return nil, err
 	}
 	for _, site := range f.sites {
-		if w.overwritten.has(uint32(site.pad)) {
+		if pad := uint32(site.pad); w.overwritten.has(pad) && !w.isRetired(pad) {
 			return nil, w.fault(uint32(site.pad), "is a landing pad that a forwarding jump has overwritten")
 		}
 	}

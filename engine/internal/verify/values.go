@@ -61,7 +61,10 @@ func (c *checker) checkValue(u use, f *function) error {
 	}
 	if u.old == u.now {
 		c.serial().mention(u.old)
-		if f != nil && c.overwritten.has(u.old) || c.placeOf(u.old) != u.old {
+		if f != nil && c.overwritten.has(u.old) {
+			return c.fault(u.site, "refers to %s, which %s", c.describe(u.old), c.whyLost(u.old))
+		}
+		if c.placeOf(u.old) != u.old {
 			return c.fault(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
 		}
 		return nil

@@ -59,7 +59,7 @@ type checker struct {
 	addedRelocations map[uint32]uint64
 
 	// These are sets of input addresses.
-	overwritten addressSet // by a forwarding jump, after its first byte
+	overwritten addressSet // by a forwarding jump, after its first byte; and all retired code
 	watched     addressSet // references to these are recorded even if unchanged
 	absolute    addressSet // fields in code that the linker filled with an address
 	excused     addressSet // may differ in the output
@@ -97,6 +97,8 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.findRanges,
 		c.readClaim,
 		c.findForwardingJumps,
+		c.retireProbedCode,
+		c.retireOldCode,
 		c.indexTables,
 		c.checkFrameTables,
 		c.readAddedRelocations,

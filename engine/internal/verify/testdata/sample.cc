@@ -1,4 +1,6 @@
 // A small program with one of everything that a rewrite must carry over.
+#include <sys/sdt.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -72,6 +74,19 @@ pinned:
   .size pinned, . - pinned
 pinned_end:
   .p2align 4
+  .type looping, @function
+looping:
+  .cfi_startproc
+  xor %eax, %eax
+1:
+  add $1000, %eax
+  dec %edi
+  jnz 1b
+  ret
+  .cfi_endproc
+  .size looping, . - looping
+looping_end:
+  .p2align 4
   .type tail, @function
 tail:
   .cfi_startproc
@@ -128,6 +143,7 @@ marking:
   .cfi_endproc
   .size marking, . - marking
 )");
+extern "C" APART void probed() { DTRACE_PROBE(sample, probed); }
 extern "C" int pinned(int);
 extern "C" void *tail();
 extern "C" int leaf(int);
