@@ -3,6 +3,7 @@
 package cfg
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -131,11 +132,12 @@ func (g *Graph) LabelHub() BlockID {
 
 // BlockAt returns the block that holds addr, or Exit.
 func (g *Graph) BlockAt(addr uint32) BlockID {
-	for i, first := range g.parts[:len(g.parts)-1] {
-		blocks := g.Blocks[first:g.parts[i+1]]
+	// The first part may lie anywhere, and the others are in address order.
+	for _, run := range [...][2]BlockID{{0, g.parts[1]}, {g.parts[1], g.Hubs()}} {
+		blocks := g.Blocks[run[0]:run[1]]
 		n := sort.Search(len(blocks), func(n int) bool { return blocks[n].Addr+blocks[n].Size > addr })
 		if n < len(blocks) && blocks[n].Addr <= addr {
-			return first + BlockID(n)
+			return run[0] + BlockID(n)
 		}
 	}
 	return Exit
@@ -143,7 +145,8 @@ func (g *Graph) BlockAt(addr uint32) BlockID {
 
 // IsSeamless reports whether addr starts no part, so that the code on both sides of it is one run.
 func (g *Graph) IsSeamless(addr uint32) bool {
-	return !slices.ContainsFunc(g.parts[:len(g.parts)-1], func(first BlockID) bool { return g.Blocks[first].Addr == addr })
+	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr uint32) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
+	return addr != g.Blocks[0].Addr && !startsLater
 }
 
 // RefsIn returns the address fields from start up to end.

@@ -30,7 +30,7 @@ func (p *planner) hotCalls(in *inliner) []layout.Call {
 		if block == cfg.Exit {
 			continue
 		}
-		if b := in.bodyOf(call.Callee); b != nil && slices.ContainsFunc(p.order[p.position[block]].Inlines, func(i emit.Inline) bool { return i.Addr == call.Addr }) {
+		if b := in.bodyOf(call.Callee); b != nil && isInlined(p.order[p.position[block]].Inlines, call.Addr) {
 			call.Callee = b.onward
 		}
 		if call.Callee != index.None {
@@ -38,6 +38,11 @@ func (p *planner) hotCalls(in *inliner) []layout.Call {
 		}
 	}
 	return calls
+}
+
+func isInlined(inlines []emit.Inline, addr uint32) bool {
+	_, found := slices.BinarySearchFunc(inlines, addr, func(i emit.Inline, addr uint32) int { return int(i.Addr) - int(addr) })
+	return found
 }
 
 // takenJumps counts the direct jumps that are taken in the input, and under the plan.

@@ -15,7 +15,12 @@ type unwinder struct {
 	old                  []*frame
 	now                  frame
 	oldSteps, movedSteps []catchStep
+	// further finds those of old that come after the first fewFrames.
+	further map[*frameEntry]*frame
 }
+
+// fewFrames is how many FDEs are quicker to go through than to look up.
+const fewFrames = 4
 
 // frame is a decoded FDE.
 type frame struct {
@@ -42,7 +47,7 @@ func (w *worker) loadFrame(f *frame, file *elffile.File, e *frameEntry) error {
 // oldFrame returns the input's FDE that covers addr, or nil.
 func (w *worker) oldFrame(addr uint32) (*frame, error) {
 	u := &w.unwinder
-	for _, f := range slices.Backward(u.old) {
+	for _, f := range u.old[:min(len(u.old), fewFrames)] {
 		if f.code().has(addr) {
 			return f, nil
 		}
@@ -51,11 +56,20 @@ func (w *worker) oldFrame(addr uint32) (*frame, error) {
 	if e == nil || !e.code().has(addr) {
 		return nil, nil
 	}
+	if f := u.further[e]; f != nil {
+		return f, nil
+	}
 	// The frames of earlier functions lend their memory.
 	if u.old = slices.Grow(u.old, 1)[:len(u.old)+1]; u.old[len(u.old)-1] == nil {
 		u.old[len(u.old)-1] = &frame{}
 	}
 	f := u.old[len(u.old)-1]
+	if len(u.old) > fewFrames {
+		if u.further == nil {
+			u.further = map[*frameEntry]*frame{}
+		}
+		u.further[e] = f
+	}
 	if err := w.loadFrame(f, w.in, e); err != nil {
 		return nil, err
 	}
@@ -93,7 +107,7 @@ func (f *frame) siteAt(addr uint32) (site callSite, isGap bool) {
 // checkUnwinding shows that every byte of the function's new code unwinds, and catches, as its original does.
 func (w *worker) checkUnwinding(f *function) error {
 	u := &w.unwinder
-	u.old = u.old[:0]
+	u.old, u.further = u.old[:0], nil
 	var personalities []pointer
 	for _, fragment := range f.fragments {
 		var now *frame

@@ -3,6 +3,7 @@ package x86
 import (
 	"math/bits"
 	"slices"
+	"sort"
 )
 
 // Located is an instruction with its address and its place in the file.
@@ -39,12 +40,15 @@ type listedRange struct {
 	firstWord  int
 }
 
+func (r *listedRange) has(addr uint32) bool { return addr-r.start < r.end-r.start }
+
 // Reset empties the listing, keeping its memory.
 func (l *Listing) Reset(image []byte) {
 	l.Image, l.Insts, l.ranges, l.starts = image, l.Insts[:0], l.ranges[:0], l.starts[:0]
 }
 
 // Append decodes one more range. It fails unless whole instructions fill it.
+// The ranges after the first must come in address order.
 func (l *Listing) Append(addr, offset, size uint32) bool {
 	l.ranges = append(l.ranges, listedRange{addr, addr + size, len(l.starts)})
 	l.starts = append(l.starts, make([]startWord, (size+31)/32)...)
@@ -84,16 +88,20 @@ func joinSkippedLock(jump *Inst, next []byte) {
 // Find returns the position of the instruction that starts at addr, or -1,
 // and whether addr lies in one of the ranges at all.
 func (l *Listing) Find(addr uint32) (position int, inside bool) {
-	for _, r := range l.ranges {
-		if at := addr - r.start; at < r.end-r.start {
-			word, bit := l.starts[r.firstWord+int(at/32)], uint32(1)<<(at%32)
-			if word.bits&bit == 0 {
-				return -1, true
-			}
-			return int(word.first) + bits.OnesCount32(word.bits&(bit-1)), true
-		}
+	ranges := l.ranges
+	if len(ranges) > 1 && !ranges[0].has(addr) {
+		ranges = ranges[1:]
+		ranges = ranges[sort.Search(len(ranges), func(i int) bool { return ranges[i].end > addr }):]
 	}
-	return -1, false
+	if len(ranges) == 0 || !ranges[0].has(addr) {
+		return -1, false
+	}
+	at := addr - ranges[0].start
+	word, bit := l.starts[ranges[0].firstWord+int(at/32)], uint32(1)<<(at%32)
+	if word.bits&bit == 0 {
+		return -1, true
+	}
+	return int(word.first) + bits.OnesCount32(word.bits&(bit-1)), true
 }
 
 // holding returns the position of the instruction that holds the byte at addr, or -1.
