@@ -16,7 +16,7 @@ import (
 const allData = "--reorder-data=.rodata,.data,.bss,.data.rel.ro"
 
 func reportData(ctx context.Context, s *suite) {
-	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "half or more", "lines (least)", "pages (least)", "CPU time"}}
+	t := table{{"program", "same output", "same when shuffled", "accesses to moved objects", "lines (least)", "pages (least)", "CPU time"}}
 	s.fill(&t, func(b *subject) ([]string, error) { return b.dataRow(ctx) })
 	t.print(fmt.Sprintf("`%s` against the same optimization without it. Lines and pages hold 99%% of the counted accesses. "+
 		"CPU time is the median ratio of %d concurrent rounds, with its %s.",
@@ -51,7 +51,7 @@ func (b *subject) dataRow(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	row = append(row, fmt.Sprintf("%.0f%%", 100*report.Data.Share), b.suite.verdict(report.Data.Share >= 0.5))
+	row = append(row, fmt.Sprintf("%.0f%%", 100*report.Data.Share))
 	for _, f := range []engine.Footprint{report.Data.Lines, report.Data.Pages} {
 		row = append(row, fmt.Sprintf("%d → %d (%d)", f.Before, f.After, f.Least))
 	}
