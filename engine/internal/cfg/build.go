@@ -82,9 +82,6 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 			return nil, index.LabelArithmetic
 		}
 	}
-	if unknownJumps && b.hasLoneLabel() {
-		return nil, index.LabelArithmetic
-	}
 	f, retired := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
 	// A tracer is told of one place for each of its NOPs.
 	if f.Has(index.KeepNops) && !retired {
@@ -240,23 +237,6 @@ func (b *Builder) hasOrphans() bool {
 		}
 	}
 	return false
-}
-
-// hasLoneLabel reports whether just one label is in no jump table. A computed goto
-// has several targets, so the others are distances from that one, which no relocation shows.
-func (b *Builder) hasLoneLabel() bool {
-	labels := map[uint32]bool{}
-	for _, block := range b.blocks {
-		if block.Has(Label) {
-			labels[block.Addr] = true
-		}
-	}
-	for _, table := range b.graph.Tables {
-		for i := range table.Span {
-			delete(labels, b.Index.Entry(&table.Table, i))
-		}
-	}
-	return len(labels) == 1
 }
 
 // isFiller matches what compilers leave where they know that execution never gets.

@@ -2,7 +2,6 @@ package index
 
 import (
 	"cmp"
-	"debug/elf"
 	"encoding/binary"
 	"slices"
 
@@ -34,97 +33,12 @@ func entry(data []byte, t *Table, i uint32) uint32 {
 	return uint32(min(binary.LittleEndian.Uint64(data[8*i:]), elffile.AddressLimit))
 }
 
-type functionSwitches struct {
-	dispatches []x86.Dispatch
-	why        Reason
-}
-
-// findSwitches proves the jump tables of the functions that jump indirectly.
-func (b *builder) findSwitches() {
-	var ids []FuncID
-	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Has(JumpsIndirectly) && f.Parent == None && !f.Has(Opaque|IsManaged) {
-			ids = append(ids, id)
-		}
-	}
-	results := make([]functionSwitches, len(ids))
-	listings := make([]x86.Listing, b.workers.Count())
-	b.workers.Each(len(ids), func(worker, i int) { results[i] = b.analyzeJumps(ids[i], &listings[worker]) })
-
-	var all []x86.Dispatch
-	for i, result := range results {
-		all = append(all, result.dispatches...)
-		if result.why == Movable {
-			continue
-		}
-		b.stay(ids[i], result.why)
-		// The labels of a function that is not understood may be data.
-		for id, part := range b.Parts(ids[i]) {
-			if len(b.LabelsOf(part)) > 0 && slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Use == Label }) {
-				b.mark(id, Opaque)
-			}
-		}
-	}
-	b.boundTables(all)
-}
-
-func (b *builder) analyzeJumps(id FuncID, listing *x86.Listing) functionSwitches {
-	if !b.List(id, listing) {
-		return functionSwitches{why: Undecodable}
-	}
-	var cases []int
-	dispatches, proved := listing.Dispatches(func(addr, entrySize uint32) []int {
-		cases = b.appendCases(cases[:0], &Table{Addr: addr, EntrySize: entrySize}, listing)
-		return cases
-	})
-	result := functionSwitches{dispatches: dispatches}
-	if !proved {
-		result.why = ComputedJump
-	}
-	for part := range b.Parts(id) {
-		for _, ref := range b.RefsOf(part) {
-			if ref.Use != Label {
-				continue
-			}
-			if !proved || listing.DoesArithmeticOn(ref.Site) {
-				result.why = LabelArithmetic
-			} else if !b.KnowsPointers() {
-				result.why = UnknownTargets
-			}
-		}
-	}
-	return result
-}
-
 // isCodeAddress allows the end of a section, where an unreachable case may lead.
 func (b *builder) isCodeAddress(addr uint32) bool {
 	if b.RangeAt(addr) != None {
 		return true
 	}
 	return slices.ContainsFunc(b.File.Loaded, func(s *elffile.Section) bool { return s.IsCode() && s.Start() <= addr && addr <= s.End() })
-}
-
-// appendCases adds the instructions that the table's leading entries lead to.
-func (b *builder) appendCases(cases []int, t *Table, listing *x86.Listing) []int {
-	const maxForeignRun = 64
-	section := b.File.SectionAt(t.Addr)
-	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-		return cases
-	}
-	data := b.File.At(t.Addr)
-	for i, foreign := uint32(0), 0; foreign < maxForeignRun; i++ {
-		target := entry(data, t, i)
-		position, inside := listing.Find(target)
-		switch {
-		case position > 0: // with only the entry, it is a table of functions
-			cases, foreign = append(cases, position), 0
-		case inside && position < 0 || !b.isCodeAddress(target):
-			return cases
-		default:
-			foreign++
-		}
-	}
-	return cases
 }
 
 // boundTables gives each table its extent. Two tables never overlap, and every

@@ -13,48 +13,89 @@ type Dispatch struct {
 	Bound uint32
 }
 
-// TableReader returns the positions of the instructions that the leading
-// entries of a table at addr lead to. It returns none for other data.
-// The result lasts until the next call.
-type TableReader func(addr, entrySize uint32) []int
+// Context is what the rest of the binary shows about a function. Instructions are named by their position in the listing.
+type Context struct {
+	// Cases returns the instructions that a switch table at addr leads to, or none for other data.
+	// It stops after limit of them, unless that is 0.
+	Cases func(addr, entrySize, limit uint32) []int
+	// Labels are the instructions whose address is used as a value, and LabelSites the fields in code that take one.
+	Labels     []int
+	LabelSites []uint32
+	// StoredLabels returns the labels in the variable at addr. Unless whole is set, only its first word counts.
+	StoredLabels func(addr uint32, whole bool) []int
+	// IsWritable reports whether the program may change the data at addr.
+	IsWritable func(addr uint32) bool
+	// Absolute says that the program has a fixed address, so that a plain number may be an address.
+	Absolute bool
+}
+
+// Jumps is what was proved about a function's indirect jumps.
+type Jumps struct {
+	// Dispatches has each jump with each of its tables, and each site of a table at least once.
+	Dispatches []Dispatch
+	// Computed says that a jump's target is neither a table's entry nor an unchanged pointer,
+	// or that a table serves for more than jumping.
+	Computed bool
+	// LabelArithmetic says that a label's value may be used for more than to store it and jump to it.
+	LabelArithmetic bool
+}
+
+// ProveJumps follows every value that an indirect jump may go to, from where it arises.
+func (l *Listing) ProveJumps(c *Context) Jumps {
+	p := &l.prover
+	p.reset(l, c)
+	if !p.findTables() {
+		return p.result
+	}
+	p.findBlocks()
+	known := p.result
+	if len(c.Labels) == 0 {
+		if p.prove(true); !p.result.Computed {
+			return p.result
+		}
+	}
+	p.result = known
+	p.prove(false)
+	return p.result
+}
+
+// NamesTable reports whether the function takes the address of a switch table of its own.
+func (l *Listing) NamesTable(c *Context) bool {
+	for i := range l.Insts {
+		if addr, ok := l.leaTarget(i); ok && len(c.Cases(addr, 4, 1)) > 0 {
+			return true
+		}
+		if m, _ := l.Insts[i].Memory(l.Code(i)); c.Absolute && m.indexesWords() && len(c.Cases(uint32(m.Disp), 8, 1)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// NamesOwnCode reports whether an immediate equals the address of one of the function's instructions, other than its first.
+func (l *Listing) NamesOwnCode() bool {
+	for i := range l.Insts {
+		if inst := &l.Insts[i]; inst.ImmSize >= 4 && inst.Flow == Next {
+			value := inst.Imm(l.Code(i))
+			if position, _ := l.Find(uint32(value)); position > 0 && value>>32 == 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// leaTarget returns the address that instruction i loads, if it is a RIP-relative lea.
+func (l *Listing) leaTarget(i int) (uint32, bool) {
+	inst := &l.Insts[i]
+	if !inst.RIPRelative() || !inst.isLea() || !inst.wide() {
+		return 0, false
+	}
+	return inst.End() + uint32(inst.Disp(l.Code(i))), true
+}
 
 // lookBack bounds the searches through the instructions that lead to a jump.
 const lookBack = 64
-
-// Dispatches finds the function's switches. proved is false if some other
-// jump goes to an address that it computes.
-func (l *Listing) Dispatches(read TableReader) (found []Dispatch, proved bool) {
-	var computed []uint32
-	throughRegister := false
-	for i := range l.Insts {
-		if l.Insts[i].Flow != IndirectJump {
-			continue
-		}
-		source := l.jumpSource(i)
-		if d, ok := l.absoluteDispatch(i, source); ok && len(read(d.Table, d.EntrySize)) > 0 {
-			found = append(found, d)
-		} else if source < 0 {
-			throughRegister = true
-		} else if l.Insts[source].isArithmetic() && !l.addsLargeConstant(source) {
-			throughRegister, computed = true, append(computed, l.Insts[i].Addr)
-		}
-	}
-	if !throughRegister {
-		return found, true
-	}
-	t := l.newTracer(read)
-	for _, t.reach = range []reach{toFirstJump, throughCases, throughSwitches} {
-		relative := t.relativeDispatches()
-		explained := make(map[uint32]bool, len(relative))
-		for _, d := range relative {
-			explained[d.Jump] = true
-		}
-		if !slices.ContainsFunc(computed, func(jump uint32) bool { return !explained[jump] }) {
-			return append(found, relative...), true
-		}
-	}
-	return found, false
-}
 
 // writer returns the last instruction on the straight way to i that writes reg, or -1.
 func (l *Listing) writer(i int, reg Reg) int {
@@ -101,7 +142,7 @@ func (l *Listing) absoluteDispatch(jump, load int) (Dispatch, bool) {
 	}
 	inst := &l.Insts[load]
 	m, _ := inst.Memory(l.Code(load))
-	if m.Base != NoReg || m.Index == NoReg || m.Scale != 8 || m.Segment || m.Disp <= 0 {
+	if !m.indexesWords() {
 		return Dispatch{}, false
 	}
 	bound := l.indexBound(load, m.Index)
@@ -131,63 +172,4 @@ func (l *Listing) indexBound(i int, index Reg) uint32 {
 		}
 	}
 	return 0
-}
-
-// DoesArithmeticOn reports whether the code address that the field at site
-// gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
-func (l *Listing) DoesArithmeticOn(site uint32) bool {
-	start := l.holding(site)
-	if start < 0 || l.Insts[start].isArithmetic() {
-		return true
-	}
-	arithmetic := false
-	t := l.newTracer(nil)
-	t.walk(start, values{bases: l.Insts[start].Writes(l.Code(start))}, func(i int, in values) values {
-		inst, code := &l.Insts[i], l.Code(i)
-		if inst.isArithmetic() {
-			operands := inst.Writes(code)
-			if m, _ := inst.Memory(code); inst.isLea() {
-				operands = only(m.Base) | only(m.Index)
-			} else if inst.mod() == 3 && inst.ImmSize == 0 {
-				operands = only(inst.reg()) | only(inst.rm())
-			}
-			arithmetic = arithmetic || operands&in.bases != 0
-		} else if inst.accessesThrough(code, in.bases) {
-			arithmetic = true
-		}
-		if inst.Flow == Call || inst.Flow == IndirectCall {
-			in.bases &= calleeSaved
-		}
-		return t.carry(i, in)
-	})
-	return arithmetic
-}
-
-// AddsEntryTo reports whether the address that the field at site gives may have
-// one of its own 32-bit entries added to it, as in a table of offsets from itself.
-func (l *Listing) AddsEntryTo(site uint32) bool {
-	start := l.holding(site)
-	if start < 0 {
-		return false
-	}
-	trace := tableTrace{tracer: l.newTracer(nil)}
-	table, ok := trace.leaTarget(start)
-	if !ok {
-		return false
-	}
-	trace.table = table
-	summed := false
-	trace.walk(start, values{bases: only(l.Insts[start].reg())}, func(i int, in values) values {
-		out := trace.step(i, in)
-		summed = summed || out.targets != 0 || l.indexesByEntry(i, in)
-		return out
-	})
-	return summed
-}
-
-// indexesByEntry matches a memory operand that adds an entry to its table's address.
-func (l *Listing) indexesByEntry(i int, in values) bool {
-	m, ok := l.Insts[i].Memory(l.Code(i))
-	both := only(m.Base) | only(m.Index)
-	return ok && m.Scale == 1 && both&in.bases != 0 && both&in.entries != 0
 }

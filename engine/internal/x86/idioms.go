@@ -3,6 +3,7 @@ package x86
 import (
 	"bytes"
 	"encoding/binary"
+	"math/bits"
 )
 
 // The few operations that compilers build indirect jumps from.
@@ -108,3 +109,63 @@ func (i *Inst) accessesThrough(code []byte, registers RegSet) bool {
 	m, _ := i.Memory(code)
 	return (only(m.Base)|only(m.Index))&registers != 0 && i.Access() != NoAccess
 }
+
+// indexesWords matches table(,index,8), an element of an array of pointers at a fixed address.
+func (m Memory) indexesWords() bool {
+	return m.Base == NoReg && m.Index != NoReg && m.Scale == 8 && !m.Segment && m.Disp > 0
+}
+
+// loadedConstant returns the register of a mov of an immediate that fills it.
+func (i *Inst) loadedConstant(code []byte) (Reg, bool) {
+	if i.opcodeMap != mapOneByte || i.narrow() || i.opcode&^7 != 0xb8 && (i.opcode != 0xc7 || i.mod() != 3 || i.digit() != 0) {
+		return NoReg, false
+	}
+	return i.Writes(code).first(), true
+}
+
+// pushed returns the register of a push of one.
+func (i *Inst) pushed() (Reg, bool) {
+	return i.base(i.opcode), i.opcodeMap == mapOneByte && i.opcode&^7 == 0x50
+}
+
+// popped returns the register of a pop into one.
+func (i *Inst) popped() (Reg, bool) {
+	return i.base(i.opcode), i.opcodeMap == mapOneByte && i.opcode&^7 == 0x58
+}
+
+// readsVector matches movq and pextrq, which take a whole word out of a vector register.
+func (i *Inst) readsVector() bool {
+	return i.wide() && i.mod() == 3 && (i.opcode == 0x7e && (i.opcodeMap == map0F || i.opcodeMap == mapVEX0F || i.opcodeMap == mapEVEX0F) ||
+		i.opcode == 0x16 && (i.opcodeMap == map0F3A || i.opcodeMap == mapVEX0F3A || i.opcodeMap == mapEVEX0F3A))
+}
+
+// calculatesWith returns the registers, outside its memory operand, whose value an arithmetic
+// instruction or a comparison works on. ok is false for other instructions.
+func (i *Inst) calculatesWith(code []byte) (registers RegSet, ok bool) {
+	op := i.operation()
+	switch op.kind {
+	case kindAdd, kindOr, kindAddCarry, kindSubBorrow, kindAnd, kindSub, kindXor, kindCompare,
+		kindMultiply, kindDivide, kindNot, kindNegate, kindShiftLeft, kindShiftRight, kindRotate:
+	default:
+		return 0, false
+	}
+	switch oneByte := i.opcodeMap == mapOneByte; {
+	case i.ImmSize > 0 && (op.kind == kindOr && i.Imm(code) == -1 || (op.kind == kindAnd || op.kind == kindCompare) && i.Imm(code) == 0):
+		return 0, op.kind != kindCompare // short ways to load a constant, and a test for null
+	case oneByte && i.opcode < 0x40 && i.opcode&7 >= 4:
+		return only(RAX), true
+	case i.opcode < 0x40 || i.is(map0F, 0xaf):
+		// With one register twice, as in xor, the result does not depend on it.
+		if i.mod() == 3 && i.reg() == i.rm() && op.kind != kindAdd {
+			return 0, true
+		}
+		registers = only(i.reg())
+	}
+	if i.mod() == 3 {
+		registers |= only(i.rm())
+	}
+	return registers, true
+}
+
+// first returns the lowest register in the set, or NoReg.
+func (s RegSet) first() Reg { return Reg(bits.TrailingZeros32(uint32(s))) }

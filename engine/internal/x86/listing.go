@@ -30,6 +30,7 @@ type Listing struct {
 	// starts has a word for every 32 bytes of the ranges.
 	starts []startWord
 	tracer tracer
+	prover prover
 }
 
 // startWord has a bit for each byte at which an instruction starts, and the position of the first of those.

@@ -2,43 +2,25 @@ package x86
 
 import "slices"
 
-// tracer follows an address forwards from the instruction that loads it.
+// tracer follows one address forwards from the instruction that loads it, along direct jumps.
 type tracer struct {
 	*Listing
-	read  TableReader
-	reach reach
-
 	seen    []values
 	touched []int
 	work    []int
-	orphans []int
 }
 
-// reach is how far values are followed. Each step costs more, and is needed less often.
-type reach uint8
-
-const (
-	// toFirstJump stops at the first jump that uses a table.
-	toFirstJump reach = iota
-	// throughCases goes on into the table's cases, which may hold copies of the jump.
-	throughCases
-	// throughSwitches goes from any indirect jump to all code that nothing else leads to:
-	// a table's address may be loaded before a loop, and pass other switches on its way.
-	throughSwitches
-)
-
-func (l *Listing) newTracer(read TableReader) *tracer {
+func (l *Listing) newTracer() *tracer {
 	t := &l.tracer
-	t.Listing, t.read, t.reach, t.orphans = l, read, toFirstJump, t.orphans[:0]
-	if len(t.seen) < len(l.Insts) {
+	if t.Listing = l; len(t.seen) < len(l.Insts) {
 		t.seen, t.touched = make([]values, cap(l.Insts)), t.touched[:0]
 	}
 	return t
 }
 
-// values says which registers may hold a table's address, one of its entries, and their sum.
+// values says which registers may hold the address, and which a 32-bit entry that was loaded through it.
 type values struct {
-	bases, entries, targets RegSet
+	bases, entries RegSet
 	// spilled has a bit for each stack slot, by number, that may hold the address.
 	spilled uint16
 }
@@ -52,36 +34,37 @@ func only(r Reg) RegSet {
 	return 1 << r
 }
 
-// walk calls step on each instruction that a value from start reaches, until nothing changes.
-func (t *tracer) walk(start int, out values, step func(i int, in values) values) {
+// maxSteps bounds a walk, so that the cost of all walks in a function grows only with their number.
+const maxSteps = 1 << 12
+
+// walk calls step on each instruction that a value from start reaches, until nothing changes. It reports whether it got that far.
+func (t *tracer) walk(start int, out values, step func(i int, in values) values) bool {
 	for _, i := range t.touched {
 		t.seen[i] = values{}
 	}
-	t.touched = t.touched[:0]
-	for i := start; ; out = step(i, t.seen[i]) {
-		switch flow := t.Insts[i].Flow; {
-		case flow == Jump || flow == CondJump:
+	t.touched, t.work = t.touched[:0], t.work[:0]
+	i := start
+	for range maxSteps {
+		if flow := t.Insts[i].Flow; flow == Jump || flow == CondJump {
 			if target, _ := t.Find(t.BranchTarget(i)); target >= 0 {
 				t.send(target, out)
-			}
-		case flow == IndirectJump && t.reach == throughSwitches:
-			for _, orphan := range t.orphans {
-				t.send(orphan, values{bases: out.bases, spilled: out.spilled})
 			}
 		}
 		if t.follows(i + 1) {
 			t.send(i+1, out)
 		}
 		if len(t.work) == 0 {
-			return
+			return true
 		}
 		i, t.work = t.work[len(t.work)-1], t.work[:len(t.work)-1]
+		out = step(i, t.seen[i])
 	}
+	return false
 }
 
 func (t *tracer) send(i int, v values) {
 	old := t.seen[i]
-	joined := values{old.bases | v.bases, old.entries | v.entries, old.targets | v.targets, old.spilled | v.spilled}
+	joined := values{old.bases | v.bases, old.entries | v.entries, old.spilled | v.spilled}
 	if joined == old {
 		return
 	}
@@ -95,105 +78,83 @@ func (t *tracer) send(i int, v values) {
 // A call overwrites none: GCC keeps values in any register that it knows the callee to spare.
 func (t *tracer) carry(i int, in values) values {
 	kept := ^t.Insts[i].Writes(t.Code(i))
-	out := values{in.bases & kept, in.entries & kept, in.targets & kept, in.spilled}
+	out := values{in.bases & kept, in.entries & kept, in.spilled}
 	if to, from, ok := t.Insts[i].move(); ok {
 		out.bases |= (in.bases >> from & 1) << to
 		out.entries |= (in.entries >> from & 1) << to
-		out.targets |= (in.targets >> from & 1) << to
 	}
 	return out
 }
 
-// leaTarget returns the address that instruction i loads, if it is a RIP-relative lea.
-func (t *tracer) leaTarget(i int) (uint32, bool) {
-	inst := &t.Insts[i]
-	if !inst.isLea() || !inst.RIPRelative() || !inst.wide() {
-		return 0, false
+// DoesArithmeticOn reports whether the code address that the field at site
+// gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
+func (l *Listing) DoesArithmeticOn(site uint32) bool {
+	start := l.holding(site)
+	if start < 0 || l.Insts[start].isArithmetic() {
+		return true
 	}
-	return inst.End() + uint32(inst.Disp(t.Code(i))), true
-}
-
-// relativeDispatches finds the leas whose address reaches `movslq (base,index,4); add base; jmp`.
-// Another lea may give the same address as the end of the array before it, so each is traced alone.
-func (t *tracer) relativeDispatches() (found []Dispatch) {
-	if t.reach == throughSwitches {
-		t.findOrphans()
-	}
-	for i := range t.Insts {
-		table, ok := t.leaTarget(i)
-		if !ok {
-			continue
-		}
-		cases := t.read(table, 4)
-		if len(cases) == 0 {
-			continue
-		}
-		trace := tableTrace{tracer: t, table: table, cases: cases, leas: []int{i}}
-		t.walk(i, values{bases: only(t.Insts[i].reg())}, trace.step)
-		if len(trace.jumps) > 0 && t.findsOtherData(i, cases) {
-			continue
-		}
-		for _, jump := range trace.jumps {
-			for _, lea := range trace.leas {
-				found = append(found, Dispatch{t.Insts[jump].Addr, t.Insts[lea].Addr + uint32(t.Insts[lea].DispOff), table, 4, 0})
+	arithmetic := false
+	t := l.newTracer()
+	finished := t.walk(start, values{bases: l.Insts[start].Writes(l.Code(start))}, func(i int, in values) values {
+		inst, code := &l.Insts[i], l.Code(i)
+		if inst.isArithmetic() {
+			operands := inst.Writes(code)
+			if m, _ := inst.Memory(code); inst.isLea() {
+				operands = only(m.Base) | only(m.Index)
+			} else if inst.mod() == 3 && inst.ImmSize == 0 {
+				operands = only(inst.reg()) | only(inst.rm())
 			}
+			arithmetic = arithmetic || operands&in.bases != 0
+		} else if inst.accessesThrough(code, in.bases) {
+			arithmetic = true
 		}
-	}
-	return found
+		if inst.Flow == Call || inst.Flow == IndirectCall {
+			in.bases &= calleeSaved
+		}
+		return t.carry(i, in)
+	})
+	return arithmetic || !finished
 }
 
-// findsOtherData reports whether the table address that a lea loads also serves to find constants, as
-// in the assembly of codecs. It looks along the straight way to the jump, and on into the first case.
-func (t *tracer) findsOtherData(lea int, cases []int) bool {
-	base, next := t.Insts[lea].reg(), cases[0]
-	for i := lea + 1; i < len(t.Insts) && (i == cases[0] || t.follows(i)); i++ {
-		inst, code := &t.Insts[i], t.Code(i)
-		if inst.DispSize > 0 && inst.Disp(code) != 0 && inst.accessesThrough(code, only(base)) {
-			return true
-		}
-		if inst.Flow == Call || inst.Flow == IndirectCall || inst.Writes(code).Has(base) {
-			break
-		}
-		if inst.Flow == IndirectJump && next > 0 {
-			i, next = next-1, 0
-		}
+// AddsEntryTo reports whether the address that the field at site gives may have
+// one of its own 32-bit entries added to it, as in a table of offsets from itself.
+func (l *Listing) AddsEntryTo(site uint32) bool {
+	start := l.holding(site)
+	if start < 0 {
+		return false
 	}
-	return false
-}
-
-func (t *tracer) findOrphans() {
-	for i := range t.Insts {
-		if i > 0 && !t.follows(i) {
-			t.orphans = append(t.orphans, i)
-		}
+	table, ok := l.leaTarget(start)
+	if !ok {
+		return false
 	}
+	trace := tableTrace{tracer: l.newTracer(), table: table}
+	return !trace.walk(start, values{bases: only(l.Insts[start].reg())}, trace.step) || trace.summed
 }
 
 // tableTrace is the walk from one lea of a table.
 type tableTrace struct {
 	*tracer
-	table       uint32
-	cases       []int
-	leas, jumps []int
-	slots       []Memory
+	table  uint32
+	slots  []Memory
+	summed bool
 }
 
 func (t *tableTrace) step(i int, in values) values {
 	inst, code := &t.Insts[i], t.Code(i)
 	out := t.carry(i, in)
 	m, _ := inst.Memory(code)
-	if to, a, b, ok := inst.sum(code); ok {
-		if in.bases.Has(a) && in.entries.Has(b) || in.bases.Has(b) && in.entries.Has(a) {
-			out.targets |= only(to)
-		}
-	} else if to, from, ok := inst.signExtension(); ok && in.entries.Has(from) {
+	var added RegSet
+	if _, a, b, ok := inst.sum(code); ok {
+		added = only(a) | only(b)
+	} else if m.Scale == 1 {
+		added = only(m.Base) | only(m.Index)
+	}
+	t.summed = t.summed || added&in.bases != 0 && added&in.entries != 0
+	if to, from, ok := inst.signExtension(); ok && in.entries.Has(from) {
 		out.entries |= only(to)
 	} else if target, ok := t.leaTarget(i); ok && target == t.table && in.entries != 0 {
 		// Unoptimized code loads the address a second time for the addition.
 		out.bases |= only(inst.reg())
-		if !slices.Contains(t.leas, i) {
-			t.leas = append(t.leas, i)
-		}
 	}
 	switch {
 	case inst.isLoad32() && m.Disp == 0 && m.Index != NoReg && m.Base != NoReg:
@@ -206,16 +167,6 @@ func (t *tableTrace) step(i int, in values) values {
 		out.spilled &^= t.slot(m, false)
 	case inst.isLoad64() && in.spilled&t.slot(m, false) != 0:
 		out.bases |= only(inst.reg())
-	case inst.Flow == IndirectJump && inst.mod() == 3 && in.targets.Has(inst.rm()):
-		if !slices.Contains(t.jumps, i) {
-			t.jumps = append(t.jumps, i)
-		}
-		if t.reach == toFirstJump {
-			break
-		}
-		for _, target := range t.cases {
-			t.send(target, values{bases: out.bases, spilled: out.spilled})
-		}
 	}
 	return out
 }
