@@ -23,6 +23,8 @@ type tableUse struct {
 	table     int
 	entrySize uint32
 	user      *function
+	// base is the register that holds the table's address at the jump, if that follows straight on.
+	base places
 }
 
 func (c *checker) indexTables() error {
@@ -52,8 +54,9 @@ func (c *checker) afterNulls(end uint32) uint32 {
 }
 
 // mention notes that something may refer to addr. If a table ends there, other data starts.
+// If it is moved code, and no relocation can say so, it may be a label.
 func (w *worker) mention(addr uint32) {
-	if w.watched.has(addr) && w.tables.ends[addr] {
+	if w.watched.has(addr) && (w.tables.ends[addr] || !w.knowsPointers) {
 		w.mentions = append(w.mentions, addr)
 	}
 }
@@ -67,7 +70,7 @@ func (w *worker) useTable(user *function, inst *x86.Inst, code []byte, old, now 
 	u := tableUse{table: i, user: user}
 	switch m, _ := inst.Memory(code); {
 	case m.RIP && inst.Access() == x86.NoAccess:
-		u.entrySize = 4
+		u.entrySize, u.base = 4, keptUntilJump(places(inst.Writes(code)), code[inst.Len:cap(code)])
 	case !m.RIP && m.Base == x86.NoReg && m.Scale == 8 && !w.in.IsPIC():
 		u.entrySize = 8
 	default:
@@ -82,7 +85,7 @@ func (w *worker) useTable(user *function, inst *x86.Inst, code []byte, old, now 
 func (c *checker) checkTables() error {
 	uses := gather(c, func(w *worker) []tableUse { return w.tableUses })
 	slices.SortFunc(uses, func(a, b tableUse) int {
-		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.entrySize, b.entrySize), cmp.Compare(a.user.home.start, b.user.home.start))
+		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.entrySize, b.entrySize), cmp.Compare(a.user.home.start, b.user.home.start), cmp.Compare(a.base, b.base))
 	})
 	uses = slices.Compact(uses)
 	used := make([]bool, len(c.claim.Tables))
@@ -121,11 +124,15 @@ func (c *checker) checkTable(t addrmap.Move, u tableUse, end uint32, bounded boo
 		return uint64(base + binary.LittleEndian.Uint32(data[at:]))
 	}
 	before, after := c.in.At(t.Old), c.out.At(t.New)
+	inCases := u.base != 0
 	for at := uint32(0); at < t.Size; at += u.entrySize {
 		old, now := entry(before, t.Old, at), entry(after, t.New, at)
 		// A copy may be longer than the table. Its further entries lead anywhere, and are never used.
 		if old != now && ((old|now)>>32 != 0 || !c.leadsAlike(uint32(old), uint32(now), u.user)) {
 			return fault("leads to %s in entry %d, but in the input to %s", c.describe(uint32(now)), at/u.entrySize, c.describe(uint32(old)))
+		}
+		if inCases = inCases && (old != now || c.isOldCode(uint32(old))); inCases && old != now && readsBeside(u.base, c.in.At(uint32(old))) {
+			return fault("lacks the data beside the original, which the case at %s reads", c.describe(uint32(old)))
 		}
 		if old == now && c.overwritten.has(uint32(old)) && c.ownerAt(uint32(old)) == u.user {
 			return fault("leads to %#x, which a forwarding jump has overwritten", old)
@@ -138,4 +145,37 @@ func (c *checker) checkTable(t addrmap.Move, u tableUse, end uint32, bounded boo
 		}
 	}
 	return nil
+}
+
+// straightRun is how many instructions are looked at before a switch's jump, and in each case.
+const straightRun = 16
+
+// keptUntilJump returns the register if code runs straight to an indirect jump without changing it.
+func keptUntilJump(register places, code []byte) places {
+	var inst x86.Inst
+	for n := 0; n < straightRun && x86.Decode(code, &inst); n++ {
+		if inst.Flow == x86.IndirectJump {
+			return register
+		}
+		if inst.Flow != x86.Next || places(inst.Writes(code))&register != 0 {
+			break
+		}
+		code = code[inst.Len:]
+	}
+	return 0
+}
+
+// readsBeside reports whether code starts by using memory at a distance from the address in the register.
+func readsBeside(register places, code []byte) bool {
+	var inst x86.Inst
+	for n := 0; n < straightRun && x86.Decode(code, &inst) && inst.Flow == x86.Next; n++ {
+		if m, _ := inst.Memory(code); m.Disp != 0 && bitOf(m.Base) == register && inst.Access() != x86.NoAccess {
+			return true
+		}
+		if places(inst.Writes(code))&register != 0 {
+			break
+		}
+		code = code[inst.Len:]
+	}
+	return false
 }

@@ -114,6 +114,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkValues,
 		c.checkDataTies,
 		c.checkTables,
+		c.checkJumps,
 		c.checkSymbols,
 		c.checkOldBytes,
 		c.checkNewBytes,

@@ -1,0 +1,397 @@
+package verify
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// checkJumps shows that no moved function depends on the distances between its instructions. The other
+// checks show that each label leads to the right place, which says nothing of a label plus a distance.
+func (c *checker) checkJumps() error {
+	suspects := map[*function]*labelFlow{}
+	var order []*labelFlow
+	flowOf := func(addr uint32) *labelFlow {
+		f := c.ownerAt(addr)
+		if f == nil || f.isGo || addr == f.home.start {
+			return nil
+		}
+		if suspects[f] == nil {
+			suspects[f] = &labelFlow{checker: c, function: f, labels: map[uint32]bool{}, words: map[uint32]bool{}}
+			order = append(order, suspects[f])
+		}
+		return suspects[f]
+	}
+	for _, u := range gather(c, func(w *worker) []use { return w.uses }) {
+		if u.old == u.now {
+			continue
+		}
+		if l := flowOf(u.old); l != nil {
+			if l.labels[u.old] = true; !isCode(c.in, u.site) && !c.isNewCode(span{u.site, u.site}) {
+				l.words[u.site] = true
+			}
+		}
+	}
+	// Without relocations, a number may be a label too.
+	if !c.knowsPointers {
+		for _, addr := range gather(c, func(w *worker) []uint32 { return w.mentions }) {
+			flowOf(addr)
+		}
+	}
+	for i := range c.ranges {
+		if l := suspects[c.ranges[i].owner]; l != nil {
+			l.parts = append(l.parts, c.ranges[i].span)
+		}
+	}
+	copied := make(map[uint32]bool, len(c.claim.Tables))
+	for _, t := range c.claim.Tables {
+		copied[t.Old] = true
+	}
+	slices.SortFunc(order, func(a, b *labelFlow) int { return cmp.Compare(a.function.home.start, b.function.home.start) })
+	return c.each(len(order), func(_ *worker, i int) error {
+		// The copy lets go of the instructions afterwards.
+		l := *order[i]
+		l.copied = copied
+		return l.check()
+	})
+}
+
+// labelFlow follows values through one function of the input, along its direct jumps.
+// It reports only what happens on such a way, so it does not guess where an indirect jump leads.
+type labelFlow struct {
+	*checker
+	function *function
+	parts    []span
+	// labels are the function's labels that have a new value, and words the places in data that hold one.
+	labels, words map[uint32]bool
+	// copied holds the jump tables that have a copy.
+	copied map[uint32]bool
+
+	steps []step
+	// tableHolders are the registers that hold a copied table's address anywhere in the function.
+	tableHolders places
+	hasFrame     bool
+	slots        map[x86.Memory]places
+}
+
+// places has a bit for each register, and above those for some stack slots.
+type places uint64
+
+const (
+	stackSlots    places = 0xffffffff << 32
+	keptByCallees        = stackSlots | 1<<x86.RBX | 1<<x86.RBP | 1<<x86.R12 | 1<<x86.R13 | 1<<x86.R14 | 1<<x86.R15
+)
+
+func bitOf(r x86.Reg) places {
+	if r == x86.NoReg {
+		return 0
+	}
+	return 1 << r
+}
+
+// trait is something that a value may be.
+type trait uint8
+
+const (
+	isLabel trait = iota
+	// followsCall is the address after a call as a constant, and wasReturnedTo the word that a call leaves below the stack pointer.
+	followsCall
+	wasReturnedTo
+	pointsToLabel
+	isCalculated
+	isNoTable
+	// isOpaque is a pointer from memory outside the stack.
+	isOpaque
+	traitCount
+)
+
+type traits uint8
+
+func (t traits) has(one trait) bool { return t>>one&1 != 0 }
+
+// holders says which places may hold a value with each trait.
+type holders [traitCount]places
+
+func (h *holders) get(from places) (t traits) {
+	for one, set := range h {
+		if set&from != 0 {
+			t |= 1 << one
+		}
+	}
+	return t
+}
+
+func (h *holders) set(to places, t traits) {
+	for one := range h {
+		if h[one] &^= to; t.has(trait(one)) {
+			h[one] |= to
+		}
+	}
+}
+
+// step is an instruction, with what may be in the registers before it.
+type step struct {
+	x86.Inst
+	move
+	addr   uint32
+	before holders
+}
+
+func (l *labelFlow) check() error {
+	l.decode()
+	if len(l.steps) == 0 {
+		return nil
+	}
+	l.findTableHolders()
+	if entry, ok := l.find(l.function.home.start); ok {
+		l.steps[entry].before[isNoTable] = ^stackSlots
+	}
+	l.slots = map[x86.Memory]places{}
+	work := make([]int, len(l.steps))
+	for i := range work {
+		work[i] = len(work) - 1 - i
+	}
+	for len(work) > 0 {
+		i := work[len(work)-1]
+		work = work[:len(work)-1]
+		s, after := &l.steps[i], l.steps[i].before
+		if err := l.apply(i, &after); err != nil {
+			return err
+		}
+		send := func(to int) {
+			joined := after
+			for one, set := range l.steps[to].before {
+				joined[one] |= set
+			}
+			if joined != l.steps[to].before {
+				l.steps[to].before, work = joined, append(work, to)
+			}
+		}
+		if s.Flow == x86.Jump || s.Flow == x86.CondJump {
+			if to, ok := l.find(s.addr + uint32(s.Len) + uint32(s.imm)); ok {
+				send(to)
+			}
+		}
+		if l.runsOn(i) {
+			send(i + 1)
+		}
+	}
+	return nil
+}
+
+func (l *labelFlow) decode() {
+	for _, part := range l.parts {
+		for addr, code := part.start, l.in.At(part.start); addr < part.end; {
+			s := step{addr: addr}
+			if !x86.Decode(code, &s.Inst) {
+				break
+			}
+			s.move = readMove(&s.Inst, code)
+			l.hasFrame = l.hasFrame || s.action == copies && s.to == x86.RBP && s.from == x86.RSP
+			l.steps = append(l.steps, s)
+			addr, code = addr+uint32(s.Len), code[s.Len:]
+		}
+	}
+}
+
+func (l *labelFlow) find(addr uint32) (int, bool) {
+	i := sort.Search(len(l.steps), func(i int) bool { return l.steps[i].addr >= addr })
+	return i, i < len(l.steps) && l.steps[i].addr == addr
+}
+
+func (l *labelFlow) runsOn(i int) bool {
+	s := &l.steps[i]
+	return !stops(&s.Inst) && i+1 < len(l.steps) && l.steps[i+1].addr == s.addr+uint32(s.Len)
+}
+
+// findTableHolders takes the stack for one place, and ignores the order of instructions.
+func (l *labelFlow) findTableHolders() {
+	for before := ^places(0); before != l.tableHolders; {
+		before = l.tableHolders
+		for i := range l.steps {
+			s := &l.steps[i]
+			switch {
+			case s.action == takesAddress && l.copied[s.target()], s.action == pops && l.tableHolders&stackSlots != 0,
+				(s.action == copies || s.action == mayCopy) && l.tableHolders&s.place(s.from) != 0:
+				l.tableHolders |= s.place(s.to)
+			case s.action == pushes && l.tableHolders&bitOf(s.from) != 0:
+				l.tableHolders |= stackSlots
+			}
+		}
+	}
+}
+
+// place returns a register's bit, or all slots for a memory operand that may be one.
+func (s *step) place(r x86.Reg) places {
+	if r == x86.NoReg && (s.memory.Base == x86.RSP || s.memory.Base == x86.RBP) {
+		return stackSlots
+	}
+	return bitOf(r)
+}
+
+// target returns the address in the memory operand's displacement.
+func (s *step) target() uint32 {
+	if s.memory.RIP {
+		return s.addr + uint32(s.Len) + uint32(s.memory.Disp)
+	}
+	return uint32(s.memory.Disp)
+}
+
+// slot reports whether the memory operand is a word of the frame, and returns its bit if it has one.
+func (l *labelFlow) slot(m x86.Memory, number bool) (places, bool) {
+	if m.Index != x86.NoReg || m.Base != x86.RSP && (m.Base != x86.RBP || !l.hasFrame) {
+		return 0, false
+	}
+	if number && l.slots[m] == 0 && len(l.slots) < 32 {
+		l.slots[m] = 1 << (32 + len(l.slots))
+	}
+	return l.slots[m], true
+}
+
+// constant returns the traits of an address or a number in an instruction.
+func (l *labelFlow) constant(addr uint32) traits {
+	t := traits(1 << isNoTable)
+	if l.words[addr] {
+		t |= 1 << pointsToLabel
+	}
+	if l.labels[addr] {
+		t |= 1 << isLabel
+	} else if l.knowsPointers {
+		return t
+	}
+	if i, ok := l.find(addr); ok && i > 0 && l.runsOn(i-1) && (l.steps[i-1].Flow == x86.Call || l.steps[i-1].Flow == x86.IndirectCall) {
+		t |= 1 << followsCall
+	}
+	return t
+}
+
+// value returns the traits of a register, or with NoReg of the memory operand.
+func (l *labelFlow) value(s *step, r x86.Reg, h *holders) traits {
+	if r != x86.NoReg {
+		return h.get(bitOf(r))
+	}
+	if slot, ok := l.slot(s.memory, false); ok {
+		if slot == 0 && s.memory.Base == x86.RSP && s.memory.Disp == -8 {
+			return 1 << wasReturnedTo
+		}
+		return h.get(slot)
+	}
+	named := (s.memory.RIP || s.DispSize >= 4 && !l.in.IsPIC()) && l.words[s.target()]
+	if named || h.get(bitOf(s.memory.Base)|bitOf(s.memory.Index)).has(pointsToLabel) {
+		return 1<<isLabel | 1<<isNoTable
+	}
+	return 1<<isOpaque | 1<<isNoTable
+}
+
+func (l *labelFlow) apply(i int, h *holders) error {
+	s := &l.steps[i]
+	var immediate traits
+	if s.ImmSize >= 4 && !l.in.IsPIC() {
+		immediate = l.constant(uint32(s.imm))
+	}
+	result := traits(1 << isNoTable)
+	switch s.action {
+	case calls:
+		for one := range h {
+			h[one] &= keptByCallees
+		}
+		// The call may not return, and what follows it may have another use for a register.
+		h[isLabel], h[followsCall], h[pointsToLabel] = 0, 0, 0
+		return nil
+	case jumps:
+		return l.checkTarget(s, l.value(s, s.from, h))
+	case copies:
+		result = l.value(s, s.from, h)
+	case mayCopy:
+		result = l.value(s, s.from, h) | l.value(s, s.to, h)
+	case pops:
+		result = 0
+	case takesAddress:
+		if result = l.constant(s.target()); l.copied[s.target()] {
+			result = 0
+		}
+	case takesNumber:
+		result |= immediate
+	case compares:
+		if both := immediate | l.operands(s, h); both.has(followsCall) && both.has(wasReturnedTo) {
+			return l.fault(s.addr, "compares a return address with a label, which may no longer follow the call")
+		}
+	case mixes:
+		// Hardened code sets bits only while the processor speculates, which does no harm to a label that has moved.
+		if !l.operands(s, h).has(isLabel) {
+			result |= 1 << isCalculated
+		}
+	case adds:
+		if (immediate | l.operands(s, h)).has(isLabel) {
+			return l.fault(s.addr, "does arithmetic on a label, whose distance from the others has changed")
+		}
+		if !l.addsToTable(i, h) {
+			result |= 1 << isCalculated
+		}
+	}
+	if s.writes&bitOf(x86.RSP) != 0 {
+		h.set(stackSlots, 0)
+	}
+	to := s.writes
+	if s.Access() == x86.Write {
+		slot, _ := l.slot(s.memory, s.action != other)
+		to |= slot
+	}
+	h.set(to, result)
+	return nil
+}
+
+// operands returns the traits of all that a calculation or a comparison reads.
+func (l *labelFlow) operands(s *step, h *holders) traits {
+	t := h.get(bitOf(s.to) | bitOf(s.from))
+	if s.Access() != x86.NoAccess {
+		t |= l.value(s, x86.NoReg, h)
+	}
+	return t
+}
+
+// addsToTable reports whether instruction i may be the addition in a switch.
+func (l *labelFlow) addsToTable(i int, h *holders) bool {
+	s := &l.steps[i]
+	if s.ImmSize > 0 {
+		return false
+	}
+	for _, r := range []x86.Reg{s.to, s.from} {
+		if l.tableHolders&s.place(r) != 0 && !l.value(s, r, h).has(isNoTable) {
+			return true
+		}
+	}
+	// An entry that is added to the address it was loaded through leads to the right place from any table.
+	return l.isLoadedThrough(i, bitOf(s.to), bitOf(s.from)) || l.isLoadedThrough(i, bitOf(s.from), bitOf(s.to))
+}
+
+// isLoadedThrough reports whether, on the straight way to instruction i, entry is loaded through the value that base has there.
+func (l *labelFlow) isLoadedThrough(i int, entry, base places) bool {
+	const reach = 64
+	for at := i - 1; at >= max(i-reach, 0) && l.runsOn(at); at-- {
+		switch s := &l.steps[at]; {
+		case s.writes&entry != 0:
+			return s.action == loadsEntry && bitOf(s.memory.Base)&base != 0
+		case s.writes&base != 0 && s.action == copies:
+			base = bitOf(s.from)
+		default:
+			base &^= s.writes
+		}
+	}
+	return false
+}
+
+func (l *labelFlow) checkTarget(s *step, target traits) error {
+	// With so few labels, the others must be distances from these, even if another function adds them.
+	const fewest = 3
+	switch {
+	case len(l.labels) == 0:
+	case target.has(isCalculated):
+		return l.fault(s.addr, "jumps to an address that it calculates, but its labels have moved")
+	case target.has(isOpaque) && len(l.labels) < fewest && len(l.words) == 0 && s.memory.Scale != 8:
+		return l.fault(s.addr, "jumps to an address from memory that may count from one of its labels, which have moved")
+	}
+	return nil
+}
