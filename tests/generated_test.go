@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -25,6 +26,9 @@ struct Guard { unsigned n; ~Guard() { trail = trail * 31 + n; } };
 __attribute__((cold, noinline)) static void rare(unsigned n) { trail ^= n; }
 typedef unsigned Function(unsigned);
 extern Function* table[];
+static void* volatile next;
+extern "C" __attribute__((noinline, used)) void leaf(unsigned n) { trail += n % 3; }
+extern "C" __attribute__((noinline, used)) void* plus(char* base, long distance) { return base + distance; }
 `
 
 func (g *generator) printf(format string, args ...any) { fmt.Fprintf(g, format+"\n", args...) }
@@ -47,6 +51,7 @@ func (g *generator) program() string {
 unseen = argc > 1;
 for (unsigned i = 0; i < (unseen ? 3000 : 20); i++) {
   fuel = 50;
+  leaf(i);
   try { unsigned x = table[i %% %d](i * 2654435761u); trail += x; } catch (unsigned n) { trail -= n; } catch (...) { trail++; }
 }
 printf("%%u %%u\n", unseen, trail);
@@ -133,19 +138,55 @@ func (g *generator) cases(depth int) {
 	g.printf("}")
 }
 
-// interpreter writes computed gotos.
+// interpreter writes computed gotos, through a table of labels or by distances from one.
 func (g *generator) interpreter() {
 	count := 2 + g.IntN(5)
-	g.printf("static void* const labels[] = {")
+	var labels, distances string
+	base := fmt.Sprint("(char*)&&l", g.IntN(count))
 	for n := range count {
-		g.printf("&&l%d,", n)
+		labels += fmt.Sprintf("&&l%d, ", n)
+		distances += fmt.Sprintf("(int)((char*)&&l%d - %s), ", n, base)
 	}
-	g.printf("};")
+	index := fmt.Sprintf("[(x + fuel) %% %d]", count)
+	target := "labels" + index
+	if g.IntN(2) == 0 {
+		g.printf("static void* const labels[] = {%s};", labels)
+	} else {
+		g.printf("static const int distances[] = {%s};", distances)
+		if g.IntN(2) == 0 {
+			g.printf("static char* volatile base = %s;", base)
+			base = "base"
+		}
+		target = g.pick(fmt.Sprintf("%s + distances%s", base, index), fmt.Sprintf("plus(%s, distances%s)", base, index))
+	}
+	target = g.pick(target, target, "(next = "+target+", next)")
+	// A label that the code before runs into looks like any other instruction.
+	leave := g.pick("goto done;", "")
 	for n := range count {
-		g.printf("if (fuel && --fuel %% 8) goto *labels[(x + fuel) %% %d];\ngoto done;\nl%d: x += %d;", count, n, n+1)
+		g.printf("if (fuel && --fuel %% 8) goto *(%s);\n%s\nl%d: x += %d;", target, leave, n, n+1)
 		g.block(1)
 	}
 	g.printf("done:")
+}
+
+// hardening returns flags that change how the compiler calls, jumps or returns, or none.
+func (g *generator) hardening(c toolchain) []string {
+	if g.IntN(2) == 0 {
+		return nil
+	}
+	choices := []string{"-mretpoline", "-mlvi-hardening", "-mlvi-cfi", "-fsanitize=kcfi"}
+	// Clang 19 miscompiles unoptimized code with this option.
+	if c.level != "O0" {
+		choices = append(choices, "-mspeculative-load-hardening", "-mspeculative-load-hardening -mno-red-zone")
+	}
+	if c.compiler == "g++" {
+		choices = []string{"-fcf-protection -mcet-switch", "-fzero-call-used-regs=all-gpr", "-fharden-conditional-branches"}
+		if c.feature != "cet" {
+			choices = append(choices, "-mindirect-branch=thunk -mfunction-return=thunk", "-mindirect-branch=thunk -fjump-tables", "-mindirect-branch=thunk-inline")
+		}
+	}
+	choices = append(choices, "-mharden-sls=all", "-fstack-protector-all -fstack-clash-protection", "-mcmodel=large")
+	return strings.Fields(g.pick(choices...))
 }
 
 // TestGenerated checks that random programs behave alike after each kind of rewrite. A subtest's name has its seed.
@@ -160,18 +201,23 @@ func TestGenerated(t *testing.T) {
 			t.Parallel()
 			g := generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
 			c := all[g.IntN(len(all))]
+			hardening := g.hardening(c)
 			trial := newTrial(t, "main")
+			// Some hardening keeps all functions in place that call another.
+			if hardening != nil {
+				trial.functions = []string{"leaf"}
+			}
 			trial.seed = seed + 1
 			source := g.program()
 			err := os.WriteFile(filepath.Join(trial.dir, "app.cc"), []byte(source), 0o666)
 			if err == nil {
-				_, err = trial.exec(append(c.command("app.cc"), "-w")...)
+				_, err = trial.exec(slices.Concat(c.command("app.cc"), hardening, []string{"-w"})...)
 			}
 			if err == nil {
 				_, err = trial.run()
 			}
 			if err != nil {
-				t.Fatalf("%s: %v", c.name(), err)
+				t.Fatalf("%s %s: %v", c.name(), hardening, err)
 			}
 		})
 	}
