@@ -120,6 +120,7 @@ func (im *importing) warnOfMisfits() {
 }
 
 func (im *importing) parse(data []byte) (r recording.Recording, err error) {
+	packedSize := len(data)
 	if data, err = importer.Gunzip(data); err != nil {
 		return r, err
 	}
@@ -142,7 +143,7 @@ func (im *importing) parse(data []byte) (r recording.Recording, err error) {
 		}
 		return r, err
 	}
-	return importer.Read(data, im.image)
+	return importer.Read(data, packedSize, im.image)
 }
 
 // match lays functions over the binary.

@@ -107,7 +107,7 @@ func (s *subject) ran(addr uint32) (count uint64) {
 
 func (s *subject) bind(t *testing.T, data []byte) ([]profile.Function, Fit) {
 	t.Helper()
-	r, err := importer.Read(data, s.Image)
+	r, err := importer.Read(data, len(data), s.Image)
 	if err != nil {
 		t.Fatal(err)
 	}

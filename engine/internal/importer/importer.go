@@ -41,9 +41,10 @@ func Gunzip(data []byte) (_ []byte, err error) {
 	return data, nil
 }
 
-// Read parses a file of any known kind. image is the binary that it was recorded on, or nil. The result may point into data.
-func Read(data []byte, image *recording.Image) (recording.Recording, error) {
-	r, err := parse(data, image)
+// Read parses a file of any known kind, which took packedSize bytes before Gunzip. image is
+// the binary that it was recorded on, or nil. The result may point into data.
+func Read(data []byte, packedSize int, image *recording.Image) (recording.Recording, error) {
+	r, err := parse(data, packedSize, image)
 	switch {
 	case err != nil:
 		return recording.Recording{}, err
@@ -55,7 +56,7 @@ func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 	return r, nil
 }
 
-func parse(data []byte, image *recording.Image) (recording.Recording, error) {
+func parse(data []byte, packedSize int, image *recording.Image) (recording.Recording, error) {
 	switch {
 	case perfdata.Is(data):
 		return perfdata.Read(data, image)
@@ -74,9 +75,15 @@ func parse(data []byte, image *recording.Image) (recording.Recording, error) {
 	case preagg.Is(text):
 		return preagg.Read(text, image)
 	case boltyaml.Is(text):
+		if err := checkTreeSize(data, packedSize); err != nil {
+			return recording.Recording{}, err
+		}
 		return boltyaml.Read(text, image)
 	case llvmsample.IsText(text):
 		return llvmsample.ReadText(text)
+	}
+	if err := checkTreeSize(data, packedSize); err != nil {
+		return recording.Recording{}, err
 	}
 	r, err := pprof.Read(data, image)
 	if !errors.Is(err, pprof.ErrNotPprof) {
@@ -86,4 +93,13 @@ func parse(data []byte, image *recording.Image) (recording.Recording, error) {
 		return r, line.Expected("a postlink profile or counter file, perf.data, pprof, an LLVM sample profile, or BOLT's fdata, YAML or pre-aggregated profile")
 	}
 	return r, nil
+}
+
+// checkTreeSize is the lower limit for pprof and YAML, whose parsers build a tree of up to a hundred times the data's size.
+func checkTreeSize(data []byte, packedSize int) error {
+	const maxMiB, maxRatio = 16, 50
+	if len(data) > max(maxMiB<<20, maxRatio*packedSize) {
+		return fmt.Errorf("it unpacks to more than %d MiB and %d times its size, which is the limit for pprof and YAML; if it is sound, give it uncompressed", maxMiB, maxRatio)
+	}
+	return nil
 }

@@ -20,7 +20,7 @@ func read(data string) (recording.Recording, error) {
 	if err != nil {
 		return recording.Recording{}, err
 	}
-	r, err := Read(plain, &recording.Image{Path: "app", End: 0x1000})
+	r, err := Read(plain, len(data), &recording.Image{Path: "app", End: 0x1000})
 	r.Names = nil
 	return r, err
 }
@@ -92,12 +92,15 @@ func TestUnpackingStopsAtTheLimit(t *testing.T) {
 	llvm := append(binary.AppendUvarint(nil, 0x5350524F463432<<8|4), 103)
 	llvm, _ = binary.Append(llvm, binary.LittleEndian, []uint64{1, 2, 1, uint64(len(llvm) + 40), uint64(len(section))})
 
-	for name, data := range map[string]string{"gzip in gzip": gzipped(t, bomb), "perf": perf, "LLVM": string(llvm) + string(section)} {
+	for name, data := range map[string]string{
+		"gzip in gzip": gzipped(t, bomb), "perf": perf, "LLVM": string(llvm) + string(section),
+		"pprof": strings.Repeat(gzipped(t, strings.Repeat("\x12\x00", 1<<19)), 17), "YAML": gzipped(t, "---\n") + strings.Repeat(gzipped(t, strings.Repeat("- 1\n", 1<<18)), 17),
+	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := read(data)
 		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), "unpacks to more than 1 GiB") || used > 64<<20 {
+		if used := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), "unpacks to more than") || used > 64<<20 {
 			t.Errorf("%s: %v, after allocating %d bytes", name, err, used)
 		}
 	}
