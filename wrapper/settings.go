@@ -10,6 +10,7 @@ import (
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/internal/cli"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 const defaultCacheMiB = 1024
@@ -72,7 +73,7 @@ func profileInFolder(folder, output string) string {
 	// Cargo links app-HASH and renames it later.
 	for _, name := range []string{filepath.Base(output), os.Getenv("CARGO_BIN_NAME")} {
 		for _, extension := range []string{".profile", ".fdata", ""} {
-			if path := filepath.Join(folder, name+extension); name != "" && isRegularFile(path) && !sameFile(path, output) {
+			if path := paths.Join(folder, paths.Suffixed(name, extension)); name != "" && isRegularFile(path) && !sameFile(path, output) {
 				return path
 			}
 		}

@@ -108,6 +108,11 @@ func run(ctx context.Context, self string, args []string) error {
 	if profile == "" && hook {
 		return t.passThrough()
 	}
+	for _, input := range append([]string{profile, s.options.Index}, s.options.Protected...) {
+		if sameFile(input, c.output()) {
+			return fmt.Errorf("%s: is an input, and would be overwritten; name another output", c.output())
+		}
+	}
 	// A program that is new to a folder of profiles is linked for training.
 	if err = linkAndFinish(ctx, t, c, s, profile); err == nil && profile == "" && !s.quiet {
 		name := cmp.Or(os.Getenv("CARGO_BIN_NAME"), filepath.Base(c.output()))
