@@ -48,6 +48,11 @@ func readMove(inst *x86.Inst, code []byte) move {
 		m.action, m.from = jumps, rm
 	case e.opcodeMap == legacy0F && op>>4 == 4:
 		m.action, m.to, m.from = mayCopy, reg, rm
+	case e.opcodeMap == evex4 && op>>4 == 4 && e.newDestination && e.prefix != "f2":
+		m.action, m.to, m.from = mayCopy, reg, rm
+	// APX promotes arithmetic under its old opcodes. W is the top bit of the prefix's third byte.
+	case e.opcodeMap == evex4 && (op < 0x40 && op&4 == 0 || op == 0x81 || op == 0x83) && code[e.modrmAt-3]&0x80 != 0:
+		m.readWide(op, e.modrm>>3&7, reg, rm)
 	case e.opcodeMap != legacy1:
 	case op&^7 == 0x50:
 		m.action, m.from = pushes, x86.Reg(op&7|e.highB)

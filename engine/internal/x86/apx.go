@@ -67,8 +67,27 @@ func (m opcodeMap) isMap4() bool { return m-mapEVEX4 <= mapEVEX4NDNF-mapEVEX4 }
 
 func (m opcodeMap) hasNewDestination() bool { return m == mapEVEX4ND || m == mapEVEX4NDNF }
 
-// SuppressesFlags reports whether i is arithmetic that would set the flags but for APX's NF bit.
-func (i *Inst) SuppressesFlags() bool { return i.operation().traits&flagsSuppressed != 0 }
+// demoted returns the legacy arithmetic, comparison or conditional move that has the same operands as a promoted one,
+// and the register that gets the result in place of the first of those, or NoReg. The two may differ in the flags.
+// Any other instruction is returned as it is.
+func (i *Inst) demoted() (legacy Inst, destination Reg) {
+	legacy, destination = *i, NoReg
+	if !i.opcodeMap.isMap4() {
+		return legacy, NoReg
+	}
+	switch op := i.operation(); {
+	case op.kind == kindCondMove && op.traits&toVexReg != 0:
+		legacy.opcodeMap = map0F
+	case keepsOpcode(i.opcode) && op.kind != kindPush && op.kind != kindPop:
+		legacy.opcodeMap = mapOneByte
+	default:
+		return legacy, NoReg
+	}
+	if legacy.vex = 0; i.operation().traits&toVexReg != 0 {
+		destination = i.vexReg()
+	}
+	return legacy, destination
+}
 
 // keepsOpcode reports whether an opcode of map 4 is the one that the instruction has in the one-byte map.
 func keepsOpcode(opcode uint8) bool {
@@ -144,8 +163,6 @@ func describeMap4(t *operationTable, m opcodeMap) {
 }
 
 func (op operation) withoutFlags() operation {
-	if op.kills != 0 {
-		op.kills, op.traits = 0, op.traits|flagsSuppressed
-	}
+	op.kills = 0
 	return op
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -120,9 +119,6 @@ func TestExactDetailsOfAPX(t *testing.T) {
 		inst, code := decodeHex(t, c.text)
 		if reads, kills := inst.Flags(code); reads != c.reads || kills != c.kills || inst.Writes(code) != c.writes {
 			t.Errorf("%s: reads %06b, kills %06b, writes %032b", c.name, reads, kills, inst.Writes(code))
-		}
-		if inst.SuppressesFlags() != strings.HasPrefix(c.name, "{nf}") {
-			t.Errorf("%s: SuppressesFlags is wrong", c.name)
 		}
 	}
 }

@@ -16,8 +16,9 @@ func (i *Inst) move() (to, from Reg, ok bool) {
 
 // sum returns the registers of a 64-bit add, or of a lea that only adds two.
 func (i *Inst) sum(code []byte) (to, a, b Reg, ok bool) {
-	if to, from, ok := i.registerPair(0x01); ok {
-		return to, to, from, i.wide()
+	legacy, destination := i.demoted()
+	if a, b, ok := legacy.registerPair(0x01); ok {
+		return destination.or(a), a, b, i.wide()
 	}
 	if !i.isLea() || !i.wide() {
 		return 0, 0, 0, false
@@ -88,7 +89,8 @@ func (i *Inst) zeroExtends() bool {
 	if i.is(map0F, 0xb6) || i.is(map0F, 0xb7) {
 		return !i.narrow()
 	}
-	return !i.wide() && !i.narrow() && (i.is(mapOneByte, 0x89) || i.is(mapOneByte, 0x8b) || i.isArithmetic() || i.is(mapOneByte, 0x83))
+	legacy, _ := i.demoted()
+	return !i.wide() && !i.narrow() && (i.is(mapOneByte, 0x89) || i.is(mapOneByte, 0x8b) || legacy.isArithmetic() || legacy.is(mapOneByte, 0x83))
 }
 
 // isMoveImmediate64 matches movabs.
@@ -98,7 +100,12 @@ func (i *Inst) isMoveImmediate64() bool { return i.ImmSize == 8 }
 func LoadsLargeConstant(code []byte, value uint64) bool {
 	at := bytes.Index(code, binary.LittleEndian.AppendUint64(nil, value))
 	var move Inst
-	return at >= 2 && Decode(code[at-2:], &move) && move.isMoveImmediate64()
+	for start := at - 2; start >= max(at-3, 0); start-- { // after REX, or REX2
+		if Decode(code[start:], &move) && move.isMoveImmediate64() && start+int(move.ImmOff) == at {
+			return true
+		}
+	}
+	return false
 }
 
 // accessesThrough reports whether the instruction reads or writes memory at an address from one of the registers.
@@ -165,6 +172,14 @@ func (i *Inst) calculatesWith(code []byte) (registers RegSet, ok bool) {
 		registers |= only(i.rm())
 	}
 	return registers, true
+}
+
+// or returns r, or other if that is NoReg.
+func (r Reg) or(other Reg) Reg {
+	if r == NoReg {
+		return other
+	}
+	return r
 }
 
 // first returns the lowest register in the set, or NoReg.

@@ -12,16 +12,15 @@ type operation struct {
 type traitSet uint16
 
 const (
-	toReg           traitSet = 1 << iota // writes the general register in ModRM.reg
-	toRM                                 // ... in ModRM.rm
-	toOpcodeReg                          // ... in the opcode's low bits
-	toVexReg                             // ... in the vector prefix
-	byteSized                            // those registers are one byte wide
-	impliedMemory                        // has a memory operand but no ModRM for it
-	vectorIndex                          // the SIB index is a vector register
-	repeatable                           // rep repeats it RCX times, perhaps none
-	countedByImm                         // leaves the flags alone if the immediate count is zero
-	flagsSuppressed                      // would set the flags but for APX's NF bit
+	toReg         traitSet = 1 << iota // writes the general register in ModRM.reg
+	toRM                               // ... in ModRM.rm
+	toOpcodeReg                        // ... in the opcode's low bits
+	toVexReg                           // ... in the vector prefix
+	byteSized                          // those registers are one byte wide
+	impliedMemory                      // has a memory operand but no ModRM for it
+	vectorIndex                        // the SIB index is a vector register
+	repeatable                         // rep repeats it RCX times, perhaps none
+	countedByImm                       // leaves the flags alone if the immediate count is zero
 )
 
 // kind is the class of an operation in loose shapes. Profiles hold these numbers, so new kinds go at the end.

@@ -10,7 +10,7 @@ const (
 
 // recordManaged takes only calls through a register, which is all that the compiler makes.
 func (p *probe) recordManaged(inst *Inst) bool {
-	if inst.Flow != IndirectCall || inst.mod() != 3 || inst.prefixes != 0 {
+	if inst.Flow != IndirectCall || inst.mod() != 3 || inst.prefixes != 0 || inst.rm() >= R16 {
 		return false
 	}
 	target := inst.rm()

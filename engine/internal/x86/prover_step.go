@@ -68,13 +68,13 @@ func (p *prover) produce(i int, s *state) (to Reg, v value, ok bool) {
 	if to, from, ok := inst.signExtension(); ok && s.get(from).has(unextendedEntry) {
 		return to, s.get(from).as(tableEntry, unknown|computed), true
 	}
-	switch {
+	switch legacy, destination := inst.demoted(); {
 	case inst.isLoad64():
 		return inst.reg(), p.operand(i, s), true
 	case inst.isLea() && inst.RIPRelative():
 		return inst.reg(), p.constant(i), true
-	case inst.operation().kind == kindCondMove && inst.opcodeMap == map0F && inst.wide():
-		return inst.reg(), p.merge(i, s.get(inst.reg()), p.operand(i, s)), true
+	case inst.operation().kind == kindCondMove && legacy.opcodeMap == map0F && inst.wide():
+		return destination.or(inst.reg()), p.merge(i, s.get(inst.reg()), p.operand(i, s)), true
 	case inst.readsVector():
 		return inst.rm(), value{facts: unknown}, true
 	case inst.is(mapOneByte, 0x31) && inst.mod() == 3 && inst.reg() == inst.rm():
@@ -145,14 +145,14 @@ func (p *prover) addEntry(i int, s *state) (to Reg, v value, ok bool) {
 	inst := &p.Insts[i]
 	to, a, b, ok := inst.sum(p.Code(i))
 	var base, entry value
-	switch {
+	switch legacy, destination := inst.demoted(); {
 	case ok:
 		if !s.get(b).has(tableEntry) || !s.get(a).has(tableBase) {
 			a, b = b, a
 		}
 		base, entry = s.get(a), s.get(b)
-	case inst.is(mapOneByte, 0x03) && inst.wide():
-		to, base, entry = inst.reg(), p.operand(i, s), s.get(inst.reg())
+	case inst.wide() && (legacy.is(mapOneByte, 0x03) || legacy.is(mapOneByte, 0x01) && destination != NoReg):
+		to, base, entry = destination.or(inst.reg()), p.operand(i, s), s.get(inst.reg())
 	}
 	switch {
 	case !base.has(tableBase) || !entry.has(tableEntry) || p.local && base.has(computed):

@@ -3,7 +3,7 @@ package x86
 // buildOperations describes the instruction set. What it does not name reads its memory operand and
 // touches no general register or flag, as most vector instructions do. Later lines override earlier ones.
 func buildOperations() *operationTable {
-	t := &operationTable{operations: append(make([]operation, 0, 8192), operation{access: Read})}
+	t := &operationTable{operations: append(make([]operation, 0, 16<<10), operation{access: Read})}
 	describeSystem(t)
 	describeMoves(t)
 	describeArithmetic(t)
