@@ -64,7 +64,8 @@ func reportTraps(ctx context.Context, s *suite) {
 				if _, _, err := execute(ctx, s.postlink, "optimize", input, layout, "-o", trapped); err != nil {
 					return nil, err
 				}
-				summary, _, err := execute(ctx, "go", "-C", s.checkout, "run", "./engine/internal/filltraps", trapped, trapped)
+				summary, _, err := execute(ctx, "go", "-C", s.checkout, "run", "./engine/internal/filltraps",
+					fmt.Sprint("-relocations=", input != bare.path), trapped, trapped)
 				if err != nil {
 					return nil, err
 				}
@@ -79,7 +80,7 @@ func reportTraps(ctx context.Context, s *suite) {
 		return row, nil
 	})
 	t.print("Whether each program prints the same on `eval` with traps in place of its moved functions' old bodies, and how many of those were filled. " +
-		"Forwarding jumps are spared, and so are the functions that have no room for one.")
+		"Forwarding jumps are spared, and so are the functions that have no room for one, or, without relocations, an indirect jump that may lead back to their old code.")
 }
 
 // logDifferences prints the lines that only one of two lists of results has.

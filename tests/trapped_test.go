@@ -1,7 +1,9 @@
 package tests
 
 import (
+	"debug/elf"
 	"errors"
+	"fmt"
 	"os/exec"
 	"slices"
 	"syscall"
@@ -25,9 +27,13 @@ func trapped(ts *testscript.TestScript, negated bool, args []string) {
 	}
 	want, err := run(original)
 	ts.Check(err)
+	file, err := elf.Open(original)
+	ts.Check(err)
+	defer file.Close()
+	relocations := fmt.Sprint("-relocations=", file.Section(".rela.text") != nil)
 	check := func(optimized string) {
 		filled := ts.MkAbs(optimized + ".trapped")
-		summary, err := exec.Command("go", "run", "../engine/internal/filltraps", ts.MkAbs(optimized), filled).CombinedOutput()
+		summary, err := exec.Command("go", "run", "../engine/internal/filltraps", relocations, ts.MkAbs(optimized), filled).CombinedOutput()
 		ts.Logf("%s", summary)
 		ts.Check(err)
 		got, err := run(filled)

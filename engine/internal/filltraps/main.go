@@ -1,16 +1,19 @@
 // Filltraps copies an optimized binary, with int3 over the old code that should no longer run.
 //
-//	go run ./engine/internal/filltraps OPTIMIZED COPY
+//	go run ./engine/internal/filltraps [-relocations=false] OPTIMIZED COPY
 //
 // The old code normally hides a reference that the rewrite missed. In the copy, such a reference ends the
 // program with SIGTRAP. The tests and the benchmark use it. It reads only the binary and its address map.
 package main
 
 import (
+	"encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -19,15 +22,16 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 3 {
-		log.Fatal("usage: filltraps OPTIMIZED COPY")
+	relocations := flag.Bool("relocations", true, "the program was linked with --emit-relocs")
+	if flag.Parse(); flag.NArg() != 2 {
+		log.Fatal("usage: filltraps [-relocations=false] OPTIMIZED COPY")
 	}
-	if err := run(os.Args[1], os.Args[2]); err != nil {
-		log.Fatalf("%s: %v", os.Args[1], err)
+	if err := run(flag.Arg(0), flag.Arg(1), *relocations); err != nil {
+		log.Fatalf("%s: %v", flag.Arg(0), err)
 	}
 }
 
-func run(input, output string) error {
+func run(input, output string, relocations bool) error {
 	data, err := os.ReadFile(input)
 	if err != nil {
 		return err
@@ -48,15 +52,21 @@ func run(input, output string) error {
 		forwards[jump.Addr] = jump.Addr + uint32(len(jump.Bytes))
 	}
 	bodies := oldBodies(moves)
+	var jumping, returning map[uint32]bool
+	if !relocations && !file.IsPIC() {
+		jumping, returning = findUnprovedJumps(file, moves, bodies)
+	}
 	var dead []span
 	filled := 0
 	for entry, body := range bodies {
 		start := afterEndBranch(file, entry)
 		live, forwarded := span{entry, entry}, forwards[start] != 0
+		// With no room for a jump, whoever comes to the old entry is meant to run the old code.
+		if returning[entry] || !forwarded && (jumping[entry] || !canForward(file, start, body)) {
+			continue
+		}
 		if forwarded {
 			live.end = forwards[start]
-		} else if !canForward(file, start, body) {
-			continue // whoever comes to the old entry is meant to run the old code
 		}
 		for _, s := range body {
 			if live.has(s.start) {
@@ -91,6 +101,39 @@ func oldBodies(moves *addrmap.Map) map[uint32][]span {
 		}
 	}
 	return bodies
+}
+
+// findUnprovedJumps is for fixed-address programs without relocations, where any word may be a label. A function
+// that jumps to a pointer may then get no forwarding jump, lest that cover a label. One whose switch has no
+// check of its index before it keeps the old table, which returns to the old cases.
+func findUnprovedJumps(file *elffile.File, moves *addrmap.Map, bodies map[uint32][]span) (jumping, returning map[uint32]bool) {
+	// The first case may not be 0, and then the address in the jump lies before the table.
+	const reach = 64
+	jumping, returning = map[uint32]bool{}, map[uint32]bool{}
+	copies := map[uint32]bool{}
+	for _, table := range moves.Tables {
+		copies[table.New] = true
+	}
+	var inst x86.Inst
+	for _, fragment := range moves.Fragments {
+		for code := file.At(fragment.Start)[:fragment.Size]; x86.Decode(code, &inst); code = code[inst.Len:] {
+			m, _ := inst.Memory(code)
+			if inst.Flow != x86.IndirectJump || copies[uint32(m.Disp)] {
+				continue
+			}
+			if jumping[fragment.Function] = true; m.Base != x86.NoReg || m.Scale != 8 {
+				continue
+			}
+			table := file.At(uint32(m.Disp))
+			for at := 0; at < 8*reach && at+8 <= len(table); at += 8 {
+				target := binary.LittleEndian.Uint32(table[at:])
+				if target != fragment.Function && slices.ContainsFunc(bodies[fragment.Function], func(s span) bool { return s.has(target) }) {
+					returning[fragment.Function] = true
+				}
+			}
+		}
+	}
+	return jumping, returning
 }
 
 func afterEndBranch(file *elffile.File, entry uint32) uint32 {
