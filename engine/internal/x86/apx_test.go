@@ -69,15 +69,15 @@ func TestDecodeAgreesWithObjdumpOnAssembledAPX(t *testing.T) {
 
 func TestDecodeAgreesWithObjdumpOnCompiledAPX(t *testing.T) {
 	for name, command := range map[string][]string{
-		"gcc":   {newTool(t, "g++"), "-march=diamondrapids"},
-		"clang": {"clang++-19", "-march=sapphirerapids", "-mapxf", "-mapx-features=nf,cf,ccmp,zu"},
+		"gcc":   {newTool(t, "gcc"), "-march=diamondrapids"},
+		"clang": {"clang-19", "-march=sapphirerapids", "-mapxf", "-mapx-features=nf,cf,ccmp,zu"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			object := filepath.Join(t.TempDir(), "apx.o")
-			toolOutput(t, command[0], append(command[1:], "-O3", "-w", "-c", "-o", object, "../verify/testdata/sample.cc")...)
+			toolOutput(t, command[0], append(command[1:], "-O2", "-c", "-o", object, "testdata/apx.c")...)
 			listing := slices.Collect(objdumpListing(t, newTool(t, "objdump"), "-d", object))
-			if invalid := compareWithObjdump(t, slices.Values(listing), 200); invalid != 0 {
+			if invalid := compareWithObjdump(t, slices.Values(listing), 1000); invalid != 0 {
 				t.Errorf("objdump could not read %d instructions", invalid)
 			}
 			if !slices.ContainsFunc(listing, func(l listedInst) bool { return bytes.HasPrefix(l.code, []byte{0x62, 0xf4}) }) {
