@@ -6,9 +6,8 @@ import "bytes"
 const (
 	dwarfRAX = 0
 	dwarfRCX = 2
-	// DwarfRSP is the stack pointer, and DwarfReturn the column of the return address.
-	DwarfRSP    = 7
-	DwarfReturn = 16
+	// DwarfRSP is the stack pointer.
+	DwarfRSP = 7
 )
 
 // NothingSaved is the StackStep.Saved of a probe that has changed no register but the stack pointer.
