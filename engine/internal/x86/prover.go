@@ -11,8 +11,8 @@ import "slices"
 //	or     %rcx, %rax              rax: computed, so the jump is not proved
 //	jmp    *%rax
 //
-// What is known of a block only grows, in a bounded number of steps, and all the jumps through
-// one table meet in one hub before they fan out to its cases. So the cost is linear.
+// What is known of a block only grows, and all the jumps through one table meet in one hub
+// before they fan out to its cases. So a few passes are enough, and after maxPasses it gives up.
 type prover struct {
 	*Listing
 	*Context
@@ -34,12 +34,17 @@ type prover struct {
 	// afterCalls holds the blocks that wait because so far only a return from a call leads to them.
 	afterCalls []int32
 	current    int32
-	framed     bool
-	slots      map[slotKey]*slot
-	origins    origins
-	merges     map[int]*value
-	findings   *findings
+	// steps is how many more instructions may be visited.
+	steps    int
+	framed   bool
+	slots    map[slotKey]*slot
+	origins  origins
+	merges   map[int]*value
+	findings *findings
 }
+
+// maxPasses keeps the cost linear where a value is handed through a long chain of stack slots.
+const maxPasses = 64
 
 // tableID is a position in prover.tables. The first stands for all labels, and elsewhere for no table.
 type tableID uint16
@@ -233,7 +238,10 @@ func (p *prover) prove(local bool) {
 		b := &p.blocks[id]
 		b.reached, b.queued, b.visited, b.followed, b.computed = false, false, false, 0, 0
 	}
-	p.solve()
+	p.steps = maxPasses * len(p.Insts)
+	if p.solve(); p.steps < 0 {
+		p.result.Computed = true
+	}
 	p.judge()
 }
 
@@ -248,7 +256,10 @@ func (p *prover) solve() {
 		for len(p.queue) > 0 {
 			// The queue grows as it is read.
 			for n := 0; n < len(p.queue); n++ {
-				p.visit(p.queue[n])
+				if p.visit(p.queue[n]); p.steps < 0 {
+					p.queue, p.afterCalls = p.queue[:0], p.afterCalls[:0]
+					return
+				}
 			}
 			for p.queue = p.queue[:0]; len(p.queue) == 0 && len(p.afterCalls) > 0; p.afterCalls = p.afterCalls[:len(p.afterCalls)-1] {
 				if next := p.afterCalls[len(p.afterCalls)-1]; !p.blocks[next].visited {
@@ -292,6 +303,7 @@ func (p *prover) visit(id int32) {
 	for i := int(b.first); !p.local || b.dispatches || s.followed != 0; {
 		inst := &p.Insts[i]
 		p.step(i, &s)
+		p.steps--
 		switch inst.Flow {
 		case Jump, CondJump:
 			if target, _ := p.Find(p.BranchTarget(i)); target >= 0 {
