@@ -124,19 +124,23 @@ func (c *checker) checkTable(t addrmap.Move, u tableUse, end uint32, bounded boo
 		return uint64(base + binary.LittleEndian.Uint32(data[at:]))
 	}
 	before, after := c.in.At(t.Old), c.out.At(t.New)
-	inCases := u.base != 0
+	// Only if all entries lead into the function are they sure to be its cases.
+	allOwn, reader := u.base != 0, uint32(0)
 	for at := uint32(0); at < t.Size; at += u.entrySize {
 		old, now := entry(before, t.Old, at), entry(after, t.New, at)
 		// A copy may be longer than the table. Its further entries lead anywhere, and are never used.
 		if old != now && ((old|now)>>32 != 0 || !c.leadsAlike(uint32(old), uint32(now), u.user)) {
 			return fault("leads to %s in entry %d, but in the input to %s", c.describe(uint32(now)), at/u.entrySize, c.describe(uint32(old)))
 		}
-		if inCases = inCases && (old != now || c.isOldCode(uint32(old))); inCases && old != now && readsBeside(u.base, c.in.At(uint32(old))) {
-			return fault("lacks the data beside the original, which the case at %s reads", c.describe(uint32(old)))
+		if allOwn = allOwn && old != now && c.ownerAt(uint32(old)) == u.user; allOwn && reader == 0 && readsBeside(u.base, t.Size, c.in.At(uint32(old))) {
+			reader = uint32(old)
 		}
 		if old == now && c.overwritten.has(uint32(old)) && c.ownerAt(uint32(old)) == u.user {
 			return fault("leads to %#x, which a forwarding jump has overwritten", old)
 		}
+	}
+	if allOwn && reader != 0 {
+		return fault("lacks the data beside the original, which the case at %s reads", c.describe(reader))
 	}
 	if !bounded && uint32(len(before))-end >= u.entrySize {
 		// The end of a function is where its unreachable cases lead.
@@ -165,11 +169,11 @@ func keptUntilJump(register places, code []byte) places {
 	return 0
 }
 
-// readsBeside reports whether code starts by using memory at a distance from the address in the register.
-func readsBeside(register places, code []byte) bool {
+// readsBeside reports whether code starts by using memory outside the table of that size whose address is in the register.
+func readsBeside(register places, size uint32, code []byte) bool {
 	var inst x86.Inst
 	for n := 0; n < straightRun && x86.Decode(code, &inst) && inst.Flow == x86.Next; n++ {
-		if m, _ := inst.Memory(code); m.Disp != 0 && bitOf(m.Base) == register && inst.Access() != x86.NoAccess {
+		if m, _ := inst.Memory(code); uint64(m.Disp) >= uint64(size) && bitOf(m.Base) == register && inst.Access() != x86.NoAccess {
 			return true
 		}
 		if places(inst.Writes(code))&register != 0 {
