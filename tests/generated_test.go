@@ -38,13 +38,22 @@ func (g *generator) program() string {
 	var names []string
 	for g.function = range generatedFunctions {
 		names = append(names, fmt.Sprint("f", g.function))
+		interprets, byDistance := g.IntN(4) == 0, g.IntN(2) == 0
+		// GCC can't take the distance to a label that it has split off.
+		if interprets && byDistance {
+			g.printf(`#pragma GCC push_options`)
+			g.printf(`#pragma GCC optimize "no-reorder-blocks-and-partition"`)
+		}
 		g.printf("%s __attribute__((noinline%s)) unsigned f%d(unsigned x) {", g.pick("static", `extern "C"`), g.pick("", "", "", ", aligned(64)", ", cold"), g.function)
 		g.printf("if (!fuel || !--fuel) return x;")
-		if g.IntN(4) == 0 {
-			g.interpreter()
+		if interprets {
+			g.interpreter(byDistance)
 		}
 		g.block(3)
 		g.printf("return %s;\n}", g.pick("x", g.call()))
+		if interprets && byDistance {
+			g.printf(`#pragma GCC pop_options`)
+		}
 	}
 	g.printf("Function* table[] = {%s};", strings.Join(names, ", "))
 	g.printf(`int main(int argc, char**) {
@@ -139,7 +148,7 @@ func (g *generator) cases(depth int) {
 }
 
 // interpreter writes computed gotos, through a table of labels or by distances from one.
-func (g *generator) interpreter() {
+func (g *generator) interpreter(byDistance bool) {
 	count := 2 + g.IntN(5)
 	var labels, distances string
 	base := fmt.Sprint("(char*)&&l", g.IntN(count))
@@ -149,7 +158,7 @@ func (g *generator) interpreter() {
 	}
 	index := fmt.Sprintf("[(x + fuel) %% %d]", count)
 	target := "labels" + index
-	if g.IntN(2) == 0 {
+	if !byDistance {
 		g.printf("static void* const labels[] = {%s};", labels)
 	} else {
 		g.printf("static const int distances[] = {%s};", distances)
@@ -182,7 +191,7 @@ func (g *generator) hardening(c toolchain) []string {
 	if c.compiler == "g++" {
 		choices = []string{"-fcf-protection -mcet-switch", "-fzero-call-used-regs=all-gpr", "-fharden-conditional-branches"}
 		if c.feature != "cet" {
-			choices = append(choices, "-mindirect-branch=thunk -mfunction-return=thunk", "-mindirect-branch=thunk -fjump-tables", "-mindirect-branch=thunk-inline")
+			choices = append(choices, "-mindirect-branch=thunk -mfunction-return=thunk", "-mindirect-branch=thunk -fjump-tables")
 		}
 	}
 	choices = append(choices, "-mharden-sls=all", "-fstack-protector-all -fstack-clash-protection", "-mcmodel=large")
