@@ -43,6 +43,7 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	b.applyConventions()
 	b.classifyReferences()
 	b.findSwitches()
+	b.keepTypeHashes()
 	b.findHiddenLabels()
 	b.guessRelativeWords()
 	b.sealOpaque()

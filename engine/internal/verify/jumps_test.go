@@ -28,11 +28,15 @@ func TestUnprovedJumps(t *testing.T) {
 		{"cmp %r10, %r9", "\x4d\x85\xd1", "\x4d\x39\xd1", `in "returner": compares a return address with a label`},
 		{"mov (%rdi), %r11", "\x49\x89\xc3", "\x4c\x8b\x1f", `in "resumer": jumps to an address from memory`},
 		{"test %rcx, 17(%rdx)", "\x48\x85\x4e\x11", "\x48\x85\x4a\x11", `of "switcher" lacks the data beside the original`},
+		{"mov $hash, %eax", "\x31\xdb\x31\xed\xf5", "\xb8\xdb\x31\xed\xf5", `in "hash": is the type hash of the next function`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := sample.clone(t)
 			copy(p.in.Data, bytes.ReplaceAll(p.in.Data, []byte(c.harmless), []byte(c.harmful)))
 			copy(p.out.Data, bytes.ReplaceAll(p.out.Data, []byte(c.harmless), []byte(c.harmful)))
+			for i, o := range p.claim.Overwrites {
+				p.claim.Overwrites[i].Bytes = bytes.ReplaceAll(o.Bytes, []byte(c.harmless), []byte(c.harmful))
+			}
 			if err := p.check(); err == nil || !regexp.MustCompile(c.message).MatchString(err.Error()) {
 				t.Errorf("got %v, want %s", err, c.message)
 			}

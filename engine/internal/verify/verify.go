@@ -115,6 +115,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkDataTies,
 		c.checkTables,
 		c.checkJumps,
+		c.checkTypeHashes,
 		c.checkSymbols,
 		c.checkOldBytes,
 		c.checkNewBytes,

@@ -52,7 +52,19 @@
 9:	ret
 	.size resumer, .-resumer
 
+	function hash
+	xor %ebx, %ebx
+	xor %ebp, %ebp
+	cmc
+	.size hash, .-hash
+
+	function hashed
+	ret
+	.size hashed, .-hashed
+
 	.section .rodata
+# This distance pins the function's address, so that it gets a forwarding jump.
+	.quad hash-.
 cases:	.long 1b-cases, 2b-cases, 0
 	.data
 labels:	.quad 3b, 4b
