@@ -41,7 +41,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	}
 	program := instrument.Build(&b.Program, j.workers)
 	if len(program.Fragments) == 0 {
-		return fmt.Errorf("%s: has no function that can be moved; keep its symbols, and skip fewer functions", path)
+		return fmt.Errorf("%s: %w", path, errNothingMoves)
 	}
 
 	if err := j.stage("link"); err != nil {

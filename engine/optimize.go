@@ -98,8 +98,11 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	if err := r.updateDebug(o, moves); err != nil {
-		return nil, err
+	isCopy := len(text.Hot) == 0 && data == nil && !o.needsRewrite()
+	if !isCopy {
+		if err := r.updateDebug(o, moves); err != nil {
+			return nil, err
+		}
 	}
 
 	report := newReport(b, matched, text)
@@ -111,7 +114,11 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		report.addCodeHeat(b.Index, matched, moves)
 		r.addReportFile(report, writeReport, o.ReportFile)
 	}
-	err = r.write(o.Output, moves, j.verifier(b, o.Verify))
+	if isCopy {
+		err = r.copyInput(o.Output)
+	} else {
+		err = r.write(o.Output, moves, j.verifier(b, o.Verify))
+	}
 	report.Warnings = j.warnings
 	return report, err
 }
@@ -145,7 +152,10 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, m
 		if matched, err = im.matchStored(p); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
 		}
-		if err := j.judgeMatch(matched, o); err != nil {
+		if staying := match.NothingMovableRan(&b.Program, p, j.workers); staying != nil {
+			j.warn("%s: none of its functions that ran can move", o.Binary)
+			matched = staying
+		} else if err := j.judgeMatch(matched, o); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/training"
 	"github.com/postlink/postlink/engine/internal/x86"
 	"github.com/postlink/postlink/internal/paths"
@@ -42,6 +43,8 @@ type trainee struct {
 	info          fs.FileInfo
 	// instrumented is the copy, and counters the file that it counts in.
 	instrumented, counters string
+	// isUnmovable says that the copy is a plain one, since no function can be given counters.
+	isUnmovable bool
 }
 
 // trainer is one training, with its temporary folder.
@@ -120,6 +123,11 @@ func (t *trainer) instrumentCopy(b *trainee) error {
 	runtime := x86.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
 	b.instrumented = paths.Join(dir, filepath.Base(b.path))
 	err = run(t.ctx, t.Settings, b.path, func(j *job) error { return j.instrument(b.path, b.instrumented, &runtime) })
+	if b.isUnmovable = errors.Is(err, errNothingMoves); b.isUnmovable {
+		t.warn(err.Error())
+		content, err := os.ReadFile(b.path)
+		return errors.Join(err, os.WriteFile(b.instrumented, content, 0o700))
+	}
 	b.counters = paths.Join(runtime.Dir, runtime.FileName)
 	return err
 }
@@ -130,7 +138,7 @@ func (t *trainer) trainCopy() error {
 		return err
 	}
 	err := t.runCommand(b.instrumented)
-	if _, unused := os.Stat(b.counters); err != nil && unused != nil && t.ctx.Err() == nil {
+	if _, unused := os.Stat(b.counters); err != nil && unused != nil && !b.isUnmovable && t.ctx.Err() == nil {
 		return fmt.Errorf("%w\n%s: its instrumented copy in %s never started; if it needs its own place, as for $ORIGIN, use --in-place", err, b.path, filepath.Dir(t.dir))
 	}
 	return err
@@ -156,7 +164,8 @@ func (t *trainer) trainInPlace() (err error) {
 	}
 	for i := range t.trainees {
 		if swaps[i] == nil {
-			t.trainees[i].counters = t.trainees[firstName[i]].counters
+			first := &t.trainees[firstName[i]]
+			t.trainees[i].counters, t.trainees[i].isUnmovable = first.counters, first.isUnmovable
 		} else if err := t.instrumentCopy(&t.trainees[i]); err != nil {
 			return err
 		}
@@ -203,10 +212,13 @@ func (t *trainer) runCommand(binary string) error {
 }
 
 func (t *trainer) writeProfile(b trainee) error {
-	if _, err := os.Stat(b.counters); err == nil {
+	if _, err := os.Stat(b.counters); err == nil || b.isUnmovable {
 		// A command such as `make clean check` may have removed the folder.
 		if err := os.MkdirAll(paths.Folder(b.profile), 0o777); err != nil {
 			return files.Error(b.profile, err)
+		}
+		if b.isUnmovable {
+			return files.Write(b.profile, profile.Encode(nil))
 		}
 		// A job of its own, since the files in this one's ledger may have come and gone meanwhile.
 		settings := Settings{Workers: t.Workers, Progress: t.Progress, Protected: []string{b.path}}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +47,8 @@ func (j *job) verify(binary, optimized string) (*Proof, error) {
 		return nil, fmt.Errorf("%s: has no symbol table; name the original as it was before stripping", binary)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", optimized, err)
+	case claim == nil && binary != optimized && bytes.Equal(in.Data, out.Data): // nothing could move
+		return &Proof{}, nil
 	case claim == nil:
 		return nil, fmt.Errorf("%s: has no address map; name a file as 'postlink optimize' wrote it", optimized)
 	case claim.Instrumented:

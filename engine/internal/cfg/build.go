@@ -90,6 +90,9 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.Pinned|index.Reached) {
 		return nil, index.TwoCopies
 	}
+	if f.IsExposed() && f.Has(index.Pinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
+		return nil, index.NoRoom
+	}
 	return g, index.Movable
 }
 

@@ -23,11 +23,11 @@ type Linker struct {
 	// Fragments are those placed so far, in address order.
 	Fragments []*Fragment
 
-	// codes, entries and values are by function. The last two are where branches and pointers lead, or 0.
-	codes           []*Code
-	entries, values []uint32
-	tables          []addrmap.Move
-	relays          []relay
+	// These are by function. callees and values are where branches and pointers lead, or 0 for the old entry.
+	codes                    []*Code
+	entries, callees, values []uint32
+	tables                   []addrmap.Move
+	relays                   []relay
 	// cutFDEs shorten the FDEs of the old code that relays stand in.
 	cutFDEs []Patch
 }
@@ -35,7 +35,7 @@ type Linker struct {
 // NewLinker returns a linker with nothing placed.
 func NewLinker(x *index.Index, workers parallel.Workers) *Linker {
 	n := len(x.Funcs)
-	return &Linker{Index: x, Workers: workers, codes: make([]*Code, n), entries: make([]uint32, n), values: make([]uint32, n)}
+	return &Linker{Index: x, Workers: workers, codes: make([]*Code, n), entries: make([]uint32, n), callees: make([]uint32, n), values: make([]uint32, n)}
 }
 
 // Place lays fragments out from addr, and returns the address after them.
@@ -46,15 +46,30 @@ func (l *Linker) Place(fragments []*Fragment, addr uint32) uint32 {
 		if addr = f.Addr + f.Size(); l.Index.Funcs[f.Code.Func].Has(index.IsManaged) {
 			addr++
 		}
-		if code := f.Code; f == &code.Fragments[0] {
-			l.codes[code.Func], l.entries[code.Func] = code, f.Addr
-			if !l.Index.Funcs[code.Func].Has(index.Pinned) {
-				l.values[code.Func] = f.Addr
-			}
+		if f == &f.Code.Fragments[0] {
+			addr = max(addr, l.placeEntry(f.Code))
 		}
 	}
 	l.Fragments = append(l.Fragments, fragments...)
 	return addr
+}
+
+// placeEntry decides where calls and pointers lead, and returns the first address that other code may take.
+func (l *Linker) placeEntry(code *Code) uint32 {
+	// A mock may write `movabs; jmp *%rax`, or `jmp *0(%rip)` and an address, over an entry.
+	const longestPatch = 14
+	id, entry := code.Func, code.Fragments[0].Addr
+	f := &l.Index.Funcs[id]
+	l.codes[id], l.entries[id] = code, entry
+	if !f.Has(index.Pinned) {
+		l.values[id] = entry
+	}
+	if !f.IsExposed() {
+		l.callees[id] = entry
+		return entry
+	}
+	l.callees[id] = l.values[id]
+	return l.values[id] + longestPatch
 }
 
 // Moved returns a function's new code, or nil.
@@ -76,7 +91,7 @@ func (l *Linker) Resolve(ref *index.Ref) uint32 {
 	case ref.Func != index.None:
 		list := l.values
 		if ref.Use.IsBranch() {
-			list = l.entries
+			list = l.callees
 		}
 		if list[ref.Func] != 0 {
 			return list[ref.Func]

@@ -21,6 +21,23 @@ type builder struct {
 	absoluteSites bitmap
 	// relativeWords are the addresses of the PC-relative words in data.
 	relativeWords []uint32
+	// biased holds the fields that equal an address in code though their relocations name data.
+	biased map[uint32]bool
+	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
+	innerWords []cell
+
+	// code spans all code sections. image spans all that is loaded, and imageEnds are the linker's symbols for its ends.
+	code      Span
+	image     Span
+	imageEnds []uint32
+	// profilerStart is gprof's start-up code, or None. It only sizes its tables by those bounds.
+	profilerStart FuncID
+	// markerAt holds a marker's symbol by its address.
+	markerAt map[uint32]uint32
+	// cells is in the order of the places, and objects in address order.
+	cells   []cell
+	objects []object
+	imports map[imported][]uint32
 }
 
 // Build indexes a binary. It leaves Checksum to the caller, since only a stored index needs it.
@@ -28,10 +45,11 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, managed: managed}
+	b := &builder{Index: &Index{File: file}, workers: workers, managed: managed, biased: map[uint32]bool{}}
 	workers.Run(func() { b.Names = buildNames(file, workers) }, b.findRanges)
 	b.nameRanges()
 	b.markManaged()
+	b.findBounds()
 	if err := b.readRelocations(); err != nil {
 		return nil, err
 	}
@@ -42,12 +60,17 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	b.linkParts()
 	b.applyConventions()
 	b.classifyReferences()
+	workers.Run(b.findCells, b.findObjects, b.findImports)
+	b.keepDoubtfulLabels()
 	b.findSwitches()
 	b.keepTypeHashes()
 	b.findHiddenLabels()
+	b.keepTabulated()
+	b.keepInspected()
 	b.guessRelativeWords()
 	b.sealOpaque()
-	b.keepListedFunctions()
+	b.keepFaultingEntries()
+	b.keepPinnedPatchSites()
 	return b.Index, nil
 }
 

@@ -1,11 +1,8 @@
 package index
 
 import (
-	"debug/elf"
 	"encoding/binary"
 	"slices"
-
-	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // forwardReach is how far into a function a forwarding jump and the traps after it may go.
@@ -13,8 +10,6 @@ const forwardReach = 24
 
 // classifyReferences works out what each reference to code means for its target.
 func (b *builder) classifyReferences() {
-	headersEnd := b.File.Segment(elf.PT_LOAD).Vaddr + b.File.Header.Phoff + uint64(len(b.File.Segments))*elffile.SegmentSize
-	b.LowestTarget = elffile.AddressLimit
 	isPart := make([]bool, len(b.Funcs))
 	for id := range b.Funcs {
 		isPart[id] = b.Funcs[id].Parent != None
@@ -23,9 +18,6 @@ func (b *builder) classifyReferences() {
 	inCode := func(ref *Ref) bool {
 		if ref.Func != None && isPart[ref.Func] {
 			ref.Func = None
-		}
-		if ref.Target < b.LowestTarget && uint64(ref.Target) > headersEnd && ref.Use != Guess {
-			b.LowestTarget = ref.Target
 		}
 		return ref.Target-b.directory.start < b.directory.size && (ref.Func == None || !ref.Use.IsBranch() || ref.Fixed)
 	}
@@ -46,7 +38,6 @@ func (b *builder) classifyReferences() {
 	}
 	slices.Sort(b.Labels)
 	b.Labels = slices.Compact(b.Labels)
-	b.keepTagged()
 }
 
 // classify takes in one reference from range from, or from data.
@@ -103,17 +94,6 @@ func (b *builder) classifyPadding(ref *Ref, from FuncID) {
 	}
 }
 
-// keepTagged tells an address with a tag in its low bits from a label: a label is hardly ever alone and next to the entry.
-func (b *builder) keepTagged() {
-	const tagLimit = 16
-	for _, label := range b.Labels {
-		id := b.RangeAt(label)
-		if f := &b.Funcs[id]; f.Parent == None && label-f.Addr < tagLimit && len(b.LabelsOf(f)) == 1 {
-			b.stay(id, InnerAddress)
-		}
-	}
-}
-
 // entryFlags returns what a reference to a function's entry means for it.
 func entryFlags(ref *Ref) Flags {
 	switch {
@@ -126,35 +106,6 @@ func entryFlags(ref *Ref) Flags {
 	default:
 		return AddressTaken
 	}
-}
-
-// guessRelativeWords pins what the relative words outside jump tables may lead
-// to. Each counts from itself, or from the start of a table such as a relative vtable.
-func (b *builder) guessRelativeWords() {
-	const vtableHeader = 16
-	slices.Sort(b.relativeWords)
-	tables, runStart, previous := b.Tables, uint32(0), uint32(0)
-	for _, site := range b.relativeWords {
-		for len(tables) > 0 && tables[0].Addr+tables[0].Span*tables[0].EntrySize <= site {
-			tables = tables[1:]
-		}
-		offset, ok := b.word(uint64(site), Rel32)
-		if !ok || len(tables) > 0 && tables[0].Addr <= site {
-			continue
-		}
-		if site-previous > vtableHeader {
-			runStart = site
-		}
-		previous = site
-		b.Pointers = append(b.Pointers, Ref{Site: site, Target: site + offset, Func: None, Use: Guess, Fixed: true})
-		low, high := runStart-vtableHeader+offset, site+offset
-		for id := b.directory.from(max(low, b.directory.start)); id != None && int(id) < len(b.Funcs) && b.Funcs[id].Addr <= high; id++ {
-			if b.Funcs[id].Addr >= low {
-				b.mark(id, Pinned|AddressTaken)
-			}
-		}
-	}
-	b.sortPointers()
 }
 
 // sealOpaque fixes the references from bytes that are never patched, and pins what they may refer to.
@@ -185,10 +136,10 @@ func (b *builder) seal(id FuncID) {
 		if len(refs) > 0 && refs[0].Site == f.Addr+at {
 			continue
 		}
-		target := f.Addr + at + binary.LittleEndian.Uint32(code[at:])
-		b.mark(b.StartingAt(target+4), Pinned)
-		if target != f.Addr+at {
-			b.mark(b.StartingAt(target), Pinned)
+		// Zeros are padding, and would seem to lead to whatever follows.
+		if offset := binary.LittleEndian.Uint32(code[at:]); offset != 0 {
+			b.mark(b.StartingAt(f.Addr+at+offset), Pinned)
+			b.mark(b.StartingAt(f.Addr+at+offset+4), Pinned)
 		}
 	}
 }

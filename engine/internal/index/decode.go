@@ -89,9 +89,13 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			if inst.ImmSize < 4 {
 				ref.Encoding, ref.Fixed = Rel8, true
 			}
-			refs = append(refs, ref)
+			if refs = append(refs, ref); ref.Use == Jump {
+				f.Flags |= returns
+			}
+		case x86.Return:
+			f.Flags |= returns
 		case x86.IndirectJump:
-			f.Flags |= JumpsIndirectly
+			f.Flags |= JumpsIndirectly | returns
 			fallthrough
 		default:
 			if absolute && (inst.DispSize|inst.ImmSize) >= 4 {
@@ -134,7 +138,7 @@ func (b *builder) appendAbsolute(refs []Ref, inst *x86.Inst, addr uint32, code [
 			ref.Encoding = Abs64
 		}
 		if !b.absoluteSites.has(ref.Site) {
-			if !b.HasRelocations || b.StartingAt(ref.Target) == None {
+			if !b.mayBeUnrelocated(ref.Target) {
 				return
 			}
 			ref.Use, ref.Fixed = Guess, true
@@ -148,6 +152,15 @@ func (b *builder) appendAbsolute(refs []Ref, inst *x86.Inst, addr uint32, code [
 		add(inst.ImmOff, inst.ImmSize, Address)
 	}
 	return refs
+}
+
+// mayBeUnrelocated reports whether a number with no relocation is worth recording as a possible address.
+func (b *builder) mayBeUnrelocated(number uint32) bool {
+	if b.HasRelocations {
+		return b.StartingAt(number) != None
+	}
+	// An address of data may lead to code addresses. Go's runtime lists those itself.
+	return b.isNamedPlace(number) || len(b.managed.Functions) == 0 && b.image.has(number) && !b.code.has(number)
 }
 
 // appendStrayAbsolute adds the relocated words in the range that are no instruction's field.

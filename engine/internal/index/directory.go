@@ -1,5 +1,7 @@
 package index
 
+import "iter"
+
 // directory finds the range at an address in about one step.
 type directory struct {
 	start, size uint32
@@ -69,6 +71,16 @@ func (x *Index) RangeFrom(addr uint32) FuncID {
 		return 0
 	}
 	return x.directory.from(addr)
+}
+
+// rangesIn yields the ranges that overlap a span.
+func (x *Index) rangesIn(s Span) iter.Seq[FuncID] {
+	return func(yield func(FuncID) bool) {
+		id := x.directory.from(max(s.Start, x.directory.start))
+		for id != None && int(id) < len(x.Funcs) && x.Funcs[id].Addr < s.End && yield(id) {
+			id++
+		}
+	}
 }
 
 const maxLead = 255

@@ -32,11 +32,9 @@ type Index struct {
 // Facts are about the binary as a whole.
 type Facts struct {
 	Checksum elffile.Checksum
-	// LowestTarget is the lowest address after the ELF headers that code or data refers to.
-	LowestTarget uint32
 	// HasRelocations says that the binary was linked with --emit-relocs.
 	HasRelocations bool
-	_              [3]byte
+	_              [7]byte
 }
 
 // FuncID is a position in Funcs.
@@ -69,6 +67,10 @@ func (f *Func) End() uint32 { return f.Addr + f.Size }
 // Has reports whether any of the flags is set.
 func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 
+// IsExposed reports whether the program holds the function's address, and so may patch the code there or compare a
+// fault's address with it. Every call must then enter the function at that address: none is inlined or goes past it.
+func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|IsManaged) == AddressTaken }
+
 // Flags say how a function is used.
 type Flags uint32
 
@@ -99,6 +101,8 @@ const (
 	Seldom
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
+	// returns says that the range has a return, or a jump that may lead to one.
+	returns
 	// listed says that a table of patch sites has an entry for the function.
 	listed
 )

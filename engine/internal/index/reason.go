@@ -21,6 +21,7 @@ const (
 	Tabulated
 	ReturnTrick
 	TextEnd
+	AddressCompared
 	Unmanaged
 	SpecialToRuntime
 	Skipped
@@ -28,6 +29,7 @@ const (
 	SplitInstruction
 	OddUnwind
 	TwoCopies
+	NoRoom
 	reasonCount
 )
 
@@ -37,7 +39,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	NoSize:           {"no size", "give the symbol a .size"},
 	Overlap:          {"several entries", ""},
 	OwnSection:       {"outside .text", "put it in .text, unless the program finds it by its section"},
-	Frozen:           {"in a range that is checksummed or found by offset", ""},
+	Frozen:           {"the program reads, patches or measures its bytes", ""},
 	Undecodable:      {"bytes that are no instructions", "move the data out of the function"},
 	OddBranch:        {"a branch with no long form", ""},
 	DataInCode:       {"read as data", "move the data out of the function"},
@@ -45,9 +47,10 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	ComputedJump:     {"a computed jump with no provable table", ""},
 	LabelArithmetic:  {"arithmetic on label addresses", "use a table of label addresses"},
 	OddRelocation:    {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
-	Tabulated:        {"listed in another tool's table", ""},
+	Tabulated:        {"listed in a table that can't follow it", ""},
 	ReturnTrick:      {"uses its return address", ""},
-	TextEnd:          {"the program compares addresses with etext", "have it ask dl_iterate_phdr for its code instead"},
+	TextEnd:          {"the program compares addresses with the end of its code or image", "have it ask dl_iterate_phdr for its code instead"},
+	AddressCompared:  {"the program compares addresses with its place", ""},
 	Unmanaged:        {"assembly or C among the runtime's code", ""},
 	SpecialToRuntime: {"special to the runtime", ""},
 	Skipped:          {"skipped on request", "drop it from --skip-funcs"},
@@ -55,6 +58,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	SplitInstruction: {"a branch into the middle of an instruction", ""},
 	OddUnwind:        {"unwind tables that can't follow it", ""},
 	TwoCopies:        {"its old code would still run, unknown to debuggers", "build without debug information"},
+	NoRoom:           {"its callers need its old entry, where no jump fits", ""},
 }
 
 func (r Reason) String() string { return reasons[r%reasonCount].why }

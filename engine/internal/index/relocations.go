@@ -47,7 +47,7 @@ func (b *builder) readRelocations() error {
 		b.addManagedPointers()
 	}
 	b.sortPointers()
-	if !file.IsPIC() && (b.HasRelocations || hasManaged) {
+	if !file.IsPIC() {
 		b.readUnrelocated()
 		b.sortPointers()
 	}
@@ -184,8 +184,10 @@ func (b *builder) readUnrelocated() {
 			case len(known) > 0 && known[0].Site == site:
 			case isGOT:
 				b.addPointer(uint64(site), Abs64)
-			case b.StartingAt(uint32(value)) != None:
-				b.Pointers = append(b.Pointers, Ref{Site: site, Target: uint32(value), Encoding: Abs64, Use: Guess, Fixed: true})
+			case b.StartingAt(uint32(value)) != None, !b.HasRelocations && b.isNamedPlace(uint32(value)) && b.RangeAt(uint32(value)) == None:
+				b.guess(site, uint32(value), Abs64)
+			case !b.HasRelocations && b.RangeAt(uint32(value)) != None:
+				b.innerWords = append(b.innerWords, cell{place: site, value: uint32(value)})
 			}
 		}
 	}

@@ -1,17 +1,15 @@
 package index
 
 import (
-	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// siteTables returns the sections in which other tools list places in the code.
+// siteTables returns the sections that list the places where tracers patch the code.
 func (b *builder) siteTables() (tables []*elffile.Section) {
 	for _, section := range b.File.Loaded {
-		if isPatchTable(section) || strings.HasPrefix(section.Name, "__rseq_") || strings.HasPrefix(section.Name, "__sancov_pcs") {
+		if isPatchTable(section) {
 			tables = append(tables, section)
 		}
 	}
@@ -49,7 +47,7 @@ func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 		return false
 	}
 	f := &b.Funcs[id]
-	if !isPatchTable(table) || ref.Fixed || ref.Target+maxLead < f.Addr {
+	if ref.Fixed || ref.Target+maxLead < f.Addr {
 		b.stay(id, Tabulated)
 		return true
 	}
@@ -81,35 +79,4 @@ func (b *builder) keepPinnedPatchSites() {
 			b.stay(id, Tabulated)
 		}
 	}
-}
-
-// keepListedFunctions keeps in place what a table could not follow.
-func (b *builder) keepListedFunctions() {
-	b.keepPinnedPatchSites()
-	// XRay changes the protection of all pages between its first site and its last. With
-	// sites in both the old and the new code, the program's data would lie among them.
-	const sledSize = 32
-	if sleds := b.File.Section("xray_instr_map"); sleds != nil {
-		for at := 0; at+sledSize <= len(sleds.Data); at += sledSize {
-			b.stay(b.RangeAt(relativeWord(sleds, at)), Tabulated)
-		}
-	}
-	// Tables such as __ex_table, which are found by __start_ symbols, hold distances to instructions.
-	for _, s := range b.File.Loaded {
-		if s.IsCode() || strings.HasPrefix(s.Name, ".") || isPatchTable(s) || !b.HasRelocations && !strings.HasPrefix(s.Name, "__") {
-			continue
-		}
-		for at := 0; at+4 <= len(s.Data); at += 4 {
-			if _, relocated := slices.BinarySearch(b.relativeWords, s.Start()+uint32(at)); relocated || !b.HasRelocations {
-				if target := relativeWord(s, at); b.StartingAt(target) == None {
-					b.stay(b.RangeAt(target), Tabulated)
-				}
-			}
-		}
-	}
-}
-
-// relativeWord returns where the word at an offset of the section leads, counted from itself.
-func relativeWord(s *elffile.Section, at int) uint32 {
-	return s.Start() + uint32(at) + binary.LittleEndian.Uint32(s.Data[at:])
 }

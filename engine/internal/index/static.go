@@ -37,7 +37,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	switch kind := r.Kind(); kind {
 	case elf.R_X86_64_64, elf.R_X86_64_32, elf.R_X86_64_32S:
 		if r.Addend != 0 {
-			b.pinOffsetFrom(sym, target)
+			b.pinOffsetFrom(sym, site, target)
 		}
 		switch {
 		case b.File.IsPIC() || sym.Shndx == uint16(elf.SHN_ABS):
@@ -50,7 +50,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		}
 	case elf.R_X86_64_PC32, elf.R_X86_64_PLT32:
 		if inCode {
-			b.pinOffsetFrom(sym, target+4)
+			b.pinOffsetFrom(sym, site, target+4)
 			break
 		}
 		b.pinSymbol(sym)
@@ -94,7 +94,7 @@ func (b *builder) pinSymbol(sym *elffile.Symbol) {
 }
 
 // pinOffsetFrom handles `function + n`, which may be the address of a neighbour without meaning it.
-func (b *builder) pinOffsetFrom(sym *elffile.Symbol, target uint32) {
+func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	home := b.File.Home(sym)
 	// This is how the jump tables of managed code name their labels.
 	if id := b.RangeAt(target); id != None && b.Funcs[id].Has(IsManaged) && sym.Value == uint64(b.Funcs[id].Addr) {
@@ -102,6 +102,7 @@ func (b *builder) pinOffsetFrom(sym *elffile.Symbol, target uint32) {
 	}
 	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.
 	if id := b.RangeAt(target); id != None && !sym.IsFunction() && (home == nil || !home.IsCode()) {
+		b.biased[site] = true
 		if b.mark(id, Pinned); b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
 			b.stay(id, InnerAddress)
 		}

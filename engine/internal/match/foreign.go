@@ -1,6 +1,30 @@
 package match
 
-import "github.com/postlink/postlink/engine/internal/profile"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/profile"
+)
+
+// NothingMovableRan returns the functions that stay, if the profile has nothing but start-up code because the program's
+// own could not be counted. Otherwise it returns nil.
+func NothingMovableRan(program *cfg.Program, p *profile.Profile, workers parallel.Workers) *Result {
+	for id := range p.Len() {
+		if !isStartup(p.Header(id).Name) {
+			return nil
+		}
+	}
+	all, x := All(program, workers), program.Index
+	mainMoves := slices.ContainsFunc(all.Functions, func(f Function) bool { return f.Graph != nil && x.Text(x.NameOf(f.ID)) == "main" })
+	all.Functions = slices.DeleteFunc(all.Functions, func(f Function) bool { return f.Stay == index.Movable || isStartup(x.Text(x.NameOf(f.ID))) })
+	if mainMoves || len(all.Functions) == 0 {
+		return nil
+	}
+	return all
+}
 
 // isForeign reports whether all that matched is what any two programs have in common.
 func (m *matcher) isForeign() bool {

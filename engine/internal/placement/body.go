@@ -2,7 +2,6 @@ package placement
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/cfg"
 	"github.com/postlink/postlink/engine/internal/emit"
@@ -48,7 +47,7 @@ type rareEdge struct{ step, edge int }
 // newBody returns nil for a function that can't be inlined at all.
 func newBody(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *body {
 	// A tool that patches the function would miss its copies, and so would its own exception table.
-	if f := &x.Funcs[g.Func]; counts.Entries == 0 || f.Has(index.KeepNops) || g.Frame.HasExceptionTable() || jumpsToReturnTrick(x, g) {
+	if f := &x.Funcs[g.Func]; counts.Entries == 0 || f.Has(index.KeepNops) || f.IsExposed() || g.Frame.HasExceptionTable() || jumpsToReturnTrick(x, g) {
 		return nil
 	}
 	if _, ok := copyable(x, g, 0); !ok {
@@ -217,7 +216,7 @@ func (b *bodyBuilder) addBlock(id cfg.BlockID, count uint64) int {
 // That jumps through the same slot, so lazy binding and interposition work as before.
 func stubBody(x *index.Index, addr uint32, tail bool) *emit.Body {
 	const stubSize = 16
-	if s := x.File.SectionAt(addr); s == nil || s.Name != ".iplt" && !strings.HasPrefix(s.Name, ".plt") {
+	if s := x.File.SectionAt(addr); s == nil || !s.IsPLT() {
 		return nil
 	}
 	run, ok := scanFrameless(x, addr, stubSize)

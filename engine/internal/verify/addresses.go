@@ -71,6 +71,3 @@ func (t entryTable) find(old uint32) int {
 	}
 	return i
 }
-
-// has reports whether a function has moved from one entry to the other.
-func (t entryTable) has(old, now uint32) bool { return now != 0 && t[t.find(old)].now == now }

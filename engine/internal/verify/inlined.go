@@ -61,7 +61,9 @@ func (in *inlining) check() error {
 			return err
 		}
 	}
-	return in.walk(p.Old+p.OldSize+uint32(call.Imm(code)), p.New)
+	callee := p.Old + p.OldSize + uint32(call.Imm(code))
+	in.inlinedCallees = append(in.inlinedCallees, callee)
+	return in.walk(callee, p.New)
 }
 
 // These stand for the callee once it has returned, and once it is in a loop of only NOPs and jumps.

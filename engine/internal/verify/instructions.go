@@ -77,7 +77,8 @@ func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
 	}
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
 	// That a new entry stands for the old one is checked with its function.
-	if old != now && w.entries.has(old, now) {
+	if slot := w.entries.find(old); old != now && now != 0 && w.entries[slot].now == now {
+		w.calledAnew[slot] = true
 		return nil
 	}
 	return w.checkBranch(r.now+at, old, now, r.mover)
@@ -97,6 +98,9 @@ func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
 		if inst.RIPRelative() {
 			old, now = old+r.old+end, now+r.now+end
 		}
+		if r.mover == nil && inst.RIPRelative() {
+			w.watchLandmark(r.old+at, inst.DispOff, old, inst)
+		}
 		if old != now || w.watched.has(old) {
 			if err := w.checkMemoryOperand(r, at, inst, site, old, now); err != nil {
 				return err
@@ -105,6 +109,9 @@ func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
 	}
 	if inst.ImmSize >= 4 && !w.in.IsPIC() {
 		site, old, now := field(inst.ImmOff)
+		if r.mover == nil && (w.absolute.has(site) || !w.knowsPointers) {
+			w.watchLandmark(r.old+at, inst.ImmOff, old, inst)
+		}
 		return w.checkNumber(r.now+at, w.absolute.has(site), old, now)
 	}
 	return nil

@@ -61,7 +61,7 @@ func (c *checker) checkPointer(site, place uint64, size uint32) error {
 	if old != now {
 		c.excused.add(uint32(site), 4)
 	}
-	if s := c.in.SectionAt(uint32(place)); s != nil && (s.Name == "__patchable_function_entries" || s.Name == "__mcount_loc") {
+	if s := c.in.SectionAt(uint32(place)); s != nil && isPatchTable(s) {
 		return c.checkPatchSite(uint32(place), old, now)
 	}
 	c.serial().useValue(uint32(place), old, now)
@@ -110,6 +110,7 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 		return fmt.Errorf("the input %w", err)
 	}
 	inCode := s.IsCode()
+	c.hasRelocations = c.hasRelocations || inCode
 	c.knowsPointers = c.knowsPointers || inCode
 	for i := range list {
 		r := &list[i]
@@ -133,6 +134,7 @@ func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sectio
 	kind := r.Kind()
 	// An offset from data is no function's address, even where it equals one.
 	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
+		c.biased.add(site, 1)
 		if kind == elf.R_X86_64_PC32 && s.IsCode() {
 			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend)+4)
 		} else if kind == elf.R_X86_64_64 || kind == elf.R_X86_64_32 || kind == elf.R_X86_64_32S {

@@ -26,7 +26,7 @@ func (c *checker) checkValues() error {
 		}
 		return cmp.Or(cmp.Compare(a.now, b.now), cmp.Compare(a.site, b.site))
 	})
-	labels := labelChecker{checker: c, first: map[*function]use{}, byNew: map[uint32]use{}}
+	labels := labelChecker{checker: c, first: map[*function]use{}, counts: map[*function]int{}, byNew: map[uint32]use{}}
 	for i, u := range uses {
 		if i > 0 && uses[i-1].old == u.old && uses[i-1].now == u.now {
 			continue
@@ -44,7 +44,7 @@ func (c *checker) checkValues() error {
 			}
 		}
 	}
-	return nil
+	return labels.checkLone()
 }
 
 func (c *checker) disagreement(a, b use) error {
@@ -91,8 +91,9 @@ func isEndBranch(code []byte) bool {
 // labelChecker shows that a function's labels have all moved or none has, and that they still differ.
 type labelChecker struct {
 	*checker
-	first map[*function]use
-	byNew map[uint32]use
+	first  map[*function]use
+	byNew  map[uint32]use
+	counts map[*function]int
 }
 
 func (l *labelChecker) add(u use, f *function) error {
@@ -100,10 +101,23 @@ func (l *labelChecker) add(u use, f *function) error {
 		return l.fault(u.now, "stands for two labels, %#x and %#x", other.old, u.old)
 	}
 	l.byNew[u.now] = u
+	l.counts[f]++
 	if first, known := l.first[f]; !known {
 		l.first[f] = u
 	} else if (first.old == first.now) != (u.old == u.now) {
 		return l.disagreement(first, u)
+	}
+	return nil
+}
+
+// checkLone refuses to take a single address inside a function for a label, unless a relocation says so:
+// computed gotos have several, and a biased pointer to data may lie in code by chance.
+func (l *labelChecker) checkLone() error {
+	for i := range l.functions {
+		f := &l.functions[i]
+		if u := l.first[f]; l.counts[f] == 1 && u.old != u.now && !l.hasRelocations && !f.isGo {
+			return l.fault(u.site, "has a new value for %s, which may be no label", l.describe(u.old))
+		}
 	}
 	return nil
 }

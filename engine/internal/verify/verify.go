@@ -63,18 +63,27 @@ type checker struct {
 	watched     addressSet // references to these are recorded even if unchanged
 	absolute    addressSet // fields in code that the linker filled with an address
 	excused     addressSet // may differ in the output
+	landmarks   addressSet // entries, markers and the image's bounds
+	markers     addressSet // symbols with no type
+	biased      addressSet // fields whose relocation adds an offset to an address of data
 	// knowsPointers says that relocations show every address that the input holds.
 	knowsPointers bool
+	// hasRelocations says that they also show what each was made from.
+	hasRelocations bool
 }
 
 // worker holds one goroutine's findings and scratch space.
 type worker struct {
 	*checker
-	uses         []use
-	mentions     []uint32
-	tableUses    []tableUse
-	explained    []span
-	instructions int
+	uses      []use
+	mentions  []uint32
+	tableUses []tableUse
+	looks     []look
+	// inlinedCallees holds old entries. calledAnew runs parallel to entries, and marks the new entries that are called directly.
+	inlinedCallees []uint32
+	calledAnew     []bool
+	explained      []span
+	instructions   int
 
 	expected []byte
 	unwinder unwinder
@@ -96,6 +105,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkMovedObjects,
 		c.findRanges,
 		c.readClaim,
+		c.findLandmarks,
 		c.findForwardingJumps,
 		c.retireProbedCode,
 		c.retireOldCode,
@@ -116,6 +126,9 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkTables,
 		c.checkJumps,
 		c.checkTypeHashes,
+		c.checkLooks,
+		c.checkExposedEntries,
+		c.checkListedPlaces,
 		c.checkSymbols,
 		c.checkOldBytes,
 		c.checkNewBytes,

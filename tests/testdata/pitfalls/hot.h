@@ -30,5 +30,8 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : (printf("failed: %s\n", #condition), exit(1)))
 
+// LOSE keeps even postlink from following an address.
+#define LOSE(address) ((char*)((uintptr_t)(address) ^ HIDE((uintptr_t)0)))
+
 // HIDE keeps the compiler from knowing a value.
 #define HIDE(value) ({ __typeof__(value) volatile hidden = (value); hidden; })

@@ -1,0 +1,202 @@
+package verify
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/x86"
+)
+
+// A program may look at its own code: hash it, patch it, or test addresses against it. No proof can rule that out.
+// These checks refuse a rewrite where the input shows it plainly, within a few instructions of taking the address.
+
+// look is a code address that the input uses as more than the target of a call.
+type look struct {
+	// site is the instruction that takes the address.
+	site, addr uint32
+	how        lookKind
+}
+
+type lookKind uint8
+
+const (
+	accessed lookKind = 1 << iota // read or written through
+	measured                      // compared for order, or subtracted
+)
+
+// findLandmarks lists the addresses that a program can name as bounds: entries, and symbols with no type.
+func (c *checker) findLandmarks() error {
+	c.landmarks, c.markers, c.biased = newAddressSet(c.in), newAddressSet(c.in), newAddressSet(c.in)
+	for i := range c.workers {
+		c.workers[i].calledAnew = make([]bool, len(c.entries))
+	}
+	imageStart, _ := c.in.Extent()
+	c.landmarks.add(imageStart, 1)
+	for i := range c.in.Symbols.List {
+		sym := &c.in.Symbols.List[i]
+		if home := c.in.Home(sym); sym.IsFunction() && home != nil {
+			c.landmarks.add(uint32(sym.Value), 1)
+		} else if sym.Type() == elf.STT_NOTYPE && home != nil && (home.IsCode() || slices.Contains([]string{"_end", "end", "_edata", "edata"}, c.in.Symbols.Name(uint32(i)))) {
+			c.landmarks.add(uint32(sym.Value), 1)
+			c.markers.add(uint32(sym.Value), 1)
+		}
+	}
+	return nil
+}
+
+// watchLandmark follows an address that the input's instruction at site puts in a register.
+func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *x86.Inst) {
+	if !w.landmarks.has(addr) || w.biased.has(site+uint32(field)) {
+		return
+	}
+	code := w.in.At(site)
+	if opcode, _, _ := registerForm(code); opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != x86.NoAccess {
+		return
+	}
+	if how := w.followBriefly(site+uint32(inst.Len), inst.Writes(code), true); how != 0 {
+		w.looks = append(w.looks, look{site, addr, how})
+	}
+}
+
+const leaOpcode = 0x8d
+
+// registerForm returns the opcode of an instruction in the one-byte map, or 0, and the two registers that its ModRM byte would name.
+func registerForm(code []byte) (opcode byte, reg, rm x86.Reg) {
+	e := readEncoding(code)
+	if rm = x86.NoReg; e.opcodeMap != legacy1 || e.prefix != "--" {
+		return 0, rm, rm
+	}
+	if e.modrm>>6 == 3 {
+		rm = x86.Reg(e.modrm&7 | e.highB)
+	}
+	return e.opcode, x86.Reg(e.modrm>>3&7 | e.highR), rm
+}
+
+// followBriefly follows a value in registers straight on from addr, and into the first call.
+func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (how lookKind) {
+	const reach = 56
+	const arguments = 1<<x86.RDI | 1<<x86.RSI | 1<<x86.RDX | 1<<x86.RCX | 1<<x86.R8 | 1<<x86.R9
+	var inst x86.Inst
+	code := w.in.At(addr)
+	for at := uint32(0); at < reach && holders != 0 && x86.Decode(code[at:], &inst); at += uint32(inst.Len) {
+		here := code[at:]
+		if m, ok := inst.Memory(here); ok && holders.Has(m.Base) && m.Disp >= 0 && inst.Access() != x86.NoAccess {
+			how |= accessed
+		}
+		opcode, reg, rm := registerForm(here)
+		between := rm != x86.NoReg && (holders.Has(reg) || holders.Has(rm))
+		if between && (opcode&^2 == 0x29 || opcode&^2 == 0x39 && testsOrder(here[inst.Len:])) { // sub, cmp
+			how |= measured
+		}
+		copied := opcode == 0x89 && rm != x86.NoReg && holders.Has(reg)
+		if holders &^= inst.Writes(here); copied {
+			holders |= 1 << rm
+		}
+		switch {
+		case inst.Flow == x86.Call && mayCall:
+			return how | w.followBriefly(addr+at+uint32(inst.Len)+uint32(inst.Imm(here)), holders&arguments, false)
+		case inst.Flow != x86.Next && inst.Flow != x86.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
+			return how
+		}
+	}
+	return how
+}
+
+// testsOrder reports whether code starts with a jump, set or move on "below" or "above".
+func testsOrder(code []byte) bool {
+	e := readEncoding(code)
+	group := e.opcode >> 4
+	return e.opcode&0xa == 2 && (e.opcodeMap == legacy1 && group == 7 || e.opcodeMap == legacy0F && (group == 4 || group == 8 || group == 9))
+}
+
+// checkLooks shows that the code which the input looks at has not moved.
+func (c *checker) checkLooks() error {
+	looks := gather(c, func(w *worker) []look { return w.looks })
+	slices.SortFunc(looks, func(a, b look) int { return cmp.Compare(a.site, b.site) })
+	for i, l := range looks {
+		user := c.rangeAt(l.site)
+		if user.owner != nil && user.owner.isGo || user.symbol != 0 && c.in.Symbols.Name(user.symbol) == "__gmon_start__" {
+			continue
+		}
+		if f := c.byEntry[l.addr]; f != nil && !f.isGo && !c.markers.has(l.addr) {
+			return c.fault(l.site, "looks at %s, which has moved", c.describe(l.addr))
+		}
+		if i+1 < len(looks) && looks[i+1].site-l.site < 32 && user.has(looks[i+1].site) && l.how&looks[i+1].how&measured != 0 {
+			if err := c.checkBetween(l.site, span{min(l.addr, looks[i+1].addr), max(l.addr, looks[i+1].addr)}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkBetween shows that nothing has left a range. Out of one that holds all code, a function may move if no return address leads into it.
+func (c *checker) checkBetween(site uint32, bounds span) error {
+	const longestLibrary = 1 << 20
+	text := c.in.Section(".text")
+	isWhole := text != nil && bounds.start <= text.Start() && text.End() <= bounds.end
+	for _, r := range c.rangesFrom(bounds.start) {
+		if r.start >= bounds.end || !isWhole && bounds.size() > longestLibrary {
+			break
+		}
+		if r.owner != nil && !r.owner.isGo && (!isWhole || c.hasCall(r.span)) {
+			return c.fault(site, "measures the code from %#x to %#x, out of which %s has moved", bounds.start, bounds.end, c.nameOf(&r))
+		}
+	}
+	return nil
+}
+
+func (c *checker) hasCall(s span) bool {
+	var inst x86.Inst
+	for code := bytesAt(c.in, s.start, s.size()); x86.Decode(code, &inst); code = code[inst.Len:] {
+		if inst.Flow == x86.Call || inst.Flow == x86.IndirectCall {
+			return true
+		}
+	}
+	return false
+}
+
+// checkExposedEntries shows that every call of a function whose address the input takes still enters it at
+// that address. A mock may write a jump there, and a signal handler may know a fault by it.
+func (c *checker) checkExposedEntries() error {
+	inlined := map[uint32]bool{}
+	for _, callee := range gather(c, func(w *worker) []uint32 { return w.inlinedCallees }) {
+		inlined[callee] = true
+	}
+	isCalledAnew := func(entry uint32) bool {
+		slot := c.entries.find(entry)
+		for i := range c.workers {
+			if c.workers[i].calledAnew[slot] {
+				return true
+			}
+		}
+		return false
+	}
+	return c.eachUse(func(u use) error {
+		switch f := c.byEntry[u.old]; {
+		case f == nil || f.isGo:
+		case inlined[u.old]:
+			return c.fault(u.site, "has the address of %s, but a call of it is inlined", c.nameOf(f.home))
+		case u.old == u.now && isCalledAnew(u.old):
+			return c.fault(u.site, "has the old address of %s, but a call of it goes past that", c.nameOf(f.home))
+		}
+		return nil
+	})
+}
+
+// eachUse checks the recorded uses, and returns the error of the one with the lowest site.
+func (c *checker) eachUse(check func(use) error) (first error) {
+	lowest := ^uint32(0)
+	for i := range c.workers {
+		for _, u := range c.workers[i].uses {
+			if u.site >= lowest {
+				continue
+			}
+			if err := check(u); err != nil {
+				first, lowest = err, u.site
+			}
+		}
+	}
+	return first
+}
