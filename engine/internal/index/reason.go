@@ -45,7 +45,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	DataInCode:       {"read as data", "move the data out of the function"},
 	InnerAddress:     {"an address inside it is taken", ""},
 	ComputedJump:     {"a computed jump with no provable table", ""},
-	LabelArithmetic:  {"arithmetic on label addresses", "use a table of label addresses"},
+	LabelArithmetic:  {"arithmetic on label addresses", "if it adds distances to labels, use a table of their addresses"},
 	OddRelocation:    {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
 	Tabulated:        {"listed in a table that can't follow it", ""},
 	ReturnTrick:      {"uses its return address", ""},

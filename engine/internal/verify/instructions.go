@@ -98,7 +98,7 @@ func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
 		if inst.RIPRelative() {
 			old, now = old+r.old+end, now+r.now+end
 		}
-		if r.mover == nil && inst.RIPRelative() {
+		if inst.RIPRelative() {
 			w.watchLandmark(r.old+at, inst.DispOff, old, inst)
 		}
 		if old != now || w.watched.has(old) {
@@ -109,7 +109,7 @@ func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
 	}
 	if inst.ImmSize >= 4 && !w.in.IsPIC() {
 		site, old, now := field(inst.ImmOff)
-		if r.mover == nil && (w.absolute.has(site) || !w.knowsPointers) {
+		if w.absolute.has(site) || !w.knowsPointers {
 			w.watchLandmark(r.old+at, inst.ImmOff, old, inst)
 		}
 		return w.checkNumber(r.now+at, w.absolute.has(site), old, now)

@@ -114,6 +114,8 @@ func testsOrder(code []byte) bool {
 func (c *checker) checkLooks() error {
 	looks := gather(c, func(w *worker) []look { return w.looks })
 	slices.SortFunc(looks, func(a, b look) int { return cmp.Compare(a.site, b.site) })
+	// Most were seen in both the old code and its copy.
+	looks = slices.Compact(looks)
 	for i, l := range looks {
 		user := c.rangeAt(l.site)
 		if user.owner != nil && user.owner.isGo || user.symbol != 0 && c.in.Symbols.Name(user.symbol) == "__gmon_start__" {

@@ -19,7 +19,7 @@ func TestIntrospection(t *testing.T) {
 	if text, err := exec.Command("gcc", "-O2", "testdata/introspection.s", "-o", in).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
-	must(engine.Optimize(t.Context(), engine.OptimizeOptions{Binary: in, Output: out, Shuffle: 1, Verify: true}))
+	must(engine.Optimize(t.Context(), engine.OptimizeOptions{Binary: in, Output: out, Shuffle: 2, Verify: true}))
 	sample := load(t, in, out)
 	replace := func(hidden, plain string) func(*pair) {
 		return func(p *pair) {

@@ -8,7 +8,9 @@
 	.globl main
 function main
 	push %rbx
+	.rept 8
 	call leaf
+	.endr
 	call framed
 	pop %rbx
 	ret
