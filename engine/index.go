@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -39,20 +40,20 @@ func Checksum(binary string) (sum string, err error) {
 }
 
 func (j *job) loadIndex(b *binary) (*index.Index, error) {
-	if j.Index == "" {
-		x, err := index.Build(b.file, b.goProgram.Managed(j.workers), j.workers)
+	if j.Index != "" {
+		m, err := j.mapFile(j.Index)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", b.Path, err)
+			return nil, err
 		}
-		return x, nil
+		if x, err := index.Open(m.Data, b.file, j.workers); err == nil {
+			return x, nil
+		} else if !errors.Is(err, index.ErrOutdated) {
+			return nil, fmt.Errorf("%s: %w", j.Index, err)
+		}
 	}
-	m, err := j.mapFile(j.Index)
+	x, err := index.Build(b.file, b.goProgram.Managed(j.workers), j.workers)
 	if err != nil {
-		return nil, err
-	}
-	x, err := index.Open(m.Data, b.file, j.workers)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", j.Index, err)
+		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
 	return x, nil
 }

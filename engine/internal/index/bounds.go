@@ -338,6 +338,10 @@ func (j *judge) keepTarget(in inspection) {
 		}
 	}
 	keep(in.value)
+	// This is the length of what comes before a marker, even if the other end is out of sight.
+	if in.effect&(x86.Subtracts|x86.OnTheRight) == x86.Subtracts && j.isMarker(in.value) {
+		j.frozen = append(j.frozen, Span{in.value - 1, in.value})
+	}
 	if use := (tableUse{in.table, in.effect}); !j.tables[use] {
 		j.tables[use] = true
 		for _, c := range cellsIn(j.cells, in.table) {

@@ -55,6 +55,9 @@ func (x *Index) Encode(workers parallel.Workers) [][]byte {
 // ErrOtherBinary is the error for an index that was made from another file.
 var ErrOtherBinary = errors.New("is the index of another binary; run `postlink index` again")
 
+// ErrOutdated is the error for an index that an earlier postlink wrote.
+var ErrOutdated = errors.New("is an index of an earlier version")
+
 var errDamaged = errors.New("is a cut or damaged index; run `postlink index` again")
 
 // Open uses an index file in place, after checking that it is whole and belongs to file.
@@ -66,6 +69,9 @@ func Open(data []byte, file *elffile.File, workers parallel.Workers) (*Index, er
 		return nil, errDamaged
 	}
 	h := flat.Records[header](data)[0]
+	if 0 < h.Version && h.Version < version {
+		return nil, ErrOutdated
+	}
 	if h.Version != version {
 		return nil, fmt.Errorf("is an index of version %d, which this postlink can't read; run `postlink index` again", h.Version)
 	}

@@ -23,6 +23,8 @@ type lookKind uint8
 const (
 	accessed lookKind = 1 << iota // read or written through
 	measured                      // compared for order, or subtracted
+	// ending goes with measured where something is subtracted from the address, which gives the length up to it.
+	ending
 )
 
 // findLandmarks lists the addresses that a program can name as bounds: entries, and symbols with no type.
@@ -89,6 +91,9 @@ func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (h
 		if between && (opcode&^2 == 0x29 || opcode&^2 == 0x39 && testsOrder(here[inst.Len:])) { // sub, cmp
 			how |= measured
 		}
+		if opcode == 0x29 && rm != x86.NoReg && holders.Has(rm) {
+			how |= ending
+		}
 		copied := opcode == 0x89 && rm != x86.NoReg && holders.Has(reg)
 		if holders &^= inst.Writes(here); copied {
 			holders |= 1 << rm
@@ -123,6 +128,9 @@ func (c *checker) checkLooks() error {
 		}
 		if f := c.byEntry[l.addr]; f != nil && !f.isGo && !c.markers.has(l.addr) {
 			return c.fault(l.site, "looks at %s, which has moved", c.describe(l.addr))
+		}
+		if f := c.ownerAt(l.addr - 1); f != nil && !f.isGo && l.how&ending != 0 && c.markers.has(l.addr) {
+			return c.fault(l.site, "measures up to the end of %s, which has moved", c.nameOf(f.home))
 		}
 		if i+1 < len(looks) && looks[i+1].site-l.site < 32 && user.has(looks[i+1].site) && l.how&looks[i+1].how&measured != 0 {
 			if err := c.checkBetween(l.site, span{min(l.addr, looks[i+1].addr), max(l.addr, looks[i+1].addr)}); err != nil {
