@@ -64,7 +64,7 @@ func (l *link) install(ctx context.Context, finished string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return os.Rename(finished, l.output())
+	return move(finished, fileBehind(l.output()))
 }
 
 // finishOptimized optimizes and strips the linked program, and says how that went.
@@ -107,7 +107,7 @@ func (l *link) optimizeAndStrip(ctx context.Context, profile string) (report *en
 		return report, err
 	}
 	if err := stripOptimized(ctx, o.Output, l.output(), l.strip); err != nil {
-		remove(o.Output)
+		remove(fileBehind(o.Output))
 		return nil, err
 	}
 	return report, nil

@@ -59,10 +59,11 @@ func guard(ctx context.Context, output, aside string, argv []string) error {
 	}
 
 	if err = errors.Join(err, ctx.Err()); wasWritten(output, before) {
+		written := fileBehind(output)
 		if err == nil {
-			err = os.Rename(output, aside)
+			err = move(written, aside)
 		}
-		_ = os.Remove(output)
+		_ = os.Remove(written)
 	}
 	if os.Getppid() != wrapper && aside != "" {
 		removeWorkFolder(aside)

@@ -34,12 +34,15 @@ var errNoOutput = errors.New("the command did not write")
 
 // linkAndFinish links, optimizes if there is a profile, and strips.
 func linkAndFinish(ctx context.Context, t tool, c *command, s settings, profile string) error {
-	folder, err := os.MkdirTemp(filepath.Dir(c.output()), ".postlink-")
+	folder, err := makeWorkFolder(c.output())
 	if err != nil {
-		if profile == "" || errors.Is(err, os.ErrNotExist) {
-			return t.passThrough() // The linker says why it can't write there.
+		if profile != "" && !errors.Is(err, os.ErrNotExist) {
+			if err = fmt.Errorf("its folder must be writable: %w", err); !s.keepPlain {
+				return fmt.Errorf("%s: %w", c.output(), err)
+			}
+			warn("%s is not optimized: %v", c.output(), err)
 		}
-		return fmt.Errorf("%s: its folder must be writable: %w", c.output(), err)
+		return t.passThrough() // If the linker can't write there either, it says why.
 	}
 	defer remove(folder)
 	l := &link{tool: t, command: c, settings: s, folder: folder}

@@ -140,12 +140,6 @@ func load(self string, args []string) (tool, settings, error) {
 	return t, s, err
 }
 
-// isSpecialFile reports whether an output is the like of /dev/null.
-func isSpecialFile(path string) bool {
-	info, err := os.Stat(path)
-	return path == "-" || err == nil && !info.Mode().IsRegular()
-}
-
 func warn(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "postlink-cc: warning: "+format+"\n", args...)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 )
 
 // Join returns the path of name in folder.
@@ -33,6 +34,30 @@ func Abs(path string) (string, error) {
 	}
 	working, err := os.Getwd()
 	return Join(working, path), err
+}
+
+// Follow returns the name that the symbolic links at the end of path lead to, which need not exist.
+// It reports false if they lead to no name, as a loop or /dev/stdout does.
+func Follow(path string) (target string, ok bool) {
+	// The kernel follows no more links than this.
+	const maxLinks = 40
+	for range maxLinks + 1 {
+		link, err := os.Readlink(path)
+		if err != nil {
+			return path, true
+		}
+		// A link in /proc stands for an open file and not for its name.
+		var system unix.Statfs_t
+		if unix.Statfs(Folder(path), &system) == nil && system.Type == unix.PROC_SUPER_MAGIC {
+			break
+		}
+		if !filepath.IsAbs(link) {
+			folder, _ := filepath.Split(path)
+			link = folder + link
+		}
+		path = link
+	}
+	return "", false
 }
 
 // maxName is the length in bytes of the longest file name that Linux takes.

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postlink/postlink/internal/paths"
 )
 
@@ -41,26 +39,11 @@ func Target(path string) (string, error) {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", Error(path, err)
 	}
-	// The kernel follows no more links than this.
-	const maxLinks = 40
-	target := path
-	for range maxLinks + 1 {
-		link, err := os.Readlink(target)
-		if err != nil {
-			return target, nil
-		}
-		// A link in /proc, where /dev/stdout leads, stands for an open file and not for its name.
-		var system unix.Statfs_t
-		if unix.Statfs(paths.Folder(target), &system) == nil && system.Type == unix.PROC_SUPER_MAGIC {
-			return "", Error(path, errNoFile)
-		}
-		if !filepath.IsAbs(link) {
-			folder, _ := filepath.Split(target)
-			link = folder + link
-		}
-		target = link
+	target, ok := paths.Follow(path)
+	if !ok {
+		return "", Error(path, errNoFile)
 	}
-	return "", Error(path, unix.ELOOP)
+	return target, nil
 }
 
 func placeOf(path string) (place, error) {
