@@ -3,6 +3,7 @@ package wrapper
 import (
 	"context"
 	"path/filepath"
+	"slices"
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/internal/cli"
@@ -55,6 +56,8 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 			return nil, err
 		}
 		used = append(used, o.Profile)
+		// The engine reads the cache's entry, and would not know the user's file for an input.
+		o.Protected = append(slices.Clip(o.Protected), source)
 	}
 	return engine.Optimize(ctx, o)
 }
