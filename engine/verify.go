@@ -31,7 +31,7 @@ func (j *job) verify(binary, optimized string) (*Proof, error) {
 	if err := j.stage("verify"); err != nil {
 		return nil, err
 	}
-	_, in, err := j.openELF(binary)
+	original, in, err := j.openELF(binary)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (j *job) verify(binary, optimized string) (*Proof, error) {
 		return nil, fmt.Errorf("%s: has no symbol table; name the original as it was before stripping", binary)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", optimized, err)
-	case claim == nil && binary != optimized && bytes.Equal(in.Data, out.Data): // nothing could move
+	case claim == nil && !original.IsAt(optimized) && bytes.Equal(in.Data, out.Data): // nothing could move
 		return &Proof{}, nil
 	case claim == nil:
 		return nil, fmt.Errorf("%s: has no address map; name a file as 'postlink optimize' wrote it", optimized)
