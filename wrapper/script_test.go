@@ -1,6 +1,7 @@
 package wrapper
 
 import (
+	"cmp"
 	"debug/elf"
 	"os"
 	"os/exec"
@@ -36,9 +37,12 @@ func TestScripts(t *testing.T) {
 			if env.Setenv("RUSTUP_HOME", os.Getenv("RUSTUP_HOME")); env.Getenv("RUSTUP_HOME") == "" {
 				env.Setenv("RUSTUP_HOME", filepath.Join(os.Getenv("HOME"), ".rustup"))
 			}
+			// scripts/setup installs the newer binutils where scripts/env.sh says.
+			cache, err := os.UserCacheDir()
+			env.Setenv("CONDA_GCC", cmp.Or(os.Getenv("CONDA_GCC"), filepath.Join(cache, "postlink-dev", "conda-gcc")))
 			env.Setenv("GOCACHE", strings.TrimSpace(string(goCache)))
 			env.Setenv("CARGO_HOME", filepath.Join(env.WorkDir, "cargo-home"))
-			return nil
+			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"section": wantSection,

@@ -50,17 +50,18 @@ func abbreviates(name, stem, rest string) bool {
 }
 
 // evidentStripping returns what to do after the link in place of the command's strip flags. It
-// reports false where linkers differ: on the order of the flags, and on which symbols are local.
+// reports false where linkers differ: on the order of the flags, on which symbols are local, and
+// on whether they know -z nosectionheader.
 func (c *command) evidentStripping() (o engine.StripOptions, evident bool) {
 	flags := slices.DeleteFunc(slices.Clone(c.stripFlags), func(flag stripFlag) bool { return flag == discardNone })
 	has := func(flag stripFlag) bool { return slices.Contains(flags, flag) }
 	switch {
 	case len(flags) == 0:
 		return o, true
-	case has(retainSymbols):
+	case has(retainSymbols) || has(noSectionHeaders):
 		return o, false
-	case has(noSectionHeaders) || flags[len(flags)-1] == stripAll || has(stripAll) && !has(stripDebug):
-		o.Symbols, o.SectionHeaders = true, has(noSectionHeaders)
+	case flags[len(flags)-1] == stripAll || has(stripAll) && !has(stripDebug):
+		o.Symbols = true
 	case slices.ContainsFunc(flags, func(flag stripFlag) bool { return flag != stripDebug }):
 		return o, false
 	}
@@ -78,9 +79,10 @@ func (c *command) strippingOf(output string) (o engine.StripOptions, forLinker [
 	}
 	defer file.Close()
 	o = engine.StripOptions{
-		Relocations: true,
-		Labels:      !slices.Contains(c.stripFlags, discardNone),
-		Symbols:     file.Section(".symtab") == nil,
+		Relocations:    true,
+		SectionHeaders: len(file.Sections) == 0,
+		Labels:         !slices.Contains(c.stripFlags, discardNone),
+		Symbols:        file.Section(".symtab") == nil,
 		Debug: !slices.ContainsFunc(file.Sections, func(s *elf.Section) bool {
 			return s.Flags&elf.SHF_ALLOC == 0 && strings.HasPrefix(s.Name, ".debug_")
 		}),
