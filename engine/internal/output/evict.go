@@ -2,6 +2,7 @@ package output
 
 import (
 	"debug/elf"
+	"math/bits"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -38,7 +39,13 @@ func (im *Image) evict(addr uint64) bool {
 	if len(evicted) == 0 {
 		return true
 	}
-	if im.refersToStartOfImage(end) || im.namesStartOfImage(start, end) {
+	if im.refersTo(start, end) || im.hasSymbolIn(start, end) {
+		return false
+	}
+	// Some programs find a note by adding its file offset to __ehdr_start. A symbol may be the only sign
+	// of that, but some linkers always name the ELF header, so it counts only where no pointers are known.
+	base, _ := im.file.HeaderAddress()
+	if (im.refersTo(base, start) || !im.index.KnowsPointers() && im.hasSymbolIn(base, start)) && !im.pinLastSegment(base) {
 		return false
 	}
 	delta := elffile.AlignUp(im.next-start, align)
@@ -59,6 +66,32 @@ func (im *Image) evict(addr uint64) bool {
 			im.Dynamic()[i].Val += delta
 		}
 	}
+	return true
+}
+
+// pinLastSegment gives the last segment a file offset that equals its distance from the ELF
+// header at base. It returns false if that takes too much padding, as after a large .bss.
+func (im *Image) pinLastSegment(base uint64) bool {
+	const maxPadding = 1 << 20
+	padding := im.next - base
+	if im.placeNewSegments() > padding {
+		return false
+	}
+	for _, p := range im.file.Loads() {
+		padding -= min(padding, p.Filesz)
+	}
+	for _, l := range im.loads {
+		if len(l.sections) > 0 {
+			padding -= min(padding, segmentOf(elf.PT_LOAD, l.flags, l.align, l.sections...).Filesz)
+		}
+	}
+	// strip closes up the file, but keeps the offset of a segment whose alignment exceeds all padding.
+	last := im.loads[len(im.loads)-1]
+	align := max(last.align, 1<<bits.Len64(padding))
+	if padding > maxPadding || base%align != 0 {
+		return false
+	}
+	last.align, last.pinned = align, true
 	return true
 }
 
@@ -85,22 +118,16 @@ func (im *Image) dynamicValueIs(tag elf.DynTag, want uint64) bool {
 	return value == want
 }
 
-// refersToStartOfImage reports whether code or data holds an address from the ELF header's up to and including end.
-// The header counts, because some programs find a note by adding its file offset to __ehdr_start.
-func (im *Image) refersToStartOfImage(end uint64) bool {
-	base, _ := im.file.Extent()
+// refersTo reports whether code or data holds an address from start up to and including end.
+func (im *Image) refersTo(start, end uint64) bool {
 	refers := func(ref index.Ref) bool {
-		return base <= ref.Target && uint64(ref.Target) <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
+		return start <= uint64(ref.Target) && uint64(ref.Target) <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
 	}
 	return slices.ContainsFunc(im.index.Refs, refers) || slices.ContainsFunc(im.index.Pointers, refers)
 }
 
-// namesStartOfImage reports whether a symbol lies from start up to and including end. It may be the only sign of a reference
-// that decoding misses. Some linkers always name the ELF header, so that counts only where no pointers are known.
-func (im *Image) namesStartOfImage(start, end uint64) bool {
-	if !im.index.KnowsPointers() {
-		start = im.file.Segment(elf.PT_LOAD).Vaddr
-	}
+// hasSymbolIn reports whether a symbol lies from start up to and including end. It may be the only sign of a reference that decoding misses.
+func (im *Image) hasSymbolIn(start, end uint64) bool {
 	symbols := &im.file.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]

@@ -66,6 +66,25 @@ func (im *Image) programHeaders() []elf.Prog64 {
 	return table
 }
 
+// excerpt returns what fills the old place of a moved table, for programs that take it to follow
+// the ELF header: the entries of the new table that stand for the input's, in their old order.
+func (im *Image) excerpt(table []elf.Prog64) []elf.Prog64 {
+	entries := make([]elf.Prog64, len(im.file.Segments))
+	rest := table
+	for i, old := range im.file.Segments {
+		kind := elf.ProgType(old.Type)
+		matches := func(p elf.Prog64) bool { return p.Type == old.Type && (kind != elf.PT_LOAD || p.Vaddr == old.Vaddr) }
+		if kind == elf.PT_GNU_EH_FRAME {
+			// It alone may have changed its place in the order.
+			entries[i] = table[slices.IndexFunc(table, matches)]
+			continue
+		}
+		at := slices.IndexFunc(rest, matches)
+		entries[i], rest = rest[at], rest[at+1:]
+	}
+	return entries
+}
+
 func (im *Image) offsetOfNew(addr uint64) uint64 {
 	first := im.loads[len(im.loads)-1].sections[0]
 	return first.Off + addr - first.Addr

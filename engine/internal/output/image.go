@@ -56,6 +56,8 @@ type load struct {
 	flags    elf.ProgFlag
 	align    uint64
 	sections []*Section
+	// pinned says that its file offset must equal its distance from the ELF header.
+	pinned bool
 }
 
 // New starts an image that holds all of the input but what a rewrite makes stale.

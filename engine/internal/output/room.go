@@ -9,11 +9,11 @@ import (
 )
 
 // The new segments need more program headers, and linkers leave no room for them. The ELF header
-// never moves, since references to it can't always be found, and there is only ever one table:
+// never moves, since references to it can't always be found, and it leads to the one whole table:
 //
-//	in place     [ELF header][longer table][sections]  ...  [new code][new data, evicted sections]
-//	in a gap     [ELF header][zeros][sections][table]  ...  [new code][new data]
-//	at the end   [ELF header][zeros][sections]         ...  [new code][new data][table]
+//	in place     [ELF header][longer table][sections]    ...  [new code][new data, evicted sections]
+//	in a gap     [ELF header][excerpt][sections][table]  ...  [new code][new data]
+//	at the end   [ELF header][excerpt][sections]         ...  [new code][new data][table]
 //
 // The first is what every tool expects, but it needs the sections behind the table to be free to move.
 // Otherwise the table moves to segments of its own. Programs, and Linux before 5.18, look for it at the
@@ -30,6 +30,8 @@ import (
 type movedTable struct {
 	anchor, table *Section
 	segments      [2]elf.Prog64
+	// excerpt covers the table's old place, so that strip keeps what is there.
+	excerpt *Section
 }
 
 // insertion is room that is added to the file before one of the input's segments.
@@ -72,6 +74,8 @@ func (im *Image) makeRoom() {
 		if im.moved = newMovedTable(count); !im.placeInWideGap(loads, base) && !im.placeInGap(loads, base) {
 			im.placeAtEnd(loads, base)
 		}
+		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
+		excerpt.Addr, excerpt.Off, excerpt.Size = base+old, old+im.shift(base+old), uint64(len(im.file.Segments))*elffile.SegmentSize
 	}
 }
 
@@ -120,7 +124,7 @@ func newMovedTable(count uint64) *movedTable {
 	section := func(name string, align, size uint64) *Section {
 		return &Section{Name: name, Section64: elf.Section64{Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_ALLOC), Size: size, Addralign: align}}
 	}
-	t := &movedTable{anchor: section(".phdr.anchor", 1, 0)}
+	t := &movedTable{anchor: section(".phdr.anchor", 1, 0), excerpt: section(".phdr.excerpt", 1, 0)}
 	t.table = section(".phdr", 8, (count+uint64(len(t.segments)))*elffile.SegmentSize)
 	return t
 }

@@ -21,11 +21,17 @@ func (im *Image) numberSections() []*Section {
 		table = append(table, l.sections...)
 	}
 	if t := im.moved; t != nil {
-		next := slices.IndexFunc(table, func(s *Section) bool { return s.Addr > t.anchor.Addr })
-		if next < 0 {
-			next = len(table)
+		for _, s := range []*Section{t.excerpt, t.anchor, t.table} {
+			// With ld -N, the table's old place lies before the first segment.
+			if s.Addr < im.file.Segment(elf.PT_LOAD).Vaddr {
+				continue
+			}
+			next := slices.IndexFunc(table, func(other *Section) bool { return other.Addr > s.Addr })
+			if next < 0 {
+				next = len(table)
+			}
+			table = slices.Insert(table, next, s)
 		}
-		table = slices.Insert(table, next, t.anchor, t.table)
 	}
 	for _, stripped := range []bool{false, true} {
 		for _, s := range slices.Concat(im.added, im.inputs[1:]) {
@@ -93,7 +99,10 @@ func (im *Image) placeNewSegments() uint64 {
 		for i, s := range l.sections {
 			if first := l.sections[0]; i == 0 {
 				s.Off = at + (s.Addr-at)&(l.align-1)
-				if l.flags&elf.PF_X != 0 {
+				if l.pinned {
+					base, _ := im.file.HeaderAddress()
+					s.Off = s.Addr - base
+				} else if l.flags&elf.PF_X != 0 {
 					s.Off += cmp.Or(im.paddingForLines(s, l.align), im.paddingForNames(s, l.align))
 				}
 			} else {

@@ -75,6 +75,9 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	f.header, f.segments = header, segments
 	f.add(0, 0, flat.Bytes([]elf.Header64{header}))
 	f.add(header.Phoff, 0, flat.Bytes(segments))
+	if im.moved != nil {
+		f.add(im.moved.excerpt.Off, 0, flat.Bytes(im.excerpt(segments)))
+	}
 	f.addBetweenSections()
 	for _, s := range table[1:] {
 		switch {
@@ -107,7 +110,7 @@ func (f *Finished) addBetweenSections() {
 	type span struct{ start, end uint64 }
 	im, tableSize := f.image, uint64(len(f.segments))*elffile.SegmentSize
 	if im.moved != nil {
-		// The old table is cleared.
+		// An excerpt takes the old table's place.
 		tableSize = uint64(len(im.file.Segments)) * elffile.SegmentSize
 	}
 	skipped := []span{{0, elffile.HeaderSize}, {im.inserted.from, im.inserted.offset}, {im.inputEnd(), im.inputEnd()}}

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -59,18 +60,25 @@ func (c *checker) checkTablePlace() error {
 		return nil
 	}
 	c.serial().explain(uint32(base+offset), uint32(base+offset+size))
-	return errors.Join(c.checkOldTableIsCleared(), c.checkTableLoads(base+offset))
+	return errors.Join(c.checkOldTable(), c.checkTableLoads(base+offset))
 }
 
-func (c *checker) checkOldTableIsCleared() error {
+// checkOldTable shows that each entry in the old place of a moved table is one of the new table, and of the type that it had.
+func (c *checker) checkOldTable() error {
 	size := tableSize(c.in)
 	addr, ok := loadedAt(c.in, c.in.Header.Phoff, size)
 	if !ok {
 		return nil
 	}
 	offset := c.in.Header.Phoff + c.slideAt(addr)
-	if slices.Max(c.out.Data[offset:][:size]) != 0 {
-		return c.fault(uint32(addr), "holds a stale set of program headers")
+	entries := make([]elf.Prog64, len(c.in.Segments))
+	if _, err := binary.Decode(c.out.Data[offset:], binary.LittleEndian, entries); err != nil {
+		return err
+	}
+	for i, p := range entries {
+		if p.Type != c.in.Segments[i].Type || !slices.Contains(c.out.Segments, p) {
+			return c.fault(uint32(addr), "holds a stale set of program headers")
+		}
 	}
 	c.excused.add(uint32(addr), uint32(size))
 	return nil
