@@ -11,7 +11,7 @@ import (
 // reportRelocations shows what is lost by linking without --emit-relocs.
 func reportRelocations(ctx context.Context, s *suite) {
 	t := table{{"program", "code moved, with", "without", "same output", "without / original", "without / with"}}
-	share := regexp.MustCompile(`[\d.]+% of the executed code`)
+	share := regexp.MustCompile(`[\d.]+% of the (executed code|code with counts)`)
 	s.fill(&t, func(b *subject) (row []string, err error) {
 		bare := b.artifact(b.name+".bare", b.object)
 		bare.command = b.linkCommand(b.object.path, bare.path)

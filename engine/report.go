@@ -23,6 +23,9 @@ type Report struct {
 	// Share is the part of the executed code that was laid out again, from 0 to 1. A function
 	// that stays has no counters, so it is taken to run through once for each call.
 	Share float64 `json:"share"`
+	// Uncounted is how many functions stay because the program looks at its own code, and may have run
+	// without the profile showing it. Share knows nothing of them. Notes gives their reasons.
+	Uncounted int `json:"uncounted"`
 	// Left lists the executed functions that stay in place, the most called first.
 	Left []LeftFunction `json:"left"`
 	// TakenBranches counts direct jumps in the moved functions. HotPages counts the 4 KiB pages that hold their executed code.
@@ -84,7 +87,29 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
 	r.Matching, r.Notes = matchingOf(matched), notes(b.Index, matched)
+	r.addUncounted(b.Index, matched.Uncounted(b.Index))
 	return r
+}
+
+// addUncounted adds a note for each reason that the functions have to stay.
+func (r *Report) addUncounted(x *index.Index, ids []index.FuncID) {
+	r.Uncounted = len(ids)
+	for len(ids) > 0 {
+		name, why, before := printable(x.Spell(ids[0])), x.Funcs[ids[0]].Stay, len(ids)
+		ids = slices.DeleteFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Stay == why })
+		r.Notes = append(r.Notes, "left in place without counts, and may have run: "+describeLeft(name, before-len(ids), why.String(), why.Fix()))
+	}
+}
+
+// describeLeft describes count functions that stay for one reason, by the name of the first.
+func describeLeft(name string, count int, why, fix string) string {
+	if count > 1 {
+		name += fmt.Sprintf(" and %d more", count-1)
+	}
+	if fix != "" {
+		why += "; " + fix
+	}
+	return name + " (" + why + ")"
 }
 
 func notes(x *index.Index, matched *match.Result) (notes []string) {
@@ -104,7 +129,11 @@ func notes(x *index.Index, matched *match.Result) (notes []string) {
 // Summary returns the report in a few lines.
 func (r *Report) Summary() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "optimized %d of %d executed functions, %.1f%% of the executed code\n", r.Moved, r.Executed, 100*r.Share)
+	scope := "executed code"
+	if r.Uncounted > 0 {
+		scope = fmt.Sprintf("code with counts; %d more may have run", r.Uncounted)
+	}
+	fmt.Fprintf(&text, "optimized %d of %d executed functions, %.1f%% of the %s\n", r.Moved, r.Executed, 100*r.Share, scope)
 	if r.Matching.Total > 0 {
 		fmt.Fprintf(&text, "matched %v\n", r.Matching)
 	}
@@ -125,14 +154,7 @@ func (r *Report) Summary() string {
 	}
 	for _, why := range reasons {
 		list := byReason[why]
-		fmt.Fprintf(&text, "left in place: %s", printable(list[0].Name))
-		if len(list) > 1 {
-			fmt.Fprintf(&text, " and %d more", len(list)-1)
-		}
-		if why += "; " + list[0].Fix; list[0].Fix == "" {
-			why = list[0].Why
-		}
-		fmt.Fprintf(&text, " (%s)\n", why)
+		fmt.Fprintf(&text, "left in place: %s\n", describeLeft(printable(list[0].Name), len(list), why, list[0].Fix))
 	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(&text, "note: %s\n", note)
