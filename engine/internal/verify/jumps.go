@@ -81,6 +81,7 @@ type places uint64
 
 const (
 	stackSlots    places = 0xffffffff << 32
+	arguments     places = 1<<x86.RDI | 1<<x86.RSI | 1<<x86.RDX | 1<<x86.RCX | 1<<x86.R8 | 1<<x86.R9
 	keptByCallees        = stackSlots | 1<<x86.RBX | 1<<x86.RBP | 1<<x86.R12 | 1<<x86.R13 | 1<<x86.R14 | 1<<x86.R15
 )
 
@@ -104,6 +105,8 @@ const (
 	isNoTable
 	// isOpaque is a pointer from memory outside the stack.
 	isOpaque
+	// isMadeFromLabel is the result of a call that was given a label.
+	isMadeFromLabel
 	traitCount
 )
 
@@ -294,11 +297,15 @@ func (l *labelFlow) apply(i int, h *holders) error {
 	result := traits(1 << isNoTable)
 	switch s.action {
 	case calls:
+		given := h.get(arguments)
 		for one := range h {
 			h[one] &= keptByCallees
 		}
 		// The call may not return, and what follows it may have another use for a register.
 		h[isLabel], h[followsCall], h[pointsToLabel] = 0, 0, 0
+		if given.has(isLabel) {
+			h[isMadeFromLabel] |= bitOf(x86.RAX)
+		}
 		return nil
 	case jumps:
 		return l.checkTarget(s, l.value(s, s.from, h))
@@ -390,6 +397,8 @@ func (l *labelFlow) checkTarget(s *step, target traits) error {
 	case len(l.labels) == 0:
 	case target.has(isCalculated):
 		return l.fault(s.addr, "jumps to an address that it calculates, but its labels have moved")
+	case target.has(isMadeFromLabel):
+		return l.fault(s.addr, "jumps to an address that a callee may count from one of its labels, which have moved")
 	case target.has(isOpaque) && len(l.labels) < fewest && len(l.words) == 0 && s.memory.Scale != 8:
 		return l.fault(s.addr, "jumps to an address from memory that may count from one of its labels, which have moved")
 	}

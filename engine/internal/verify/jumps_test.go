@@ -27,6 +27,7 @@ func TestUnprovedJumps(t *testing.T) {
 		{"or %rcx, %r8", "\x49\x85\xc8", "\x49\x09\xc8", `in "jumper": jumps to an address that it calculates`},
 		{"cmp %r10, %r9", "\x4d\x85\xd1", "\x4d\x39\xd1", `in "returner": compares a return address with a label`},
 		{"mov (%rdi), %r11", "\x49\x89\xc3", "\x4c\x8b\x1f", `in "resumer": jumps to an address from memory`},
+		{"mov %rax, %r10", "\x49\x89\xda\x90", "\x49\x89\xc2\x90", `in "asker": jumps to an address that a callee may count`},
 		{"test %rcx, 17(%rdx)", "\x48\x85\x4e\x11", "\x48\x85\x4a\x11", `of "switcher" lacks the data beside the original`},
 		{"mov $hash, %eax", "\x31\xdb\x31\xed\xf5", "\xb8\xdb\x31\xed\xf5", `in "hash": is the type hash of the next function`},
 	} {

@@ -74,6 +74,8 @@ func (p *prover) judgeJump(i int, v value) {
 		// A switch whose first case is not 0 may name an address before its table.
 		isSwitch := m.indexesWords() && !p.IsWritable(uint32(m.Disp))
 		f.followsPointer = f.followsPointer || v.has(unknown) && !isSwitch
+		// The callee may have added a distance to a label, even if a table lists them all.
+		p.result.LabelArithmetic = p.result.LabelArithmetic || v.has(returned)
 	}
 }
 

@@ -54,6 +54,11 @@ func (p *prover) call(s *state) {
 		}
 		s.set(set.first(), v)
 	}
+	if len(p.Labels) > 0 {
+		v := s.get(RAX)
+		v.facts |= returned
+		s.set(RAX, v)
+	}
 }
 
 // produce returns the register and the value of an instruction that passes a value on, or takes a step of a switch.

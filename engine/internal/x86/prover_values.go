@@ -17,12 +17,14 @@ const (
 	// labelArray is the address of a variable that holds labels, and label the value of one.
 	labelArray
 	label
+	// returned is the result of a call, in a function that has labels.
+	returned
 	// certain says that one of those comes by a way that surely exists.
 	certain
 	tooManyTables
 
 	fromSwitch = tableBase | unextendedEntry | tableEntry | tableTarget
-	ofInterest = fromSwitch | labelArray | label
+	ofInterest = fromSwitch | labelArray | label | returned
 )
 
 // value is what is known of a register or a stack slot.

@@ -52,6 +52,17 @@
 9:	ret
 	.size resumer, .-resumer
 
+	function asker
+	movabs $0, %rcx
+	lea 6f(%rip), %rbx
+	mov %rbx, %rdi
+	call main
+	mov %rbx, %r10
+	nop
+	jmp *%r10
+6:	ret
+	.size asker, .-asker
+
 	function hash
 	xor %ebx, %ebx
 	xor %ebp, %ebp
