@@ -225,6 +225,17 @@ func TestDisturbedAtEachStage(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedTrainingSaysSoOnce(t *testing.T) {
+	app := buildSample(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	settings := engine.Settings{Progress: func(string) { cancel() }}
+	err := engine.Train(ctx, engine.TrainOptions{Settings: settings, Binary: app, Output: app + ".profile", Command: []string{"{}"}})
+	if want := app + ": interrupted, and nothing was written: context canceled"; err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
 func TestAPanicKeepsItsStack(t *testing.T) {
 	app := buildSample(t)
 	for name, fail := range map[string]func(string){

@@ -42,6 +42,9 @@ type job struct {
 	warnings []string
 }
 
+// errInterrupted is added once, by the innermost of the jobs that were running.
+var errInterrupted = errors.New("interrupted, and nothing was written")
+
 // run does the work of an operation on subject. It unmaps the inputs afterwards, and turns a panic into an error that holds its stack.
 func run(ctx context.Context, settings Settings, subject string, work func(*job) error) (err error) {
 	j := &job{Settings: settings, ctx: ctx, workers: parallel.Workers(settings.Workers), ledger: files.NewLedger()}
@@ -54,8 +57,8 @@ func run(ctx context.Context, settings Settings, subject string, work func(*job)
 		if changed := j.unchanged(); err != nil && changed != nil {
 			err = changed
 		}
-		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
-			err = fmt.Errorf("%s: interrupted, and nothing was written: %w", subject, err)
+		if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, errInterrupted) {
+			err = fmt.Errorf("%s: %w: %w", subject, errInterrupted, err)
 		}
 		for _, m := range j.mappings {
 			m.Close()
