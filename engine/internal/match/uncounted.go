@@ -39,6 +39,11 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 	ids = slices.DeleteFunc(ids, func(id index.FuncID) bool {
 		return into[id].counted && !into[id].uncounted && !x.Funcs[id].Has(index.AddressTaken)
 	})
+	// A few tiny functions stay as a precaution in any program that can see faults, such as one with a static glibc.
+	const tiny = 32
+	if !slices.ContainsFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Stay != index.AddressCompared || x.Funcs[id].Size > tiny }) {
+		return nil
+	}
 	slices.SortStableFunc(ids, func(a, b index.FuncID) int { return cmp.Compare(x.Funcs[b].Size, x.Funcs[a].Size) })
 	return ids
 }
