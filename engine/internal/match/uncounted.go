@@ -41,7 +41,9 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 	})
 	// A few tiny functions stay as a precaution in any program that can see faults, such as one with a static glibc.
 	const tiny = 32
-	if !slices.ContainsFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Stay != index.AddressCompared || x.Funcs[id].Size > tiny }) {
+	if !slices.ContainsFunc(ids, func(id index.FuncID) bool {
+		return x.Funcs[id].Stay != index.AddressCompared || x.Funcs[id].Size > tiny
+	}) {
 		return nil
 	}
 	slices.SortStableFunc(ids, func(a, b index.FuncID) int { return cmp.Compare(x.Funcs[b].Size, x.Funcs[a].Size) })
