@@ -49,7 +49,7 @@ func (b *builder) keepInspected() {
 	for _, in := range inspections {
 		totals[[2]uint32{in.origin, in.value}] |= in.effect
 	}
-	j := judge{builder: b, totals: totals, paired: map[uint32]bool{}, tables: map[tableUse]bool{}, listings: map[FuncID]*x86.Listing{}}
+	j := judge{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[Span]Span{}, tables: map[tableUse]bool{}, listings: map[FuncID]*x86.Listing{}}
 	for rest := inspections; len(rest) > 0; {
 		n, user := 1, b.RangeAt(rest[0].at)
 		for n < len(rest) && b.RangeAt(rest[n].at) == user {
@@ -60,16 +60,19 @@ func (b *builder) keepInspected() {
 	}
 	j.pairMarkers(inspections)
 	j.keepLoneBounds()
-	handlers := b.findSignalHandlers()
+	j.frozen = append(j.frozen, b.findMarkerPairs()...)
+	j.keepStoredAway(inspections)
 	for _, in := range inspections {
-		if in.effect&(touches|measures|x86.UsesOffset) != 0 || handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value)) {
+		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
+		knowsFault := in.effect&x86.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
+		if knowsFault || in.effect&x86.StoresAway == 0 && in.effect&(touches|measures|x86.UsesOffset) != 0 {
 			j.keepTarget(in)
 		}
 	}
 	if b.usesTextEnd() {
 		j.keep(Span{0, b.code.End}, 0)
 	}
-	j.applyRanges(len(handlers) > 0 || b.File.IsLibrary())
+	j.applyRanges(len(b.handlers) > 0 || b.File.IsLibrary())
 }
 
 // isLabelArithmetic matches what a function with computed jumps does with its own labels. The proof of those jumps deals with it.
@@ -84,8 +87,10 @@ type judge struct {
 	*builder
 	// totals holds the effects on each value, by its origin and itself.
 	totals map[[2]uint32]x86.Effect
-	// paired has the addresses that are known ends of ranges, and says which are upper ends only.
-	paired   map[uint32]bool
+	// ends has the addresses that are known to be ends of ranges.
+	ends map[uint32]rangeEnd
+	// extents remembers the lowest and highest address in each array.
+	extents  map[Span]Span
 	lone     []inspection
 	tables   map[tableUse]bool
 	listings map[FuncID]*x86.Listing
@@ -93,6 +98,14 @@ type judge struct {
 	placed, frozen []Span
 	wholeText      bool
 }
+
+// rangeEnd says which end of its ranges an address is.
+type rangeEnd uint8
+
+const (
+	lowerEnd rangeEnd = 1 << iota // or one in between
+	upperEnd
+)
 
 // tableUse is something that is done with the elements of an array.
 type tableUse struct {
@@ -130,8 +143,8 @@ func (j *judge) pairBounds(inspections []inspection) {
 	for _, g := range order {
 		members := groups[g]
 		some := func(test func(in inspection) bool) bool { return slices.ContainsFunc(members, test) }
-		meet := some(func(in inspection) bool { return (in.effect^members[0].effect)&x86.OnTheRight != 0 }) &&
-			some(func(in inspection) bool { return in.effect&(measures|x86.UsesOffset) != 0 })
+		onBothSides := some(func(in inspection) bool { return (in.effect^members[0].effect)&x86.OnTheRight != 0 })
+		meet := onBothSides && some(func(in inspection) bool { return in.effect&(measures|x86.UsesOffset) != 0 })
 		// A search in an array compares with all its elements in one instruction.
 		ordered := g.at == 0 && some(func(in inspection) bool { return in.at != members[0].at || in.table.End != 0 })
 		if paired := (meet || ordered) && j.pair(j.boundsOf(members)); !paired && g.at == 0 {
@@ -140,16 +153,19 @@ func (j *judge) pairBounds(inspections []inspection) {
 	}
 }
 
-// boundsOf returns the inspected addresses, with the other elements of their arrays.
+// boundsOf returns the inspected addresses, with the lowest and highest in their arrays.
 func (j *judge) boundsOf(inspections []inspection) (bounds []bound) {
-	tables := map[Span]bool{}
 	for _, in := range inspections {
-		bounds = append(bounds, bound{in.value, j.total(in), j.reach(in)})
-		if !tables[in.table] {
-			tables[in.table] = true
+		extent, known := j.extents[in.table]
+		if !known {
+			extent.Start = elffile.AddressLimit
 			for _, c := range cellsIn(j.cells, in.table) {
-				bounds = append(bounds, bound{c.value, j.total(in), j.reach(in)})
+				extent = Span{min(extent.Start, c.value), max(extent.End, c.value)}
 			}
+			j.extents[in.table] = extent
+		}
+		for _, addr := range []uint32{min(in.value, extent.Start), max(in.value, extent.End)} {
+			bounds = append(bounds, bound{addr, j.total(in), j.reach(in)})
 		}
 	}
 	return bounds
@@ -169,8 +185,10 @@ const (
 
 func (j *judge) reach(in inspection) uint32 {
 	id := j.StartingAt(in.value)
+	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Stay == OwnSection
+	isUsedAtOnce := in.at-in.origin < straight && in.effect&x86.UsesOffset == 0
 	switch {
-	case id == None || j.isMarker(in.value) || j.Funcs[id].Stay == OwnSection, in.at-in.origin < straight && in.effect&x86.UsesOffset == 0:
+	case isOnlyAPlace || isUsedAtOnce:
 		return elffile.AddressLimit
 	case in.effect&x86.Doubtful != 0:
 		return doubtfulReach
@@ -192,8 +210,11 @@ func (j *judge) pair(bounds []bound) bool {
 		return true
 	}
 	for _, b := range bounds {
-		upper, known := j.paired[b.addr]
-		j.paired[b.addr] = b.addr == span.End && (upper || !known)
+		if b.addr == span.End {
+			j.ends[b.addr] |= upperEnd
+		} else {
+			j.ends[b.addr] |= lowerEnd
+		}
 	}
 	// The ELF header is read for its own sake.
 	if span.Start == j.image.Start && effects&x86.UsesOffset == 0 {
@@ -232,7 +253,7 @@ func (j *judge) pairMarkers(inspections []inspection) {
 	unseen := func(addr uint32) bound { return bound{addr, x86.Subtracts, markerReach} }
 	byUser := map[uint32][]bound{}
 	add := func(user, addr uint32) {
-		if _, known := j.paired[addr]; names[addr] != "" && !known {
+		if names[addr] != "" && !j.isPaired(addr) {
 			byUser[user] = append(byUser[user], unseen(addr))
 		}
 	}
@@ -263,7 +284,7 @@ func (j *judge) pairMarkers(inspections []inspection) {
 	}
 	for _, addr := range single {
 		// Alone, it is most likely the end of the function before it.
-		if _, known := j.paired[addr]; !known && addr != j.code.End {
+		if !j.isPaired(addr) && addr != j.code.End {
 			j.frozen = append(j.frozen, Span{addr - 1, addr})
 		}
 	}
@@ -330,7 +351,7 @@ func (j *judge) keepTarget(in inspection) {
 	}
 	keep := func(addr uint32) {
 		switch {
-		case addr < j.code.Start || j.paired[addr] && j.isMarker(addr):
+		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
 		case j.total(in)&(touches|x86.Subtracts) == 0:
 			j.placed = append(j.placed, Span{addr, addr + 1})
 		default:
@@ -359,12 +380,9 @@ func (j *judge) mayLoop(in inspection) bool {
 	return j.total(in)&x86.UsesOffset != 0 || !ok || m.Index != x86.NoReg || inst.Flow != x86.Next || in.at == in.origin
 }
 
-func (j *judge) isPaired(addr uint32) bool {
-	_, ok := j.paired[addr]
-	return ok
-}
+func (j *judge) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
 
-// likelyLength returns how far a read with no known end may go: the largest constant near it, or near its address.
+// likelyLength returns how far a read with no known end may go: the largest constant near it, or near its address, or else a page.
 func (j *judge) likelyLength(in inspection) uint32 {
 	const near, longest = 32, 1 << 16
 	length := int64(1)
@@ -381,6 +399,9 @@ func (j *judge) likelyLength(in inspection) uint32 {
 				length = max(length, constant)
 			}
 		}
+	}
+	if length == 1 && in.effect&x86.Doubtful == 0 && !in.wasLoaded {
+		return elffile.PageSize
 	}
 	return uint32(length)
 }
@@ -421,7 +442,7 @@ func (j *judge) applyRanges(seesFaults bool) {
 			j.stay(id, AddressCompared)
 		}
 	}
-	for addr := range j.paired {
+	for addr := range j.ends {
 		j.mark(j.StartingAt(addr), Pinned)
 	}
 	if !j.wholeText {

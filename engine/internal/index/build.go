@@ -23,6 +23,8 @@ type builder struct {
 	relativeWords []uint32
 	// biased holds the fields that equal an address in code though their relocations name data.
 	biased map[uint32]bool
+	// fromGOT holds the fields in each range that give an address as its distance from the GOT, as the large code model does.
+	fromGOT map[FuncID][]Ref
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
 	innerWords []cell
 
@@ -37,7 +39,9 @@ type builder struct {
 	// cells is in the order of the places, and objects in address order.
 	cells   []cell
 	objects []object
-	imports map[imported][]uint32
+	// installers are the functions that install signal handlers, and handlers those that may run in one.
+	installers, handlers map[FuncID]bool
+	imports              map[imported][]uint32
 }
 
 // Build indexes a binary. It leaves Checksum to the caller, since only a stored index needs it.
@@ -45,7 +49,7 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, managed: managed, biased: map[uint32]bool{}}
+	b := &builder{Index: &Index{File: file}, workers: workers, managed: managed, biased: map[uint32]bool{}, fromGOT: map[FuncID][]Ref{}}
 	workers.Run(func() { b.Names = buildNames(file, workers) }, b.findRanges)
 	b.nameRanges()
 	b.markManaged()
@@ -65,6 +69,7 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	b.findSwitches()
 	b.keepTypeHashes()
 	b.findHiddenLabels()
+	b.findSignalHandlers()
 	b.keepTabulated()
 	b.keepInspected()
 	b.guessRelativeWords()

@@ -46,6 +46,7 @@ type event struct {
 type follower struct {
 	*Index
 	byteFunctions map[uint32]byteFunction
+	cells         []cell
 	deadEnds      map[uint32]bool
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
@@ -65,7 +66,7 @@ func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
 	byteFunctions, deadEnds := b.findByteFunctions(), b.findDeadEnds()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, deadEnds: deadEnds}
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, deadEnds: deadEnds, cells: b.cells}
 	}
 	return followers
 }
@@ -166,7 +167,16 @@ func (f *follower) branch(inst *x86.Inst, code []byte, s state, depth int) {
 	if effect := known.effectOn(s.path.Reg); effect != 0 && s.path.Depth == 0 {
 		l.note(event{s.addr, effect, uint8(depth)})
 	}
-	switch inst.Flow {
+	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
+	flow := inst.Flow
+	if flow == x86.IndirectCall || flow == x86.IndirectJump {
+		if slot := cellsIn(f.cells, Span{target, target + 1}); len(slot) > 0 && flow == x86.IndirectCall {
+			target, flow = slot[0].value, x86.Call
+		} else if len(slot) > 0 {
+			target, flow = slot[0].value, x86.Jump
+		}
+	}
+	switch flow {
 	case x86.CondJump:
 		l.push(state{end, s.path})
 		fallthrough

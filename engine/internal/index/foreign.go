@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"slices"
@@ -91,7 +92,16 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 			tables = append(tables, Span{starts[i-1], starts[i]})
 		}
 	}
-	for _, table := range tables {
+	// So may any variable that a signal handler reads be a table.
+	for id := range b.handlers {
+		for _, ref := range b.RefsOf(id) {
+			if o := b.objectAt(ref.Target); o.End != 0 {
+				tables = append(tables, o.Span)
+			}
+		}
+	}
+	slices.SortFunc(tables, func(a, b Span) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+	for _, table := range slices.Compact(tables) {
 		places = append(places, b.placesIn(table)...)
 	}
 	// Any other number that equals an address inside a function counts if a symbol stands there, or if another such word is next to it.

@@ -137,21 +137,28 @@ func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
 	}
 }
 
-// findSignalHandlers returns the functions that may run with the address of an interrupted instruction at hand: those whose
-// addresses are taken near a call of sigaction, and what they call.
-func (b *builder) findSignalHandlers() map[FuncID]bool {
-	const wrappers, callees = 2, 3
-	targets, installers := b.callTargets("sigaction"), map[FuncID]bool{}
-	wanted := map[uint32]bool{}
-	for _, addr := range targets {
-		wanted[addr] = true
+// targetSet returns the addresses through which any of some functions is called.
+func (b *builder) targetSet(names ...string) map[uint32]bool {
+	set := map[uint32]bool{}
+	for _, name := range names {
+		for _, addr := range b.callTargets(name) {
+			set[addr] = true
+		}
 	}
-	for level := 0; level < wrappers && len(wanted) > 0; level++ {
-		callers := b.usersOf(wanted)
+	return set
+}
+
+// findSignalHandlers finds the functions that call sigaction, directly or through a wrapper, and those that may run with
+// the address of an interrupted instruction at hand: the ones whose addresses the former take, and what they call.
+func (b *builder) findSignalHandlers() {
+	const wrappers, callees = 2, 3
+	wanted, installers := b.targetSet("sigaction"), map[FuncID]bool{}
+	for range wrappers {
+		sites := b.sitesOf(wanted)
 		clear(wanted)
-		for _, id := range callers {
-			if f := &b.Funcs[id]; f.Name != NoName {
-				installers[id], wanted[f.Addr] = true, true
+		for _, site := range sites {
+			if id := b.RangeAt(site); b.Funcs[id].Name != NoName {
+				installers[id], wanted[b.Funcs[id].Addr] = true, true
 			}
 		}
 	}
@@ -185,11 +192,11 @@ func (b *builder) findSignalHandlers() map[FuncID]bool {
 			}
 		}
 	}
-	return handlers
+	b.installers, b.handlers = installers, handlers
 }
 
-// usersOf returns the ranges that refer to any of the addresses.
-func (b *builder) usersOf(addresses map[uint32]bool) (users []FuncID) {
+// sitesOf returns the fields in code that refer to any of the addresses.
+func (b *builder) sitesOf(addresses map[uint32]bool) (sites []uint32) {
 	if len(addresses) == 0 {
 		return nil
 	}
@@ -199,8 +206,8 @@ func (b *builder) usersOf(addresses map[uint32]bool) (users []FuncID) {
 	}
 	for i := range b.Refs {
 		if wanted.has(b.Refs[i].Target) {
-			users = append(users, b.RangeAt(b.Refs[i].Site))
+			sites = append(sites, b.Refs[i].Site)
 		}
 	}
-	return users
+	return sites
 }

@@ -22,6 +22,8 @@ type inspection struct {
 	value, origin uint32
 	// table is the array that the address was loaded from, or empty.
 	table Span
+	// wasLoaded says that the origin took the address from data.
+	wasLoaded bool
 }
 
 // cell is a word of data that holds a code address, or a pointer that leads to one.
@@ -41,7 +43,7 @@ type sources struct {
 	results map[FuncID][]cell
 }
 
-// object is a variable with cells in it.
+// object is a variable that is large enough to hold an address.
 type object struct {
 	Span
 	isVtable bool
@@ -116,7 +118,7 @@ func (b *builder) findCells() {
 	}
 	// A library's own exported functions are found through its symbols.
 	for r := range b.symbolicRelocations {
-		if r.Symbol == 0 || elf.R_X86_64(r.Type) == elf.R_X86_64_JMP_SLOT {
+		if r.Symbol == 0 {
 			continue
 		}
 		if sym := &b.File.DynamicSymbols.List[r.Symbol]; b.File.Home(sym) != nil && b.isWatched(uint32(sym.Value)+uint32(r.Addend)) {
@@ -133,12 +135,12 @@ func cellsIn(cells []cell, s Span) []cell {
 	return cells[:sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.End })]
 }
 
-// findObjects lists the variables that hold more than one word. A section of the program's own is one array.
+// findObjects lists the variables. A section of the program's own is one array.
 func (b *builder) findObjects() {
 	symbols := &b.File.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
-		if sym.Type() != elf.STT_OBJECT || sym.Size <= 8 {
+		if sym.Type() != elf.STT_OBJECT || sym.Size < 8 {
 			continue
 		}
 		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
@@ -177,8 +179,10 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table Sp
 	switch {
 	case o.isVtable: // its functions are only called
 		return nil, Span{}
-	case o.End != 0 && (ref.Use != Read || ref.Encoding != Rel32):
+	case o.End-o.Start > 8 && (ref.Use != Read || ref.Encoding != Rel32):
 		table, end = o.Span, o.End
+	case o.End-o.Start == 8:
+		end = o.End
 	}
 	cells = cellsIn(cells, Span{ref.Target, end})
 	return cells[:min(len(cells), few)], table
@@ -207,8 +211,15 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		return x86.Immediate
 	}
 	refs := b.RefsOf(id)
+	if offsets := b.fromGOT[id]; len(offsets) > 0 {
+		refs = slices.SortedStableFunc(slices.Values(slices.Concat(refs, offsets)), bySite)
+	}
 	for i := range refs {
 		switch ref := &refs[i]; {
+		case ref.Use == Guess && ref.Encoding == Abs64 && b.File.IsPIC():
+			if seek(ref.Site); from.direct && b.isWatched(ref.Target) {
+				found.add(b, f, state{start, x86.Path{Reg: x86.Immediate, FromGOT: true}}, ref.Target, Span{})
+			}
 		case ref.Use == Call && len(from.results) > 0:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
 				found.add(b, f, state{ref.Site + ref.Encoding.Size(), c.path}, c.value, Span{})
@@ -264,7 +275,7 @@ func (b *builder) isArray(object Span) bool {
 func (found *findings) add(b *builder, f *follower, start state, value uint32, table Span) {
 	fate := f.follow(start, 0)
 	for _, e := range fate.events {
-		in := inspection{event: e, value: value, origin: start.addr}
+		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}
 		// The further a value has been followed, the likelier it is that the way there never runs.
 		if e.calls <= 2 && b.isArray(table) {
 			in.table = table

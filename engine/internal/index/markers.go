@@ -7,10 +7,10 @@ import (
 
 // A marker is a symbol that names a place and not a function, such as one that a linker script puts between two functions.
 
-// The linker defines these for the ends of the code, of the initialized data and of the image: see end(3).
+// The linker defines these for the bounds of the code, of the initialized data and of the image: see end(3).
 var (
 	textEndNames = []string{"etext", "_etext", "__etext"}
-	dataEndNames = []string{"edata", "_edata", "__bss_start", "end", "_end"}
+	dataEndNames = []string{"data_start", "__data_start", "edata", "_edata", "__bss_start", "end", "_end"}
 )
 
 // findBounds notes the addresses that may stand for an end of the code or of the image.

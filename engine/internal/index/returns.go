@@ -23,7 +23,7 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 			b.mark(FuncID(id), Pinned)
 		}
 	}
-	for _, caller := range b.usersOf(entries) {
-		b.distrust(caller, Frozen)
+	for _, site := range b.sitesOf(entries) {
+		b.distrust(b.RangeAt(site), Frozen)
 	}
 }

@@ -70,6 +70,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		// A RIP-relative lea of the GOT, which decoding finds.
 	case elf.R_X86_64_GOTOFF64, elf.R_X86_64_PLTOFF64:
 		b.guess(site, target, Abs64)
+		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
 	case elf.R_X86_64_GOTPC64:
 		if !b.File.IsAnchor(site - uint32(r.Addend)) {
 			b.stay(b.RangeAt(site), OddRelocation)

@@ -22,8 +22,9 @@ type lookKind uint8
 
 const (
 	accessed lookKind = 1 << iota // read or written through
-	measured                      // compared for order, or subtracted
-	// ending goes with measured where something is subtracted from the address, which gives the length up to it.
+	ordered                       // compared for less or greater
+	subtracted
+	// ending goes with subtracted where something is subtracted from the address, which gives the length up to it.
 	ending
 )
 
@@ -53,7 +54,11 @@ func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *x86.
 		return
 	}
 	code := w.in.At(site)
-	if opcode, _, _ := registerForm(code); opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != x86.NoAccess {
+	opcode, _, _ := registerForm(code)
+	if isOrderTest(code, inst) && !inst.RIPRelative() {
+		w.looks = append(w.looks, look{site, addr, ordered})
+	}
+	if opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != x86.NoAccess {
 		return
 	}
 	if how := w.followBriefly(site+uint32(inst.Len), inst.Writes(code), true); how != 0 {
@@ -75,37 +80,57 @@ func registerForm(code []byte) (opcode byte, reg, rm x86.Reg) {
 	return e.opcode, x86.Reg(e.modrm>>3&7 | e.highR), rm
 }
 
-// followBriefly follows a value in registers straight on from addr, and into the first call.
+// followBriefly follows a value straight on from addr, in registers and one slot of the frame, and into the first call.
 func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (how lookKind) {
-	const reach = 56
+	const instructions = 10
 	const arguments = 1<<x86.RDI | 1<<x86.RSI | 1<<x86.RDX | 1<<x86.RCX | 1<<x86.R8 | 1<<x86.R9
 	var inst x86.Inst
-	code := w.in.At(addr)
-	for at := uint32(0); at < reach && holders != 0 && x86.Decode(code[at:], &inst); at += uint32(inst.Len) {
-		here := code[at:]
-		if m, ok := inst.Memory(here); ok && holders.Has(m.Base) && m.Disp >= 0 && inst.Access() != x86.NoAccess {
-			how |= accessed
-		}
-		opcode, reg, rm := registerForm(here)
-		between := rm != x86.NoReg && (holders.Has(reg) || holders.Has(rm))
-		if between && (opcode&^2 == 0x29 || opcode&^2 == 0x39 && testsOrder(here[inst.Len:])) { // sub, cmp
-			how |= measured
-		}
-		if opcode == 0x29 && rm != x86.NoReg && holders.Has(rm) {
-			how |= ending
-		}
-		copied := opcode == 0x89 && rm != x86.NoReg && holders.Has(reg)
-		if holders &^= inst.Writes(here); copied {
-			holders |= 1 << rm
-		}
+	var slot x86.Memory
+	for n := 0; n < instructions && (holders != 0 || slot.Disp != 0) && x86.Decode(w.in.At(addr), &inst); n++ {
+		code := w.in.At(addr)
+		m, hasMemory := inst.Memory(code)
+		opcode, reg, rm := registerForm(code)
+		inSlot := slot.Disp != 0 && m == slot
+		isOperand := holders.Has(rm) || inSlot || holders.Has(reg) && opcode < 0x40
 		switch {
+		case hasMemory && holders.Has(m.Base) && m.Disp >= 0 && inst.Access() != x86.NoAccess:
+			how |= accessed
+		case isOperand && isOrderTest(code, &inst) && (inst.ImmSize == 0 || inst.Imm(code) >= 1<<16):
+			how |= ordered
+		case opcode == 0x29 && holders.Has(rm):
+			how |= subtracted | ending
+		case isOperand && opcode&^2 == 0x29:
+			how |= subtracted
+		}
+		stored, loaded := opcode == 0x89 && holders.Has(reg), opcode == 0x8b && inSlot
+		holders &^= inst.Writes(code)
+		switch {
+		case stored && rm != x86.NoReg:
+			holders |= 1 << rm
+		case stored && m.Base == x86.RBP && m.Index == x86.NoReg && m.Disp < 0:
+			slot = m
+		case loaded:
+			holders |= 1 << reg
+		case inst.Access() == x86.Write || inst.Writes(code).Has(x86.RBP):
+			slot = x86.Memory{}
+		}
+		addr += uint32(inst.Len)
+		switch {
+		case inst.Flow == x86.Jump:
+			addr += uint32(inst.Imm(code))
 		case inst.Flow == x86.Call && mayCall:
-			return how | w.followBriefly(addr+at+uint32(inst.Len)+uint32(inst.Imm(here)), holders&arguments, false)
+			return how | w.followBriefly(addr+uint32(inst.Imm(code)), holders&arguments, false)
 		case inst.Flow != x86.Next && inst.Flow != x86.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
 			return how
 		}
 	}
 	return how
+}
+
+// isOrderTest matches a cmp whose result is used for less or greater.
+func isOrderTest(code []byte, inst *x86.Inst) bool {
+	opcode, digit, _ := registerForm(code)
+	return (opcode&^2 == 0x39 || opcode == 0x3d || opcode == 0x81 && digit&7 == 7) && testsOrder(code[inst.Len:])
 }
 
 // testsOrder reports whether code starts with a jump, set or move on "below" or "above".
@@ -132,7 +157,7 @@ func (c *checker) checkLooks() error {
 		if f := c.ownerAt(l.addr - 1); f != nil && !f.isGo && l.how&ending != 0 && c.markers.has(l.addr) {
 			return c.fault(l.site, "measures up to the end of %s, which has moved", c.nameOf(f.home))
 		}
-		if i+1 < len(looks) && looks[i+1].site-l.site < 32 && user.has(looks[i+1].site) && l.how&looks[i+1].how&measured != 0 {
+		if i+1 < len(looks) && looks[i+1].site-l.site < 96 && user.has(looks[i+1].site) && l.how&looks[i+1].how&ordered != 0 {
 			if err := c.checkBetween(l.site, span{min(l.addr, looks[i+1].addr), max(l.addr, looks[i+1].addr)}); err != nil {
 				return err
 			}

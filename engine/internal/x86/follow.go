@@ -11,6 +11,8 @@ type Path struct {
 	Depth uint8
 	// Displaced says that an offset has been added to the value.
 	Displaced bool
+	// FromGOT says that the value still lacks the address of the GOT, which the next addition supplies.
+	FromGOT bool
 	// stale says that the value has been in a stack slot which a callee may have filled anew.
 	stale bool
 	// age counts the calls that a stack slot has been followed past.
@@ -57,7 +59,8 @@ func (p Path) inFrame() bool { return p.Reg == RSP || p.Reg == RBP && p.Offsets[
 
 // Behind returns the path to the same value once the content of p.Reg has been stored at offset(reg).
 func (p Path) Behind(reg Reg, offset int64) (Path, bool) {
-	behind := Path{Reg: reg, Depth: p.Depth + 1, Displaced: p.Displaced, stale: p.stale}
+	behind := p
+	behind.Reg, behind.Depth, behind.age = reg, p.Depth+1, 0
 	behind.Offsets[0] = int32(offset)
 	copy(behind.Offsets[1:], p.Offsets[:])
 	return behind, p.Depth < maxDepth
@@ -67,8 +70,8 @@ func (p Path) Behind(reg Reg, offset int64) (Path, bool) {
 func (p Path) Split() (offset int32, rest Path) { return p.Offsets[0], p.loaded() }
 
 func (p Path) loaded() Path {
-	rest := Path{Depth: p.Depth - 1, Displaced: p.Displaced, stale: p.stale}
-	copy(rest.Offsets[:], p.Offsets[1:])
+	rest := p
+	rest.Reg, rest.Depth, rest.age, rest.Offsets = 0, p.Depth-1, 0, [maxDepth]int32{p.Offsets[1]}
 	return rest
 }
 
@@ -84,7 +87,7 @@ const (
 	// Subtracts takes the distance to or from another value.
 	Subtracts
 	Compares
-	// Orders is a comparison for less or greater. Follow never gives it: ask Orders.
+	// Orders is a comparison for less or greater. Follow never gives it: see AsksOrder.
 	Orders
 	// OnTheRight goes with a subtraction or comparison whose second operand is the value.
 	OnTheRight
@@ -92,6 +95,8 @@ const (
 	Doubtful
 	// StoresGlobally puts the value at the instruction's fixed address.
 	StoresGlobally
+	// StoresAway puts it in some other object, where it is lost from sight.
+	StoresAway
 )
 
 // operand is a general register, the memory operand, the immediate or, as NoReg, nothing.
@@ -138,7 +143,7 @@ func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Eff
 // followsOn does the work of Follow, and reports whether the value is also still at its old path.
 func (f *follower) followsOn() bool {
 	p := f.path
-	if p.Depth == 0 && p.Reg < firstVector {
+	if p.Depth == 0 && p.Reg < firstVector && !p.FromGOT {
 		f.noteAccess()
 	}
 	kept := p.Reg < NoReg && !f.written.Has(p.Reg) && !f.overwritesWord()
@@ -304,6 +309,8 @@ func (f *follower) store(value Path, offset int64) {
 		if stored, ok := value.Behind(Displacement, offset); ok {
 			f.effect, f.stored = f.effect|StoresGlobally, stored
 		}
+	case value.Depth == 0:
+		f.effect |= StoresAway
 	}
 }
 
@@ -351,7 +358,8 @@ func (f *follower) advance(to operand, value Path, constant int64, variable bool
 	// Further than this from a field, a pointer is one to another object.
 	const largestOffset = 48
 	if value.Depth == 0 {
-		value.Displaced = value.Displaced || constant != 0 || variable
+		value.Displaced = value.Displaced || constant != 0 || variable && !value.FromGOT
+		value.FromGOT = value.FromGOT && !variable
 	} else {
 		offset := int64(value.Offsets[0]) - constant
 		if value.Offsets[0] = int32(offset); to != RSP && (offset < 0 || offset > largestOffset) {
