@@ -82,7 +82,8 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 	var starts []uint32
 	for i := range b.File.Symbols.List {
 		sym := &b.File.Symbols.List[i]
-		if home := b.File.Home(sym); sym.Type() == elf.STT_NOTYPE && home != nil && !home.IsCode() && home.Is(elf.SHT_PROGBITS) && !isUnwindSection(home) {
+		if home := b.File.Home(sym); sym.Type() == elf.STT_NOTYPE && home != nil && !home.IsCode() && home.Is(elf.SHT_PROGBITS) && !isUnwindSection(home) &&
+			!strings.HasPrefix(b.File.Symbols.Name(uint32(i)), ".L") { // mold keeps the compiler's labels of constants
 			starts = append(starts, uint32(sym.Value))
 		}
 	}
