@@ -111,7 +111,12 @@ func (p *prover) judgeOperands(i int, s *state) {
 
 func (p *prover) judgeAddress(m Memory, s *state) {
 	for set := (only(m.Base) | only(m.Index)) & s.followed; set != 0; set &= set - 1 {
-		p.judgeUse(s.get(set.first()), fromSwitch|label)
+		// An interpreter may keep its table of labels in a register that another of its jumps goes through.
+		if v := s.get(set.first()); v.has(labelArray) {
+			p.judgeUse(v, fromSwitch)
+		} else {
+			p.judgeUse(v, fromSwitch|label)
+		}
 	}
 }
 
