@@ -15,7 +15,7 @@ func reportDecoder(ctx context.Context, s *suite) {
 		}
 		log.Printf("%s: decoder", b.name)
 		output, _, err := execute(ctx, "env", "POSTLINK_TEST_BINARIES="+b.original.path,
-			"go", "-C", s.checkout, "test", "-count=1", "-v", "-run", "^"+test+"$/^"+b.name+"$", "./engine/internal/x86")
+			"go", "-C", s.checkout, "test", "-count=1", "-v", "-run", "^"+test+"$/^"+b.name+"$", "./engine/internal/arch/amd64")
 		// A pattern that matches no test also exits with 0.
 		return []string{s.verdict(succeeded(err) && strings.Contains(output, "--- PASS: "+test+"/"+b.name))}, nil
 	})

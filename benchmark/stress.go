@@ -64,7 +64,7 @@ func reportTraps(ctx context.Context, s *suite) {
 				if _, _, err := execute(ctx, s.postlink, "optimize", input, layout, "-o", trapped); err != nil {
 					return nil, err
 				}
-				summary, _, err := execute(ctx, "go", "-C", s.checkout, "run", "./engine/internal/filltraps",
+				summary, _, err := execute(ctx, "go", "-C", s.checkout, "run", "./engine/internal/verify/filltraps",
 					fmt.Sprint("-relocations=", input != bare.path), trapped, trapped)
 				if err != nil {
 					return nil, err

@@ -5,12 +5,12 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/cfg"
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/goruntime"
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // binary is a mapped and indexed input.
@@ -23,7 +23,7 @@ type binary struct {
 	// hidesSymbols says that the link has symbols that were stripped, and that optimizing must not bring back.
 	hidesSymbols bool
 	// goProgram is nil if the binary has no Go in it.
-	goProgram *goruntime.Program
+	goProgram *golang.Program
 }
 
 // openELF maps an ELF file and checks its headers.
@@ -52,7 +52,7 @@ func (j *job) openBinary(path string) (*binary, error) {
 		b.file, err = elffile.Parse(m.Data)
 	}
 	if err == nil {
-		err = goruntime.RestoreSymbols(b.file)
+		err = golang.RestoreSymbols(b.file)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -73,7 +73,7 @@ func (j *job) loadBinary(path string) (*binary, error) {
 	if err := checkRewritable(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if b.goProgram, err = goruntime.Read(file); err != nil {
+	if b.goProgram, err = golang.Read(file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var unwindErr error
@@ -102,6 +102,8 @@ func checkRewritable(file *elffile.File) error {
 		return errors.New("is an instrumented binary; name the one that it was made from, or if a 'train --in-place' was killed, run that again")
 	case moves != nil || err != nil:
 		return errors.New("is already optimized; name the binary that it was made from, or link it again")
+	case file.Base != 0:
+		return errors.New("is loaded above 2 GiB, out of the reach of moved code; link it lower")
 	case file.Section(".note.bolt_info") != nil:
 		return errors.New("was rewritten by BOLT; name the binary that it was made from")
 	}

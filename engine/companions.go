@@ -4,18 +4,18 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 )
 
 // companion is a file that belongs to the rewritten binary, and appears together with it.
 type companion struct {
 	path  string
-	write func(file, binary *files.Pending, finished *output.Finished) error
+	write func(file, binary *files.Pending, finished *elfwrite.Finished) error
 }
 
 // addCompanion has a file written that is in the ledger.
-func (r *rewrite) addCompanion(path string, write func(file, binary *files.Pending, finished *output.Finished) error) {
+func (r *rewrite) addCompanion(path string, write func(file, binary *files.Pending, finished *elfwrite.Finished) error) {
 	r.companions = append(r.companions, companion{path, write})
 }
 
@@ -29,7 +29,7 @@ func (r *rewrite) inherit(file *files.Pending, input *files.Mapping) error {
 }
 
 // commit writes the companions, and then gives them and the binary their names.
-func (r *rewrite) commit(binary *files.Pending, finished *output.Finished) error {
+func (r *rewrite) commit(binary *files.Pending, finished *elfwrite.Finished) error {
 	var all []*files.Pending
 	for _, c := range r.companions {
 		pending, err := files.Create(c.path, 0o644)

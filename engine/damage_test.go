@@ -16,8 +16,9 @@ import (
 	"time"
 
 	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/parallel"
 )
 
 // sampleSource has a cold part, a switch, labels, an exception table and a thread-local variable.
@@ -270,9 +271,9 @@ func TestLimits(t *testing.T) {
 	for want, edit := range map[string]func(data []byte){
 		"more than 268435456 symbols": func(data []byte) { binary.LittleEndian.PutUint64(data[symbolsHeader+32:], symbolBytes) },
 		"more than 65000 sections":    func(data []byte) { binary.LittleEndian.PutUint16(data[60:], elffile.MaxSections+1) },
-		"is loaded above 2 GiB":       func(data []byte) { binary.LittleEndian.PutUint64(data[lastSize:], elffile.AddressLimit) },
+		"spans more than 2 GiB":       func(data []byte) { binary.LittleEndian.PutUint64(data[lastSize:], vaddr.Limit) },
 		"above 2 GiB with its moved code": func(data []byte) {
-			binary.LittleEndian.PutUint64(data[lastSize:], elffile.AddressLimit-file.Segments[lastLoad].Vaddr-1)
+			binary.LittleEndian.PutUint64(data[lastSize:], vaddr.Limit-file.Segments[lastLoad].Vaddr-1)
 		},
 	} {
 		data := slices.Clone(file.Data)

@@ -3,9 +3,9 @@ package engine
 import (
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/datalayout"
-	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/opt/globals"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/match"
 )
 
 // DataOptions say which global data to pack. docs/data-layout.md states what that assumes of a program.
@@ -30,15 +30,15 @@ func (o *DataOptions) Check() error {
 	return err
 }
 
-func (o *DataOptions) resolve() (options datalayout.Options, err error) {
-	order, known := map[string]datalayout.Order{"": datalayout.ByTime, "time": datalayout.ByTime, "count": datalayout.ByCount, "funcs": datalayout.ByFunction}[o.Order]
+func (o *DataOptions) resolve() (options globals.Options, err error) {
+	order, known := map[string]globals.Order{"": globals.ByTime, "time": globals.ByTime, "count": globals.ByCount, "funcs": globals.ByFunction}[o.Order]
 	if !known {
 		return options, fmt.Errorf("%q is no order of data; use time, count or funcs", o.Order)
 	}
 	if o.MaxSymbols < 0 || o.MaxBytes < 0 {
 		return options, fmt.Errorf("a bound on the data to reorder can't be %d", min(o.MaxSymbols, o.MaxBytes))
 	}
-	options = datalayout.Options{Sections: o.Sections, Order: order, InPlace: o.InPlace, MaxSymbols: o.MaxSymbols, MaxBytes: o.MaxBytes}
+	options = globals.Options{Sections: o.Sections, Order: order, InPlace: o.InPlace, MaxSymbols: o.MaxSymbols, MaxBytes: o.MaxBytes}
 	if options.Only, err = wholeNames(o.Symbols); err != nil {
 		return options, fmt.Errorf("symbols to reorder: %w", err)
 	}
@@ -49,7 +49,7 @@ func (o *DataOptions) resolve() (options datalayout.Options, err error) {
 }
 
 // planData returns the layout of the data, or nil if none is to move.
-func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*datalayout.Layout, error) {
+func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
@@ -72,7 +72,7 @@ func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.Profile, err)
 	}
-	data, err := datalayout.Plan(b.Index, matched.Functions, samples, options)
+	data, err := globals.Plan(b.Index, matched.Functions, samples, options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
@@ -90,7 +90,7 @@ func memorySamples(p *profile.Profile) (samples []profile.Access, err error) {
 }
 
 // placeData gives the hot data its addresses, before the code gets any.
-func (r *rewrite) placeData(data *datalayout.Layout) {
+func (r *rewrite) placeData(data *globals.Layout) {
 	if data != nil {
 		data.Place(r.image)
 		r.data, r.linker.MovedData = data, data.Resolve

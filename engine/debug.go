@@ -9,16 +9,16 @@ import (
 	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/debuginfo"
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/rewrite/dwarf"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/internal/paths"
 )
 
 // updateDebug makes the debug information follow the moves, unless no file will hold it.
 func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	r.strip(o)
-	if (o.Strip || o.StripDebug) && o.DebugFile == "" || len(debuginfo.Sections(r.input.file)) == 0 {
+	if (o.Strip || o.StripDebug) && o.DebugFile == "" || len(dwarf.Sections(r.input.file)) == 0 {
 		return nil
 	}
 	if err := r.stage("debug"); err != nil {
@@ -26,13 +26,13 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	}
 	// Which .dwo files are inputs shows only as their units are read.
 	var clash atomic.Pointer[error]
-	source := debuginfo.Rewrite{Index: r.input.Index, Moves: moves, Package: o.inputPackage(), Folder: paths.Folder(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
+	source := dwarf.Rewrite{Index: r.input.Index, Moves: moves, Package: o.inputPackage(), Folder: paths.Folder(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
 	source.Needs = func(dwo string) {
 		if err := r.ledger.Read(dwo); err != nil {
 			clash.Store(&err)
 		}
 	}
-	split, err := debuginfo.Update(r.ctx, source, r.image)
+	split, err := dwarf.Update(r.ctx, source, r.image)
 	switch {
 	case r.ctx.Err() != nil:
 		return r.ctx.Err()
@@ -68,21 +68,21 @@ func (o *OptimizeOptions) inputPackage() string {
 }
 
 // addPackage has the updated package written beside the output. It replaces the old one only if the binary does.
-func (r *rewrite) addPackage(o *OptimizeOptions, updated debuginfo.SplitFile) error {
+func (r *rewrite) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error {
 	target, err := files.Target(o.Output)
 	if err != nil {
 		return err
 	}
 	path, old := target+packageSuffix, o.inputPackage()
 	if !files.SamePlace(o.Binary, o.Output) || o.DWP != "" && !files.SamePlace(old, path) {
-		r.addCompanion(path, func(file, _ *files.Pending, _ *output.Finished) error { return updated.Write(file) })
+		r.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return updated.Write(file) })
 		return r.ledger.Write(path)
 	}
 	m, err := r.mapFile(old)
 	if err != nil {
 		return err
 	}
-	r.addCompanion(old, func(file, _ *files.Pending, _ *output.Finished) error {
+	r.addCompanion(old, func(file, _ *files.Pending, _ *elfwrite.Finished) error {
 		if err := updated.Write(file); err != nil {
 			return err
 		}
@@ -108,7 +108,7 @@ const packageSuffix = ".dwp"
 // strip takes out of the output what the options don't want there.
 func (r *rewrite) strip(o *OptimizeOptions) {
 	if o.Strip || o.StripDebug || o.DebugFile != "" {
-		for _, section := range debuginfo.Sections(r.input.file) {
+		for _, section := range dwarf.Sections(r.input.file) {
 			r.image.Of(section).Strip()
 		}
 	}
@@ -119,7 +119,7 @@ func (r *rewrite) strip(o *OptimizeOptions) {
 		return
 	}
 	r.image.LinkDebugFile(filepath.Base(o.DebugFile))
-	r.addCompanion(o.DebugFile, func(file, binary *files.Pending, finished *output.Finished) error {
+	r.addCompanion(o.DebugFile, func(file, binary *files.Pending, finished *elfwrite.Finished) error {
 		return finished.WriteDebugFile(file, binary)
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 )
 
 // Settings are what all operations take. The zero value is the best choice.

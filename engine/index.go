@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // WriteIndex stores the index of a binary, which spares later operations the work of making it.

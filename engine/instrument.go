@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/postlink/postlink/engine/internal/counters"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/instrument"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/instrument/counters"
 )
 
 // InstrumentOptions say what to instrument.
@@ -23,12 +24,12 @@ type InstrumentOptions struct {
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *job) error {
-		return j.instrument(options.Binary, options.Output, &x86.RuntimeConfig{Dir: options.Counters})
+		return j.instrument(options.Binary, options.Output, &amd64.RuntimeConfig{Dir: options.Counters})
 	})
 }
 
 // instrument takes from runtime where the counters go, and fills in the rest.
-func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error {
+func (j *job) instrument(path, output string, runtime *amd64.RuntimeConfig) error {
 	if err := j.ledger.Write(output); err != nil {
 		return err
 	}
@@ -50,7 +51,7 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	r := j.newRewrite(b)
 	layout := counters.Layout{Binary: filepath.Base(path), Plain: program.Counters, Sites: program.Sites}
 	r.image.StartSegment(elf.PF_R | elf.PF_W)
-	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), elffile.AddressLimit)))
+	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), vaddr.Limit)))
 	program.PlaceCounters(uint32(words.Addr))
 	r.placeCode(program.Fragments, nil)
 	r.linker.PlaceRelays(b.Unwind)
@@ -59,12 +60,12 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	layout.ID = elffile.Sum(j.workers, layout.Description)
 	runtime.FileName, runtime.Library = layout.FileName(), b.file.IsLibrary()
 	runtime.Counters, runtime.CountersSize, runtime.Plain = uint32(words.Addr), uint32(words.Size), uint32(layout.Plain)
-	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(x86.RuntimeSize(*runtime)))
+	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
 	runtime.Addr = uint32(code.Addr)
 	runtime.ImageStart, _ = b.file.Extent()
 	runtime.ImageEnd = runtime.Addr
 	r.linker.Runtime = runtime.Addr
-	if r.runtimeFrames, err = b.Unwind.Adopt([]byte(x86.RuntimeFrames), runtime.Addr); err != nil {
+	if r.runtimeFrames, err = b.Unwind.Adopt([]byte(amd64.RuntimeFrames), runtime.Addr); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	moves, err := r.link(true)
@@ -82,6 +83,6 @@ func (j *job) instrument(path, output string, runtime *x86.RuntimeConfig) error 
 	if runtime.Next, err = r.image.RunFirst(runtime.Start()); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	code.Parts = [][]byte{x86.Runtime(*runtime)}
+	code.Parts = [][]byte{amd64.Runtime(*runtime)}
 	return r.write(output, moves, nil)
 }

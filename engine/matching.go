@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/profile/match"
 )
 
 // Matching gives the shares of a profile's counts that were recovered in each way, from 0 to 1.

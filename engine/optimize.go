@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/match"
-	"github.com/postlink/postlink/engine/internal/placement"
+	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/match"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -74,11 +74,11 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.stage("layout"); err != nil {
 		return nil, err
 	}
-	var text *placement.Text
+	var text *opt.Text
 	if o.Shuffle != 0 {
-		text = placement.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.workers)
+		text = opt.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.workers)
 	} else {
-		text = placement.ByProfile(&b.Program, matched.Functions, j.workers)
+		text = opt.ByProfile(&b.Program, matched.Functions, j.workers)
 	}
 
 	data, err := j.planData(b, p, matched, o)

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/bind"
-	"github.com/postlink/postlink/engine/internal/importer/fdata"
-	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/formats/fdata"
+	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/profile/ingest"
 )
 
 // ProfileOptions say what to make a profile from.
@@ -78,7 +78,7 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 	for i := range matched.Functions {
 		if f := &matched.Functions[i]; f.Graph != nil {
 			graph, _ := builder.Borrow(f.ID)
-			bind.Replay(builder, graph, &f.Counts, trace)
+			ingest.Replay(builder, graph, &f.Counts, trace)
 		}
 	}
 	if len(matched.Functions) == 0 {
@@ -87,12 +87,12 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 	if percent := 100 * matchingOf(matched).Total; percent < mostlyStale {
 		im.warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), im.binary.Path)
 	}
-	named := bind.Name(x, trace)
+	named := ingest.Name(x, trace)
 	for i := range named {
 		named[i].Entries = 0
 	}
 	for _, f := range matched.Functions {
 		named = append(named, profile.Function{Name: x.Text(x.NameOf(f.ID)), Rank: x.NameOf(f.ID).Rank, Entries: f.Counts.Entries})
 	}
-	return fdata.Write(profile.Merge([]profile.Weighted{{Functions: append(named, bind.Accesses(x, functions)...), Weight: 1}}))
+	return fdata.Write(profile.Merge([]profile.Weighted{{Functions: append(named, ingest.Accesses(x, functions)...), Weight: 1}}))
 }

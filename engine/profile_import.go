@@ -7,18 +7,18 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/bind"
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/counters"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/goruntime"
-	"github.com/postlink/postlink/engine/internal/importer"
-	"github.com/postlink/postlink/engine/internal/importer/recording"
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/instrument"
-	"github.com/postlink/postlink/engine/internal/match"
+	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/restore"
+	"github.com/postlink/postlink/engine/internal/profile/formats"
+	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/profile/ingest"
+	"github.com/postlink/postlink/engine/internal/profile/ingest/restore"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // importing reads inputs, and binds them to the binary that they were recorded on.
@@ -30,7 +30,7 @@ type importing struct {
 	image     *recording.Image
 	moves     *addrmap.Map
 	optimized *elffile.File
-	// guessed is bind.Fit's Guessed, for all that was read.
+	// guessed is ingest.Fit's Guessed, for all that was read.
 	guessed map[index.FuncID]uint64
 	// misfits counts the inputs that lost a good share of their counts.
 	misfits int
@@ -62,10 +62,10 @@ func (im *importing) loadRecorded(path string) error {
 	im.optimized = file
 	b.file, err = restore.Input(file, im.moves, im.workers)
 	if err == nil {
-		err = goruntime.RestoreSymbols(b.file)
+		err = golang.RestoreSymbols(b.file)
 	}
 	if err == nil {
-		b.goProgram, err = goruntime.Read(b.file)
+		b.goProgram, err = golang.Read(b.file)
 	}
 	if err == nil {
 		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.workers), im.workers)
@@ -87,16 +87,16 @@ func (im *importing) read(path string, data []byte) ([]profile.Function, error) 
 	}
 	if r.Trace != nil {
 		if im.moves != nil {
-			r.Trace = bind.Back(r.Trace, im.moves, im.binary.file, im.optimized)
+			r.Trace = ingest.Back(r.Trace, im.moves, im.binary.file, im.optimized)
 		}
-		if r.Functions = bind.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
+		if r.Functions = ingest.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
 			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", path, im.image.Path)
 		}
 	}
 	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := bind.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
+	functions, fit := ingest.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
 	for id, count := range fit.Guessed {
 		im.guessed[id] = profile.Add(im.guessed[id], count)
 	}
@@ -121,7 +121,7 @@ func (im *importing) warnOfMisfits() {
 
 func (im *importing) parse(data []byte) (r recording.Recording, err error) {
 	packedSize := len(data)
-	if data, err = importer.Gunzip(data); err != nil {
+	if data, err = formats.Gunzip(data); err != nil {
 		return r, err
 	}
 	switch {
@@ -143,7 +143,7 @@ func (im *importing) parse(data []byte) (r recording.Recording, err error) {
 		}
 		return r, err
 	}
-	return importer.Read(data, packedSize, im.image)
+	return formats.Read(data, packedSize, im.image)
 }
 
 // match lays functions over the binary.

@@ -8,11 +8,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/counters"
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // input is a file that holds counts.

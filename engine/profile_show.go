@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/match"
-	"github.com/postlink/postlink/engine/internal/overview"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/report/overview"
 )
 
 // ShowOptions say what profiles to describe.

@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/bind"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/importer/importtest"
-	"github.com/postlink/postlink/engine/internal/importer/recording"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/formats/importtest"
+	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/profile/ingest"
 )
 
 // interpreter has computed gotos, a switch, a cold part, functions to inline, and a
@@ -131,7 +131,7 @@ func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
 			}
 		}
 	}
-	if samples := bind.Back(trace, moves, in, out).Samples; samples[original.Address("early")] == 0 {
+	if samples := ingest.Back(trace, moves, in, out).Samples; samples[original.Address("early")] == 0 {
 		t.Errorf("none of %#x is at the entry of early", samples)
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/match"
-	"github.com/postlink/postlink/engine/internal/placement"
+	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // Report says what Optimize did.
@@ -58,7 +58,7 @@ type Change struct {
 	After  uint64 `json:"after"`
 }
 
-func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
+func newReport(b *binary, matched *match.Result, text *opt.Text) *Report {
 	r := &Report{Binary: filepath.Base(b.Path), Executed: len(matched.Functions), Moved: len(text.Hot), TakenBranches: Change{text.TakenBefore, text.TakenAfter}}
 	var moved, left float64
 	_, end := b.file.Extent()
@@ -70,7 +70,7 @@ func newReport(b *binary, matched *match.Result, text *placement.Text) *Report {
 			r.Left = append(r.Left, LeftFunction{newSymbol(b.Index, b.Index.NameOf(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
 			continue
 		}
-		moved += float64(placement.Work(f.Graph, &f.Counts))
+		moved += float64(opt.Work(f.Graph, &f.Counts))
 		for id, block := range f.Graph.Blocks[:f.Graph.Hubs()] {
 			for page := block.Addr / elffile.PageSize; f.Counts.Blocks[id] > 0 && page <= (block.Addr+block.Size-1)/elffile.PageSize; page++ {
 				if !pages[page] {

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/datalayout"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/opt/globals"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // DataReport says what became of the data.
@@ -49,7 +49,7 @@ type Footprint struct {
 	Least uint64 `json:"least"`
 }
 
-func newDataReport(x *index.Index, data *datalayout.Layout) *DataReport {
+func newDataReport(x *index.Index, data *globals.Layout) *DataReport {
 	r := &DataReport{}
 	sections, objects := data.Uses()
 	var named, moved uint64
@@ -61,7 +61,7 @@ func newDataReport(x *index.Index, data *datalayout.Layout) *DataReport {
 	for _, o := range objects[:min(len(objects), listed)] {
 		r.Objects = append(r.Objects, DataObject{newSymbol(x, o.Name), strings.Clone(o.Section), o.Size, o.Reads, o.Writes, o.Why})
 	}
-	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(datalayout.LineSize)
+	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(globals.LineSize)
 	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(elffile.PageSize)
 	var before, after []spotHeat
 	data.EachAccess(func(old, now uint32, count uint64) {

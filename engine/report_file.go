@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 )
 
 //go:embed report.html
@@ -36,7 +36,7 @@ func reportFormat(path string) (reportWriter, error) {
 
 // addReportFile has the report written together with the binary.
 func (r *rewrite) addReportFile(report *Report, write reportWriter, path string) {
-	r.addCompanion(path, func(file, _ *files.Pending, _ *output.Finished) error { return write(report, file) })
+	r.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return write(report, file) })
 }
 
 func (r *Report) writeJSON(out io.Writer) error {

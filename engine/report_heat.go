@@ -9,11 +9,11 @@ import (
 	"github.com/ianlancetaylor/demangle"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/match"
-	"github.com/postlink/postlink/engine/internal/placement"
+	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // listed is how many of the hottest functions and objects a report names.
@@ -120,7 +120,7 @@ func (r *Report) addCodeHeat(x *index.Index, matched *match.Result, moves *addrm
 		if delete(byEntry, fragment.Function); f == nil {
 			continue
 		}
-		work := placement.Work(f.Graph, &f.Counts)
+		work := opt.Work(f.Graph, &f.Counts)
 		workers, total = append(workers, worker{f, work, uint64(fragment.Size)}), total+float64(work)
 		for _, piece := range fragment.Pieces {
 			after = appendPieceHeat(after, f, piece)

@@ -7,13 +7,13 @@ import (
 	"iter"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/datalayout"
-	"github.com/postlink/postlink/engine/internal/debuginfo"
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/emit"
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/goruntime"
-	"github.com/postlink/postlink/engine/internal/output"
+	"github.com/postlink/postlink/engine/internal/golang"
+	"github.com/postlink/postlink/engine/internal/opt/globals"
+	"github.com/postlink/postlink/engine/internal/rewrite/dwarf"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
@@ -21,21 +21,21 @@ import (
 type rewrite struct {
 	*job
 	input  *binary
-	image  *output.Image
+	image  *elfwrite.Image
 	linker *emit.Linker
-	texts  []*output.Section
-	data   *datalayout.Layout
+	texts  []*elfwrite.Section
+	data   *globals.Layout
 	// goModule is nil unless Go code moves.
-	goModule *goruntime.Module
+	goModule *golang.Module
 	// runtimeFrames describe the code that the counters run on.
 	runtimeFrames []unwind.Placed
 
 	companions []companion
-	splitFiles []debuginfo.SplitFile
+	splitFiles []dwarf.SplitFile
 }
 
 func (j *job) newRewrite(b *binary) *rewrite {
-	return &rewrite{job: j, input: b, image: output.New(b.Index, j.workers), linker: emit.NewLinker(b.Index, j.workers)}
+	return &rewrite{job: j, input: b, image: elfwrite.New(b.Index, j.workers), linker: emit.NewLinker(b.Index, j.workers)}
 }
 
 // placeCode starts the executable segment with the hot code, and then the cold.

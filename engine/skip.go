@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/index"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // skip freezes the functions of which any name, as "name" or "name/N", matches one of SkipFuncs.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/files"
-	"github.com/postlink/postlink/engine/internal/linkstore"
-	"github.com/postlink/postlink/engine/internal/strip"
+	"github.com/postlink/postlink/engine/internal/program/linkstore"
+	"github.com/postlink/postlink/engine/internal/rewrite/strip"
 )
 
 // StripOptions say what Strip leaves out.

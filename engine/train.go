@@ -11,11 +11,11 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/counters"
-	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/instrument/counters"
+	"github.com/postlink/postlink/engine/internal/instrument/training"
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/training"
-	"github.com/postlink/postlink/engine/internal/x86"
 	"github.com/postlink/postlink/internal/paths"
 )
 
@@ -120,7 +120,7 @@ func (t *trainer) instrumentCopy(b *trainee) error {
 		return err
 	}
 	// Programs clear their environment, so the folder is baked in.
-	runtime := x86.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
+	runtime := amd64.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
 	b.instrumented = paths.Join(dir, filepath.Base(b.path))
 	err = run(t.ctx, t.Settings, b.path, func(j *job) error { return j.instrument(b.path, b.instrumented, &runtime) })
 	if b.isUnmovable = errors.Is(err, errNothingMoves); b.isUnmovable {

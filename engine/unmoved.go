@@ -3,7 +3,7 @@ package engine
 import (
 	"errors"
 
-	"github.com/postlink/postlink/engine/internal/files"
+	"github.com/postlink/postlink/engine/internal/base/files"
 )
 
 // A program may allow nothing to move, as one does that hashes all its code. It is still an

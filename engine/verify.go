@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/files"
 	"github.com/postlink/postlink/engine/internal/verify"
 )
 

@@ -33,7 +33,7 @@ func trapped(ts *testscript.TestScript, negated bool, args []string) {
 	relocations := fmt.Sprint("-relocations=", file.Section(".rela.text") != nil)
 	check := func(optimized string) {
 		filled := ts.MkAbs(optimized + ".trapped")
-		summary, err := exec.Command("go", "run", "../engine/internal/filltraps", relocations, ts.MkAbs(optimized), filled).CombinedOutput()
+		summary, err := exec.Command("go", "run", "../engine/internal/verify/filltraps", relocations, ts.MkAbs(optimized), filled).CombinedOutput()
 		ts.Logf("%s", summary)
 		ts.Check(err)
 		got, err := run(filled)

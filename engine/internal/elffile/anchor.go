@@ -3,7 +3,7 @@ package elffile
 import (
 	"debug/elf"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // IsAnchor reports whether the code near addr loads the 64-bit distance from addr to
@@ -20,5 +20,5 @@ func (f *File) IsAnchor(addr uint32) bool {
 	if slots := f.Section(".got.plt"); !named && slots != nil {
 		got = slots.Addr
 	}
-	return x86.LoadsLargeConstant(code, got-uint64(addr))
+	return amd64.LoadsLargeConstant(code, got-uint64(addr))
 }

@@ -3,8 +3,8 @@ package elffile
 import (
 	"github.com/zeebo/xxh3"
 
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 )
 
 // Checksum identifies a file's content. It guards against mix-ups, not against forgery.

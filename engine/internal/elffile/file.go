@@ -11,12 +11,11 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 const (
-	// AddressLimit bounds the loaded image, as new code must reach all of it with 32-bit displacements.
-	AddressLimit = 1 << 31
 	// MaxSymbols keeps symbol numbers and the memory spent on them in bounds.
 	MaxSymbols = 1 << 28
 	// MaxSections leaves room below the reserved section numbers for the sections that a rewrite adds.
@@ -30,15 +29,17 @@ const (
 
 // File is a linked executable or shared library.
 type File struct {
-	Data     []byte
-	Header   elf.Header64
+	Data   []byte
+	Header elf.Header64
+	// Base is what addresses count from. The ELF structures themselves hold virtual addresses.
+	Base     vaddr.Base
 	Segments []elf.Prog64
 	Sections []Section
 	// Symbols is .symtab, which a stripped file lacks, and DynamicSymbols is .dynsym.
 	Symbols, DynamicSymbols SymbolTable
 	// Dynamic is the whole dynamic section, with its closing and spare entries.
 	Dynamic     []elf.Dyn64
-	DynamicAddr uint32
+	DynamicAddr vaddr.In
 	// Loaded holds the sections that take up addresses, in address order.
 	Loaded []*Section
 }
@@ -48,6 +49,7 @@ type Section struct {
 	elf.Section64
 	Index int
 	Name  string
+	base  vaddr.Base
 	// Data is nil for a section that takes no room in the file.
 	Data []byte
 }
@@ -59,10 +61,13 @@ func (s *Section) Has(flag elf.SectionFlag) bool { return elf.SectionFlag(s.Flag
 func (s *Section) Is(kind elf.SectionType) bool { return elf.SectionType(s.Type) == kind }
 
 // Start is a loaded section's first address.
-func (s *Section) Start() uint32 { return uint32(s.Addr) }
+func (s *Section) Start() vaddr.In { return vaddr.In(s.Addr - uint64(s.base)) }
 
 // End is the address after a loaded section.
-func (s *Section) End() uint32 { return uint32(s.Addr + s.Size) }
+func (s *Section) End() vaddr.In { return vaddr.Add(s.Start(), uint32(s.Size)) }
+
+// Range returns the addresses of a loaded section.
+func (s *Section) Range() vaddr.InRange { return vaddr.Between(s.Start(), s.End()) }
 
 // IsCode reports whether the section holds loaded instructions.
 func (s *Section) IsCode() bool {
@@ -127,7 +132,7 @@ func (f *File) readSegments() error {
 		return Damaged("the program headers lie past its end")
 	}
 	f.Segments = slices.Clone(flat.Records[elf.Prog64](table))
-	var end uint64
+	var end, fileEnd uint64
 	for _, p := range f.Segments {
 		if elf.ProgType(p.Type) != elf.PT_LOAD {
 			continue
@@ -135,12 +140,20 @@ func (f *File) readSegments() error {
 		if _, ok := f.slice(p.Off, p.Filesz); !ok && p.Filesz > 0 || p.Filesz > p.Memsz || p.Vaddr < end {
 			return Damaged("bad segment at %#x", p.Vaddr)
 		}
-		if end = p.Vaddr + p.Memsz; p.Vaddr >= AddressLimit || p.Memsz >= AddressLimit || end >= AddressLimit || p.Off+p.Filesz >= AddressLimit {
-			return errors.New("is loaded above 2 GiB, out of the reach of moved code; link it lower, or allocate its largest arrays at run time")
+		if end = p.Vaddr + p.Memsz; end < p.Vaddr {
+			return Damaged("bad segment at %#x", p.Vaddr)
 		}
+		fileEnd = max(fileEnd, p.Off+p.Filesz)
 	}
 	if end == 0 {
 		return Damaged("nothing to load")
+	}
+	// The base keeps every alignment, and lies below the image, since address 0 often stands for none.
+	if start := f.Segment(elf.PT_LOAD).Vaddr; end >= vaddr.Limit && start > 0 {
+		f.Base = vaddr.Base((start - 1) &^ (maxAlignment - 1))
+	}
+	if end-uint64(f.Base) >= vaddr.Limit || fileEnd >= vaddr.Limit {
+		return errors.New("spans more than 2 GiB when loaded, which is out of the reach of moved code; allocate its largest arrays at run time")
 	}
 	return nil
 }
@@ -154,8 +167,8 @@ func (f *File) readSections() error {
 	f.Sections = make([]Section, len(headers))
 	for i, h := range headers {
 		s := &f.Sections[i]
-		*s = Section{Section64: h, Index: i}
-		if h.Link >= uint32(len(headers)) || h.Addralign&(h.Addralign-1) != 0 || h.Addralign >= AddressLimit {
+		*s = Section{Section64: h, Index: i, base: f.Base}
+		if h.Link >= uint32(len(headers)) || h.Addralign&(h.Addralign-1) != 0 || h.Addralign >= vaddr.Limit {
 			return Damaged("bad header of section %d", i)
 		}
 		if !s.Is(elf.SHT_NOBITS) && !s.Is(elf.SHT_NULL) {
@@ -183,7 +196,7 @@ func (f *File) checkLoaded() error {
 		if s.Data == nil && s.Has(elf.SHF_EXECINSTR) {
 			return errors.New("holds only debug information; name the program itself")
 		}
-		if s.Addr < end || s.Addr >= AddressLimit || s.Size >= AddressLimit-s.Addr {
+		if start, ok := f.Base.In(s.Addr); s.Addr < end || !ok || s.Size >= vaddr.Limit-uint64(start) {
 			return Damaged("section %q overlaps another", s.Name)
 		}
 		end = s.Addr + s.Size
@@ -235,7 +248,7 @@ func (f *File) Section(name string) *Section {
 }
 
 // SectionAt returns the loaded section that holds addr, or nil.
-func (f *File) SectionAt(addr uint32) *Section {
+func (f *File) SectionAt(addr vaddr.In) *Section {
 	i := sort.Search(len(f.Loaded), func(i int) bool { return f.Loaded[i].End() > addr })
 	if i == len(f.Loaded) || f.Loaded[i].Start() > addr {
 		return nil
@@ -244,7 +257,7 @@ func (f *File) SectionAt(addr uint32) *Section {
 }
 
 // At returns the file's bytes from addr to the end of its section, or nil.
-func (f *File) At(addr uint32) []byte {
+func (f *File) At(addr vaddr.In) []byte {
 	if s := f.SectionAt(addr); s != nil && s.Data != nil {
 		return s.Data[addr-s.Start():]
 	}
@@ -252,9 +265,9 @@ func (f *File) At(addr uint32) []byte {
 }
 
 // Offset returns the file offset of addr, for which At must have bytes.
-func (f *File) Offset(addr uint32) uint32 {
+func (f *File) Offset(addr vaddr.In) uint32 {
 	s := f.SectionAt(addr)
-	return uint32(s.Off) + addr - s.Start()
+	return uint32(s.Off) + vaddr.Distance(s.Start(), addr)
 }
 
 // Segment returns the first program header of the type, or nil.
@@ -268,14 +281,17 @@ func (f *File) Segment(kind elf.ProgType) *elf.Prog64 {
 }
 
 // Extent returns the first address of the loaded image and the one after it.
-func (f *File) Extent() (start, end uint32) {
+func (f *File) Extent() (start, end vaddr.In) {
 	for _, p := range f.Segments {
 		if elf.ProgType(p.Type) == elf.PT_LOAD {
-			end = uint32(p.Vaddr + p.Memsz)
+			end = f.Address(p.Vaddr + p.Memsz)
 		}
 	}
-	return uint32(f.Segment(elf.PT_LOAD).Vaddr), end
+	return f.Address(f.Segment(elf.PT_LOAD).Vaddr), end
 }
+
+// Address converts a virtual address that is known to lie in the image. For any other, use Base.In.
+func (f *File) Address(virtual uint64) vaddr.In { return vaddr.In(virtual - uint64(f.Base)) }
 
 // IsPIC reports whether the file may be loaded at any address.
 func (f *File) IsPIC() bool { return elf.Type(f.Header.Type) == elf.ET_DYN }

@@ -5,7 +5,7 @@ import (
 	"debug/elf"
 	"io"
 
-	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 )
 
 // Plain is an ELF file that is never loaded, so that its sections may lie anywhere in it.

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// maxAlignment keeps a few new segments well below AddressLimit, whatever alignment a file asks for.
+// maxAlignment keeps a few new segments well below vaddr.Limit, whatever alignment a file asks for.
 const maxAlignment = 64 << 20
 
 // Loads returns the loaded segments, which are in address order.

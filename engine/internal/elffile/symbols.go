@@ -3,7 +3,8 @@ package elffile
 import (
 	"debug/elf"
 
-	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // SymbolSize is the size of a symbol table entry.
@@ -50,7 +51,7 @@ func (f *File) Home(sym *Symbol) *Section {
 		return nil
 	}
 	s := &f.Sections[sym.Shndx]
-	if !s.Has(elf.SHF_ALLOC) || sym.Value < s.Addr || sym.Value-s.Addr > s.Size || sym.Value >= AddressLimit {
+	if !s.Has(elf.SHF_ALLOC) || sym.Value < s.Addr || sym.Value-s.Addr > s.Size || sym.Value-uint64(f.Base) >= vaddr.Limit {
 		return nil
 	}
 	return s

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/counters"
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 

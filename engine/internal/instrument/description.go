@@ -4,10 +4,10 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/emit"
-	"github.com/postlink/postlink/engine/internal/index"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // The description in a counter file says what each counter stands for. Numbers

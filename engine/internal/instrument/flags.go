@@ -3,10 +3,10 @@ package instrument
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // flagConventions lists the functions that depart from the ABI, under which no flag lives across a call.
@@ -97,7 +97,7 @@ func (c *flagConventions) assumeWorst() (all []index.FuncID) {
 }
 
 // effect is what a run of instructions does to the flags.
-type effect struct{ reads, kills x86.FlagSet }
+type effect struct{ reads, kills amd64.FlagSet }
 
 // findLiveFlags computes the flags that are live at the start of each block.
 // A call kills none: where the ABI holds, none is live after it anyway.
@@ -110,7 +110,7 @@ func (p *planner) findLiveFlags() flagUse {
 	p.spreadLiveFlags()
 	use := flagUse{takes: p.live[0] != 0}
 	// Calls are in order, so one pass back through a block serves all of its calls.
-	block, next, live := cfg.Exit, 0, x86.FlagSet(0)
+	block, next, live := cfg.Exit, 0, amd64.FlagSet(0)
 	for _, call := range slices.Backward(g.Calls) {
 		if call.Callee == index.None {
 			continue
@@ -144,14 +144,14 @@ func (p *planner) spreadLiveFlags() {
 			p.earlierInto[i], p.lastInto[edge.To] = p.lastInto[edge.To], int32(i+1)
 		}
 	}
-	gain := func(id cfg.BlockID, flags x86.FlagSet) {
+	gain := func(id cfg.BlockID, flags amd64.FlagSet) {
 		if flags&^p.live[id] != 0 {
 			p.live[id], p.gained = p.live[id]|flags, append(p.gained, id)
 		}
 	}
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		gain(id, p.effects[id].reads)
-		if p.effects[id].kills != x86.AllFlags {
+		if p.effects[id].kills != amd64.AllFlags {
 			gain(id, p.liveAfter(id)&^p.effects[id].kills)
 		}
 	}
@@ -167,11 +167,11 @@ func (p *planner) spreadLiveFlags() {
 
 func (p *planner) effectOf(first, end int) (e effect) {
 	l := &p.builder.Listing
-	for i := first; i < end && e.kills != x86.AllFlags; i++ {
+	for i := first; i < end && e.kills != amd64.AllFlags; i++ {
 		reads, kills := l.Insts[i].Flags(l.Code(i))
-		if l.Insts[i].Flow == x86.Call {
+		if l.Insts[i].Flow == amd64.Call {
 			if callee := p.builder.Index.EntryAt(l.BranchTarget(i)); callee != index.None && p.conventions.takes[callee] {
-				reads = x86.AllFlags
+				reads = amd64.AllFlags
 			}
 		}
 		e.reads, e.kills = e.reads|reads&^e.kills, e.kills|kills
@@ -179,10 +179,10 @@ func (p *planner) effectOf(first, end int) (e effect) {
 	return e
 }
 
-func (p *planner) liveAfter(id cfg.BlockID) (live x86.FlagSet) {
+func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
 	first, end := p.graph.Out(id)
 	if first == end && p.conventions.returns[p.graph.Func] {
-		return x86.AllFlags
+		return amd64.AllFlags
 	}
 	for _, edge := range p.graph.Edges[first:end] {
 		live |= p.liveOn(edge)
@@ -190,7 +190,7 @@ func (p *planner) liveAfter(id cfg.BlockID) (live x86.FlagSet) {
 	return live
 }
 
-func (p *planner) liveOn(edge cfg.Edge) x86.FlagSet {
+func (p *planner) liveOn(edge cfg.Edge) amd64.FlagSet {
 	if edge.To != cfg.Exit {
 		return p.live[edge.To]
 	}
@@ -204,5 +204,5 @@ func (p *planner) liveOn(edge cfg.Edge) x86.FlagSet {
 	case x.EntryAt(edge.Addr) != index.None && !p.conventions.takes[target]:
 		return 0
 	}
-	return x86.AllFlags
+	return amd64.AllFlags
 }

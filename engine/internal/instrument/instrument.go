@@ -3,11 +3,11 @@
 package instrument
 
 import (
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/emit"
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/parallel"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // Program is the instrumented code of a binary.
@@ -72,7 +72,7 @@ func (p *Program) PlaceCounters(addr uint32) {
 	for _, f := range p.functions {
 		if f.code != nil {
 			f.code.FirstCounter, f.code.FirstSite = addr, site
-			addr, site = addr+8*uint32(f.counters), site+8*x86.TargetSiteWords*uint32(f.sites)
+			addr, site = addr+8*uint32(f.counters), site+8*amd64.TargetSiteWords*uint32(f.sites)
 		}
 	}
 }

@@ -3,11 +3,11 @@ package instrument
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/emit"
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/index"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // planner places one function's probes at a time. Its slices are scratch space.
@@ -15,7 +15,7 @@ type planner struct {
 	builder     *cfg.Builder
 	conventions *flagConventions
 	graph       *cfg.Graph
-	style       x86.ProbeStyle
+	style       amd64.ProbeStyle
 
 	arcs                []arc
 	blockHeat, edgeHeat []float32
@@ -23,7 +23,7 @@ type planner struct {
 	// entering counts the edges into each block.
 	entering, sets []int32
 	order          []uint64
-	live           []x86.FlagSet
+	live           []amd64.FlagSet
 	effects        []effect
 	// These serve spreadLiveFlags.
 	lastInto, earlierInto []int32
@@ -39,15 +39,15 @@ type planner struct {
 	hasSite []bool
 	result  emit.Plan
 	code    []byte
-	links   []x86.Link
+	links   []amd64.Link
 	buffer  []byte
 }
 
 // plan instruments the builder's last graph. The plan lasts until the next call.
 func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
-	p.graph, p.style = g, x86.NativeProbes
+	p.graph, p.style = g, amd64.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.IsManaged) {
-		p.style = x86.ManagedProbes
+		p.style = amd64.ManagedProbes
 	}
 	f := function{flags: p.findLiveFlags()}
 	p.buildArcs()
@@ -82,9 +82,9 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 }
 
 // counter returns a probe that adds one. It changes all flags but the carry.
-func (p *planner) counter(addr, word uint32, live x86.FlagSet) emit.Probe {
+func (p *planner) counter(addr, word uint32, live amd64.FlagSet) emit.Probe {
 	code, links := len(p.code), len(p.links)
-	p.code, p.links = p.style.AppendCount(p.code, p.links, live&^x86.CF != 0)
+	p.code, p.links = p.style.AppendCount(p.code, p.links, live&^amd64.CF != 0)
 	return emit.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
 }
 
@@ -134,7 +134,7 @@ func (p *planner) addStub(a arc, word uint32) {
 	p.stubs++
 	stub := emit.Node{Block: a.to, Stub: p.stubs}
 	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
-	var live x86.FlagSet
+	var live amd64.FlagSet
 	probes := len(p.stubProbes)
 	if isBranch {
 		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, g.Blocks[a.from].Addr+g.Blocks[a.from].Body, p.liveOn(g.Edges[a.edge])
@@ -176,7 +176,7 @@ func (p *planner) recordTargets() (sites int) {
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
 		if p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
-			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * x86.TargetSiteWords), IsSite: true}
+			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * amd64.TargetSiteWords), IsSite: true}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}
 	}

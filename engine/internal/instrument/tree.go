@@ -4,8 +4,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/cfg"
-	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
 // arc is an edge of the flow graph, in which cfg.Exit is one node that stands

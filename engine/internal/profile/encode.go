@@ -9,7 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/postlink/postlink/engine/internal/nametable"
+	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
 // HashVersion names the way that functions and blocks are hashed. A profile

@@ -12,7 +12,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/postlink/postlink/engine/internal/nametable"
+	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
 var errDamaged = errors.New("the profile is damaged or cut short; copy or record it again")

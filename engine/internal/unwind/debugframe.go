@@ -9,7 +9,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 )
 
 // debugFDE is an FDE of .debug_frame, which differs from .eh_frame in its headers only.

@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // Description is the unwind and exception information of one output fragment,
@@ -20,7 +20,7 @@ type Description struct {
 // Describe encodes the FDE and call-site table for one output fragment. Pieces
 // are in output order, with New counted from the fragment's start, and cover it
 // without gaps. Steps are those of the probes in its added pieces. It is safe for concurrent use.
-func (f *Frame) Describe(pieces []addrmap.Piece, steps ...x86.StackStep) Description {
+func (f *Frame) Describe(pieces []addrmap.Piece, steps ...amd64.StackStep) Description {
 	if f == nil || len(f.rows.starts) == 0 {
 		return Description{}
 	}

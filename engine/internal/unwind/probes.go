@@ -3,7 +3,7 @@ package unwind
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // A probe runs in the state of the instruction that it stands before, until it moves the stack
@@ -15,12 +15,12 @@ import (
 //	lahf                    CFA = %rsp + 144    CFA = *%rsp + 8
 
 // inProbe adds to the table's rules and expressions what makes s true after a step, and returns that state.
-func (t *rowTable) inProbe(s *state, step x86.StackStep, hasPads bool) state {
+func (t *rowTable) inProbe(s *state, step amd64.StackStep, hasPads bool) state {
 	next := *s
 	switch cfa := &next.cfa; {
 	case cfa.expression != cfaByRegister:
 		cfa.expression = int32(t.expressionInProbe(int64(cfa.expression-1), step)) + 1
-	case cfa.reg == x86.DwarfRSP && cfa.offset >= 0:
+	case cfa.reg == amd64.DwarfRSP && cfa.offset >= 0:
 		cfa.offset += int64(step.Depth)
 	case changes(step, cfa.reg):
 		*cfa = cfaRule{expression: int32(t.addExpression(string(appendValue(nil, cfa.reg, cfa.offset, step)))) + 1}
@@ -42,7 +42,7 @@ func (t *rowTable) inProbe(s *state, step x86.StackStep, hasPads bool) state {
 		}
 		t.rules = append(t.rules, r)
 	}
-	if saved := uint32(step.Saved); step.Saved != x86.NothingSaved {
+	if saved := uint32(step.Saved); step.Saved != amd64.NothingSaved {
 		if i, found := findRule(t.rules[start:], saved); !found {
 			t.rules = slices.Insert(t.rules, start+i, t.ruleInProbe(saved, saved, step))
 		}
@@ -52,25 +52,25 @@ func (t *rowTable) inProbe(s *state, step x86.StackStep, hasPads bool) state {
 }
 
 // changes reports whether reg may not hold its own value after the step.
-func changes(step x86.StackStep, reg uint32) bool {
-	return reg == x86.DwarfRSP || int64(reg) == int64(step.Saved)
+func changes(step amd64.StackStep, reg uint32) bool {
+	return reg == amd64.DwarfRSP || int64(reg) == int64(step.Saved)
 }
 
 // topOfStack is the expression for the address in the stack pointer.
-const topOfStack = string(rune(exprBreg0+x86.DwarfRSP)) + "\x00"
+const topOfStack = string(rune(exprBreg0+amd64.DwarfRSP)) + "\x00"
 
 // ruleInProbe returns the rule that the caller's reg is what holder, which the step changes, held before the probe.
-func (t *rowTable) ruleInProbe(reg, holder uint32, step x86.StackStep) rule {
-	if holder == x86.DwarfRSP {
+func (t *rowTable) ruleInProbe(reg, holder uint32, step amd64.StackStep) rule {
+	if holder == amd64.DwarfRSP {
 		return rule{t.addExpression(string(appendValue(nil, holder, 0, step))), reg, opValExpression}
 	}
 	return rule{t.addExpression(topOfStack), reg, opExpression}
 }
 
 // appendValue appends an expression for offset plus what reg, which the step changes, held before the probe.
-func appendValue(dst []byte, reg uint32, offset int64, step x86.StackStep) []byte {
-	if reg == x86.DwarfRSP {
-		return appendSLEB(append(dst, exprBreg0+x86.DwarfRSP), offset+int64(step.Depth))
+func appendValue(dst []byte, reg uint32, offset int64, step amd64.StackStep) []byte {
+	if reg == amd64.DwarfRSP {
+		return appendSLEB(append(dst, exprBreg0+amd64.DwarfRSP), offset+int64(step.Depth))
 	}
 	dst = append(append(dst, topOfStack...), exprDeref, exprConsts)
 	return append(appendSLEB(dst, offset), exprPlus)
@@ -83,7 +83,7 @@ func (t *rowTable) addExpression(expression string) int64 {
 
 // expressionInProbe returns the index of an expression that means after the step what that at index meant before.
 // Operations can change their sizes, since checkExpression lets no branch through.
-func (t *rowTable) expressionInProbe(index int64, step x86.StackStep) int64 {
+func (t *rowTable) expressionInProbe(index int64, step amd64.StackStep) int64 {
 	var out []byte
 	for r := (reader{data: []byte(t.expressions[index])}); r.more(); {
 		start := r.pos

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // programWriter encodes rows as CFI, for a CIE whose code alignment is 1.
@@ -17,7 +17,7 @@ type programWriter struct {
 	now       state
 	offset    uint32
 	// steps are those of the fragment's probes that are still to be written.
-	steps   []x86.StackStep
+	steps   []amd64.StackStep
 	hasPads bool
 }
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/postlink/postlink/engine/internal/parallel"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 )
 
 // Placed is a fragment at its final address.

@@ -6,8 +6,8 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // explain records that a check has covered new bytes of the output.
@@ -106,7 +106,7 @@ func (c *checker) checkFiller(addr uint32, data []byte) error {
 	for len(data) > 0 {
 		size, filler := 1, byte(0)
 		if s := c.out.SectionAt(addr); s != nil && s.IsCode() {
-			size, filler = min(len(data), int(s.End()-addr)), x86.TrapByte
+			size, filler = min(len(data), int(s.End()-addr)), amd64.TrapByte
 		}
 		if i := slices.IndexFunc(data[:size], func(b byte) bool { return b != filler }); i >= 0 {
 			return c.fault(addr+uint32(i), "holds the byte %#02x, which nothing accounts for", data[i])

@@ -3,7 +3,7 @@ package verify
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/flat"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 )
 
 // Call frame instructions, from DWARF 5, section 6.4.2. The first three hold an operand in their low bits.

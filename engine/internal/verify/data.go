@@ -9,8 +9,8 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // dataMoves is the moved data, in the order of its old and of its new addresses.

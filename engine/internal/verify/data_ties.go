@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // ties is what the input's relocations say of its data.
@@ -114,5 +114,5 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 func (c *checker) isLeaField(site uint32) bool {
 	const evex = 0x62
 	opcode, prefix := bytesAt(c.in, site-2, 1), bytesAt(c.in, site-6, 1)
-	return opcode != nil && opcode[0] == x86.LeaOpcode && (prefix == nil || prefix[0] != evex)
+	return opcode != nil && opcode[0] == amd64.LeaOpcode && (prefix == nil || prefix[0] != evex)
 }

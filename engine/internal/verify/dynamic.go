@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // checkDynamicTables covers the dynamic section and the dynamic symbols.
@@ -44,7 +45,7 @@ func (c *checker) checkDynamicSymbols() error {
 		switch {
 		case home != nil && slices.Contains(c.evicted, &c.in.Sections[want.Shndx]):
 			want.Value += home.Addr - c.in.Sections[want.Shndx].Addr
-		case c.in.Home(&want) != nil && got.Value < elffile.AddressLimit:
+		case c.in.Home(&want) != nil && got.Value < vaddr.Limit:
 			c.serial().useValue(site+valueOffset, uint32(want.Value), uint32(got.Value))
 			if got.Value != want.Value {
 				home = c.out.SectionAt(uint32(got.Value))

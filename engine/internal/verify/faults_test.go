@@ -12,17 +12,17 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // find returns the address and end of the output's first matching instruction in the fragments of a function.
-func (p *pair) find(function string, matches func(inst *x86.Inst, code []byte, addr uint32) bool) (addr, end uint32) {
+func (p *pair) find(function string, matches func(inst *amd64.Inst, code []byte, addr uint32) bool) (addr, end uint32) {
 	for _, fragment := range p.claim.Fragments {
-		var inst x86.Inst
+		var inst amd64.Inst
 		for addr = fragment.Start; fragment.Function == p.old(function) && addr < fragment.Start+fragment.Size; addr += uint32(inst.Len) {
-			if code := p.out.At(addr); !x86.Decode(code, &inst) {
+			if code := p.out.At(addr); !amd64.Decode(code, &inst) {
 				break
 			} else if matches(&inst, code, addr) {
 				return addr, addr + uint32(inst.Len)
@@ -52,8 +52,8 @@ func (p *pair) frame(start uint32) (addr uint32, data []byte) {
 
 // lsda returns the LSDA of the fragment of catcher that calls thrower.
 func (p *pair) lsda() []byte {
-	call, _ := p.find("catcher", func(inst *x86.Inst, code []byte, addr uint32) bool {
-		return inst.Flow == x86.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) == p.now("thrower")
+	call, _ := p.find("catcher", func(inst *amd64.Inst, code []byte, addr uint32) bool {
+		return inst.Flow == amd64.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) == p.now("thrower")
 	})
 	fragment := p.claim.Fragments[slices.IndexFunc(p.claim.Fragments, func(f addrmap.Fragment) bool { return call-f.Start < f.Size })]
 	addr, data := p.frame(fragment.Start)
@@ -65,8 +65,8 @@ func (p *pair) segment(addr uint32) *elf.Prog64 {
 	return &table[slices.IndexFunc(table, func(s elf.Prog64) bool { return elf.ProgType(s.Type) == elf.PT_LOAD && uint64(addr)-s.Vaddr < s.Memsz })]
 }
 
-func hasFlow(flow x86.Flow) func(*x86.Inst, []byte, uint32) bool {
-	return func(inst *x86.Inst, _ []byte, _ uint32) bool { return inst.Flow == flow }
+func hasFlow(flow amd64.Flow) func(*amd64.Inst, []byte, uint32) bool {
+	return func(inst *amd64.Inst, _ []byte, _ uint32) bool { return inst.Flow == flow }
 }
 
 // TestFaults seeds what a faulty rewriter might do, and wants a message that says what and where.
@@ -77,23 +77,23 @@ func TestFaults(t *testing.T) {
 		damage        func(p *pair)
 	}{
 		{"branch target", `in the new "chooser": leads to`, func(p *pair) {
-			_, end := p.find("chooser", hasFlow(x86.CondJump))
+			_, end := p.find("chooser", hasFlow(amd64.CondJump))
 			p.out.At(end - 1)[0]++
 		}},
 		{"inverted branch", `in the new "chooser": leads to`, func(p *pair) {
-			addr, end := p.find("chooser", hasFlow(x86.CondJump))
-			p.out.At(addr)[(end-addr)/x86.NearCondJumpSize] ^= 1
+			addr, end := p.find("chooser", hasFlow(amd64.CondJump))
+			p.out.At(addr)[(end-addr)/amd64.NearCondJumpSize] ^= 1
 		}},
 		{"condition", `in the new "chooser": tests another condition`, func(p *pair) {
-			addr, end := p.find("chooser", hasFlow(x86.CondJump))
-			p.out.At(addr)[(end-addr)/x86.NearCondJumpSize] ^= 2
+			addr, end := p.find("chooser", hasFlow(amd64.CondJump))
+			p.out.At(addr)[(end-addr)/amd64.NearCondJumpSize] ^= 2
 		}},
 		{"callee", `in the new "main": leads to .* in the new "compared", but in the input to`, func(p *pair) {
-			_, end := p.find("main", hasFlow(x86.Call))
+			_, end := p.find("main", hasFlow(amd64.Call))
 			put(p.out, end-4, p.now("compared")-end)
 		}},
 		{"displacement", `in the new "compared": refers to .* in ".rodata", but in the input to`, func(p *pair) {
-			_, end := p.find("compared", func(inst *x86.Inst, _ []byte, _ uint32) bool { return inst.RIPRelative() })
+			_, end := p.find("compared", func(inst *amd64.Inst, _ []byte, _ uint32) bool { return inst.RIPRelative() })
 			p.out.At(end - 4)[0]++
 		}},
 		{"opcode", `in the new "pinned": has the byte 0x8b, but the input has 0x89`, func(p *pair) { p.out.At(p.now("pinned"))[0] = 0x8b }},
@@ -104,7 +104,7 @@ func TestFaults(t *testing.T) {
 			}
 		}},
 		{"endless inlined call", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, func(p *pair) {
-			addr, _ := p.find("inlining", func(_ *x86.Inst, code []byte, _ uint32) bool {
+			addr, _ := p.find("inlining", func(_ *amd64.Inst, code []byte, _ uint32) bool {
 				return bytes.HasPrefix(code, []byte("\x48\x89\xf0\x83\xff\x02"))
 			})
 			copy(p.out.At(addr), "\x90\xeb\xfd")
@@ -115,13 +115,13 @@ func TestFaults(t *testing.T) {
 			}
 		}},
 		{"way out of an inlined call", `in the new "inlining": calls .* but the inlined function goes on at .* in "leaf"`, func(p *pair) {
-			_, end := p.find("inlining", func(inst *x86.Inst, code []byte, addr uint32) bool {
-				return inst.Flow == x86.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) != p.now("leaf")
+			_, end := p.find("inlining", func(inst *amd64.Inst, code []byte, addr uint32) bool {
+				return inst.Flow == amd64.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) != p.now("leaf")
 			})
 			put(p.out, end-4, p.now("leaf")-end)
 		}},
 		{"slot of a PLT entry", `in the new "chooser": accesses`, func(p *pair) {
-			_, end := p.find("chooser", hasFlow(x86.IndirectCall))
+			_, end := p.find("chooser", hasFlow(amd64.IndirectCall))
 			p.out.At(end - 4)[0] += 8
 		}},
 		{"table entry", `jump table at .* of "chooser" leads to .* in entry 1,`, func(p *pair) {
@@ -218,7 +218,7 @@ func TestFaults(t *testing.T) {
 
 // TestIndependence keeps the rewriter's code out, where its faults would hide themselves.
 func TestIndependence(t *testing.T) {
-	allowed := []string{"addrmap", "elffile", "flat", "parallel", "x86"}
+	allowed := []string{"addrmap", "elffile", "flat", "parallel", "vaddr", "amd64"}
 	for _, imported := range must(build.ImportDir(".", 0)).Imports {
 		if strings.Contains(imported, "postlink") && !slices.Contains(allowed, path.Base(imported)) {
 			t.Errorf("imports %s", imported)

@@ -2,7 +2,7 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // maxJumps bounds the walks along jumps, which may form a loop.
@@ -17,13 +17,13 @@ func (c *checker) leadsAlike(old, now uint32, near *function) bool {
 		return !c.overwritten.has(now)
 	}
 	origin, ok := c.origin(now, near)
-	var inst x86.Inst
+	var inst amd64.Inst
 	for jumps := 0; ok && old != origin; {
 		code := c.in.At(old)
-		if jumps == maxJumps || !x86.Decode(code, &inst) {
+		if jumps == maxJumps || !amd64.Decode(code, &inst) {
 			return false
 		}
-		if old += uint32(inst.Len); inst.Flow == x86.Jump {
+		if old += uint32(inst.Len); inst.Flow == amd64.Jump {
 			old, jumps = old+uint32(inst.Imm(code)), jumps+1
 		} else if !inst.IsNop() {
 			return false
@@ -34,7 +34,7 @@ func (c *checker) leadsAlike(old, now uint32, near *function) bool {
 
 // origin follows the output's added code from addr, and returns the input's instruction that it comes to.
 func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
-	var inst x86.Inst
+	var inst amd64.Inst
 	for jumps := 0; jumps < maxJumps; {
 		fragment := c.fragmentNear(addr, near)
 		if fragment == nil {
@@ -50,10 +50,10 @@ func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
 			return 0, false
 		default:
 			code := c.out.At(addr)
-			if !x86.Decode(code, &inst) || addr+uint32(inst.Len) > p.New+p.Size {
+			if !amd64.Decode(code, &inst) || addr+uint32(inst.Len) > p.New+p.Size {
 				return 0, false
 			}
-			if addr += uint32(inst.Len); inst.Flow == x86.Jump {
+			if addr += uint32(inst.Len); inst.Flow == amd64.Jump {
 				addr, jumps = addr+uint32(inst.Imm(code)), jumps+1
 			} else if !inst.IsNop() {
 				return 0, false
@@ -92,18 +92,18 @@ func (c *checker) checkBranch(site, old, now uint32, near *function) error {
 }
 
 // stops reports whether the instruction after inst is not run next.
-func stops(inst *x86.Inst) bool {
-	return inst.Flow == x86.Jump || inst.Flow == x86.IndirectJump || inst.Flow == x86.Return || inst.Flow == x86.Trap
+func stops(inst *amd64.Inst) bool {
+	return inst.Flow == amd64.Jump || inst.Flow == amd64.IndirectJump || inst.Flow == amd64.Return || inst.Flow == amd64.Trap
 }
 
 // isPadding reports whether code holds only NOPs, traps and zeros.
 func isPadding(code []byte) bool {
-	var inst x86.Inst
+	var inst amd64.Inst
 	for len(code) > 0 {
 		switch {
 		case code[0] == 0:
 			code = code[1:]
-		case x86.Decode(code, &inst) && inst.IsPadding():
+		case amd64.Decode(code, &inst) && inst.IsPadding():
 			code = code[inst.Len:]
 		default:
 			return false

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // compareWithInliner reports an instruction that the inliner takes and verify does not. One of the two is wrong.
-func compareWithInliner(t *testing.T, inst *x86.Inst, code []byte) (inlined int) {
+func compareWithInliner(t *testing.T, inst *amd64.Inst, code []byte) (inlined int) {
 	t.Helper()
 	if code = code[:inst.Len]; !inst.NeedsNoFrame(code) {
 		return 0
@@ -21,7 +21,7 @@ func compareWithInliner(t *testing.T, inst *x86.Inst, code []byte) (inlined int)
 	if !runsWithoutFrame(code) {
 		t.Fatalf("the inliner takes % x, and verify does not", code)
 	}
-	if inst.Flow == x86.IndirectJump && string(x86.AppendJumpAsCall(nil, code)) != string(callThroughSameOperand(code)) {
+	if inst.Flow == amd64.IndirectJump && string(amd64.AppendJumpAsCall(nil, code)) != string(callThroughSameOperand(code)) {
 		t.Fatalf("the inliner and verify make different calls of % x", code)
 	}
 	return 1
@@ -31,17 +31,17 @@ func TestAcceptsWhatTheInlinerTakesOfRandomCode(t *testing.T) {
 	random, inlined := rand.New(rand.NewPCG(1, 2)), 0
 	prefixes := []string{"", "", "", "", "\x66", "\xf2", "\xf3", "\x66\xf3", "\xf2\x66", "\x64\x67"}
 	escapes := []string{"", "\x0f", "\x0f\x38", "\x0f\x3a", "\xd5", "\xc4", "\xc5", "\x8f", "\x62", "\x62", "\x62"}
-	var inst x86.Inst
+	var inst amd64.Inst
 	for range 2_000_000 {
 		code := append(make([]byte, 0, 32), prefixes[random.IntN(len(prefixes))]...)
 		if random.IntN(3) == 0 {
 			code = append(code, 0x40|byte(random.IntN(16)))
 		}
 		code = append(code, escapes[random.IntN(len(escapes))]...)
-		for len(code) < x86.MaxInstSize {
+		for len(code) < amd64.MaxInstSize {
 			code = append(code, byte(random.Uint32()))
 		}
-		if x86.Decode(code, &inst) {
+		if amd64.Decode(code, &inst) {
 			inlined += compareWithInliner(t, &inst, code)
 		}
 	}
@@ -71,8 +71,8 @@ func TestAcceptsWhatTheInlinerTakesOfBinaries(t *testing.T) {
 				t.Fatal(err)
 			}
 			inlined := 0
-			for inst := (x86.Inst{}); len(code) > 0; code = code[inst.Len:] {
-				if !x86.Decode(code, &inst) {
+			for inst := (amd64.Inst{}); len(code) > 0; code = code[inst.Len:] {
+				if !amd64.Decode(code, &inst) {
 					inst.Len = 1
 					continue
 				}

@@ -8,8 +8,9 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // frameIndex holds the FDEs that an unwinder finds.
@@ -70,7 +71,7 @@ func (c *checker) checkNoFrames(before *records) error {
 
 // describesCode is false for the FDEs that linkers leave of discarded functions.
 func (c *checker) describesCode(e frameEntry) bool {
-	return e.size > 0 && (e.start|e.size) < elffile.AddressLimit && isCode(c.in, uint32(e.start))
+	return e.size > 0 && (e.start|e.size) < vaddr.Limit && isCode(c.in, uint32(e.start))
 }
 
 func (c *checker) compareOldRecords(before, after *records) error {
@@ -82,7 +83,7 @@ func (c *checker) compareOldRecords(before, after *records) error {
 	return c.each(len(before.frames), func(_ *worker, i int) error {
 		old, now := &before.frames[i], &after.frames[i]
 		// The start of a discarded function's FDE is garbage, which wraps around.
-		sameStart := now.start == old.start || old.start >= elffile.AddressLimit && now.start >= elffile.AddressLimit
+		sameStart := now.start == old.start || old.start >= vaddr.Limit && now.start >= vaddr.Limit
 		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program, now.program, old.common) {
 			return c.fault(uint32(old.start), "has an FDE at %#x that differs from the input's", now.addr)
 		}
@@ -117,7 +118,7 @@ func (c *checker) indexNewFrames(frames []frameEntry) error {
 	for i := range frames {
 		e := &frames[i]
 		at := c.fragmentAt(uint32(e.start))
-		if at < 0 || (e.start|e.size|e.lsda) >= elffile.AddressLimit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil || e.hasSpareData {
+		if at < 0 || (e.start|e.size|e.lsda) >= vaddr.Limit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil || e.hasSpareData {
 			return c.fault(uint32(e.start), "has an FDE at %#x that does not cover one run of new code", e.addr)
 		}
 		// Nothing relocates the new tables.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 func shuffledGo(t *testing.T, mode string) *pair {

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // goModule is Go 1.26's runtime.moduledata, as words, in a file.
@@ -29,7 +30,7 @@ type goEntry struct{ offset, record uint32 }
 
 // slice returns the bytes of the slice at a position, or nil.
 func (m *goModule) slice(at int, elementSize uint64) []byte {
-	if addr, length := m.words[at], m.words[at+1]; addr < elffile.AddressLimit && length < elffile.AddressLimit/elementSize {
+	if addr, length := m.words[at], m.words[at+1]; addr < vaddr.Limit && length < vaddr.Limit/elementSize {
 		return bytesAt(m.file, uint32(addr), uint32(length*elementSize))
 	}
 	return nil

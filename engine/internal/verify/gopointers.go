@@ -6,8 +6,8 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 )
 
 // checkGoPointers finds the addresses of Go code that no relocation shows.
@@ -66,19 +66,19 @@ func (c *checker) goItabs() (lists []span) {
 
 // goJumpTables returns the constants that a moved function jumps through, as far as they lead back into it.
 func (c *checker) goJumpTables() (tables []span) {
-	var inst x86.Inst
+	var inst amd64.Inst
 	for _, f := range c.golang.functions {
 		// If the last instruction took an address, that is start, and it went to holders.
-		start, holders := uint32(0), x86.RegSet(0)
-		for addr := f.home.start; f.jumpsIndirectly && addr < f.home.end && x86.Decode(c.in.At(addr), &inst); addr += uint32(inst.Len) {
+		start, holders := uint32(0), amd64.RegSet(0)
+		for addr := f.home.start; f.jumpsIndirectly && addr < f.home.end && amd64.Decode(c.in.At(addr), &inst); addr += uint32(inst.Len) {
 			code := c.in.At(addr)
-			if m, ok := inst.Memory(code); ok && inst.Flow == x86.IndirectJump && holders.Has(m.Base) && m.Scale == 8 && m.Disp == 0 {
+			if m, ok := inst.Memory(code); ok && inst.Flow == amd64.IndirectJump && holders.Has(m.Base) && m.Scale == 8 && m.Disp == 0 {
 				tables = append(tables, c.wordsInto(f, start))
 			}
 			if inst.IsNop() {
 				continue
 			}
-			if holders = 0; inst.RIPRelative() && inst.Access() == x86.NoAccess {
+			if holders = 0; inst.RIPRelative() && inst.Access() == amd64.NoAccess {
 				start, holders = addr+uint32(inst.Len)+uint32(inst.Disp(code)), inst.Writes(code)
 			}
 		}

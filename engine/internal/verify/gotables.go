@@ -6,8 +6,8 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/flat"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 )
 
 // goTables reads a module's tables as the runtime does.
@@ -203,9 +203,9 @@ func (g *goComparison) checkReturnAddresses() error {
 			if same, _ := g.agree(goFrameSizes, p.Old+p.Size, p.New+p.Size); same || p.Kind != addrmap.Copy {
 				continue
 			}
-			var inst x86.Inst
-			for code := bytesAt(g.in, p.Old, p.Size); x86.Decode(code, &inst); code = code[inst.Len:] {
-				if len(code) == int(inst.Len) && (inst.Flow == x86.Call || inst.Flow == x86.IndirectCall) {
+			var inst amd64.Inst
+			for code := bytesAt(g.in, p.Old, p.Size); amd64.Decode(code, &inst); code = code[inst.Len:] {
+				if len(code) == int(inst.Len) && (inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall) {
 					return g.fault(p.New+p.Size, "is a return address with another frame size than in the input")
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -31,7 +32,7 @@ func (c *checker) tableHasMoved() bool { return c.out.Header.Phoff != c.in.Heade
 func (c *checker) checkHeaders() error {
 	want, got := c.in.Header, c.out.Header
 	want.Entry, want.Phoff, want.Phnum, want.Shoff, want.Shnum, want.Shstrndx = got.Entry, got.Phoff, got.Phnum, got.Shoff, got.Shnum, got.Shstrndx
-	if got != want || got.Entry >= elffile.AddressLimit {
+	if got != want || got.Entry >= vaddr.Limit {
 		return errors.New("the ELF header has changed")
 	}
 	if err := c.checkTablePlace(); err != nil {

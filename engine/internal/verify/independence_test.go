@@ -15,8 +15,8 @@ func TestOnlyTheDecoderIsShared(t *testing.T) {
 	// The first makes inverted jumps, and the second is built on an idiom.
 	foreign := []string{"Invert", "IsAnchor"}
 	files := token.NewFileSet()
-	for _, name := range must(build.ImportDir("../x86", 0)).GoFiles {
-		for _, declaration := range must(parser.ParseFile(files, "../x86/"+name, nil, 0)).Decls {
+	for _, name := range must(build.ImportDir("../arch/amd64", 0)).GoFiles {
+		for _, declaration := range must(parser.ParseFile(files, "../arch/amd64/"+name, nil, 0)).Decls {
 			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.IsExported() && !slices.Contains(decoder, name) && !hasReceiverOtherThanInst(f) {
 				foreign = append(foreign, f.Name.Name)
 			}

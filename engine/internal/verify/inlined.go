@@ -2,7 +2,7 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // inlining is the proof of one inlined call. It walks the callee and its copy in step. The
@@ -48,15 +48,15 @@ func (w *worker) checkInlinedCalls(f *function) error {
 }
 
 func (in *inlining) check() error {
-	var call x86.Inst
+	var call amd64.Inst
 	p, code := in.piece, in.in.At(in.piece.Old)
-	if !x86.Decode(code, &call) || call.Flow != x86.Call && call.Flow != x86.Jump || uint32(call.Len) != p.OldSize || p.Size == 0 {
+	if !amd64.Decode(code, &call) || call.Flow != amd64.Call && call.Flow != amd64.Jump || uint32(call.Len) != p.OldSize || p.Size == 0 {
 		return in.fault(p.New, "stands for a call at %#x, where the input has none", p.Old)
 	}
-	in.isTail = call.Flow == x86.Jump
+	in.isTail = call.Flow == amd64.Jump
 	if !in.isTail {
-		var after x86.Inst
-		in.isMarked = x86.Decode(code[call.Len:], &after) && after.IsEndBranch()
+		var after amd64.Inst
+		in.isMarked = amd64.Decode(code[call.Len:], &after) && after.IsEndBranch()
 		if err := in.checkBranch(p.New, p.Old+p.OldSize, p.New+p.Size, in.caller); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ const returned, spinning = ^uint32(0), ^uint32(1)
 func (in *inlining) walk(old, now uint32) error {
 	for {
 		if now == in.piece.New+in.piece.Size && !in.isTail {
-			if _, inst, code := in.next(old); old != returned && (inst.Flow != x86.Return || !isPlainReturn(code)) {
+			if _, inst, code := in.next(old); old != returned && (inst.Flow != amd64.Return || !isPlainReturn(code)) {
 				return in.fault(now, "follows an inlined call that has not returned, at %s", in.describe(old))
 			}
 			return nil
@@ -84,31 +84,31 @@ func (in *inlining) walk(old, now uint32) error {
 			}
 			return nil
 		}
-		var inst x86.Inst
+		var inst amd64.Inst
 		code := in.copyAt(now)
-		if !x86.Decode(code, &inst) {
+		if !amd64.Decode(code, &inst) {
 			return in.fault(now, "is reached from the inlined call at %#x, but is no instruction of it", in.piece.Old)
 		}
 		code, in.seen[now], in.covered = code[:inst.Len], old, in.covered+uint32(inst.Len)
 		var err error
-		if old, now, err = in.step(old, now, &inst, code); err != nil || inst.Flow == x86.IndirectJump {
+		if old, now, err = in.step(old, now, &inst, code); err != nil || inst.Flow == amd64.IndirectJump {
 			return err
 		}
 	}
 }
 
 // step checks one instruction of the copy, and returns where both sides go on.
-func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext, next uint32, err error) {
+func (in *inlining) step(old, now uint32, inst *amd64.Inst, code []byte) (oldNext, next uint32, err error) {
 	next = now + uint32(inst.Len)
 	j, isJump := decodeJump(code, now)
 	switch {
-	case in.isMarked && (inst.Flow == x86.Call || inst.Flow == x86.IndirectCall) && next != in.piece.New+in.piece.Size:
+	case in.isMarked && (inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall) && next != in.piece.New+in.piece.Size:
 		return 0, 0, in.fault(now, "is not followed by endbr64, as the call at %#x is", in.piece.Old)
 	case inst.IsNop():
 		return old, next, nil
-	case isJump && j.Flow == x86.Jump && j.IsPlainJump() && (!in.spins(now) || in.skip(old) == spinning):
+	case isJump && j.Flow == amd64.Jump && j.IsPlainJump() && (!in.spins(now) || in.skip(old) == spinning):
 		return old, j.taken, nil
-	case inst.Flow == x86.Call && inst.Len == x86.CallSize && !in.isTail && old != returned:
+	case inst.Flow == amd64.Call && inst.Len == amd64.CallSize && !in.isTail && old != returned:
 		return returned, next, in.checkCall(old, now, next+uint32(inst.Imm(code)))
 	}
 	at, original, before := in.next(old)
@@ -120,15 +120,15 @@ func (in *inlining) step(old, now uint32, inst *x86.Inst, code []byte) (oldNext,
 	}
 	oldNext = at + uint32(original.Len)
 	switch {
-	case original.Flow == x86.CondJump && isJump && j.Flow == x86.CondJump && j.IsPlainJump() && j.Cond()|1 == original.Cond()|1:
+	case original.Flow == amd64.CondJump && isJump && j.Flow == amd64.CondJump && j.IsPlainJump() && j.Cond()|1 == original.Cond()|1:
 		taken := oldNext + uint32(original.Imm(before))
 		if j.Cond() != original.Cond() {
 			taken, oldNext = oldNext, taken
 		}
 		return oldNext, next, in.walk(taken, j.taken)
-	case !runsWithoutFrame(before) || original.Flow == x86.OddBranch || original.Len != inst.Len:
+	case !runsWithoutFrame(before) || original.Flow == amd64.OddBranch || original.Len != inst.Len:
 		return 0, 0, in.differs(now, at)
-	case original.Flow == x86.IndirectJump && !in.isTail:
+	case original.Flow == amd64.IndirectJump && !in.isTail:
 		before, oldNext = callThroughSameOperand(before), returned
 	}
 	_, err = in.compareRun(&run{old: at, now: now, before: before, after: code})
@@ -141,13 +141,13 @@ func (in *inlining) differs(now, old uint32) error {
 
 // spins reports whether the copy runs only NOPs and plain jumps from now on, for ever.
 func (in *inlining) spins(now uint32) bool {
-	var inst x86.Inst
+	var inst amd64.Inst
 	for range maxJumps {
 		code := in.copyAt(now)
-		if !x86.Decode(code, &inst) || inst.Flow != x86.Jump && !inst.IsNop() {
+		if !amd64.Decode(code, &inst) || inst.Flow != amd64.Jump && !inst.IsNop() {
 			return false
 		}
-		if now += uint32(inst.Len); inst.Flow == x86.Jump {
+		if now += uint32(inst.Len); inst.Flow == amd64.Jump {
 			now += uint32(inst.Imm(code))
 		}
 	}
@@ -193,10 +193,10 @@ func (in *inlining) copyAt(now uint32) []byte {
 
 // pass steps over the input's instruction at old, if that has no effect but to lead elsewhere.
 func (in *inlining) pass(old uint32) (next uint32, passed bool) {
-	var inst x86.Inst
+	var inst amd64.Inst
 	switch code := in.in.At(old); {
-	case !x86.Decode(code, &inst):
-	case inst.Flow == x86.Jump:
+	case !amd64.Decode(code, &inst):
+	case inst.Flow == amd64.Jump:
 		return old + uint32(inst.Len) + uint32(inst.Imm(code)), true
 	case inst.IsNop() || inst.IsEndBranch():
 		return old + uint32(inst.Len), true
@@ -223,10 +223,10 @@ func (in *inlining) skip(old uint32) uint32 {
 }
 
 // next decodes the instruction that skip finds. Its code is nil if there is none.
-func (in *inlining) next(old uint32) (at uint32, inst x86.Inst, code []byte) {
+func (in *inlining) next(old uint32) (at uint32, inst amd64.Inst, code []byte) {
 	at = in.skip(old)
-	if code = in.in.At(at); at >= spinning || !isCode(in.in, at) || !x86.Decode(code, &inst) {
-		return at, x86.Inst{}, nil
+	if code = in.in.At(at); at >= spinning || !isCode(in.in, at) || !amd64.Decode(code, &inst) {
+		return at, amd64.Inst{}, nil
 	}
 	return at, inst, code[:inst.Len]
 }

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // run is a run of the input's instructions with its counterpart in the output.
@@ -21,13 +21,13 @@ type run struct {
 // compareRun shows that the instructions are the same but for their address
 // fields, and checks those. It reports whether execution may go on after the last.
 func (w *worker) compareRun(r *run) (goesOn bool, err error) {
-	var inst x86.Inst
+	var inst amd64.Inst
 	w.expected = append(w.expected[:0], r.before...)
 	// The decoder is quickest with bytes to spare.
 	code, size, fixed := r.before[:cap(r.before)], uint32(len(r.before)), !w.in.IsPIC()
 	stopped := false
 	for at := uint32(0); at < size; {
-		if !x86.Decode(code[at:], &inst) || uint32(inst.Len) > size-at {
+		if !amd64.Decode(code[at:], &inst) || uint32(inst.Len) > size-at {
 			if r.mover != nil {
 				return false, w.fault(r.now+at, "is a copy of %#x, which is no whole instruction", r.old+at)
 			}
@@ -35,7 +35,7 @@ func (w *worker) compareRun(r *run) (goesOn bool, err error) {
 			continue
 		}
 		switch {
-		case inst.Flow != x86.Next && inst.IsDirectBranch():
+		case inst.Flow != amd64.Next && inst.IsDirectBranch():
 			err = w.checkDirectBranch(r, at, &inst)
 		case inst.RIPRelative() || fixed && inst.DispSize|inst.ImmSize >= 4:
 			err = w.checkOperands(r, at, &inst)
@@ -45,11 +45,11 @@ func (w *worker) compareRun(r *run) (goesOn bool, err error) {
 		}
 		if r.mover != nil {
 			w.instructions++
-			r.mover.jumpsIndirectly = r.mover.jumpsIndirectly || inst.Flow == x86.IndirectJump
+			r.mover.jumpsIndirectly = r.mover.jumpsIndirectly || inst.Flow == amd64.IndirectJump
 			// A trap straight after a return or a jump only stops speculation.
-			stopped = stops(&inst) || stopped && code[at] == x86.TrapByte
+			stopped = stops(&inst) || stopped && code[at] == amd64.TrapByte
 			// A signal handler may step over any other.
-			if inst.Flow == x86.Trap {
+			if inst.Flow == amd64.Trap {
 				stopped = w.endsRange(r.old + at + uint32(inst.Len))
 			}
 		}
@@ -69,7 +69,7 @@ func firstDifference(a, b []byte) (at uint32) {
 	return at
 }
 
-func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
+func (w *worker) checkDirectBranch(r *run, at uint32, inst *amd64.Inst) error {
 	end := at + uint32(inst.Len)
 	old, now := r.old+end+uint32(inst.Imm(r.before[at:])), r.now+end+uint32(inst.Imm(r.after[at:]))
 	if old == now && r.mover == nil && (!w.overwritten.has(now) || w.shareFunction(r.old+at, now)) {
@@ -86,7 +86,7 @@ func (w *worker) checkDirectBranch(r *run, at uint32, inst *x86.Inst) error {
 
 // checkOperands handles the fields that may hold an address. Addresses are
 // below 2 GiB, so the upper half of a 64-bit field is compared as plain bytes.
-func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
+func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
 	end := at + uint32(inst.Len)
 	field := func(offset uint8) (site, old, now uint32) {
 		site = at + uint32(offset)
@@ -117,18 +117,18 @@ func (w *worker) checkOperands(r *run, at uint32, inst *x86.Inst) error {
 	return nil
 }
 
-func (w *worker) checkMemoryOperand(r *run, at uint32, inst *x86.Inst, site, old, now uint32) error {
+func (w *worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, old, now uint32) error {
 	if r.mover != nil && w.useTable(r.mover, inst, r.before[at:], old, now) {
 		return nil
 	}
 	// A distance is added to an anchor, which therefore keeps its value and leads nowhere.
-	if inst.RIPRelative() && inst.Access() == x86.NoAccess && w.shareFunction(r.old+at, old) && w.isAnchor(old) {
+	if inst.RIPRelative() && inst.Access() == amd64.NoAccess && w.shareFunction(r.old+at, old) && w.isAnchor(old) {
 		if old != now {
 			return w.fault(r.now+at, "counts from %#x, but in the input from %#x", now, old)
 		}
 		return nil
 	}
-	if old != now && now != w.data.address(old) && inst.Access() != x86.NoAccess {
+	if old != now && now != w.data.address(old) && inst.Access() != amd64.NoAccess {
 		return w.fault(r.now+at, "accesses %s, but in the input %s", w.describe(now), w.describe(old))
 	}
 	return w.checkNumber(r.now+at, inst.RIPRelative() || w.absolute.has(site), old, now)

@@ -5,7 +5,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // A program may look at its own code: hash it, patch it, or test addresses against it. No proof can rule that out.
@@ -49,7 +49,7 @@ func (c *checker) findLandmarks() error {
 }
 
 // watchLandmark follows an address that the input's instruction at site puts in a register.
-func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *x86.Inst) {
+func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *amd64.Inst) {
 	if !w.landmarks.has(addr) || w.biased.has(site+uint32(field)) {
 		return
 	}
@@ -58,7 +58,7 @@ func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *x86.
 	if isOrderTest(code, inst) && !inst.RIPRelative() {
 		w.looks = append(w.looks, look{site, addr, ordered})
 	}
-	if opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != x86.NoAccess {
+	if opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != amd64.NoAccess {
 		return
 	}
 	if how := w.followBriefly(site+uint32(inst.Len), inst.Writes(code), true); how != 0 {
@@ -69,31 +69,31 @@ func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *x86.
 const leaOpcode = 0x8d
 
 // registerForm returns the opcode of an instruction in the one-byte map, or 0, and the two registers that its ModRM byte would name.
-func registerForm(code []byte) (opcode byte, reg, rm x86.Reg) {
+func registerForm(code []byte) (opcode byte, reg, rm amd64.Reg) {
 	e := readEncoding(code)
-	if rm = x86.NoReg; e.opcodeMap != legacy1 || e.prefix != "--" {
+	if rm = amd64.NoReg; e.opcodeMap != legacy1 || e.prefix != "--" {
 		return 0, rm, rm
 	}
 	if e.modrm>>6 == 3 {
-		rm = x86.Reg(e.modrm&7 | e.highB)
+		rm = amd64.Reg(e.modrm&7 | e.highB)
 	}
-	return e.opcode, x86.Reg(e.modrm>>3&7 | e.highR), rm
+	return e.opcode, amd64.Reg(e.modrm>>3&7 | e.highR), rm
 }
 
 // followBriefly follows a value straight on from addr, in registers and one slot of the frame, and into the first call.
-func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (how lookKind) {
+func (w *worker) followBriefly(addr uint32, holders amd64.RegSet, mayCall bool) (how lookKind) {
 	const instructions = 10
-	const arguments = 1<<x86.RDI | 1<<x86.RSI | 1<<x86.RDX | 1<<x86.RCX | 1<<x86.R8 | 1<<x86.R9
-	var inst x86.Inst
-	var slot x86.Memory
-	for n := 0; n < instructions && (holders != 0 || slot.Disp != 0) && x86.Decode(w.in.At(addr), &inst); n++ {
+	const arguments = 1<<amd64.RDI | 1<<amd64.RSI | 1<<amd64.RDX | 1<<amd64.RCX | 1<<amd64.R8 | 1<<amd64.R9
+	var inst amd64.Inst
+	var slot amd64.Memory
+	for n := 0; n < instructions && (holders != 0 || slot.Disp != 0) && amd64.Decode(w.in.At(addr), &inst); n++ {
 		code := w.in.At(addr)
 		m, hasMemory := inst.Memory(code)
 		opcode, reg, rm := registerForm(code)
 		inSlot := slot.Disp != 0 && m == slot
 		isOperand := holders.Has(rm) || inSlot || holders.Has(reg) && opcode < 0x40
 		switch {
-		case hasMemory && holders.Has(m.Base) && m.Disp >= 0 && inst.Access() != x86.NoAccess:
+		case hasMemory && holders.Has(m.Base) && m.Disp >= 0 && inst.Access() != amd64.NoAccess:
 			how |= accessed
 		case isOperand && isOrderTest(code, &inst) && (inst.ImmSize == 0 || inst.Imm(code) >= 1<<16):
 			how |= ordered
@@ -105,22 +105,22 @@ func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (h
 		stored, loaded := opcode == 0x89 && holders.Has(reg), opcode == 0x8b && inSlot
 		holders &^= inst.Writes(code)
 		switch {
-		case stored && rm != x86.NoReg:
+		case stored && rm != amd64.NoReg:
 			holders |= 1 << rm
-		case stored && m.Base == x86.RBP && m.Index == x86.NoReg && m.Disp < 0:
+		case stored && m.Base == amd64.RBP && m.Index == amd64.NoReg && m.Disp < 0:
 			slot = m
 		case loaded:
 			holders |= 1 << reg
-		case inst.Access() == x86.Write || inst.Writes(code).Has(x86.RBP):
-			slot = x86.Memory{}
+		case inst.Access() == amd64.Write || inst.Writes(code).Has(amd64.RBP):
+			slot = amd64.Memory{}
 		}
 		addr += uint32(inst.Len)
 		switch {
-		case inst.Flow == x86.Jump:
+		case inst.Flow == amd64.Jump:
 			addr += uint32(inst.Imm(code))
-		case inst.Flow == x86.Call && mayCall:
+		case inst.Flow == amd64.Call && mayCall:
 			return how | w.followBriefly(addr+uint32(inst.Imm(code)), holders&arguments, false)
-		case inst.Flow != x86.Next && inst.Flow != x86.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
+		case inst.Flow != amd64.Next && inst.Flow != amd64.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
 			return how
 		}
 	}
@@ -128,7 +128,7 @@ func (w *worker) followBriefly(addr uint32, holders x86.RegSet, mayCall bool) (h
 }
 
 // isOrderTest matches a cmp whose result is used for less or greater.
-func isOrderTest(code []byte, inst *x86.Inst) bool {
+func isOrderTest(code []byte, inst *amd64.Inst) bool {
 	opcode, digit, _ := registerForm(code)
 	return (opcode&^2 == 0x39 || opcode == 0x3d || opcode == 0x81 && digit&7 == 7) && testsOrder(code[inst.Len:])
 }
@@ -183,9 +183,9 @@ func (c *checker) checkBetween(site uint32, bounds span) error {
 }
 
 func (c *checker) hasCall(s span) bool {
-	var inst x86.Inst
-	for code := bytesAt(c.in, s.start, s.size()); x86.Decode(code, &inst); code = code[inst.Len:] {
-		if inst.Flow == x86.Call || inst.Flow == x86.IndirectCall {
+	var inst amd64.Inst
+	for code := bytesAt(c.in, s.start, s.size()); amd64.Decode(code, &inst); code = code[inst.Len:] {
+		if inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall {
 			return true
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // checkJumps shows that no moved function depends on the distances between its instructions. The other
@@ -73,7 +73,7 @@ type labelFlow struct {
 	// tableHolders are the registers that hold a copied table's address anywhere in the function.
 	tableHolders places
 	hasFrame     bool
-	slots        map[x86.Memory]places
+	slots        map[amd64.Memory]places
 }
 
 // places has a bit for each register, and above those for some stack slots.
@@ -81,12 +81,12 @@ type places uint64
 
 const (
 	stackSlots    places = 0xffffffff << 32
-	arguments     places = 1<<x86.RDI | 1<<x86.RSI | 1<<x86.RDX | 1<<x86.RCX | 1<<x86.R8 | 1<<x86.R9
-	keptByCallees        = stackSlots | 1<<x86.RBX | 1<<x86.RBP | 1<<x86.R12 | 1<<x86.R13 | 1<<x86.R14 | 1<<x86.R15
+	arguments     places = 1<<amd64.RDI | 1<<amd64.RSI | 1<<amd64.RDX | 1<<amd64.RCX | 1<<amd64.R8 | 1<<amd64.R9
+	keptByCallees        = stackSlots | 1<<amd64.RBX | 1<<amd64.RBP | 1<<amd64.R12 | 1<<amd64.R13 | 1<<amd64.R14 | 1<<amd64.R15
 )
 
-func bitOf(r x86.Reg) places {
-	if r == x86.NoReg {
+func bitOf(r amd64.Reg) places {
+	if r == amd64.NoReg {
 		return 0
 	}
 	return 1 << r
@@ -136,7 +136,7 @@ func (h *holders) set(to places, t traits) {
 
 // step is an instruction, with what may be in the registers before it.
 type step struct {
-	x86.Inst
+	amd64.Inst
 	move
 	addr   uint32
 	before holders
@@ -151,7 +151,7 @@ func (l *labelFlow) check() error {
 	if entry, ok := l.find(l.function.home.start); ok {
 		l.steps[entry].before[isNoTable] = ^stackSlots
 	}
-	l.slots = map[x86.Memory]places{}
+	l.slots = map[amd64.Memory]places{}
 	work := make([]int, len(l.steps))
 	for i := range work {
 		work[i] = len(work) - 1 - i
@@ -172,7 +172,7 @@ func (l *labelFlow) check() error {
 				l.steps[to].before, work = joined, append(work, to)
 			}
 		}
-		if s.Flow == x86.Jump || s.Flow == x86.CondJump {
+		if s.Flow == amd64.Jump || s.Flow == amd64.CondJump {
 			if to, ok := l.find(s.addr + uint32(s.Len) + uint32(s.imm)); ok {
 				send(to)
 			}
@@ -188,11 +188,11 @@ func (l *labelFlow) decode() {
 	for _, part := range l.parts {
 		for addr, code := part.start, l.in.At(part.start); addr < part.end; {
 			s := step{addr: addr}
-			if !x86.Decode(code, &s.Inst) {
+			if !amd64.Decode(code, &s.Inst) {
 				break
 			}
 			s.move = readMove(&s.Inst, code)
-			l.hasFrame = l.hasFrame || s.action == copies && s.to == x86.RBP && s.from == x86.RSP
+			l.hasFrame = l.hasFrame || s.action == copies && s.to == amd64.RBP && s.from == amd64.RSP
 			l.steps = append(l.steps, s)
 			addr, code = addr+uint32(s.Len), code[s.Len:]
 		}
@@ -227,8 +227,8 @@ func (l *labelFlow) findTableHolders() {
 }
 
 // place returns a register's bit, or all slots for a memory operand that may be one.
-func (s *step) place(r x86.Reg) places {
-	if r == x86.NoReg && (s.memory.Base == x86.RSP || s.memory.Base == x86.RBP) {
+func (s *step) place(r amd64.Reg) places {
+	if r == amd64.NoReg && (s.memory.Base == amd64.RSP || s.memory.Base == amd64.RBP) {
 		return stackSlots
 	}
 	return bitOf(r)
@@ -243,8 +243,8 @@ func (s *step) target() uint32 {
 }
 
 // slot reports whether the memory operand is a word of the frame, and returns its bit if it has one.
-func (l *labelFlow) slot(m x86.Memory, number bool) (places, bool) {
-	if m.Index != x86.NoReg || m.Base != x86.RSP && (m.Base != x86.RBP || !l.hasFrame) {
+func (l *labelFlow) slot(m amd64.Memory, number bool) (places, bool) {
+	if m.Index != amd64.NoReg || m.Base != amd64.RSP && (m.Base != amd64.RBP || !l.hasFrame) {
 		return 0, false
 	}
 	if number && l.slots[m] == 0 && len(l.slots) < 32 {
@@ -264,19 +264,19 @@ func (l *labelFlow) constant(addr uint32) traits {
 	} else if l.knowsPointers {
 		return t
 	}
-	if i, ok := l.find(addr); ok && i > 0 && l.runsOn(i-1) && (l.steps[i-1].Flow == x86.Call || l.steps[i-1].Flow == x86.IndirectCall) {
+	if i, ok := l.find(addr); ok && i > 0 && l.runsOn(i-1) && (l.steps[i-1].Flow == amd64.Call || l.steps[i-1].Flow == amd64.IndirectCall) {
 		t |= 1 << followsCall
 	}
 	return t
 }
 
 // value returns the traits of a register, or with NoReg of the memory operand.
-func (l *labelFlow) value(s *step, r x86.Reg, h *holders) traits {
-	if r != x86.NoReg {
+func (l *labelFlow) value(s *step, r amd64.Reg, h *holders) traits {
+	if r != amd64.NoReg {
 		return h.get(bitOf(r))
 	}
 	if slot, ok := l.slot(s.memory, false); ok {
-		if slot == 0 && s.memory.Base == x86.RSP && s.memory.Disp == -8 {
+		if slot == 0 && s.memory.Base == amd64.RSP && s.memory.Disp == -8 {
 			return 1 << wasReturnedTo
 		}
 		return h.get(slot)
@@ -304,7 +304,7 @@ func (l *labelFlow) apply(i int, h *holders) error {
 		// The call may not return, and what follows it may have another use for a register.
 		h[isLabel], h[followsCall], h[pointsToLabel] = 0, 0, 0
 		if given.has(isLabel) {
-			h[isMadeFromLabel] |= bitOf(x86.RAX)
+			h[isMadeFromLabel] |= bitOf(amd64.RAX)
 		}
 		return nil
 	case jumps:
@@ -338,11 +338,11 @@ func (l *labelFlow) apply(i int, h *holders) error {
 			result |= 1 << isCalculated
 		}
 	}
-	if s.writes&bitOf(x86.RSP) != 0 {
+	if s.writes&bitOf(amd64.RSP) != 0 {
 		h.set(stackSlots, 0)
 	}
 	to := s.writes
-	if s.Access() == x86.Write {
+	if s.Access() == amd64.Write {
 		slot, _ := l.slot(s.memory, s.action != other)
 		to |= slot
 	}
@@ -353,8 +353,8 @@ func (l *labelFlow) apply(i int, h *holders) error {
 // operands returns the traits of all that a calculation or a comparison reads.
 func (l *labelFlow) operands(s *step, h *holders) traits {
 	t := h.get(bitOf(s.to) | bitOf(s.from))
-	if s.Access() != x86.NoAccess {
-		t |= l.value(s, x86.NoReg, h)
+	if s.Access() != amd64.NoAccess {
+		t |= l.value(s, amd64.NoReg, h)
 	}
 	return t
 }
@@ -365,7 +365,7 @@ func (l *labelFlow) addsToTable(i int, h *holders) bool {
 	if s.ImmSize > 0 {
 		return false
 	}
-	for _, r := range []x86.Reg{s.to, s.from} {
+	for _, r := range []amd64.Reg{s.to, s.from} {
 		if l.tableHolders&s.place(r) != 0 && !l.value(s, r, h).has(isNoTable) {
 			return true
 		}

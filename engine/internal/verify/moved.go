@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // checkMovedCode shows that each new function does what its original does.
@@ -80,13 +80,13 @@ func (w *worker) checkFallThrough(r *run, old uint32) error {
 
 // jump is a direct jump, conditional or not.
 type jump struct {
-	x86.Inst
+	amd64.Inst
 	taken, next uint32
 }
 
 // decodeJump reads the jump that code, at addr, starts with.
 func decodeJump(code []byte, addr uint32) (j jump, ok bool) {
-	if !x86.Decode(code[:cap(code)], &j.Inst) || int(j.Len) > len(code) || j.Flow != x86.Jump && j.Flow != x86.CondJump {
+	if !amd64.Decode(code[:cap(code)], &j.Inst) || int(j.Len) > len(code) || j.Flow != amd64.Jump && j.Flow != amd64.CondJump {
 		return j, false
 	}
 	j.next = addr + uint32(j.Len)
@@ -101,14 +101,14 @@ func (w *worker) checkJump(r *run) error {
 	if !ok || int(old.Len) != len(r.before) {
 		return w.fault(r.now, "stands for a jump at %#x, where the input has none", r.old)
 	}
-	if len(r.after) == 0 && old.Flow == x86.Jump {
+	if len(r.after) == 0 && old.Flow == amd64.Jump {
 		return w.checkFallThrough(r, old.taken)
 	}
 	now, ok := decodeJump(r.after, r.now)
 	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.IsPlainJump() {
 		return w.fault(r.now, "is not the kind of jump that the input has at %#x", r.old)
 	}
-	if old.Flow == x86.CondJump {
+	if old.Flow == amd64.CondJump {
 		if now.Cond() == old.Cond()^1 { // the lowest bit negates a condition
 			old.taken, old.next = old.next, old.taken
 		} else if now.Cond() != old.Cond() {
@@ -124,15 +124,15 @@ func (w *worker) checkJump(r *run) error {
 // checkAdded allows only NOPs, traps and plain jumps. Where they lead is
 // checked by whatever leads to them; this shows that they unwind as the right place does.
 func (w *worker) checkAdded(r *run, endsItsOrigin bool) error {
-	var inst x86.Inst
+	var inst amd64.Inst
 	for at := 0; at < len(r.after); at += int(inst.Len) {
 		code, addr := r.after[at:], r.now+uint32(at)
-		if j, ok := decodeJump(code, addr); ok && j.Flow == x86.Jump && j.IsPlainJump() {
+		if j, ok := decodeJump(code, addr); ok && j.Flow == amd64.Jump && j.IsPlainJump() {
 			inst = j.Inst
-		} else if !x86.Decode(code, &inst) || !inst.IsPadding() {
+		} else if !amd64.Decode(code, &inst) || !inst.IsPadding() {
 			return w.fault(addr, "is added code, but neither padding nor a jump")
 		}
-		if code[0] != x86.TrapByte && (at > 0 || !endsItsOrigin) {
+		if code[0] != amd64.TrapByte && (at > 0 || !endsItsOrigin) {
 			if err := w.checkBranch(addr, r.old, addr, r.mover); err != nil {
 				return err
 			}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // findForwardingJumps finds the old entries that now jump to the new ones, and the bytes that this has cost.
@@ -14,13 +14,13 @@ func (c *checker) findForwardingJumps() error {
 	var found []addrmap.Overwrite
 	for i := range c.functions {
 		f := &c.functions[i]
-		var inst x86.Inst
+		var inst amd64.Inst
 		start := f.home.start
-		if x86.Decode(c.in.At(start), &inst) && inst.IsEndBranch() {
+		if amd64.Decode(c.in.At(start), &inst) && inst.IsEndBranch() {
 			start += uint32(inst.Len)
 		}
-		j, ok := decodeJump(bytesAt(c.out, start, x86.NearJumpSize), start)
-		if !ok || j.Flow != x86.Jump || j.Len != x86.NearJumpSize || j.taken != f.newEntry || start >= f.home.end {
+		j, ok := decodeJump(bytesAt(c.out, start, amd64.NearJumpSize), start)
+		if !ok || j.Flow != amd64.Jump || j.Len != amd64.NearJumpSize || j.taken != f.newEntry || start >= f.home.end {
 			continue
 		}
 		if err := c.measureForwardingJump(f, start); err != nil {
@@ -46,10 +46,10 @@ func (c *checker) findForwardingJumps() error {
 
 // measureForwardingJump shows that the jump takes whole instructions, or padding that nothing runs into.
 func (c *checker) measureForwardingJump(f *function, start uint32) error {
-	var inst x86.Inst
-	end, jumpEnd := start, start+x86.NearJumpSize
+	var inst amd64.Inst
+	end, jumpEnd := start, start+amd64.NearJumpSize
 	for ; end < min(jumpEnd, f.home.end); end += uint32(inst.Len) {
-		if !x86.Decode(bytesAt(c.in, end, f.home.end-end), &inst) {
+		if !amd64.Decode(bytesAt(c.in, end, f.home.end-end), &inst) {
 			return c.fault(end, "is under a forwarding jump, and no instruction")
 		}
 	}
@@ -61,7 +61,7 @@ func (c *checker) measureForwardingJump(f *function, start uint32) error {
 		end = jumpEnd
 	}
 	for i, b := range bytesAt(c.out, jumpEnd, end-jumpEnd) {
-		if b != x86.TrapByte {
+		if b != amd64.TrapByte {
 			return c.fault(jumpEnd+uint32(i), "is the rest of an instruction under a forwarding jump, and no trap")
 		}
 	}
@@ -101,10 +101,10 @@ func (c *checker) retireOldCode() error {
 
 // branchesInto reports whether a direct branch in the input's code leads to one of the targets.
 func (c *checker) branchesInto(code, targets span) bool {
-	var inst x86.Inst
+	var inst amd64.Inst
 	text := c.in.At(code.start)
-	for at := uint32(0); at < code.size() && x86.Decode(text[at:], &inst); at += uint32(inst.Len) {
-		if inst.Flow != x86.Next && inst.IsDirectBranch() && targets.has(code.start+at+uint32(inst.Len)+uint32(inst.Imm(text[at:]))) {
+	for at := uint32(0); at < code.size() && amd64.Decode(text[at:], &inst); at += uint32(inst.Len) {
+		if inst.Flow != amd64.Next && inst.IsDirectBranch() && targets.has(code.start+at+uint32(inst.Len)+uint32(inst.Imm(text[at:]))) {
 			return true
 		}
 	}

@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // checkPointers finds the addresses in the input's data, by its relocations.
@@ -45,7 +46,7 @@ func (c *checker) checkPointers() error {
 // word reads a field of 4 or 8 bytes, if the file has it and it could be an address.
 func word(file *elffile.File, site uint64, size uint32) (uint32, bool) {
 	data := bytesAt(file, uint32(site), size)
-	if site >= elffile.AddressLimit || data == nil || size == 8 && binary.LittleEndian.Uint32(data[4:]) != 0 {
+	if site >= vaddr.Limit || data == nil || size == 8 && binary.LittleEndian.Uint32(data[4:]) != 0 {
 		return 0, false
 	}
 	return binary.LittleEndian.Uint32(data), true

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/flat"
 )
 
 // readAddedRelocations accepts a new table of dynamic relocations that is the old one with relative ones after it.
@@ -27,7 +28,7 @@ func (c *checker) readAddedRelocations() error {
 	}
 	c.addedRelocations = map[uint32]uint64{}
 	for _, r := range flat.Records[elffile.Relocation](table.Data[old.Size:]) {
-		if _, twice := c.addedRelocations[uint32(r.Addr)]; twice || r.Addr >= elffile.AddressLimit || r.Symbol != 0 || elf.R_X86_64(r.Type) != elf.R_X86_64_RELATIVE {
+		if _, twice := c.addedRelocations[uint32(r.Addr)]; twice || r.Addr >= vaddr.Limit || r.Symbol != 0 || elf.R_X86_64(r.Type) != elf.R_X86_64_RELATIVE {
 			return c.fault(uint32(r.Addr), "has a new relocation that is no plain pointer")
 		}
 		c.addedRelocations[uint32(r.Addr)] = uint64(r.Addend)

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/x86"
 )
 
 // TestEveryByte changes each loaded byte, and each of the address map. All
@@ -90,9 +90,9 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		addr := s.Start() + uint32(offset-s.Off)
 		for _, fragment := range p.claim.Fragments {
 			for _, piece := range fragment.Pieces {
-				var inst x86.Inst
+				var inst amd64.Inst
 				if piece.Kind == addrmap.Added && addr-piece.New < piece.Size {
-					return x86.Decode(p.out.At(piece.New), &inst) && inst.IsNop()
+					return amd64.Decode(p.out.At(piece.New), &inst) && inst.IsNop()
 				}
 			}
 		}

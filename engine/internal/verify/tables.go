@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // tableIndex finds the claimed copies of jump tables.
@@ -62,16 +62,16 @@ func (w *worker) mention(addr uint32) {
 }
 
 // useTable reports whether the instruction's operand was led from a jump table to its copy.
-func (w *worker) useTable(user *function, inst *x86.Inst, code []byte, old, now uint32) bool {
+func (w *worker) useTable(user *function, inst *amd64.Inst, code []byte, old, now uint32) bool {
 	i, ok := w.tables.byNew[now]
 	if !ok || w.claim.Tables[i].Old != old {
 		return false
 	}
 	u := tableUse{table: i, user: user}
 	switch m, _ := inst.Memory(code); {
-	case m.RIP && inst.Access() == x86.NoAccess:
+	case m.RIP && inst.Access() == amd64.NoAccess:
 		u.entrySize, u.base = 4, keptUntilJump(places(inst.Writes(code)), code[inst.Len:cap(code)])
-	case !m.RIP && m.Base == x86.NoReg && m.Scale == 8 && !w.in.IsPIC():
+	case !m.RIP && m.Base == amd64.NoReg && m.Scale == 8 && !w.in.IsPIC():
 		u.entrySize = 8
 	default:
 		return false
@@ -156,12 +156,12 @@ const straightRun = 16
 
 // keptUntilJump returns the register if code runs straight to an indirect jump without changing it.
 func keptUntilJump(register places, code []byte) places {
-	var inst x86.Inst
-	for n := 0; n < straightRun && x86.Decode(code, &inst); n++ {
-		if inst.Flow == x86.IndirectJump {
+	var inst amd64.Inst
+	for n := 0; n < straightRun && amd64.Decode(code, &inst); n++ {
+		if inst.Flow == amd64.IndirectJump {
 			return register
 		}
-		if inst.Flow != x86.Next || places(inst.Writes(code))&register != 0 {
+		if inst.Flow != amd64.Next || places(inst.Writes(code))&register != 0 {
 			break
 		}
 		code = code[inst.Len:]
@@ -171,9 +171,9 @@ func keptUntilJump(register places, code []byte) places {
 
 // readsBeside reports whether code starts by using memory outside the table of that size whose address is in the register.
 func readsBeside(register places, size uint32, code []byte) bool {
-	var inst x86.Inst
-	for n := 0; n < straightRun && x86.Decode(code, &inst) && inst.Flow == x86.Next; n++ {
-		if m, _ := inst.Memory(code); uint64(m.Disp) >= uint64(size) && bitOf(m.Base) == register && inst.Access() != x86.NoAccess {
+	var inst amd64.Inst
+	for n := 0; n < straightRun && amd64.Decode(code, &inst) && inst.Flow == amd64.Next; n++ {
+		if m, _ := inst.Memory(code); uint64(m.Disp) >= uint64(size) && bitOf(m.Base) == register && inst.Access() != amd64.NoAccess {
 			return true
 		}
 		if places(inst.Writes(code))&register != 0 {

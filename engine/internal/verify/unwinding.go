@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -213,7 +214,7 @@ func (w *worker) compareUnwinding(f *function, old, now *frame, from, to uint32)
 	case oldGap != newGap || (oldSite.pad == 0) != (newSite.pad == 0):
 		err = w.fault(to, "is not covered by a call site as its original at %#x is", from)
 	case oldSite.pad == 0:
-	case (oldSite.pad|newSite.pad) >= elffile.AddressLimit || !w.leadsAlike(uint32(oldSite.pad), uint32(newSite.pad), f):
+	case (oldSite.pad|newSite.pad) >= vaddr.Limit || !w.leadsAlike(uint32(oldSite.pad), uint32(newSite.pad), f):
 		err = w.fault(to, "has the landing pad %s, but its original has %s", w.describe(uint32(newSite.pad)), w.describe(uint32(oldSite.pad)))
 	case !w.catchesAlike(old, now, oldSite.action, newSite.action):
 		err = w.fault(to, "catches other exceptions than its original at %#x", from)

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/x86"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // use is an address taken as a value, which a program may compare with another.
@@ -84,8 +84,8 @@ func (c *checker) checkValue(u use, f *function) error {
 }
 
 func isEndBranch(code []byte) bool {
-	var inst x86.Inst
-	return x86.Decode(code, &inst) && inst.IsEndBranch()
+	var inst amd64.Inst
+	return amd64.Decode(code, &inst) && inst.IsEndBranch()
 }
 
 // labelChecker shows that a function's labels have all moved or none has, and that they still differ.

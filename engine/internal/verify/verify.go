@@ -16,8 +16,8 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/parallel"
 )
 
 // Summary counts what was proved.

@@ -1,0 +1,65 @@
+package amd64
+
+import "encoding/binary"
+
+// Sizes and bytes of the instructions that are encoded anew.
+const (
+	ShortJumpSize    = 2 // conditional or not
+	NearJumpSize     = 5
+	NearCondJumpSize = 6
+	TrapByte         = 0xcc
+	MaxInstSize      = 15
+)
+
+// JumpWindow is the run of code that Intel's Skylake family keeps out of its decoded cache
+// if a jump, with the test that it is fused with, crosses its end or ends there.
+const JumpWindow = 32
+
+// AppendJump appends a jump by rel bytes, counted from its end. If short, rel must fit a signed byte.
+func AppendJump(b []byte, rel int32, short bool) []byte {
+	if short {
+		return append(b, 0xeb, shortRel(rel))
+	}
+	return binary.LittleEndian.AppendUint32(append(b, 0xe9), uint32(rel))
+}
+
+// AppendCondJump is AppendJump for a jump that is taken if c holds.
+func AppendCondJump(b []byte, c Cond, rel int32, short bool) []byte {
+	if short {
+		return append(b, 0x70|byte(c), shortRel(rel))
+	}
+	return binary.LittleEndian.AppendUint32(append(b, 0x0f, 0x80|byte(c)), uint32(rel))
+}
+
+// shortRel stops a fault in branch relaxation from becoming a wrong binary.
+func shortRel(rel int32) byte {
+	if int32(int8(rel)) != rel {
+		panic("x86: short jump out of range")
+	}
+	return byte(rel)
+}
+
+// nops holds a NOP of each size. Longer ones need more than three prefixes, which some processors decode slowly.
+var nops = [...]string{
+	1:  "\x90",
+	2:  "\x66\x90",
+	3:  "\x0f\x1f\x00",
+	4:  "\x0f\x1f\x40\x00",
+	5:  "\x0f\x1f\x44\x00\x00",
+	6:  "\x66\x0f\x1f\x44\x00\x00",
+	7:  "\x0f\x1f\x80\x00\x00\x00\x00",
+	8:  "\x0f\x1f\x84\x00\x00\x00\x00\x00",
+	9:  "\x66\x0f\x1f\x84\x00\x00\x00\x00\x00",
+	10: "\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00",
+	11: "\x66\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00",
+}
+
+// AppendNops appends n bytes of NOPs, in as few instructions as it can.
+func AppendNops(b []byte, n int) []byte {
+	for n > 0 {
+		size := min(n, len(nops)-1)
+		b = append(b, nops[size]...)
+		n -= size
+	}
+	return b
+}

@@ -1,0 +1,167 @@
+package amd64
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// A target site is TargetSlots pairs of words, each a count and then the
+// link-time address that it belongs to (0 while the slot is free). One more
+// word counts the targets that found no slot or lie outside the image.
+const (
+	TargetSlots     = 7
+	TargetSiteWords = 2*TargetSlots + 1
+)
+
+// LinkKind says what a field of made-up code refers to.
+type LinkKind uint8
+
+const (
+	// LinkCounter is the probe's counter, or the first word of its target site.
+	LinkCounter LinkKind = iota
+	// LinkRecorder is the runtime's recorder of targets.
+	LinkRecorder
+	// LinkManagedRecorder is the recorder for managed code.
+	LinkManagedRecorder
+	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
+	LinkOriginal
+)
+
+// Link is a rel32 field of made-up code, counted from the field's own end.
+type Link struct {
+	// Offset is where the field starts in the probe.
+	Offset uint8
+	To     LinkKind
+}
+
+// redZone is the stack below %rsp that a leaf function may use (psABI 3.2.2).
+const redZone = 128
+
+// Probes move %rsp with lea, and keep the flags in %ax: popf is many times slower.
+const (
+	probeSkipRedZone   = "\x48\x8d\x64\x24\x80"             // lea -128(%rsp), %rsp
+	probeUnskipRedZone = "\x48\x8d\xa4\x24\x80\x00\x00\x00" // lea 128(%rsp), %rsp
+	probeSaveFlags     = "\x50\x9f\x0f\x90\xc0"             // push %rax; lahf; seto %al
+	probeRestoreFlags  = "\x04\x7f\x9e\x58"                 // add $127, %al; sahf; pop %rax
+	probeIncrement     = "\xf0\x48\xff\x05"                 // lock incq rel32(%rip)
+	probeLoadSite      = "\x51\x48\x8d\x0d"                 // push %rcx; lea rel32(%rip), %rcx
+	probeCall          = "\xe8"                             // call rel32
+)
+
+// probe is code being appended, with the links of the part from start on.
+type probe struct {
+	code  []byte
+	links []Link
+	start int
+}
+
+func (p *probe) add(code string) { p.code = append(p.code, code...) }
+
+func (p *probe) addLinked(code string, to LinkKind) {
+	p.add(code)
+	p.links = append(p.links, Link{Offset: uint8(len(p.code) - p.start), To: to})
+	p.add("\x00\x00\x00\x00")
+}
+
+// ProbeStyle says what a probe may use to keep the machine's state.
+type ProbeStyle uint8
+
+const (
+	// NativeProbes use the stack, below the red zone.
+	NativeProbes ProbeStyle = iota
+	// ManagedProbes use spare registers, and no more stack than the probed instruction.
+	ManagedProbes
+)
+
+// AppendCount appends code that adds one to a counter, atomically. It changes
+// no register and no stack in use, and with saveFlags no flag either.
+func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
+	var save, restore string
+	if saveFlags && s == ManagedProbes {
+		save, restore = managedSaveFlags, managedRestoreFlags
+	} else if saveFlags {
+		save, restore = probeSkipRedZone+probeSaveFlags, probeRestoreFlags+probeUnskipRedZone
+	}
+	p := probe{code, links, len(code)}
+	p.add(save)
+	p.addLinked(probeIncrement, LinkCounter)
+	p.add(restore)
+	return p.code, p.links
+}
+
+// AppendRecordTarget appends code that stands before the indirect call or jump
+// inst, which bytes starts with, and counts its target in a site. It changes no
+// register, flag or stack in use. For a far, absolute or 16-bit branch, or one through
+// %rsp itself, it appends nothing and returns false.
+func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
+	p := probe{code, links, len(code)}
+	if s == ManagedProbes {
+		recorded := p.recordManaged(inst)
+		return p.code, p.links, recorded
+	}
+	p.add(probeSkipRedZone)
+	if !p.pushTarget(bytes[:inst.Len]) {
+		return code, links, false
+	}
+	p.addLinked(probeLoadSite, LinkCounter)
+	p.addLinked(probeCall, LinkRecorder) // which undoes all of the above as it returns
+	return p.code, p.links, true
+}
+
+// pushTarget turns a near indirect branch (FF /2 or FF /4) into the push of
+// the same operand (FF /6), for a stack pointer that has skipped the red zone.
+func (p *probe) pushTarget(branch []byte) bool {
+	var rex byte
+	var extension []byte // the REX or REX2 prefix
+	narrow := false
+	for ; len(branch) > 0 && branch[0] != 0xff; branch = branch[1:] {
+		prefix := branch[0]
+		if prefix&0xf0 == 0x40 {
+			rex, extension = prefix, branch[:1]
+			continue
+		}
+		if prefix == rex2Prefix {
+			rex, extension, branch = branch[1], branch[:2], branch[1:]
+			continue
+		}
+		switch prefix {
+		case 0x64, 0x65, 0x67: // fs, gs and addr32 are part of the operand
+			p.code = append(p.code, prefix)
+		case 0x66:
+			narrow = true
+		case 0x26, 0x2e, 0x36, 0x3e, 0xf2, 0xf3: // padding, notrack and bnd
+		default:
+			return false
+		}
+	}
+	if len(branch) < 2 || narrow && rex&rexW == 0 {
+		return false
+	}
+	mod, operation, rm, rest := branch[1]>>6, branch[1]>>3&7, branch[1]&7, branch[2:]
+	if operation != 2 && operation != 4 {
+		return false
+	}
+	p.code = append(p.code, extension...)
+	const push = 6 << 3
+	switch {
+	case mod == 0 && rm == 5:
+		p.addLinked(string([]byte{0xff, push | rm}), LinkOriginal)
+	case mod == 3 && rm == 4 && rex&(rexB|rexB4) == 0:
+		return false
+	case mod != 3 && rm == 4 && rest[0]&7 == 4 && rex&(rexB|rexB4) == 0: // based on %rsp
+		displacement := int64(redZone)
+		switch mod {
+		case 1:
+			displacement += int64(int8(rest[1]))
+		case 2:
+			displacement += int64(int32(binary.LittleEndian.Uint32(rest[1:])))
+		}
+		if displacement > math.MaxInt32 {
+			return false
+		}
+		p.code = binary.LittleEndian.AppendUint32(append(p.code, 0xff, 2<<6|push|rm, rest[0]), uint32(displacement))
+	default:
+		p.code = append(append(p.code, 0xff, mod<<6|push|rm), rest...)
+	}
+	return true
+}

@@ -1,0 +1,45 @@
+package amd64
+
+import "bytes"
+
+// DWARF's numbers for the registers that probes change (psABI 3.6.2).
+const (
+	dwarfRAX = 0
+	dwarfRCX = 2
+	// DwarfRSP is the stack pointer.
+	DwarfRSP = 7
+)
+
+// NothingSaved is the StackStep.Saved of a probe that has changed no register but the stack pointer.
+const NothingSaved = -1
+
+// StackStep says how a probe has changed the machine's state, from Offset up to its next step.
+type StackStep struct {
+	Offset uint32
+	// Depth is how far the stack pointer lies below its value before the probe. It is 0 in the last step.
+	Depth uint8
+	// Saved is the DWARF number of a register whose value lies at the top of the stack, or NothingSaved.
+	Saved int8
+}
+
+// AppendStackSteps appends the steps of the probe made of code, which starts at offset.
+// A probe that leaves the stack alone has none.
+func AppendStackSteps(steps []StackStep, code []byte, offset uint32) []StackStep {
+	if !bytes.HasPrefix(code, []byte(probeSkipRedZone)) {
+		return steps
+	}
+	const word, pushSize, fieldSize = 8, 1, 4
+	skipped, end := offset+uint32(len(probeSkipRedZone)), offset+uint32(len(code))
+	steps = append(steps, StackStep{skipped, redZone, NothingSaved})
+	if bytes.HasSuffix(code, []byte(probeUnskipRedZone)) {
+		steps = append(steps,
+			StackStep{skipped + pushSize, redZone + word, dwarfRAX},
+			StackStep{end - uint32(len(probeUnskipRedZone)), redZone, NothingSaved})
+	} else {
+		targetPushed := end - uint32(len(probeLoadSite)+fieldSize+len(probeCall)+fieldSize)
+		steps = append(steps,
+			StackStep{targetPushed, redZone + word, NothingSaved},
+			StackStep{targetPushed + pushSize, redZone + 2*word, dwarfRCX})
+	}
+	return append(steps, StackStep{end, 0, NothingSaved})
+}

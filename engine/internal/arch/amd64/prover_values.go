@@ -1,0 +1,210 @@
+package amd64
+
+// facts says what a register or a stack slot may hold. Each bit holds on some way to the instruction.
+type facts uint16
+
+const (
+	// unknown is any value that is none of the others, such as an argument or a word from memory.
+	unknown facts = 1 << iota
+	// computed is the result of arithmetic.
+	computed
+	// tableBase is the address of a table of offsets. unextendedEntry and tableEntry are
+	// loaded from it, and tableTarget is where an entry of either kind of switch table leads.
+	tableBase
+	unextendedEntry
+	tableEntry
+	tableTarget
+	// labelArray is the address of a variable that holds labels, and label the value of one.
+	labelArray
+	label
+	// returned is the result of a call, in a function that has labels.
+	returned
+	// certain says that one of those comes by a way that surely exists.
+	certain
+	tooManyTables
+
+	fromSwitch = tableBase | unextendedEntry | tableEntry | tableTarget
+	ofInterest = fromSwitch | labelArray | label | returned
+)
+
+// value is what is known of a register or a stack slot.
+type value struct {
+	facts
+	// ownsOrigin says that origin was made for this place, to stand for all that meet there.
+	ownsOrigin bool
+	tables     [4]tableID
+	// origin leads back to the instructions that named the switch tables.
+	origin originID
+}
+
+func (f facts) has(any facts) bool { return f&any != 0 }
+
+// is reports whether the value is of one kind and from one table, on every way.
+func (v value) is(kind facts) bool {
+	return v.facts&^certain == kind && v.tables[0] != 0 && v.tables[1] == 0
+}
+
+// as returns a value of another kind from the same tables. keep names the other facts that carry over.
+func (v value) as(kind, keep facts) value {
+	v.facts, v.ownsOrigin = v.facts&(keep|certain|tooManyTables)|kind, false
+	return v
+}
+
+// join adds what w may be, and reports whether that is news.
+func (v *value) join(w value, o *origins) bool {
+	before := *v
+	v.facts |= w.facts
+	for _, id := range w.tables {
+		if id == 0 {
+			break
+		}
+		v.addTable(id)
+	}
+	switch {
+	case w.origin == 0 || w.origin == v.origin:
+	case v.origin == 0:
+		v.origin = w.origin
+	default:
+		if !v.ownsOrigin {
+			v.origin, v.ownsOrigin = o.add(-1), true
+			o.link(v.origin, before.origin)
+		}
+		o.link(v.origin, w.origin)
+	}
+	return *v != before
+}
+
+func (v *value) addTable(id tableID) {
+	for n, other := range v.tables {
+		if other == id || other == 0 {
+			v.tables[n] = id
+			return
+		}
+	}
+	v.facts |= tooManyTables
+}
+
+// state is what is known of the registers at one place.
+type state struct {
+	// followed are the registers that have an entry in values. The others are unknown, and perhaps computed.
+	followed, computed RegSet
+	// depth is how far the stack pointer has moved since the function's entry.
+	depth  int32
+	values [NoReg]value
+}
+
+func (s *state) get(r Reg) value {
+	switch {
+	case s.followed.Has(r):
+		v := s.values[r]
+		v.ownsOrigin = false
+		return v
+	case s.computed.Has(r):
+		return value{facts: unknown | computed}
+	}
+	return value{facts: unknown}
+}
+
+func (s *state) set(r Reg, v value) {
+	s.followed, s.computed = s.followed&^only(r), s.computed&^only(r)
+	if v.has(ofInterest) {
+		s.followed, s.values[r] = s.followed|only(r), v
+	} else if v.has(computed) {
+		s.computed |= only(r)
+	}
+}
+
+func (s *state) copyFrom(from *state) {
+	s.followed, s.computed, s.depth = from.followed, from.computed, from.depth
+	for set := from.followed; set != 0; set &= set - 1 {
+		s.values[set.first()] = from.get(set.first())
+	}
+}
+
+func (s *state) assumeComputed() {
+	s.computed = ^s.followed
+	for set := s.followed; set != 0; set &= set - 1 {
+		s.values[set.first()].facts |= unknown | computed
+	}
+}
+
+// join adds a way from another place, which may be the first, and reports whether that is news.
+func (s *state) join(from *state, isFirst, doubtful bool, o *origins) bool {
+	all := s.followed | from.followed
+	changed := from.computed&^all&^s.computed != 0
+	for set := all; set != 0; set &= set - 1 {
+		r := set.first()
+		if isFirst {
+			s.values[r] = value{}
+		} else if !s.followed.Has(r) {
+			s.values[r] = s.get(r)
+		}
+		v := from.get(r)
+		if doubtful {
+			v.facts &^= certain
+		}
+		changed = s.values[r].join(v, o) || changed
+	}
+	s.followed, s.computed = all, (s.computed|from.computed)&^all
+	return changed
+}
+
+// origins is a graph that leads from a value back to the instructions that it may come from. Two
+// instructions may name one address for different ends, as a table and as the end of the array before it.
+type origins struct {
+	nodes []origin
+	edges []originEdge
+	// named holds the node of each instruction that names a table.
+	named map[int]originID
+}
+
+// originID is a position in origins.nodes, where 0 is none.
+type originID int32
+
+type origin struct {
+	// position is an instruction's, or -1 where several origins meet.
+	position, lastEdge int32
+}
+
+type originEdge struct {
+	to       originID
+	previous int32
+}
+
+func (o *origins) reset() {
+	o.nodes, o.edges, o.named = append(o.nodes[:0], origin{}), append(o.edges[:0], originEdge{}), map[int]originID{}
+}
+
+func (o *origins) add(position int) originID {
+	o.nodes = append(o.nodes, origin{position: int32(position)})
+	return originID(len(o.nodes) - 1)
+}
+
+func (o *origins) of(position int) originID {
+	if o.named[position] == 0 {
+		o.named[position] = o.add(position)
+	}
+	return o.named[position]
+}
+
+func (o *origins) link(from, to originID) {
+	o.edges = append(o.edges, originEdge{to, o.nodes[from].lastEdge})
+	o.nodes[from].lastEdge = int32(len(o.edges) - 1)
+}
+
+// walk calls found with the instructions behind a node, but for those behind the nodes that have been seen.
+func (o *origins) walk(start originID, seen []bool, found func(position int)) {
+	for work := []originID{start}; len(work) > 0; {
+		id := work[len(work)-1]
+		if work = work[:len(work)-1]; id == 0 || seen[id] {
+			continue
+		}
+		seen[id] = true
+		if position := o.nodes[id].position; position >= 0 {
+			found(int(position))
+		}
+		for e := o.nodes[id].lastEdge; e != 0; e = o.edges[e].previous {
+			work = append(work, o.edges[e].to)
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package amd64
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// ReturnAddress returns the path to a function's return address at its entry. It counts as displaced, since the call lies before it.
+func ReturnAddress() Path { return Path{Reg: RSP, Depth: 1, Displaced: true} }
+
+// MayLoadReturnAddress is a quick search of a function for the load that __builtin_return_address compiles to, or for a pop at its entry.
+func MayLoadReturnAddress(code []byte) bool {
+	const prologue = 12
+	var inst Inst
+	frame := int64(0)
+	for n, at := 0, 0; n < prologue && Decode(code[at:], &inst) && inst.Flow == Next; n, at = n+1, at+int(inst.Len) {
+		switch to, from := inst.operands(); {
+		case inst.operation().kind == kindPop:
+			return frame == 0
+		case inst.operation().kind == kindPush:
+			frame += 8
+		case inst.operation().kind == kindSub && to == RSP:
+			frame += inst.Imm(code[at:])
+		case to == RBP && from == RSP:
+			return hasLoad(code, []byte{8}, 0x45)
+		}
+	}
+	const stackSIB = 0x24
+	switch {
+	case frame == 0:
+		return hasLoad(code, []byte{stackSIB}, 0x04)
+	case frame < 0x80:
+		return hasLoad(code, []byte{stackSIB, byte(frame)}, 0x44)
+	}
+	return hasLoad(code, binary.LittleEndian.AppendUint32([]byte{stackSIB}, uint32(frame)), 0x84)
+}
+
+// hasLoad searches for the bytes of a load into any register: its opcode, a ModRM byte with the mode and rm fields, and the tail.
+func hasLoad(code, tail []byte, modrm byte) bool {
+	for from := 2; from < len(code); from++ {
+		i := bytes.Index(code[from:], tail)
+		if i < 0 {
+			break
+		}
+		if from += i; code[from-2] == 0x8b && code[from-1]&0xc7 == modrm {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,77 @@
+package amd64
+
+import "encoding/binary"
+
+//go:generate go run runtime_generate.go -- runtime_code.go
+
+// RuntimeConfig describes an instrumented image to its runtime. Addresses are link-time.
+type RuntimeConfig struct {
+	// Addr is where the runtime's code lies.
+	Addr uint32
+	// Library says that the start-up stub is DT_INIT, not the ELF entry point.
+	Library bool
+	// Next is the old entry point or DT_INIT. With 0 the stub returns.
+	Next uint32
+	// Indirect targets between ImageStart and ImageEnd are told apart.
+	ImageStart, ImageEnd uint32
+	// Counters is zeroed private memory in whole pages: Plain counters, then target sites.
+	Counters, CountersSize uint32
+	Plain                  uint32
+	// The counter file is the header padded to a page, the counters, and the description.
+	Header, HeaderSize           uint32
+	Description, DescriptionSize uint32
+	FileName                     string
+	// Dir holds the file unless $POSTLINK_COUNTERS is set. Empty means beside the image.
+	Dir string
+	// IgnoreEnvironment makes Dir final.
+	IgnoreEnvironment bool
+}
+
+// RuntimeSize is the length of Runtime's code. It depends only on FileName and Dir.
+func RuntimeSize(c RuntimeConfig) int {
+	return len(runtimeCode) + len(c.FileName) + 1 + len(c.Dir) + 1
+}
+
+// Start returns the address of the start-up stub.
+func (c *RuntimeConfig) Start() uint32 {
+	if c.Library {
+		return c.Addr + runtimeLibraryStart
+	}
+	return c.Addr + runtimeProgramStart
+}
+
+// Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
+func Recorder(addr uint32, kind LinkKind) uint32 {
+	if kind == LinkManagedRecorder {
+		return addr + runtimeManagedRecorder
+	}
+	return addr + runtimeRecorder
+}
+
+// Runtime returns the position-independent code that instrumented code runs on.
+func Runtime(c RuntimeConfig) []byte {
+	code := []byte(runtimeCode + c.FileName + "\x00" + c.Dir + "\x00")
+	fileName := c.Addr + uint32(len(runtimeCode))
+	dir := fileName + uint32(len(c.FileName)) + 1
+	var library, useEnvironment uint32
+	if c.Library {
+		library = 1
+	}
+	if !c.IgnoreEnvironment {
+		useEnvironment = 1
+	}
+	// In the order of the words that open runtime.asm.
+	for i, parameter := range []uint32{
+		c.Addr, c.ImageStart, c.ImageEnd, c.Counters, c.CountersSize, c.Plain,
+		c.Header, c.HeaderSize, c.Description, c.DescriptionSize,
+		fileName, dir, library, useEnvironment,
+	} {
+		binary.LittleEndian.PutUint64(code[8*i:], uint64(parameter))
+	}
+	if c.Next != 0 {
+		for _, leave := range []uint32{runtimeProgramLeave, runtimeLibraryLeave} {
+			copy(code[leave:], AppendJump(nil, int32(c.Next-(c.Addr+leave+NearJumpSize)), false))
+		}
+	}
+	return code
+}

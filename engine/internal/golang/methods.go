@@ -1,0 +1,103 @@
+package golang
+
+import (
+	"encoding/binary"
+	"iter"
+	"reflect"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/base/flat"
+)
+
+// typeHeader is abi.Type (internal/abi/type.go).
+type typeHeader struct {
+	size, pointerBytes             uint64
+	_                              uint32
+	flags, align, fieldAlign, kind uint8
+	_, mask                        uint64
+	name, _                        uint32
+}
+
+const typeSize = 48
+
+// methodList is abi.UncommonType, which follows the part of a type that depends on its kind.
+type methodList struct {
+	_               uint32
+	count, exported uint16
+	offset, _       uint32
+}
+
+// method is abi.Method. Its code is for calls through an interface and for direct ones, as offsets from the module's text.
+type method struct {
+	name, _ uint32
+	code    [2]uint32
+}
+
+func kindSize(kind reflect.Kind) uint32 {
+	switch kind {
+	case reflect.Pointer, reflect.Slice, reflect.Func:
+		return 8
+	case reflect.Chan:
+		return 16
+	case reflect.Array:
+		return 24
+	case reflect.Struct, reflect.Interface:
+		return 32
+	case reflect.Map:
+		return 64
+	default:
+		return 0
+	}
+}
+
+// methodCode yields the place of each offset in a method table, and the function that it leads to.
+// Nothing lists all types, so they are told by their shape; and a function must bear its method's name.
+func (p *Program) methodCode() iter.Seq2[uint32, uint32] {
+	start := uint32(p.module.types)
+	types := p.group(start, func(name string) bool { return strings.HasPrefix(name, "type") })
+	return func(yield func(site, target uint32) bool) {
+		for at := -start % 8; int(at)+typeSize <= len(types); at += 8 {
+			first, methods := methodsAt(types, at)
+			for i, m := range methods {
+				for j, offset := range m.code {
+					f, ok := p.functionAt(uint32(p.module.text) + offset)
+					if ok && strings.HasSuffix(p.nameOf(f), "."+typeName(types, m.name)) && !yield(start+first+uint32(16*i+8+4*j), f.addr) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// methodsAt returns the methods of the type at an offset, and theirs, if a type with methods is there.
+func methodsAt(types []byte, at uint32) (first uint32, methods []method) {
+	const hasMethodList, listSize = 1, 16
+	t := &flat.Records[typeHeader](types[at:])[0]
+	kind := reflect.Kind(t.kind)
+	if t.flags&hasMethodList == 0 || kind == reflect.Invalid || kind > reflect.UnsafePointer || t.pointerBytes > t.size ||
+		t.align != t.fieldAlign || t.align == 0 || t.align&(t.align-1) != 0 || typeName(types, t.name) == "" {
+		return 0, nil
+	}
+	if at += typeSize + kindSize(kind); int(at)+listSize > len(types) {
+		return 0, nil
+	}
+	list := flat.Records[methodList](types[at:])[0]
+	end := uint64(at) + uint64(list.offset) + 16*uint64(list.count)
+	if list.exported > list.count || list.offset < listSize || list.offset%4 != 0 || end > uint64(len(types)) {
+		return 0, nil
+	}
+	return at + list.offset, flat.Records[method](types[at+list.offset : end])
+}
+
+// typeName reads an abi.Name: flags, a length and the text.
+func typeName(types []byte, offset uint32) string {
+	if int(offset) >= len(types) {
+		return ""
+	}
+	data := types[offset+1:]
+	if length, n := binary.Uvarint(data); n > 0 && length <= uint64(len(data)-n) {
+		return flat.String(data[n:][:length])
+	}
+	return ""
+}

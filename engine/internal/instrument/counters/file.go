@@ -1,0 +1,118 @@
+package counters
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+)
+
+// File is a parsed counter file. It points into the bytes that it was parsed from.
+type File struct {
+	Layout
+	words []byte
+}
+
+// Target is where an indirect call went, and how often.
+type Target struct {
+	// Addr is a link-time address of the instrumented image.
+	Addr  uint32
+	Count uint64
+}
+
+// Is reports whether data starts as a counter file does.
+func Is(data []byte) bool {
+	return bytes.HasPrefix(data, []byte(magic))
+}
+
+// Build is an instrumented build.
+type Build struct {
+	// Binary is the base name of the file that was instrumented.
+	Binary string
+	ID     [16]byte
+}
+
+// BuildOf returns the build that the start of a counter file names, or the zero Build if it is damaged.
+func BuildOf(head []byte) Build {
+	h, err := parseHeader(head)
+	if err != nil {
+		return Build{}
+	}
+	return Build{h.binary(), h.ID}
+}
+
+func (h *header) binary() string {
+	name, _, _ := bytes.Cut(h.Binary[:], []byte{0})
+	return string(name)
+}
+
+func parseHeader(data []byte) (*header, error) {
+	if !Is(data) {
+		return nil, errors.New("not a counter file")
+	}
+	h := new(header)
+	headerSize, err := binary.Decode(data, binary.LittleEndian, h)
+	if err != nil {
+		return nil, damaged("it ends inside its header")
+	}
+	if h.Version != version {
+		return nil, fmt.Errorf("counter file of version %d, but this postlink reads version %d; use the postlink that instrumented the program", h.Version, version)
+	}
+	if h.Checksum != xxh3.Hash(data[:headerSize-wordSize]) {
+		return nil, damaged("its header has the wrong checksum")
+	}
+	return h, nil
+}
+
+// Parse checks a counter file. The caller adds the file's name to an error.
+func Parse(data []byte) (*File, error) {
+	h, err := parseHeader(data)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Layout: Layout{Binary: h.binary(), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites)}}
+	wordsEnd := pageSize + f.CountersSize()
+	if size := wordsEnd + int(h.DescriptionSize); len(data) != size {
+		return nil, damaged(fmt.Sprintf("it has %d bytes, not %d", len(data), size))
+	}
+	f.words, f.Description = data[pageSize:wordsEnd], data[wordsEnd:]
+	if h.DescriptionChecksum != xxh3.Hash(f.Description) {
+		return nil, damaged("its description has the wrong checksum")
+	}
+	return f, nil
+}
+
+func damaged(cause string) error {
+	return fmt.Errorf("torn or damaged counter file: %s; copy it again, or delete it and train again", cause)
+}
+
+// Count returns plain counter i.
+func (f *File) Count(i int) uint64 {
+	return binary.LittleEndian.Uint64(f.words[i*wordSize:])
+}
+
+// Targets returns the targets that have a slot at a site, by address.
+func (f *File) Targets(site int) []Target {
+	var targets []Target
+	for slot := range amd64.TargetSlots {
+		word := f.siteWord(site) + 2*slot
+		count, addr := f.Count(word), f.Count(word+1)
+		if count == 0 || addr == 0 || addr > math.MaxUint32 {
+			continue
+		}
+		// A target can win a second slot while a reset frees the ones before its first.
+		i, found := slices.BinarySearchFunc(targets, uint32(addr), func(t Target, addr uint32) int { return cmp.Compare(t.Addr, addr) })
+		if !found {
+			targets = slices.Insert(targets, i, Target{Addr: uint32(addr)})
+		}
+		targets[i].Count += count
+	}
+	return targets
+}

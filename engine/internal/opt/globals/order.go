@@ -1,0 +1,84 @@
+package globals
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/opt/order"
+)
+
+// Order is a way to order the hot clusters.
+type Order uint8
+
+const (
+	// ByTime puts clusters side by side that are used one after the other.
+	ByTime Order = iota
+	// ByCount puts those with the most accesses for each byte first.
+	ByCount
+	// ByFunction groups them by the hottest function that uses them.
+	ByFunction
+)
+
+func denserFirst(a, b *cluster) int {
+	return cmp.Compare(float64(b.total())/float64(b.size()), float64(a.total())/float64(a.size()))
+}
+
+// chooseHot picks the clusters to pack, the densest first as far as the bounds allow, and orders them.
+func (l *Layout) chooseHot() {
+	var candidates []*cluster
+	for _, s := range l.sections {
+		for _, c := range s.clusters {
+			wanted := func(o *object) bool { return l.Only.MatchString(l.index.Text(o.name)) }
+			if c.stay == "" && l.Only != nil && !slices.ContainsFunc(c.objects, wanted) {
+				c.stay = unwanted
+			}
+			if c.stay == "" && (c.total() > 0 || l.Shuffle != 0 || l.Only != nil) {
+				candidates = append(candidates, c)
+			}
+		}
+	}
+	slices.SortStableFunc(candidates, denserFirst)
+	symbols, bytes := 0, 0
+	for _, c := range candidates {
+		if l.MaxSymbols > 0 && symbols+len(c.objects) > l.MaxSymbols || l.MaxBytes > 0 && bytes+int(c.size()) > l.MaxBytes {
+			c.stay = overBudget
+			continue
+		}
+		symbols, bytes = symbols+len(c.objects), bytes+int(c.size())
+		s := l.sectionAt(c.start)
+		s.hot = append(s.hot, c)
+	}
+	for _, s := range l.sections {
+		switch {
+		case l.Shuffle != 0:
+			rand.New(rand.NewPCG(l.Shuffle, s.Addr)).Shuffle(len(s.hot), func(i, j int) { s.hot[i], s.hot[j] = s.hot[j], s.hot[i] })
+		case l.Order == ByFunction:
+			// Those that only samples saw have no user, and come last.
+			slices.SortStableFunc(s.hot, func(a, b *cluster) int { return cmp.Compare(uint(a.user-1), uint(b.user-1)) })
+		case l.Order == ByTime:
+			s.hot = l.orderByTime(s.hot)
+		}
+	}
+}
+
+// orderByTime treats a use of one cluster after another as the function order treats a call.
+func (l *Layout) orderByTime(hot []*cluster) []*cluster {
+	nodes, nodeOf := make([]order.Node, len(hot)), map[*cluster]int32{}
+	for i, c := range hot {
+		nodes[i], nodeOf[c] = order.Node{Size: c.size(), Count: c.total()}, int32(i)
+	}
+	var links []order.Call
+	for both, count := range l.affinity {
+		a, isA := nodeOf[both[0]]
+		if b, isB := nodeOf[both[1]]; isA && isB {
+			links = append(links, order.Call{From: min(a, b), To: max(a, b), Offset: nodes[min(a, b)].Size / 2, Count: count})
+		}
+	}
+	slices.SortFunc(links, func(a, b order.Call) int { return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To)) })
+	ordered := make([]*cluster, 0, len(hot))
+	for _, node := range order.OrderFunctions(nodes, links) {
+		ordered = append(ordered, hot[node])
+	}
+	return ordered
+}

@@ -1,0 +1,73 @@
+package llvmsample
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strconv"
+
+	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/profile/nametable"
+)
+
+// Flags of the name section.
+const (
+	namesMD5         = 1 << 32
+	namesFixedLength = 2 << 32
+	namesEytzinger   = 8 << 32
+)
+
+// names is a name section: the rest of the file refers to names by their place in it.
+type names struct {
+	table nametable.Table
+	count int
+	at    func(index int) string
+}
+
+// read reads an index and returns its name.
+func (n names) read(c *recording.Cursor) string {
+	index := c.Number()
+	if index >= uint64(n.count) {
+		c.Fail()
+		return ""
+	}
+	return n.at(int(index))
+}
+
+func readNames(c *recording.Cursor, flags uint64) names {
+	switch {
+	case flags&namesEytzinger != 0:
+		// Functions with inlinees, functions without, and all other names.
+		counts := []int{c.Length(8), c.Length(8), c.Length(8)}
+		all := c.Data
+		var spans nametable.Spans
+		for _, count := range counts {
+			spans = append(spans, c.Take(8*uint64(count)))
+		}
+		return guidNames(spans, len(all)/8, guidIn(all))
+	case flags&namesFixedLength != 0:
+		array := c.Take(8 * uint64(c.Length(8)))
+		return guidNames(nametable.Lazy(len(array)/8, guidIn(array)), len(array)/8, guidIn(array))
+	case flags&namesMD5 != 0:
+		guids := make([]uint64, c.Length(1))
+		for i := range guids {
+			guids[i] = c.Number()
+		}
+		return guidNames(nametable.OfGUIDs(guids), len(guids), func(i int) uint64 { return guids[i] })
+	}
+	list := make([]string, c.Length(1))
+	for i := range list {
+		name, rest, ended := bytes.Cut(c.Data, []byte{0})
+		if list[i], c.Data = string(name), rest; !ended {
+			c.Fail()
+		}
+	}
+	return names{nametable.OfStrings(list), len(list), func(i int) string { return list[i] }}
+}
+
+func guidIn(array []byte) func(int) uint64 {
+	return func(i int) uint64 { return binary.LittleEndian.Uint64(array[8*i:]) }
+}
+
+func guidNames(table nametable.Table, count int, guid func(int) uint64) names {
+	return names{table, count, func(i int) string { return strconv.FormatUint(guid(i), 10) }}
+}

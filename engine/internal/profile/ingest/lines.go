@@ -1,0 +1,60 @@
+package ingest
+
+import (
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/infer/estimate"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+)
+
+// placeLines makes blocks say what the line counts do, and reports whether any is above zero.
+// A line's count is that of its hottest instruction, so a block ran at most as often as its coldest line.
+func (b *binder) placeLines(lines []profile.Line, blocks []estimate.Block) bool {
+	if len(lines) == 0 {
+		return false
+	}
+	counts := make(map[profile.Line]uint64, len(lines))
+	for _, line := range lines {
+		count := line.Count
+		line.Count = 0
+		counts[line] = profile.Add(counts[line], count)
+	}
+	least := map[cfg.BlockID]uint64{}
+	for _, part := range b.Index.Parts(b.graph.Func) {
+		for _, row := range b.sources.within(part.Addr, part.End()) {
+			count, known := counts[row.line]
+			if !known {
+				row.line.Discriminator = baseDiscriminator(row.line.Discriminator)
+				count, known = counts[row.line]
+			}
+			// A row lasts until the next, which may be some blocks on. Its own block is the one that is sure.
+			block := b.graph.BlockAt(row.addr)
+			if before, seen := least[block]; known && block != cfg.Exit && (!seen || count < before) {
+				least[block] = count
+			}
+		}
+	}
+	ran := false
+	for _, count := range least {
+		ran = ran || count > 0
+	}
+	for id := 0; ran && id < len(blocks); id++ {
+		count, known := least[cfg.BlockID(id)]
+		if !known {
+			blocks[id].Cost = 0
+		}
+		blocks[id].Samples = blocks[id].Cost * float64(count)
+	}
+	return ran
+}
+
+// baseDiscriminator takes the first of the three numbers that LLVM packs into a discriminator.
+func baseDiscriminator(packed uint32) uint32 {
+	const long = 1 << 5
+	if packed&1 != 0 {
+		return 0
+	}
+	if packed >>= 1; packed&long != 0 {
+		return packed>>1&0xfe0 | packed&0x1f
+	}
+	return packed & 0x1f
+}

@@ -1,0 +1,199 @@
+// Package match lays a profile over a binary's functions, which may have been
+// renamed or edited since it was recorded.
+//
+// Imported counts must be bound first (package bind): of an unbound function only
+// the name and the entries are used.
+package match
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// Function is a function that the profile saw run.
+type Function struct {
+	ID index.FuncID
+	// Graph is nil if the function must stay where it is, for the reason in Stay.
+	Graph *cfg.Graph
+	Stay  index.Reason
+	// Counts has only Entries if there is no graph.
+	Counts cfg.Counts
+}
+
+// Step is a way in which counts are recovered.
+type Step uint8
+
+const (
+	// ByName is for a function with the same name and code.
+	ByName Step = iota
+	// ByHash is for a renamed function that has its code to itself.
+	ByHash
+	// ByCalls is for one that was found by its place in the call graph, or by looser hashes.
+	ByCalls
+	// ByBlocks is for an edited function that kept its name.
+	ByBlocks
+	steps
+)
+
+// Result is a profile in the binary's terms.
+type Result struct {
+	// Functions is in the order of their IDs. It is empty for another program's profile.
+	Functions []Function
+	// Total is the sum of the profile's counts, and Matched that of those which were used.
+	Total, Matched uint64
+	// Steps divides Matched.
+	Steps [steps]uint64
+	// Outcomes runs parallel to the profile's functions.
+	Outcomes []Outcome
+}
+
+// Outcome says what became of one of the profile's functions.
+type Outcome struct {
+	// Func is None if it was not found.
+	Func index.FuncID
+	Step Step
+	// Total is the sum of its counts, and Matched that of those which were used.
+	Total, Matched uint64
+}
+
+// recordID is the position of a function in the profile, which is called a record here.
+type recordID = int
+
+// record is what is known of one so far.
+type record struct {
+	Outcome
+	// twin says that several functions have its name, file and code.
+	twin bool
+	// likeness is how much of its code the function still has, from 0 to 1.
+	likeness float32
+	// size is that of its code, or 0 if the profile does not say.
+	size     uint32
+	laid     Function
+	indirect []indirectCall
+}
+
+type matcher struct {
+	x       *index.Index
+	p       *profile.Profile
+	workers parallel.Workers
+	scratch []scratch
+
+	records []record
+	// taken marks the functions that have a record.
+	taken []bool
+	// left lists the records that have no function, and fresh those whose counts are not laid over theirs yet.
+	left, fresh []recordID
+}
+
+// scratch is one worker's memory.
+type scratch struct {
+	*cfg.Builder
+	recorded profile.Function
+}
+
+// Profile gives each function of the profile to at most one of the program's.
+func Profile(program *cfg.Program, p *profile.Profile, workers parallel.Workers) (*Result, error) {
+	m := &matcher{x: program.Index, p: p, workers: workers, records: make([]record, p.Len()), taken: make([]bool, len(program.Index.Funcs))}
+	builders := program.Builders(workers)
+	for i := range builders {
+		m.scratch = append(m.scratch, scratch{Builder: &builders[i]})
+	}
+	m.matchPlainNames()
+	var err error
+	if len(m.left) == 0 {
+		_, err = m.layFresh()
+	} else {
+		err = m.matchRest()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m.result(), nil
+}
+
+// matchRest goes from the surest evidence to the weakest.
+func (m *matcher) matchRest() error {
+	s, err := m.newSearch()
+	if err != nil {
+		return err
+	}
+	m.matchNamesakes(s)
+	m.matchHashes(s)
+	for _, widen := range []func(){func() {}, m.matchTwinsByRank, s.proposeLookalikes, func() { m.matchByRank(m.unmatched()) }} {
+		widen()
+		if err := s.spread(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// give settles a record. Several may go to one function: its aliases, or its builds in a merged profile.
+func (m *matcher) give(r recordID, f index.FuncID, step Step) {
+	m.records[r].Func, m.records[r].Step, m.taken[f] = f, step, true
+	m.fresh = append(m.fresh, r)
+}
+
+func (m *matcher) isLeft(r recordID) bool { return m.records[r].Func == index.None }
+
+func (m *matcher) unmatched() []recordID {
+	m.left = slices.DeleteFunc(m.left, func(r recordID) bool { return !m.isLeft(r) })
+	return m.left
+}
+
+// isFree reports whether f is a named function that has no record yet.
+func (m *matcher) isFree(f index.FuncID) bool {
+	return f != index.None && !m.taken[f] && m.x.Funcs[f].Parent == index.None && m.x.Funcs[f].Name != index.NoName
+}
+
+func (m *matcher) sizeOf(f index.FuncID) (size uint32) {
+	for _, part := range m.x.Parts(f) {
+		size += part.Size
+	}
+	return size
+}
+
+func (m *matcher) result() *Result {
+	result := &Result{Outcomes: make([]Outcome, len(m.records))}
+	foreign := m.isForeign()
+	order := make([]uint64, 0, len(m.records))
+	for r := range m.records {
+		outcome := m.records[r].Outcome
+		if foreign {
+			outcome = Outcome{Func: index.None, Total: outcome.Total}
+		}
+		result.Outcomes[r], result.Total = outcome, profile.Add(result.Total, outcome.Total)
+		if outcome.Func != index.None {
+			order = append(order, uint64(outcome.Func)<<32|uint64(r))
+			result.Matched = profile.Add(result.Matched, outcome.Matched)
+			result.Steps[outcome.Step] = profile.Add(result.Steps[outcome.Step], outcome.Matched)
+		}
+	}
+	m.workers.Each(len(order), func(_, i int) { m.resolveIndirect(&m.records[uint32(order[i])]) })
+	slices.Sort(order)
+	result.Functions = make([]Function, 0, len(order))
+	for _, key := range order {
+		laid := &m.records[uint32(key)].laid
+		if n := len(result.Functions); n > 0 && result.Functions[n-1].ID == laid.ID {
+			addCounts(&result.Functions[n-1].Counts, &laid.Counts)
+		} else {
+			result.Functions = append(result.Functions, *laid)
+		}
+	}
+	return result
+}
+
+func addCounts(sum, more *cfg.Counts) {
+	sum.Entries, sum.Sampled = profile.Add(sum.Entries, more.Entries), sum.Sampled && more.Sampled
+	for i, count := range more.Blocks {
+		sum.Blocks[i] = profile.Add(sum.Blocks[i], count)
+	}
+	for i, count := range more.Edges {
+		sum.Edges[i] = profile.Add(sum.Edges[i], count)
+	}
+	sum.Indirect = append(sum.Indirect, more.Indirect...)
+}

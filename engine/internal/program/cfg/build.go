@@ -1,0 +1,249 @@
+package cfg
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Builder makes graphs, one at a time. It keeps the instructions of the last one.
+type Builder struct {
+	Program
+	Listing amd64.Listing
+
+	graph *Graph
+	// marks and blockOf run parallel to the instructions.
+	marks   []mark
+	blockOf []BlockID
+	// spans holds the instructions of each block, without the padding after it.
+	spans  []span
+	blocks []Block
+	edges  []Edge
+	calls  []Call
+	hashed []profile.Block
+	// Keeps two builders in one slice off each other's cache lines.
+	_ [64]byte
+}
+
+type span struct{ first, end int32 }
+
+// mark is a block's flags, with bits that say that a block or a part must start.
+type mark = BlockFlags
+
+const entered, startsPart mark = 1 << 7, 1 << 6
+
+// Build returns the function's graph, or the reason why the function must stay where it is.
+func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
+	g, why := b.Borrow(id)
+	if g != nil {
+		g.Blocks, g.Edges, g.Calls = slices.Clone(g.Blocks), slices.Clone(g.Edges), slices.Clone(g.Calls)
+	}
+	return g, why
+}
+
+// Borrow is Build for a graph that is needed only until the next.
+func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
+	if why := b.Stays(id); why != index.Movable {
+		return nil, why
+	}
+	if !b.Index.List(id, &b.Listing) {
+		return nil, index.Undecodable
+	}
+	g := &Graph{Func: id}
+	b.graph = g
+	var ranges []unwind.Range
+	for _, part := range b.Index.Parts(id) {
+		ranges = append(ranges, unwind.Range{Start: part.Addr, End: part.End()})
+	}
+	var err error
+	if g.Frame, err = b.Unwind.Load(ranges); err != nil {
+		return nil, index.OddUnwind
+	}
+	b.collectRefs()
+	if why := b.markEntries(); why != index.Movable {
+		return nil, why
+	}
+	b.divide()
+	unknownJumps := b.connect()
+	g.Blocks, g.Edges, g.Calls = b.blocks, b.edges, b.calls
+	if b.Index.Funcs[id].Has(index.IsManaged) {
+		b.findIdleNops()
+		unknownJumps = false
+	}
+	// Code that nothing leads to is where a jump goes that we know nothing about.
+	if unknownJumps && b.hasOrphans() {
+		if !b.Index.KnowsPointers() {
+			return nil, index.UnknownTargets
+		} else if slices.ContainsFunc(g.Blocks, func(block Block) bool { return block.Has(Label) }) {
+			return nil, index.LabelArithmetic
+		}
+	}
+	f, retired := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
+	// A tracer is told of one place for each of its NOPs.
+	if f.Has(index.KeepNops) && !retired {
+		return nil, index.Tabulated
+	}
+	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.Pinned|index.Reached) {
+		return nil, index.TwoCopies
+	}
+	if f.IsExposed() && f.Has(index.Pinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
+		return nil, index.NoRoom
+	}
+	return g, index.Movable
+}
+
+// Instructions returns the positions in Listing at which a block of the last graph starts and ends.
+func (b *Builder) Instructions(id BlockID) (first, end int) {
+	if int(id) >= len(b.spans) {
+		return 0, 0
+	}
+	return int(b.spans[id].first), int(b.spans[id].end)
+}
+
+// markEntries finds the instructions that are reached other than from the one before.
+func (b *Builder) markEntries() index.Reason {
+	l := &b.Listing
+	b.marks = flat.Cleared(b.marks, len(l.Insts))
+	enter := func(addr uint32, flags mark) (ok, inside bool) {
+		i, inside := l.Find(addr)
+		if i >= 0 {
+			b.marks[i] |= entered | flags
+		}
+		return i >= 0, inside
+	}
+	for i := range l.Insts {
+		if flow := l.Insts[i].Flow; flow == amd64.Jump || flow == amd64.CondJump {
+			if ok, inside := enter(l.BranchTarget(i), 0); inside && !ok {
+				return index.SplitInstruction
+			}
+		}
+	}
+	for _, part := range b.Index.Parts(b.graph.Func) {
+		enter(part.Addr, startsPart)
+		if !b.Index.Funcs[b.graph.Func].Has(index.JumpsIndirectly) {
+			continue
+		}
+		for _, label := range b.Index.LabelsOf(part) {
+			if ok, _ := enter(label, Label); !ok {
+				return index.InnerAddress
+			}
+		}
+	}
+	for _, site := range b.graph.Frame.CallSites() {
+		if site.Pad == 0 {
+			continue
+		}
+		if ok, _ := enter(site.Pad, LandingPad); !ok {
+			return index.OddUnwind
+		}
+	}
+	for t := range b.graph.Tables {
+		for _, edge := range b.graph.Tables[t].Cases[:b.graph.Tables[t].Entries] {
+			enter(edge.Addr, 0)
+		}
+	}
+	return index.Movable
+}
+
+// divide makes the blocks. Padding belongs to the block before it, outside its body.
+func (b *Builder) divide() {
+	insts, g := b.Listing.Insts, b.graph
+	keepNops := b.Index.Funcs[g.Func].Has(index.KeepNops | index.IsManaged)
+	b.blocks, b.spans = b.blocks[:0], b.spans[:0]
+	b.blockOf = slices.Grow(b.blockOf[:0], len(insts))[:len(insts)]
+	runsOn := func(i int) bool { return i < len(insts) && b.marks[i] == 0 }
+	for first := 0; first < len(insts); {
+		if b.marks[first]&startsPart != 0 {
+			g.parts = append(g.parts, BlockID(len(b.blocks)))
+		}
+		last := first
+		for !endsBlock(insts[last].Flow) && runsOn(last+1) {
+			last++
+		}
+		next := last + 1
+		for runsOn(next) && (insts[next].IsNop() || insts[last].Stops() && insts[next].IsPadding()) {
+			next++
+		}
+		if !insts[last].Stops() && (keepNops || runsOn(next)) {
+			next = last + 1 // these NOPs do not align anything
+		}
+		for !keepNops && last > first && insts[last].IsNop() {
+			last--
+		}
+		block := b.describe(&insts[first], &insts[last])
+		block.Size, block.Flags = insts[next-1].End()-block.Addr, b.marks[first]&^(entered|startsPart)
+		// A trap straight after a return or an indirect jump stops speculation.
+		if block.JumpSize == 0 && next > last+1 && insts[last].Stops() && !insts[last+1].IsNop() {
+			block.Body += uint32(insts[last+1].Len)
+		}
+		b.blockOf[first] = BlockID(len(b.blocks))
+		b.blocks, b.spans = append(b.blocks, block), append(b.spans, span{int32(first), int32(last + 1)})
+		first = next
+	}
+	g.parts = append(g.parts, BlockID(len(b.blocks)))
+}
+
+// findIdleNops lists the NOPs inside the blocks. One after a call is not idle, since it is the
+// return address: that must keep its frame, even if the call never returns, and programs look up its line.
+func (b *Builder) findIdleNops() {
+	g, insts := b.graph, b.Listing.Insts
+	for id := range g.Hubs() {
+		first, end := b.Instructions(id)
+		for i := first; i < end; i++ {
+			if !insts[i].IsNop() || i > 0 && (insts[i-1].Flow == amd64.Call || insts[i-1].Flow == amd64.IndirectCall) {
+				continue
+			}
+			if g.Blocks[id].Idle += uint32(insts[i].Len); len(g.Idle) > 0 && i > first && g.Idle[len(g.Idle)-1].End == insts[i].Addr {
+				g.Idle[len(g.Idle)-1].End = insts[i].End()
+			} else {
+				g.Idle = append(g.Idle, index.Span{Start: insts[i].Addr, End: insts[i].End()})
+			}
+		}
+	}
+}
+
+// endsBlock leaves out traps: a signal handler may step over one.
+func endsBlock(flow amd64.Flow) bool {
+	return flow == amd64.Jump || flow == amd64.CondJump || flow == amd64.IndirectJump || flow == amd64.Return
+}
+
+func (b *Builder) describe(first, last *amd64.Located) Block {
+	block := Block{Addr: first.Addr}
+	switch last.Flow {
+	case amd64.Jump:
+		block.Ending, block.JumpSize = Jump, last.Len
+	case amd64.CondJump:
+		block.Ending, block.JumpSize, block.Cond = CondJump, last.Len, last.Cond()
+	case amd64.IndirectJump:
+		block.Ending = IndirectJump
+	case amd64.Return:
+		block.Ending = Stop
+	}
+	block.Body = last.End() - uint32(block.JumpSize) - first.Addr
+	return block
+}
+
+func (b *Builder) hasOrphans() bool {
+	reached := make([]bool, len(b.blocks))
+	for _, edge := range b.edges {
+		if edge.To != Exit {
+			reached[edge.To] = true
+		}
+	}
+	for id, block := range b.blocks {
+		if id > 0 && !reached[id] && !block.Has(LandingPad|Label) && !b.isFiller(BlockID(id)) {
+			return true
+		}
+	}
+	return false
+}
+
+// isFiller matches what compilers leave where they know that execution never gets.
+func (b *Builder) isFiller(id BlockID) bool {
+	first, end := b.Instructions(id)
+	return !slices.ContainsFunc(b.Listing.Insts[first:end], func(i amd64.Located) bool { return !i.IsPadding() && i.Flow != amd64.Trap })
+}

@@ -1,0 +1,113 @@
+package cfg
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// Forwarding says how the old entry can send its callers on to the new code.
+type Forwarding struct {
+	// Addr is where the jump goes: at the entry, or after its endbr64.
+	Addr uint32
+	// Size is the number of bytes that a near jump spoils, or 0 if none fits.
+	Size uint8
+	// Short says that a short jump fits, though no near one does.
+	Short bool
+	// Spare is old code and padding that never runs once the near jump is in place. It may be empty.
+	Spare index.Span
+}
+
+// hookSize is how much of an entry a mock or a tracer may overwrite with a jump of its own.
+const hookSize = 16
+
+// fitForwarding finds room for a jump at the old entry. unknownJumps says that some indirect jump is not a switch.
+// It reports whether the old body is sure never to run again.
+func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
+	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
+	g.Forwarding.Addr = f.Addr
+	if first := &b.Listing.Insts[0]; first.IsEndBranch() {
+		g.Forwarding.Addr = first.End()
+	}
+	if unknownJumps && f.Has(index.HiddenLabels) || f.Has(index.EnteredEarly) {
+		return false
+	}
+	closed := b.isClosed()
+	size := b.roomAtEntry(amd64.NearJumpSize, closed)
+	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(amd64.ShortJumpSize, closed) > 0
+	if closed && size > 0 {
+		g.Forwarding.Spare = b.spare()
+	}
+	return closed && (size > 0 || !f.Has(index.Pinned|index.Reached))
+}
+
+// isClosed reports whether the entry is the only way into the old body, once the function has moved.
+func (b *Builder) isClosed() bool {
+	g, x := b.graph, b.Index
+	f := &x.Funcs[g.Func]
+	if f.Has(index.EnteredInside|index.HiddenLabels|index.IsManaged) || !x.KnowsPointers() && b.hasOrphans() {
+		return false
+	}
+	// The copy of a jump table keeps the entries that it can't be sure of.
+	leadsBack := func(e Edge) bool {
+		_, inside := b.Listing.Find(e.Addr)
+		return e.To == Exit && inside && e.Addr != f.Addr
+	}
+	return !slices.ContainsFunc(g.Tables, func(t Table) bool { return slices.ContainsFunc(t.Cases, leadsBack) })
+}
+
+// roomAtEntry returns how many bytes a jump of the size spoils, or 0 if it does not fit. It takes whole
+// instructions. In a closed function, the function's own jumps may lead to those; in any other, nothing may.
+func (b *Builder) roomAtEntry(size uint32, closed bool) uint32 {
+	insts, g, f := b.Listing.Insts, b.graph, &b.Index.Funcs[b.graph.Func]
+	start := g.Forwarding.Addr
+	i, end := 0, start
+	if start != f.Addr {
+		i = 1
+	}
+	for ; end < start+size && end < f.End(); i++ {
+		if end > start && b.marks[i] != 0 && (!closed || b.marks[i] != entered || b.isCase(end)) {
+			return 0
+		}
+		end = insts[i].End()
+	}
+	// Code that runs off the function's end goes through the padding.
+	if end < start+size && !insts[i-1].Stops() {
+		return 0
+	}
+	if end = max(end, start+size); end > b.paddingEnd() {
+		return 0
+	}
+	return end - start
+}
+
+func (b *Builder) isCase(addr uint32) bool {
+	return slices.ContainsFunc(b.graph.Tables, func(t Table) bool {
+		return slices.ContainsFunc(t.Cases, func(e Edge) bool { return e.To != Exit && b.blocks[e.To].Addr == addr })
+	})
+}
+
+// paddingEnd returns where the padding after the function's first part ends.
+func (b *Builder) paddingEnd() uint32 {
+	funcs, id := b.Index.Funcs, int(b.graph.Func)
+	end := b.Index.File.SectionAt(funcs[id].Addr).End()
+	if id+1 < len(funcs) {
+		end = min(end, funcs[id+1].Addr-uint32(funcs[id+1].Lead))
+	}
+	return end
+}
+
+// spare returns the bytes of a closed function's first part that follow its forwarding jump.
+func (b *Builder) spare() index.Span {
+	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
+	span := index.Span{Start: max(f.Addr+hookSize, g.Forwarding.Addr+uint32(g.Forwarding.Size)), End: f.End()}
+	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
+		span.End = b.paddingEnd()
+	}
+	// Only the end of an FDE can be moved out of the way.
+	if fdes := b.Unwind.Overlapping(span.Start, span.End); len(fdes) > 1 || len(fdes) == 1 && fdes[0].Start >= span.Start {
+		return index.Span{}
+	}
+	return span
+}

@@ -1,0 +1,198 @@
+// Package cfg divides a function into basic blocks. A block is a range of the
+// input's bytes: nothing is lifted.
+package cfg
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Graph is the control-flow graph of one function, with all its parts.
+type Graph struct {
+	Func index.FuncID
+	// Blocks are in input order, part after part, with the entry first and the hubs last.
+	Blocks []Block
+	// Edges are grouped by source. A conditional jump's taken edge comes before its other one.
+	Edges  []Edge
+	Calls  []Call
+	Tables []Table
+	// Refs are the address fields in the code, in address order.
+	Refs []index.Ref
+	// Idle are the runs of NOPs in the blocks' bodies that are left out, in address order.
+	Idle  []index.Span
+	Frame *unwind.Frame
+	// Forwarding is the room at the old entry.
+	Forwarding Forwarding
+
+	// parts holds the first block of each part, and then the first hub.
+	parts []BlockID
+}
+
+// BlockID is a position in Blocks.
+type BlockID int32
+
+// Exit stands for any place outside the function.
+const Exit BlockID = -1
+
+// Block is a basic block, or a hub: an empty node between indirect jumps and their targets.
+// Calls do not end a block.
+type Block struct {
+	// Size includes any padding after the block.
+	Addr, Size uint32
+	// Body is the number of bytes to copy: all but the padding and a closing direct jump, of JumpSize.
+	// Idle of them are left out.
+	Body, Idle uint32
+	firstEdge  uint32
+	Ending     Ending
+	Cond       amd64.Cond
+	JumpSize   uint8
+	Flags      BlockFlags
+}
+
+// Ending says how a block is left.
+type Ending uint8
+
+// The endings. Stop is a return or a trap.
+const (
+	FallThrough Ending = iota
+	Jump
+	CondJump
+	IndirectJump
+	Stop
+	Hub
+)
+
+// BlockFlags say how else a block is entered, and what it holds.
+type BlockFlags uint8
+
+const (
+	// LandingPad says that exceptions enter the block.
+	LandingPad BlockFlags = 1 << iota
+	// Label says that the block's address is used as a value.
+	Label
+	// HasCall says that the block holds a call.
+	HasCall
+	// Seldom says that the block calls a function that is off the usual path.
+	Seldom
+)
+
+// Has reports whether any of the flags is set.
+func (b *Block) Has(flags BlockFlags) bool { return b.Flags&flags != 0 }
+
+// Edge leads from a block to another, or out of the function.
+type Edge struct {
+	From, To BlockID
+	// Addr is the target of a direct edge to Exit.
+	Addr uint32
+}
+
+// Call is a call, or a jump to another function.
+type Call struct {
+	Block BlockID
+	// Addr is the instruction's.
+	Addr uint32
+	// Callee is None for an indirect call.
+	Callee index.FuncID
+	// Edge is the position in Edges of a jump's edge, and -1 for a call.
+	Edge int32
+}
+
+// Table is a switch's jump table.
+type Table struct {
+	index.Table
+	Hub BlockID
+	// Cases has an edge from Hub for each entry of the table's span. Those to Exit are not in Edges.
+	Cases []Edge
+}
+
+// Out returns the positions in Edges at which the block's edges start and end.
+func (g *Graph) Out(id BlockID) (first, end int) {
+	if int(id)+1 == len(g.Blocks) {
+		return int(g.Blocks[id].firstEdge), len(g.Edges)
+	}
+	return int(g.Blocks[id].firstEdge), int(g.Blocks[id+1].firstEdge)
+}
+
+// Hubs returns the first hub, which is also the number of real blocks.
+func (g *Graph) Hubs() BlockID { return g.parts[len(g.parts)-1] }
+
+// LabelHub returns the hub of the computed gotos, or Exit.
+func (g *Graph) LabelHub() BlockID {
+	last := BlockID(len(g.Blocks) - 1)
+	if last < g.Hubs() || len(g.Tables) > 0 && g.Tables[len(g.Tables)-1].Hub == last {
+		return Exit
+	}
+	return last
+}
+
+// BlockAt returns the block that holds addr, or Exit.
+func (g *Graph) BlockAt(addr uint32) BlockID {
+	// The first part may lie anywhere, and the others are in address order.
+	for _, run := range [...][2]BlockID{{0, g.parts[1]}, {g.parts[1], g.Hubs()}} {
+		blocks := g.Blocks[run[0]:run[1]]
+		n := sort.Search(len(blocks), func(n int) bool { return blocks[n].Addr+blocks[n].Size > addr })
+		if n < len(blocks) && blocks[n].Addr <= addr {
+			return run[0] + BlockID(n)
+		}
+	}
+	return Exit
+}
+
+// IsSeamless reports whether addr starts no part, so that the code on both sides of it is one run.
+func (g *Graph) IsSeamless(addr uint32) bool {
+	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr uint32) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
+	return addr != g.Blocks[0].Addr && !startsLater
+}
+
+// RefsIn returns the address fields from start up to end.
+func (g *Graph) RefsIn(start, end uint32) []index.Ref {
+	refs := g.Refs[sort.Search(len(g.Refs), func(i int) bool { return g.Refs[i].Site >= start }):]
+	n := 0
+	for n < len(refs) && refs[n].Site < end {
+		n++
+	}
+	return refs[:n]
+}
+
+// IdleFrom returns the runs of idle NOPs that end after addr.
+func (g *Graph) IdleFrom(addr uint32) []index.Span {
+	return g.Idle[sort.Search(len(g.Idle), func(i int) bool { return g.Idle[i].End > addr }):]
+}
+
+// Counts is a profile laid over a graph.
+type Counts struct {
+	Entries uint64
+	// Blocks and Edges run parallel to the graph's.
+	Blocks, Edges []uint64
+	// Indirect holds the known targets of the indirect calls.
+	Indirect []CallCount
+	// Sampled says that a count of zero does not prove that the code never ran.
+	Sampled bool
+}
+
+// CallCount says how often the instruction at Addr called a function.
+type CallCount struct {
+	Addr   uint32
+	Callee index.FuncID
+	Count  uint64
+}
+
+// CallCounts returns the direct and indirect calls that were made.
+func (g *Graph) CallCounts(counts *Counts) []CallCount {
+	var made []CallCount
+	for _, call := range g.Calls {
+		count := counts.Blocks[call.Block]
+		if call.Edge >= 0 {
+			count = counts.Edges[call.Edge]
+		}
+		if call.Callee != index.None && count > 0 {
+			made = append(made, CallCount{call.Addr, call.Callee, count})
+		}
+	}
+	return append(made, counts.Indirect...)
+}

@@ -1,0 +1,52 @@
+package cfg
+
+import (
+	"debug/elf"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Program is a binary with all that its graphs are built from.
+type Program struct {
+	Index  *index.Index
+	Unwind *unwind.Table
+	// Skip marks the functions that the user wants left alone. It may be nil.
+	Skip []bool
+	// OneCopy keeps a function in place if some callers would go on running its old code.
+	OneCopy bool
+}
+
+// ReadUnwind indexes the binary's .eh_frame, if it has one.
+func ReadUnwind(file *elffile.File) (*unwind.Table, error) {
+	var frames elffile.Section
+	if section := file.Section(".eh_frame"); section != nil && section.Has(elf.SHF_ALLOC) {
+		frames = *section
+	}
+	table, err := unwind.Parse(frames.Data, frames.Start(), file.At)
+	if err != nil {
+		return nil, fmt.Errorf("has unwind tables that can't be read (%w); link it again", err)
+	}
+	table.PIC, table.IsPadding = file.IsPIC(), index.IsPadding
+	return table, nil
+}
+
+// Stays returns what is known against moving a function before its graph is built.
+func (p *Program) Stays(id index.FuncID) index.Reason {
+	if p.Skip != nil && p.Skip[id] {
+		return index.Skipped
+	}
+	return p.Index.Funcs[id].Stay
+}
+
+// Builders returns a builder for each worker.
+func (p *Program) Builders(workers parallel.Workers) []Builder {
+	builders := make([]Builder, workers.Count())
+	for i := range builders {
+		builders[i].Program = *p
+	}
+	return builders
+}

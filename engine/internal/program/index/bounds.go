@@ -1,0 +1,475 @@
+package index
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// This file decides what must stay for a program that looks at its own code:
+//
+//	read or written through       its bytes stay as they are
+//	two subtracted                so do all bytes between them, since that is a length
+//	two compared for order        all that lies between them stays there
+//	compared in a signal handler  the function stays, so that it faults at the same address
+
+const (
+	touches = amd64.ReadsThrough | amd64.WritesThrough
+	// measures are the effects that make an address one end of a range.
+	measures = amd64.Orders | amd64.Subtracts
+)
+
+// bound is an address that may be one end of a range of code.
+type bound struct {
+	addr uint32
+	// effects are all that the program does with the address, from where it got hold of it.
+	effects amd64.Effect
+	// reach is the longest range that we believe it to be an end of.
+	reach uint32
+}
+
+// keepInspected keeps in place the code that the program looks at.
+func (b *builder) keepInspected() {
+	followers := b.newFollowers()
+	b.keepInspectedCallers(followers)
+	inspections := b.findInspections(followers)
+	// The first reason for staying counts, so the order must not depend on the workers.
+	slices.SortFunc(inspections, func(a, b inspection) int {
+		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.value, b.value), cmp.Compare(a.origin, b.origin), cmp.Compare(a.effect, b.effect), cmp.Compare(a.calls, b.calls), cmp.Compare(a.table.Start, b.table.Start))
+	})
+	inspections = slices.DeleteFunc(inspections, b.isLabelArithmetic)
+	totals := map[[2]uint32]amd64.Effect{}
+	for _, in := range inspections {
+		totals[[2]uint32{in.origin, in.value}] |= in.effect
+	}
+	j := judge{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[Span]Span{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
+	for rest := inspections; len(rest) > 0; {
+		n, user := 1, b.RangeAt(rest[0].at)
+		for n < len(rest) && b.RangeAt(rest[n].at) == user {
+			n++
+		}
+		j.pairBounds(rest[:n])
+		rest = rest[n:]
+	}
+	j.pairMarkers(inspections)
+	j.keepLoneBounds()
+	j.frozen = append(j.frozen, b.findMarkerPairs()...)
+	j.keepStoredAway(inspections)
+	for _, in := range inspections {
+		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
+		knowsFault := in.effect&amd64.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
+		if knowsFault || in.effect&amd64.StoresAway == 0 && in.effect&(touches|measures|amd64.UsesOffset) != 0 {
+			j.keepTarget(in)
+		}
+	}
+	if b.usesTextEnd() {
+		j.keep(Span{0, b.code.End}, 0)
+	}
+	j.applyRanges(len(b.handlers) > 0 || b.File.IsLibrary())
+}
+
+// isLabelArithmetic matches what a function with computed jumps does with its own labels. The proof of those jumps deals with it.
+func (b *builder) isLabelArithmetic(in inspection) bool {
+	owner := b.Owner(b.RangeAt(in.value))
+	return owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Addr != in.value &&
+		owner == b.Owner(b.RangeAt(in.at)) && in.effect&(touches|amd64.Orders) == 0
+}
+
+// judge collects the ranges that must stay.
+type judge struct {
+	*builder
+	// totals holds the effects on each value, by its origin and itself.
+	totals map[[2]uint32]amd64.Effect
+	// ends has the addresses that are known to be ends of ranges.
+	ends map[uint32]rangeEnd
+	// extents remembers the lowest and highest address in each array.
+	extents  map[Span]Span
+	lone     []inspection
+	tables   map[tableUse]bool
+	listings map[FuncID]*amd64.Listing
+
+	placed, frozen []Span
+	wholeText      bool
+}
+
+// rangeEnd says which end of its ranges an address is.
+type rangeEnd uint8
+
+const (
+	lowerEnd rangeEnd = 1 << iota // or one in between
+	upperEnd
+)
+
+// tableUse is something that is done with the elements of an array.
+type tableUse struct {
+	table  Span
+	effect amd64.Effect
+}
+
+func (j *judge) total(in inspection) amd64.Effect { return j.totals[[2]uint32{in.origin, in.value}] }
+
+// pairBounds finds the ranges that one function works with. The inspections are in the order of their instructions.
+func (j *judge) pairBounds(inspections []inspection) {
+	// Two addresses are the ends of a range if they meet in one instruction, as in `last - first` and
+	// `for (p = first; p != last; p++)`, or if each is compared for order, as in `first <= pc && pc < last`.
+	type group struct {
+		// Both ends come from one function, the holder. at is where they meet, or 0 for comparisons for order.
+		holder FuncID
+		at     uint32
+	}
+	var order []group
+	groups := map[group][]inspection{}
+	add := func(g group, in inspection) {
+		if groups[g] = append(groups[g], in); len(groups[g]) == 1 {
+			order = append(order, g)
+		}
+	}
+	for _, in := range inspections {
+		holder := j.Owner(j.RangeAt(in.origin))
+		if in.effect&(amd64.Subtracts|amd64.Compares) != 0 {
+			add(group{holder, in.at}, in)
+		}
+		if in.effect&amd64.Orders != 0 {
+			add(group{holder, 0}, in)
+		}
+	}
+	for _, g := range order {
+		members := groups[g]
+		some := func(test func(in inspection) bool) bool { return slices.ContainsFunc(members, test) }
+		onBothSides := some(func(in inspection) bool { return (in.effect^members[0].effect)&amd64.OnTheRight != 0 })
+		meet := onBothSides && some(func(in inspection) bool { return in.effect&(measures|amd64.UsesOffset) != 0 })
+		// A search in an array compares with all its elements in one instruction.
+		ordered := g.at == 0 && some(func(in inspection) bool { return in.at != members[0].at || in.table.End != 0 })
+		if paired := (meet || ordered) && j.pair(j.boundsOf(members)); !paired && g.at == 0 {
+			j.lone = append(j.lone, members...)
+		}
+	}
+}
+
+// boundsOf returns the inspected addresses, with the lowest and highest in their arrays.
+func (j *judge) boundsOf(inspections []inspection) (bounds []bound) {
+	for _, in := range inspections {
+		extent, known := j.extents[in.table]
+		if !known {
+			extent.Start = vaddr.Limit
+			for _, c := range cellsIn(j.cells, in.table) {
+				extent = Span{min(extent.Start, c.value), max(extent.End, c.value)}
+			}
+			j.extents[in.table] = extent
+		}
+		for _, addr := range []uint32{min(in.value, extent.Start), max(in.value, extent.End)} {
+			bounds = append(bounds, bound{addr, j.total(in), j.reach(in)})
+		}
+	}
+	return bounds
+}
+
+// Following a value takes ways that never run, so two functions may seem to be the ends of a range by mistake, with
+// half the program between them. Real marker functions stand in one source file or library. The longer a range is,
+// the better the evidence must be.
+const (
+	doubtfulReach = 32 << 10
+	likelyReach   = 1 << 20
+	// markerReach is for markers whose use is not seen.
+	markerReach = 4 << 20
+	// straight is the length of a few instructions.
+	straight = 64
+)
+
+func (j *judge) reach(in inspection) uint32 {
+	id := j.StartingAt(in.value)
+	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Stay == OwnSection
+	isUsedAtOnce := in.at-in.origin < straight && in.effect&amd64.UsesOffset == 0
+	switch {
+	case isOnlyAPlace || isUsedAtOnce:
+		return vaddr.Limit
+	case in.effect&amd64.Doubtful != 0:
+		return doubtfulReach
+	}
+	return likelyReach
+}
+
+// pair keeps what lies between the lowest and the highest of the bounds, and reports whether those make a range.
+func (j *judge) pair(bounds []bound) bool {
+	span, effects, reach := Span{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
+	for _, b := range bounds {
+		span, effects, reach = Span{min(span.Start, b.addr), max(span.End, b.addr)}, effects|b.effects, min(reach, b.reach)
+	}
+	if span.Start >= span.End || span.End-span.Start > reach {
+		return false
+	}
+	// Who only writes at one of them computes a jump from there to the other.
+	if effects&(touches|amd64.Orders) == amd64.WritesThrough {
+		return true
+	}
+	for _, b := range bounds {
+		if b.addr == span.End {
+			j.ends[b.addr] |= upperEnd
+		} else {
+			j.ends[b.addr] |= lowerEnd
+		}
+	}
+	// The ELF header is read for its own sake.
+	if span.Start == j.image.Start && effects&amd64.UsesOffset == 0 {
+		effects &^= touches
+	}
+	j.keep(span, effects)
+	return true
+}
+
+// keep records a range with what is done with its ends.
+func (j *judge) keep(span Span, effects amd64.Effect) {
+	text := j.File.Section(".text")
+	switch {
+	case effects&touches == 0 && text != nil && span.Start <= text.Start() && text.End() <= span.End:
+		j.wholeText = true
+	case effects&(touches|amd64.Subtracts) != 0:
+		j.frozen = append(j.frozen, span)
+	default:
+		j.placed = append(j.placed, span)
+	}
+}
+
+// pairMarkers handles the symbols between functions whose addresses the program takes, but which it is not seen to use.
+// It may do anything with them. They pair up where one function or one variable has both, or else by their names.
+func (j *judge) pairMarkers(inspections []inspection) {
+	names := j.boundaryMarkers()
+	if len(names) == 0 {
+		return
+	}
+	for _, in := range inspections {
+		// One that is only read from labels data.
+		if j.total(in)&(touches|measures) == amd64.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Stay == Unnamed {
+			delete(names, in.value)
+		}
+	}
+	unseen := func(addr uint32) bound { return bound{addr, amd64.Subtracts, markerReach} }
+	byUser := map[uint32][]bound{}
+	add := func(user, addr uint32) {
+		if names[addr] != "" && !j.isPaired(addr) {
+			byUser[user] = append(byUser[user], unseen(addr))
+		}
+	}
+	for i := range j.Refs {
+		if ref := &j.Refs[i]; (ref.Use == Address || ref.Use == Guess) && ref.Target-j.code.Start <= j.code.End-j.code.Start {
+			add(j.Funcs[j.RangeAt(ref.Site)].Addr, ref.Target)
+		}
+	}
+	for _, c := range j.cells {
+		if names[c.value] != "" {
+			add(cmp.Or(j.objectAt(c.place).Start, c.place), c.value)
+		}
+	}
+	var single []uint32
+	for _, user := range slices.Sorted(maps.Keys(byUser)) {
+		if !j.pair(byUser[user]) {
+			for _, b := range byUser[user] {
+				single = append(single, b.addr)
+			}
+		}
+	}
+	slices.Sort(single)
+	single = slices.Compact(single)
+	for i, addr := range single {
+		if i > 0 && areAlike(names[single[i-1]], names[addr]) {
+			j.pair([]bound{unseen(single[i-1]), unseen(addr)})
+		}
+	}
+	for _, addr := range single {
+		// Alone, it is most likely the end of the function before it.
+		if !j.isPaired(addr) && addr != j.code.End {
+			j.frozen = append(j.frozen, Span{addr - 1, addr})
+		}
+	}
+}
+
+// areAlike reports whether two names differ in only one short word, as "crit_begin" and "crit_end" do.
+func areAlike(a, b string) bool {
+	const longestWord = 6
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return max(len(a), len(b)) <= longestWord && strings.Trim(a+b, "0123456789") != ""
+}
+
+// keepLoneBounds handles the addresses that a function compares for order with no second one.
+func (j *judge) keepLoneBounds() {
+	var inCode []bound
+	for _, in := range j.lone {
+		switch {
+		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(amd64.UsesOffset|amd64.Doubtful) != 0:
+		case in.value > j.code.End:
+			if !j.takesDataAddress(j.RangeAt(in.origin), in.value) {
+				j.keep(Span{0, in.value}, 0)
+			}
+		case j.isMarker(in.value):
+			inCode = append(inCode, bound{in.value, j.total(in), markerReach})
+		case in.at-in.origin < straight:
+			inCode = append(inCode, bound{in.value, j.total(in), likelyReach})
+		}
+	}
+	slices.SortFunc(inCode, func(a, b bound) int { return cmp.Compare(a.addr, b.addr) })
+	for i := 1; i < len(inCode); i++ {
+		j.pair(inCode[i-1 : i+1])
+	}
+	// New code lies above all the old, so what is below a marker must stay, unless that starts a section of its own.
+	// A function's address may just be a key that is sorted.
+	for _, b := range inCode {
+		if next := j.StartingAt(b.addr); !j.isPaired(b.addr) && j.isMarker(b.addr) && (next == None || j.Funcs[next].Stay != OwnSection) {
+			j.keep(Span{0, b.addr}, 0)
+		}
+	}
+}
+
+// takesDataAddress reports whether a function refers to a variable that ends at addr, which then is no bound of the image.
+func (b *builder) takesDataAddress(id FuncID, addr uint32) bool {
+	last := b.objectAt(addr - 1).Span
+	if next := b.objectAt(addr).Span; next.End != 0 {
+		last = Span{cmp.Or(last.Start, addr+1), next.End}
+	}
+	if id != None && !b.KnowsPointers() && last.End != 0 {
+		return bytes.Contains(b.File.At(b.Funcs[id].Addr)[:b.Funcs[id].Size], binary.LittleEndian.AppendUint32(nil, last.Start))
+	}
+	return id == None || slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Target != addr && last.has(ref.Target) })
+}
+
+// keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.
+func (j *judge) keepTarget(in inspection) {
+	length := uint32(1)
+	if in.effect&amd64.ReadsThrough != 0 && !j.isPaired(in.value) && j.mayLoop(in) {
+		length = j.likelyLength(in)
+	}
+	keep := func(addr uint32) {
+		switch {
+		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
+		case j.total(in)&(touches|amd64.Subtracts) == 0:
+			j.placed = append(j.placed, Span{addr, addr + 1})
+		default:
+			j.frozen = append(j.frozen, Span{addr, addr + length})
+		}
+	}
+	keep(in.value)
+	// This is the length of what comes before a marker, even if the other end is out of sight.
+	if in.effect&(amd64.Subtracts|amd64.OnTheRight) == amd64.Subtracts && j.isMarker(in.value) {
+		j.frozen = append(j.frozen, Span{in.value - 1, in.value})
+	}
+	if use := (tableUse{in.table, in.effect}); !j.tables[use] {
+		j.tables[use] = true
+		for _, c := range cellsIn(j.cells, in.table) {
+			keep(c.value)
+		}
+	}
+}
+
+// mayLoop reports whether a read is one of many: by a pointer that advances, by an index, or in a library function.
+func (j *judge) mayLoop(in inspection) bool {
+	var inst amd64.Inst
+	code := j.File.At(in.at)
+	amd64.Decode(code, &inst)
+	m, ok := inst.Memory(code)
+	return j.total(in)&amd64.UsesOffset != 0 || !ok || m.Index != amd64.NoReg || inst.Flow != amd64.Next || in.at == in.origin
+}
+
+func (j *judge) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
+
+// likelyLength returns how far a read with no known end may go: the largest constant near it, or near its address, or else a page.
+func (j *judge) likelyLength(in inspection) uint32 {
+	const near, longest = 32, 1 << 16
+	length := int64(1)
+	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Stay == Unnamed {
+		return 1 // constants among the code
+	}
+	for _, addr := range []uint32{in.origin, in.at} {
+		for _, inst := range j.instructionsNear(addr, near) {
+			constant, ok := inst.Constant(j.File.Data[inst.Offset:])
+			if !j.File.IsPIC() && constant > int64(in.value) {
+				constant -= int64(in.value) // the end's address
+			}
+			if ok && constant <= longest {
+				length = max(length, constant)
+			}
+		}
+	}
+	if length == 1 && in.effect&amd64.Doubtful == 0 && !in.wasLoaded {
+		return elffile.PageSize
+	}
+	return uint32(length)
+}
+
+// instructionsNear returns those that start at most so many bytes from addr, with no call between.
+func (j *judge) instructionsNear(addr, distance uint32) []amd64.Located {
+	id := j.RangeAt(addr)
+	if id == None {
+		return nil
+	}
+	listing := j.listings[id]
+	if listing == nil {
+		listing = &amd64.Listing{Image: j.File.Data}
+		listing.Append(j.Funcs[id].Addr, j.File.Offset(j.Funcs[id].Addr), j.Funcs[id].Size)
+		j.listings[id] = listing
+	}
+	from := func(addr uint32) int {
+		return sort.Search(len(listing.Insts), func(i int) bool { return listing.Insts[i].Addr >= addr })
+	}
+	insts, first, end := listing.Insts, from(addr), from(addr)
+	isCall := func(i int) bool { return insts[i].Flow == amd64.Call || insts[i].Flow == amd64.IndirectCall }
+	for first > 0 && addr-insts[first-1].Addr <= distance && !isCall(first-1) {
+		first--
+	}
+	for end < len(insts) && insts[end].Addr-addr <= distance && !isCall(end) {
+		end++
+	}
+	return insts[first:end]
+}
+
+// applyRanges marks the functions in the ranges. seesFaults says that the program may learn where a signal arrived.
+func (j *judge) applyRanges(seesFaults bool) {
+	for _, span := range mergeSpans(j.frozen) {
+		j.freeze(span.Start, span.End)
+	}
+	for _, span := range mergeSpans(j.placed) {
+		for id := range j.rangesIn(span) {
+			j.stay(id, AddressCompared)
+		}
+	}
+	for addr := range j.ends {
+		j.mark(j.StartingAt(addr), Pinned)
+	}
+	if !j.wholeText {
+		return
+	}
+	// A function that calls nothing has no return address in it, so only a signal can show that it has moved.
+	var listing amd64.Listing
+	isCall := func(i amd64.Located) bool { return i.Flow == amd64.Call || i.Flow == amd64.IndirectCall }
+	for id := range FuncID(len(j.Funcs)) {
+		if f := &j.Funcs[id]; !f.Has(IsManaged) {
+			if f.Flags |= Pinned; f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
+				j.stay(id, TextEnd)
+			}
+		}
+	}
+}
+
+// mergeSpans sorts the spans and joins those that overlap.
+func mergeSpans(spans []Span) (merged []Span) {
+	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
+	for _, span := range spans {
+		if n := len(merged); n > 0 && span.Start <= merged[n-1].End {
+			merged[n-1].End = max(merged[n-1].End, span.End)
+		} else {
+			merged = append(merged, span)
+		}
+	}
+	return merged
+}

@@ -1,0 +1,183 @@
+package index
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+)
+
+// decode is the one pass over all the code. It finds the references and the hashes.
+func (b *builder) decode() {
+	const batchBytes = 128 << 10
+	starts := []int{0}
+	for id, size := 0, uint32(0); id < len(b.Funcs); id++ {
+		if size += b.Funcs[id].Size; size >= batchBytes || id == len(b.Funcs)-1 {
+			starts, size = append(starts, id+1), 0
+		}
+	}
+	batches := make([][]Ref, len(starts)-1)
+	scratch := make([][]Ref, b.workers.Count())
+	b.workers.Each(len(batches), func(worker, i int) {
+		refs := scratch[worker][:0]
+		for id := starts[i]; id < starts[i+1]; id++ {
+			b.Funcs[id].FirstRef = uint32(len(refs))
+			refs = b.decodeRange(&b.Funcs[id], refs)
+		}
+		// Apart from decoding, these look-ups overlap their cache misses.
+		for j := range refs {
+			refs[j].Func = b.StartingAt(refs[j].Target)
+		}
+		scratch[worker], batches[i] = refs, slices.Clone(refs)
+	})
+	firsts := make([]int, len(batches)+1)
+	for i, batch := range batches {
+		firsts[i+1] = firsts[i] + len(batch)
+	}
+	b.Refs = make([]Ref, firsts[len(batches)])
+	b.workers.Each(len(batches), func(_, i int) {
+		copy(b.Refs[firsts[i]:], batches[i])
+		for id := starts[i]; id < starts[i+1]; id++ {
+			b.Funcs[id].FirstRef += uint32(firsts[i])
+		}
+	})
+}
+
+func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
+	fail := func(why Reason, flags Flags) {
+		if f.Flags |= flags; f.Stay == Movable {
+			f.Stay = why
+		}
+	}
+	var (
+		inst      amd64.Inst
+		hasher    = NewHasher()
+		lastFlow  = amd64.Trap
+		code      = b.File.At(f.Addr)
+		absolute  = !b.File.IsPIC()
+		firstRef  = len(refs)
+		addr, end = f.Addr, f.End()
+	)
+	for addr < end {
+		if !amd64.Decode(code, &inst) || uint32(inst.Len) > end-addr {
+			fail(Undecodable, Opaque)
+			addr, code = addr+1, code[1:]
+			continue
+		}
+		next := addr + uint32(inst.Len)
+		if hasher.Add(&inst) || !inst.IsPadding() {
+			lastFlow = inst.Flow
+		}
+		if inst.RIPRelative() {
+			site := addr + uint32(inst.DispOff)
+			refs = append(refs, Ref{Site: site, Target: next + uint32(inst.Disp(code)), Use: useOf(&inst), Tail: uint8(next - site - 4)})
+		}
+		switch inst.Flow {
+		case amd64.OddBranch:
+			fail(OddBranch, 0)
+			fallthrough
+		case amd64.Call, amd64.Jump, amd64.CondJump:
+			if !inst.IsDirectBranch() {
+				break
+			}
+			ref := Ref{Site: addr + uint32(inst.ImmOff), Target: next + uint32(inst.Imm(code)), Use: Jump}
+			if inst.Flow == amd64.Call {
+				ref.Use = Call
+			} else if ref.Target-f.Addr < f.Size {
+				break
+			}
+			if inst.ImmSize < 4 {
+				ref.Encoding, ref.Fixed = Rel8, true
+			}
+			if refs = append(refs, ref); ref.Use == Jump {
+				f.Flags |= returns
+			}
+		case amd64.Return:
+			f.Flags |= returns
+		case amd64.IndirectJump:
+			f.Flags |= JumpsIndirectly | returns
+			fallthrough
+		default:
+			if absolute && (inst.DispSize|inst.ImmSize) >= 4 {
+				refs = b.appendAbsolute(refs, &inst, addr, code)
+			}
+		}
+		addr, code = next, code[inst.Len:]
+	}
+	f.Hash, f.LooseHash = hasher.Sums()
+	if lastFlow == amd64.Next || lastFlow == amd64.CondJump {
+		f.Flags |= fallsOff
+	}
+	if absolute {
+		before := len(refs)
+		if refs = b.appendStrayAbsolute(f, refs, firstRef); len(refs) > before {
+			fail(DataInCode, Opaque)
+			slices.SortStableFunc(refs[firstRef:], bySite)
+		}
+	}
+	return refs
+}
+
+func useOf(inst *amd64.Inst) Use {
+	switch inst.Access() {
+	case amd64.Read:
+		return Read
+	case amd64.Write:
+		return Write
+	default:
+		return Address
+	}
+}
+
+// appendAbsolute adds the instruction's relocated fields. A field with no
+// relocation that equals a function's address may be one all the same.
+func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr uint32, code []byte) []Ref {
+	add := func(offset, size uint8, use Use) {
+		ref := Ref{Site: addr + uint32(offset), Target: binary.LittleEndian.Uint32(code[offset:]), Encoding: Abs32, Use: use}
+		if size == 8 {
+			ref.Encoding = Abs64
+		}
+		if !b.absoluteSites.has(ref.Site) {
+			if !b.mayBeUnrelocated(ref.Target) {
+				return
+			}
+			ref.Use, ref.Fixed = Guess, true
+		}
+		refs = append(refs, ref)
+	}
+	if inst.DispSize >= 4 && !inst.RIPRelative() {
+		add(inst.DispOff, inst.DispSize, useOf(inst))
+	}
+	if inst.ImmSize >= 4 {
+		add(inst.ImmOff, inst.ImmSize, Address)
+	}
+	return refs
+}
+
+// mayBeUnrelocated reports whether a number with no relocation is worth recording as a possible address.
+func (b *builder) mayBeUnrelocated(number uint32) bool {
+	if b.HasRelocations {
+		return b.StartingAt(number) != None
+	}
+	// An address of data may lead to code addresses. Go's runtime lists those itself.
+	return b.isNamedPlace(number) || len(b.managed.Functions) == 0 && b.image.has(number) && !b.code.has(number)
+}
+
+// appendStrayAbsolute adds the relocated words in the range that are no instruction's field.
+func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
+	known, code := refs[firstRef:], b.File.At(f.Addr)
+	for site := f.Addr; site < f.End(); site++ {
+		if !b.absoluteSites.has(site) {
+			continue
+		}
+		for len(known) > 0 && known[0].Site < site {
+			known = known[1:]
+		}
+		if word := code[site-f.Addr:]; len(word) >= 4 && (len(known) == 0 || known[0].Site != site || known[0].Encoding < Abs32) {
+			refs = append(refs, Ref{Site: site, Target: binary.LittleEndian.Uint32(word), Encoding: Abs32, Use: Address})
+		}
+	}
+	return refs
+}
+
+func bySite(a, b Ref) int { return int(a.Site) - int(b.Site) }

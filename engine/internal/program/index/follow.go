@@ -1,0 +1,252 @@
+package index
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+)
+
+// This file follows one value forwards through the code: along all branches, through registers,
+// stack slots and fields, and into the functions that it is passed to.
+
+const (
+	// maxSteps is how many instructions of one function a value is followed through, and fewer in callees. It keeps the cost linear.
+	maxSteps = 2048
+	// maxCalls is how many calls deep a value is followed.
+	maxCalls = 5
+	// maxItems is how many results and stores of one function are followed further.
+	maxItems = 16
+)
+
+// state is a value at a path, before the instruction at addr.
+type state struct {
+	addr uint32
+	path amd64.Path
+}
+
+// fate is what a function, with those that it calls, does with a value.
+type fate struct {
+	events []event
+	// globals are the fixed addresses that the value is stored at. Their paths start with that word.
+	globals []state
+	// results are where the value is when the function returns.
+	results []amd64.Path
+}
+
+// event is a use of the value as something other than the target of a call.
+type event struct {
+	at     uint32
+	effect amd64.Effect
+	// calls is how many calls away from the start it happens.
+	calls uint8
+}
+
+// follower is one worker's state.
+type follower struct {
+	*Index
+	byteFunctions map[uint32]byteFunction
+	cells         []cell
+	deadEnds      map[uint32]bool
+	// levels is by the depth of calls.
+	levels [maxCalls + 1]level
+}
+
+type level struct {
+	fate
+	seen map[state]struct{}
+	work []state
+	next []amd64.Path
+	// callees remembers the fates of arguments. They don't depend on what was followed before.
+	callees map[state]*fate
+}
+
+// newFollowers returns one for each worker.
+func (b *builder) newFollowers() []follower {
+	followers := make([]follower, b.workers.Count())
+	byteFunctions, deadEnds := b.findByteFunctions(), b.findDeadEnds()
+	for i := range followers {
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, deadEnds: deadEnds, cells: b.cells}
+	}
+	return followers
+}
+
+// follow returns the fate of a value. It lasts until the next call at the same depth.
+func (f *follower) follow(start state, depth int) *fate {
+	l := &f.levels[depth]
+	l.events, l.globals, l.results, l.work = l.events[:0], l.globals[:0], l.results[:0], l.work[:0]
+	// Clearing a map takes as long as it has ever been large.
+	if clear(l.seen); l.seen == nil {
+		l.seen = map[state]struct{}{}
+	}
+	l.push(start)
+	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work) && steps > 0; i++ {
+		steps -= f.run(l.work[i], depth, steps)
+	}
+	if len(l.seen) > 64 {
+		l.seen = nil
+	}
+	return &l.fate
+}
+
+func (l *level) push(s state) {
+	before := len(l.seen)
+	if l.seen[s] = struct{}{}; len(l.seen) > before {
+		l.work = append(l.work, s)
+	}
+}
+
+func (l *level) note(e event) {
+	const maxEvents = 64
+	if len(l.events) < maxEvents && !slices.Contains(l.events, e) {
+		l.events = append(l.events, e)
+	}
+}
+
+// run follows a value up to the next branch, and returns the number of instructions.
+func (f *follower) run(s state, depth, limit int) (steps int) {
+	l, code := &f.levels[depth], f.File.At(s.addr)
+	var inst amd64.Inst
+	for steps = 1; steps <= limit && amd64.Decode(code, &inst); steps++ {
+		end := s.addr + uint32(inst.Len)
+		next, effect, stored := inst.Follow(code, s.path, l.next[:0])
+		l.next = next
+		if effect&amd64.StoresGlobally != 0 {
+			l.globals = appendNew(l.globals, state{fixedAddress(&inst, code, end), stored})
+		}
+		if effect &^= amd64.StoresGlobally; effect&amd64.Compares != 0 && amd64.AsksOrder(code[inst.Len:]) {
+			effect |= amd64.Orders
+		}
+		if effect&^(amd64.UsesOffset|amd64.Doubtful) != 0 || effect&amd64.UsesOffset != 0 && inst.Flow != amd64.Next {
+			l.note(event{s.addr, effect, uint8(depth)})
+		}
+		stays := false
+		for _, path := range next {
+			if path == s.path {
+				stays = true
+			} else if !inst.Stops() {
+				l.push(state{end, path})
+			}
+		}
+		if stays && inst.Flow != amd64.Next {
+			f.branch(&inst, code, s, depth)
+		}
+		if !stays || inst.Flow != amd64.Next {
+			break
+		}
+		s.addr, code = end, code[inst.Len:]
+	}
+	return steps
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if len(list) < maxItems && !slices.Contains(list, item) {
+		list = append(list, item)
+	}
+	return list
+}
+
+// fixedAddress returns the address of a memory operand that has no base register.
+func fixedAddress(inst *amd64.Inst, code []byte, end uint32) uint32 {
+	if inst.RIPRelative() {
+		return end + uint32(inst.Disp(code))
+	}
+	return uint32(inst.Disp(code))
+}
+
+// branch sends the value on past a change of flow.
+func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
+	l, end := &f.levels[depth], s.addr+uint32(inst.Len)
+	target := end + uint32(inst.Imm(code))
+	if inst.Flow == amd64.IndirectCall || inst.Flow == amd64.IndirectJump {
+		if target = 0; inst.RIPRelative() {
+			target = fixedAddress(inst, code, end)
+		}
+	}
+	known, isKnown := f.byteFunctions[target]
+	if effect := known.effectOn(s.path.Reg); effect != 0 && s.path.Depth == 0 {
+		l.note(event{s.addr, effect, uint8(depth)})
+	}
+	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
+	flow := inst.Flow
+	if flow == amd64.IndirectCall || flow == amd64.IndirectJump {
+		if slot := cellsIn(f.cells, Span{target, target + 1}); len(slot) > 0 && flow == amd64.IndirectCall {
+			target, flow = slot[0].value, amd64.Call
+		} else if len(slot) > 0 {
+			target, flow = slot[0].value, amd64.Jump
+		}
+	}
+	switch flow {
+	case amd64.CondJump:
+		l.push(state{end, s.path})
+		fallthrough
+	case amd64.Jump:
+		if !isKnown {
+			l.push(state{target, s.path})
+		}
+	case amd64.IndirectJump:
+		for _, sw := range f.Switches[sort.Search(len(f.Switches), func(i int) bool { return f.Switches[i].Jump >= s.addr }):] {
+			if sw.Jump != s.addr {
+				break
+			}
+			for t, i := &f.Tables[sw.Table], uint32(0); i < t.Entries && len(l.work) < maxSteps; i++ {
+				l.push(state{f.Entry(t, i), s.path})
+			}
+		}
+	case amd64.Return:
+		if s.path.IsResult() {
+			l.results = appendNew(l.results, s.path)
+		}
+	case amd64.Call:
+		var arguments []amd64.Path
+		if id := f.RangeAt(s.addr); s.path.IsArgument() {
+			arguments = append(l.next[:0], s.path)
+		} else if id != None && s.path.Depth > 0 {
+			arguments = amd64.PassedSlots(f.File.At(f.Funcs[id].Addr)[:s.addr-f.Funcs[id].Addr], s.path, l.next[:0])
+		}
+		for _, path := range arguments {
+			// A pointer to the value is followed less far than the value itself.
+			if depth+2*int(path.Depth) < maxCalls && !isKnown {
+				f.call(state{target, path}, end, depth)
+			}
+		}
+		if len(arguments) > 0 {
+			return // the callee may overwrite the slot, and any register
+		}
+		fallthrough
+	case amd64.IndirectCall:
+		if after, ok := s.path.AfterCall(); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(s.addr) {
+			l.push(state{end, after})
+		}
+	}
+}
+
+func (f *follower) mayReturn(target uint32) bool {
+	if id := f.StartingAt(target); id != None && f.Funcs[id].Name != NoName {
+		return f.Funcs[id].Has(returns | fallsOff)
+	}
+	return !f.deadEnds[target]
+}
+
+// call adds what a callee does with its argument.
+func (f *follower) call(argument state, end uint32, depth int) {
+	l := &f.levels[depth]
+	callee := l.callees[argument]
+	if callee == nil {
+		found := f.follow(argument, depth+1)
+		callee = &fate{slices.Clone(found.events), slices.Clone(found.globals), slices.Clone(found.results)}
+		if l.callees == nil {
+			l.callees = map[state]*fate{}
+		}
+		l.callees[argument] = callee
+	}
+	for _, e := range callee.events {
+		l.note(e)
+	}
+	for _, global := range callee.globals {
+		l.globals = appendNew(l.globals, global)
+	}
+	for _, result := range callee.results {
+		l.push(state{end, result})
+	}
+}

@@ -1,0 +1,248 @@
+package index
+
+import (
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Programs and their runtimes keep tables of places in the code: instructions that may fault with where to go
+// on, call sites with their stack maps, critical sections. We can't rewrite a table whose format we don't know,
+// so the functions that one lists stay. This file finds such tables by what they hold, whatever their names.
+
+// kcfiTraps lists the traps of control-flow checks. Only a kernel reads it.
+const kcfiTraps = ".kcfi_traps"
+
+// isCustomSection reports whether a section of data is of a kind that no compiler or linker makes for ordinary code.
+func isCustomSection(s *elffile.Section) bool {
+	ordinary := []string{
+		".data", ".rodata", ".ldata", ".lrodata", ".tdata", ".got", ".ctors", ".dtors", ".interp", ".go", ".noptr", ".typelink", ".itablink", kcfiTraps,
+	}
+	return !s.IsCode() && (s.Is(elf.SHT_PROGBITS) || s.Is(elf.SHT_NOTE)) && !isUnwindSection(s) &&
+		!slices.ContainsFunc(ordinary, func(prefix string) bool { return strings.HasPrefix(s.Name, prefix) })
+}
+
+// keepTabulated keeps in place the functions that tables list.
+func (b *builder) keepTabulated() {
+	for _, section := range b.File.Loaded {
+		if isCustomSection(section) && !isPatchTable(section) {
+			b.keepPointedInto(section)
+		}
+	}
+	if !b.HasRelocations {
+		b.keepPlaces(b.unrelocatedPlaces())
+	}
+	// XRay changes the protection of all pages between its first site and its last. With
+	// sites in both the old and the new code, the program's data would lie among them.
+	const sledSize = 32
+	if sleds := b.File.Section("xray_instr_map"); sleds != nil {
+		for at := 0; at+sledSize <= len(sleds.Data); at += sledSize {
+			b.stay(b.RangeAt(sleds.Start()+uint32(at)+binary.LittleEndian.Uint32(sleds.Data[at:])), Tabulated)
+		}
+	}
+}
+
+// keepPointedInto handles the pointers in a custom section. One to a function's entry may have offsets from there beside it, as
+// in LLVM's stack maps. If the linker gives the section __start_ and __stop_ symbols, following them shows that; otherwise nothing does.
+func (b *builder) keepPointedInto(section *elffile.Section) {
+	cells := cellsIn(b.cells, Span{section.Start(), section.End()})
+	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
+	for _, c := range cells {
+		if id := b.RangeAt(c.value); id != None && (mayHaveOffsets || b.Funcs[id].Addr != c.value) {
+			b.stay(id, Tabulated)
+		}
+	}
+	// These are 64-bit offsets.
+	first := sort.Search(len(b.Pointers), func(i int) bool { return b.Pointers[i].Site >= section.Start() })
+	for _, ref := range b.Pointers[first:] {
+		if ref.Site >= section.End() {
+			break
+		}
+		if ref.Use == Guess && b.StartingAt(ref.Target) == None {
+			b.stay(b.RangeAt(ref.Target), Tabulated)
+		}
+	}
+}
+
+// unrelocatedPlaces returns the addresses in code that tables may hold where no relocation shows it.
+func (b *builder) unrelocatedPlaces() (places []uint32) {
+	var tables []Span
+	for _, section := range b.File.Loaded {
+		if isCustomSection(section) && !isPatchTable(section) && !section.Is(elf.SHT_NOTE) {
+			tables = append(tables, Span{section.Start(), section.End()})
+		}
+	}
+	// Among ordinary data, assembly and linker scripts leave a symbol with no type at either end of a table.
+	var starts []uint32
+	for i := range b.File.Symbols.List {
+		sym := &b.File.Symbols.List[i]
+		if home := b.File.Home(sym); sym.Type() == elf.STT_NOTYPE && home != nil && !home.IsCode() && home.Is(elf.SHT_PROGBITS) && !isUnwindSection(home) &&
+			!strings.HasPrefix(b.File.Symbols.Name(uint32(i)), ".L") { // mold keeps the compiler's labels of constants
+			starts = append(starts, uint32(sym.Value))
+		}
+	}
+	slices.Sort(starts)
+	for i := 1; i < len(starts); i++ {
+		if b.File.SectionAt(starts[i-1]) == b.File.SectionAt(starts[i]-1) && b.objectAt(starts[i-1]).End == 0 {
+			tables = append(tables, Span{starts[i-1], starts[i]})
+		}
+	}
+	// So may any variable that a signal handler reads be a table.
+	for id := range b.handlers {
+		for _, ref := range b.RefsOf(id) {
+			if o := b.objectAt(ref.Target); o.End != 0 {
+				tables = append(tables, o.Span)
+			}
+		}
+	}
+	slices.SortFunc(tables, func(a, b Span) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+	for _, table := range slices.Compact(tables) {
+		places = append(places, b.placesIn(table)...)
+	}
+	// Any other number that equals an address inside a function counts if a symbol stands there, or if another such word is next to it.
+	for i := range b.Refs {
+		if ref := &b.Refs[i]; ref.Use == Guess && b.isMarker(ref.Target) && b.RangeAt(ref.Target) != None {
+			places = append(places, ref.Target)
+		}
+	}
+	for i, word := range b.innerWords {
+		inRow := i > 0 && word.place-b.innerWords[i-1].place == 8 || i+1 < len(b.innerWords) && b.innerWords[i+1].place-word.place == 8
+		// The proof of computed jumps deals with their tables.
+		if b.isMarker(word.value) || inRow && !b.Funcs[b.Owner(b.RangeAt(word.value))].Has(JumpsIndirectly) {
+			places = append(places, word.value)
+		}
+	}
+	return places
+}
+
+// placesIn reads the words of a table as addresses, as offsets from themselves, and as offsets from the table.
+// Any data has a few words that lead to code by chance, so a reading counts only if many do.
+func (b *builder) placesIn(table Span) (places []uint32) {
+	const wordsPerEntry = 8
+	data := b.File.At(table.Start)
+	data = data[:min(len(data), int(table.End-table.Start))]
+	for _, reading := range []struct{ base, step uint32 }{{0, 0}, {table.Start, 1}, {table.Start, 0}} {
+		if reading.base == 0 && b.File.IsPIC() {
+			continue
+		}
+		before := len(places)
+		for at := uint32(0); int(at)+4 <= len(data); at += 4 {
+			if target := reading.base + at*reading.step + binary.LittleEndian.Uint32(data[at:]); b.RangeAt(target) != None && !b.inJumpTable(table.Start+at) {
+				places = append(places, target)
+			}
+		}
+		if (len(places)-before)*wordsPerEntry*4 < len(data) {
+			places = places[:before]
+		}
+	}
+	return places
+}
+
+func (b *builder) inJumpTable(addr uint32) bool {
+	i := sort.Search(len(b.Tables), func(i int) bool { return b.Tables[i].Addr > addr }) - 1
+	return i >= 0 && addr-b.Tables[i].Addr < b.Tables[i].Span*b.Tables[i].EntrySize
+}
+
+// keepPlaces keeps the functions in which an instruction starts at one of the addresses.
+func (b *builder) keepPlaces(places []uint32) {
+	slices.Sort(places)
+	var listing amd64.Listing
+	listed := None
+	for _, addr := range places {
+		id := b.RangeAt(addr)
+		f := &b.Funcs[id]
+		switch {
+		case f.Has(IsManaged) || f.Stay != Movable:
+		case f.Addr == addr:
+			f.Flags |= Pinned | AddressTaken
+		default:
+			if listed != id {
+				listed = id
+				listing.Reset(b.File.Data)
+				listing.Append(f.Addr, b.File.Offset(f.Addr), f.Size)
+			}
+			if i, _ := listing.Find(addr); i >= 0 {
+				b.stay(id, Tabulated)
+			}
+		}
+	}
+}
+
+// guessRelativeWords handles the relocated relative words outside jump tables. Each counts from itself, or
+// from the start of a table such as a relative vtable. What it may lead to keeps its address.
+func (b *builder) guessRelativeWords() {
+	const vtableHeader = 16
+	slices.Sort(b.relativeWords)
+	words := slices.DeleteFunc(b.relativeWords, b.inJumpTable)
+	bases := b.findBases(words, vtableHeader)
+	var pinned []Span
+	runStart, previous := uint32(0), uint32(0)
+	for _, site := range words {
+		offset, ok := b.word(uint64(site), Rel32)
+		if !ok {
+			continue
+		}
+		if site-previous > vtableHeader {
+			runStart = site
+		}
+		previous = site
+		b.Pointers = append(b.Pointers, Ref{Site: site, Target: site + offset, Func: None, Use: Guess, Fixed: true})
+		if low, high := runStart-vtableHeader+offset, site+offset; low <= high {
+			pinned = append(pinned, Span{low, high + 1})
+		} else {
+			pinned = append(pinned, Span{0, high + 1})
+		}
+		for len(bases) > 1 && bases[1] <= site {
+			bases = bases[1:]
+		}
+		base := site
+		if len(bases) > 0 && bases[0] <= site && bases[0]+vtableHeader >= runStart {
+			base = bases[0]
+		}
+		b.keepEither(site+offset, base+offset, b.File.SectionAt(site))
+	}
+	for _, span := range mergeSpans(pinned) {
+		for id := range b.rangesIn(span) {
+			if span.has(b.Funcs[id].Addr) {
+				b.mark(id, Pinned|AddressTaken)
+			}
+		}
+	}
+	b.sortPointers()
+}
+
+// findBases returns, in order, the addresses that code takes at one of the words or shortly before.
+func (b *builder) findBases(words []uint32, before uint32) (bases []uint32) {
+	for i := 0; i < len(b.Refs) && len(words) > 0; i++ {
+		if ref := &b.Refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {
+			if next, _ := slices.BinarySearch(words, ref.Target); words[next]-ref.Target <= before {
+				bases = append(bases, ref.Target)
+			}
+		}
+	}
+	slices.Sort(bases)
+	return bases
+}
+
+// keepEither keeps the functions that a relative word leads into, counted from itself or from its table.
+func (b *builder) keepEither(fromSelf, fromTable uint32, section *elffile.Section) {
+	if section == nil || section.Name == kcfiTraps {
+		return
+	}
+	if b.EntryAt(fromSelf) != None || b.EntryAt(fromTable) != None && !isCustomSection(section) {
+		return // a table of functions
+	}
+	if owner := b.Owner(b.RangeAt(fromTable)); owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Stay != Movable && !isCustomSection(section) {
+		return // a jump table that was not proved
+	}
+	b.stay(b.RangeAt(fromSelf), Tabulated)
+	if b.EntryAt(fromTable) == None {
+		b.stay(b.RangeAt(fromTable), Tabulated)
+	}
+}

@@ -1,0 +1,241 @@
+package index
+
+import (
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+type functionSwitches struct {
+	dispatches []amd64.Dispatch
+	why        Reason
+}
+
+// findSwitches proves the indirect jumps, and keeps each function in place that has one with no proof.
+func (b *builder) findSwitches() {
+	ids := b.jumpingFunctions()
+	data := b.newJumpData(ids)
+	results := make([]functionSwitches, len(ids))
+	listings := make([]amd64.Listing, b.workers.Count())
+	b.workers.Each(len(ids), func(worker, i int) { results[i] = data.analyze(ids[i], &listings[worker]) })
+
+	var all []amd64.Dispatch
+	for i, result := range results {
+		all = append(all, result.dispatches...)
+		if result.why == Movable {
+			continue
+		}
+		b.stay(ids[i], result.why)
+		// The labels of a function that is not understood may be data.
+		for id, part := range b.Parts(ids[i]) {
+			if len(b.LabelsOf(part)) > 0 && slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Use == Label }) {
+				b.mark(id, Opaque)
+			}
+		}
+	}
+	b.boundTables(all)
+}
+
+// jumpingFunctions returns the functions that may go to, or work with, an address inside themselves.
+func (b *builder) jumpingFunctions() (ids []FuncID) {
+	isThunk := make([]bool, len(b.Funcs))
+	b.workers.Each(len(b.Funcs), func(_, i int) { isThunk[i] = b.isJumpThunk(FuncID(i)) })
+	hasThunks := slices.Contains(isThunk, true)
+	jumpsToThunk := func(ref Ref) bool { return ref.Use == Jump && ref.Func != None && isThunk[ref.Func] }
+	chosen := make([]bool, len(b.Funcs))
+	b.workers.Each(len(b.Funcs), func(_, i int) {
+		f := &b.Funcs[i]
+		chosen[i] = f.Has(JumpsIndirectly) || hasThunks && slices.ContainsFunc(b.RefsOf(FuncID(i)), jumpsToThunk) ||
+			!b.KnowsPointers() && !f.Has(IsManaged) && b.holdsOwnAddress(FuncID(i))
+	})
+	for id := range FuncID(len(b.Funcs)) {
+		chosen[b.Owner(id)] = chosen[b.Owner(id)] || chosen[id]
+	}
+	for id := range FuncID(len(b.Funcs)) {
+		if f := &b.Funcs[id]; chosen[id] && f.Parent == None && !f.Has(Opaque|IsManaged) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// isJumpThunk matches what hardened code jumps to in place of an indirect jump:
+// a retpoline, which starts with a call into itself, or a fence and the jump.
+func (b *builder) isJumpThunk(id FuncID) bool {
+	const fenceAndJump = 8
+	f, refs := &b.Funcs[id], b.RefsOf(id)
+	if len(refs) == 0 {
+		return f.Has(JumpsIndirectly) && f.Size <= fenceAndJump
+	}
+	return refs[0].Use == Call && refs[0].Site == f.Addr+1 && refs[0].Target-f.Addr < f.Size
+}
+
+// holdsOwnAddress reports whether any four bytes of a range spell an address inside it or its parent.
+func (b *builder) holdsOwnAddress(id FuncID) bool {
+	f, owner := &b.Funcs[id], &b.Funcs[b.Owner(id)]
+	for code := b.File.At(f.Addr)[:f.Size]; len(code) >= 4; code = code[1:] {
+		if word := binary.LittleEndian.Uint32(code); word-f.Addr < f.Size || word-owner.Addr < owner.Size {
+			return true
+		}
+	}
+	return false
+}
+
+// jumpData finds the tables and the stored labels of the functions that jump indirectly.
+type jumpData struct {
+	*builder
+	// starts are the addresses that those functions refer to, in order. Each ends the variable before it.
+	starts []uint32
+	// labelWords holds the words in data with each function's labels, in address order.
+	labelWords map[FuncID][]labelWord
+}
+
+type labelWord struct{ place, label uint32 }
+
+func (b *builder) newJumpData(ids []FuncID) *jumpData {
+	d := &jumpData{builder: b, labelWords: map[FuncID][]labelWord{}}
+	for _, id := range ids {
+		for part := range b.Parts(id) {
+			for _, ref := range b.RefsOf(part) {
+				if ref.Use == Address || ref.Use == Read && ref.Encoding != Rel32 {
+					d.starts = append(d.starts, ref.Target)
+				}
+			}
+		}
+	}
+	slices.Sort(d.starts)
+	d.starts = slices.Compact(d.starts)
+	for i := range b.Pointers {
+		if ref := &b.Pointers[i]; ref.Use == Label {
+			owner := b.Owner(b.RangeAt(ref.Target))
+			d.labelWords[owner] = append(d.labelWords[owner], labelWord{b.Place(ref), ref.Target})
+		}
+	}
+	for owner, words := range d.labelWords {
+		slices.SortFunc(words, func(a, b labelWord) int { return cmp.Compare(a.place, b.place) })
+		d.labelWords[owner] = slices.Compact(words)
+	}
+	return d
+}
+
+// endOf returns where the variable at addr seems to end.
+func (d *jumpData) endOf(addr uint32) uint32 {
+	if next, _ := slices.BinarySearch(d.starts, addr+1); next < len(d.starts) {
+		return d.starts[next]
+	}
+	return vaddr.Limit
+}
+
+func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
+	if !d.List(id, listing) {
+		return functionSwitches{why: Undecodable}
+	}
+	c := &amd64.Context{
+		Absolute: !d.File.IsPIC(),
+		IsWritable: func(addr uint32) bool {
+			s := d.File.SectionAt(addr)
+			return s != nil && s.Has(elf.SHF_WRITE)
+		},
+		Cases: func(addr, entrySize, limit uint32) []int {
+			return d.cases(&Table{Addr: addr, EntrySize: entrySize, Span: limit}, listing)
+		},
+		StoredLabels: func(addr uint32, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
+	}
+	// With no relocations, a label in an immediate would keep its old value.
+	hidesLabels := !d.KnowsPointers() && listing.NamesOwnCode()
+	if !d.Funcs[id].Has(JumpsIndirectly) {
+		if hidesLabels {
+			return functionSwitches{why: InnerAddress}
+		} else if listing.NamesTable(c) {
+			return functionSwitches{why: ComputedJump}
+		}
+		return functionSwitches{}
+	}
+	hasAnchor := d.collectLabels(id, listing, c)
+	jumps := listing.ProveJumps(c)
+	result := functionSwitches{dispatches: jumps.Dispatches}
+	switch {
+	// The large code model works a label out from the GOT, in a field that is never patched.
+	case jumps.LabelArithmetic, jumps.Computed && len(c.LabelSites) > 0, hasAnchor && len(c.Labels) > 0:
+		result.why = LabelArithmetic
+	case jumps.Computed:
+		result.why = ComputedJump
+	case hidesLabels, len(c.LabelSites) > 0 && !d.KnowsPointers():
+		result.why = UnknownTargets
+	}
+	return result
+}
+
+// collectLabels gives c the function's labels, and reports whether the function finds the GOT from its own address.
+func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Context) (hasAnchor bool) {
+	for partID, part := range d.Parts(id) {
+		for _, label := range d.LabelsOf(part) {
+			if position, _ := listing.Find(label); position >= 0 {
+				c.Labels = append(c.Labels, position)
+			}
+		}
+		for _, ref := range d.RefsOf(partID) {
+			if ref.Use == Label {
+				c.LabelSites = append(c.LabelSites, ref.Site)
+			} else if ref.Use == Address && ref.Func == None && ref.Target-part.Addr < part.Size {
+				hasAnchor = hasAnchor || d.File.IsAnchor(ref.Target)
+			}
+		}
+	}
+	return hasAnchor
+}
+
+// storedLabels returns the instructions that the words of the variable at addr lead to.
+func (d *jumpData) storedLabels(words []labelWord, addr uint32, whole bool, listing *amd64.Listing) (labels []int) {
+	// An array of 256 labels may start with unused elements.
+	const maxLead = 256 * 8
+	first, exact := slices.BinarySearchFunc(words, addr, func(w labelWord, addr uint32) int { return cmp.Compare(w.place, addr) })
+	if first == len(words) || !exact && (!whole || words[first].place-addr >= maxLead) {
+		return nil
+	}
+	end := addr + 1
+	if whole {
+		end = d.endOf(addr)
+	}
+	for _, word := range words[first:] {
+		if word.place >= end {
+			break
+		}
+		if position, _ := listing.Find(word.label); position >= 0 {
+			labels = append(labels, position)
+		}
+	}
+	return labels
+}
+
+// cases returns the instructions that the table's leading entries lead to, but no more than its Span if it has one.
+func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
+	const maxForeignRun = 64
+	section := d.File.SectionAt(t.Addr)
+	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
+		return nil
+	}
+	data := d.File.At(t.Addr)
+	count := uint32(1)
+	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.Span == 0 || len(cases) < int(t.Span)); i++ {
+		target := entry(data, t, i)
+		position, inside := listing.Find(target)
+		switch {
+		case position > 0: // with only the entry, it is a table of functions
+			cases, foreign = append(cases, position), 0
+		case inside && position < 0 || !d.isCodeAddress(target):
+			return cases
+		default:
+			foreign++
+		}
+		// Most addresses are no table's, and don't get this far.
+		if i == 0 {
+			count = (d.endOf(t.Addr) - t.Addr) / t.EntrySize
+		}
+	}
+	return cases
+}

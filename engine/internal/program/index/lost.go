@@ -1,0 +1,104 @@
+package index
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+)
+
+// Following loses an address that is stored through a pointer, passed to another file or through a function pointer,
+// put through other arithmetic than addition, or carried further than the limits in follow.go. Most such addresses
+// are callbacks. This file picks out those that are more likely to be looked at, by the company that they keep.
+
+// taking is an instruction's field that gives a function's address.
+type taking struct {
+	site     uint32
+	function FuncID
+}
+
+// findMarkerPairs returns the ranges between functions that seem to exist only for their addresses: both are tiny and never
+// called by name, their addresses are taken together, and between them lies code that is called.
+func (b *builder) findMarkerPairs() (ranges []Span) {
+	const tiny, together = 32, 48
+	isCalled := make([]bool, len(b.Funcs))
+	var takings []taking
+	for _, refs := range [][]Ref{b.Refs, b.Pointers} {
+		for i := range refs {
+			switch ref := &refs[i]; {
+			case ref.Func == None:
+			case ref.Use.IsBranch():
+				isCalled[ref.Func] = true
+			// The large code model has its addresses among the pointers.
+			case b.Funcs[ref.Func].Size <= tiny && b.code.has(ref.Site) && !b.managed.Code.has(ref.Site):
+				takings = append(takings, taking{ref.Site, ref.Func})
+			}
+		}
+	}
+	takings = slices.DeleteFunc(takings, func(t taking) bool { return isCalled[t.function] || !b.isInert(t.function) })
+	for i := 1; i < len(takings); i++ {
+		first, last := min(takings[i-1].function, takings[i].function), max(takings[i-1].function, takings[i].function)
+		span := Span{b.Funcs[first].Addr, b.Funcs[last].End()}
+		if takings[i].site-takings[i-1].site <= together && span.End-span.Start <= doubtfulReach && slices.Contains(isCalled[first:last], true) {
+			ranges = append(ranges, span)
+		}
+	}
+	return ranges
+}
+
+// isInert reports whether a function runs straight to its return, with no use of what an argument may point to.
+func (b *builder) isInert(id FuncID) bool {
+	var inst amd64.Inst
+	for code := b.File.At(b.Funcs[id].Addr)[:b.Funcs[id].Size]; amd64.Decode(code, &inst); code = code[inst.Len:] {
+		if m, _ := inst.Memory(code); inst.Flow != amd64.Next || inst.MayFault(code) && m.Base != amd64.RBP {
+			return inst.Flow == amd64.Return
+		}
+	}
+	return false
+}
+
+// findCodeWriters returns the functions that make memory executable, and those that call them, a few calls up.
+// A function's address that such a one stores away is likely to be patched or copied.
+func (b *builder) findCodeWriters(near func(addr uint32) []amd64.Located) map[FuncID]bool {
+	const levels, protExec, protAll = 3, 4, 7
+	writers, entries := map[FuncID]bool{}, map[uint32]bool{}
+	add := func(site uint32) {
+		if id := b.Owner(b.RangeAt(site)); b.Funcs[id].Name != NoName && !writers[id] {
+			writers[id], entries[b.Funcs[id].Addr] = true, true
+		}
+	}
+	for _, site := range b.sitesOf(b.targetSet("mmap", "mmap64", "mprotect", "pkey_mprotect")) {
+		if slices.ContainsFunc(near(site-1), func(inst amd64.Located) bool {
+			code := b.File.Data[inst.Offset:]
+			protection, ok := inst.Constant(code)
+			return ok && inst.Writes(code).Has(amd64.Arguments[2]) && protection&^protAll == 0 && protection&protExec != 0
+		}) {
+			add(site)
+		}
+	}
+	for range levels {
+		sites := b.sitesOf(entries)
+		clear(entries)
+		for _, site := range sites {
+			add(site)
+		}
+	}
+	return writers
+}
+
+// keepStoredAway keeps the functions whose addresses are stored through a pointer by code that also writes code or
+// installs a signal handler. One that is never called by name is taken for a callback.
+func (j *judge) keepStoredAway(inspections []inspection) {
+	writers := j.findCodeWriters(func(addr uint32) []amd64.Located { return j.instructionsNear(addr, straight) })
+	stored := map[uint32]bool{}
+	for _, in := range inspections {
+		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.StoresAway != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
+			stored[in.value] = true
+		}
+	}
+	for i := 0; i < len(j.Refs) && len(stored) > 0; i++ {
+		if ref := &j.Refs[i]; ref.Use.IsBranch() && ref.Func != None && j.Funcs[ref.Func].Has(AddressTaken) && stored[ref.Target] {
+			j.frozen = append(j.frozen, Span{ref.Target, ref.Target + 1})
+			delete(stored, ref.Target)
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package index
+
+import (
+	"debug/elf"
+	"slices"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// findRanges divides the code by its function symbols.
+func (b *builder) findRanges() {
+	symbols := b.File.Symbols.List
+	keys := make([]uint64, 0, len(symbols)) // address, then symbol
+	for i := range symbols {
+		sym := &symbols[i]
+		if home := b.File.Home(sym); home == nil || !home.IsCode() || sym.Type() == elf.STT_SECTION {
+			continue
+		}
+		if sym.IsFunction() {
+			keys = append(keys, sym.Value<<32|uint64(i))
+		}
+		if !sym.IsFunction() || sym.Size == 0 {
+			b.markers = append(b.markers, uint32(i))
+		}
+	}
+	slices.Sort(keys)
+	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)+64), make([]uint32, 0, len(keys)+64)
+	for _, section := range b.File.Loaded {
+		if !section.IsCode() {
+			continue
+		}
+		first, _ := slices.BinarySearch(keys, section.Addr<<32)
+		end, _ := slices.BinarySearch(keys, uint64(section.End())<<32)
+		b.divideSection(section, keys[first:end])
+	}
+	b.directory = newDirectory(b.Funcs)
+}
+
+func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
+	firstID, covered := len(b.Funcs), section.Start()
+	addGap := func(end uint32) {
+		if !IsPadding(section.Data[covered-section.Start() : end-section.Start()]) {
+			b.addRange(covered, end, 0, Unnamed)
+		}
+	}
+	for len(keys) > 0 {
+		addr, symbol := uint32(keys[0]>>32), uint32(keys[0])
+		for ; len(keys) > 0 && uint32(keys[0]>>32) == addr; keys = keys[1:] {
+			if b.outranks(uint32(keys[0]), symbol) {
+				symbol = uint32(keys[0])
+			}
+		}
+		size := b.File.Symbols.List[symbol].Size
+		end, why := addr+uint32(min(size, uint64(section.End()-addr))), Movable
+		if addr < covered {
+			// GCC leaves the symbol of an empty cold part on whatever comes next, which is no entry.
+			if last := &b.Funcs[len(b.Funcs)-1]; size > 0 || !b.isPartName(symbol) {
+				covered = max(covered, end)
+				last.Size, last.Stay, last.Flags = covered-last.Addr, Overlap, Opaque
+			}
+			continue
+		}
+		if size == 0 {
+			if end, why = section.End(), NoSize; len(keys) > 0 {
+				end = uint32(keys[0] >> 32)
+			}
+		}
+		addGap(addr)
+		b.addRange(addr, end, symbol, why)
+		covered = end
+	}
+	addGap(section.End())
+	// Programs find the other sections' functions through __start_ and __stop_ symbols.
+	if name := section.Name; name != ".text" && name != ".ltext" && !strings.HasPrefix(name, ".text.") {
+		for id := firstID; id < len(b.Funcs); id++ {
+			b.Funcs[id].Stay = OwnSection
+		}
+	}
+}
+
+// outranks chooses among aliases: the largest, and then a global.
+func (b *builder) outranks(symbol, other uint32) bool {
+	s, o := &b.File.Symbols.List[symbol], &b.File.Symbols.List[other]
+	return s.Size > o.Size || s.Size == o.Size && !s.IsLocal() && o.IsLocal()
+}
+
+func (b *builder) addRange(start, end, symbol uint32, why Reason) {
+	f := Func{Addr: start, Size: end - start, Name: NoName, Parent: None, NextPart: None, Stay: why}
+	if why != Movable {
+		f.Flags = Opaque
+	}
+	b.Funcs, b.mainSymbol = append(b.Funcs, f), append(b.mainSymbol, symbol)
+}
+
+// IsPadding reports whether code holds only NOPs, traps and zeros.
+func IsPadding(code []byte) bool {
+	var inst amd64.Inst
+	for len(code) > 0 {
+		switch {
+		case code[0] == 0 || code[0] == amd64.TrapByte:
+			code = code[1:]
+		case amd64.Decode(code, &inst) && inst.IsNop():
+			code = code[inst.Len:]
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+func (b *builder) nameRanges() {
+	// Names are in no useful order, so they meet the ranges in an array that is small enough for the cache.
+	nameAfter := make([]uint32, len(b.File.Symbols.List))
+	for i := range b.Names {
+		nameAfter[b.Names[i].Symbol] = uint32(i + 1)
+	}
+	for id := range b.Funcs {
+		if after := nameAfter[b.mainSymbol[id]]; after > 0 && b.mainSymbol[id] != 0 {
+			b.Funcs[id].Name = after - 1
+		} else {
+			b.distrust(FuncID(id), Unnamed)
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package index
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// readRelocations finds the addresses that decoding can't. A kept relocation
+// may be stale after relaxation, so it only says where to look: values come from the bytes.
+func (b *builder) readRelocations() error {
+	file := b.File
+	if !file.IsPIC() {
+		b.absoluteSites = bitmap{b.directory.start, make([]uint64, b.directory.size/64+1)}
+	}
+	for i := range file.Sections {
+		section := &file.Sections[i]
+		var err error
+		switch loaded := section.Has(elf.SHF_ALLOC); {
+		case section.IsStaticRelocations() && int(section.Info) < len(file.Sections):
+			err = b.readStatic(section, &file.Sections[section.Info])
+		case !loaded:
+		case section.Is(elf.SHT_RELA):
+			b.readDynamic(section)
+		case section.Is(elffile.SectionRELR) || section.Is(elffile.SectionAndroidRELR):
+			for addr := range section.PackedAddresses() {
+				b.addPointer(addr, Abs64)
+			}
+		case section.Is(elf.SHT_REL) || section.Is(elffile.SectionAndroidRELA) || section.Is(elffile.SectionCREL):
+			err = fmt.Errorf("has dynamic relocations in an unsupported form (%q); link it without -z rel or --pack-dyn-relocs=android", section.Name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	b.readDynamicTables()
+	if !b.KnowsPointers() {
+		b.readUnrelocatedSites()
+	}
+	hasManaged := len(b.managed.Functions) > 0
+	if hasManaged {
+		b.addManagedPointers()
+	}
+	b.sortPointers()
+	if !file.IsPIC() {
+		b.readUnrelocated()
+		b.sortPointers()
+	}
+	return nil
+}
+
+func (b *builder) sortPointers() {
+	// The pointers come in a few sorted runs, on which a merge sort is quick.
+	b.Pointers = slices.CompactFunc(mergeRuns(b.Pointers), func(a, b Ref) bool { return a.Site == b.Site })
+}
+
+// mergeRuns sorts by site, keeping the order of equals.
+func mergeRuns(refs []Ref) []Ref {
+	run := func(list []Ref) int {
+		n := min(1, len(list))
+		for n < len(list) && list[n-1].Site <= list[n].Site {
+			n++
+		}
+		return n
+	}
+	var out []Ref
+	for run(refs) < len(refs) {
+		out = slices.Grow(out[:0], len(refs))
+		for rest := refs; len(rest) > 0; {
+			left := rest[:run(rest)]
+			right := rest[len(left):][:run(rest[len(left):])]
+			rest = rest[len(left)+len(right):]
+			for len(left) > 0 && len(right) > 0 {
+				if right[0].Site < left[0].Site {
+					out, right = append(out, right[0]), right[1:]
+				} else {
+					out, left = append(out, left[0]), left[1:]
+				}
+			}
+			out = append(append(out, left...), right...)
+		}
+		refs, out = out, refs
+	}
+	return refs
+}
+
+// word reads the field at addr, if the file has it and it could be an address.
+func (b *builder) word(addr uint64, encoding Encoding) (uint32, bool) {
+	data := b.File.At(uint32(addr))
+	if addr >= vaddr.Limit || len(data) < int(encoding.Size()) {
+		return 0, false
+	}
+	if encoding == Abs64 && binary.LittleEndian.Uint32(data[4:]) != 0 {
+		return 0, false
+	}
+	return binary.LittleEndian.Uint32(data), true
+}
+
+func (b *builder) addPointer(site uint64, encoding Encoding) {
+	if target, ok := b.word(site, encoding); ok && target != 0 {
+		b.Pointers = append(b.Pointers, Ref{Site: uint32(site), Target: target, Encoding: encoding, Use: Address})
+		// Only a text relocation puts a pointer in code.
+		if id := b.RangeAt(uint32(site)); id != None {
+			b.distrust(id, OddRelocation)
+			b.Pointers[len(b.Pointers)-1].Fixed = true
+		}
+	}
+}
+
+func (b *builder) readDynamic(section *elffile.Section) {
+	list := flat.Records[elffile.Relocation](section.Data)
+	b.Pointers = slices.Grow(b.Pointers, len(list))
+	var copies []uint64
+	for i, r := range list {
+		if id := b.RangeAt(uint32(r.Addr)); id != None {
+			b.distrust(id, OddRelocation)
+		}
+		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE || uint64(r.Addend) >= vaddr.Limit {
+			continue
+		}
+		ref := Ref{Site: section.Start() + uint32(i*elffile.RelocationSize+elffile.AddendOffset), Target: uint32(r.Addend), Encoding: Abs64, Use: Address}
+		if b.RangeAt(uint32(r.Addr)) != None {
+			ref.Fixed = true
+		}
+		b.Pointers = append(b.Pointers, ref)
+		// Most linkers write the addend in its place as well.
+		if value, ok := b.word(r.Addr, Abs64); ok && value == ref.Target {
+			copies = append(copies, r.Addr)
+		}
+	}
+	for _, addr := range copies {
+		b.addPointer(addr, Abs64)
+	}
+}
+
+// Place returns the address of the word that a pointer is for. That is its
+// site, unless it is the addend of a dynamic relocation.
+func (x *Index) Place(pointer *Ref) uint32 {
+	if section := x.File.SectionAt(pointer.Site); section != nil && section.Is(elf.SHT_RELA) &&
+		(pointer.Site-section.Start())%elffile.RelocationSize == elffile.AddendOffset {
+		return binary.LittleEndian.Uint32(section.Data[pointer.Site-section.Start()-elffile.AddendOffset:])
+	}
+	return pointer.Site
+}
+
+func (b *builder) readDynamicTables() {
+	const valueOffset, entrySize = 8, 16
+	for _, tag := range []elf.DynTag{elf.DT_INIT, elf.DT_FINI} {
+		if i := b.File.DynamicEntry(tag); i >= 0 {
+			b.addPointer(uint64(b.File.DynamicAddr)+uint64(i*entrySize+valueOffset), Abs64)
+		}
+	}
+	table := &b.File.DynamicSymbols
+	for i := range table.List {
+		if b.File.Home(&table.List[i]) != nil && table.Section.Has(elf.SHF_ALLOC) {
+			b.addPointer(table.Section.Addr+uint64(i*elffile.SymbolSize+valueOffset), Abs64)
+		}
+	}
+}
+
+// readUnrelocated finds the function addresses that the linker itself wrote
+// into data. GOT slots are surely addresses; other words pin what they equal.
+func (b *builder) readUnrelocated() {
+	known := b.Pointers
+	for _, section := range b.File.Loaded {
+		if section.IsCode() || section.Data == nil || section.Is(elf.SHT_DYNSYM) || section.Is(elf.SHT_RELA) || isUnwindSection(section) {
+			continue
+		}
+		isGOT := section.Name == ".got" || section.Name == ".got.plt"
+		for site := elffile.AlignUp(section.Start(), 8); site+8 <= section.End(); site += 8 {
+			value := binary.LittleEndian.Uint64(section.Data[site-section.Start():])
+			if value >= vaddr.Limit || value == 0 {
+				continue
+			}
+			for len(known) > 0 && known[0].Site < site {
+				known = known[1:]
+			}
+			switch {
+			case len(known) > 0 && known[0].Site == site:
+			case isGOT:
+				b.addPointer(uint64(site), Abs64)
+			case b.StartingAt(uint32(value)) != None, !b.HasRelocations && b.isNamedPlace(uint32(value)) && b.RangeAt(uint32(value)) == None:
+				b.guess(site, uint32(value), Abs64)
+			case !b.HasRelocations && b.RangeAt(uint32(value)) != None:
+				b.innerWords = append(b.innerWords, cell{place: site, value: uint32(value)})
+			}
+		}
+	}
+}
+
+func isUnwindSection(s *elffile.Section) bool {
+	return strings.HasPrefix(s.Name, ".eh_frame") || strings.HasPrefix(s.Name, ".gcc_except_table") || s.Name == ".sframe"
+}

@@ -1,0 +1,29 @@
+package index
+
+import "github.com/postlink/postlink/engine/internal/arch/amd64"
+
+// keepInspectedCallers serves a function that reads through its return address, as one does that decodes the
+// instruction which called it, or that finds its arguments after that. The bytes of its direct callers stay as they are.
+func (b *builder) keepInspectedCallers(followers []follower) {
+	reads := make([]bool, len(b.Funcs))
+	b.workers.Each(len(b.Funcs), func(worker, id int) {
+		f := &b.Funcs[id]
+		if f.Parent != None || f.Name == NoName || b.managed.Code.has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
+			return
+		}
+		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {
+			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&amd64.Doubtful == 0
+		}
+	})
+	entries := map[uint32]bool{}
+	for id, f := range b.Funcs {
+		if reads[id] {
+			entries[f.Addr] = true
+			// It may compare the call's target with its own address.
+			b.mark(FuncID(id), Pinned)
+		}
+	}
+	for _, site := range b.sitesOf(entries) {
+		b.distrust(b.RangeAt(site), Frozen)
+	}
+}

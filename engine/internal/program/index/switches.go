@@ -1,0 +1,87 @@
+package index
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// List decodes all parts of a function into listing, and reports whether it could.
+func (x *Index) List(id FuncID, listing *amd64.Listing) bool {
+	listing.Reset(x.File.Data)
+	for _, part := range x.Parts(id) {
+		if !listing.Append(part.Addr, x.File.Offset(part.Addr), part.Size) {
+			return false
+		}
+	}
+	return true
+}
+
+// Entry returns where entry i of the table leads, or 0 past the end of its section.
+func (x *Index) Entry(t *Table, i uint32) uint32 { return entry(x.File.At(t.Addr), t, i) }
+
+func entry(data []byte, t *Table, i uint32) uint32 {
+	if uint64(i+1)*uint64(t.EntrySize) > uint64(len(data)) {
+		return 0
+	}
+	if t.EntrySize == 4 {
+		return t.Addr + binary.LittleEndian.Uint32(data[4*i:])
+	}
+	return uint32(min(binary.LittleEndian.Uint64(data[8*i:]), vaddr.Limit))
+}
+
+// isCodeAddress allows the end of a section, where an unreachable case may lead.
+func (b *builder) isCodeAddress(addr uint32) bool {
+	if b.RangeAt(addr) != None {
+		return true
+	}
+	return slices.ContainsFunc(b.File.Loaded, func(s *elffile.Section) bool { return s.IsCode() && s.Start() <= addr && addr <= s.End() })
+}
+
+// boundTables gives each table its extent. Two tables never overlap, and every
+// entry leads to code or is null, so a table ends at the next one or at the first other word.
+func (b *builder) boundTables(dispatches []amd64.Dispatch) {
+	slices.SortFunc(dispatches, func(a, b amd64.Dispatch) int { return cmp.Compare(a.Table, b.Table) })
+	var owners []FuncID
+	for _, d := range dispatches {
+		if len(b.Tables) == 0 || b.Tables[len(b.Tables)-1].Addr != d.Table {
+			b.Tables = append(b.Tables, Table{Addr: d.Table, EntrySize: d.EntrySize})
+			owners = append(owners, b.Owner(b.RangeAt(d.Jump)))
+		}
+		last := &b.Tables[len(b.Tables)-1]
+		last.Entries = max(last.Entries, d.Bound)
+		if last.EntrySize != d.EntrySize {
+			b.stay(b.RangeAt(d.Jump), ComputedJump)
+		}
+		b.Switches = append(b.Switches, Switch{d.Jump, d.Site, uint32(len(b.Tables) - 1)})
+	}
+	b.workers.Each(len(b.Tables), func(_, i int) {
+		t := &b.Tables[i]
+		data, bound, limit := b.File.At(t.Addr), t.Entries, uint32(vaddr.Limit)
+		if i+1 < len(b.Tables) {
+			limit = (b.Tables[i+1].Addr - t.Addr) / t.EntrySize
+		}
+		for n := range min(max(limit, bound), uint32(len(data))/t.EntrySize) {
+			target := entry(data, t, n)
+			// A table of labels may have holes, and the check before its jump may be about something else.
+			if target == 0 && t.EntrySize == 8 {
+				continue
+			} else if !b.isCodeAddress(target) {
+				break
+			}
+			if t.Span = n + 1; bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
+				t.Entries = t.Span
+			}
+		}
+	})
+	// A bounds check that allows more than the table has shows it to be something else.
+	b.Switches = slices.DeleteFunc(b.Switches, func(s Switch) bool { return b.Tables[s.Table].Entries > b.Tables[s.Table].Span })
+	slices.SortFunc(b.Switches, func(a, b Switch) int {
+		return cmp.Or(cmp.Compare(a.Jump, b.Jump), cmp.Compare(a.Table, b.Table), cmp.Compare(a.Site, b.Site))
+	})
+	b.Switches = slices.Compact(b.Switches)
+}

@@ -1,0 +1,124 @@
+package dwarf_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// build is a shell command that makes "app" from the files in testdata.
+type build struct {
+	name, command string
+	traits        trait
+}
+
+type trait int
+
+const (
+	// split builds keep most of their DWARF in other files, which only gdb and llvm-symbolizer read.
+	split trait = 1 << iota
+	// binutils 2.40 and elfutils 0.188 can't read all that compilers write, also before a rewrite.
+	noBinutils
+	noElfutils
+	// gdb 13 crashes on any package of DWARF 5.
+	noGDB
+	// gdb 13 misreads the location lists in clang's DWARF 5 .dwo files, so the same program unsplit is the reference.
+	unsplitReference
+	// large builds hold a standard library, of which a sample is compared.
+	large
+)
+
+const both = " app.cc other.cc -o app -Wl,--emit-relocs"
+
+func builds() []build {
+	return []build{
+		{"gcc-5", "g++ -O2 -g" + both, 0},
+		{"gcc-O0", "g++ -O0 -g" + both, 0},
+		{"gcc-4-gold-index", "g++ -O2 -gdwarf-4 -fdebug-types-section -fuse-ld=gold -Wl,--gdb-index -no-pie" + both, noElfutils},
+		{"gcc-3-gc", "g++ -O2 -gdwarf-3 -ffunction-sections -Wl,--gc-sections" + both, 0},
+		{"gcc-64-zlib", "g++ -O2 -g -gdwarf64 -gz" + both, noBinutils},
+		{"gcc-lto", "g++ -O2 -g -flto" + both, noBinutils | noElfutils},
+		{"gcc-split-5", "g++ -O2 -g -gsplit-dwarf" + both, split},
+		{"gcc-split-4-dwp", "g++ -O2 -gdwarf-4 -gsplit-dwarf -fdebug-types-section" + both + " && dwp -e app && rm *.dwo", split},
+		{"clang-5-names", "clang++ -O2 -g -gpubnames -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-O0", "clang++ -O0 -g -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-4-zstd", "clang++ -O2 -gdwarf-4 -gdwarf-aranges -fuse-ld=lld -Wl,--compress-debug-sections=zstd" + both, noElfutils},
+		{"clang-4-64", "clang++ -O2 -gdwarf-4 -gdwarf64 -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-5-64", "clang++ -O2 -g -gdwarf64 -ffunction-sections -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-lto-gc", "clang++ -O2 -g -flto -ffunction-sections -fuse-ld=lld -Wl,--gc-sections,--gdb-index" + both, noBinutils | noElfutils},
+		{"clang-split-5-dwp", "clang++ -O2 -g -gsplit-dwarf -fuse-ld=lld" + both + " && llvm-dwp -e app -o app.dwp && rm *.dwo", split | noGDB},
+		{"clang-split-5", "clang++ -O2 -g -gsplit-dwarf -fdebug-types-section -gz -fuse-ld=lld" + both + " && clang++ -O2 -g -fuse-ld=lld app.cc other.cc -o unsplit", split | unsplitReference},
+		{"clang-split-4", "clang++ -O2 -gdwarf-4 -gsplit-dwarf -fsplit-dwarf-inlining -fuse-ld=lld" + both, split},
+		{"gcc-debug-frame", "g++ -O2 -g -fno-exceptions -fno-asynchronous-unwind-tables -c other.cc && g++ -O2 -g app.cc other.o -o app -Wl,--emit-relocs", 0},
+		{"mixed", "g++ -O2 -gdwarf-4 -c app.cc && clang++ -O2 -g -c other.cc && g++ app.o other.o -o app -Wl,--emit-relocs", noBinutils | noElfutils},
+		{"rustc", "rustc -O -g app.rs", large},
+	}
+}
+
+func run(t testing.TB, dir, input, command string) string {
+	t.Helper()
+	cmd := exec.Command("sh", "-c", command)
+	var messages strings.Builder
+	cmd.Dir, cmd.Stdin, cmd.Stderr = dir, strings.NewReader(input), &messages
+	cmd.Env = append(os.Environ(), "PATH=/usr/lib/llvm-19/bin:"+os.Getenv("PATH"), "DEBUGINFOD_URLS=")
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, &messages)
+	}
+	return string(output)
+}
+
+// rewritten is a folder with the programs "app" and "out".
+type rewritten struct {
+	build
+	dir   string
+	moves *addrmap.Map
+}
+
+func (b build) rewrite(t testing.TB, seed uint64) rewritten {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata")); err != nil {
+		t.Fatal(err)
+	}
+	run(t, dir, "", b.command)
+	options := engine.OptimizeOptions{Binary: filepath.Join(dir, "app"), Output: filepath.Join(dir, "out"), Shuffle: seed}
+	if _, err := engine.Optimize(t.Context(), options); err != nil {
+		t.Fatal(err)
+	}
+	data, err := os.ReadFile(options.Output)
+	if err != nil {
+		t.Fatal(err)
+	}
+	file, err := elffile.Parse(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	moves, err := addrmap.Read(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return rewritten{b, dir, moves}
+}
+
+// TestToolsAgree shuffles each build, and asks the tools of users about the input and the output.
+func TestToolsAgree(t *testing.T) {
+	for i, b := range builds() {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			r := b.rewrite(t, uint64(i+1))
+			r.compareSymbolizers(t)
+			if b.traits&noGDB == 0 {
+				r.compareSessions(t)
+			}
+			if b.traits&(split|large) == 0 {
+				r.compareLocations(t)
+			}
+		})
+	}
+}

@@ -1,0 +1,117 @@
+package dwarf
+
+// The numbers are those of DWARF 5, chapter 7, and of GNU's extensions to DWARF 4.
+
+const (
+	unitCompile   = 1
+	unitType      = 2
+	unitPartial   = 3
+	unitSplitType = 6
+)
+
+const (
+	tagLexicalBlock = 0x0b
+	tagCompileUnit  = 0x11
+	tagInlined      = 0x1d
+	tagSubprogram   = 0x2e
+	tagCallSite     = 0x48
+	tagGNUCallSite  = 0x4109
+)
+
+const (
+	atLocation               = 0x02
+	atName                   = 0x03
+	atStmtList               = 0x10
+	atLowPC                  = 0x11
+	atHighPC                 = 0x12
+	atStringLength           = 0x19
+	atCompDir                = 0x1b
+	atLowerBound             = 0x22
+	atReturnAddr             = 0x2a
+	atStartScope             = 0x2c
+	atUpperBound             = 0x2f
+	atCount                  = 0x37
+	atMemberLocation         = 0x38
+	atFrameBase              = 0x40
+	atSegment                = 0x46
+	atStaticLink             = 0x48
+	atUseLocation            = 0x4a
+	atVtableLocation         = 0x4d
+	atEntryPC                = 0x52
+	atRanges                 = 0x55
+	atStrOffsetsBase         = 0x72
+	atAddrBase               = 0x73
+	atRnglistsBase           = 0x74
+	atDwoName                = 0x76
+	atCallReturnPC           = 0x7d
+	atLoclistsBase           = 0x8c
+	atGNUCallValue           = 0x2111
+	atGNUCallTargetClobbered = 0x2114
+	atGNUDwoName             = 0x2130
+	atGNUDwoID               = 0x2131
+	atGNURangesBase          = 0x2132
+	atGNUAddrBase            = 0x2133
+	atGNULocationView        = 0x2137
+	// atFiller takes up spare bytes. It is the last vendor attribute, and readers skip those that they don't know.
+	atFiller = 0x3fff
+)
+
+const (
+	formAddr          = 0x01
+	formBlock2        = 0x03
+	formBlock4        = 0x04
+	formData2         = 0x05
+	formData4         = 0x06
+	formData8         = 0x07
+	formString        = 0x08
+	formBlock         = 0x09
+	formBlock1        = 0x0a
+	formData1         = 0x0b
+	formFlag          = 0x0c
+	formSdata         = 0x0d
+	formStrp          = 0x0e
+	formUdata         = 0x0f
+	formRefAddr       = 0x10
+	formRef1          = 0x11
+	formRef2          = 0x12
+	formRef4          = 0x13
+	formRef8          = 0x14
+	formRefUdata      = 0x15
+	formSecOffset     = 0x17
+	formExprloc       = 0x18
+	formFlagPresent   = 0x19
+	formStrx          = 0x1a
+	formAddrx         = 0x1b
+	formRefSup4       = 0x1c
+	formStrpSup       = 0x1d
+	formData16        = 0x1e
+	formLineStrp      = 0x1f
+	formRefSig8       = 0x20
+	formImplicitConst = 0x21
+	formLoclistx      = 0x22
+	formRnglistx      = 0x23
+	formRefSup8       = 0x24
+	formStrx1         = 0x25
+	formStrx4         = 0x28
+	formAddrx1        = 0x29
+	formAddrx4        = 0x2c
+	formGNUAddrIndex  = 0x1f01
+	formGNUStrIndex   = 0x1f02
+	formGNURefAlt     = 0x1f20
+	formGNUStrpAlt    = 0x1f21
+)
+
+// The kinds of entry in a location list. Range lists lack listDefault, and number the later kinds one lower.
+const (
+	listEnd = iota
+	listBaseIndex
+	listIndexIndex
+	listIndexLength
+	listOffsetPair
+	listDefault
+	listBase
+	listStartEnd
+	listStartLength
+)
+
+const addressSize = 8

@@ -1,0 +1,162 @@
+package dwarf_test
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+)
+
+// addresses returns the old and the new address of each copied byte, and of each jump.
+func (r rewritten) addresses() (before, after []uint32) {
+	var pieces []addrmap.Piece
+	for _, f := range r.moves.Fragments {
+		pieces = append(pieces, f.Pieces...)
+	}
+	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.Aside })
+	slices.SortFunc(pieces, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
+	for i, p := range pieces {
+		count := p.Size
+		if p.Kind == addrmap.Branch || r.traits&large != 0 {
+			count = min(count, 1)
+		}
+		for offset := range count {
+			if r.traits&large == 0 || i%8 == 0 {
+				old := p.Old + offset
+				if p.Kind == addrmap.Inlined && offset > 0 {
+					// A call through a PLT entry's slot is longer than the call that it stands for. Their ends correspond.
+					old = max(p.Old, old+p.OldSize-p.Size)
+				}
+				before, after = append(before, old), append(after, p.New+offset)
+			}
+		}
+	}
+	return before, after
+}
+
+func (r rewritten) compareSymbolizers(t *testing.T) {
+	tools := []string{"llvm-symbolizer --functions=short --addresses --obj="}
+	if r.traits&(split|noBinutils) == 0 {
+		tools = append(tools, "addr2line -afi -e ")
+	}
+	if r.traits&(split|noElfutils) == 0 {
+		tools = append(tools, "eu-addr2line -afi -e ")
+	}
+	// Where the outermost name comes from a symbol, it is that of a part. gcc's own parts are joined and split anew.
+	part := regexp.MustCompile(`\.cold| \(\.cold\)`)
+	// Without a line, tools fall back on the file symbol, which has no folder.
+	unknown := regexp.MustCompile(`(?m)\?\?|:\?|^[\w.]+:0:0$`)
+	before, after := r.addresses()
+	for _, tool := range tools {
+		ask := func(binary string, addresses []uint32) []string {
+			var input strings.Builder
+			for _, addr := range addresses {
+				fmt.Fprintf(&input, "%#x\n", addr)
+			}
+			return regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, input.String(), tool+binary+" || test $? = 1"), ""), -1)[1:]
+		}
+		want, got := ask("app", before), ask("out", after)
+		described := 0
+		for i := range before {
+			if unknown.MatchString(want[i]) {
+				continue
+			}
+			if described++; got[i] != want[i] {
+				t.Fatalf("%s: at %#x it said\n%sand at %#x\n%s", tool, before[i], want[i], after[i], got[i])
+			}
+		}
+		if described < len(before)/2 {
+			t.Errorf("%s describes only %d of %d addresses", tool, described, len(before))
+		}
+	}
+}
+
+// compareSessions stops gdb at functions, inlined or not, and at lines. The stops, frames and arguments must be the same.
+func (r rewritten) compareSessions(t *testing.T) {
+	source, places := "app.cc", []string{"observe", "classify", "guarded", "apply", "twice", "fold"}
+	if r.name == "rustc" {
+		source, places = "app.rs", places[:2]
+	}
+	text, err := os.ReadFile(filepath.Join(r.dir, source))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, line := range strings.Split(string(text), "\n") {
+		if strings.HasSuffix(line, "// break") {
+			places = append(places, fmt.Sprintf("%s:%d", source, i+1))
+		}
+	}
+	script := "set print entry-values no\n"
+	for _, place := range places {
+		script += fmt.Sprintf("break %s\ncommands\nsilent\necho #at %s\\n\nbacktrace 6\ncontinue\nend\n", place, place)
+	}
+	if err := os.WriteFile(filepath.Join(r.dir, "script"), []byte(script+"run\n"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	// Addresses differ, also where a compiler's wrong location shows one as a number.
+	address := regexp.MustCompile(`0x[0-9a-f]+( in )?|\d{9,}`)
+	session := func(binary string) (stops []string) {
+		for line := range strings.Lines(run(t, r.dir, "", "gdb -batch -nx -x script "+binary)) {
+			if strings.HasPrefix(line, "#at") {
+				stops = append(stops, line)
+			} else if line[0] == '#' {
+				stops[len(stops)-1] += address.ReplaceAllString(line, "")
+			}
+		}
+		return stops
+	}
+	reference := "app"
+	if r.traits&unsplitReference != 0 {
+		reference = "unsplit"
+	}
+	want, got := session(reference), session("out")
+	if !slices.ContainsFunc(want, func(line string) bool { return strings.Contains(line, "classify (kind=2") }) {
+		t.Errorf("gdb shows no arguments in the input:\n%s", want)
+	}
+	for i := range max(len(want), len(got)) {
+		if i >= min(len(want), len(got)) || want[i] != got[i] {
+			t.Fatalf("gdb showed\n%s\nand then\n%s", want[i:min(i+2, len(want))], got[i:min(i+2, len(got))])
+		}
+	}
+}
+
+// described maps each address to the offsets of the entries whose lists hold it, each with its location.
+func (r rewritten) described(t *testing.T, binary string) map[uint32][]string {
+	entry := regexp.MustCompile(`^(0x[0-9a-f]+): +DW_TAG`)
+	location := regexp.MustCompile(`\[0x([0-9a-f]+), +0x([0-9a-f]+)\): (.*?)\)*$`)
+	// A pointer to a function changes with it.
+	pointer := regexp.MustCompile(`DW_OP_addr 0x[0-9a-f]+`)
+	found, offset := map[uint32][]string{}, ""
+	for _, line := range strings.Split(run(t, r.dir, "", "llvm-dwarfdump --debug-info "+binary), "\n") {
+		if match := entry.FindStringSubmatch(line); match != nil {
+			offset = match[1]
+		} else if match := location.FindStringSubmatch(line); match != nil {
+			start, _ := strconv.ParseUint(match[1], 16, 32)
+			end, _ := strconv.ParseUint(match[2], 16, 32)
+			for addr := start; addr < end; addr++ {
+				found[uint32(addr)] = append(found[uint32(addr)], offset+" "+pointer.ReplaceAllString(match[3], "pointer"))
+			}
+		}
+	}
+	return found
+}
+
+func (r rewritten) compareLocations(t *testing.T) {
+	want, got := r.described(t, "app"), r.described(t, "out")
+	if len(want) == 0 && !strings.Contains(r.command, "-O0") {
+		t.Error("the input has no location lists")
+	}
+	before, after := r.addresses()
+	for i := range before {
+		if !slices.Equal(want[before[i]], got[after[i]]) || got[before[i]] != nil {
+			t.Fatalf("at %#x variables were\n%q\nand at %#x they are\n%q", before[i], want[before[i]], after[i], got[after[i]])
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package dwarf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// encoding is what the sizes of a unit's values depend on.
+type encoding struct{ version, offsetSize int }
+
+// unit is one unit of .debug_info. Its positions count from its first byte.
+type unit struct {
+	encoding
+	data   []byte
+	offset uint64 // in the section
+	kind   byte
+	// id is the DWO ID or the type signature of the header, which has it at idAt.
+	id           uint64
+	abbrevOffset uint64
+	abbrevAt     int
+	idAt, rootAt int
+}
+
+// readUnits reads the headers of a section. Before DWARF 5 they don't say what they are, so kind does.
+func readUnits(section []byte, kind byte) (units []unit, err error) {
+	for r := (reader{data: section}); r.more(); {
+		start := r.pos
+		_, offsetSize := r.record()
+		u := unit{data: section[start:r.pos:r.pos], offset: uint64(start), kind: kind, encoding: encoding{offsetSize: offsetSize}}
+		if err = r.err(); err == nil {
+			err = u.readHeader()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the unit at %#x has %w", start, err)
+		}
+		units = append(units, u)
+	}
+	return units, nil
+}
+
+func (u *unit) readHeader() error {
+	r := readerAt(u.data, uint64(lengthSize(u.offsetSize)))
+	if u.version = int(r.fixed(2)); u.version < 2 || u.version > 5 {
+		return fmt.Errorf("DWARF version %d", u.version)
+	}
+	var pointerSize byte
+	if u.version == 5 {
+		u.kind, pointerSize = r.byte(), r.byte()
+	}
+	u.abbrevAt = r.pos
+	if u.abbrevOffset = r.fixed(u.offsetSize); u.version < 5 {
+		pointerSize = r.byte()
+	}
+	if u.kind != unitCompile && u.kind != unitPartial {
+		u.idAt = r.pos
+		u.id = r.fixed(8)
+	}
+	if u.isType() {
+		r.fixed(u.offsetSize)
+	}
+	switch u.rootAt = r.pos; {
+	case r.bad:
+		return errCutShort
+	case u.kind < unitCompile || u.kind > unitSplitType:
+		return fmt.Errorf("the unknown type %#x", u.kind)
+	case pointerSize != addressSize:
+		return fmt.Errorf("addresses of %d bytes", pointerSize)
+	case len(u.data) > math.MaxInt32:
+		return errors.New("more than 2 GiB")
+	}
+	return nil
+}
+
+func (u *unit) isType() bool { return u.kind == unitType || u.kind == unitSplitType }
+
+// readRoot reads the unit's own entry, and no more abbreviations than that takes.
+func (u *unit) readRoot(abbrevSection []byte) (root entry, err error) {
+	r := readerAt(u.data, uint64(u.rootAt))
+	code := r.uleb()
+	root.abbrev = &abbrev{}
+	if code == 0 {
+		return root, nil
+	}
+	var specs []spec
+	for table := readerAt(abbrevSection, u.abbrevOffset); root.code != code; specs = root.specs[:0] {
+		if *root.abbrev, _ = readAbbrev(&table, specs, u.encoding); root.code == 0 || table.bad {
+			return root, errNoAbbrev
+		}
+	}
+	return root, root.read(&r, u.rootAt, root.abbrev, u.encoding)
+}

@@ -1,0 +1,83 @@
+package elfwrite
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Strip leaves a section that is not loaded to the debug file, if there is one.
+func (s *Section) Strip() { s.stripped = true }
+
+// AddDebug adds a debug section that the input lacks. It is stripped if .debug_info is.
+func (im *Image) AddDebug(name string, parts ...[]byte) {
+	im.AddUnloaded(name, elf.SHT_PROGBITS, 1, parts...).stripped = im.Of(im.file.Section(".debug_info")).stripped
+}
+
+// StripSymbols strips the symbol table and its names.
+func (im *Image) StripSymbols() {
+	symbols := im.file.Symbols.Section
+	if symbols == nil {
+		return
+	}
+	im.Of(symbols).Strip()
+	if names := im.inputs[symbols.Link]; symbols.Link != uint32(im.file.Header.Shstrndx) && !names.isLoaded() {
+		names.Strip()
+	}
+}
+
+// LinkDebugFile makes the output name its debug file, which WriteDebugFile must write.
+func (im *Image) LinkDebugFile(name string) {
+	const checksumSize = 4
+	link := append([]byte(name), make([]byte, 4-len(name)%4+checksumSize)...)
+	im.debugLink = im.AddUnloaded(".gnu_debuglink", elf.SHT_PROGBITS, 4, link)
+}
+
+// withoutStripped returns the start of the table that the output itself holds.
+func withoutStripped(table []*Section) []*Section {
+	if i := slices.IndexFunc(table, func(s *Section) bool { return s.stripped }); i >= 0 {
+		return table[:i]
+	}
+	return table
+}
+
+// WriteDebugFile writes what objcopy --only-keep-debug would make of the unstripped
+// output, and puts its checksum into the output, which Write has written.
+func (f *Finished) WriteDebugFile(debug io.Writer, output interface {
+	io.ReaderAt
+	io.WriterAt
+},
+) error {
+	link := f.image.debugLink
+	file := elffile.Plain{Header: f.header, Segments: slices.Clone(f.segments)}
+	for i := range file.Segments {
+		p := &file.Segments[i]
+		p.Off, p.Filesz = p.Vaddr%max(p.Align, 1), 0
+	}
+	for _, s := range f.table {
+		section := elffile.PlainSection{Section64: s.Section64, Parts: s.Parts}
+		switch {
+		case s.isLoaded() && elf.SectionType(s.Type) == elf.SHT_NOTE:
+			// Only the written file has the build ID.
+			section.Parts = [][]byte{make([]byte, s.Size)}
+			if _, err := output.ReadAt(section.Parts[0], int64(s.Off)); err != nil {
+				return err
+			}
+		case s.isLoaded(), s == link:
+			section.Type, section.Parts = uint32(elf.SHT_NOBITS), nil
+		case s.Parts == nil:
+			section.Parts = [][]byte{s.input.Data}
+		}
+		file.Sections = append(file.Sections, section)
+	}
+	checksum := crc32.NewIEEE()
+	if err := file.Write(io.MultiWriter(debug, checksum)); err != nil {
+		return err
+	}
+	_, err := output.WriteAt(binary.LittleEndian.AppendUint32(nil, checksum.Sum32()), int64(link.Off+link.Size-4))
+	return err
+}
