@@ -16,7 +16,6 @@ type step struct {
 	command []string
 	budget  float64 // seconds after which it is not repeated; 0 for no limit
 	costs   []cost
-	earlier bool // its only cost is from a previous benchmark run
 }
 
 func (s *step) median(of func(cost) float64) bench.Estimate {
@@ -52,11 +51,7 @@ func reportCost(ctx context.Context, s *suite) {
 			continue
 		}
 		for _, step := range t.all() {
-			runs := strconv.Itoa(len(step.costs))
-			if step.earlier {
-				runs += ", earlier"
-			}
-			costs.add(b.name, step.name, runs, figure(step.wall()), figure(step.cpu()), figure(step.memory()))
+			costs.add(b.name, step.name, strconv.Itoa(len(step.costs)), figure(step.wall()), figure(step.cpu()), figure(step.memory()))
 		}
 		ratio := func(of func(*step) bench.Estimate, x, y *step) string { return figure(of(x).Over(of(y))) }
 		wall, cpu, memory := (*step).wall, (*step).cpu, (*step).memory
@@ -66,7 +61,7 @@ func reportCost(ctx context.Context, s *suite) {
 			ratio(wall, &t.oneThread, &t.optimize), ratio(wall, &t.optimize, &t.link))
 	}
 	costs.print(fmt.Sprintf("Medians of interleaved runs, with the 95%% interval (the range, for fewer than %d runs). "+
-		"A step of BOLT's is not repeated once it has taken %v; \"earlier\" marks a figure kept from a previous benchmark run. "+
+		"A step of BOLT's is not repeated once it has taken %v. "+
 		"BOLT is `%s %s`.", bench.MinSamples, s.boltBudget, bolt, boltFlags))
 	peer.print("BOLT's cost divided by postlink's, which is given no index. A step that ran once adds nothing to the interval.")
 	own.print("Ratios of the wall time of `optimize`.")
@@ -89,13 +84,11 @@ func measureTools(ctx context.Context, b *subject) (*toolSteps, error) {
 		oneThread:      step{name: "`optimize -j 1`", command: b.optimizeCommand(output, "-j", "1")},
 		boltOptimize:   step{name: "BOLT optimize", command: b.boltOptimizeCommand(output), budget: budget},
 	}
-	// A step that alone exceeds the budget is taken as it was first measured.
-	if a := b.boltInstrumented; budget > 0 && a.cost.Wall > budget {
-		t.boltInstrument.costs, t.boltInstrument.earlier = []cost{a.cost}, a.reused
-	}
-	// The headline ratio, though, never rests on a previous run.
-	if a := b.boltBuild; budget > 0 && a.cost.Wall > budget && !a.reused {
-		t.boltOptimize.costs = []cost{a.cost}
+	// A step that alone exceeded the budget when this run made its file is not run again.
+	for step, a := range map[*step]*artifact{&t.boltInstrument: b.boltInstrumented, &t.boltOptimize: b.boltBuild} {
+		if budget > 0 && a.cost.Wall > budget && !a.reused {
+			step.costs = []cost{a.cost}
+		}
 	}
 	for round := range s.repeats {
 		log.Printf("%s: tools, round %d of %d", b.name, round+1, s.repeats)

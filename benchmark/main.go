@@ -105,7 +105,7 @@ func newCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&chosen, "sections", []string{"correctness", "cost", "overhead", "size", "speed", "decoder"},
-		"the `parts` of the report to run, out of "+strings.Join(sectionNames, ", "))
+		"the `parts` of the report to run, in order, out of "+strings.Join(sectionNames, ", "))
 	flags.IntVar(&s.pairs, "pairs", 10, "sequential rounds of the optimized programs, or 0")
 	flags.IntVar(&s.concurrentPairs, "concurrent-pairs", 6, "concurrent rounds of the optimized programs, or 0")
 	flags.IntVar(&s.overheadPairs, "overhead-pairs", 3, "rounds of the instrumented programs")
@@ -146,8 +146,9 @@ func (s *suite) source(parts ...string) string {
 
 func (s *suite) report(ctx context.Context, chosen []string) error {
 	fmt.Printf("Measured on %s, %d cores.\n", strings.TrimSpace(cpuid.CPU.BrandName), runtime.NumCPU())
-	for _, section := range sections() {
-		if slices.Contains(chosen, section.name) && ctx.Err() == nil {
+	all := sections()
+	for _, name := range chosen {
+		if section := all[slices.IndexFunc(all, func(s section) bool { return s.name == name })]; ctx.Err() == nil {
 			fmt.Printf("\n## %s\n", section.title)
 			section.run(ctx, s)
 		}
