@@ -2,6 +2,8 @@
 // address, so that a profile outlives the build that it was recorded on.
 package profile
 
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
+
 // Function is the whole control-flow graph of one executed function, with its
 // counts. One that was imported without its binary is unbound: it has Records
 // or Lines in place of hashes and a graph.
@@ -47,7 +49,8 @@ func (f *Function) Total() uint64 {
 // indirect jumps reach the targets of one dispatch table.
 type Block struct {
 	// Offset runs through the function's ranges laid end to end, the entry's first.
-	Offset, Size    uint32
+	Offset          vaddr.Offset
+	Size            uint32
 	Hash, LooseHash uint32
 	Count           uint64
 }
@@ -61,7 +64,8 @@ type Edge struct {
 // Call is a direct, indirect or tail call that was executed.
 type Call struct {
 	// Block holds the call, Offset bytes from its start.
-	Block, Offset uint32
+	Block  uint32
+	Offset vaddr.Offset
 	// Callee and CalleeRank are the Name and Rank of the function called.
 	Callee     string
 	CalleeRank uint32
@@ -71,7 +75,7 @@ type Call struct {
 // Access counts the samples in which one instruction touched one place in a data symbol.
 type Access struct {
 	// Offset is the instruction's, from the function's start.
-	Offset       uint32
+	Offset       vaddr.Offset
 	Symbol       string
 	SymbolRank   uint32
 	SymbolOffset uint32
@@ -82,7 +86,7 @@ type Access struct {
 // for the build that it was recorded on.
 type Record struct {
 	Kind     RecordKind
-	From, To uint32
+	From, To vaddr.Offset
 	// Target is the symbol that To is in, spelled "name", "name/N" or
 	// "name/file/N". It is empty for the function itself.
 	Target string

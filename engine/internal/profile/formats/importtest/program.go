@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
@@ -119,7 +120,7 @@ func Open(t testing.TB, path string) *Program {
 }
 
 // Address returns a symbol's address, or 0.
-func (p *Program) Address(name string) uint32 {
+func (p *Program) Address(name string) vaddr.In {
 	for _, s := range p.symbols {
 		if s.Name == name {
 			return uint32(s.Value)
@@ -129,7 +130,7 @@ func (p *Program) Address(name string) uint32 {
 }
 
 // SymbolAt names the symbol that holds an address.
-func (p *Program) SymbolAt(address uint32) string {
+func (p *Program) SymbolAt(address vaddr.In) string {
 	for _, s := range p.symbols {
 		if uint64(address)-s.Value < s.Size {
 			return s.Name

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -57,7 +58,7 @@ func (m *Image) Bias(start, offset uint64) (bias uint64, ok bool) {
 }
 
 // Inside returns a link-time address, or Outside if the binary does not span it.
-func (m *Image) Inside(address uint64) uint32 {
+func (m *Image) Inside(address uint64) vaddr.In {
 	if address < m.Start || address >= m.End {
 		return Outside
 	}

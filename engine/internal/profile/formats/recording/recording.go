@@ -4,6 +4,7 @@ package recording
 import (
 	"errors"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
@@ -25,12 +26,12 @@ var ErrNeedsBinary = errors.New("it holds addresses, so it needs the binary that
 const Outside = 0
 
 // Pair is two link-time addresses.
-type Pair struct{ From, To uint32 }
+type Pair struct{ From, To vaddr.In }
 
 // Trace holds counts at the link-time addresses of one binary.
 type Trace struct {
 	// Samples are the instructions that a clock or an event counter interrupted.
-	Samples map[uint32]uint64
+	Samples map[vaddr.In]uint64
 	// Callers pairs an address in a call instruction with an address in the function that it was calling when a sample fell.
 	Callers map[Pair]uint64
 	// Branches were taken; either end may be Outside.
@@ -46,7 +47,7 @@ type Trace struct {
 // NewTrace returns an empty trace.
 func NewTrace() *Trace {
 	type counts = map[Pair]uint64
-	return &Trace{Samples: map[uint32]uint64{}, Callers: counts{}, Branches: counts{}, Runs: counts{}, Joins: counts{}, Accesses: counts{}}
+	return &Trace{Samples: map[vaddr.In]uint64{}, Callers: counts{}, Branches: counts{}, Runs: counts{}, Joins: counts{}, Accesses: counts{}}
 }
 
 // Empty reports whether nothing in the trace ran in the binary.
