@@ -82,7 +82,7 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 	if r.data != nil {
 		moves.Data = r.data.Move(r.image)
 		moved := addrmap.SortData(moves.Data)
-		r.updateProbes(r.input.file.Semaphores(), func(addr uint32) uint32 { return uint32(moved.Address(uint64(addr))) })
+		r.updateProbes(r.input.file.Semaphores(), moved.Address)
 	}
 	moves.Instrumented = instrumented
 	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {

@@ -1,53 +1,73 @@
+// Package addrmap records where moved code and data came from.
+//
+// Moving code makes every table that mentions an address wrong: symbols, unwind rules, debug
+// information, Go's function table. All of them are updated from one [Map], so they agree with each other.
+// The output carries the map in a note, through which the verifier and later profiles find their way back to the input.
+//
+// A moved function is one or more fragments, and a fragment is a row of pieces:
+//
+//	input    f:      [ A ][ je ][ B, rarely run ][ C ]
+//
+//	output   f:      [ A: Copy ][ jne: Branch ][ C: Copy ]
+//	         f.cold: [ B: Copy ][ jmp C: Added ]
+//
+// Like all addresses in the engine, those in a map count from the image's [vaddr.Base].
 package addrmap
 
-import "sort"
+import (
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// Map is the address map of a rewrite, exact to the instruction.
+type Map struct {
+	// Fragments are in output order. A function's first one starts with its entry.
+	Fragments []Fragment
+	// Tables are the copied jump tables, whose originals stay in use by the old code.
+	// Data are the moved objects. Both are in output order.
+	Tables, Data []Move
+	// Overwrites let a reader restore the input's code from the output. A profile
+	// that was recorded on the output needs that code for its hashes.
+	Overwrites []Overwrite
+	// Instrumented is set for a binary that counts, and not for an optimized one.
+	Instrumented bool
+}
 
 // Fragment is a run of output code that belongs to one function.
 type Fragment struct {
 	// Function is the entry of that function in the input.
-	Function    uint32
-	Start, Size uint32
-	// Pieces are in output order. They cover the fragment, and before it
-	// any bytes that were kept in front of the function's entry.
+	Function vaddr.In
+	Start    vaddr.Out
+	Size     uint32
+	// Pieces are in output order, with no gaps. They begin before Start if the function
+	// has bytes in front of its entry that must stay with it.
 	Pieces []Piece
 }
 
-// Move is a run of data with a new place. A jump table is a copy, and its original stays in use.
-type Move struct {
-	Old, New, Size uint32
-}
+// End returns the address after the fragment.
+func (f *Fragment) End() vaddr.Out { return vaddr.Add(f.Start, f.Size) }
 
-// Overwrite is input code that a forwarding jump replaced.
+// Overwrite is the input code that a jump to the function's new entry replaced.
 type Overwrite struct {
-	Addr  uint32
+	Addr  vaddr.In
 	Bytes []byte
 }
 
-// Map is the two-way address map of a rewrite, exact to the instruction.
-type Map struct {
-	// Fragments are in output order. A function's first one starts with its entry.
-	Fragments []Fragment
-	// Tables are the copied jump tables and Data the moved objects, each in output order.
-	Tables, Data []Move
-	// Overwrites let a profile of the output be given the input's hashes.
-	Overwrites []Overwrite
-	// Instrumented tells a binary that counts from an optimized one.
-	Instrumented bool
-}
-
-// Back returns the input address that the moved code at addr stands for.
-func (m *Map) Back(addr uint32) (uint32, bool) {
-	i := sort.Search(len(m.Fragments), func(i int) bool { return m.Fragments[i].Start+m.Fragments[i].Size > addr })
+// Back returns the input address that the moved code at addr stands for. It reports false if there is no moved code at addr.
+func (m *Map) Back(addr vaddr.Out) (vaddr.In, bool) {
+	i := sort.Search(len(m.Fragments), func(i int) bool { return m.Fragments[i].End() > addr })
 	if i == len(m.Fragments) {
 		return 0, false
 	}
 	pieces := m.Fragments[i].Pieces
-	i = sort.Search(len(pieces), func(i int) bool { return pieces[i].New+pieces[i].Size > addr })
+	i = sort.Search(len(pieces), func(i int) bool { return pieces[i].NewEnd() > addr })
 	if i == len(pieces) || pieces[i].New > addr {
 		return 0, false
 	}
-	if p := pieces[i]; p.Kind == Copy {
-		return p.Old + addr - p.New, true
+	p := &pieces[i]
+	if p.Kind == Copy {
+		return vaddr.At(p.Old, vaddr.OffsetFrom(p.New, addr)), true
 	}
-	return pieces[i].Old, true
+	return p.Old, true
 }

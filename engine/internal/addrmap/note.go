@@ -4,6 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
+	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // Where an output keeps its map.
@@ -13,18 +18,44 @@ const (
 	NoteType    = 1
 )
 
-const noteVersion = 1
+// The note is a row of ULEB128 numbers. A list starts with its length. An address marked with Δ is stored
+// as its zigzag-encoded distance from the previous item, which is often 0 and so takes one byte.
+//
+//	note:       version, instrumented, fragments, moves of tables, moves of data, overwrites
+//	fragment:   Function, ΔStart, bytes in front of Start, pieces
+//	piece:      Size<<3 | Kind, ΔOld, and OldSize if the kind does not imply it
+//	move:       Old, New, Size
+//	overwrite:  ΔAddr, length, bytes
+const (
+	noteVersion = 1
+	kindBits    = 3
+)
 
-// Encode returns the content of the map's note. Addresses are stored as
-// differences from the end of the item before, which are mostly zero.
+// Read returns the map that a rewritten file carries, or nil for a file that postlink did not write.
+func Read(file *elffile.File) (*Map, error) {
+	section := file.Section(NoteSection)
+	if section == nil {
+		return nil, nil
+	}
+	for note := range section.Notes() {
+		if note.Owner == NoteOwner && note.Type == NoteType {
+			return Decode(note.Desc)
+		}
+	}
+	return nil, errDamaged
+}
+
+var errDamaged = errors.New("has a damaged address map; optimize the original again")
+
+// Encode returns the content of the map's note.
 func (m *Map) Encode() []byte {
 	pieces := 0
 	for _, f := range m.Fragments {
 		pieces += len(f.Pieces)
 	}
 	out := make([]byte, 0, 4*pieces+16*len(m.Fragments))
-	put := func(n uint32) { out = binary.AppendUvarint(out, uint64(n)) }
-	putDelta := func(addr, from uint32) { out = binary.AppendVarint(out, int64(int32(addr-from))) }
+	put := func(n uint32) { out = wire.AppendULEB(out, uint64(n)) }
+	putDelta := func(distance uint32) { out = binary.AppendVarint(out, int64(int32(distance))) }
 	put(noteVersion)
 	if m.Instrumented {
 		put(1)
@@ -32,130 +63,110 @@ func (m *Map) Encode() []byte {
 		put(0)
 	}
 	put(uint32(len(m.Fragments)))
-	var end uint32
+	var end vaddr.Out
 	for _, f := range m.Fragments {
-		put(f.Function)
-		putDelta(f.Start, end)
-		put(f.Start - f.Pieces[0].New)
+		put(uint32(f.Function))
+		putDelta(vaddr.Distance(end, f.Start))
+		put(vaddr.Distance(f.Pieces[0].New, f.Start))
 		put(uint32(len(f.Pieces)))
 		old := f.Function
 		for _, p := range f.Pieces {
-			put(p.Size<<3 | uint32(p.Kind))
-			putDelta(p.Old, old)
+			put(p.Size<<kindBits | uint32(p.Kind))
+			putDelta(vaddr.Distance(old, p.Old))
 			if p.Kind == Branch || p.Kind == Inlined {
 				put(p.OldSize)
 			}
-			old = p.Old + p.OldSize
+			old = p.OldEnd()
 		}
-		end = f.Start + f.Size
+		end = f.End()
 	}
 	for _, moves := range [][]Move{m.Tables, m.Data} {
 		put(uint32(len(moves)))
 		for _, move := range moves {
-			put(move.Old)
-			put(move.New)
+			put(uint32(move.Old))
+			put(uint32(move.New))
 			put(move.Size)
 		}
 	}
 	put(uint32(len(m.Overwrites)))
-	end = 0
+	var previous vaddr.In
 	for _, o := range m.Overwrites {
-		putDelta(o.Addr, end)
+		putDelta(vaddr.Distance(previous, o.Addr))
 		put(uint32(len(o.Bytes)))
-		out, end = append(out, o.Bytes...), o.Addr
+		out, previous = append(out, o.Bytes...), o.Addr
 	}
 	return out
 }
 
-type noteReader struct {
-	data []byte
-	bad  bool
+// Decode reads the content of a map's note.
+func Decode(desc []byte) (*Map, error) {
+	r := &wire.Reader{Data: desc}
+	version := readNumber(r)
+	if version > noteVersion {
+		return nil, fmt.Errorf("has an address map of version %d; use a newer postlink", version)
+	}
+	m := &Map{Instrumented: readNumber(r) != 0}
+	m.Fragments = make([]Fragment, r.Count(minItemSize))
+	var end vaddr.Out
+	for i := range m.Fragments {
+		m.Fragments[i] = readFragment(r, end)
+		end = m.Fragments[i].End()
+	}
+	for _, moves := range []*[]Move{&m.Tables, &m.Data} {
+		for range r.Count(minItemSize) {
+			*moves = append(*moves, Move{vaddr.In(readNumber(r)), vaddr.Out(readNumber(r)), readNumber(r)})
+		}
+	}
+	var addr vaddr.In
+	for range r.Count(minItemSize) {
+		addr = vaddr.Add(addr, readDelta(r))
+		m.Overwrites = append(m.Overwrites, Overwrite{addr, r.Bytes(r.ULEB())})
+	}
+	if version == 0 || r.Err != nil || r.More() {
+		return nil, errDamaged
+	}
+	return m, nil
 }
 
-func (r *noteReader) number() uint32 {
-	value, n := binary.Uvarint(r.data)
-	if n <= 0 || value>>32 != 0 {
-		r.bad, r.data = true, nil
+// minItemSize is the least number of bytes that an item of any list takes.
+const minItemSize = 2
+
+func readNumber(r *wire.Reader) uint32 {
+	value := r.ULEB()
+	if value > math.MaxUint32 {
+		r.Fail(wire.ErrRange)
 		return 0
 	}
-	r.data = r.data[n:]
 	return uint32(value)
 }
 
-func (r *noteReader) delta(from uint32) uint32 {
-	zigzag := r.number()
-	return from + (zigzag>>1 ^ -(zigzag & 1))
+// readDelta reads a distance. A negative one wraps around, and so does the sum that it is added to.
+func readDelta(r *wire.Reader) uint32 {
+	zigzag := readNumber(r)
+	return zigzag>>1 ^ -(zigzag & 1)
 }
 
-// count reads the length of a list whose items take at least two bytes each.
-func (r *noteReader) count() int {
-	n := int(r.number())
-	if n > len(r.data)/2 {
-		r.bad, r.data = true, nil
-		return 0
-	}
-	return n
-}
-
-func (r *noteReader) bytes() []byte {
-	n := int(r.number())
-	if n > len(r.data) {
-		r.bad, n = true, len(r.data)
-	}
-	taken := r.data[:n]
-	r.data = r.data[n:]
-	return taken
-}
-
-func (r *noteReader) fragment(after uint32) Fragment {
-	f := Fragment{Function: r.number(), Start: r.delta(after)}
-	at, old := uint64(f.Start-r.number()), f.Function
-	r.bad = r.bad || at < uint64(after) || at > uint64(f.Start)
-	f.Pieces = make([]Piece, r.count())
+// readFragment checks all that Back's binary searches rely on: the fragment starts after the previous one, and no address wraps around.
+func readFragment(r *wire.Reader, previousEnd vaddr.Out) Fragment {
+	f := Fragment{Function: vaddr.In(readNumber(r)), Start: vaddr.Add(previousEnd, readDelta(r))}
+	at, old := f.Start-vaddr.Out(readNumber(r)), f.Function
+	valid := previousEnd <= at && at <= f.Start
+	f.Pieces = make([]Piece, r.Count(minItemSize))
 	for i := range f.Pieces {
-		head := r.number()
-		p := Piece{Kind: Kind(head & 7), Size: head >> 3, New: uint32(at), Old: r.delta(old)}
+		head := readNumber(r)
+		p := Piece{Kind: Kind(head & (1<<kindBits - 1)), Size: head >> kindBits, New: at, Old: vaddr.Add(old, readDelta(r))}
 		switch p.Kind {
 		case Copy:
 			p.OldSize = p.Size
 		case Branch, Inlined:
-			p.OldSize = r.number()
+			p.OldSize = readNumber(r)
 		}
-		r.bad = r.bad || p.Kind > Aside || p.Old+p.OldSize < p.Old
-		f.Pieces[i], at, old = p, at+uint64(p.Size), p.Old+p.OldSize
+		f.Pieces[i], at, old = p, p.NewEnd(), p.OldEnd()
+		valid = valid && p.Kind <= InlinedCold && p.Old <= old && p.New <= at
 	}
-	r.bad = r.bad || len(f.Pieces) == 0 || at>>32 != 0 || at < uint64(f.Start)
-	f.Size = uint32(at) - f.Start
+	if !valid || len(f.Pieces) == 0 || at < f.Start {
+		r.Fail(errDamaged)
+	}
+	f.Size = vaddr.Distance(f.Start, at)
 	return f
-}
-
-// Decode reads the content of a map's note.
-func Decode(desc []byte) (*Map, error) {
-	r := noteReader{data: desc}
-	if version := r.number(); version > noteVersion {
-		return nil, fmt.Errorf("has an address map of version %d; use a newer postlink", version)
-	} else if version == 0 {
-		r.bad = true
-	}
-	m := &Map{Instrumented: r.number() != 0}
-	m.Fragments = make([]Fragment, r.count())
-	var end uint32
-	for i := range m.Fragments {
-		m.Fragments[i] = r.fragment(end)
-		end = m.Fragments[i].Start + m.Fragments[i].Size
-	}
-	for _, moves := range []*[]Move{&m.Tables, &m.Data} {
-		for range r.count() {
-			*moves = append(*moves, Move{r.number(), r.number(), r.number()})
-		}
-	}
-	end = 0
-	for range r.count() {
-		end = r.delta(end)
-		m.Overwrites = append(m.Overwrites, Overwrite{end, r.bytes()})
-	}
-	if r.bad || len(r.data) > 0 {
-		return nil, errors.New("has a damaged address map; optimize the original again")
-	}
-	return m, nil
 }

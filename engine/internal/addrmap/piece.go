@@ -1,30 +1,40 @@
-// Package addrmap says where each piece of moved code and data came from and went.
 package addrmap
 
-// Kind says how a piece was made.
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
+
+// Kind says how a piece was made. Its values are stored in the note.
 type Kind uint8
 
 const (
-	// Copy is whole instructions copied as they were, but for their address
-	// fields. Addresses inside it map by offset.
+	// Copy is whole instructions that are copied unchanged, except for the addresses
+	// that they hold. The byte at New+n comes from Old+n.
 	Copy Kind = iota
-	// Branch is one direct jump, encoded anew and perhaps inverted.
+	// Branch is one direct jump that was encoded again. It may have another size, and the opposite condition.
 	Branch
-	// Added is code that the input did not have: a jump in place of a
-	// fall-through, a trap, padding or a probe. It has OldSize 0, and runs
-	// in the machine state that the instruction at Old starts in. Old may
-	// be the end of one of the function's ranges.
+	// Added is code that the input did not have: a jump in place of a fall-through, a trap, padding or a probe.
+	// OldSize is 0. Old is the input instruction that would run next, so an unwinder can use that
+	// instruction's rules. If the piece follows a function's last instruction, Old is the address after that.
 	Added
-	// Inlined is a callee's code in place of one direct call or jump. All of it
-	// unwinds and catches as that instruction does.
+	// Inlined is a callee's code in place of the direct call or jump at Old. All of it
+	// has that instruction's unwind rules and exception handler.
 	Inlined
-	// Aside is the less used rest of the Inlined piece with the same Old. It has OldSize 0.
-	Aside
+	// InlinedCold is the rarely run blocks of an inlined callee, which are placed away from the
+	// rest. It has the same Old as its Inlined piece, and OldSize is 0.
+	InlinedCold
 )
 
 // Piece is a run of output bytes with one origin.
 type Piece struct {
-	Old, New      uint32
+	// Old is where it comes from, and New where it is.
+	Old vaddr.In
+	New vaddr.Out
+	// OldSize is the number of input bytes that it replaces, and Size its own.
 	OldSize, Size uint32
 	Kind          Kind
 }
+
+// OldEnd returns the address after the input bytes that the piece replaces.
+func (p Piece) OldEnd() vaddr.In { return vaddr.Add(p.Old, p.OldSize) }
+
+// NewEnd returns the address after the piece.
+func (p Piece) NewEnd() vaddr.Out { return vaddr.Add(p.New, p.Size) }

@@ -70,7 +70,7 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 	r := f.home
 	for i := range pieces {
 		p := &pieces[i]
-		if p.Kind == addrmap.Added || p.Kind == addrmap.Aside {
+		if p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold {
 			continue
 		}
 		if !r.has(p.Old) {

@@ -48,7 +48,7 @@ func (d *dataMoves) stayed(addr uint32) bool { return d.address(addr) == addr &&
 
 // isVacated reports whether all the input's bytes from start up to end have moved away.
 func (d *dataMoves) isVacated(start, end uint32) bool {
-	for moves := addrmap.MovedData(d.byOld).From(uint64(start)); start < end; moves = moves[1:] {
+	for moves := addrmap.MovedData(d.byOld).From(start); start < end; moves = moves[1:] {
 		if len(moves) == 0 || moves[0].Old > start {
 			return false
 		}

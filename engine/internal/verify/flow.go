@@ -46,7 +46,7 @@ func (c *checker) origin(addr uint32, near *function) (uint32, bool) {
 			return p.Old + addr - p.New, true
 		case addrmap.Branch, addrmap.Inlined:
 			return p.Old, addr == p.New
-		case addrmap.Aside:
+		case addrmap.InlinedCold:
 			return 0, false
 		default:
 			code := c.out.At(addr)

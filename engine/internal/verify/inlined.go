@@ -28,7 +28,7 @@ func (w *worker) checkInlinedCalls(f *function) error {
 	for _, fragment := range f.fragments {
 		for i := range fragment.Pieces {
 			p := &fragment.Pieces[i]
-			if p.Kind == addrmap.Inlined || p.Kind == addrmap.Aside {
+			if p.Kind == addrmap.Inlined || p.Kind == addrmap.InlinedCold {
 				size += p.Size
 			}
 			if p.Kind != addrmap.Inlined {
@@ -184,7 +184,7 @@ func (in *inlining) copyAt(now uint32) []byte {
 		if i < 0 || in.owners[i] != in.caller {
 			return nil
 		}
-		if p = pieceAt(&in.claim.Fragments[i], now); p.Kind != addrmap.Aside || p.Old != in.piece.Old {
+		if p = pieceAt(&in.claim.Fragments[i], now); p.Kind != addrmap.InlinedCold || p.Old != in.piece.Old {
 			return nil
 		}
 	}

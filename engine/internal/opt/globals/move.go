@@ -49,9 +49,9 @@ func (l *Layout) Place(image *elfwrite.Image) {
 }
 
 // Resolve returns the new target of a reference to data. The layout must have been placed.
-func (l *Layout) Resolve(ref *index.Ref) uint32 { return l.addressOf(ref.Target) }
+func (l *Layout) Resolve(ref *index.Ref) vaddr.Out { return l.addressOf(ref.Target) }
 
-func (l *Layout) addressOf(addr uint32) uint32 { return uint32(l.moves.Address(uint64(addr))) }
+func (l *Layout) addressOf(addr vaddr.In) vaddr.Out { return l.moves.Address(addr) }
 
 // Move copies the clusters to their places, makes the dynamic relocations follow, and returns the moves
 // in output order. The image must have its patches, since the clusters hold pointers.
@@ -68,7 +68,7 @@ func (l *Layout) Move(image *elfwrite.Image) []addrmap.Move {
 			to, start = make([]byte, s.output.Size), uint32(s.output.Addr)
 			s.output.Parts = [][]byte{to}
 		}
-		for _, m := range l.moves.From(uint64(s.Start())) {
+		for _, m := range l.moves.From(s.Start()) {
 			if s.holds(m.Old) {
 				copy(to[m.New-start:], from[m.Old-s.Start():][:m.Size])
 			}
@@ -78,7 +78,7 @@ func (l *Layout) Move(image *elfwrite.Image) []addrmap.Move {
 		if table.Is(elf.SHT_RELA) && len(l.moves) > 0 {
 			relocations := flat.Records[elffile.Relocation](image.Edit(table))
 			for i := range relocations {
-				relocations[i].Addr = l.moves.Address(relocations[i].Addr)
+				relocations[i].Addr = l.moves.Virtual(l.index.File.Base, relocations[i].Addr)
 			}
 		}
 	}

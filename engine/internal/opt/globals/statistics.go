@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -55,7 +56,7 @@ func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
 }
 
 // EachAccess visits the accessed addresses in no order, each with its old and its new value.
-func (l *Layout) EachAccess(visit func(before, after uint32, count uint64)) {
+func (l *Layout) EachAccess(visit func(before vaddr.In, after vaddr.Out, count uint64)) {
 	for addr, count := range l.accesses {
 		visit(addr, l.addressOf(addr), count)
 	}

@@ -93,7 +93,7 @@ func (b *backMap) run(pair recording.Pair, count uint64) {
 	for i := first; i <= last; i++ {
 		p := b.pieces[i]
 		switch {
-		case p.Kind == addrmap.Added || p.Kind == addrmap.Aside:
+		case p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold:
 			continue
 		case run.From == recording.Outside:
 			run.From = p.Old

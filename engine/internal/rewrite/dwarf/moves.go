@@ -79,6 +79,7 @@ func (x *extent) from(addr uint64) []span {
 type moves struct {
 	extents []extent
 	data    addrmap.MovedData
+	base    vaddr.Base
 }
 
 func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
@@ -93,7 +94,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{extents: make([]extent, len(parts)), data: addrmap.SortData(m.Data)}
+	result := &moves{extents: make([]extent, len(parts)), data: addrmap.SortData(m.Data), base: x.File.Base}
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
 		f, e := &x.Funcs[id], &result.extents[i]
@@ -227,13 +228,13 @@ func (t *translator) pointer(addr uint64) uint64 {
 	if x := t.extentAt(addr); x != nil && x.start == addr && x.pointer != 0 {
 		return x.pointer
 	}
-	return t.data.Address(addr)
+	return t.data.Virtual(t.base, addr)
 }
 
 // addWithData is add for a range that may hold variables, and reports whether anything in it has moved.
 func (t *translator) addWithData(r interval) (moved bool) {
 	moved = t.touches(r)
-	for _, m := range t.data.From(r.start) {
+	for _, m := range t.data.From(vaddr.In(min(r.start-min(r.start, uint64(t.base)), vaddr.Limit))) {
 		start, end := max(r.start, uint64(m.Old)), min(r.end, uint64(m.Old+m.Size))
 		if start >= end {
 			break

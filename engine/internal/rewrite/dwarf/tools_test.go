@@ -20,7 +20,7 @@ func (r rewritten) addresses() (before, after []uint32) {
 	for _, f := range r.moves.Fragments {
 		pieces = append(pieces, f.Pieces...)
 	}
-	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.Aside })
+	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold })
 	slices.SortFunc(pieces, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
 	for i, p := range pieces {
 		count := p.Size

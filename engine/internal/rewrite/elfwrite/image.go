@@ -17,7 +17,7 @@ import (
 // Image is an output file in the making.
 type Image struct {
 	// Entry is the entry point.
-	Entry uint32
+	Entry vaddr.Out
 	// Patches apply to the input's loaded sections. They must be set before the first Edit.
 	Patches [][]emit.Patch
 
@@ -45,6 +45,7 @@ type Section struct {
 	// Parts is the content. For a section of the input it is nil until that is changed.
 	Parts [][]byte
 
+	base  vaddr.Base
 	input *elffile.Section
 	// replaces is the section of the input whose link a new one takes over.
 	replaces *elffile.Section
@@ -105,7 +106,7 @@ func (im *Image) codeStartsPage(size uint64) bool {
 }
 
 // Next returns the address that a section with the alignment would get.
-func (im *Image) Next(align uint32) uint32 { return uint32(elffile.AlignUp(im.next, uint64(align))) }
+func (im *Image) Next(align uint32) vaddr.Out { return vaddr.Out(elffile.AlignUp(im.next, uint64(align))) }
 
 // Reserve adds a section to the last segment. Unless it is SHT_NOBITS, the caller sets its Parts.
 func (im *Image) Reserve(name string, kind elf.SectionType, align, size uint32) *Section {
@@ -188,3 +189,9 @@ func (im *Image) Fits() error {
 	}
 	return nil
 }
+
+// Start returns the first address of a section that is loaded.
+func (s *Section) Start() vaddr.Out { return vaddr.Out(s.Addr - uint64(s.base)) }
+
+// End returns the address after a section that is loaded.
+func (s *Section) End() vaddr.Out { return vaddr.Add(s.Start(), uint32(s.Size)) }

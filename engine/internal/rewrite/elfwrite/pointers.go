@@ -7,11 +7,12 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // Pointer is a word of writable data that must hold an address.
-type Pointer struct{ Place, Target uint32 }
+type Pointer struct{ Place, Target vaddr.Out }
 
 // SetPointers writes those pointers that lie in the input's data, and has the loader relocate all.
 // The table of relocations can't grow where it is, so a longer copy goes to the last segment.

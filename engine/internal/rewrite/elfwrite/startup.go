@@ -3,11 +3,13 @@ package elfwrite
 import (
 	"debug/elf"
 	"errors"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // RunFirst makes addr the entry point of a program, or DT_INIT of a library.
 // It returns what that was before, or 0.
-func (im *Image) RunFirst(addr uint32) (next uint32, err error) {
+func (im *Image) RunFirst(addr vaddr.Out) (next vaddr.Out, err error) {
 	if !im.file.IsLibrary() {
 		next, im.Entry = im.Entry, addr
 		return next, nil

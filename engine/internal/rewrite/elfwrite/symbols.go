@@ -121,7 +121,7 @@ func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
 
 // followData moves the symbol with its object, and reports whether that moved.
 func (w *symbolWriter) followData(sym *elffile.Symbol, data addrmap.MovedData) bool {
-	addr := data.Address(sym.Value)
+	addr := data.Virtual(w.file.Base, sym.Value)
 	if addr == sym.Value || sym.Size == 0 || w.file.Home(sym) == nil {
 		return false
 	}

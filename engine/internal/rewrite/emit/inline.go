@@ -167,6 +167,6 @@ func (a *Assembler) encodeStep(i int) {
 	if i < site.first+site.Body.Aside {
 		a.mark(addrmap.Inlined, site.Addr, site.Size)
 	} else {
-		a.mark(addrmap.Aside, site.Addr, 0)
+		a.mark(addrmap.InlinedCold, site.Addr, 0)
 	}
 }
