@@ -27,7 +27,7 @@ type binary struct {
 }
 
 // openELF maps an ELF file and checks its headers.
-func (j *job) openELF(path string) (*files.Mapping, *elffile.File, error) {
+func (j *operation) openELF(path string) (*files.Mapping, *elffile.File, error) {
 	b, err := j.openBinary(path)
 	if err != nil {
 		return nil, nil, err
@@ -36,8 +36,8 @@ func (j *job) openELF(path string) (*files.Mapping, *elffile.File, error) {
 }
 
 // openBinary returns a binary that has no index yet.
-func (j *job) openBinary(path string) (*binary, error) {
-	m, err := j.mapFile(path)
+func (j *operation) openBinary(path string) (*binary, error) {
+	m, err := j.Map(path)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +61,8 @@ func (j *job) openBinary(path string) (*binary, error) {
 }
 
 // loadBinary opens a binary that is to be rewritten, with its index and unwind tables.
-func (j *job) loadBinary(path string) (*binary, error) {
-	if err := j.stage("index"); err != nil {
+func (j *operation) loadBinary(path string) (*binary, error) {
+	if err := j.Stage("index"); err != nil {
 		return nil, err
 	}
 	b, err := j.openBinary(path)
@@ -77,7 +77,7 @@ func (j *job) loadBinary(path string) (*binary, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var unwindErr error
-	j.workers.Run(
+	j.Workers.Run(
 		func() { b.Index, err = j.loadIndex(b) },
 		func() { b.Unwind, unwindErr = cfg.ReadUnwind(file) },
 	)

@@ -23,7 +23,7 @@ func (r *rewrite) addCompanion(path string, write func(file, binary *files.Pendi
 func (r *rewrite) inherit(file *files.Pending, input *files.Mapping) error {
 	lost, err := file.Inherit(input)
 	if len(lost) > 0 {
-		r.warn("%s: lost its %s, which this user can't set; set them again, or optimize as root", input.Path, strings.Join(lost, ", "))
+		r.Warn("%s: lost its %s, which this user can't set; set them again, or optimize as root", input.Path, strings.Join(lost, ", "))
 	}
 	return err
 }
@@ -42,7 +42,7 @@ func (r *rewrite) commit(binary *files.Pending, finished *elfwrite.Finished) err
 		}
 		all = append(all, pending)
 	}
-	if err := errors.Join(r.ctx.Err(), r.unchanged(), r.inherit(binary, r.input.Mapping)); err != nil {
+	if err := errors.Join(r.Context.Err(), r.CheckInputs(), r.inherit(binary, r.input.Mapping)); err != nil {
 		return err
 	}
 	if err := r.writeSplitFiles(); err != nil {

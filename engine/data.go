@@ -49,7 +49,7 @@ func (o *DataOptions) resolve() (options globals.Options, err error) {
 }
 
 // planData returns the layout of the data, or nil if none is to move.
-func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
+func (j *operation) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
@@ -57,14 +57,14 @@ func (j *job) planData(b *binary, p *profile.Profile, matched *match.Result, o *
 		return nil, fmt.Errorf("%s: is a Go program, whose collector must find its data in place; drop --reorder-data", b.Path)
 	}
 	if o.Data.Optional && !b.Index.HasRelocations {
-		j.warn("%s: --reorder-data is skipped, as the linker kept no relocations; link with lld or mold in place of gold, and without --debug-names", b.Path)
+		j.Warn("%s: --reorder-data is skipped, as the linker kept no relocations; link with lld or mold in place of gold, and without --debug-names", b.Path)
 		return nil, nil
 	}
 	options, err := o.Data.resolve()
 	if err != nil {
 		return nil, err
 	}
-	if err := j.stage("data"); err != nil {
+	if err := j.Stage("data"); err != nil {
 		return nil, err
 	}
 	options.Shuffle = o.Shuffle

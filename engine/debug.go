@@ -21,21 +21,21 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	if (o.Strip || o.StripDebug) && o.DebugFile == "" || len(dwarf.Sections(r.input.file)) == 0 {
 		return nil
 	}
-	if err := r.stage("debug"); err != nil {
+	if err := r.Stage("debug"); err != nil {
 		return err
 	}
 	// Which .dwo files are inputs shows only as their units are read.
 	var clash atomic.Pointer[error]
-	source := dwarf.Rewrite{Index: r.input.Index, Moves: moves, Package: o.inputPackage(), Folder: paths.Folder(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.workers}
+	source := dwarf.Rewrite{Index: r.input.Index, Moves: moves, Package: o.inputPackage(), Folder: paths.Folder(o.Binary), Spare: o.SpareDWO, Output: o.Output, Workers: r.Workers}
 	source.Needs = func(dwo string) {
-		if err := r.ledger.Read(dwo); err != nil {
+		if err := r.Ledger.Read(dwo); err != nil {
 			clash.Store(&err)
 		}
 	}
-	split, err := dwarf.Update(r.ctx, source, r.image)
+	split, err := dwarf.Update(r.Context, source, r.image)
 	switch {
-	case r.ctx.Err() != nil:
-		return r.ctx.Err()
+	case r.Context.Err() != nil:
+		return r.Context.Err()
 	case clash.Load() != nil:
 		return *clash.Load()
 	case err != nil:
@@ -45,7 +45,7 @@ func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	}
 	r.splitFiles = split
 	for _, file := range split {
-		if err := r.ledger.Write(file.Path); err != nil {
+		if err := r.Ledger.Write(file.Path); err != nil {
 			return err
 		}
 	}
@@ -76,9 +76,9 @@ func (r *rewrite) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error 
 	path, old := target+packageSuffix, o.inputPackage()
 	if !files.SamePlace(o.Binary, o.Output) || o.DWP != "" && !files.SamePlace(old, path) {
 		r.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return updated.Write(file) })
-		return r.ledger.Write(path)
+		return r.Ledger.Write(path)
 	}
-	m, err := r.mapFile(old)
+	m, err := r.Map(old)
 	if err != nil {
 		return err
 	}
@@ -88,12 +88,12 @@ func (r *rewrite) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error 
 		}
 		return r.inherit(file, m)
 	})
-	return r.ledger.Rewrite(old, old)
+	return r.Ledger.Rewrite(old, old)
 }
 
 // writeSplitFiles writes the new .dwo files. They are too many to keep open, and mean nothing to any other binary.
 func (r *rewrite) writeSplitFiles() error {
-	return r.workers.Try(len(r.splitFiles), func(_, i int) error {
+	return r.Workers.Try(len(r.splitFiles), func(_, i int) error {
 		var content bytes.Buffer
 		if err := r.splitFiles[i].Write(&content); err != nil {
 			return err

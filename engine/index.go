@@ -14,24 +14,24 @@ import (
 func WriteIndex(ctx context.Context, binary, output string, settings Settings) error {
 	// An index serves every later run, whatever that skips.
 	settings.SkipFuncs = nil
-	return run(ctx, settings, binary, func(j *job) error {
-		if err := j.ledger.Write(output); err != nil {
+	return run(ctx, settings, binary, func(j *operation) error {
+		if err := j.Ledger.Write(output); err != nil {
 			return err
 		}
 		b, err := j.loadBinary(binary)
 		if err != nil {
 			return err
 		}
-		return j.writeData(output, b.Index.Encode(j.workers)...)
+		return j.Write(output, b.Index.Encode(j.Workers)...)
 	})
 }
 
 // Checksum returns what ties an index to its binary.
 func Checksum(binary string) (sum string, err error) {
-	err = run(context.Background(), Settings{}, binary, func(j *job) error {
-		m, err := j.mapFile(binary)
+	err = run(context.Background(), Settings{}, binary, func(j *operation) error {
+		m, err := j.Map(binary)
 		if err == nil {
-			checksum := elffile.Sum(j.workers, m.Data)
+			checksum := elffile.Sum(j.Workers, m.Data)
 			sum = hex.EncodeToString(checksum[:])
 		}
 		return err
@@ -39,19 +39,19 @@ func Checksum(binary string) (sum string, err error) {
 	return sum, err
 }
 
-func (j *job) loadIndex(b *binary) (*index.Index, error) {
-	if j.Index != "" {
-		m, err := j.mapFile(j.Index)
+func (j *operation) loadIndex(b *binary) (*index.Index, error) {
+	if j.settings.Index != "" {
+		m, err := j.Map(j.settings.Index)
 		if err != nil {
 			return nil, err
 		}
-		if x, err := index.Open(m.Data, b.file, j.workers); err == nil {
+		if x, err := index.Open(m.Data, b.file, j.Workers); err == nil {
 			return x, nil
 		} else if !errors.Is(err, index.ErrOutdated) {
-			return nil, fmt.Errorf("%s: %w", j.Index, err)
+			return nil, fmt.Errorf("%s: %w", j.settings.Index, err)
 		}
 	}
-	x, err := index.Build(b.file, b.goProgram.Managed(j.workers), j.workers)
+	x, err := index.Build(b.file, b.goProgram.Managed(j.Workers), j.Workers)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}

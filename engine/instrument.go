@@ -23,29 +23,29 @@ type InstrumentOptions struct {
 
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
-	return run(ctx, options.Settings, options.Binary, func(j *job) error {
+	return run(ctx, options.Settings, options.Binary, func(j *operation) error {
 		return j.instrument(options.Binary, options.Output, &amd64.RuntimeConfig{Dir: options.Counters})
 	})
 }
 
 // instrument takes from runtime where the counters go, and fills in the rest.
-func (j *job) instrument(path, output string, runtime *amd64.RuntimeConfig) error {
-	if err := j.ledger.Write(output); err != nil {
+func (j *operation) instrument(path, output string, runtime *amd64.RuntimeConfig) error {
+	if err := j.Ledger.Write(output); err != nil {
 		return err
 	}
 	b, err := j.loadBinary(path)
 	if err != nil {
 		return err
 	}
-	if err := j.stage("instrument"); err != nil {
+	if err := j.Stage("instrument"); err != nil {
 		return err
 	}
-	program := instrument.Build(&b.Program, j.workers)
+	program := instrument.Build(&b.Program, j.Workers)
 	if len(program.Fragments) == 0 {
 		return fmt.Errorf("%s: %w", path, errNothingMoves)
 	}
 
-	if err := j.stage("link"); err != nil {
+	if err := j.Stage("link"); err != nil {
 		return err
 	}
 	r := j.newRewrite(b)
@@ -57,7 +57,7 @@ func (j *job) instrument(path, output string, runtime *amd64.RuntimeConfig) erro
 	r.linker.PlaceRelays(b.Unwind)
 
 	layout.Description = program.Description(r.linker)
-	layout.ID = elffile.Sum(j.workers, layout.Description)
+	layout.ID = elffile.Sum(j.Workers, layout.Description)
 	runtime.FileName, runtime.Library = layout.FileName(), b.file.IsLibrary()
 	runtime.Counters, runtime.CountersSize, runtime.Plain = uint32(words.Addr), uint32(words.Size), uint32(layout.Plain)
 	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))

@@ -36,7 +36,7 @@ func (m Matching) String() string {
 const mostlyStale = 50
 
 // judgeMatch refuses a profile that fits too little, and warns of one that is mostly stale.
-func (j *job) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
+func (j *operation) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
 	percent := 100 * matchingOf(matched).Total
 	// Rounding up could show a figure that seems to meet the demand.
 	shown := math.Floor(10*percent) / 10
@@ -46,7 +46,7 @@ func (j *job) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
 	case percent < o.MinMatch:
 		return fmt.Errorf("%s: only %.1f%% of its counts fit %s, and --min-match asks for %v%%; train it again", o.Profile, shown, o.Binary, o.MinMatch)
 	case percent < mostlyStale:
-		j.warn("%s: is mostly stale: only %.1f%% of its counts fit %s; train it again", o.Profile, shown, o.Binary)
+		j.Warn("%s: is mostly stale: only %.1f%% of its counts fit %s; train it again", o.Profile, shown, o.Binary)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ type OptimizeOptions struct {
 
 // Optimize lays a binary's code out again by a profile.
 func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err error) {
-	err = run(ctx, options.Settings, options.Binary, func(j *job) error {
+	err = run(ctx, options.Settings, options.Binary, func(j *operation) error {
 		report, err = j.optimize(&options)
 		return err
 	})
@@ -46,7 +46,7 @@ func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err
 }
 
 // optimize is the whole pipeline.
-func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
+func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	writeReport, err := reportFormat(o.ReportFile)
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	// Debug information describes one copy of a function, so that must be the one that runs.
 	b.OneCopy = b.file.Section(".debug_info") != nil
 
-	if err := j.stage("match"); err != nil {
+	if err := j.Stage("match"); err != nil {
 		return nil, err
 	}
 	p, matched, err := j.matchProfile(b, o)
@@ -71,14 +71,14 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	if err := j.stage("layout"); err != nil {
+	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
 	var text *opt.Text
 	if o.Shuffle != 0 {
-		text = opt.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.workers)
+		text = opt.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.Workers)
 	} else {
-		text = opt.ByProfile(&b.Program, matched.Functions, j.workers)
+		text = opt.ByProfile(&b.Program, matched.Functions, j.Workers)
 	}
 
 	data, err := j.planData(b, p, matched, o)
@@ -86,7 +86,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	if err := j.stage("link"); err != nil {
+	if err := j.Stage("link"); err != nil {
 		return nil, err
 	}
 	r := j.newRewrite(b)
@@ -106,7 +106,7 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 
 	report := newReport(b, matched, text)
-	report.Warnings = j.warnings
+	report.Warnings = j.Warnings
 	if data != nil {
 		report.Data = newDataReport(b.Index, data)
 	}
@@ -119,23 +119,23 @@ func (j *job) optimize(o *OptimizeOptions) (*Report, error) {
 	} else {
 		err = r.write(o.Output, moves, j.verifier(b, o.Verify))
 	}
-	report.Warnings = j.warnings
+	report.Warnings = j.Warnings
 	return report, err
 }
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
-func (j *job) enterFiles(o *OptimizeOptions) error {
-	if err := j.ledger.Read(o.Profile, o.inputPackage()); err != nil {
+func (j *operation) enterFiles(o *OptimizeOptions) error {
+	if err := j.Ledger.Read(o.Profile, o.inputPackage()); err != nil {
 		return err
 	}
-	if err := j.ledger.Rewrite(o.Binary, o.Output); err != nil {
+	if err := j.Ledger.Rewrite(o.Binary, o.Output); err != nil {
 		return err
 	}
 	for _, path := range []string{o.DebugFile, o.ReportFile} {
 		if path == "" {
 			continue
 		}
-		if err := j.ledger.Write(path); err != nil {
+		if err := j.Ledger.Write(path); err != nil {
 			return err
 		}
 	}
@@ -143,7 +143,7 @@ func (j *job) enterFiles(o *OptimizeOptions) error {
 }
 
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.
-func (j *job) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
+func (j *operation) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
 	if o.Shuffle == 0 || o.Profile != "" {
 		im := j.importingFor(b)
 		if p, err = im.openProfile(o.Profile); err != nil {
@@ -152,15 +152,15 @@ func (j *job) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, m
 		if matched, err = im.matchStored(p); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
 		}
-		if staying := match.NothingMovableRan(&b.Program, p, j.workers); staying != nil {
-			j.warn("%s: none of its functions that ran can move", o.Binary)
+		if staying := match.NothingMovableRan(&b.Program, p, j.Workers); staying != nil {
+			j.Warn("%s: none of its functions that ran can move", o.Binary)
 			matched = staying
 		} else if err := j.judgeMatch(matched, o); err != nil {
 			return nil, nil, err
 		}
 	}
 	if o.Shuffle != 0 {
-		matched = match.All(&b.Program, j.workers)
+		matched = match.All(&b.Program, j.Workers)
 	}
 	return p, matched, nil
 }

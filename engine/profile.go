@@ -26,16 +26,16 @@ type ProfileOptions struct {
 
 // WriteProfile imports and merges profiles. It returns what the user should know about the result.
 func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err error) {
-	err = run(ctx, o.Settings, o.Output, func(j *job) error {
+	err = run(ctx, o.Settings, o.Output, func(j *operation) error {
 		err := j.writeProfile(&o)
-		warnings = j.warnings
+		warnings = j.Warnings
 		return err
 	})
 	return warnings, err
 }
 
-func (j *job) writeProfile(o *ProfileOptions) error {
-	if err := j.ledger.Write(o.Output); err != nil {
+func (j *operation) writeProfile(o *ProfileOptions) error {
+	if err := j.Ledger.Write(o.Output); err != nil {
 		return err
 	}
 	im, inputs, err := j.openInputs(o.Inputs)
@@ -59,7 +59,7 @@ func (j *job) writeProfile(o *ProfileOptions) error {
 	} else if data, err = im.asFdata(merged); err != nil {
 		return fmt.Errorf("%s: %w", o.Output, err)
 	}
-	return j.writeData(o.Output, data)
+	return j.Write(o.Output, data)
 }
 
 // asFdata returns the counts at the offsets of the binary, if there is one.
@@ -68,7 +68,7 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 		return fdata.Write(functions)
 	}
 	if im.moves != nil {
-		im.warn("%s is optimized: the fdata is for the binary that it was made from", im.binary.Path)
+		im.Warn("%s is optimized: the fdata is for the binary that it was made from", im.binary.Path)
 	}
 	matched, err := im.match(functions)
 	if err != nil {
@@ -85,7 +85,7 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", im.binary.Path)
 	}
 	if percent := 100 * matchingOf(matched).Total; percent < mostlyStale {
-		im.warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), im.binary.Path)
+		im.Warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), im.binary.Path)
 	}
 	named := ingest.Name(x, trace)
 	for i := range named {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/instrument"
@@ -23,7 +24,7 @@ import (
 
 // importing reads inputs, and binds them to the binary that they were recorded on.
 type importing struct {
-	*job
+	*operation
 	// binary is nil if none was given. For an optimized one it is the build that it
 	// was made from, and moves leads back there from the addresses of image.
 	binary    *binary
@@ -37,8 +38,8 @@ type importing struct {
 }
 
 // importingFor reads profiles for a rewrite of b.
-func (j *job) importingFor(b *binary) *importing {
-	return &importing{job: j, binary: b, guessed: map[index.FuncID]uint64{}}
+func (j *operation) importingFor(b *binary) *importing {
+	return &importing{operation: j, binary: b, guessed: map[index.FuncID]uint64{}}
 }
 
 // loadRecorded opens the binary that the inputs were recorded on.
@@ -55,12 +56,12 @@ func (im *importing) loadRecorded(path string) error {
 		im.binary, err = im.loadBinary(path)
 		return err
 	}
-	if err := im.stage("index"); err != nil {
+	if err := im.Stage("index"); err != nil {
 		return err
 	}
 	b := &binary{Mapping: m}
 	im.optimized = file
-	b.file, err = restore.Input(file, im.moves, im.workers)
+	b.file, err = restore.Input(file, im.moves, im.Workers)
 	if err == nil {
 		err = golang.RestoreSymbols(b.file)
 	}
@@ -68,7 +69,7 @@ func (im *importing) loadRecorded(path string) error {
 		b.goProgram, err = golang.Read(b.file)
 	}
 	if err == nil {
-		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.workers), im.workers)
+		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.Workers), im.Workers)
 	}
 	if err == nil {
 		b.Unwind, err = cfg.ReadUnwind(b.file)
@@ -82,7 +83,7 @@ func (im *importing) loadRecorded(path string) error {
 // read returns an input's functions, bound if there is a binary.
 func (im *importing) read(path string, data []byte) ([]profile.Function, error) {
 	r, err := im.parse(data)
-	if err = errors.Join(err, im.ctx.Err()); err != nil {
+	if err = errors.Join(err, im.Context.Err()); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if r.Trace != nil {
@@ -96,7 +97,7 @@ func (im *importing) read(path string, data []byte) ([]profile.Function, error) 
 	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := ingest.Functions(&im.binary.Program, r.Functions, r.Names, im.workers)
+	functions, fit := ingest.Functions(&im.binary.Program, r.Functions, r.Names, im.Workers)
 	for id, count := range fit.Guessed {
 		im.guessed[id] = profile.Add(im.guessed[id], count)
 	}
@@ -104,18 +105,18 @@ func (im *importing) read(path string, data []byte) ([]profile.Function, error) 
 	if fit.Absent > 0 && fit.Absent == fit.Total() && !slices.ContainsFunc(functions, func(f profile.Function) bool { return f.Bound() }) {
 		return nil, fmt.Errorf("%s: matches no function of %s; name the binary that it was recorded on", path, im.image.Path)
 	} else if lost := (fit.Rough + fit.Absent) / fit.Total(); lost > worthTelling {
-		if im.misfits++; im.misfits > maxNamed {
+		if im.misfits++; im.misfits > job.MaxNamed {
 			return functions, nil
 		}
-		im.warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", path, 100*lost, im.image.Path)
+		im.Warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", path, 100*lost, im.image.Path)
 	}
 	return functions, nil
 }
 
 // warnOfMisfits sums up the warnings that read has left out.
 func (im *importing) warnOfMisfits() {
-	if im.misfits > maxNamed {
-		im.warn("%d more inputs do not fit the code of %s either", im.misfits-maxNamed, im.image.Path)
+	if im.misfits > job.MaxNamed {
+		im.Warn("%d more inputs do not fit the code of %s either", im.misfits-job.MaxNamed, im.image.Path)
 	}
 }
 
@@ -139,7 +140,7 @@ func (im *importing) parse(data []byte) (r recording.Recording, err error) {
 	case counters.Is(data):
 		file, err := counters.Parse(data)
 		if err == nil {
-			r.Functions, err = instrument.Counts(file, im.workers)
+			r.Functions, err = instrument.Counts(file, im.Workers)
 		}
 		return r, err
 	}
@@ -158,7 +159,7 @@ func (im *importing) match(functions []profile.Function) (*match.Result, error) 
 // matchStored does not count as matched what was guessed for records that miss
 // their function's code, though binding gave it the binary's own hashes.
 func (im *importing) matchStored(p *profile.Profile) (*match.Result, error) {
-	matched, err := match.Profile(&im.binary.Program, p, im.workers)
+	matched, err := match.Profile(&im.binary.Program, p, im.Workers)
 	if err != nil || len(im.guessed) == 0 {
 		return matched, err
 	}
@@ -178,7 +179,7 @@ func (im *importing) matchStored(p *profile.Profile) (*match.Result, error) {
 
 // openProfile opens the profile for a rewrite. One of another kind, or with unbound functions, is imported first.
 func (im *importing) openProfile(path string) (p *profile.Profile, err error) {
-	data, err := im.content(path)
+	data, err := im.Read(path)
 	if err != nil {
 		return nil, err
 	}

@@ -1,14 +1,12 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -27,7 +25,7 @@ type input struct {
 
 // openInputs tells the binary among the operands from the files that hold counts. There
 // may be many thousands of those, so it looks only at their starts, and leaves none open.
-func (j *job) openInputs(operands []string) (im *importing, inputs []input, err error) {
+func (j *operation) openInputs(operands []string) (im *importing, inputs []input, err error) {
 	im = j.importingFor(nil)
 	var binary string
 	for position, operand := range operands {
@@ -36,7 +34,7 @@ func (j *job) openInputs(operands []string) (im *importing, inputs []input, err 
 			return nil, nil, err
 		}
 		for _, path := range paths {
-			head, err := j.peek(path)
+			head, err := j.Peek(path)
 			switch {
 			case err != nil:
 				return nil, nil, err
@@ -63,45 +61,22 @@ func (j *job) openInputs(operands []string) (im *importing, inputs []input, err 
 			return nil, nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", binary)
 		}
 	}
-	return im, im.withoutOtherBinaries(inputs), j.stage("profile")
-}
-
-// peek enters an input in the ledger, and returns its start unless it is a stream.
-func (j *job) peek(path string) ([]byte, error) {
-	if path == "-" {
-		return nil, j.readsFrom(os.Stdin)
-	}
-	if err := errors.Join(j.ctx.Err(), j.ledger.Read(path)); err != nil || isPipe(path) {
-		return nil, err
-	}
-	return files.Head(path)
+	return im, im.withoutOtherBinaries(inputs), j.Stage("profile")
 }
 
 // addTo reads an input into sum, and closes it again.
 func (im *importing) addTo(sum *profile.Sum, path string, weight uint64) error {
-	kept := len(im.mappings)
-	data, err := im.content(path)
-	if err != nil {
-		return err
-	}
-	if elffile.Is(data) {
-		return fmt.Errorf("%s: is a binary, which can't be read from a pipe; name its file", path)
-	}
-	functions, err := im.read(path, data)
-	if err != nil {
-		return err
-	}
-	sum.Add(functions, weight)
-	// A program may be counting in the file even now.
-	isLive := counters.Is(data)
-	for _, m := range im.mappings[kept:] {
-		if !isLive {
-			err = m.Unchanged()
+	// A program may be counting in a counter file even now.
+	return im.Borrow(path, counters.Is, func(data []byte) error {
+		if elffile.Is(data) {
+			return fmt.Errorf("%s: is a binary, which can't be read from a pipe; name its file", path)
 		}
-		m.Close()
-	}
-	im.mappings = im.mappings[:kept]
-	return err
+		functions, err := im.read(path, data)
+		if err == nil {
+			sum.Add(functions, weight)
+		}
+		return err
+	})
 }
 
 // withoutOtherBinaries picks the binary's counters from a folder that it shared with its libraries,
@@ -119,7 +94,7 @@ func (im *importing) withoutOtherBinaries(inputs []input) []input {
 	switch {
 	case len(names) < 2 || len(builds) < 2:
 	case len(own) == 0:
-		im.warn("the counters of %s were merged; for a profile of one of them, name that binary or its counter files", brief(slices.Sorted(maps.Keys(names))))
+		im.Warn("the counters of %s were merged; for a profile of one of them, name that binary or its counter files", job.Brief(slices.Sorted(maps.Keys(names))))
 	default:
 		inputs = slices.DeleteFunc(inputs, func(in input) bool { return in.counted.Binary != "" && !own[in.counted.ID] })
 	}
@@ -136,31 +111,4 @@ func filesOf(operand string) ([]string, error) {
 		err = fmt.Errorf("%s: holds no counter files; run the instrumented program with POSTLINK_COUNTERS set to this folder", operand)
 	}
 	return paths, err
-}
-
-// content maps a file, or reads a pipe to its end.
-func (j *job) content(path string) (data []byte, err error) {
-	if path == "-" {
-		if err := j.readsFrom(os.Stdin); err != nil {
-			return nil, err
-		}
-		data, err = io.ReadAll(os.Stdin)
-	} else if isPipe(path) {
-		data, err = os.ReadFile(path)
-	} else {
-		m, err := j.mapFile(path)
-		if err != nil {
-			return nil, err
-		}
-		return m.Data, nil
-	}
-	if err != nil {
-		return nil, files.Error(path, err)
-	}
-	return data, nil
-}
-
-func isPipe(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode()&os.ModeNamedPipe != 0
 }

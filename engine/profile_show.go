@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -64,7 +65,7 @@ func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
 // describe sums the inputs, all together or apart for each operand, and returns what write makes of the sums.
 func describe(ctx context.Context, o ShowOptions, apart bool, write func(*importing, []*profile.Sum, *strings.Builder) error) (string, error) {
 	var out strings.Builder
-	err := run(ctx, o.Settings, brief(o.Inputs), func(j *job) error {
+	err := run(ctx, o.Settings, job.Brief(o.Inputs), func(j *operation) error {
 		im, inputs, err := j.openInputs(o.Inputs)
 		if err != nil {
 			return err
@@ -82,7 +83,7 @@ func describe(ctx context.Context, o ShowOptions, apart bool, write func(*import
 			}
 		}
 		im.warnOfMisfits()
-		for _, warning := range j.warnings {
+		for _, warning := range j.Warnings {
 			fmt.Fprintln(&out, warning)
 		}
 		return write(im, profiles, &out)

@@ -19,7 +19,7 @@ import (
 
 // rewrite holds the steps from assembled code to a file, which instrumenting and optimizing share.
 type rewrite struct {
-	*job
+	*operation
 	input  *binary
 	image  *elfwrite.Image
 	linker *emit.Linker
@@ -34,8 +34,8 @@ type rewrite struct {
 	splitFiles []dwarf.SplitFile
 }
 
-func (j *job) newRewrite(b *binary) *rewrite {
-	return &rewrite{job: j, input: b, image: elfwrite.New(b.Index, j.workers), linker: emit.NewLinker(b.Index, j.workers)}
+func (j *operation) newRewrite(b *binary) *rewrite {
+	return &rewrite{operation: j, input: b, image: elfwrite.New(b.Index, j.Workers), linker: emit.NewLinker(b.Index, j.Workers)}
 }
 
 // placeCode starts the executable segment with the hot code, and then the cold.
@@ -65,7 +65,7 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 	}
 	r.image.Add(".rodata.postlink", 8, r.linker.Tables(r.image.Next(8)))
 	var err error
-	r.workers.Run(func() {
+	r.Workers.Run(func() {
 		err = r.image.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
 	}, func() {
 		for _, text := range r.texts {
@@ -85,7 +85,7 @@ func (r *rewrite) link(instrumented bool) (*addrmap.Map, error) {
 		r.updateProbes(r.input.file.Semaphores(), moved.Address)
 	}
 	moves.Instrumented = instrumented
-	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {
+	if err := r.goModule.Write(r.linker, moves, r.Workers); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.input.Path, err)
 	}
 	return moves, nil
@@ -100,7 +100,7 @@ func (r *rewrite) updateProbes(fields iter.Seq2[uint64, uint32], moved func(addr
 
 // write stores the image at path, which must be in the ledger. If check is set, it must first pass the finished file.
 func (r *rewrite) write(path string, moves *addrmap.Map, check func(written string) error) error {
-	if err := r.stage("write"); err != nil {
+	if err := r.Stage("write"); err != nil {
 		return err
 	}
 	finished, err := r.image.Finish(moves)
@@ -112,7 +112,7 @@ func (r *rewrite) write(path string, moves *addrmap.Map, check func(written stri
 		return err
 	}
 	defer pending.Discard()
-	if err := finished.Write(r.ctx, pending); err != nil {
+	if err := finished.Write(r.Context, pending); err != nil {
 		return files.Error(path, err)
 	}
 	if check != nil {

@@ -10,14 +10,14 @@ import (
 )
 
 // skip freezes the functions of which any name, as "name" or "name/N", matches one of SkipFuncs.
-func (j *job) skip(b *binary) error {
-	if len(j.SkipFuncs) == 0 {
+func (j *operation) skip(b *binary) error {
+	if len(j.settings.SkipFuncs) == 0 {
 		return nil
 	}
 	// A list may have thousands of plain names, which need no search.
 	var patterns []string
 	plain := map[string]bool{}
-	for _, pattern := range j.SkipFuncs {
+	for _, pattern := range j.settings.SkipFuncs {
 		if plain[pattern] = true; regexp.QuoteMeta(pattern) != pattern {
 			patterns = append(patterns, pattern)
 		}
@@ -45,8 +45,8 @@ func (j *job) skip(b *binary) error {
 		}
 	}
 	x.Freeze(b.Skip)
-	if idle := slices.DeleteFunc(slices.Clone(j.SkipFuncs), func(pattern string) bool { return fitsAny(pattern, matched) }); len(idle) > 0 {
-		j.warn("no function matches %q (%d such of those to skip); patterns must fit a whole name, as nm prints it", idle[0], len(idle))
+	if idle := slices.DeleteFunc(slices.Clone(j.settings.SkipFuncs), func(pattern string) bool { return fitsAny(pattern, matched) }); len(idle) > 0 {
+		j.Warn("no function matches %q (%d such of those to skip); patterns must fit a whole name, as nm prints it", idle[0], len(idle))
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ type StripOptions = strip.Options
 
 // Strip writes a binary without what a linker's strip options leave out. Output may be binary.
 func Strip(ctx context.Context, binary, output string, o StripOptions) error {
-	return run(ctx, Settings{}, binary, func(j *job) error {
+	return run(ctx, Settings{}, binary, func(j *operation) error {
 		m, file, err := j.mapELF(binary)
 		if err != nil {
 			return err
@@ -44,8 +44,8 @@ func KeepLink(ctx context.Context, binary, stripped, path string) error {
 	if limit == 0 {
 		return err
 	}
-	return run(ctx, Settings{}, binary, func(j *job) error {
-		m, err := j.mapFile(binary)
+	return run(ctx, Settings{}, binary, func(j *operation) error {
+		m, err := j.Map(binary)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func KeepLink(ctx context.Context, binary, stripped, path string) error {
 		if err != nil {
 			return nil // No operation would take it, as when it is for another machine.
 		}
-		if m, err = j.mapFile(stripped); err != nil {
+		if m, err = j.Map(stripped); err != nil {
 			return err
 		}
 		// Without section headers, it can't be parsed.
@@ -70,8 +70,8 @@ func KeepLink(ctx context.Context, binary, stripped, path string) error {
 }
 
 // mapELF maps an ELF file as it is, with no look for its unstripped link.
-func (j *job) mapELF(path string) (*files.Mapping, *elffile.File, error) {
-	m, err := j.mapFile(path)
+func (j *operation) mapELF(path string) (*files.Mapping, *elffile.File, error) {
+	m, err := j.Map(path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +83,7 @@ func (j *job) mapELF(path string) (*files.Mapping, *elffile.File, error) {
 }
 
 // useKeptLink puts the unstripped link in the place of a binary that postlink-cc stripped.
-func (j *job) useKeptLink(b *binary) error {
+func (j *operation) useKeptLink(b *binary) error {
 	path := linkstore.Find(b.Path, b.Data)
 	if path == "" {
 		return nil

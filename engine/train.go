@@ -13,6 +13,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/instrument/training"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -49,7 +50,7 @@ type trainee struct {
 
 // trainer is one training, with its temporary folder.
 type trainer struct {
-	*job
+	*operation
 	options  TrainOptions
 	dir      string
 	trainees []trainee
@@ -61,8 +62,8 @@ func Train(ctx context.Context, o TrainOptions) error {
 	if len(o.Command) == 0 || (o.Binary == "") == (len(o.InPlace) == 0) {
 		return errors.New("training takes a command, and either a binary or files to train in place")
 	}
-	return run(ctx, o.Settings, o.Binary+brief(o.InPlace), func(j *job) (err error) {
-		t := &trainer{job: j, options: o}
+	return run(ctx, o.Settings, o.Binary+job.Brief(o.InPlace), func(j *operation) (err error) {
+		t := &trainer{operation: j, options: o}
 		if err := t.listTrainees(); err != nil {
 			return err
 		}
@@ -91,7 +92,7 @@ func Train(ctx context.Context, o TrainOptions) error {
 
 // ResetCounters zeroes the counter files in a folder, also those of programs that are running.
 func ResetCounters(dir string) error {
-	return run(context.Background(), Settings{}, dir, func(*job) error { return counters.Reset(dir) })
+	return run(context.Background(), Settings{}, dir, func(*operation) error { return counters.Reset(dir) })
 }
 
 func (t *trainer) listTrainees() (err error) {
@@ -122,7 +123,7 @@ func (t *trainer) instrumentCopy(b *trainee) error {
 	// Programs clear their environment, so the folder is baked in.
 	runtime := amd64.RuntimeConfig{Dir: t.countersDir(), IgnoreEnvironment: true}
 	b.instrumented = paths.Join(dir, filepath.Base(b.path))
-	err = run(t.ctx, t.Settings, b.path, func(j *job) error { return j.instrument(b.path, b.instrumented, &runtime) })
+	err = run(t.Context, t.settings, b.path, func(j *operation) error { return j.instrument(b.path, b.instrumented, &runtime) })
 	if b.isUnmovable = errors.Is(err, errNothingMoves); b.isUnmovable {
 		t.warn(err.Error())
 		content, err := os.ReadFile(b.path)
@@ -138,7 +139,7 @@ func (t *trainer) trainCopy() error {
 		return err
 	}
 	err := t.runCommand(b.instrumented)
-	if _, unused := os.Stat(b.counters); err != nil && unused != nil && !b.isUnmovable && t.ctx.Err() == nil {
+	if _, unused := os.Stat(b.counters); err != nil && unused != nil && !b.isUnmovable && t.Context.Err() == nil {
 		return fmt.Errorf("%w\n%s: its instrumented copy in %s never started; if it needs its own place, as for $ORIGIN, use --in-place", err, b.path, filepath.Dir(t.dir))
 	}
 	return err
@@ -176,7 +177,7 @@ func (t *trainer) trainInPlace() (err error) {
 			continue
 		}
 		content, err := os.ReadFile(t.trainees[i].instrumented)
-		if err = errors.Join(err, t.stage("swap")); err != nil {
+		if err = errors.Join(err, t.Stage("swap")); err != nil {
 			return err
 		}
 		if err := swap.Install(content); err != nil {
@@ -200,7 +201,7 @@ func (t *trainer) warn(text string) {
 }
 
 func (t *trainer) runCommand(binary string) error {
-	if err := errors.Join(t.stage("train"), os.Mkdir(t.countersDir(), 0o777)); err != nil {
+	if err := errors.Join(t.Stage("train"), os.Mkdir(t.countersDir(), 0o777)); err != nil {
 		return err
 	}
 	debug.FreeOSMemory() // the workload may need it
@@ -208,7 +209,7 @@ func (t *trainer) runCommand(binary string) error {
 	return training.Command{
 		Args: o.Command, Binary: binary, OK: o.OKExits, Env: []string{"POSTLINK_COUNTERS=" + t.countersDir()},
 		Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr,
-	}.Run(t.ctx)
+	}.Run(t.Context)
 }
 
 func (t *trainer) writeProfile(b trainee) error {
@@ -221,8 +222,8 @@ func (t *trainer) writeProfile(b trainee) error {
 			return files.Write(b.profile, profile.Encode(nil))
 		}
 		// A job of its own, since the files in this one's ledger may have come and gone meanwhile.
-		settings := Settings{Workers: t.Workers, Progress: t.Progress, Protected: []string{b.path}}
-		_, err := WriteProfile(t.ctx, ProfileOptions{Settings: settings, Inputs: []string{b.counters}, Output: b.profile})
+		settings := Settings{Workers: t.settings.Workers, Progress: t.Progress, Protected: []string{b.path}}
+		_, err := WriteProfile(t.Context, ProfileOptions{Settings: settings, Inputs: []string{b.counters}, Output: b.profile})
 		return err
 	}
 	if t.options.Binary == "" {

@@ -18,7 +18,7 @@ func (t *trainer) checkOutputs() error {
 			return fmt.Errorf("%s: has the same name as %s, so both would write %s; train them apart, or name one through a link", b.path, other.path, b.profile)
 		}
 		writers[b.profile] = b
-		if err := t.ledger.ReadFile(b.info); err != nil {
+		if err := t.Ledger.ReadFile(b.info); err != nil {
 			return err
 		}
 	}
@@ -35,7 +35,7 @@ func (t *trainer) checkOutputs() error {
 			continue
 		}
 		delete(writers, b.profile)
-		if err := t.ledger.Write(b.profile); err != nil {
+		if err := t.Ledger.Write(b.profile); err != nil {
 			return err
 		}
 		trial, err := files.Create(b.profile, 0o600)
@@ -60,8 +60,8 @@ func (t *trainer) enterWorkload() error {
 			}
 		}
 	}
-	if err := t.ledger.Read(inputs...); err != nil {
+	if err := t.Ledger.Read(inputs...); err != nil {
 		return err
 	}
-	return t.readsFrom(t.options.Stdin)
+	return t.ProtectStream(t.options.Stdin)
 }

@@ -20,15 +20,15 @@ type Proof struct {
 
 // Verify proves, without running either, that optimized behaves as the binary that it was made from.
 func Verify(ctx context.Context, binary, optimized string, settings Settings) (proof *Proof, err error) {
-	err = run(ctx, settings, optimized, func(j *job) error {
+	err = run(ctx, settings, optimized, func(j *operation) error {
 		proof, err = j.verify(binary, optimized)
 		return err
 	})
 	return proof, err
 }
 
-func (j *job) verify(binary, optimized string) (*Proof, error) {
-	if err := j.stage("verify"); err != nil {
+func (j *operation) verify(binary, optimized string) (*Proof, error) {
+	if err := j.Stage("verify"); err != nil {
 		return nil, err
 	}
 	original, in, err := j.openELF(binary)
@@ -54,34 +54,34 @@ func (j *job) verify(binary, optimized string) (*Proof, error) {
 	case claim.Instrumented:
 		return nil, fmt.Errorf("%s: is an instrumented binary; only optimized ones can be verified", optimized)
 	}
-	summary, err := verify.Check(j.ctx, in, out, claim, j.workers)
+	summary, err := verify.Check(j.Context, in, out, claim, j.Workers)
 	switch {
 	case errors.Is(err, verify.ErrUnrelated):
 		return nil, fmt.Errorf("%s: was not made from %s (%w); name its own original", optimized, binary, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s: is no faithful rewrite of %s: %w", optimized, binary, err)
 	}
-	return &Proof{summary.Functions, summary.Instructions, summary.Tables}, j.unchanged()
+	return &Proof{summary.Functions, summary.Instructions, summary.Tables}, j.CheckInputs()
 }
 
 // verifier returns the check that a rewrite of b must pass before it takes its name, or nil if none was asked for.
-func (j *job) verifier(b *binary, wanted bool) func(written string) error {
+func (j *operation) verifier(b *binary, wanted bool) func(written string) error {
 	if !wanted {
 		return nil
 	}
 	return func(written string) error {
-		if err := j.stage("verify"); err != nil {
+		if err := j.Stage("verify"); err != nil {
 			return err
 		}
 		err := j.verifyWritten(b.file, written)
-		if err != nil && j.ctx.Err() == nil {
+		if err != nil && j.Context.Err() == nil {
 			return fmt.Errorf("%s: its rewrite failed verification, and was not written: %w; please report this, and meanwhile try --skip-funcs", b.Path, err)
 		}
 		return err
 	}
 }
 
-func (j *job) verifyWritten(in *elffile.File, written string) error {
+func (j *operation) verifyWritten(in *elffile.File, written string) error {
 	m, err := files.Map(written)
 	if err != nil {
 		return err
@@ -95,6 +95,6 @@ func (j *job) verifyWritten(in *elffile.File, written string) error {
 	if err != nil || claim == nil {
 		return errors.New("its address map can't be read")
 	}
-	_, err = verify.Check(j.ctx, in, out, claim, j.workers)
+	_, err = verify.Check(j.Context, in, out, claim, j.Workers)
 	return err
 }
