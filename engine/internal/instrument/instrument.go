@@ -5,6 +5,7 @@ package instrument
 import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
@@ -67,7 +68,7 @@ func Build(program *cfg.Program, workers parallel.Workers) *Program {
 }
 
 // PlaceCounters puts the counters at addr, and the target sites after them.
-func (p *Program) PlaceCounters(addr uint32) {
+func (p *Program) PlaceCounters(addr vaddr.Out) {
 	site := addr + 8*uint32(p.Counters)
 	for _, f := range p.functions {
 		if f.code != nil {

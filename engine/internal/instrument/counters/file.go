@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // File is a parsed counter file. It points into the bytes that it was parsed from.
@@ -23,7 +24,7 @@ type File struct {
 // Target is where an indirect call went, and how often.
 type Target struct {
 	// Addr is a link-time address of the instrumented image.
-	Addr  uint32
+	Addr  vaddr.Out
 	Count uint64
 }
 
