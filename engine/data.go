@@ -88,11 +88,3 @@ func memorySamples(p *profile.Profile) (samples []profile.Access, err error) {
 	}
 	return samples, err
 }
-
-// placeData gives the hot data its addresses, before the code gets any.
-func (r *rewrite) placeData(data *globals.Layout) {
-	if data != nil {
-		data.Place(r.image)
-		r.data, r.linker.MovedData = data, data.Resolve
-	}
-}

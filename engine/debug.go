@@ -16,7 +16,7 @@ import (
 )
 
 // updateDebug makes the debug information follow the moves, unless no file will hold it.
-func (r *rewrite) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
+func (r *outputs) updateDebug(o *OptimizeOptions, moves *addrmap.Map) error {
 	r.strip(o)
 	if (o.Strip || o.StripDebug) && o.DebugFile == "" || len(dwarf.Sections(r.input.file)) == 0 {
 		return nil
@@ -68,7 +68,7 @@ func (o *OptimizeOptions) inputPackage() string {
 }
 
 // addPackage has the updated package written beside the output. It replaces the old one only if the binary does.
-func (r *rewrite) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error {
+func (r *outputs) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error {
 	target, err := files.Target(o.Output)
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (r *rewrite) addPackage(o *OptimizeOptions, updated dwarf.SplitFile) error 
 }
 
 // writeSplitFiles writes the new .dwo files. They are too many to keep open, and mean nothing to any other binary.
-func (r *rewrite) writeSplitFiles() error {
+func (r *outputs) writeSplitFiles() error {
 	return r.Workers.Try(len(r.splitFiles), func(_, i int) error {
 		var content bytes.Buffer
 		if err := r.splitFiles[i].Write(&content); err != nil {
@@ -106,7 +106,7 @@ func (r *rewrite) writeSplitFiles() error {
 const packageSuffix = ".dwp"
 
 // strip takes out of the output what the options don't want there.
-func (r *rewrite) strip(o *OptimizeOptions) {
+func (r *outputs) strip(o *OptimizeOptions) {
 	if o.Strip || o.StripDebug || o.DebugFile != "" {
 		for _, section := range dwarf.Sections(r.input.file) {
 			r.image.Of(section).Strip()

@@ -7,6 +7,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/rewrite"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -89,14 +90,12 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("link"); err != nil {
 		return nil, err
 	}
-	r := j.newRewrite(b)
-	r.placeData(data)
-	r.placeCode(text.Hot, text.Cold)
-	// From here on, addresses are final.
-	moves, err := r.link(false)
+	linked, err := rewrite.Optimized(b.rewriteInput(), text.Hot, text.Cold, data, j.Workers)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
+	// From here on, addresses are final.
+	r, moves := j.newOutputs(b, linked.Image), linked.Map
 
 	isCopy := len(text.Hot) == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {

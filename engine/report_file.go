@@ -35,7 +35,7 @@ func reportFormat(path string) (reportWriter, error) {
 }
 
 // addReportFile has the report written together with the binary.
-func (r *rewrite) addReportFile(report *Report, write reportWriter, path string) {
+func (r *outputs) addReportFile(report *Report, write reportWriter, path string) {
 	r.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return write(report, file) })
 }
 

@@ -15,7 +15,7 @@ var errNothingMoves = errors.New("has no function that can be moved; see why wit
 func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug || o.DebugFile != "" }
 
 // copyInput writes the input as it is. Even its headers may be among the bytes that the program checks.
-func (r *rewrite) copyInput(path string) error {
+func (r *outputs) copyInput(path string) error {
 	pending, err := files.Create(path, 0o600)
 	if err != nil {
 		return err

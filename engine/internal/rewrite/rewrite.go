@@ -1,0 +1,131 @@
+// Package rewrite turns new code into the image of an output file. Instrumenting and optimizing
+// both need that, and differ only in what else they add.
+//
+// The input keeps all its addresses, so everything new goes after it, in segments of its own:
+//
+//	| input, patched | moved data or counters | hot code, cold code | jump tables, unwind tables |
+//
+// A section's address depends on the sizes of all those before it, and code can be linked only
+// when everything that it refers to has an address. That sets the order of the steps here.
+package rewrite
+
+import (
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"iter"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/golang"
+	"github.com/postlink/postlink/engine/internal/opt/globals"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Input is the binary to rewrite.
+type Input struct {
+	Index  *index.Index
+	Unwind *unwind.Table
+	// Go is nil if the binary has no Go in it.
+	Go *golang.Program
+}
+
+// Result is a linked output, in which all addresses are final.
+type Result struct {
+	Image *elfwrite.Image
+	Map   *addrmap.Map
+}
+
+// Optimized links the reordered code, and the reordered data unless that is nil.
+func Optimized(input Input, hot, cold []*emit.Fragment, data *globals.Layout, workers parallel.Workers) (*Result, error) {
+	r := newBuilder(input, workers)
+	if data != nil {
+		data.Place(r.image)
+		r.data, r.linker.MovedData = data, data.Resolve
+	}
+	r.placeCode(hot, cold)
+	moves, err := r.link(false)
+	return &Result{r.image, moves}, err
+}
+
+// builder holds what the steps of one rewrite share.
+type builder struct {
+	input   Input
+	workers parallel.Workers
+	image   *elfwrite.Image
+	linker  *emit.Linker
+	texts   []*elfwrite.Section
+	data    *globals.Layout
+	// goModule is nil unless Go code moves.
+	goModule *golang.Module
+	// runtimeFrames describe the code that the counters run on.
+	runtimeFrames []unwind.Placed
+}
+
+func newBuilder(input Input, workers parallel.Workers) *builder {
+	return &builder{input: input, workers: workers, image: elfwrite.New(input.Index, workers), linker: emit.NewLinker(input.Index, workers)}
+}
+
+// placeCode starts the executable segment with the hot code, and then the cold.
+func (r *builder) placeCode(hot, cold []*emit.Fragment) {
+	r.goModule = r.input.Go.NewModule(r.input.Index, r.image, hot, cold)
+	r.image.StartSegment(elf.PF_R | elf.PF_X)
+	r.placeText(".text.postlink", hot)
+	r.goModule.PlaceMarks()
+	r.placeText(".text.postlink.cold", cold)
+}
+
+// placeText gives the fragments their addresses, in a section of the current segment.
+func (r *builder) placeText(name string, fragments []*emit.Fragment) {
+	align := uint32(16)
+	for _, f := range fragments {
+		align = max(align, f.Align)
+	}
+	start := r.image.Next(align)
+	r.texts = append(r.texts, r.image.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
+}
+
+// link starts the read-only segment, fills in the new code, and makes the input refer to it.
+func (r *builder) link(instrumented bool) (*addrmap.Map, error) {
+	r.image.StartSegment(elf.PF_R)
+	if err := r.image.Fits(); err != nil {
+		return nil, err
+	}
+	r.image.Add(".rodata.postlink", 8, r.linker.Tables(r.image.Next(8)))
+	var err error
+	r.workers.Run(func() {
+		err = r.image.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
+	}, func() {
+		for _, text := range r.texts {
+			text.Parts = [][]byte{r.linker.Text(uint32(text.Addr), uint32(text.Addr+text.Size))}
+		}
+		r.image.Patches = r.linker.Patches()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("has unwind tables that can't be rewritten (%w)", err)
+	}
+	r.image.Entry = r.linker.Branch(r.image.Entry)
+	r.updateProbes(r.input.Index.File.Probes(), r.linker.Site)
+	moves := r.linker.Map()
+	if r.data != nil {
+		moves.Data = r.data.Move(r.image)
+		moved := addrmap.SortData(moves.Data)
+		r.updateProbes(r.input.Index.File.Semaphores(), moved.Address)
+	}
+	moves.Instrumented = instrumented
+	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {
+		return nil, err
+	}
+	return moves, nil
+}
+
+// updateProbes gives fields of the USDT notes their new addresses.
+func (r *builder) updateProbes(fields iter.Seq2[uint64, uint32], moved func(addr uint32) uint32) {
+	for offset, addr := range fields {
+		binary.LittleEndian.PutUint32(r.image.Edit(r.input.Index.File.Section(elffile.ProbeSection))[offset:], moved(addr))
+	}
+}
