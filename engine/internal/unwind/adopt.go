@@ -4,18 +4,19 @@ import (
 	"bytes"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Adopt describes code that is added to the image with an .eh_frame of its own, which was linked
 // for addr. That must name no personality routine.
-func (t *Table) Adopt(ehFrame []byte, addr uint32) ([]Placed, error) {
-	other, err := Parse(ehFrame, addr, nil)
+func (t *Table) Adopt(ehFrame []byte, addr vaddr.Out) ([]Placed, error) {
+	other, err := Parse(ehFrame, addr, Image{Base: t.image.Base})
 	if err != nil {
 		return nil, err
 	}
 	var placed []Placed
 	for _, fde := range other.FDEs {
-		f, err := other.Load([]Range{{fde.Start, fde.End}})
+		f, err := other.Load([]vaddr.InRange{vaddr.Between(fde.Start, fde.End)})
 		if err != nil {
 			return nil, err
 		}

@@ -10,11 +10,12 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // debugFDE is an FDE of .debug_frame, which differs from .eh_frame in its headers only.
 type debugFDE struct {
-	Range
+	vaddr.InRange
 	cie     *cie
 	program []byte
 }
@@ -36,7 +37,7 @@ func readDebugFrame(section []byte) (fdes []debugFDE, err error) {
 				r.block()
 			}
 			if start > 1 && start < math.MaxInt32 && size > 0 {
-				fdes = append(fdes, debugFDE{Range{uint32(start), r.narrow(start + uint64(r.narrow(size)))}, cies[id], r.data[r.pos:]})
+				fdes = append(fdes, debugFDE{vaddr.Between(uint32(start), r.narrow(start+uint64(r.narrow(size)))), cies[id], r.data[r.pos:]})
 			}
 		}
 		if r.err != nil {
@@ -75,7 +76,7 @@ func debugRecord(section []byte, offset uint64) (r reader, id uint64, isCIE bool
 }
 
 // DebugFrames returns the records that describe the fragments, to be appended to section, a .debug_frame.
-func DebugFrames(section []byte, fragments []addrmap.Fragment, workers parallel.Workers) ([]byte, error) {
+func DebugFrames(section []byte, base vaddr.Base, fragments []addrmap.Fragment, workers parallel.Workers) ([]byte, error) {
 	fdes, err := readDebugFrame(section)
 	if err != nil {
 		return nil, err
@@ -93,7 +94,7 @@ func DebugFrames(section []byte, fragments []addrmap.Fragment, workers parallel.
 		m.reset()
 		for _, source := range sources {
 			fde := &fdes[source]
-			if _, err := m.run(fde.cie, fde.program, fde.Range); err != nil || fde.cie.returnColumn != returnColumn {
+			if _, err := m.run(fde.cie, fde.program, fde.InRange); err != nil || fde.cie.returnColumn != returnColumn {
 				return fmt.Errorf("rules for the code at %#x that can't follow it: %w", fde.Start, cmp.Or(err, errRange))
 			}
 		}
@@ -117,7 +118,7 @@ func DebugFrames(section []byte, fragments []addrmap.Fragment, workers parallel.
 func fdesOf(f *addrmap.Fragment, fdes []debugFDE) (sources []int) {
 	for _, p := range f.Pieces {
 		// Added code has the rules of its origin, which may be the end of the function.
-		origin := Range{p.Old, p.Old + p.OldSize}
+		origin := vaddr.Between(p.Old, p.Old+p.OldSize)
 		for addr := origin.Start; p.New >= f.Start && (addr < origin.End || addr == origin.Start); {
 			i := sort.Search(len(fdes), func(i int) bool { return fdes[i].End > addr })
 			if i == len(fdes) || fdes[i].Start > addr {

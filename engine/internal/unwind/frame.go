@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Frame is all the unwind and exception facts of one function, over its input ranges.
@@ -15,14 +17,14 @@ type Frame struct {
 	initial state // of that CIE
 
 	sites    []CallSite
-	tabled   []Range // the code that has an LSDA, sorted
+	tabled   []vaddr.InRange // the code that has an LSDA, sorted
 	handlers *handlers
 }
 
 // scratch is working memory, so that only results are allocated.
 type scratch struct {
 	machine machine
-	ranges  []Range
+	ranges  []vaddr.InRange
 	fdes    []FDE
 	sites   []CallSite
 	program []byte
@@ -33,7 +35,7 @@ var errPartlyCovered = errors.New("unwind information covers only part of the fu
 
 // Load reads the facts of the function that is made of ranges. Its error is a
 // short reason why the function can't be moved. It is safe for concurrent use.
-func (t *Table) Load(ranges []Range) (*Frame, error) {
+func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) {
 	s := t.scratch.Get().(*scratch)
 	defer t.scratch.Put(s)
 	s.ranges = append(s.ranges[:0], ranges...)
@@ -64,8 +66,8 @@ func (f *Frame) CallSites() []CallSite { return f.sites }
 func (f *Frame) HasExceptionTable() bool { return len(f.tabled) > 0 }
 
 // joinRanges sorts ranges in place, and joins those that touch.
-func joinRanges(ranges []Range) []Range {
-	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
+func joinRanges(ranges []vaddr.InRange) []vaddr.InRange {
+	slices.SortFunc(ranges, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
 	joined := ranges[:0]
 	for _, r := range ranges {
 		if n := len(joined); n > 0 && r.Start <= joined[n-1].End {
@@ -78,7 +80,7 @@ func joinRanges(ranges []Range) []Range {
 }
 
 // firstAbove returns the index of the first of the sorted ranges that ends above addr.
-func firstAbove(ranges []Range, addr uint32) int {
+func firstAbove(ranges []vaddr.InRange, addr uint32) int {
 	return sort.Search(len(ranges), func(i int) bool { return ranges[i].End > addr })
 }
 
@@ -108,11 +110,11 @@ func (t *Table) gatherFDEs(s *scratch) error {
 }
 
 func (t *Table) onlyPadding(start, end uint32) bool {
-	if start == end || t.IsPadding == nil {
+	if start == end || t.image.IsPadding == nil {
 		return start == end
 	}
-	code := t.memory(start)
-	return len(code) >= int(end-start) && t.IsPadding(code[:end-start])
+	code := t.image.Memory(start)
+	return len(code) >= int(end-start) && t.image.IsPadding(code[:end-start])
 }
 
 // chooseCIE picks the model for the new FDEs' CIE: one with the personality routine, if there is one.
@@ -140,7 +142,7 @@ func (f *Frame) loadRows(s *scratch) error {
 	s.machine.reset()
 	for _, fde := range s.fdes {
 		program := t.record(fde.Offset).data[fde.program:]
-		initial, err := s.machine.run(&t.cies[fde.cie], program, Range{fde.Start, fde.End})
+		initial, err := s.machine.run(&t.cies[fde.cie], program, vaddr.Between(fde.Start, fde.End))
 		if err != nil {
 			return err
 		}
@@ -156,7 +158,7 @@ func (f *Frame) loadRows(s *scratch) error {
 }
 
 func (f *Frame) loadCallSites(s *scratch) error {
-	merger := handlerMerger{pic: f.table.PIC}
+	merger := handlerMerger{pic: f.table.image.PIC}
 	s.sites = s.sites[:0]
 	for _, fde := range s.fdes {
 		if fde.LSDA == 0 {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // part is assembly text for an FDE of 16 bytes, with cfi in its middle.
@@ -28,10 +29,10 @@ func lsdaText(typeEncoding encoding, sites, actions, types, specs string) string
 }
 
 // assembleParts links parts one after the other, and returns the range of them all.
-func assembleParts(t testing.TB, parts ...string) (*image, []Range) {
+func assembleParts(t testing.TB, parts ...string) (*image, []vaddr.InRange) {
 	m := assemble(t, strings.Join(parts, "")+".data; routine: .quad 0; other: .quad 0; A: .quad 0; B: .quad 0\n")
 	start := uint32(m.Section(".text").Addr)
-	return m, []Range{{start, start + uint32(m.Section(".text").Size)}}
+	return m, []vaddr.InRange{vaddr.Between(start, start+uint32(m.Section(".text").Size))}
 }
 
 func TestRefusals(t *testing.T) {
@@ -69,7 +70,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, ranges := assembleParts(t, c.source)
-			m.table.PIC = c.pic
+			m.table.image.PIC = c.pic
 			if _, err := m.table.Load(ranges); err == nil || !strings.Contains(err.Error(), c.reason) {
 				t.Errorf("got %v, want %q", err, c.reason)
 			}
@@ -80,18 +81,18 @@ func TestRefusals(t *testing.T) {
 func TestCoverage(t *testing.T) {
 	m, all := assembleParts(t, part(""), "int3; int3; ret\n")
 	start := all[0].Start
-	m.table.IsPadding = func(code []byte) bool { return bytes.Count(code, []byte{0xcc}) == len(code) }
+	m.table.image.IsPadding = func(code []byte) bool { return bytes.Count(code, []byte{0xcc}) == len(code) }
 	for _, c := range []struct {
-		ranges []Range
+		ranges []vaddr.InRange
 		want   string
 	}{
-		{[]Range{{start, start + 18}}, "FDE"},
-		{[]Range{{start + 4, start + 16}, {start, start + 4}}, "FDE"},
-		{[]Range{{start + 16, start + 19}}, "none"},
-		{[]Range{{start, start + 19}}, errPartlyCovered.Error()},
-		{[]Range{{start, start + 16}, {start + 18, start + 19}}, errPartlyCovered.Error()},
-		{[]Range{{start, start + 15}}, "an FDE reaches outside the function"},
-		{[]Range{{start + 1, start + 16}}, "an FDE reaches outside the function"},
+		{[]vaddr.InRange{vaddr.Between(start, start+18)}, "FDE"},
+		{[]vaddr.InRange{vaddr.Between(start+4, start+16), vaddr.Between(start, start+4)}, "FDE"},
+		{[]vaddr.InRange{vaddr.Between(start+16, start+19)}, "none"},
+		{[]vaddr.InRange{vaddr.Between(start, start+19)}, errPartlyCovered.Error()},
+		{[]vaddr.InRange{vaddr.Between(start, start+16), vaddr.Between(start+18, start+19)}, errPartlyCovered.Error()},
+		{[]vaddr.InRange{vaddr.Between(start, start+15)}, "an FDE reaches outside the function"},
+		{[]vaddr.InRange{vaddr.Between(start+1, start+16)}, "an FDE reaches outside the function"},
 	} {
 		got := "none"
 		if frame, err := m.table.Load(c.ranges); err != nil {
@@ -132,7 +133,7 @@ func TestUnlikePartsMerge(t *testing.T) {
 	}
 	rows := readelfRows(t, m.path)
 	for seed := range uint64(20) {
-		checkShuffle(t, m, rows, [][]Range{ranges}, seed)
+		checkShuffle(t, m, rows, [][]vaddr.InRange{ranges}, seed)
 	}
 }
 
@@ -183,7 +184,7 @@ func TestEqualCallSitesJoin(t *testing.T) {
 }
 
 // manyHandlers is a function of n calls, each with its own stack depth, and a chain through the handlers of all before it.
-func manyHandlers(t testing.TB, n int) (table *Table, ranges []Range, reversed []addrmap.Piece) {
+func manyHandlers(t testing.TB, n int) (table *Table, ranges []vaddr.InRange, reversed []addrmap.Piece) {
 	m, ranges := assembleParts(t, fmt.Sprintf(`.text; .cfi_startproc; .cfi_personality 0x1b, routine; .cfi_lsda 0x1b, 1f
 		.rept %[1]d; .skip 8; .cfi_adjust_cfa_offset 8; .endr; .cfi_endproc
 		.section .rodata; 1: .byte 0xff, 0xff, 1; .uleb128 3f-2f
@@ -196,7 +197,7 @@ func manyHandlers(t testing.TB, n int) (table *Table, ranges []Range, reversed [
 	return m.table, ranges, reversed
 }
 
-func rewrite(table *Table, ranges []Range, pieces []addrmap.Piece) Output {
+func rewrite(table *Table, ranges []vaddr.InRange, pieces []addrmap.Piece) Output {
 	m := move{before: table}
 	m.add(must(table.Load(ranges)), pieces)
 	return must(table.Write(movedTables, m.placed, 1))
@@ -251,7 +252,7 @@ func BenchmarkLibrary(b *testing.B) {
 	}
 	b.ReportAllocs()
 	for b.Loop() {
-		moved := move{before: must(Parse(m.table.data, m.table.addr, m.memory))}
+		moved := move{before: must(Parse(m.table.data, m.table.addr, Image{Memory: m.memory}))}
 		for i, ranges := range functions {
 			if frame, err := moved.before.Load(ranges); err == nil {
 				moved.add(frame, fragments[i][0])

@@ -4,10 +4,12 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // moveAccepted moves whatever functions Load accepts, and checks that their meaning holds.
-func moveAccepted(t *testing.T, table *Table, functions [][]Range) *move {
+func moveAccepted(t *testing.T, table *Table, functions [][]vaddr.InRange) *move {
 	m := &move{before: table}
 	for _, ranges := range functions {
 		if frame, err := table.Load(ranges); err == nil {
@@ -29,17 +31,17 @@ func FuzzFrames(f *testing.F) {
 		opArgsSize, 16, opAdvance|9, opRestoreState, opRestore|6,
 	).terminate().addCIE(1, 'z', 'P', 'L', 'R', 0, 2, 0x7c, 16, 7, 0x9b, 1, 0, 0, 0, 0x1b, 0x1b).addNearFDE(0x140, 8).data)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		table, err := Parse(data, sectionAddr, func(uint32) []byte { return nil })
+		table, err := Parse(data, sectionAddr, Image{Memory: func(vaddr.In) []byte { return nil }})
 		if err != nil {
 			return
 		}
-		var functions [][]Range
+		var functions [][]vaddr.InRange
 		for _, r := range rangesOf(table.FDEs) {
 			if r.End > movedCode {
 				return
 			}
 			if r.End-r.Start < 1000 {
-				functions = append(functions, []Range{r})
+				functions = append(functions, []vaddr.InRange{r})
 			}
 		}
 		moveAccepted(t, table, functions)
@@ -60,10 +62,10 @@ func FuzzLSDAs(f *testing.F) {
 		[]byte{3, 0xff, 0, 0, 0, 3, 12, 1, 4, 2, 40, 9, 1, 1, 0, 4, 0, 0, 0},
 	)
 	f.Fuzz(func(t *testing.T, hot, cold []byte) {
-		table := must(Parse(s.data, sectionAddr, func(addr uint32) []byte {
+		table := must(Parse(s.data, sectionAddr, Image{Memory: func(addr vaddr.In) []byte {
 			return map[uint32][]byte{hotLSDA: hot, coldLSDA: cold}[addr]
-		}))
-		if m := moveAccepted(t, table, [][]Range{{{0x100, 0x180}}}); len(m.placed) > 0 {
+		}}))
+		if m := moveAccepted(t, table, [][]vaddr.InRange{{vaddr.Between[vaddr.In](0x100, 0x180)}}); len(m.placed) > 0 {
 			m.checkExceptions(t)
 		}
 	})

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 func must[T any](value T, err error) T {
@@ -53,8 +55,8 @@ func openImage(path string) *image {
 	m := &image{path: path, data: must(os.ReadFile(path))}
 	m.File = must(elf.NewFile(bytes.NewReader(m.data)))
 	frames := m.Section(".eh_frame")
-	m.table = must(Parse(m.contents(frames), uint32(frames.Addr), m.memory))
-	m.table.PIC = m.Type == elf.ET_DYN
+	m.table = must(Parse(m.contents(frames), uint32(frames.Addr), Image{Memory: m.memory}))
+	m.table.image.PIC = m.Type == elf.ET_DYN
 	return m
 }
 
@@ -70,7 +72,7 @@ func (m *image) memory(addr uint32) []byte {
 }
 
 // functions returns the ranges of each FDE's function. A split one is known by its symbols, if there are any.
-func (m *image) functions() [][]Range {
+func (m *image) functions() [][]vaddr.InRange {
 	names := map[uint32]string{}
 	symbols, _ := m.Symbols()
 	for _, s := range symbols {
@@ -79,7 +81,7 @@ func (m *image) functions() [][]Range {
 			names[uint32(s.Value)] = strings.TrimSuffix(strings.TrimSuffix(name, ".cold"), ".eh")
 		}
 	}
-	var functions [][]Range
+	var functions [][]vaddr.InRange
 	byName := map[string]int{}
 	for _, fde := range m.table.FDEs {
 		i, found := byName[names[fde.Start]]
@@ -87,13 +89,13 @@ func (m *image) functions() [][]Range {
 			i, functions = len(functions), append(functions, nil)
 			byName[names[fde.Start]] = i
 		}
-		functions[i] = append(functions[i], Range{fde.Start, fde.End})
+		functions[i] = append(functions[i], vaddr.Between(fde.Start, fde.End))
 	}
 	return functions
 }
 
 // load returns the function's frame, or nil for the kinds of code that are rightly refused.
-func (m *image) load(t testing.TB, ranges []Range) *Frame {
+func (m *image) load(t testing.TB, ranges []vaddr.InRange) *Frame {
 	t.Helper()
 	frame, err := m.table.Load(ranges)
 	if err == nil {

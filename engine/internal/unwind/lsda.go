@@ -3,13 +3,15 @@ package unwind
 import (
 	"errors"
 	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // CallSite is a run of code that exceptions may pass through. In code that has
 // an LSDA, one that arrives outside every call site ends the program.
 type CallSite struct {
-	Start, End uint32
-	Pad        uint32 // the landing pad, or 0 to keep unwinding
+	Start, End vaddr.In
+	Pad        vaddr.In // the landing pad, or 0 to keep unwinding
 
 	action uint32 // one more than an offset in the action table, or 0 for a cleanup
 }
@@ -18,7 +20,7 @@ type CallSite struct {
 type lsda struct {
 	reader
 	lsdaHeader
-	code Range
+	code vaddr.InRange
 }
 
 type lsdaHeader struct {
@@ -32,8 +34,8 @@ var errAbsolute = errors.New("an absolute pointer may need a dynamic relocation"
 
 // openLSDA reads the header, and leaves the reader at the first call site.
 func (t *Table) openLSDA(fde FDE) lsda {
-	l := lsda{reader: reader{data: t.memory(fde.LSDA), addr: fde.LSDA}, code: Range{fde.Start, fde.End}}
-	if l.lsdaHeader = l.header(fde.Start); l.padEncoding.absolute() && t.PIC {
+	l := lsda{reader: reader{data: t.image.Memory(fde.LSDA), addr: fde.LSDA}, code: vaddr.Between(fde.Start, fde.End)}
+	if l.lsdaHeader = l.header(fde.Start); l.padEncoding.absolute() && t.image.PIC {
 		l.fail(errAbsolute)
 	}
 	return l

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // thrower searches LSDAs the way that a personality routine does, without the package's LSDA reader.
@@ -19,7 +20,7 @@ type thrower struct {
 	pad   func(uint32) uint32
 	// The last answer, and the addresses that it holds for.
 	answer string
-	holds  Range
+	holds  vaddr.InRange
 }
 
 func newThrower(table *Table, pad func(uint32) uint32) *thrower {
@@ -28,7 +29,7 @@ func newThrower(table *Table, pad func(uint32) uint32) *thrower {
 
 func (th *thrower) throwAt(addr uint32) string {
 	if addr < th.holds.Start || addr >= th.holds.End {
-		th.holds = Range{addr, addr + 1}
+		th.holds = vaddr.Between(addr, addr+1)
 		th.answer = th.search(addr)
 	}
 	return th.answer
@@ -40,7 +41,7 @@ func (th *thrower) search(addr uint32) string {
 		th.holds.End = fde.End
 		return "pass"
 	}
-	r := reader{data: th.table.memory(fde.LSDA), addr: fde.LSDA}
+	r := reader{data: th.table.image.Memory(fde.LSDA), addr: fde.LSDA}
 	base, types := fde.Start, 0
 	if e := encoding(r.byte()); e != omit {
 		base = r.pointer(e, fde.Start)

@@ -9,11 +9,13 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // dumpRow is a row as readelf interprets it: the CFA, and each register that has a rule.
 type dumpRow struct {
-	Range
+	vaddr.InRange
 	text string
 }
 
@@ -48,7 +50,7 @@ func readelfRows(t *testing.T, path string) dump {
 					rules = append(rules, columns[i]+"="+cells[i])
 				}
 			}
-			own = append(own, dumpRow{Range{Start: hex(cells[0])}, rowText(cells[1], rules)})
+			own = append(own, dumpRow{vaddr.InRange{Start: hex(cells[0])}, rowText(cells[1], rules)})
 		}
 		if head[3] == "CIE" {
 			if len(own) > 0 {
@@ -58,7 +60,7 @@ func readelfRows(t *testing.T, path string) dump {
 		}
 		start, end, _ := strings.Cut(strings.TrimPrefix(head[5], "pc="), "..")
 		if len(own) == 0 {
-			own = dump{{Range{Start: hex(start)}, initial[head[4]]}}
+			own = dump{{vaddr.InRange{Start: hex(start)}, initial[head[4]]}}
 		}
 		for i, row := range own {
 			if row.End = hex(end); i+1 < len(own) {

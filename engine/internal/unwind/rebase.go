@@ -22,7 +22,7 @@ func (t *Table) copyRecords(dst []byte, addr uint32) error {
 			out:   dst,
 			shift: int(run.moved) - int(run.start),
 			delta: int64(addr+run.moved) - int64(t.addr+run.start),
-			pic:   t.PIC,
+			pic:   t.image.PIC,
 		}
 		for offset := run.start; offset < run.end; offset = uint32(len(b.data)) {
 			b.reader = t.record(offset)

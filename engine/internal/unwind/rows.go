@@ -3,6 +3,8 @@ package unwind
 import (
 	"errors"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // rule says where the caller's value of a register is.
@@ -117,7 +119,7 @@ func (m *machine) result() rowTable {
 }
 
 // run adds the rows of an FDE, which must lie above those so far, and returns its CIE's initial state.
-func (m *machine) run(c *cie, program []byte, code Range) (state, error) {
+func (m *machine) run(c *cie, program []byte, code vaddr.InRange) (state, error) {
 	m.now, m.ownsRules, m.remembered = blankState(), false, m.remembered[:0]
 	r := reader{data: c.initial}
 	for r.more() {

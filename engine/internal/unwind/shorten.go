@@ -4,11 +4,13 @@ import (
 	"encoding/binary"
 	"slices"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // EndAt makes the FDE that covers addr end there, if there is one, so that other code can take the rest
 // of its place. It returns the address of the FDE's size in the input, and the value for those four bytes.
-func (t *Table) EndAt(addr uint32) (field, size uint32, changed bool) {
+func (t *Table) EndAt(addr vaddr.In) (field vaddr.In, size uint32, changed bool) {
 	i := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].Start >= addr }) - 1
 	if i < 0 || t.FDEs[i].End <= addr {
 		return 0, 0, false

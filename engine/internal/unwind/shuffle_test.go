@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 func movedPad(old uint32) uint32 { return old + movedCode }
 
 // shuffle cuts ranges into pieces, adds some, and deals them out to two fragments.
-func shuffle(random *rand.Rand, ranges []Range) (fragments [2][]addrmap.Piece) {
+func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.Piece) {
 	var pieces []addrmap.Piece
 	for _, r := range ranges {
 		for old := r.Start; old < r.End; {
@@ -78,12 +79,12 @@ func (m *move) write() (err error) {
 	if m.out, err = m.before.Write(movedTables, m.placed, 3); err != nil {
 		return err
 	}
-	m.after = must(Parse(m.out.Frames, m.out.FramesAddr, func(addr uint32) []byte {
+	m.after = must(Parse(m.out.Frames, m.out.FramesAddr, Image{Base: m.before.image.Base, Memory: func(addr vaddr.In) []byte {
 		if offset := addr - m.out.ExceptAddr; offset < uint32(len(m.out.Except)) {
 			return m.out.Except[offset:]
 		}
-		return m.before.memory(addr)
-	}))
+		return m.before.image.Memory(addr)
+	}}))
 	return nil
 }
 
@@ -125,7 +126,7 @@ func (m *move) checkStates(t *testing.T) {
 		}
 		fde := m.after.Overlapping(p.Start, p.Start+p.Size)[0]
 		var machine machine
-		must(machine.run(&m.after.cies[fde.cie], m.after.record(fde.Offset).data[fde.program:], Range{p.Start, p.Start + p.Size}))
+		must(machine.run(&m.after.cies[fde.cie], m.after.record(fde.Offset).data[fde.program:], vaddr.Between(p.Start, p.Start+p.Size)))
 		before, last := &m.frames[i].rows, [2]int{-1}
 		m.eachByte(i, func(old, moved uint32, _ addrmap.Kind) {
 			if rows := [2]int{before.find(old, 0), machine.find(moved, 0)}; rows != last {
@@ -175,7 +176,7 @@ func (m *move) checkIndex(t *testing.T) {
 }
 
 // checkShuffle moves functions in random pieces, and checks what each new byte means.
-func checkShuffle(t *testing.T, input *image, rows dump, functions [][]Range, seed uint64) {
+func checkShuffle(t *testing.T, input *image, rows dump, functions [][]vaddr.InRange, seed uint64) {
 	t.Logf("shuffle seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 	m := &move{before: input.table, sharedActions: input.sharedActions}

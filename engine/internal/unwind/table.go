@@ -14,38 +14,41 @@ import (
 	"slices"
 	"sort"
 	"sync"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// Memory returns the image's file-backed bytes from addr to the end of their section, or nil.
-type Memory func(addr uint32) []byte
-
-// Range is the addresses from Start up to End.
-type Range struct{ Start, End uint32 }
+// Image is what a Table needs to know about the binary around its section.
+type Image struct {
+	Base vaddr.Base
+	// Memory returns the file's bytes from addr to the end of their section, or nil.
+	Memory func(addr vaddr.In) []byte
+	// PIC says that the image is position-independent. An absolute pointer
+	// then has a dynamic relocation, which a copy of the pointer would lack.
+	PIC bool
+	// IsPadding, if set, recognises filler that needs no FDE.
+	IsPadding func(code []byte) bool
+}
 
 // FDE is a frame description entry: the unwind rules of one run of code.
 type FDE struct {
-	Start, End uint32
-	LSDA       uint32 // 0 if there is none, or no personality routine to read it
-	Offset     uint32 // in the section
+	Start, End vaddr.In
+	LSDA       vaddr.In // 0 if there is none, or no personality routine to read it
+	Offset     uint32   // in the section
 
 	cie     uint32 // index in Table.cies
 	program uint32 // offset of the CFI in the section
 	reach   uint32 // the highest End of this FDE and those sorted before it
 }
 
-// Table is a parsed .eh_frame. Set its options before calling its methods.
+// Table is a parsed .eh_frame.
 type Table struct {
 	// FDEs is sorted by Start. Empty ones are left out.
 	FDEs []FDE
-	// PIC says that the image is position-independent, so that an absolute
-	// pointer has a dynamic relocation, which a copy of it would lack.
-	PIC bool
-	// IsPadding, if set, recognises filler that needs no FDE.
-	IsPadding func(code []byte) bool
 
+	image   Image
 	data    []byte
-	addr    uint32
-	memory  Memory
+	addr    vaddr.In
 	cies    []cie // in section order
 	runs    []run // the section without its terminators
 	scratch sync.Pool
@@ -57,11 +60,11 @@ type Table struct {
 type run struct{ start, end, moved uint32 }
 
 // Parse indexes the section ehFrame, which lies at addr. It runs no CFI program.
-func Parse(ehFrame []byte, addr uint32, memory Memory) (*Table, error) {
+func Parse(ehFrame []byte, addr vaddr.In, image Image) (*Table, error) {
 	if uint64(addr)+uint64(len(ehFrame)) > math.MaxInt32 {
 		return nil, errors.New(".eh_frame ends above 2 GiB")
 	}
-	t := &Table{data: ehFrame, addr: addr, memory: memory}
+	t := &Table{data: ehFrame, addr: addr, image: image}
 	t.scratch.New = func() any { return new(scratch) }
 	fdes := make([]FDE, 0, countRecords(ehFrame))
 	for offset := 0; offset+4 <= len(ehFrame); {
@@ -175,7 +178,7 @@ func (t *Table) index(fdes []FDE) {
 }
 
 // Overlapping returns the FDEs that cover any address from start up to end. The caller must not change them.
-func (t *Table) Overlapping(start, end uint32) []FDE {
+func (t *Table) Overlapping(start, end vaddr.In) []FDE {
 	if start >= end {
 		return nil
 	}

@@ -6,15 +6,17 @@ import (
 	"math"
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Placed is a fragment at its final address.
 type Placed struct {
-	Start, Size uint32
+	Start       vaddr.Out
+	Size        uint32
 	Description *Description
 	// Pad gives a landing pad's new address, in any fragment of the function but never Start.
 	// It is called from several goroutines.
-	Pad func(old uint32) uint32
+	Pad func(old vaddr.In) vaddr.Out
 }
 
 func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil && p.Description.present }
@@ -22,7 +24,7 @@ func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil &&
 // Output is the new .eh_frame_hdr, the new .eh_frame and the fragments' LSDAs.
 type Output struct {
 	Header, Frames, Except             []byte
-	HeaderAddr, FramesAddr, ExceptAddr uint32
+	HeaderAddr, FramesAddr, ExceptAddr vaddr.Out
 }
 
 // slot says where a fragment's records go.
@@ -36,7 +38,7 @@ type slot struct {
 // Write lays out Except, Frames and Header, in that order, from addr, which
 // must be 8-aligned. Frames and Header describe the input's code as well as
 // the fragments. The input's LSDAs must stay where they are.
-func (t *Table) Write(addr uint32, fragments []Placed, workers parallel.Workers) (Output, error) {
+func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Workers) (Output, error) {
 	slots := make([]slot, len(fragments))
 	err := workers.Try(len(fragments), func(_, i int) (err error) {
 		if p := &fragments[i]; p.described() {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 const sectionAddr = 0x2000
@@ -49,12 +50,12 @@ func (s *section) terminate() *section {
 }
 
 func (s *section) table() *Table {
-	return must(Parse(s.data, sectionAddr, func(uint32) []byte { return nil }))
+	return must(Parse(s.data, sectionAddr, Image{Memory: func(vaddr.In) []byte { return nil }}))
 }
 
-func rangesOf(fdes []FDE) (ranges []Range) {
+func rangesOf(fdes []FDE) (ranges []vaddr.InRange) {
 	for _, fde := range fdes {
-		ranges = append(ranges, Range{fde.Start, fde.End})
+		ranges = append(ranges, vaddr.Between(fde.Start, fde.End))
 	}
 	return ranges
 }
@@ -63,10 +64,10 @@ func TestTerminatorsAndEmptyFDEs(t *testing.T) {
 	s := new(section).terminate().addNearCIE().addNearFDE(0x300, 16).terminate().terminate().
 		addNearFDE(0, 16).addNearFDE(0x200, 0).addNearFDE(0x100, 16, opAdvance|4, opDefCFAOffset, 16).terminate()
 	m := move{before: s.table()}
-	if got, want := rangesOf(m.before.FDEs), []Range{{0x100, 0x110}, {0x300, 0x310}}; !slices.Equal(got, want) {
+	if got, want := rangesOf(m.before.FDEs), []vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110), vaddr.Between[vaddr.In](0x300, 0x310)}; !slices.Equal(got, want) {
 		t.Errorf("FDEs are %x, want %x", got, want)
 	}
-	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), pieces(0x100, [3]uint32{copied, 0, 16}))
+	m.add(must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)})), pieces(0x100, [3]uint32{copied, 0, 16}))
 	if err := m.write(); err != nil {
 		t.Fatal(err)
 	}
@@ -79,10 +80,10 @@ func TestTerminatorsAndEmptyFDEs(t *testing.T) {
 
 func TestOverlappingFDEs(t *testing.T) {
 	table := new(section).addNearCIE().addNearFDE(100, 100).addNearFDE(110, 10).addNearFDE(150, 10).addNearFDE(200, 10).table()
-	if got, want := rangesOf(table.Overlapping(120, 200)), []Range{{100, 200}, {150, 160}}; !slices.Equal(got, want) {
+	if got, want := rangesOf(table.Overlapping(120, 200)), []vaddr.InRange{vaddr.Between[vaddr.In](100, 200), vaddr.Between[vaddr.In](150, 160)}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if _, err := table.Load([]Range{{100, 200}}); err == nil {
+	if _, err := table.Load([]vaddr.InRange{vaddr.Between[vaddr.In](100, 200)}); err == nil {
 		t.Error("overlapping FDEs were accepted")
 	}
 }
@@ -92,21 +93,21 @@ func TestPlainCIEWithAbsolutePointers(t *testing.T) {
 		return append(must(binary.Append(dst, binary.LittleEndian, []uint64{0x100, 16})), opAdvance|2, opDefCFAOffset, 16)
 	})
 	m := move{before: s.table()}
-	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), pieces(0x100, [3]uint32{copied, 5, 11}))
+	m.add(must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)})), pieces(0x100, [3]uint32{copied, 5, 11}))
 	if err := m.write(); err != nil {
 		t.Fatal(err)
 	}
 	m.checkIndex(t)
 	want := dump{
-		{Range{0x100, 0x108}, "rsp+8 ra=c-8"},
-		{Range{0x108, 0x110}, "rsp+16 ra=c-8"},
-		{Range{movedCode, movedCode + 3}, "rsp+8 ra=c-8"},
-		{Range{movedCode + 3, movedCode + 11}, "rsp+16 ra=c-8"},
+		{vaddr.Between[vaddr.In](0x100, 0x108), "rsp+8 ra=c-8"},
+		{vaddr.Between[vaddr.In](0x108, 0x110), "rsp+16 ra=c-8"},
+		{vaddr.Between[vaddr.In](movedCode, movedCode+3), "rsp+8 ra=c-8"},
+		{vaddr.Between[vaddr.In](movedCode+3, movedCode+11), "rsp+16 ra=c-8"},
 	}
 	if got := readelfOutput(t, m.out); !slices.Equal(got, want) {
 		t.Errorf("rows are %v, want %v", got, want)
 	}
-	m.before.PIC = true
+	m.before.image.PIC = true
 	if err := m.write(); !errors.Is(err, errAbsolute) {
 		t.Errorf("in a position-independent image got %v, want %v", err, errAbsolute)
 	}
@@ -128,8 +129,8 @@ func TestAddressesInOldCFIAreRebased(t *testing.T) {
 }
 
 func TestNoFrames(t *testing.T) {
-	m := move{before: must(Parse(nil, 0, nil))}
-	m.add(must(m.before.Load([]Range{{0x100, 0x110}})), []addrmap.Piece{{Old: 0x100, OldSize: 16, Size: 16}})
+	m := move{before: must(Parse(nil, 0, Image{}))}
+	m.add(must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)})), []addrmap.Piece{{Old: 0x100, OldSize: 16, Size: 16}})
 	if err := m.write(); err != nil {
 		t.Fatal(err)
 	}
@@ -157,7 +158,7 @@ func TestDamagedSections(t *testing.T) {
 		"augmentation \"zXR\"": new(section).addCIE(1, 'z', 'X', 'R', 0, 1, 0x78, 16, 1, byte(near)).data,
 		"encoding 0x3b":        new(section).addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x3b).addNearFDE(0x100, 16).data,
 	} {
-		if _, err := Parse(data, sectionAddr, nil); err == nil || !strings.Contains(err.Error(), reason) {
+		if _, err := Parse(data, sectionAddr, Image{}); err == nil || !strings.Contains(err.Error(), reason) {
 			t.Errorf("got %v, want %q", err, reason)
 		}
 	}

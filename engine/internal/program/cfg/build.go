@@ -5,9 +5,9 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // Builder makes graphs, one at a time. It keeps the instructions of the last one.
@@ -55,9 +55,9 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	}
 	g := &Graph{Func: id}
 	b.graph = g
-	var ranges []unwind.Range
+	var ranges []vaddr.InRange
 	for _, part := range b.Index.Parts(id) {
-		ranges = append(ranges, unwind.Range{Start: part.Addr, End: part.End()})
+		ranges = append(ranges, vaddr.InRange{Start: part.Addr, End: part.End()})
 	}
 	var err error
 	if g.Frame, err = b.Unwind.Load(ranges); err != nil {

@@ -26,11 +26,10 @@ func ReadUnwind(file *elffile.File) (*unwind.Table, error) {
 	if section := file.Section(".eh_frame"); section != nil && section.Has(elf.SHF_ALLOC) {
 		frames = *section
 	}
-	table, err := unwind.Parse(frames.Data, frames.Start(), file.At)
+	table, err := unwind.Parse(frames.Data, frames.Start(), unwind.Image{Base: file.Base, Memory: file.At, PIC: file.IsPIC(), IsPadding: index.IsPadding})
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be read (%w); link it again", err)
 	}
-	table.PIC, table.IsPadding = file.IsPIC(), index.IsPadding
 	return table, nil
 }
 

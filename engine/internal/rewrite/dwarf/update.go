@@ -252,7 +252,7 @@ func (u *updater) updateTables(moves *addrmap.Map) error {
 		}
 	}, func() {
 		if len(u.frame.data) > 0 {
-			data, err := unwind.DebugFrames(u.frame.data, moves.Fragments, u.workers)
+			data, err := unwind.DebugFrames(u.frame.data, u.moves.base, moves.Fragments, u.workers)
 			u.frame.append(data)
 			errs[2] = inSection(".debug_frame", err)
 		}
