@@ -39,7 +39,7 @@ func (j *operation) instrument(path, output string, runtime *amd64.RuntimeConfig
 	}
 	program := instrument.Build(&b.Program, j.Workers)
 	if len(program.Fragments) == 0 {
-		return fmt.Errorf("%s: %w", path, errNothingMoves)
+		return fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
 
 	if err := j.Stage("link"); err != nil {

@@ -1,15 +1,11 @@
 package engine
 
 import (
-	"errors"
-
 	"github.com/postlink/postlink/engine/internal/base/files"
 )
 
 // A program may allow nothing to move, as one does that hashes all its code. It is still an
 // ordinary input: it trains to an empty profile, and optimizes to a copy of itself.
-
-var errNothingMoves = errors.New("has no function that can be moved; see why with 'postlink optimize --shuffle=1'")
 
 // needsRewrite reports whether the options change a file even if none of its code moves.
 func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug || o.DebugFile != "" }

@@ -3,6 +3,8 @@
 package instrument
 
 import (
+	"errors"
+
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -10,6 +12,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
+
+// ErrNothingMoves is for a binary in which no function can be given counters, such as one that hashes all its code.
+var ErrNothingMoves = errors.New("has no function that can be moved; see why with 'postlink optimize --shuffle=1'")
 
 // Program is the instrumented code of a binary.
 type Program struct {

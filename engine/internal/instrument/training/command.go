@@ -1,5 +1,3 @@
-// Package training runs a user's workload, and swaps instrumented content into
-// the files that it runs.
 package training
 
 import (

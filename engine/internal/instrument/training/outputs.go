@@ -1,4 +1,4 @@
-package engine
+package training
 
 import (
 	"fmt"
@@ -22,7 +22,7 @@ func (t *trainer) checkOutputs() error {
 			return err
 		}
 	}
-	if err := t.enterWorkload(); err != nil {
+	if err := t.protectWorkload(); err != nil {
 		return err
 	}
 	if t.options.Binary == "" {
@@ -47,14 +47,14 @@ func (t *trainer) checkOutputs() error {
 	return nil
 }
 
-// enterWorkload enters in the ledger the command's program, its standard input, and the files that its arguments name.
-func (t *trainer) enterWorkload() error {
-	program, _ := exec.LookPath(t.options.Command[0])
+// protectWorkload enters in the ledger the command's program, its standard input, and the files that its arguments name.
+func (t *trainer) protectWorkload() error {
+	program, _ := exec.LookPath(t.options.Command.Args[0])
 	inputs := []string{program}
-	for _, arg := range t.options.Command[1:] {
+	for _, arg := range t.options.Command.Args[1:] {
 		_, value, _ := strings.Cut(arg, "=")
 		for _, path := range []string{arg, value} {
-			// A script may be told where the profile goes, and an earlier training has left one there.
+			// An argument that names a profile is no input: a script may be told where the profile goes, and an earlier training has left one there.
 			if head, err := files.Head(path); err == nil && !profile.Is(head) {
 				inputs = append(inputs, path)
 			}
@@ -63,5 +63,5 @@ func (t *trainer) enterWorkload() error {
 	if err := t.Ledger.Read(inputs...); err != nil {
 		return err
 	}
-	return t.ProtectStream(t.options.Stdin)
+	return t.ProtectStream(t.options.Command.Stdin)
 }
