@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
@@ -134,7 +135,7 @@ func (w *writer) u64(values ...uint64) {
 	}
 }
 
-func (w *writer) number(v uint64) { *w = binary.AppendUvarint(*w, v) }
+func (w *writer) number(v uint64) { *w = wire.AppendULEB(*w, v) }
 
 func (w *writer) small(values ...uint32) {
 	for _, v := range values {
@@ -149,11 +150,11 @@ func (w *writer) body(f *Function, ids map[string]uint32) {
 	w.number(uint64(len(f.Blocks)))
 	var end uint32
 	for _, b := range f.Blocks {
-		w.delta(b.Offset, end)
+		w.delta(uint32(b.Offset), end)
 		w.small(b.Size)
 		w.u32(b.Hash, b.LooseHash)
 		w.number(b.Count)
-		end = b.Offset + b.Size
+		end = uint32(b.Offset) + b.Size
 	}
 	w.number(uint64(len(f.Edges)))
 	var from uint32
@@ -165,17 +166,17 @@ func (w *writer) body(f *Function, ids map[string]uint32) {
 	}
 	w.number(uint64(len(f.Calls)))
 	for _, c := range f.Calls {
-		w.small(c.Block, c.Offset, ids[c.Callee], c.CalleeRank)
+		w.small(c.Block, uint32(c.Offset), ids[c.Callee], c.CalleeRank)
 		w.number(c.Count)
 	}
 	w.number(uint64(len(f.Accesses)))
 	for _, a := range f.Accesses {
-		w.small(a.Offset, ids[a.Symbol], a.SymbolRank, a.SymbolOffset)
+		w.small(uint32(a.Offset), ids[a.Symbol], a.SymbolRank, a.SymbolOffset)
 		w.number(a.Count)
 	}
 	w.number(uint64(len(f.Records)))
 	for _, r := range f.Records {
-		w.small(uint32(r.Kind), r.From, r.To, ids[r.Target])
+		w.small(uint32(r.Kind), uint32(r.From), uint32(r.To), ids[r.Target])
 		w.number(r.Count)
 	}
 	w.number(uint64(len(f.Lines)))

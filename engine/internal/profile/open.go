@@ -8,10 +8,11 @@ import (
 	"fmt"
 	"sort"
 	"strings"
-	"unsafe"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
@@ -39,30 +40,21 @@ func Open(data []byte) (*Profile, error) {
 	if len(data) < headerSize+checksumSize {
 		return nil, errDamaged
 	}
-	field := func(i int) uint64 { return uint64(binary.LittleEndian.Uint32(data[len(magic)+4*i:])) }
-	if field(0) != formatVersion {
-		return nil, fmt.Errorf("the profile has format version %d and this postlink reads version %d; use the postlink that wrote it, or record it again", field(0), formatVersion)
-	}
 	end := len(data) - checksumSize
+	r := wire.At(data[:end], uint64(len(magic)))
+	if version := r.U32(); version != formatVersion {
+		return nil, fmt.Errorf("the profile has format version %d and this postlink reads version %d; use the postlink that wrote it, or record it again", version, formatVersion)
+	}
 	if xxh3.Hash(data[:end]) != binary.LittleEndian.Uint64(data[end:]) {
 		return nil, errDamaged
 	}
-	rest := data[headerSize:end]
-	var parts [4][]byte
-	for i, width := range [...]uint64{8, entrySize, 4, 1} {
-		size := field(2+i) * width
-		if size > uint64(len(rest)) {
-			return nil, errDamaged
-		}
-		parts[i], rest = rest[:size], rest[size:]
-	}
-	p := &Profile{
-		hashVersion: uint32(field(1)),
-		guids:       parts[0],
-		entries:     parts[1],
-		textEnds:    parts[2],
-		text:        unsafe.String(unsafe.SliceData(parts[3]), len(parts[3])),
-		bodies:      rest,
+	p := &Profile{hashVersion: r.U32()}
+	guids, functions, texts, textSize := uint64(r.U32()), uint64(r.U32()), uint64(r.U32()), uint64(r.U32())
+	p.guids, p.entries, p.textEnds = r.Bytes(8*guids), r.Bytes(entrySize*functions), r.Bytes(4*texts)
+	p.text = flat.String(r.Bytes(textSize))
+	p.bodies = r.Rest()
+	if r.Err != nil {
+		return nil, errDamaged
 	}
 	return p, nil
 }
@@ -160,8 +152,9 @@ func (p *Profile) Decode(i int, f *Function) error {
 	h := p.Header(i)
 	h.Blocks, h.Edges, h.Calls, h.Accesses, h.Records, h.Lines = f.Blocks, f.Edges, f.Calls, f.Accesses, f.Records, f.Lines
 	*f = h
-	r := reader{profile: p, data: p.body(i)}
-	if r.body(f); r.failed || len(r.data) > 0 {
+	r := bodyReader{wire.Reader{Data: p.body(i)}, p}
+	r.body(f)
+	if r.Err != nil || r.More() {
 		return errDamaged
 	}
 	return nil

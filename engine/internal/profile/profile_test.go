@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // sample is the content of testdata/v1.profile.
@@ -158,7 +160,7 @@ func BenchmarkDecode(b *testing.B) {
 		f := &functions[i]
 		f.Name = fmt.Sprint("function", i)
 		for j := range uint32(40) {
-			f.Blocks = append(f.Blocks, Block{20 * j, 20, j, j, uint64(j % 2 * 1000)})
+			f.Blocks = append(f.Blocks, Block{vaddr.Offset(20 * j), 20, j, j, uint64(j % 2 * 1000)})
 			f.Edges = append(f.Edges, Edge{j, (j + 1) % 40, uint64(j % 2 * 1000)})
 		}
 	}

@@ -90,6 +90,24 @@ func (r *Reader) ULEB() (value uint64) {
 	}
 }
 
+// Uvarint is ULEB for formats whose writers never pad: it fails on a number that does not fit in 64 bits.
+func (r *Reader) Uvarint() uint64 {
+	if r.Pos < len(r.Data) && r.Data[r.Pos] < 0x80 {
+		r.Pos++
+		return uint64(r.Data[r.Pos-1])
+	}
+	value, size := binary.Uvarint(r.Rest())
+	switch {
+	case size > 0:
+		r.Pos += size
+	case size == 0:
+		r.Fail(ErrTruncated)
+	default:
+		r.Fail(ErrRange)
+	}
+	return value
+}
+
 // SLEB reads a signed LEB128 number.
 func (r *Reader) SLEB() int64 {
 	start := r.Pos
@@ -100,8 +118,10 @@ func (r *Reader) SLEB() int64 {
 
 // Count reads, as a ULEB, the length of a list whose elements take at least elementSize bytes each.
 // It fails if they can't all be there, so the result is safe to allocate.
-func (r *Reader) Count(elementSize int) int {
-	n := r.ULEB()
+func (r *Reader) Count(elementSize int) int { return r.CheckCount(r.ULEB(), elementSize) }
+
+// CheckCount is Count for a length that has been read in some other way.
+func (r *Reader) CheckCount(n uint64, elementSize int) int {
 	if n > uint64(len(r.Rest())/elementSize) {
 		r.Fail(ErrTruncated)
 		return 0

@@ -20,6 +20,18 @@ func TestLEB128(t *testing.T) {
 	}
 }
 
+func TestUvarintRefusesWhatULEBDrops(t *testing.T) {
+	largest := AppendULEB(nil, 1<<64-1)
+	if r := (Reader{Data: largest}); r.Uvarint() != 1<<64-1 || r.Err != nil || r.More() {
+		t.Errorf("%x was misread: %v", largest, r.Err)
+	}
+	for data, want := range map[string]error{"": ErrTruncated, "\x80": ErrTruncated, string(largest[:9]) + "\x02": ErrRange, string(AppendPaddedULEB(nil, 11, 1)): ErrRange} {
+		if r := (Reader{Data: []byte(data)}); r.Uvarint() != 0 || !errors.Is(r.Err, want) {
+			t.Errorf("%x was read with %v", data, r.Err)
+		}
+	}
+}
+
 // FuzzReader reads back what was written, and must notice when any of it is cut off.
 func FuzzReader(f *testing.F) {
 	f.Add(uint64(1)<<63, int64(-1)<<63, uint8(7), uint8(3))

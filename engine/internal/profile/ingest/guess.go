@@ -2,7 +2,7 @@ package ingest
 
 import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
-	"github.com/postlink/postlink/engine/internal/profile/infer/estimate"
+	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
@@ -26,28 +26,28 @@ const (
 )
 
 // guesses returns the graph's edges, then the entry, then the other ways in and out.
-func (b *binder) guesses() []estimate.Edge {
+func (b *binder) guesses() []infer.GuessedEdge {
 	g := b.graph
 	var depths []int32
 	if b.isManaged() {
 		depths = g.LoopDepths()
 	}
-	edges := make([]estimate.Edge, len(g.Edges), len(g.Edges)+4)
-	edges = append(edges, estimate.Edge{From: estimate.Outside, To: 0, Guess: 1})
+	edges := make([]infer.GuessedEdge, len(g.Edges), len(g.Edges)+4)
+	edges = append(edges, infer.GuessedEdge{From: infer.Outside, To: 0, Guess: 1})
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		first, end := g.Out(id)
 		for i := first; i < end; i++ {
-			edges[i] = estimate.Edge{From: int32(id), To: int32(g.Edges[i].To), Guess: 1 / float64(end-first)}
+			edges[i] = infer.GuessedEdge{From: int32(id), To: int32(g.Edges[i].To), Guess: 1 / float64(end-first)}
 		}
 		if g.Blocks[id].Ending == cfg.CondJump {
 			edges[first].Guess = b.chanceTaken(g.Edges[first], g.Edges[first+1], depths)
 			edges[first+1].Guess = 1 - edges[first].Guess
 		}
 		if first == end {
-			edges = append(edges, estimate.Edge{From: int32(id), To: estimate.Outside, Guess: 1})
+			edges = append(edges, infer.GuessedEdge{From: int32(id), To: infer.Outside, Guess: 1})
 		}
 		if g.Blocks[id].Has(cfg.LandingPad) {
-			edges = append(edges, estimate.Edge{From: estimate.Outside, To: int32(id), Guess: rarely})
+			edges = append(edges, infer.GuessedEdge{From: infer.Outside, To: int32(id), Guess: rarely})
 		}
 	}
 	return edges

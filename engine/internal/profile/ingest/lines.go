@@ -2,13 +2,13 @@ package ingest
 
 import (
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/profile/infer/estimate"
+	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
 // placeLines makes blocks say what the line counts do, and reports whether any is above zero.
 // A line's count is that of its hottest instruction, so a block ran at most as often as its coldest line.
-func (b *binder) placeLines(lines []profile.Line, blocks []estimate.Block) bool {
+func (b *binder) placeLines(lines []profile.Line, blocks []infer.SampledBlock) bool {
 	if len(lines) == 0 {
 		return false
 	}

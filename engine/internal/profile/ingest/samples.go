@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/profile/infer/estimate"
+	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -21,7 +21,7 @@ const (
 // fromSamples estimates counts from samples, source lines or the function's heat, or returns nil if
 // it has none. With rough set, branch records count as heat. fits says that the samples fell on instructions.
 func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fits bool) {
-	blocks, arrival := make([]estimate.Block, len(b.graph.Blocks)), arrivalCost
+	blocks, arrival := make([]infer.SampledBlock, len(b.graph.Blocks)), arrivalCost
 	if b.isManaged() {
 		arrival = managedArrivalCost
 	}
@@ -90,7 +90,7 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 func isCallOnStack(r profile.Record) bool { return r.Kind == profile.Uses && r.From != 0 }
 
 // addCalls adds what the samples' stacks show. calling has the samples below each block's calls.
-func (b *binder) addCalls(blocks []estimate.Block, calling map[cfg.BlockID]float64) {
+func (b *binder) addCalls(blocks []infer.SampledBlock, calling map[cfg.BlockID]float64) {
 	if !b.isManaged() || !b.hasStacks {
 		// The block ran, but how often is not known.
 		for id := range calling {
@@ -116,23 +116,23 @@ func (b *binder) isInstruction(addr uint32) bool {
 }
 
 // estimate returns the flow that explains the samples, each of which stands for scale instructions.
-func (b *binder) estimate(blocks []estimate.Block, scale float64) *cfg.Counts {
+func (b *binder) estimate(blocks []infer.SampledBlock, scale float64) *cfg.Counts {
 	g := b.graph
 	// The compiler of managed code has not set the cold paths apart, and samples can't either.
 	keepsAll := b.isManaged()
 	edges := b.guesses()
-	flow := estimate.Flow(blocks, edges)
+	flow := infer.FromSamples(blocks, edges)
 	counts := b.newCounts()
 	counts.Sampled, counts.Entries = true, max(whole(flow[len(g.Edges)]*scale), 1)
 	for i, edge := range edges {
 		count := whole(flow[i] * scale)
-		if keepsAll && flow[i] > 0 && edge.From != estimate.Outside && !g.Blocks[edge.From].Has(cfg.Seldom) {
+		if keepsAll && flow[i] > 0 && edge.From != infer.Outside && !g.Blocks[edge.From].Has(cfg.Seldom) {
 			count = max(count, 1)
 		}
 		if i < len(g.Edges) {
 			counts.Edges[i] = count
 		}
-		if edge.From != estimate.Outside {
+		if edge.From != infer.Outside {
 			counts.Blocks[edge.From] = profile.Add(counts.Blocks[edge.From], count)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/profile/infer/flow"
+	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
@@ -15,17 +15,17 @@ func (g ground) trust() uint8 {
 // inference gathers what is known of an edited function's counts, and guesses the rest.
 type inference struct {
 	g      *cfg.Graph
-	blocks []flow.Estimate
+	blocks []infer.Estimate
 	// edges starts with the graph's. The ways in and the other ways out follow.
-	edges []flow.Edge
+	edges []infer.Edge
 }
 
 func newInference(g *cfg.Graph, entries uint64) *inference {
-	in := &inference{g: g, blocks: make([]flow.Estimate, len(g.Blocks)), edges: make([]flow.Edge, len(g.Edges))}
+	in := &inference{g: g, blocks: make([]infer.Estimate, len(g.Blocks)), edges: make([]infer.Edge, len(g.Edges))}
 	for i, edge := range g.Edges {
-		in.edges[i] = flow.Edge{From: int32(edge.From), To: int32(edge.To)}
+		in.edges[i] = infer.Edge{From: int32(edge.From), To: int32(edge.To)}
 	}
-	in.edges = append(in.edges, flow.Edge{From: flow.Outside, Estimate: flow.Estimate{Count: entries, Trust: byStrictHash.trust()}})
+	in.edges = append(in.edges, infer.Edge{From: infer.Outside, Estimate: infer.Estimate{Count: entries, Trust: byStrictHash.trust()}})
 	return in
 }
 
@@ -33,30 +33,30 @@ func newInference(g *cfg.Graph, entries uint64) *inference {
 func inferCounts(g *cfg.Graph, p *pairing, counts *cfg.Counts) {
 	in := newInference(g, counts.Entries)
 	// taken is scratch space: the count of the old edge to each block.
-	taken := make([]flow.Estimate, len(p.old.blocks))
+	taken := make([]infer.Estimate, len(p.old.blocks))
 	for _, is := range p.paired {
 		was := p.new.partner[is]
-		in.blocks[is] = flow.Estimate{Count: p.old.blocks[was].Count, Trust: p.how[is].trust()}
+		in.blocks[is] = infer.Estimate{Count: p.old.blocks[was].Count, Trust: p.how[is].trust()}
 		for i, to := range p.old.next[was] {
-			taken[to] = flow.Estimate{Count: profile.Add(taken[to].Count, p.old.counts[was][i]), Trust: in.blocks[is].Trust}
+			taken[to] = infer.Estimate{Count: profile.Add(taken[to].Count, p.old.counts[was][i]), Trust: in.blocks[is].Trust}
 		}
 		first, end := g.Out(cfg.BlockID(is))
 		known := false
 		for i := first; i < end; i++ {
 			if to := g.Edges[i].To; to != cfg.Exit {
 				if old := p.new.partner[p.new.onward[to]]; old != unpaired && taken[old].Trust > 0 {
-					in.edges[i].Estimate, taken[old], known = taken[old], flow.Estimate{}, true
+					in.edges[i].Estimate, taken[old], known = taken[old], infer.Estimate{}, true
 				}
 			}
 		}
 		// The same test and the same jump go the same way, wherever that leads now.
 		if !known && p.how[is] == byStrictHash && end-first == 2 && len(p.old.next[was]) == 2 {
 			for i, count := range p.old.counts[was] {
-				in.edges[first+i].Estimate = flow.Estimate{Count: count, Trust: byPlace.trust()}
+				in.edges[first+i].Estimate = infer.Estimate{Count: count, Trust: byPlace.trust()}
 			}
 		}
 		for _, to := range p.old.next[was] {
-			taken[to] = flow.Estimate{}
+			taken[to] = infer.Estimate{}
 		}
 	}
 	in.solve(counts)
@@ -74,17 +74,17 @@ func guessCounts(g *cfg.Graph, counts *cfg.Counts) {
 func (in *inference) solve(counts *cfg.Counts) {
 	in.guess()
 	for id := range cfg.BlockID(len(in.blocks)) {
-		guess := flow.Estimate{Count: in.blocks[id].Count}
+		guess := infer.Estimate{Count: in.blocks[id].Count}
 		if first, end := in.g.Out(id); first == end {
-			in.edges = append(in.edges, flow.Edge{From: int32(id), To: flow.Outside, Estimate: guess})
+			in.edges = append(in.edges, infer.Edge{From: int32(id), To: infer.Outside, Estimate: guess})
 		}
 		if in.g.Blocks[id].Has(cfg.LandingPad) {
 			guess.Trust = byStrictHash.trust()
-			in.edges = append(in.edges, flow.Edge{From: flow.Outside, To: int32(id), Estimate: guess})
+			in.edges = append(in.edges, infer.Edge{From: infer.Outside, To: int32(id), Estimate: guess})
 		}
 	}
 	// A flow that is not quite consistent is still the best there is to lay the blocks out by.
-	counts.Blocks, counts.Edges, _ = flow.Infer(in.blocks, in.edges)
+	counts.Blocks, counts.Edges, _ = infer.Repair(in.blocks, in.edges)
 	counts.Edges = slices.Clip(counts.Edges[:len(in.g.Edges)])
 }
 
@@ -93,7 +93,7 @@ func (in *inference) guess() {
 	arriving := make([]uint64, len(in.blocks))
 	arriving[0] = in.edges[len(in.g.Edges)].Count
 	for _, edge := range in.edges[:len(in.g.Edges)] {
-		if edge.To != flow.Outside {
+		if edge.To != infer.Outside {
 			arriving[edge.To] = profile.Add(arriving[edge.To], edge.Count)
 		}
 	}
@@ -104,7 +104,7 @@ func (in *inference) guess() {
 		first, end := in.g.Out(id)
 		left, weights := in.blocks[id].Count, 0.0
 		weight := func(i int) float64 {
-			if to := in.edges[i].To; to != flow.Outside && in.blocks[to].Trust > 0 {
+			if to := in.edges[i].To; to != infer.Outside && in.blocks[to].Trust > 0 {
 				// A block with a count takes what it still lacks, before any that has none.
 				const preference, least = 4, 0.01
 				lacks := in.blocks[to].Count - min(in.blocks[to].Count, arriving[to])
@@ -119,7 +119,7 @@ func (in *inference) guess() {
 		}
 		for i := first; i < end && left > 0; i++ {
 			if edge := &in.edges[i]; edge.Trust == 0 {
-				if edge.Count = uint64(float64(min(left, flow.MaxCount)) * min(weight(i)/weights, 1)); edge.To != flow.Outside {
+				if edge.Count = uint64(float64(min(left, infer.MaxCount)) * min(weight(i)/weights, 1)); edge.To != infer.Outside {
 					arriving[edge.To] = profile.Add(arriving[edge.To], edge.Count)
 				}
 			}

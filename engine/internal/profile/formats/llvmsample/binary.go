@@ -9,6 +9,7 @@ import (
 
 	"github.com/klauspost/compress/zlib"
 
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
@@ -46,15 +47,15 @@ func IsBinary(data []byte) bool {
 // ReadBinary parses the extensible binary form.
 func ReadBinary(data []byte) (recording.Recording, error) {
 	const convert = "convert it with `llvm-profdata merge --sample --text`"
-	header := recording.Cursor{Data: data}
-	if form := header.Number() & 0xff; form != formExtensible {
+	header := wire.Reader{Data: data}
+	if form := header.Uvarint() & 0xff; form != formExtensible {
 		return recording.Recording{}, errors.New("only the extensible binary form of LLVM's sample profile is read; " + convert)
 	}
-	if found := header.Number(); found != version && !header.Failed {
+	if found := header.Uvarint(); found != version && header.Err == nil {
 		return recording.Recording{}, fmt.Errorf("LLVM sample profile version %d is not known; %s", found, convert)
 	}
 	var r binaryReader
-	for n := header.U64(); n > 0 && !header.Failed; n-- {
+	for n := header.U64(); n > 0 && header.Err == nil; n-- {
 		kind, flags, offset, size := header.U64(), header.U64(), header.U64(), header.U64()
 		if kind == sectionSummary && flags&summaryVTables != 0 {
 			return recording.Recording{}, errors.New("LLVM sample profiles with vtable counts are not read; " + convert)
@@ -66,7 +67,7 @@ func ReadBinary(data []byte) (recording.Recording, error) {
 			return recording.Recording{}, errDamaged
 		}
 	}
-	if header.Failed {
+	if header.Err != nil {
 		return recording.Recording{}, errDamaged
 	}
 	return r.recording(r.names.table), nil
@@ -93,7 +94,7 @@ func (r *binaryReader) section(kind, flags uint64, data []byte) (ok bool) {
 	if len(data) == 0 || kind != sectionNames && kind != sectionContexts && kind != sectionProfiles {
 		return true
 	}
-	c := &recording.Cursor{Data: data}
+	c := &wire.Reader{Data: data}
 	if flags&flagCompressed != 0 {
 		r.inflate(c)
 	}
@@ -103,64 +104,69 @@ func (r *binaryReader) section(kind, flags uint64, data []byte) (ok bool) {
 	case sectionContexts:
 		r.contexts(c)
 	case sectionProfiles:
-		for len(c.Data) > 0 {
+		for c.More() {
 			r.function(c)
 		}
 	}
-	return !c.Failed && len(c.Data) == 0
+	return c.Err == nil && !c.More()
 }
 
-func (r *binaryReader) contexts(c *recording.Cursor) {
-	r.leaves = make([]string, c.Length(1))
+func (r *binaryReader) contexts(c *wire.Reader) {
+	r.leaves = make([]string, listLength(c, 1))
 	for i := range r.leaves {
-		for range c.Length(3) {
+		for range listLength(c, 3) {
 			r.leaves[i] = r.names.read(c)
-			c.Number() // line
-			c.Number() // discriminator
+			c.Uvarint() // line
+			c.Uvarint() // discriminator
 		}
 	}
 }
 
-func (r *binaryReader) function(c *recording.Cursor) {
-	head := c.Number()
+func (r *binaryReader) function(c *wire.Reader) {
+	head := c.Uvarint()
 	var name string
 	if !r.contextSensitive {
 		name = r.names.read(c)
-	} else if index := c.Number(); index < uint64(len(r.leaves)) {
+	} else if index := c.Uvarint(); index < uint64(len(r.leaves)) {
 		name = r.leaves[index]
 	} else {
-		c.Fail()
+		c.Fail(errDamaged)
 	}
-	r.body(c, r.top(name, c.Number(), head), 0)
+	r.body(c, r.top(name, c.Uvarint(), head), 0)
 }
 
-func (r *binaryReader) body(c *recording.Cursor, s scope, depth int) {
+func (r *binaryReader) body(c *wire.Reader, s scope, depth int) {
 	if depth > maxInlineDepth {
-		c.Fail()
+		c.Fail(errDamaged)
 	}
-	for range c.Length(4) {
-		s.line(uint32(c.Number()), uint32(c.Number()), c.Number())
-		for range c.Length(2) {
-			s.call(r.names.read(c), c.Number())
+	for range listLength(c, 4) {
+		s.line(uint32(c.Uvarint()), uint32(c.Uvarint()), c.Uvarint())
+		for range listLength(c, 2) {
+			s.call(r.names.read(c), c.Uvarint())
 		}
 	}
-	for n := c.Length(6); n > 0 && !c.Failed; n-- {
-		line, _, callee, _ := c.Number(), c.Number(), r.names.read(c), c.Number()
+	for n := listLength(c, 6); n > 0 && c.Err == nil; n-- {
+		line, _, callee, _ := c.Uvarint(), c.Uvarint(), r.names.read(c), c.Uvarint()
 		r.body(c, s.inlined(uint32(line), callee), depth+1)
 	}
 }
 
 // inflate replaces what is left to read by its uncompressed form.
-func (r *binaryReader) inflate(c *recording.Cursor) {
-	size := c.Number()
-	packed := c.Take(c.Number())
-	if r.unpacked = profile.Add(r.unpacked, size); r.unpacked > recording.MaxUnpacked {
-		c.Fail()
+func (r *binaryReader) inflate(c *wire.Reader) {
+	size := c.Uvarint()
+	packed := c.Bytes(c.Uvarint())
+	r.unpacked = profile.Add(r.unpacked, size)
+	if r.unpacked > recording.MaxUnpacked {
+		c.Fail(errDamaged)
 		return
 	}
-	var err error
-	c.Data, err = recording.Unpack(func() (io.Reader, error) { return zlib.NewReader(bytes.NewReader(packed)) }, int64(size))
-	if err != nil || uint64(len(c.Data)) != size {
-		c.Fail()
+	data, err := recording.Unpack(func() (io.Reader, error) { return zlib.NewReader(bytes.NewReader(packed)) }, int64(size))
+	if err != nil || uint64(len(data)) != size {
+		c.Fail(errDamaged)
+		return
 	}
+	*c = wire.Reader{Data: data, Err: c.Err}
 }
+
+// listLength reads the length of a list whose elements take at least elementSize bytes each.
+func listLength(c *wire.Reader, elementSize int) int { return c.CheckCount(c.Uvarint(), elementSize) }

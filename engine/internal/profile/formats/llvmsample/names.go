@@ -1,11 +1,10 @@
 package llvmsample
 
 import (
-	"bytes"
 	"encoding/binary"
 	"strconv"
 
-	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
@@ -24,42 +23,40 @@ type names struct {
 }
 
 // read reads an index and returns its name.
-func (n names) read(c *recording.Cursor) string {
-	index := c.Number()
+func (n names) read(c *wire.Reader) string {
+	index := c.Uvarint()
 	if index >= uint64(n.count) {
-		c.Fail()
+		c.Fail(errDamaged)
 		return ""
 	}
 	return n.at(int(index))
 }
 
-func readNames(c *recording.Cursor, flags uint64) names {
+func readNames(c *wire.Reader, flags uint64) names {
 	switch {
 	case flags&namesEytzinger != 0:
-		// Functions with inlinees, functions without, and all other names.
-		counts := []int{c.Length(8), c.Length(8), c.Length(8)}
-		all := c.Data
+		// Three counts, then three trees: two of top-level functions, and one of all other names.
+		// See EytzingerNameTable in LLVM's SampleProfWriter.cpp.
+		counts := []int{listLength(c, 8), listLength(c, 8), listLength(c, 8)}
+		all := c.Rest()
 		var spans nametable.Spans
 		for _, count := range counts {
-			spans = append(spans, c.Take(8*uint64(count)))
+			spans = append(spans, c.Bytes(8*uint64(count)))
 		}
 		return guidNames(spans, len(all)/8, guidIn(all))
 	case flags&namesFixedLength != 0:
-		array := c.Take(8 * uint64(c.Length(8)))
+		array := c.Bytes(8 * uint64(listLength(c, 8)))
 		return guidNames(nametable.Lazy(len(array)/8, guidIn(array)), len(array)/8, guidIn(array))
 	case flags&namesMD5 != 0:
-		guids := make([]uint64, c.Length(1))
+		guids := make([]uint64, listLength(c, 1))
 		for i := range guids {
-			guids[i] = c.Number()
+			guids[i] = c.Uvarint()
 		}
 		return guidNames(nametable.OfGUIDs(guids), len(guids), func(i int) uint64 { return guids[i] })
 	}
-	list := make([]string, c.Length(1))
+	list := make([]string, listLength(c, 1))
 	for i := range list {
-		name, rest, ended := bytes.Cut(c.Data, []byte{0})
-		if list[i], c.Data = string(name), rest; !ended {
-			c.Fail()
-		}
+		list[i] = string(c.CString())
 	}
 	return names{nametable.OfStrings(list), len(list), func(i int) string { return list[i] }}
 }

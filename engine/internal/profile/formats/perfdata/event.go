@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Bits of sample_type.
@@ -75,10 +75,11 @@ func (s *events) add(attr, ids []byte) (ok bool) {
 	if len(attr) >= withBranchType {
 		e.branchType = field(72)
 	}
-	if s.list = append(s.list, e); s.byID == nil {
+	s.list = append(s.list, e)
+	if s.byID == nil {
 		s.byID = map[uint64]*event{}
 	}
-	for c := (recording.Cursor{Data: ids}); len(c.Data) >= 8; {
+	for c := (wire.Reader{Data: ids}); len(c.Rest()) >= wordSize; {
 		s.byID[c.U64()] = e
 	}
 	return true
@@ -94,11 +95,11 @@ func (s *events) of(r record) *event {
 	if first.sampleType&sampleIdentifier == 0 {
 		before, after = first.words(sampleIP|sampleTID|sampleTime|sampleAddress), first.words(sampleStreamID|sampleCPU)
 	}
-	c := recording.Cursor{Data: r.body}
+	c := wire.Reader{Data: r.body}
 	if r.kind == recordSample {
-		c.SkipWords(before)
+		c.Bytes(wordSize * before)
 	} else {
-		c.Take(uint64(len(r.body)) - 8*(after+1))
+		c.Bytes(uint64(len(r.body)) - wordSize*(after+1))
 	}
 	if e := s.byID[c.U64()]; e != nil {
 		return e
@@ -111,9 +112,9 @@ func (e *event) time(r record) (time uint64, ok bool) {
 	if !e.timed() {
 		return 0, false
 	}
-	c := recording.Cursor{Data: r.body}
-	c.Take(uint64(len(r.body)) - 8*e.words(sampleTime|sampleID|sampleStreamID|sampleCPU|sampleIdentifier))
-	return c.U64(), !c.Failed
+	c := wire.Reader{Data: r.body}
+	c.Bytes(uint64(len(r.body)) - wordSize*e.words(sampleTime|sampleID|sampleStreamID|sampleCPU|sampleIdentifier))
+	return c.U64(), c.Err == nil
 }
 
 func (e *event) timed() bool { return e.idAll && e.sampleType&sampleTime != 0 }
@@ -128,7 +129,7 @@ type sample struct {
 }
 
 func (e *event) parse(body []byte) (s sample, ok bool) {
-	c := recording.Cursor{Data: body}
+	c := wire.Reader{Data: body}
 	optional := func(field uint64) uint64 {
 		if e.sampleType&field == 0 {
 			return 0
@@ -137,26 +138,26 @@ func (e *event) parse(body []byte) (s sample, ok bool) {
 	}
 	optional(sampleIdentifier)
 	s.ip, s.pid, s.time, s.address = optional(sampleIP), uint32(optional(sampleTID)), optional(sampleTime), optional(sampleAddress)
-	c.SkipWords(e.words(sampleID | sampleStreamID | sampleCPU | samplePeriod))
+	c.Bytes(wordSize * e.words(sampleID|sampleStreamID|sampleCPU|samplePeriod))
 	if e.sampleType&sampleRead != 0 {
 		const times, perValue, group = 0b11, 0b10100, 0b1000
 		values := uint64(1)
 		if e.readFormat&group != 0 {
 			values = c.U64()
 		}
-		c.SkipWords(uint64(bits.OnesCount64(e.readFormat & times)))
-		c.Array(values, 1+uint64(bits.OnesCount64(e.readFormat&perValue)))
+		c.Bytes(wordSize * uint64(bits.OnesCount64(e.readFormat&times)))
+		readArray(&c, values, 1+bits.OnesCount64(e.readFormat&perValue))
 	}
-	s.callChain = c.Array(optional(sampleCallChain), 1)
+	s.callChain = readArray(&c, optional(sampleCallChain), 1)
 	if e.sampleType&sampleRaw != 0 {
-		c.Take(uint64(c.U32()))
+		c.Bytes(uint64(c.U32()))
 	}
 	if e.sampleType&sampleBranchStack != 0 {
 		n := c.U64()
 		if e.branchType&branchHardwareIndex != 0 {
-			c.SkipWords(1)
+			c.Bytes(wordSize)
 		}
-		s.branches = c.Array(n, 3)
+		s.branches = readArray(&c, n, 3)
 	}
-	return s, !c.Failed
+	return s, c.Err == nil
 }

@@ -10,7 +10,7 @@ import (
 	"io"
 	"math/bits"
 
-	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 const (
@@ -18,6 +18,7 @@ const (
 	fileHeaderSize   = 104
 	pipeHeaderSize   = 16
 	recordHeaderSize = 8
+	wordSize         = 8
 	featureBuildIDs  = 2
 )
 
@@ -59,11 +60,11 @@ type file struct {
 
 func open(data []byte) (*file, error) {
 	f := &file{buildIDs: map[string]string{}}
-	header := recording.Cursor{Data: data}
-	header.SkipWords(1)
+	header := wire.Reader{Data: data}
+	header.Bytes(wordSize)
 	switch header.U64() {
 	case pipeHeaderSize:
-		f.records = header.Data
+		f.records = header.Rest()
 	case fileHeaderSize:
 		if !f.readHeader(&header, data) {
 			return nil, errDamaged
@@ -80,34 +81,34 @@ func open(data []byte) (*file, error) {
 	return f, f.checkUnpackedSize()
 }
 
-func (f *file) readHeader(header *recording.Cursor, data []byte) (ok bool) {
+func (f *file) readHeader(header *wire.Reader, data []byte) (ok bool) {
 	attrSize := header.U64()
 	attrs := readSection(header, data)
 	place := *header
 	f.records = readSection(header, data)
-	header.SkipWords(2)
+	header.Bytes(2 * wordSize)
 	features := header.U64()
 	// perf fills in the size of the records only when it ends properly.
-	if header.Failed || attrSize <= 16 || len(f.records) == 0 {
+	if header.Err != nil || attrSize <= 16 || len(f.records) == 0 {
 		return false
 	}
-	for entries := (recording.Cursor{Data: attrs}); len(entries.Data) > 0; {
-		attr, ids := entries.Take(attrSize-16), readSection(&entries, data)
-		if entries.Failed || !f.events.add(attr, ids) {
+	for entries := (wire.Reader{Data: attrs}); entries.More(); {
+		attr, ids := entries.Bytes(attrSize-16), readSection(&entries, data)
+		if entries.Err != nil || !f.events.add(attr, ids) {
 			return false
 		}
 	}
 	if features&(1<<featureBuildIDs) == 0 {
 		return true
 	}
-	table := recording.Cursor{Data: data[place.U64()+place.U64():]}
-	table.SkipWords(2 * uint64(bits.OnesCount64(features&(1<<featureBuildIDs-1))))
-	return split(readSection(&table, data), f.readBuildID) == nil && !table.Failed
+	table := wire.Reader{Data: data[place.U64()+place.U64():]}
+	table.Bytes(2 * wordSize * uint64(bits.OnesCount64(features&(1<<featureBuildIDs-1))))
+	return split(readSection(&table, data), f.readBuildID) == nil && table.Err == nil
 }
 
 // readHeaderRecord takes in what must be known before any sample can be read.
 func (f *file) readHeaderRecord(r record) bool {
-	c := recording.Cursor{Data: r.body}
+	c := wire.Reader{Data: r.body}
 	switch r.kind {
 	case recordAttr:
 		size := c.U64() >> 32
@@ -117,17 +118,17 @@ func (f *file) readHeaderRecord(r record) bool {
 	case recordCompressed:
 		f.compressed = append(f.compressed, r.body)
 	case recordCompressed2:
-		f.compressed = append(f.compressed, c.Take(c.U64()))
+		f.compressed = append(f.compressed, c.Bytes(c.U64()))
 	}
-	return !c.Failed
+	return c.Err == nil
 }
 
 func (f *file) readBuildID(r record) bool {
 	const hasSize, longest = 0x8000, 20
-	c := recording.Cursor{Data: r.body}
-	c.Take(4) // pid
-	id := c.Take(longest + 4)
-	if c.Failed {
+	c := wire.Reader{Data: r.body}
+	c.Bytes(4) // pid
+	id := c.Bytes(longest + 4)
+	if c.Err != nil {
 		return false
 	}
 	size := byte(longest)
@@ -168,17 +169,17 @@ func (f *file) each(visit func(record) bool) error {
 
 // split visits the records that fill data.
 func split(data []byte, visit func(record) bool) error {
-	for c := (recording.Cursor{Data: data}); len(c.Data) > 0; {
+	for c := (wire.Reader{Data: data}); c.More(); {
 		header := c.U64()
-		r := record{kind: uint32(header), misc: uint16(header >> 32), body: c.Take(header>>48 - recordHeaderSize)}
+		r := record{kind: uint32(header), misc: uint16(header >> 32), body: c.Bytes(header>>48 - recordHeaderSize)}
 		// These two are followed by a payload that their size leaves out.
-		switch payload := (recording.Cursor{Data: r.body}); r.kind {
+		switch payload := (wire.Reader{Data: r.body}); r.kind {
 		case recordTracingData:
-			c.Take((uint64(payload.U32()) + 7) &^ 7)
+			c.Bytes((uint64(payload.U32()) + 7) &^ 7)
 		case recordAuxTrace:
-			c.Take(payload.U64())
+			c.Bytes(payload.U64())
 		}
-		if c.Failed || !visit(r) {
+		if c.Err != nil || !visit(r) {
 			return errDamaged
 		}
 	}
@@ -186,18 +187,23 @@ func split(data []byte, visit func(record) bool) error {
 }
 
 // readSection reads an offset and a size, and returns that part of file.
-func readSection(c *recording.Cursor, file []byte) []byte {
-	part := recording.Cursor{Data: file}
-	part.Take(c.U64())
-	taken := part.Take(c.U64())
-	if part.Failed {
-		c.Fail()
+func readSection(c *wire.Reader, file []byte) []byte {
+	part := wire.Reader{Data: file}
+	part.Bytes(c.U64())
+	taken := part.Bytes(c.U64())
+	if part.Err != nil {
+		c.Fail(part.Err)
 	}
 	return taken
 }
 
+// readArray reads n elements of so many words each.
+func readArray(c *wire.Reader, n uint64, words int) []byte {
+	return c.Bytes(uint64(c.CheckCount(n, words*wordSize) * words * wordSize))
+}
+
 // readPath reads the path that ends a record.
-func readPath(c *recording.Cursor) string {
-	path, _, _ := bytes.Cut(c.Data, []byte{0})
+func readPath(c *wire.Reader) string {
+	path, _, _ := bytes.Cut(c.Rest(), []byte{0})
 	return string(path)
 }

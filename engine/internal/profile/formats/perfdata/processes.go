@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
@@ -111,7 +112,7 @@ func readProcesses(f *file, image *recording.Image) (processes, error) {
 func (r *processReader) visit(rec record) bool {
 	const miscExec = 0x2000
 	r.visited++
-	c := recording.Cursor{Data: rec.body}
+	c := wire.Reader{Data: rec.body}
 	next := change{kind: rec.kind, time: r.visited}
 	relevant := false
 	switch rec.kind {
@@ -130,18 +131,18 @@ func (r *processReader) visit(rec record) bool {
 		}
 		r.changes = append(r.changes, next)
 	}
-	return !c.Failed
+	return c.Err == nil
 }
 
 // mmap fills in next, and reports whether the record maps code from a file.
-func (r *processReader) mmap(rec record, c *recording.Cursor, next *change) bool {
+func (r *processReader) mmap(rec record, c *wire.Reader, next *change) bool {
 	const miscData, miscBuildID, protExec = 0x2000, 0x4000, 4
 	next.pid = uint32(c.U64())
 	start, size, offset := c.U64(), c.U64(), c.U64()
 	executable := rec.misc&miscData == 0
 	var buildID string
 	if rec.kind == recordMmap2 {
-		if id := c.Take(24); id != nil && rec.misc&miscBuildID != 0 {
+		if id := c.Bytes(24); id != nil && rec.misc&miscBuildID != 0 {
 			buildID = hex.EncodeToString(id[4:][:min(id[0], 20)])
 		}
 		executable = c.U64()&protExec != 0

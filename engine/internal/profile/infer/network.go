@@ -1,4 +1,4 @@
-package flow
+package infer
 
 import (
 	"container/heap"
@@ -12,7 +12,7 @@ type arc struct {
 	raise, lower int64
 }
 
-// A step goes along arc step/2, or if odd against it.
+// A step is a direction on an arc: step 2i goes along arc i, and step 2i+1 against it.
 type step = int32
 
 const noStep step = -1
@@ -24,7 +24,8 @@ type node struct {
 	potential int64
 	firstStep step
 
-	// These belong to the search that is numbered in search.
+	// search numbers the last search that reached the node, so that nothing has to be cleared
+	// between searches. distance and via are that search's.
 	search   int32
 	distance int64
 	via      step
@@ -80,24 +81,25 @@ func (n *network) follow(s step) (to int32, cost, room int64) {
 	}
 }
 
-// balance sends every surplus to the nearest lack, and reports whether the budget was enough.
-// There always is a way, if only back along the arcs that brought the surplus.
+// balance sends each node's surplus to the nearest node with a deficit, and reports whether the budget was enough.
+// There always is a path, if only back along the arcs that brought the surplus.
 func (n *network) balance(budget int) bool {
-	// Large amounts go first: they matter most, and small ones often vanish on their way.
+	// Large amounts go first: they matter most, and moving them often cancels small ones.
 	for least := int64(MaxCount); least > 0; least >>= 4 {
 		for source := range int32(len(n.nodes)) {
 			for n.nodes[source].surplus >= least {
 				if n.work > budget {
 					return false
 				}
-				n.send(source, n.nearestLack(source))
+				n.send(source, n.nearestDeficit(source))
 			}
 		}
 	}
 	return true
 }
 
-func (n *network) nearestLack(source int32) (sink int32) {
+// nearestDeficit is Dijkstra's search. It leaves the path in the nodes' via.
+func (n *network) nearestDeficit(source int32) (sink int32) {
 	n.searches++
 	n.queue, n.settled = n.queue[:0], n.settled[:0]
 	n.reach(source, 0, noStep)
@@ -131,7 +133,7 @@ func (n *network) reach(id int32, distance int64, via step) {
 	}
 }
 
-// send moves as much as it can along the last search's path at one cost.
+// send moves flow along the last search's path, as much as it can before the cost of a unit changes.
 func (n *network) send(source, sink int32) {
 	amount := min(n.nodes[source].surplus, -n.nodes[sink].surplus)
 	for at := sink; at != source; at, _, _ = n.follow(n.nodes[at].via ^ 1) {

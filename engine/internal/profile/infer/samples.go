@@ -1,25 +1,17 @@
-// Package estimate turns samples, which say where time went, into a flow that
-// says how often each edge of a graph was taken.
-//
-// Samples are few and noisy, so the flow starts as the guess that the compiler's
-// own layout implies, and moves away from it only as far as they give reason to.
-package estimate
+package infer
 
 import "math"
 
-// Outside is the far end of an edge into or out of the function.
-const Outside = -1
-
-// Block is the evidence about one block.
-type Block struct {
+// SampledBlock is the evidence about one block.
+type SampledBlock struct {
 	// Cost is the number of samples expected for one unit of flow. With 0 the block says nothing.
 	Cost    float64
 	Samples float64
 }
 
-// Edge is an edge with a first guess: the share of its source's flow that it
+// GuessedEdge is an edge with a first guess: the share of its source's flow that it
 // takes, or for an edge from Outside its share of the entries.
-type Edge struct {
+type GuessedEdge struct {
 	From, To int32
 	Guess    float64
 }
@@ -27,19 +19,22 @@ type Edge struct {
 const (
 	guessSweeps = 8
 	fitSweeps   = 40
-	// doubt is added to both the samples seen in a block and those expected. Over
-	// all sweeps the first guess weighs about as much as doubt/fitSweeps samples.
-	doubt = 20
-	// floor keeps every edge able to grow.
-	floor = 1e-5
+	// smoothing is added to both the samples seen in a block and those expected, so that a few samples
+	// change little. Over all sweeps, the first guess weighs about as much as smoothing/fitSweeps samples.
+	smoothing = 20
+	// minFlow keeps flows above 0. Fitting only multiplies, so an edge at 0 could never grow.
+	minFlow = 1e-5
 )
 
-// Flow returns the flow on each edge. Every block needs an edge out.
-func Flow(blocks []Block, edges []Edge) []float64 {
+// FromSamples turns samples, which say where time went, into the flow on each edge. Every block needs an edge out.
+//
+// Samples are few and noisy. So the flow starts from the edges' guesses, and each sweep over the
+// blocks moves it towards the samples: a little where they are few, and far where they are many.
+func FromSamples(blocks []SampledBlock, edges []GuessedEdge) []float64 {
 	g := newGraph(len(blocks), edges)
 	for range guessSweeps {
 		for b := range blocks {
-			through := max(g.sum(g.in.of(b)), floor)
+			through := max(g.sum(g.in.of(b)), minFlow)
 			for _, e := range g.out.of(b) {
 				g.flow[e] = through * edges[e].Guess
 			}
@@ -67,7 +62,7 @@ func Flow(blocks []Block, edges []Edge) []float64 {
 }
 
 // fit scales a block's edges so that as much flows out as in, and so that this is nearer to its samples.
-func (g *graph) fit(b int, block Block) {
+func (g *graph) fit(b int, block SampledBlock) {
 	in, out := g.sum(g.in.of(b)), g.sum(g.out.of(b))
 	if len(g.in.of(b)) == 0 {
 		in = out
@@ -76,8 +71,8 @@ func (g *graph) fit(b int, block Block) {
 	if through == 0 {
 		return
 	}
-	// The conversion stops the compiler from fusing, which would round differently on some machines.
-	through *= (block.Samples + doubt) / (float64(block.Cost*through) + doubt)
+	// The float64 conversion forbids a fused multiply-add, which would round differently on some machines.
+	through *= (block.Samples + smoothing) / (float64(block.Cost*through) + smoothing)
 	g.scale(g.in.of(b), through/in)
 	g.scale(g.out.of(b), through/g.sum(g.out.of(b)))
 }
@@ -87,10 +82,10 @@ type graph struct {
 	flow    []float64
 }
 
-func newGraph(blocks int, edges []Edge) *graph {
+func newGraph(blocks int, edges []GuessedEdge) *graph {
 	g := &graph{
-		in:   newAdjacency(blocks, edges, func(e Edge) int32 { return e.To }),
-		out:  newAdjacency(blocks, edges, func(e Edge) int32 { return e.From }),
+		in:   newAdjacency(blocks, edges, func(e GuessedEdge) int32 { return e.To }),
+		out:  newAdjacency(blocks, edges, func(e GuessedEdge) int32 { return e.From }),
 		flow: make([]float64, len(edges)),
 	}
 	for i, e := range edges {
@@ -117,8 +112,9 @@ func (g *graph) scale(edges []int32, factor float64) {
 // adjacency lists edges by one of their ends.
 type adjacency struct{ starts, edges []int32 }
 
-func newAdjacency(blocks int, edges []Edge, end func(Edge) int32) adjacency {
-	// Outside takes the first list, and filling moves each start up to the next one.
+func newAdjacency(blocks int, edges []GuessedEdge, end func(GuessedEdge) int32) adjacency {
+	// This is a counting sort. The edges of Outside come first. Placing an edge advances its list's start,
+	// so at the end starts[b] has moved from the start of the list before block b's to the start of b's own.
 	a := adjacency{make([]int32, blocks+2), make([]int32, len(edges))}
 	for _, e := range edges {
 		a.starts[end(e)+2]++

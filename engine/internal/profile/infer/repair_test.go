@@ -1,4 +1,4 @@
-package flow
+package infer
 
 import (
 	"math"
@@ -21,7 +21,7 @@ func diamond() []Edge {
 }
 
 func TestFillsInWhatFollows(t *testing.T) {
-	blocks, edges, _ := Infer([]Estimate{known(100), known(10), {}, known(5000)}, diamond())
+	blocks, edges, _ := Repair([]Estimate{known(100), known(10), {}, known(5000)}, diamond())
 	if !slices.Equal(blocks, []uint64{100, 10, 90, 5000}) || !slices.Equal(edges, []uint64{100, 10, 90, 10, 90, 4900, 100}) {
 		t.Errorf("blocks %v, edges %v", blocks, edges)
 	}
@@ -30,7 +30,7 @@ func TestFillsInWhatFollows(t *testing.T) {
 func TestOutvotesOneWrongCount(t *testing.T) {
 	edges := diamond()
 	edges[0].Estimate, edges[6].Estimate = known(100), known(100)
-	blocks, _, _ := Infer([]Estimate{known(100), known(10), known(70000), known(100)}, edges)
+	blocks, _, _ := Repair([]Estimate{known(100), known(10), known(70000), known(100)}, edges)
 	if blocks[0] != 100 || blocks[1]+blocks[2] != 100 || blocks[2] < 90 {
 		t.Errorf("blocks %v", blocks)
 	}
@@ -41,7 +41,7 @@ func TestKeepsGuessesThatFit(t *testing.T) {
 	for i, count := range []uint64{100, 30, 70, 30, 70, 0, 100} {
 		edges[i].Count = count
 	}
-	blocks, _, _ := Infer([]Estimate{known(100), {Count: 30}, {Count: 70}, known(100)}, edges)
+	blocks, _, _ := Repair([]Estimate{known(100), {Count: 30}, {Count: 70}, known(100)}, edges)
 	if !slices.Equal(blocks, []uint64{100, 30, 70, 100}) {
 		t.Errorf("blocks %v", blocks)
 	}
@@ -49,7 +49,7 @@ func TestKeepsGuessesThatFit(t *testing.T) {
 
 func checkConserved(t *testing.T, blocks []Estimate, edges []Edge) {
 	t.Helper()
-	through, along, consistent := Infer(blocks, edges)
+	through, along, consistent := Repair(blocks, edges)
 	in, out := make([]uint64, len(blocks)+1), make([]uint64, len(blocks)+1)
 	for i, edge := range edges {
 		out[edge.From+1] += along[i]
