@@ -4,6 +4,8 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"iter"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Note is one record of a note section.
@@ -60,19 +62,23 @@ func (f *File) BuildID() (Note, *Section) {
 const ProbeSection = ".note.stapsdt"
 
 // Probes yields the offset in ProbeSection of each USDT probe's address, and that address.
-func (f *File) Probes() iter.Seq2[uint64, uint32] { return f.probeFields(0) }
+// The field holds it as a virtual address, in eight bytes.
+func (f *File) Probes() iter.Seq2[uint64, vaddr.In] { return f.probeFields(0) }
 
 // Semaphores is Probes for the addresses of the words through which tracers enable probes. Those may be 0.
-func (f *File) Semaphores() iter.Seq2[uint64, uint32] { return f.probeFields(16) }
+func (f *File) Semaphores() iter.Seq2[uint64, vaddr.In] { return f.probeFields(16) }
 
-func (f *File) probeFields(at uint64) iter.Seq2[uint64, uint32] {
-	return func(yield func(uint64, uint32) bool) {
+func (f *File) probeFields(at uint64) iter.Seq2[uint64, vaddr.In] {
+	return func(yield func(uint64, vaddr.In) bool) {
 		s := f.Section(ProbeSection)
 		if s == nil {
 			return
 		}
 		for note := range s.Notes() {
-			if note.Owner == "stapsdt" && uint64(len(note.Desc)) >= at+8 && !yield(note.Offset+at, binary.LittleEndian.Uint32(note.Desc[at:])) {
+			if note.Owner != "stapsdt" || uint64(len(note.Desc)) < at+8 {
+				continue
+			}
+			if addr, ok := f.Base.In(binary.LittleEndian.Uint64(note.Desc[at:])); ok && !yield(note.Offset+at, addr) {
 				return
 			}
 		}

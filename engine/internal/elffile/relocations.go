@@ -27,16 +27,6 @@ type Relocation struct {
 	Addend int64
 }
 
-// Kind returns the relocation's type. APX's R_X86_64_CODE_4, CODE_5 and CODE_6 types only tell
-// the linker how long the instruction is, and are given as the plain types that they vary.
-func (r *Relocation) Kind() elf.R_X86_64 {
-	const first, last = 43, 51
-	if first <= r.Type && r.Type <= last {
-		return [...]elf.R_X86_64{elf.R_X86_64_GOTPCRELX, elf.R_X86_64_GOTTPOFF, elf.R_X86_64_GOTPC32_TLSDESC}[(r.Type-first)%3]
-	}
-	return elf.R_X86_64(r.Type)
-}
-
 // IsStaticRelocations reports whether the section holds what --emit-relocs keeps.
 func (s *Section) IsStaticRelocations() bool {
 	return !s.Has(elf.SHF_ALLOC) && (s.Is(elf.SHT_RELA) || s.Is(SectionCREL))

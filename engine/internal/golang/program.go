@@ -19,6 +19,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -132,7 +133,7 @@ func (p *Program) relocate(words []uint64, addr uint64) {
 			continue
 		}
 		for _, r := range flat.Records[elffile.Relocation](table.Data) {
-			if i := (r.Addr - addr) / 8; i < uint64(len(words)) && elf.R_X86_64(r.Type) == elf.R_X86_64_RELATIVE {
+			if i := (r.Addr - addr) / 8; i < uint64(len(words)) && amd64.KindOf(&r) == amd64.RelocRelative {
 				words[i] = uint64(r.Addend)
 			}
 		}

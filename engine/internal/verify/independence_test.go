@@ -12,8 +12,8 @@ import (
 // TestOnlyTheDecoderIsShared keeps out the encoders, idioms and rules that lie in one package with the decoder.
 func TestOnlyTheDecoderIsShared(t *testing.T) {
 	decoder := []string{"apx.go", "decode.go", "details.go", "inst.go", "operations.go", "semantics.go", "tables.go"}
-	// The first makes inverted jumps, and the second is built on an idiom.
-	foreign := []string{"Invert", "IsAnchor"}
+	// This makes inverted jumps.
+	foreign := []string{"Invert"}
 	files := token.NewFileSet()
 	for _, name := range must(build.ImportDir("../arch/amd64", 0)).GoFiles {
 		for _, declaration := range must(parser.ParseFile(files, "../arch/amd64/"+name, nil, 0)).Decls {

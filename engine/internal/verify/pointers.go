@@ -132,7 +132,7 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 // checkStaticRelocation takes values from the bytes, as a kept relocation may be stale after relaxation.
 func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Section) error {
 	sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
-	kind := r.Kind()
+	kind := plainType(r)
 	// An offset from data is no function's address, even where it equals one.
 	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
 		c.biased.add(site, 1)
@@ -196,4 +196,14 @@ func (c *checker) addAbsoluteField(site uint32) {
 		now, _ := word(c.out, uint64(site), 4)
 		c.serial().useValue(site, old, now)
 	}
+}
+
+// plainType returns the relocation's type. APX's R_X86_64_CODE_4, CODE_5 and CODE_6 types only tell
+// the linker how long the instruction is, and are given as the plain types that they vary.
+func plainType(r *elffile.Relocation) elf.R_X86_64 {
+	const first, last = 43, 51
+	if first <= r.Type && r.Type <= last {
+		return [...]elf.R_X86_64{elf.R_X86_64_GOTPCRELX, elf.R_X86_64_GOTTPOFF, elf.R_X86_64_GOTPC32_TLSDESC}[(r.Type-first)%3]
+	}
+	return elf.R_X86_64(r.Type)
 }

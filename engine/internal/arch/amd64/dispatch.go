@@ -1,12 +1,16 @@
 package amd64
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // Dispatch ties an indirect jump to a switch table that it goes through.
 type Dispatch struct {
 	// Jump is the jump's address, and Site that of a 32-bit field that names the table.
-	Jump, Site uint32
-	Table      uint32
+	Jump, Site vaddr.In
+	Table      vaddr.In
 	// EntrySize is 4 for offsets from the table, and 8 for addresses.
 	EntrySize uint32
 	// Bound is the number of entries that a check before the jump allows, or 0.
@@ -17,14 +21,14 @@ type Dispatch struct {
 type Context struct {
 	// Cases returns the instructions that a switch table at addr leads to, or none for other data.
 	// It stops after limit of them, unless that is 0.
-	Cases func(addr, entrySize, limit uint32) []int
+	Cases func(addr vaddr.In, entrySize, limit uint32) []int
 	// Labels are the instructions whose address is used as a value, and LabelSites the fields in code that take one.
 	Labels     []int
-	LabelSites []uint32
+	LabelSites []vaddr.In
 	// StoredLabels returns the labels in the variable at addr. Unless whole is set, only its first word counts.
-	StoredLabels func(addr uint32, whole bool) []int
+	StoredLabels func(addr vaddr.In, whole bool) []int
 	// IsWritable reports whether the program may change the data at addr.
-	IsWritable func(addr uint32) bool
+	IsWritable func(addr vaddr.In) bool
 	// Absolute says that the program has a fixed address, so that a plain number may be an address.
 	Absolute bool
 }

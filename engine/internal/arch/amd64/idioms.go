@@ -1,10 +1,6 @@
 package amd64
 
-import (
-	"bytes"
-	"encoding/binary"
-	"math/bits"
-)
+import "math/bits"
 
 // The few operations that compilers build indirect jumps from.
 
@@ -95,18 +91,6 @@ func (i *Inst) zeroExtends() bool {
 
 // isMoveImmediate64 matches movabs.
 func (i *Inst) isMoveImmediate64() bool { return i.ImmSize == 8 }
-
-// LoadsLargeConstant reports whether code holds the bytes of a movabs of the value.
-func LoadsLargeConstant(code []byte, value uint64) bool {
-	at := bytes.Index(code, binary.LittleEndian.AppendUint64(nil, value))
-	var move Inst
-	for start := at - 2; start >= max(at-3, 0); start-- { // after REX, or REX2
-		if Decode(code[start:], &move) && move.isMoveImmediate64() && start+int(move.ImmOff) == at {
-			return true
-		}
-	}
-	return false
-}
 
 // accessesThrough reports whether the instruction reads or writes memory at an address from one of the registers.
 func (i *Inst) accessesThrough(code []byte, registers RegSet) bool {

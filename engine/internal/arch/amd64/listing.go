@@ -4,16 +4,20 @@ import (
 	"math/bits"
 	"slices"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // Located is an instruction with its address and its place in the file.
 type Located struct {
 	Inst
-	Addr, Offset uint32
+	Addr   vaddr.In
+	Offset uint32
 }
 
 // End is the address after the instruction.
-func (i *Located) End() uint32 { return i.Addr + uint32(i.Len) }
+func (i *Located) End() vaddr.In { return i.Addr + uint32(i.Len) }
 
 // Stops reports whether execution never goes on with the next instruction.
 func (i *Inst) Stops() bool {
@@ -24,6 +28,7 @@ func (i *Inst) Stops() bool {
 type Listing struct {
 	// Image is the whole file.
 	Image []byte
+	base  vaddr.Base
 	Insts []Located
 
 	ranges []listedRange
@@ -43,14 +48,15 @@ type listedRange struct {
 
 func (r *listedRange) has(addr uint32) bool { return addr-r.start < r.end-r.start }
 
-// Reset empties the listing, keeping its memory.
-func (l *Listing) Reset(image []byte) {
-	l.Image, l.Insts, l.ranges, l.starts = image, l.Insts[:0], l.ranges[:0], l.starts[:0]
+// Reset empties the listing for a function of the file, keeping its memory.
+func (l *Listing) Reset(file *elffile.File) {
+	l.base = file.Base
+	l.Image, l.Insts, l.ranges, l.starts = file.Data, l.Insts[:0], l.ranges[:0], l.starts[:0]
 }
 
 // Append decodes one more range. It fails unless whole instructions fill it.
 // The ranges after the first must come in address order.
-func (l *Listing) Append(addr, offset, size uint32) bool {
+func (l *Listing) Append(addr vaddr.In, offset, size uint32) bool {
 	l.ranges = append(l.ranges, listedRange{addr, addr + size, len(l.starts)})
 	l.starts = append(l.starts, make([]startWord, (size+31)/32)...)
 	words := l.starts[len(l.starts)-int(size+31)/32:]
@@ -88,7 +94,7 @@ func joinSkippedLock(jump *Inst, next []byte) {
 
 // Find returns the position of the instruction that starts at addr, or -1,
 // and whether addr lies in one of the ranges at all.
-func (l *Listing) Find(addr uint32) (position int, inside bool) {
+func (l *Listing) Find(addr vaddr.In) (position int, inside bool) {
 	ranges := l.ranges
 	if len(ranges) > 1 && !ranges[0].has(addr) {
 		ranges = ranges[1:]
@@ -119,7 +125,7 @@ func (l *Listing) holding(addr uint32) int {
 func (l *Listing) Code(i int) []byte { return l.Image[l.Insts[i].Offset:] }
 
 // BranchTarget returns where the direct branch i goes.
-func (l *Listing) BranchTarget(i int) uint32 {
+func (l *Listing) BranchTarget(i int) vaddr.In {
 	return l.Insts[i].End() + uint32(l.Insts[i].Imm(l.Code(i)))
 }
 

@@ -1,6 +1,10 @@
 package amd64
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // DWARF's numbers for the registers that probes change (psABI 3.6.2).
 const (
@@ -15,7 +19,7 @@ const NothingSaved = -1
 
 // StackStep says how a probe has changed the machine's state, from Offset up to its next step.
 type StackStep struct {
-	Offset uint32
+	Offset vaddr.Offset
 	// Depth is how far the stack pointer lies below its value before the probe. It is 0 in the last step.
 	Depth uint8
 	// Saved is the DWARF number of a register whose value lies at the top of the stack, or NothingSaved.
@@ -24,7 +28,7 @@ type StackStep struct {
 
 // AppendStackSteps appends the steps of the probe made of code, which starts at offset.
 // A probe that leaves the stack alone has none.
-func AppendStackSteps(steps []StackStep, code []byte, offset uint32) []StackStep {
+func AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []StackStep {
 	if !bytes.HasPrefix(code, []byte(probeSkipRedZone)) {
 		return steps
 	}

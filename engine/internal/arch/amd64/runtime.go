@@ -1,26 +1,31 @@
 package amd64
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 //go:generate go run runtime_generate.go -- runtime_code.go
 
 // RuntimeConfig describes an instrumented image to its runtime. Addresses are link-time.
 type RuntimeConfig struct {
 	// Addr is where the runtime's code lies.
-	Addr uint32
+	Addr vaddr.Out
 	// Library says that the start-up stub is DT_INIT, not the ELF entry point.
 	Library bool
 	// Next is the old entry point or DT_INIT. With 0 the stub returns.
-	Next uint32
+	Next vaddr.Out
 	// Indirect targets between ImageStart and ImageEnd are told apart.
-	ImageStart, ImageEnd uint32
+	ImageStart, ImageEnd vaddr.Out
 	// Counters is zeroed private memory in whole pages: Plain counters, then target sites.
-	Counters, CountersSize uint32
-	Plain                  uint32
+	Counters     vaddr.Out
+	CountersSize uint32
+	Plain        uint32
 	// The counter file is the header padded to a page, the counters, and the description.
-	Header, HeaderSize           uint32
-	Description, DescriptionSize uint32
-	FileName                     string
+	Header, Description         vaddr.Out
+	HeaderSize, DescriptionSize uint32
+	FileName                    string
 	// Dir holds the file unless $POSTLINK_COUNTERS is set. Empty means beside the image.
 	Dir string
 	// IgnoreEnvironment makes Dir final.
@@ -33,7 +38,7 @@ func RuntimeSize(c RuntimeConfig) int {
 }
 
 // Start returns the address of the start-up stub.
-func (c *RuntimeConfig) Start() uint32 {
+func (c *RuntimeConfig) Start() vaddr.Out {
 	if c.Library {
 		return c.Addr + runtimeLibraryStart
 	}
@@ -41,7 +46,7 @@ func (c *RuntimeConfig) Start() uint32 {
 }
 
 // Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
-func Recorder(addr uint32, kind LinkKind) uint32 {
+func Recorder(addr vaddr.Out, kind LinkKind) vaddr.Out {
 	if kind == LinkManagedRecorder {
 		return addr + runtimeManagedRecorder
 	}

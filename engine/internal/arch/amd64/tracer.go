@@ -1,6 +1,10 @@
 package amd64
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // tracer follows one address forwards from the instruction that loads it, along direct jumps.
 type tracer struct {
@@ -88,7 +92,7 @@ func (t *tracer) carry(i int, in values) values {
 
 // DoesArithmeticOn reports whether the code address that the field at site
 // gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
-func (l *Listing) DoesArithmeticOn(site uint32) bool {
+func (l *Listing) DoesArithmeticOn(site vaddr.In) bool {
 	start := l.holding(site)
 	if start < 0 || l.Insts[start].isArithmetic() {
 		return true
@@ -118,7 +122,7 @@ func (l *Listing) DoesArithmeticOn(site uint32) bool {
 
 // AddsEntryTo reports whether the address that the field at site gives may have
 // one of its own 32-bit entries added to it, as in a table of offsets from itself.
-func (l *Listing) AddsEntryTo(site uint32) bool {
+func (l *Listing) AddsEntryTo(site vaddr.In) bool {
 	start := l.holding(site)
 	if start < 0 {
 		return false

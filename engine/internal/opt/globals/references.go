@@ -3,6 +3,7 @@ package globals
 import (
 	"debug/elf"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -41,7 +42,7 @@ func (l *Layout) readRelocations() (relocations, error) {
 			return found, err
 		}
 		for _, r := range list {
-			if int(r.Symbol) >= len(file.Symbols.List) || r.Type == uint32(elf.R_X86_64_NONE) {
+			if int(r.Symbol) >= len(file.Symbols.List) || amd64.KindOf(&r) == amd64.RelocNone {
 				continue
 			}
 			sym := &file.Symbols.List[r.Symbol]
@@ -50,15 +51,11 @@ func (l *Layout) readRelocations() (relocations, error) {
 			}
 			found.named[r.Symbol] = true
 			if s := l.sectionOf(sym); s != nil {
-				found.bySite[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: isIndirect(r.Kind())}
+				found.bySite[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: amd64.KindOf(&r) == amd64.RelocThroughGOT}
 			}
 		}
 	}
 	return found, nil
-}
-
-func isIndirect(kind elf.R_X86_64) bool {
-	return kind == elf.R_X86_64_GOTPCREL || kind == elf.R_X86_64_GOTPCRELX || kind == elf.R_X86_64_REX_GOTPCRELX
 }
 
 // tieReferences ties or pins what each reference points into, and what it belongs to.
@@ -72,7 +69,7 @@ func (l *Layout) tieReferences(bySite map[uint32]*relocation) {
 	}
 	for i := range x.Pointers {
 		ref := &x.Pointers[i]
-		if ref.Use == index.Guess && ref.Encoding == index.Rel32 {
+		if ref.Use == index.Guess && ref.Field.IsRelative() {
 			l.pin(ref.Site, relativeData)
 		}
 		place := x.Place(ref)

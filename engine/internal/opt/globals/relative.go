@@ -19,7 +19,7 @@ func (l *Layout) pinRelativeTables() {
 	tables := map[uint32]bool{}
 	for id := range index.FuncID(len(x.Funcs)) {
 		for _, ref := range x.RefsOf(id) {
-			if ref.Use != index.Address || ref.Encoding != index.Rel32 || tables[ref.Target] || l.entry(ref.Target, 0) == 0 {
+			if ref.Use != index.Address || !ref.Field.IsRelative() || tables[ref.Target] || l.entry(ref.Target, 0) == 0 {
 				continue
 			}
 			if owner := x.Owner(id); owner != listed {

@@ -20,7 +20,7 @@ func (s *section) noteOffset(ref *index.Ref) {
 	}
 	reach(ref.Target)
 	// No register is added to a RIP-relative operand, so a load or store through one means the very bytes at its address.
-	if ref.Encoding == index.Rel32 && (ref.Use == index.Read || ref.Use == index.Write) {
+	if ref.Field.IsRelative() && (ref.Use == index.Read || ref.Use == index.Write) {
 		if o := s.objectAt(ref.Target); o != nil {
 			o.accessedBySection = true
 		}

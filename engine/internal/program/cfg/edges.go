@@ -122,7 +122,7 @@ func (b *Builder) collectRefs() {
 			}
 			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.FuncID(numbers[s.Table]), Use: index.JumpTable}
 			if table.EntrySize == 8 {
-				ref.Encoding = index.Abs32
+				ref.Field = amd64.Abs32
 			}
 			refs = append(refs, ref)
 		}

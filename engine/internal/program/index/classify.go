@@ -3,6 +3,8 @@ package index
 import (
 	"encoding/binary"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // forwardReach is how far into a function a forwarding jump and the traps after it may go.
@@ -50,7 +52,7 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	owner := b.Owner(id)
 	own := b.Owner(from) == owner
 	switch {
-	case own && ref.Use == Address && ref.Encoding == Rel32 && b.File.IsAnchor(ref.Target):
+	case own && ref.Use == Address && ref.Field.IsRelative() && amd64.IsAnchor(b.File, ref.Target):
 		// The distance that is added to it counts from the old place.
 		ref.Func = None
 	case ref.Use == Read || ref.Use == Write:

@@ -1,10 +1,10 @@
 package index
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // decode is the one pass over all the code. It finds the references and the hashes.
@@ -69,8 +69,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			lastFlow = inst.Flow
 		}
 		if inst.RIPRelative() {
-			site := addr + uint32(inst.DispOff)
-			refs = append(refs, Ref{Site: site, Target: next + uint32(inst.Disp(code)), Use: useOf(&inst), Tail: uint8(next - site - 4)})
+			refs = append(refs, refTo(inst.RelativeOperand(code, addr), useOf(&inst)))
 		}
 		switch inst.Flow {
 		case amd64.OddBranch:
@@ -80,15 +79,13 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			if !inst.IsDirectBranch() {
 				break
 			}
-			ref := Ref{Site: addr + uint32(inst.ImmOff), Target: next + uint32(inst.Imm(code)), Use: Jump}
+			ref := refTo(inst.BranchOperand(code, addr), Jump)
 			if inst.Flow == amd64.Call {
 				ref.Use = Call
 			} else if ref.Target-f.Addr < f.Size {
 				break
 			}
-			if inst.ImmSize < 4 {
-				ref.Encoding, ref.Fixed = Rel8, true
-			}
+			ref.Fixed = !ref.Field.Reaches(b.File.Base)
 			if refs = append(refs, ref); ref.Use == Jump {
 				f.Flags |= returns
 			}
@@ -118,6 +115,10 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	return refs
 }
 
+func refTo(operand amd64.Operand, use Use) Ref {
+	return Ref{Site: operand.Site, Target: operand.Target, Field: operand.Field, Use: use}
+}
+
 func useOf(inst *amd64.Inst) Use {
 	switch inst.Access() {
 	case amd64.Read:
@@ -133,12 +134,10 @@ func useOf(inst *amd64.Inst) Use {
 // relocation that equals a function's address may be one all the same.
 func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr uint32, code []byte) []Ref {
 	add := func(offset, size uint8, use Use) {
-		ref := Ref{Site: addr + uint32(offset), Target: binary.LittleEndian.Uint32(code[offset:]), Encoding: Abs32, Use: use}
-		if size == 8 {
-			ref.Encoding = Abs64
-		}
+		operand, inRange := amd64.AbsoluteOperand(code[offset:], size, b.File.Base, vaddr.Add(addr, uint32(offset)))
+		ref := refTo(operand, use)
 		if !b.absoluteSites.has(ref.Site) {
-			if !b.mayBeUnrelocated(ref.Target) {
+			if !inRange || !b.mayBeUnrelocated(ref.Target) {
 				return
 			}
 			ref.Use, ref.Fixed = Guess, true
@@ -173,8 +172,9 @@ func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
 		for len(known) > 0 && known[0].Site < site {
 			known = known[1:]
 		}
-		if word := code[site-f.Addr:]; len(word) >= 4 && (len(known) == 0 || known[0].Site != site || known[0].Encoding < Abs32) {
-			refs = append(refs, Ref{Site: site, Target: binary.LittleEndian.Uint32(word), Encoding: Abs32, Use: Address})
+		if word := code[site-f.Addr:]; len(word) >= 4 && (len(known) == 0 || known[0].Site != site || known[0].Field.IsRelative()) {
+			target, _ := amd64.Abs32.Read(word, b.File.Base, site)
+			refs = append(refs, Ref{Site: site, Target: target, Field: amd64.Abs32, Use: Address})
 		}
 	}
 	return refs

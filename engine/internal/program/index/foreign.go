@@ -164,7 +164,7 @@ func (b *builder) keepPlaces(places []uint32) {
 		default:
 			if listed != id {
 				listed = id
-				listing.Reset(b.File.Data)
+				listing.Reset(b.File)
 				listing.Append(f.Addr, b.File.Offset(f.Addr), f.Size)
 			}
 			if i, _ := listing.Find(addr); i >= 0 {
@@ -184,10 +184,11 @@ func (b *builder) guessRelativeWords() {
 	var pinned []Span
 	runStart, previous := uint32(0), uint32(0)
 	for _, site := range words {
-		offset, ok := b.word(uint64(site), Rel32)
-		if !ok {
+		data := b.File.At(site)
+		if len(data) < 4 {
 			continue
 		}
+		offset := binary.LittleEndian.Uint32(data)
 		if site-previous > vtableHeader {
 			runStart = site
 		}

@@ -98,7 +98,7 @@ func (b *builder) findImports() {
 		if entry, ok := entries[uint32(r.Addr)]; ok {
 			b.imports[key] = append(b.imports[key], entry)
 		}
-		if elf.R_X86_64(r.Type) != elf.R_X86_64_64 {
+		if !amd64.IsSymbolPointer(r) {
 			b.imports[key] = append(b.imports[key], uint32(r.Addr))
 		}
 	}
@@ -130,7 +130,7 @@ func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
 		for i := range list {
 			r := &list[i]
 			named := r.Symbol != 0 && int(r.Symbol) < len(b.File.DynamicSymbols.List)
-			if (named || r.Symbol == 0 && elf.R_X86_64(r.Type) == elf.R_X86_64_IRELATIVE) && !yield(r) {
+			if (named || r.Symbol == 0 && amd64.KindOf(r) == amd64.RelocIRelative) && !yield(r) {
 				return
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -111,28 +112,12 @@ const (
 type Ref struct {
 	Site, Target uint32
 	// Func is the function whose entry Target is, or None.
-	Func     FuncID
-	Encoding Encoding
-	Use      Use
-	// Tail is the number of bytes between a relative field and the end of its instruction.
-	Tail uint8
+	Func  FuncID
+	Field amd64.Field
+	Use   Use
 	// Fixed says that the field must not be patched, so its target's address must not change.
 	Fixed bool
 }
-
-// Encoding says how a field holds its address.
-type Encoding uint8
-
-// The encodings. Relative ones count from the end of the instruction, or in data from the field.
-const (
-	Rel32 Encoding = iota
-	Rel8
-	Abs32
-	Abs64
-)
-
-// Size returns the field's size in bytes.
-func (e Encoding) Size() uint32 { return [...]uint32{Rel32: 4, Rel8: 1, Abs32: 4, Abs64: 8}[e&3] }
 
 // Use says what is done with an address.
 type Use uint8

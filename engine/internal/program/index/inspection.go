@@ -108,7 +108,7 @@ func (b *builder) isWatched(addr uint32) bool {
 func (b *builder) findCells() {
 	for i := range b.Pointers {
 		ref := &b.Pointers[i]
-		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || ref.Encoding != Abs64 || ref.Func == None && !b.isWatched(ref.Target) || b.managed.Code.has(ref.Target) {
+		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.managed.Code.has(ref.Target) {
 			continue
 		}
 		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
@@ -179,7 +179,7 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table Sp
 	switch {
 	case o.isVtable: // its functions are only called
 		return nil, Span{}
-	case o.End-o.Start > 8 && (ref.Use != Read || ref.Encoding != Rel32):
+	case o.End-o.Start > 8 && (ref.Use != Read || !ref.Field.IsRelative()):
 		table, end = o.Span, o.End
 	case o.End-o.Start == 8:
 		end = o.End
@@ -216,13 +216,13 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	}
 	for i := range refs {
 		switch ref := &refs[i]; {
-		case ref.Use == Guess && ref.Encoding == Abs64 && b.File.IsPIC():
+		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
 			if seek(ref.Site); from.direct && b.isWatched(ref.Target) {
 				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, Span{})
 			}
 		case ref.Use == Call && len(from.results) > 0:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
-				found.add(b, f, state{ref.Site + ref.Encoding.Size(), c.path}, c.value, Span{})
+				found.add(b, f, state{ref.Site + ref.Field.Size(), c.path}, c.value, Span{})
 			}
 		case ref.Use.IsBranch():
 		case b.isWatched(ref.Target):
@@ -246,7 +246,7 @@ func (b *builder) mayBeAddress(ref *Ref, from FuncID) bool {
 	if ref.Use == Guess || b.biased[ref.Site] {
 		return !b.HasRelocations && b.isNamedPlace(ref.Target)
 	}
-	return b.Owner(b.RangeAt(ref.Target)) != b.Owner(from) || !b.File.IsAnchor(ref.Target)
+	return b.Owner(b.RangeAt(ref.Target)) != b.Owner(from) || !amd64.IsAnchor(b.File, ref.Target)
 }
 
 // isNamedPlace reports whether a symbol stands at a watched address.

@@ -101,7 +101,7 @@ func (b *builder) newJumpData(ids []FuncID) *jumpData {
 	for _, id := range ids {
 		for part := range b.Parts(id) {
 			for _, ref := range b.RefsOf(part) {
-				if ref.Use == Address || ref.Use == Read && ref.Encoding != Rel32 {
+				if ref.Use == Address || ref.Use == Read && !ref.Field.IsRelative() {
 					d.starts = append(d.starts, ref.Target)
 				}
 			}
@@ -182,7 +182,7 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 			if ref.Use == Label {
 				c.LabelSites = append(c.LabelSites, ref.Site)
 			} else if ref.Use == Address && ref.Func == None && ref.Target-part.Addr < part.Size {
-				hasAnchor = hasAnchor || d.File.IsAnchor(ref.Target)
+				hasAnchor = hasAnchor || amd64.IsAnchor(d.File, ref.Target)
 			}
 		}
 	}

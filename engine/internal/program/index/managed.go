@@ -58,8 +58,8 @@ func (b *builder) markManaged() {
 // addManagedPointers adds the runtime's pointers to those that relocations have shown.
 func (b *builder) addManagedPointers() {
 	for _, site := range b.managed.Pointers {
-		if target, ok := b.word(uint64(site), Abs64); ok && b.StartingAt(target) != None {
-			b.addPointer(uint64(site), Abs64)
+		if target, ok := b.word(uint64(site), amd64.Abs64); ok && b.StartingAt(target) != None {
+			b.addPointer(uint64(site), amd64.Abs64)
 		}
 	}
 	for i := range b.Pointers {
@@ -90,7 +90,7 @@ func (b *builder) findLabelTables() {
 				continue
 			}
 			table := Span{start, start}
-			for target, ok := b.word(uint64(table.End), Abs64); ok && target-f.Addr < f.Size; target, ok = b.word(uint64(table.End), Abs64) {
+			for target, ok := b.word(uint64(table.End), amd64.Abs64); ok && target-f.Addr < f.Size; target, ok = b.word(uint64(table.End), amd64.Abs64) {
 				table.End += 8
 			}
 			if table.End > table.Start {
@@ -111,7 +111,7 @@ func (b *builder) findLabelTables() {
 	}
 	for _, table := range tables {
 		for site := table.Start; site+8 <= table.End; site += 8 {
-			b.addPointer(uint64(site), Abs64)
+			b.addPointer(uint64(site), amd64.Abs64)
 		}
 	}
 	b.sortPointers()

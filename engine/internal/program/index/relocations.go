@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -30,7 +31,7 @@ func (b *builder) readRelocations() error {
 			b.readDynamic(section)
 		case section.Is(elffile.SectionRELR) || section.Is(elffile.SectionAndroidRELR):
 			for addr := range section.PackedAddresses() {
-				b.addPointer(addr, Abs64)
+				b.addPointer(addr, amd64.Abs64)
 			}
 		case section.Is(elf.SHT_REL) || section.Is(elffile.SectionAndroidRELA) || section.Is(elffile.SectionCREL):
 			err = fmt.Errorf("has dynamic relocations in an unsupported form (%q); link it without -z rel or --pack-dyn-relocs=android", section.Name)
@@ -91,20 +92,17 @@ func mergeRuns(refs []Ref) []Ref {
 }
 
 // word reads the field at addr, if the file has it and it could be an address.
-func (b *builder) word(addr uint64, encoding Encoding) (uint32, bool) {
-	data := b.File.At(uint32(addr))
-	if addr >= vaddr.Limit || len(data) < int(encoding.Size()) {
+func (b *builder) word(addr uint64, field amd64.Field) (uint32, bool) {
+	site, ok := b.File.Base.In(addr)
+	if !ok {
 		return 0, false
 	}
-	if encoding == Abs64 && binary.LittleEndian.Uint32(data[4:]) != 0 {
-		return 0, false
-	}
-	return binary.LittleEndian.Uint32(data), true
+	return field.Read(b.File.At(site), b.File.Base, site)
 }
 
-func (b *builder) addPointer(site uint64, encoding Encoding) {
-	if target, ok := b.word(site, encoding); ok && target != 0 {
-		b.Pointers = append(b.Pointers, Ref{Site: uint32(site), Target: target, Encoding: encoding, Use: Address})
+func (b *builder) addPointer(site uint64, field amd64.Field) {
+	if target, ok := b.word(site, field); ok && target != 0 {
+		b.Pointers = append(b.Pointers, Ref{Site: uint32(site), Target: target, Field: field, Use: Address})
 		// Only a text relocation puts a pointer in code.
 		if id := b.RangeAt(uint32(site)); id != None {
 			b.distrust(id, OddRelocation)
@@ -121,21 +119,21 @@ func (b *builder) readDynamic(section *elffile.Section) {
 		if id := b.RangeAt(uint32(r.Addr)); id != None {
 			b.distrust(id, OddRelocation)
 		}
-		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE || uint64(r.Addend) >= vaddr.Limit {
+		if kind := amd64.KindOf(&r); kind != amd64.RelocRelative && kind != amd64.RelocIRelative || uint64(r.Addend) >= vaddr.Limit {
 			continue
 		}
-		ref := Ref{Site: section.Start() + uint32(i*elffile.RelocationSize+elffile.AddendOffset), Target: uint32(r.Addend), Encoding: Abs64, Use: Address}
+		ref := Ref{Site: section.Start() + uint32(i*elffile.RelocationSize+elffile.AddendOffset), Target: uint32(r.Addend), Field: amd64.Abs64, Use: Address}
 		if b.RangeAt(uint32(r.Addr)) != None {
 			ref.Fixed = true
 		}
 		b.Pointers = append(b.Pointers, ref)
 		// Most linkers write the addend in its place as well.
-		if value, ok := b.word(r.Addr, Abs64); ok && value == ref.Target {
+		if value, ok := b.word(r.Addr, amd64.Abs64); ok && value == ref.Target {
 			copies = append(copies, r.Addr)
 		}
 	}
 	for _, addr := range copies {
-		b.addPointer(addr, Abs64)
+		b.addPointer(addr, amd64.Abs64)
 	}
 }
 
@@ -153,13 +151,13 @@ func (b *builder) readDynamicTables() {
 	const valueOffset, entrySize = 8, 16
 	for _, tag := range []elf.DynTag{elf.DT_INIT, elf.DT_FINI} {
 		if i := b.File.DynamicEntry(tag); i >= 0 {
-			b.addPointer(uint64(b.File.DynamicAddr)+uint64(i*entrySize+valueOffset), Abs64)
+			b.addPointer(uint64(b.File.DynamicAddr)+uint64(i*entrySize+valueOffset), amd64.Abs64)
 		}
 	}
 	table := &b.File.DynamicSymbols
 	for i := range table.List {
 		if b.File.Home(&table.List[i]) != nil && table.Section.Has(elf.SHF_ALLOC) {
-			b.addPointer(table.Section.Addr+uint64(i*elffile.SymbolSize+valueOffset), Abs64)
+			b.addPointer(table.Section.Addr+uint64(i*elffile.SymbolSize+valueOffset), amd64.Abs64)
 		}
 	}
 }
@@ -184,9 +182,9 @@ func (b *builder) readUnrelocated() {
 			switch {
 			case len(known) > 0 && known[0].Site == site:
 			case isGOT:
-				b.addPointer(uint64(site), Abs64)
+				b.addPointer(uint64(site), amd64.Abs64)
 			case b.StartingAt(uint32(value)) != None, !b.HasRelocations && b.isNamedPlace(uint32(value)) && b.RangeAt(uint32(value)) == None:
-				b.guess(site, uint32(value), Abs64)
+				b.guess(site, uint32(value), amd64.Abs64)
 			case !b.HasRelocations && b.RangeAt(uint32(value)) != None:
 				b.innerWords = append(b.innerWords, cell{place: site, value: uint32(value)})
 			}

@@ -3,6 +3,7 @@ package index
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -24,7 +25,7 @@ func isPatchTable(s *elffile.Section) bool {
 func (b *builder) readUnrelocatedSites() {
 	for _, table := range b.siteTables() {
 		for at := 0; at+8 <= len(table.Data) && !table.IsCode(); at += 8 {
-			b.addPointer(table.Addr+uint64(at), Abs64)
+			b.addPointer(table.Addr+uint64(at), amd64.Abs64)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package index
 import (
 	"debug/elf"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -20,10 +21,10 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 	for i := range list {
 		r := &list[i]
 		// Nearly all are plain calls and RIP-relative operands, which decoding finds.
-		if kind := elf.R_X86_64(r.Type); inCode && r.Addend == -4 && (kind == elf.R_X86_64_PLT32 || kind == elf.R_X86_64_PC32) {
+		if inCode && amd64.OperandOffset(r) == 0 && amd64.KindOf(r) == amd64.RelocPCRelative {
 			continue
 		}
-		if int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && r.Type != uint32(elf.R_X86_64_NONE) {
+		if int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && amd64.KindOf(r) != amd64.RelocNone {
 			return elffile.Damaged("bad relocation in %q", relocations.Name)
 		}
 		b.readOneStatic(r, inCode)
@@ -34,8 +35,8 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	sym, site := &b.File.Symbols.List[r.Symbol], uint32(r.Addr)
 	target := uint32(sym.Value) + uint32(r.Addend)
-	switch kind := r.Kind(); kind {
-	case elf.R_X86_64_64, elf.R_X86_64_32, elf.R_X86_64_32S:
+	switch amd64.KindOf(r) {
+	case amd64.RelocAbsolute:
 		if r.Addend != 0 {
 			b.pinOffsetFrom(sym, site, target)
 		}
@@ -43,49 +44,42 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		case b.File.IsPIC() || sym.Shndx == uint16(elf.SHN_ABS):
 		case inCode:
 			b.absoluteSites.add(site)
-		case kind == elf.R_X86_64_64:
-			b.addPointer(r.Addr, Abs64)
 		default:
-			b.addPointer(r.Addr, Abs32)
+			b.addPointer(r.Addr, amd64.AbsoluteField(r))
 		}
-	case elf.R_X86_64_PC32, elf.R_X86_64_PLT32:
+	case amd64.RelocPCRelative:
 		if inCode {
-			b.pinOffsetFrom(sym, site, target+4)
+			b.pinOffsetFrom(sym, site, b.File.Address(sym.Value+uint64(amd64.OperandOffset(r))))
 			break
 		}
 		b.pinSymbol(sym)
 		b.relativeWords = append(b.relativeWords, site)
-	case elf.R_X86_64_GOTPCREL, elf.R_X86_64_GOTPCRELX, elf.R_X86_64_REX_GOTPCRELX:
+	case amd64.RelocThroughGOT:
 		// The linker may have turned the load into an immediate.
 		if inCode && !b.File.IsPIC() && b.File.Home(sym) != nil {
-			if value, ok := b.word(r.Addr, Abs32); ok && uint64(value) == sym.Value {
+			if value, ok := b.word(r.Addr, amd64.Abs32); ok && uint64(value) == sym.Value {
 				b.absoluteSites.add(site)
 			}
 		}
-	case elf.R_X86_64_NONE, elf.R_X86_64_SIZE32, elf.R_X86_64_SIZE64, elf.R_X86_64_GOT32, elf.R_X86_64_GOT64, elf.R_X86_64_GOTPLT64,
-		elf.R_X86_64_TLSGD, elf.R_X86_64_TLSLD, elf.R_X86_64_DTPOFF32, elf.R_X86_64_DTPOFF64, elf.R_X86_64_DTPMOD64,
-		elf.R_X86_64_GOTTPOFF, elf.R_X86_64_TPOFF32, elf.R_X86_64_TPOFF64, elf.R_X86_64_GOTPC32_TLSDESC, elf.R_X86_64_TLSDESC_CALL:
-		// These give no code address, or give one through a GOT slot.
-	case elf.R_X86_64_GOTPC32:
-		// A RIP-relative lea of the GOT, which decoding finds.
-	case elf.R_X86_64_GOTOFF64, elf.R_X86_64_PLTOFF64:
-		b.guess(site, target, Abs64)
+	case amd64.RelocNone, amd64.RelocNoAddress:
+	case amd64.RelocFromGOT:
+		b.guess(site, target, amd64.Abs64)
 		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
-	case elf.R_X86_64_GOTPC64:
-		if !b.File.IsAnchor(site - uint32(r.Addend)) {
+	case amd64.RelocToGOT:
+		if !amd64.IsAnchor(b.File, site-uint32(r.Addend)) {
 			b.stay(b.RangeAt(site), OddRelocation)
 		}
 	default:
 		// The field depends on its own place, or may.
 		b.stay(b.RangeAt(site), OddRelocation)
 		b.pinSymbol(sym)
-		b.guess(site, target, Abs64)
+		b.guess(site, target, amd64.Abs64)
 	}
 }
 
 // guess records a field that refers to target in a way that can't be patched.
-func (b *builder) guess(site, target uint32, encoding Encoding) {
-	b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Encoding: encoding, Use: Guess, Fixed: true})
+func (b *builder) guess(site, target uint32, field amd64.Field) {
+	b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Field: field, Use: Guess, Fixed: true})
 }
 
 func (b *builder) pinSymbol(sym *elffile.Symbol) {

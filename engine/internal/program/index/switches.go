@@ -12,7 +12,7 @@ import (
 
 // List decodes all parts of a function into listing, and reports whether it could.
 func (x *Index) List(id FuncID, listing *amd64.Listing) bool {
-	listing.Reset(x.File.Data)
+	listing.Reset(x.File)
 	for _, part := range x.Parts(id) {
 		if !listing.Append(part.Addr, x.File.Offset(part.Addr), part.Size) {
 			return false

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -25,7 +26,7 @@ func (im *Image) SetPointers(pointers []Pointer) error {
 			return errors.New("a pointer lies in data that the file does not hold")
 		}
 		if im.file.IsPIC() && !im.hasPackedRelocation(p.Place) {
-			added = append(added, elffile.Relocation{Addr: uint64(p.Place), Type: uint32(elf.R_X86_64_RELATIVE), Addend: int64(p.Target)})
+			added = append(added, amd64.RelativeRelocation(vaddr.Virtual(im.file.Base, p.Place), vaddr.Virtual(im.file.Base, p.Target)))
 		}
 	}
 	if len(added) == 0 {

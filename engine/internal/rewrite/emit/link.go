@@ -201,17 +201,8 @@ func (l *Linker) link(f *Fragment, out []byte) {
 		default:
 			target = l.Resolve(&fix.Ref)
 		}
-		binary.LittleEndian.PutUint32(out[fix.Site:], fieldValue(&fix.Ref, f.Addr+fix.Site, target))
+		fix.Field.Write(out[fix.Site:], l.Index.File.Base, f.Addr+fix.Site, target)
 	}
-}
-
-// fieldValue returns what the field at site must hold. Addresses are below
-// 2 GiB, so the upper half of a 64-bit field stays zero.
-func fieldValue(ref *index.Ref, site, target uint32) uint32 {
-	if ref.Encoding == index.Rel32 {
-		return target - (site + 4 + uint32(ref.Tail))
-	}
-	return target
 }
 
 // Frames returns what the unwind tables need of the placed fragments and relays.

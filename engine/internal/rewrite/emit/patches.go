@@ -6,6 +6,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -32,12 +33,23 @@ func (l *Linker) Patches() [][]Patch {
 				continue
 			}
 			if target := l.Resolve(ref); target != ref.Target {
-				list = append(list, Patch{ref.Site, fieldValue(ref, ref.Site, target)})
+				list = l.appendPatches(list, ref, target)
 			}
 		}
 		scratch[worker], lists[i] = list, slices.Clone(list)
 	})
 	return append(lists, l.forwardingJumps())
+}
+
+// appendPatches adds what makes a reference lead to target. The upper half of a pointer seldom changes.
+func (l *Linker) appendPatches(list []Patch, ref *index.Ref, target vaddr.Out) []Patch {
+	base := l.Index.File.Base
+	value := ref.Field.Value(base, vaddr.Unmoved(ref.Site), target)
+	list = append(list, Patch{ref.Site, uint32(value)})
+	if ref.Field == amd64.Abs64 && value>>32 != vaddr.Virtual(base, ref.Target)>>32 {
+		list = append(list, Patch{ref.Site + 4, uint32(value >> 32)})
+	}
+	return list
 }
 
 // forwardingJumps sends on those who still arrive at an old entry. Where no

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -40,7 +41,7 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	}
 	for _, ref := range slices.Concat(x.Refs, x.Pointers) {
 		// A relative field moves by as much as an absolute one.
-		if old, moved := back(ref.Target); moved && ref.Encoding != index.Rel8 && len(file.At(ref.Site)) >= 4 {
+		if old, moved := back(ref.Target); moved && ref.Field != amd64.Rel8 && len(file.At(ref.Site)) >= 4 {
 			field := file.At(ref.Site)
 			binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+old-ref.Target)
 		}
@@ -71,7 +72,7 @@ func restorePointers(file *elffile.File, back func(uint32) (uint32, bool)) {
 			}
 			if home := file.SectionAt(uint32(value)); home != nil && home.IsCode() {
 				binary.LittleEndian.PutUint64(section.Data[at:], value)
-				found = append(found, elffile.Relocation{Addr: section.Addr + at, Type: uint32(elf.R_X86_64_64)})
+				found = append(found, amd64.PointerRelocation(section.Addr+at))
 			}
 		}
 		header := elf.Section64{Type: uint32(elf.SHT_RELA), Info: uint32(section.Index)}
