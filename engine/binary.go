@@ -16,7 +16,7 @@ import (
 // binary is a mapped and indexed input.
 type binary struct {
 	*files.Mapping
-	cfg.Program
+	cfg.Input
 	file *elffile.File
 	// content holds file. It is the Mapping, or for a binary that postlink-cc stripped, its unstripped link.
 	content *files.Mapping

@@ -37,7 +37,7 @@ func (j *operation) instrument(path, output string, runtime *amd64.RuntimeConfig
 	if err := j.Stage("instrument"); err != nil {
 		return err
 	}
-	program := instrument.Build(&b.Program, j.Workers)
+	program := instrument.Build(&b.Input, j.Workers)
 	if len(program.Fragments) == 0 {
 		return fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}

@@ -77,9 +77,9 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	var text *opt.Text
 	if o.Shuffle != 0 {
-		text = opt.Shuffled(&b.Program, matched.Functions, o.Shuffle, j.Workers)
+		text = opt.Shuffled(&b.Input, matched.Functions, o.Shuffle, j.Workers)
 	} else {
-		text = opt.ByProfile(&b.Program, matched.Functions, j.Workers)
+		text = opt.ByProfile(&b.Input, matched.Functions, j.Workers)
 	}
 
 	data, err := j.planData(b, p, matched, o)
@@ -151,7 +151,7 @@ func (j *operation) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Prof
 		if matched, err = im.matchStored(p); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
 		}
-		if staying := match.NothingMovableRan(&b.Program, p, j.Workers); staying != nil {
+		if staying := match.NothingMovableRan(&b.Input, p, j.Workers); staying != nil {
 			j.Warn("%s: none of its functions that ran can move", o.Binary)
 			matched = staying
 		} else if err := j.judgeMatch(matched, o); err != nil {
@@ -159,7 +159,7 @@ func (j *operation) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Prof
 		}
 	}
 	if o.Shuffle != 0 {
-		matched = match.All(&b.Program, j.Workers)
+		matched = match.All(&b.Input, j.Workers)
 	}
 	return p, matched, nil
 }

@@ -97,7 +97,7 @@ func (im *importing) read(path string, data []byte) ([]profile.Function, error) 
 	if im.binary == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := ingest.Functions(&im.binary.Program, r.Functions, r.Names, im.Workers)
+	functions, fit := ingest.Functions(&im.binary.Input, r.Functions, r.Names, im.Workers)
 	for id, count := range fit.Guessed {
 		im.guessed[id] = profile.Add(im.guessed[id], count)
 	}
@@ -159,7 +159,7 @@ func (im *importing) match(functions []profile.Function) (*match.Result, error) 
 // matchStored does not count as matched what was guessed for records that miss
 // their function's code, though binding gave it the binary's own hashes.
 func (im *importing) matchStored(p *profile.Profile) (*match.Result, error) {
-	matched, err := match.Profile(&im.binary.Program, p, im.Workers)
+	matched, err := match.Profile(&im.binary.Input, p, im.Workers)
 	if err != nil || len(im.guessed) == 0 {
 		return matched, err
 	}

@@ -95,8 +95,8 @@ func newReport(b *binary, matched *match.Result, text *opt.Text) *Report {
 func (r *Report) addUncounted(x *index.Index, ids []index.FuncID) {
 	r.Uncounted = len(ids)
 	for len(ids) > 0 {
-		name, why, before := printable(x.Spell(ids[0])), x.Funcs[ids[0]].Stay, len(ids)
-		ids = slices.DeleteFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Stay == why })
+		name, why, before := printable(x.Spell(ids[0])), x.Funcs[ids[0]].Immovable, len(ids)
+		ids = slices.DeleteFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Immovable == why })
 		r.Notes = append(r.Notes, "left in place without counts, and may have run: "+describeLeft(name, before-len(ids), why.String(), why.Fix()))
 	}
 }
@@ -114,7 +114,7 @@ func describeLeft(name string, count int, why, fix string) string {
 
 func notes(x *index.Index, matched *match.Result) (notes []string) {
 	needsRelocations := func(f match.Function) bool {
-		return !x.Funcs[f.ID].Has(index.IsManaged) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.TwoCopies)
+		return !x.Funcs[f.ID].Has(index.IsManaged) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.OldCopyWouldRun)
 	}
 	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
 		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"

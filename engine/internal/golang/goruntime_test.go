@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -123,7 +124,7 @@ func damagedTables(p *Program) []uint32 {
 }
 
 // translateInPlace makes the tables of a function that is copied whole, which must work for any that may move.
-func translateInPlace(t *testing.T, p *Program, code index.Span) {
+func translateInPlace(t *testing.T, p *Program, code vaddr.InRange) {
 	f, ok := p.functionAt(code.Start)
 	if !ok {
 		t.Fatalf("the function at %#x may move, but is not found", code.Start)
@@ -157,8 +158,8 @@ func FuzzRead(f *testing.F) {
 		p := must(Read(file))
 		managed := p.Managed(1)
 		for _, m := range managed.Functions {
-			if m.Stay == index.Movable {
-				translateInPlace(t, p, m.Span)
+			if m.Immovable == index.Movable {
+				translateInPlace(t, p, m.InRange)
 			}
 		}
 		for _, site := range managed.Pointers {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -15,14 +16,14 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 		return index.Managed{}
 	}
 	m := index.Managed{
-		Code:      index.Span{Start: uint32(p.module.minPC), End: uint32(p.module.maxPC)},
+		Code:      vaddr.InRange{Start: uint32(p.module.minPC), End: uint32(p.module.maxPC)},
 		Functions: make([]index.ManagedFunction, len(p.entries)-1),
-		Fixed:     index.Span{Start: p.moduleAddr, End: p.moduleAddr + moduleSize},
+		Fixed:     vaddr.InRange{Start: p.moduleAddr, End: p.moduleAddr + moduleSize},
 	}
 	workers.Each(len(m.Functions), func(_, i int) {
-		m.Functions[i] = index.ManagedFunction{Stay: index.OddUnwind}
+		m.Functions[i] = index.ManagedFunction{Immovable: index.UnsupportedUnwind}
 		if f, ok := p.function(i); ok {
-			m.Functions[i] = index.ManagedFunction{Span: index.Span{Start: f.addr, End: f.end}, Stay: p.stay(f), Flags: flagsOf(p.nameOf(f))}
+			m.Functions[i] = index.ManagedFunction{InRange: vaddr.InRange{Start: f.addr, End: f.end}, Immovable: p.stay(f), Flags: flagsOf(p.nameOf(f))}
 		}
 	})
 	// With GODEBUG=fips140=on, the program hashes this code as it starts (crypto/internal/fips140/check).
@@ -43,11 +44,11 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 func flagsOf(name string) index.Flags {
 	// C code holds these addresses, in ways that only its relocations would show.
 	if strings.HasPrefix(name, "_cgoexp_") {
-		return index.Pinned
+		return index.AddressPinned
 	}
 	for _, prefix := range []string{"morestack", "gcWriteBarrier", "wbMove", "wbZero", "panic", "gopanic", "throw", "fatal"} {
 		if rest, ok := strings.CutPrefix(name, "runtime."); ok && strings.HasPrefix(rest, prefix) {
-			return index.Seldom
+			return index.Cold
 		}
 	}
 	return 0
@@ -70,7 +71,7 @@ func (p *Program) stay(f function) index.Reason {
 	}
 	size := f.end - f.addr
 	if tree, ok := p.inlineTree(f); !ok || f.resume >= size || slices.ContainsFunc(tree, func(call inlinedCall) bool { return call.mark >= size }) {
-		return index.OddUnwind
+		return index.UnsupportedUnwind
 	}
 	return index.Movable
 }

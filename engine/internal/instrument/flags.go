@@ -25,11 +25,11 @@ type flagUse struct {
 }
 
 // newFlagConventions assumes the worst of the code that is not analyzed.
-func newFlagConventions(program *cfg.Program) *flagConventions {
+func newFlagConventions(program *cfg.Input) *flagConventions {
 	x := program.Index
 	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs))}
 	for id := range index.FuncID(len(x.Funcs)) {
-		if why := program.Stays(x.Owner(id)); why == index.Movable || why == index.OwnSection {
+		if why := program.Immovable(x.Owner(id)); why == index.Movable || why == index.OutsideText {
 			continue
 		}
 		c.takes[id] = true
@@ -197,7 +197,7 @@ func (p *planner) liveOn(edge cfg.Edge) amd64.FlagSet {
 	x, block := p.builder.Index, &p.graph.Blocks[edge.From]
 	switch target := x.RangeAt(edge.Addr); {
 	case p.conventions.returns[p.graph.Func]:
-	case target == index.None || x.Funcs[target].Stay == index.OwnSection:
+	case target == index.None || x.Funcs[target].Immovable == index.OutsideText:
 		return 0
 	case block.Ending == cfg.FallThrough && block.Has(cfg.HasCall):
 		return 0 // after a call that does not return

@@ -36,7 +36,7 @@ type function struct {
 }
 
 // Build instruments every function that can be moved.
-func Build(program *cfg.Program, workers parallel.Workers) *Program {
+func Build(program *cfg.Input, workers parallel.Workers) *Program {
 	x := program.Index
 	p := &Program{index: x, functions: make([]function, len(x.Funcs))}
 	conventions := newFlagConventions(program)
@@ -58,7 +58,7 @@ func Build(program *cfg.Program, workers parallel.Workers) *Program {
 				plan, f := planners[worker].plan(g)
 				f.code = assemblers[worker].Assemble(plan)
 				p.functions[g.Func] = f
-			} else if program.Stays(pending[i]) == index.Movable {
+			} else if program.Immovable(pending[i]) == index.Movable {
 				p.functions[pending[i]].flags = worstFlagUse(x, pending[i])
 			}
 		})

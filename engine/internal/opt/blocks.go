@@ -70,7 +70,7 @@ func (p *planner) plan(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *emit.P
 // isSeldom reports whether a block is off the usual path by what it calls, and the counts don't gainsay that.
 func isSeldom(g *cfg.Graph, counts *cfg.Counts, id cfg.BlockID) bool {
 	const mostShare = 16
-	return g.Blocks[id].Has(cfg.Seldom) && counts.Blocks[id] <= max(counts.Entries, counts.Blocks[id-1])/mostShare
+	return g.Blocks[id].Has(cfg.CallsCold) && counts.Blocks[id] <= max(counts.Entries, counts.Blocks[id-1])/mostShare
 }
 
 func (p *planner) locate() {
@@ -82,7 +82,7 @@ func (p *planner) locate() {
 	}
 }
 
-func size(block *cfg.Block) uint32 { return block.Body - block.Idle + uint32(block.JumpSize) }
+func size(block *cfg.Block) uint32 { return block.Body - block.Dropped + uint32(block.JumpSize) }
 
 // layoutEdges returns the edges from the blocks that ran. A switch that has its hub to itself leads straight to its cases.
 func (p *planner) layoutEdges() []order.Edge {

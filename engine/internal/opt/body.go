@@ -80,7 +80,7 @@ func newBody(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *body {
 // jumpsToReturnTrick reports whether a tail call leads to code that cares what follows its return address.
 func jumpsToReturnTrick(x *index.Index, g *cfg.Graph) bool {
 	return slices.ContainsFunc(g.Calls, func(c cfg.Call) bool {
-		return c.Edge >= 0 && c.Callee != index.None && x.Funcs[c.Callee].Stay == index.ReturnTrick
+		return c.Edge >= 0 && c.Callee != index.None && x.Funcs[c.Callee].Immovable == index.UsesReturnAddress
 	})
 }
 

@@ -27,7 +27,7 @@ type inliner struct {
 
 // newInliner prepares the functions whose inlining would save a call at least minSaved taken branches.
 // With OneCopy there are none, since a breakpoint would miss the copies, and only PLT entries are inlined.
-func newInliner(p *cfg.Program, functions []*match.Function, minSaved, bytePrice float64, workers parallel.Workers) *inliner {
+func newInliner(p *cfg.Input, functions []*match.Function, minSaved, bytePrice float64, workers parallel.Workers) *inliner {
 	in := &inliner{index: p.Index, bodies: make([]*body, len(p.Index.Funcs)), bytePrice: bytePrice}
 	if p.OneCopy {
 		return in

@@ -20,7 +20,7 @@ type Text struct {
 }
 
 // ByProfile lays out the functions that have a graph.
-func ByProfile(p *cfg.Program, functions []match.Function, workers parallel.Workers) *Text {
+func ByProfile(p *cfg.Input, functions []match.Function, workers parallel.Workers) *Text {
 	x, movable := p.Index, withGraphs(functions)
 	var calls uint64
 	for _, f := range movable {

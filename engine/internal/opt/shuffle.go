@@ -12,7 +12,7 @@ import (
 
 // Shuffled moves and splits every function that has a graph, and inlines all that it can, by counts and in
 // an order that follow from the seed. A good layout hides missed references; this exposes them.
-func Shuffled(p *cfg.Program, functions []match.Function, seed uint64, workers parallel.Workers) *Text {
+func Shuffled(p *cfg.Input, functions []match.Function, seed uint64, workers parallel.Workers) *Text {
 	movable := withGraphs(functions)
 	workers.Each(len(movable), func(_, i int) {
 		g := movable[i].Graph

@@ -72,7 +72,7 @@ func (l *Layout) tieReferences(bySite map[uint32]*relocation) {
 		if ref.Use == index.Guess && ref.Field.IsRelative() {
 			l.pin(ref.Site, relativeData)
 		}
-		place := x.Place(ref)
+		place := x.SlotOf(ref)
 		l.tieReference(ref, place, bySite[place])
 	}
 	for _, t := range x.Tables {

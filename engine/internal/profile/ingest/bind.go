@@ -34,7 +34,7 @@ type piece struct {
 
 // Functions returns functions with the unbound ones bound to program. Those that it lacks,
 // or has no graph for, stay as they are. names is their name table, or nil.
-func Functions(program *cfg.Program, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
+func Functions(program *cfg.Input, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
 	x := program.Index
 	resolver := newResolver(x, functions, names)
 	var kept []profile.Function

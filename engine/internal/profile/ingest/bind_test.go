@@ -62,7 +62,7 @@ const rounds = "560"
 
 type subject struct {
 	*importtest.Program
-	program  *cfg.Program
+	program  *cfg.Input
 	branches []importtest.Branch
 }
 
@@ -75,7 +75,7 @@ func open(t *testing.T, p *importtest.Program) *subject {
 	return &subject{Program: p, program: load(t, file, index.Managed{})}
 }
 
-func load(t *testing.T, file *elffile.File, managed index.Managed) *cfg.Program {
+func load(t *testing.T, file *elffile.File, managed index.Managed) *cfg.Input {
 	t.Helper()
 	x, err := index.Build(file, managed, 0)
 	if err != nil {
@@ -85,7 +85,7 @@ func load(t *testing.T, file *elffile.File, managed index.Managed) *cfg.Program 
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &cfg.Program{Index: x, Unwind: frames}
+	return &cfg.Input{Index: x, Unwind: frames}
 }
 
 func traced(t *testing.T, compiler ...string) *subject {

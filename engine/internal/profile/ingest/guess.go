@@ -59,10 +59,10 @@ func (b *binder) chanceTaken(taken, other cfg.Edge, depths []int32) float64 {
 	switch {
 	case taken.To == cfg.Exit:
 		return forwardTaken
-	case b.graph.Blocks[taken.To].Has(cfg.Seldom):
+	case b.graph.Blocks[taken.To].Has(cfg.CallsCold):
 		// Any guess above 0 would grow: samples are too few to show that a short block does not run.
 		return 0
-	case other.To != cfg.Exit && b.graph.Blocks[other.To].Has(cfg.Seldom):
+	case other.To != cfg.Exit && b.graph.Blocks[other.To].Has(cfg.CallsCold):
 		return 1
 	case other.To != cfg.Exit && b.isManaged():
 		forTaken := takenOdds * b.conditionOdds(taken.From) * b.wayOdds(taken, other, depths)

@@ -150,11 +150,11 @@ func TestSamplesLeaveOnlySeldomGoBlocksCold(t *testing.T) {
 	_, graph := s.graph("main.farDown")
 	seldom := 0
 	for id, block := range graph.Blocks[:graph.Hubs()] {
-		if block.Has(cfg.Seldom) {
+		if block.Has(cfg.CallsCold) {
 			seldom++
 		}
-		if count := f.Blocks[id].Count; (count == 0) != block.Has(cfg.Seldom) {
-			t.Errorf("block %d at %#x: count %d, seldom %t", id, block.Addr, count, block.Has(cfg.Seldom))
+		if count := f.Blocks[id].Count; (count == 0) != block.Has(cfg.CallsCold) {
+			t.Errorf("block %d at %#x: count %d, seldom %t", id, block.Addr, count, block.Has(cfg.CallsCold))
 		}
 	}
 	if seldom < 2 {

@@ -126,7 +126,7 @@ func (b *binder) estimate(blocks []infer.SampledBlock, scale float64) *cfg.Count
 	counts.Sampled, counts.Entries = true, max(whole(flow[len(g.Edges)]*scale), 1)
 	for i, edge := range edges {
 		count := whole(flow[i] * scale)
-		if keepsAll && flow[i] > 0 && edge.From != infer.Outside && !g.Blocks[edge.From].Has(cfg.Seldom) {
+		if keepsAll && flow[i] > 0 && edge.From != infer.Outside && !g.Blocks[edge.From].Has(cfg.CallsCold) {
 			count = max(count, 1)
 		}
 		if i < len(g.Edges) {

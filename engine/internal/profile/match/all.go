@@ -7,7 +7,7 @@ import (
 )
 
 // All returns every named function as if each of its blocks had run once.
-func All(program *cfg.Program, workers parallel.Workers) *Result {
+func All(program *cfg.Input, workers parallel.Workers) *Result {
 	result := &Result{}
 	for id, f := range program.Index.Funcs {
 		if f.Parent == index.None && f.Name != index.NoName {

@@ -11,7 +11,7 @@ import (
 
 // NothingMovableRan returns the functions that stay, if the profile has nothing but start-up code because the program's
 // own could not be counted. Otherwise it returns nil.
-func NothingMovableRan(program *cfg.Program, p *profile.Profile, workers parallel.Workers) *Result {
+func NothingMovableRan(program *cfg.Input, p *profile.Profile, workers parallel.Workers) *Result {
 	for id := range p.Len() {
 		if !isStartup(p.Header(id).Name) {
 			return nil

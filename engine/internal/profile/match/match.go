@@ -96,7 +96,7 @@ type scratch struct {
 }
 
 // Profile gives each function of the profile to at most one of the program's.
-func Profile(program *cfg.Program, p *profile.Profile, workers parallel.Workers) (*Result, error) {
+func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (*Result, error) {
 	m := &matcher{x: program.Index, p: p, workers: workers, records: make([]record, p.Len()), taken: make([]bool, len(program.Index.Funcs))}
 	builders := program.Builders(workers)
 	for i := range builders {

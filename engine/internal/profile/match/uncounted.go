@@ -17,7 +17,7 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 	}
 	for i := range x.Funcs {
 		id := index.FuncID(i)
-		if looksAtCode(x.Funcs[id].Stay) && x.Owner(id) == id && !into[id].listed && x.Funcs[id].Name != index.NoName && !isStartup(x.Text(x.NameOf(id))) {
+		if looksAtCode(x.Funcs[id].Immovable) && x.Owner(id) == id && !into[id].listed && x.Funcs[id].Name != index.NoName && !isStartup(x.Text(x.NameOf(id))) {
 			ids = append(ids, id)
 		}
 	}
@@ -29,7 +29,7 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 		for _, ref := range x.RefsOf(index.FuncID(i)) {
 			switch {
 			case ref.Func == index.None || ref.Func == caller:
-			case ref.Use.IsBranch() && x.Funcs[caller].Stay == index.Movable:
+			case ref.Use.IsBranch() && x.Funcs[caller].Immovable == index.Movable:
 				into[ref.Func].counted = true
 			default:
 				into[ref.Func].uncounted = true
@@ -42,7 +42,7 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 	// A few tiny functions stay as a precaution in any program that can see faults, such as one with a static glibc.
 	const tiny = 32
 	if !slices.ContainsFunc(ids, func(id index.FuncID) bool {
-		return x.Funcs[id].Stay != index.AddressCompared || x.Funcs[id].Size > tiny
+		return x.Funcs[id].Immovable != index.AddressCompared || x.Funcs[id].Size > tiny
 	}) {
 		return nil
 	}
@@ -51,5 +51,5 @@ func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
 }
 
 func looksAtCode(why index.Reason) bool {
-	return why == index.Frozen || why == index.TextEnd || why == index.AddressCompared || why == index.Tabulated
+	return why == index.BytesInspected || why == index.TextEndCompared || why == index.AddressCompared || why == index.InUnknownTable
 }

@@ -12,7 +12,7 @@ import (
 
 // Builder makes graphs, one at a time. It keeps the instructions of the last one.
 type Builder struct {
-	Program
+	Input
 	Listing amd64.Listing
 
 	graph *Graph
@@ -47,7 +47,7 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 
 // Borrow is Build for a graph that is needed only until the next.
 func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
-	if why := b.Stays(id); why != index.Movable {
+	if why := b.Immovable(id); why != index.Movable {
 		return nil, why
 	}
 	if !b.Index.List(id, &b.Listing) {
@@ -61,7 +61,7 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	}
 	var err error
 	if g.Frame, err = b.Unwind.Load(ranges); err != nil {
-		return nil, index.OddUnwind
+		return nil, index.UnsupportedUnwind
 	}
 	b.collectRefs()
 	if why := b.markEntries(); why != index.Movable {
@@ -85,13 +85,13 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	f, retired := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
 	// A tracer is told of one place for each of its NOPs.
 	if f.Has(index.KeepNops) && !retired {
-		return nil, index.Tabulated
+		return nil, index.InUnknownTable
 	}
-	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.Pinned|index.Reached) {
-		return nil, index.TwoCopies
+	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned) {
+		return nil, index.OldCopyWouldRun
 	}
-	if f.IsExposed() && f.Has(index.Pinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
-		return nil, index.NoRoom
+	if f.IsExposed() && f.Has(index.AddressPinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
+		return nil, index.NoRoomForJump
 	}
 	return g, index.Movable
 }
@@ -138,7 +138,7 @@ func (b *Builder) markEntries() index.Reason {
 			continue
 		}
 		if ok, _ := enter(site.Pad, LandingPad); !ok {
-			return index.OddUnwind
+			return index.UnsupportedUnwind
 		}
 	}
 	for t := range b.graph.Tables {
@@ -197,10 +197,10 @@ func (b *Builder) findIdleNops() {
 			if !insts[i].IsNop() || i > 0 && (insts[i-1].Flow == amd64.Call || insts[i-1].Flow == amd64.IndirectCall) {
 				continue
 			}
-			if g.Blocks[id].Idle += uint32(insts[i].Len); len(g.Idle) > 0 && i > first && g.Idle[len(g.Idle)-1].End == insts[i].Addr {
-				g.Idle[len(g.Idle)-1].End = insts[i].End()
+			if g.Blocks[id].Dropped += uint32(insts[i].Len); len(g.DroppedNops) > 0 && i > first && g.DroppedNops[len(g.DroppedNops)-1].End == insts[i].Addr {
+				g.DroppedNops[len(g.DroppedNops)-1].End = insts[i].End()
 			} else {
-				g.Idle = append(g.Idle, index.Span{Start: insts[i].Addr, End: insts[i].End()})
+				g.DroppedNops = append(g.DroppedNops, vaddr.InRange{Start: insts[i].Addr, End: insts[i].End()})
 			}
 		}
 	}

@@ -79,8 +79,8 @@ func (b *Builder) addCall(block BlockID, i, edge int) {
 	inst := &b.Listing.Insts[i]
 	if refs := b.graph.RefsIn(inst.Addr, inst.End()); len(refs) > 0 && refs[0].Func != index.None {
 		b.calls = append(b.calls, Call{block, inst.Addr, refs[0].Func, int32(edge)})
-		if edge < 0 && b.Index.Funcs[refs[0].Func].Has(index.Seldom) {
-			b.blocks[block].Flags |= Seldom
+		if edge < 0 && b.Index.Funcs[refs[0].Func].Has(index.Cold) {
+			b.blocks[block].Flags |= CallsCold
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (b *Builder) collectRefs() {
 			table := &x.Tables[s.Table]
 			if _, known := numbers[s.Table]; !known {
 				numbers[s.Table] = len(g.Tables)
-				cases := make([]Edge, table.Span)
+				cases := make([]Edge, table.MaxEntries)
 				for i := range cases {
 					cases[i].Addr = x.Entry(table, uint32(i))
 				}

@@ -4,19 +4,20 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // Forwarding says how the old entry can send its callers on to the new code.
 type Forwarding struct {
 	// Addr is where the jump goes: at the entry, or after its endbr64.
-	Addr uint32
+	Addr vaddr.In
 	// Size is the number of bytes that a near jump spoils, or 0 if none fits.
 	Size uint8
 	// Short says that a short jump fits, though no near one does.
 	Short bool
-	// Spare is old code and padding that never runs once the near jump is in place. It may be empty.
-	Spare index.Span
+	// Dead is old code and padding that never runs once the near jump is in place. It may be empty.
+	Dead vaddr.InRange
 }
 
 // hookSize is how much of an entry a mock or a tracer may overwrite with a jump of its own.
@@ -30,16 +31,16 @@ func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
 	if first := &b.Listing.Insts[0]; first.IsEndBranch() {
 		g.Forwarding.Addr = first.End()
 	}
-	if unknownJumps && f.Has(index.HiddenLabels) || f.Has(index.EnteredEarly) {
+	if unknownJumps && f.Has(index.HiddenLabels) || f.Has(index.EnteredNearStart) {
 		return false
 	}
 	closed := b.isClosed()
 	size := b.roomAtEntry(amd64.NearJumpSize, closed)
 	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(amd64.ShortJumpSize, closed) > 0
 	if closed && size > 0 {
-		g.Forwarding.Spare = b.spare()
+		g.Forwarding.Dead = b.spare()
 	}
-	return closed && (size > 0 || !f.Has(index.Pinned|index.Reached))
+	return closed && (size > 0 || !f.Has(index.AddressPinned|index.BranchPinned))
 }
 
 // isClosed reports whether the entry is the only way into the old body, once the function has moved.
@@ -93,21 +94,21 @@ func (b *Builder) paddingEnd() uint32 {
 	funcs, id := b.Index.Funcs, int(b.graph.Func)
 	end := b.Index.File.SectionAt(funcs[id].Addr).End()
 	if id+1 < len(funcs) {
-		end = min(end, funcs[id+1].Addr-uint32(funcs[id+1].Lead))
+		end = min(end, funcs[id+1].Addr-uint32(funcs[id+1].PrefixSize))
 	}
 	return end
 }
 
 // spare returns the bytes of a closed function's first part that follow its forwarding jump.
-func (b *Builder) spare() index.Span {
+func (b *Builder) spare() vaddr.InRange {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
-	span := index.Span{Start: max(f.Addr+hookSize, g.Forwarding.Addr+uint32(g.Forwarding.Size)), End: f.End()}
+	span := vaddr.InRange{Start: max(f.Addr+hookSize, g.Forwarding.Addr+uint32(g.Forwarding.Size)), End: f.End()}
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}
 	// Only the end of an FDE can be moved out of the way.
 	if fdes := b.Unwind.Overlapping(span.Start, span.End); len(fdes) > 1 || len(fdes) == 1 && fdes[0].Start >= span.Start {
-		return index.Span{}
+		return vaddr.InRange{}
 	}
 	return span
 }

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
@@ -23,9 +24,9 @@ type Graph struct {
 	Tables []Table
 	// Refs are the address fields in the code, in address order.
 	Refs []index.Ref
-	// Idle are the runs of NOPs in the blocks' bodies that are left out, in address order.
-	Idle  []index.Span
-	Frame *unwind.Frame
+	// DroppedNops are the runs of NOPs in the blocks' bodies that are left out, in address order.
+	DroppedNops []vaddr.InRange
+	Frame       *unwind.Frame
 	// Forwarding is the room at the old entry.
 	Forwarding Forwarding
 
@@ -43,15 +44,16 @@ const Exit BlockID = -1
 // Calls do not end a block.
 type Block struct {
 	// Size includes any padding after the block.
-	Addr, Size uint32
+	Addr vaddr.In
+	Size uint32
 	// Body is the number of bytes to copy: all but the padding and a closing direct jump, of JumpSize.
 	// Idle of them are left out.
-	Body, Idle uint32
-	firstEdge  uint32
-	Ending     Ending
-	Cond       amd64.Cond
-	JumpSize   uint8
-	Flags      BlockFlags
+	Body, Dropped uint32
+	firstEdge     uint32
+	Ending        Ending
+	Cond          amd64.Cond
+	JumpSize      uint8
+	Flags         BlockFlags
 }
 
 // Ending says how a block is left.
@@ -77,8 +79,8 @@ const (
 	Label
 	// HasCall says that the block holds a call.
 	HasCall
-	// Seldom says that the block calls a function that is off the usual path.
-	Seldom
+	// CallsCold says that the block calls a function that is off the usual path.
+	CallsCold
 )
 
 // Has reports whether any of the flags is set.
@@ -88,14 +90,14 @@ func (b *Block) Has(flags BlockFlags) bool { return b.Flags&flags != 0 }
 type Edge struct {
 	From, To BlockID
 	// Addr is the target of a direct edge to Exit.
-	Addr uint32
+	Addr vaddr.In
 }
 
 // Call is a call, or a jump to another function.
 type Call struct {
 	Block BlockID
 	// Addr is the instruction's.
-	Addr uint32
+	Addr vaddr.In
 	// Callee is None for an indirect call.
 	Callee index.FuncID
 	// Edge is the position in Edges of a jump's edge, and -1 for a call.
@@ -131,7 +133,7 @@ func (g *Graph) LabelHub() BlockID {
 }
 
 // BlockAt returns the block that holds addr, or Exit.
-func (g *Graph) BlockAt(addr uint32) BlockID {
+func (g *Graph) BlockAt(addr vaddr.In) BlockID {
 	// The first part may lie anywhere, and the others are in address order.
 	for _, run := range [...][2]BlockID{{0, g.parts[1]}, {g.parts[1], g.Hubs()}} {
 		blocks := g.Blocks[run[0]:run[1]]
@@ -144,13 +146,13 @@ func (g *Graph) BlockAt(addr uint32) BlockID {
 }
 
 // IsSeamless reports whether addr starts no part, so that the code on both sides of it is one run.
-func (g *Graph) IsSeamless(addr uint32) bool {
-	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr uint32) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
+func (g *Graph) IsSeamless(addr vaddr.In) bool {
+	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr vaddr.In) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
 	return addr != g.Blocks[0].Addr && !startsLater
 }
 
 // RefsIn returns the address fields from start up to end.
-func (g *Graph) RefsIn(start, end uint32) []index.Ref {
+func (g *Graph) RefsIn(start, end vaddr.In) []index.Ref {
 	refs := g.Refs[sort.Search(len(g.Refs), func(i int) bool { return g.Refs[i].Site >= start }):]
 	n := 0
 	for n < len(refs) && refs[n].Site < end {
@@ -159,9 +161,9 @@ func (g *Graph) RefsIn(start, end uint32) []index.Ref {
 	return refs[:n]
 }
 
-// IdleFrom returns the runs of idle NOPs that end after addr.
-func (g *Graph) IdleFrom(addr uint32) []index.Span {
-	return g.Idle[sort.Search(len(g.Idle), func(i int) bool { return g.Idle[i].End > addr }):]
+// DroppedNopsFrom returns the runs of idle NOPs that end after addr.
+func (g *Graph) DroppedNopsFrom(addr vaddr.In) []vaddr.InRange {
+	return g.DroppedNops[sort.Search(len(g.DroppedNops), func(i int) bool { return g.DroppedNops[i].End > addr }):]
 }
 
 // Counts is a profile laid over a graph.
@@ -177,7 +179,7 @@ type Counts struct {
 
 // CallCount says how often the instruction at Addr called a function.
 type CallCount struct {
-	Addr   uint32
+	Addr   vaddr.In
 	Callee index.FuncID
 	Count  uint64
 }

@@ -11,7 +11,7 @@ func (g *Graph) LoopDepths() []int32 {
 	walk = func(id BlockID) {
 		order = append(order, id)
 		number[id] = len(order)
-		for i, last := g.Out(id); i < last && !g.Blocks[id].Has(Seldom); i++ {
+		for i, last := g.Out(id); i < last && !g.Blocks[id].Has(CallsCold); i++ {
 			if to := g.Edges[i].To; to != Exit {
 				if sources[to] = append(sources[to], id); number[to] == 0 {
 					walk(to)

@@ -14,7 +14,7 @@ func graphOf(successors [][]BlockID, seldom ...BlockID) *Graph {
 		}
 	}
 	for _, id := range seldom {
-		g.Blocks[id].Flags = Seldom
+		g.Blocks[id].Flags = CallsCold
 	}
 	return g
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
-// Program is a binary with all that its graphs are built from.
-type Program struct {
+// Input is a binary with all that its graphs are built from.
+type Input struct {
 	Index  *index.Index
 	Unwind *unwind.Table
 	// Skip marks the functions that the user wants left alone. It may be nil.
@@ -33,19 +33,19 @@ func ReadUnwind(file *elffile.File) (*unwind.Table, error) {
 	return table, nil
 }
 
-// Stays returns what is known against moving a function before its graph is built.
-func (p *Program) Stays(id index.FuncID) index.Reason {
+// Immovable returns what is known against moving a function before its graph is built.
+func (p *Input) Immovable(id index.FuncID) index.Reason {
 	if p.Skip != nil && p.Skip[id] {
 		return index.Skipped
 	}
-	return p.Index.Funcs[id].Stay
+	return p.Index.Funcs[id].Immovable
 }
 
 // Builders returns a builder for each worker.
-func (p *Program) Builders(workers parallel.Workers) []Builder {
+func (p *Input) Builders(workers parallel.Workers) []Builder {
 	builders := make([]Builder, workers.Count())
 	for i := range builders {
-		builders[i].Program = *p
+		builders[i].Input = *p
 	}
 	return builders
 }

@@ -50,7 +50,7 @@ func (b *builder) keepInspected() {
 	for _, in := range inspections {
 		totals[[2]uint32{in.origin, in.value}] |= in.effect
 	}
-	j := judge{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[Span]Span{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
+	j := judge{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
 	for rest := inspections; len(rest) > 0; {
 		n, user := 1, b.RangeAt(rest[0].at)
 		for n < len(rest) && b.RangeAt(rest[n].at) == user {
@@ -71,7 +71,7 @@ func (b *builder) keepInspected() {
 		}
 	}
 	if b.usesTextEnd() {
-		j.keep(Span{0, b.code.End}, 0)
+		j.keep(vaddr.Between(0, b.code.End), 0)
 	}
 	j.applyRanges(len(b.handlers) > 0 || b.File.IsLibrary())
 }
@@ -91,12 +91,12 @@ type judge struct {
 	// ends has the addresses that are known to be ends of ranges.
 	ends map[uint32]rangeEnd
 	// extents remembers the lowest and highest address in each array.
-	extents  map[Span]Span
+	extents  map[vaddr.InRange]vaddr.InRange
 	lone     []inspection
 	tables   map[tableUse]bool
 	listings map[FuncID]*amd64.Listing
 
-	placed, frozen []Span
+	placed, frozen []vaddr.InRange
 	wholeText      bool
 }
 
@@ -110,7 +110,7 @@ const (
 
 // tableUse is something that is done with the elements of an array.
 type tableUse struct {
-	table  Span
+	table  vaddr.InRange
 	effect amd64.Effect
 }
 
@@ -161,7 +161,7 @@ func (j *judge) boundsOf(inspections []inspection) (bounds []bound) {
 		if !known {
 			extent.Start = vaddr.Limit
 			for _, c := range cellsIn(j.cells, in.table) {
-				extent = Span{min(extent.Start, c.value), max(extent.End, c.value)}
+				extent = vaddr.Between(min(extent.Start, c.value), max(extent.End, c.value))
 			}
 			j.extents[in.table] = extent
 		}
@@ -186,7 +186,7 @@ const (
 
 func (j *judge) reach(in inspection) uint32 {
 	id := j.StartingAt(in.value)
-	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Stay == OwnSection
+	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Immovable == OutsideText
 	isUsedAtOnce := in.at-in.origin < straight && in.effect&amd64.UsesOffset == 0
 	switch {
 	case isOnlyAPlace || isUsedAtOnce:
@@ -199,9 +199,9 @@ func (j *judge) reach(in inspection) uint32 {
 
 // pair keeps what lies between the lowest and the highest of the bounds, and reports whether those make a range.
 func (j *judge) pair(bounds []bound) bool {
-	span, effects, reach := Span{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
+	span, effects, reach := vaddr.InRange{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
 	for _, b := range bounds {
-		span, effects, reach = Span{min(span.Start, b.addr), max(span.End, b.addr)}, effects|b.effects, min(reach, b.reach)
+		span, effects, reach = vaddr.Between(min(span.Start, b.addr), max(span.End, b.addr)), effects|b.effects, min(reach, b.reach)
 	}
 	if span.Start >= span.End || span.End-span.Start > reach {
 		return false
@@ -226,7 +226,7 @@ func (j *judge) pair(bounds []bound) bool {
 }
 
 // keep records a range with what is done with its ends.
-func (j *judge) keep(span Span, effects amd64.Effect) {
+func (j *judge) keep(span vaddr.InRange, effects amd64.Effect) {
 	text := j.File.Section(".text")
 	switch {
 	case effects&touches == 0 && text != nil && span.Start <= text.Start() && text.End() <= span.End:
@@ -247,7 +247,7 @@ func (j *judge) pairMarkers(inspections []inspection) {
 	}
 	for _, in := range inspections {
 		// One that is only read from labels data.
-		if j.total(in)&(touches|measures) == amd64.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Stay == Unnamed {
+		if j.total(in)&(touches|measures) == amd64.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Immovable == Unnamed {
 			delete(names, in.value)
 		}
 	}
@@ -286,7 +286,7 @@ func (j *judge) pairMarkers(inspections []inspection) {
 	for _, addr := range single {
 		// Alone, it is most likely the end of the function before it.
 		if !j.isPaired(addr) && addr != j.code.End {
-			j.frozen = append(j.frozen, Span{addr - 1, addr})
+			j.frozen = append(j.frozen, vaddr.Between(addr-1, addr))
 		}
 	}
 }
@@ -311,7 +311,7 @@ func (j *judge) keepLoneBounds() {
 		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(amd64.UsesOffset|amd64.Doubtful) != 0:
 		case in.value > j.code.End:
 			if !j.takesDataAddress(j.RangeAt(in.origin), in.value) {
-				j.keep(Span{0, in.value}, 0)
+				j.keep(vaddr.Between(0, in.value), 0)
 			}
 		case j.isMarker(in.value):
 			inCode = append(inCode, bound{in.value, j.total(in), markerReach})
@@ -326,22 +326,22 @@ func (j *judge) keepLoneBounds() {
 	// New code lies above all the old, so what is below a marker must stay, unless that starts a section of its own.
 	// A function's address may just be a key that is sorted.
 	for _, b := range inCode {
-		if next := j.StartingAt(b.addr); !j.isPaired(b.addr) && j.isMarker(b.addr) && (next == None || j.Funcs[next].Stay != OwnSection) {
-			j.keep(Span{0, b.addr}, 0)
+		if next := j.StartingAt(b.addr); !j.isPaired(b.addr) && j.isMarker(b.addr) && (next == None || j.Funcs[next].Immovable != OutsideText) {
+			j.keep(vaddr.Between(0, b.addr), 0)
 		}
 	}
 }
 
 // takesDataAddress reports whether a function refers to a variable that ends at addr, which then is no bound of the image.
 func (b *builder) takesDataAddress(id FuncID, addr uint32) bool {
-	last := b.objectAt(addr - 1).Span
-	if next := b.objectAt(addr).Span; next.End != 0 {
-		last = Span{cmp.Or(last.Start, addr+1), next.End}
+	last := b.objectAt(addr - 1).InRange
+	if next := b.objectAt(addr).InRange; next.End != 0 {
+		last = vaddr.Between(cmp.Or(last.Start, addr+1), next.End)
 	}
 	if id != None && !b.KnowsPointers() && last.End != 0 {
 		return bytes.Contains(b.File.At(b.Funcs[id].Addr)[:b.Funcs[id].Size], binary.LittleEndian.AppendUint32(nil, last.Start))
 	}
-	return id == None || slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Target != addr && last.has(ref.Target) })
+	return id == None || slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Target != addr && last.Has(ref.Target) })
 }
 
 // keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.
@@ -354,15 +354,15 @@ func (j *judge) keepTarget(in inspection) {
 		switch {
 		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
 		case j.total(in)&(touches|amd64.Subtracts) == 0:
-			j.placed = append(j.placed, Span{addr, addr + 1})
+			j.placed = append(j.placed, vaddr.Between(addr, addr+1))
 		default:
-			j.frozen = append(j.frozen, Span{addr, addr + length})
+			j.frozen = append(j.frozen, vaddr.Between(addr, addr+length))
 		}
 	}
 	keep(in.value)
 	// This is the length of what comes before a marker, even if the other end is out of sight.
 	if in.effect&(amd64.Subtracts|amd64.OnTheRight) == amd64.Subtracts && j.isMarker(in.value) {
-		j.frozen = append(j.frozen, Span{in.value - 1, in.value})
+		j.frozen = append(j.frozen, vaddr.Between(in.value-1, in.value))
 	}
 	if use := (tableUse{in.table, in.effect}); !j.tables[use] {
 		j.tables[use] = true
@@ -387,7 +387,7 @@ func (j *judge) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
 func (j *judge) likelyLength(in inspection) uint32 {
 	const near, longest = 32, 1 << 16
 	length := int64(1)
-	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Stay == Unnamed {
+	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Immovable == Unnamed {
 		return 1 // constants among the code
 	}
 	for _, addr := range []uint32{in.origin, in.at} {
@@ -435,16 +435,16 @@ func (j *judge) instructionsNear(addr, distance uint32) []amd64.Located {
 
 // applyRanges marks the functions in the ranges. seesFaults says that the program may learn where a signal arrived.
 func (j *judge) applyRanges(seesFaults bool) {
-	for _, span := range mergeSpans(j.frozen) {
+	for _, span := range vaddr.Merge(j.frozen) {
 		j.freeze(span.Start, span.End)
 	}
-	for _, span := range mergeSpans(j.placed) {
+	for _, span := range vaddr.Merge(j.placed) {
 		for id := range j.rangesIn(span) {
-			j.stay(id, AddressCompared)
+			j.keepInPlace(id, AddressCompared)
 		}
 	}
 	for addr := range j.ends {
-		j.mark(j.StartingAt(addr), Pinned)
+		j.mark(j.StartingAt(addr), AddressPinned)
 	}
 	if !j.wholeText {
 		return
@@ -454,22 +454,9 @@ func (j *judge) applyRanges(seesFaults bool) {
 	isCall := func(i amd64.Located) bool { return i.Flow == amd64.Call || i.Flow == amd64.IndirectCall }
 	for id := range FuncID(len(j.Funcs)) {
 		if f := &j.Funcs[id]; !f.Has(IsManaged) {
-			if f.Flags |= Pinned; f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
-				j.stay(id, TextEnd)
+			if f.Flags |= AddressPinned; f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
+				j.keepInPlace(id, TextEndCompared)
 			}
 		}
 	}
-}
-
-// mergeSpans sorts the spans and joins those that overlap.
-func mergeSpans(spans []Span) (merged []Span) {
-	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
-	for _, span := range spans {
-		if n := len(merged); n > 0 && span.Start <= merged[n-1].End {
-			merged[n-1].End = max(merged[n-1].End, span.End)
-		} else {
-			merged = append(merged, span)
-		}
-	}
-	return merged
 }

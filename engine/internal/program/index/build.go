@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -29,8 +30,8 @@ type builder struct {
 	innerWords []cell
 
 	// code spans all code sections. image spans all that is loaded, and imageEnds are the linker's symbols for its ends.
-	code      Span
-	image     Span
+	code      vaddr.InRange
+	image     vaddr.InRange
 	imageEnds []uint32
 	// profilerStart is gprof's start-up code, or None. It only sizes its tables by those bounds.
 	profilerStart FuncID
@@ -79,20 +80,20 @@ func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Inde
 	return b.Index, nil
 }
 
-// stay keeps a function in place. Of several reasons, the first counts.
-func (b *builder) stay(id FuncID, why Reason) {
-	if id != None && b.Funcs[id].Stay == Movable {
-		b.Funcs[id].Stay = why
+// keepInPlace keeps a function in place. Of several reasons, the first counts.
+func (b *builder) keepInPlace(id FuncID, why Reason) {
+	if id != None && b.Funcs[id].Immovable == Movable {
+		b.Funcs[id].Immovable = why
 	}
 	if owner := b.Owner(id); owner != id {
-		b.stay(owner, why)
+		b.keepInPlace(owner, why)
 	}
 }
 
-// distrust keeps a range in place and its bytes as they are.
-func (b *builder) distrust(id FuncID, why Reason) {
-	b.stay(id, why)
-	b.mark(id, Opaque)
+// keepBytes keeps a range in place and its bytes as they are.
+func (b *builder) keepBytes(id FuncID, why Reason) {
+	b.keepInPlace(id, why)
+	b.mark(id, Unpatchable)
 }
 
 func (b *builder) mark(id FuncID, flags Flags) {

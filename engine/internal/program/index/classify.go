@@ -56,15 +56,15 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 		// The distance that is added to it counts from the old place.
 		ref.Func = None
 	case ref.Use == Read || ref.Use == Write:
-		b.distrust(id, DataInCode)
+		b.keepBytes(id, DataInCode)
 	case ref.Func != None:
 		b.mark(id, entryFlags(ref))
 	case ref.Use == Call && own:
 		// Retpolines, and code that reads its own address.
-		b.stay(id, ReturnTrick)
+		b.keepInPlace(id, UsesReturnAddress)
 	case ref.Use.IsBranch() || ref.Use == Guess:
 		if !own && ref.Target-b.Funcs[id].Addr < forwardReach {
-			b.mark(id, EnteredEarly)
+			b.mark(id, EnteredNearStart)
 		}
 		if !own {
 			b.mark(owner, EnteredInside)
@@ -72,7 +72,7 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	case from == None && ref.Target == b.Funcs[id].Addr && !b.Funcs[owner].Has(JumpsIndirectly):
 		// An unreachable case of the switch in the part before.
 	case !b.Funcs[owner].Has(JumpsIndirectly) || from != None && !own || ref.Fixed:
-		b.distrust(id, InnerAddress)
+		b.keepBytes(id, InnerAddress)
 	default:
 		ref.Use = Label
 		b.Labels = append(b.Labels, ref.Target)
@@ -86,13 +86,13 @@ func (b *builder) classifyPadding(ref *Ref, from FuncID) {
 	}
 	switch before := b.RangeAt(ref.Target - 1); {
 	case before == None:
-		b.mark(b.RangeFrom(ref.Target), Pinned)
+		b.mark(b.RangeFrom(ref.Target), AddressPinned)
 	case from == None && b.Funcs[b.Owner(before)].Has(JumpsIndirectly):
 		// An unreachable case of its switch.
 	default:
 		// Whoever knows a function's end may copy or hash its bytes.
-		b.distrust(before, InnerAddress)
-		b.mark(b.RangeFrom(ref.Target), Pinned)
+		b.keepBytes(before, InnerAddress)
+		b.mark(b.RangeFrom(ref.Target), AddressPinned)
 	}
 }
 
@@ -100,11 +100,11 @@ func (b *builder) classifyPadding(ref *Ref, from FuncID) {
 func entryFlags(ref *Ref) Flags {
 	switch {
 	case ref.Use.IsBranch() && ref.Fixed:
-		return Reached
+		return BranchPinned
 	case ref.Use.IsBranch():
 		return 0
 	case ref.Fixed:
-		return Pinned | AddressTaken
+		return AddressPinned | AddressTaken
 	default:
 		return AddressTaken
 	}
@@ -113,7 +113,7 @@ func entryFlags(ref *Ref) Flags {
 // sealOpaque fixes the references from bytes that are never patched, and pins what they may refer to.
 func (b *builder) sealOpaque() {
 	for id := range FuncID(len(b.Funcs)) {
-		if b.Funcs[id].Has(Opaque) {
+		if b.Funcs[id].Has(Unpatchable) {
 			b.seal(id)
 		}
 	}
@@ -126,7 +126,7 @@ func (b *builder) seal(id FuncID) {
 		refs[i].Fixed = true
 		b.mark(refs[i].Func, entryFlags(&refs[i]))
 		if refs[i].Use == Label {
-			b.stay(b.RangeAt(refs[i].Target), InnerAddress)
+			b.keepInPlace(b.RangeAt(refs[i].Target), InnerAddress)
 		}
 	}
 	// Data among the instructions may have put the decoder out of step.
@@ -140,8 +140,8 @@ func (b *builder) seal(id FuncID) {
 		}
 		// Zeros are padding, and would seem to lead to whatever follows.
 		if offset := binary.LittleEndian.Uint32(code[at:]); offset != 0 {
-			b.mark(b.StartingAt(f.Addr+at+offset), Pinned)
-			b.mark(b.StartingAt(f.Addr+at+offset+4), Pinned)
+			b.mark(b.StartingAt(f.Addr+at+offset), AddressPinned)
+			b.mark(b.StartingAt(f.Addr+at+offset+4), AddressPinned)
 		}
 	}
 }
@@ -153,7 +153,7 @@ func (x *Index) Freeze(marked []bool) {
 	b := builder{Index: x}
 	for id := range FuncID(len(x.Funcs)) {
 		if marked[x.Owner(id)] {
-			b.distrust(id, Skipped)
+			b.keepBytes(id, Skipped)
 			b.seal(id)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // applyConventions marks the functions that something finds by their place, and not through a reference.
@@ -18,16 +19,16 @@ func (b *builder) applyConventions() {
 	}
 	// The run-time library of control-flow integrity looks for it below all that it checks.
 	for _, n := range b.Named("__cfi_check") {
-		b.mark(b.StartingAt(n.Addr), Pinned)
+		b.mark(b.StartingAt(n.Addr), AddressPinned)
 	}
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
 		// Callers may read what stands before an entry: a type's hash, or a table.
-		if !b.HasRelocations && !f.Has(IsManaged) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Stay == Unnamed) {
-			f.Flags |= Pinned
+		if !b.HasRelocations && !f.Has(IsManaged) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
+			f.Flags |= AddressPinned
 		}
 		if f.Size <= 16 && isJumpSlot(b.File.At(f.Addr)[:f.Size]) {
-			b.stay(FuncID(id), Tabulated)
+			b.keepInPlace(FuncID(id), InUnknownTable)
 		}
 	}
 	// With split stacks, __morestack calls back into the bytes after its return address.
@@ -35,7 +36,7 @@ func (b *builder) applyConventions() {
 		for _, n := range b.Named(name) {
 			for _, ref := range b.Refs {
 				if ref.Target == n.Addr {
-					b.stay(b.RangeAt(ref.Site), ReturnTrick)
+					b.keepInPlace(b.RangeAt(ref.Site), UsesReturnAddress)
 				}
 			}
 		}
@@ -43,8 +44,8 @@ func (b *builder) applyConventions() {
 }
 
 func (b *builder) freeze(start, end uint32) {
-	for id := range b.rangesIn(Span{start, end}) {
-		b.distrust(id, Frozen)
+	for id := range b.rangesIn(vaddr.Between(start, end)) {
+		b.keepBytes(id, BytesInspected)
 	}
 }
 
@@ -66,8 +67,8 @@ func (b *builder) freezeEmbeddedBuiltins() {
 func (b *builder) keepFaultingEntries() {
 	const small = 32
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Size <= small && f.Has(Pinned) && f.IsExposed() && b.mayFault(f.Addr) {
-			b.stay(id, AddressCompared)
+		if f := &b.Funcs[id]; f.Size <= small && f.Has(AddressPinned) && f.IsExposed() && b.mayFault(f.Addr) {
+			b.keepInPlace(id, AddressCompared)
 		}
 	}
 }

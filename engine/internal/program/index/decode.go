@@ -45,8 +45,8 @@ func (b *builder) decode() {
 
 func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	fail := func(why Reason, flags Flags) {
-		if f.Flags |= flags; f.Stay == Movable {
-			f.Stay = why
+		if f.Flags |= flags; f.Immovable == Movable {
+			f.Immovable = why
 		}
 	}
 	var (
@@ -60,7 +60,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	)
 	for addr < end {
 		if !amd64.Decode(code, &inst) || uint32(inst.Len) > end-addr {
-			fail(Undecodable, Opaque)
+			fail(Undecodable, Unpatchable)
 			addr, code = addr+1, code[1:]
 			continue
 		}
@@ -73,7 +73,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		}
 		switch inst.Flow {
 		case amd64.OddBranch:
-			fail(OddBranch, 0)
+			fail(ShortOnlyBranch, 0)
 			fallthrough
 		case amd64.Call, amd64.Jump, amd64.CondJump:
 			if !inst.IsDirectBranch() {
@@ -108,7 +108,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	if absolute {
 		before := len(refs)
 		if refs = b.appendStrayAbsolute(f, refs, firstRef); len(refs) > before {
-			fail(DataInCode, Opaque)
+			fail(DataInCode, Unpatchable)
 			slices.SortStableFunc(refs[firstRef:], bySite)
 		}
 	}
@@ -159,7 +159,7 @@ func (b *builder) mayBeUnrelocated(number uint32) bool {
 		return b.StartingAt(number) != None
 	}
 	// An address of data may lead to code addresses. Go's runtime lists those itself.
-	return b.isNamedPlace(number) || len(b.managed.Functions) == 0 && b.image.has(number) && !b.code.has(number)
+	return b.isNamedPlace(number) || len(b.managed.Functions) == 0 && b.image.Has(number) && !b.code.Has(number)
 }
 
 // appendStrayAbsolute adds the relocated words in the range that are no instruction's field.

@@ -1,6 +1,10 @@
 package index
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // directory finds the range at an address in about one step.
 type directory struct {
@@ -30,7 +34,7 @@ func newDirectory(funcs []Func) directory {
 }
 
 // from returns the first range that ends after addr, or None outside the code.
-func (d *directory) from(addr uint32) FuncID {
+func (d *directory) from(addr vaddr.In) FuncID {
 	if addr-d.start >= d.size {
 		return None
 	}
@@ -42,7 +46,7 @@ func (d *directory) from(addr uint32) FuncID {
 }
 
 // RangeAt returns the function or part that holds addr, or None.
-func (x *Index) RangeAt(addr uint32) FuncID {
+func (x *Index) RangeAt(addr vaddr.In) FuncID {
 	if id := x.directory.from(addr); id != None && x.directory.spans[id].start <= addr {
 		return id
 	}
@@ -50,7 +54,7 @@ func (x *Index) RangeAt(addr uint32) FuncID {
 }
 
 // StartingAt returns the function or part that starts at addr, or None.
-func (x *Index) StartingAt(addr uint32) FuncID {
+func (x *Index) StartingAt(addr vaddr.In) FuncID {
 	if id := x.directory.from(addr); id != None && x.directory.spans[id].start == addr {
 		return id
 	}
@@ -58,7 +62,7 @@ func (x *Index) StartingAt(addr uint32) FuncID {
 }
 
 // EntryAt returns the function whose entry is addr, or None.
-func (x *Index) EntryAt(addr uint32) FuncID {
+func (x *Index) EntryAt(addr vaddr.In) FuncID {
 	if id := x.StartingAt(addr); id != None && x.Funcs[id].Parent == None {
 		return id
 	}
@@ -66,15 +70,15 @@ func (x *Index) EntryAt(addr uint32) FuncID {
 }
 
 // RangeFrom is RangeAt, but takes an address in padding for the range that follows.
-func (x *Index) RangeFrom(addr uint32) FuncID {
-	if len(x.Funcs) > 0 && x.Funcs[0].Addr-addr <= maxLead {
+func (x *Index) RangeFrom(addr vaddr.In) FuncID {
+	if len(x.Funcs) > 0 && x.Funcs[0].Addr-addr <= maxPrefix {
 		return 0
 	}
 	return x.directory.from(addr)
 }
 
 // rangesIn yields the ranges that overlap a span.
-func (x *Index) rangesIn(s Span) iter.Seq[FuncID] {
+func (x *Index) rangesIn(s vaddr.InRange) iter.Seq[FuncID] {
 	return func(yield func(FuncID) bool) {
 		id := x.directory.from(max(s.Start, x.directory.start))
 		for id != None && int(id) < len(x.Funcs) && x.Funcs[id].Addr < s.End && yield(id) {
@@ -83,4 +87,4 @@ func (x *Index) rangesIn(s Span) iter.Seq[FuncID] {
 	}
 }
 
-const maxLead = 255
+const maxPrefix = 255

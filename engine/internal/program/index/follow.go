@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // This file follows one value forwards through the code: along all branches, through registers,
@@ -170,7 +171,7 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
 	flow := inst.Flow
 	if flow == amd64.IndirectCall || flow == amd64.IndirectJump {
-		if slot := cellsIn(f.cells, Span{target, target + 1}); len(slot) > 0 && flow == amd64.IndirectCall {
+		if slot := cellsIn(f.cells, vaddr.Between(target, target+1)); len(slot) > 0 && flow == amd64.IndirectCall {
 			target, flow = slot[0].value, amd64.Call
 		} else if len(slot) > 0 {
 			target, flow = slot[0].value, amd64.Jump

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -43,7 +44,7 @@ func (b *builder) keepTabulated() {
 	const sledSize = 32
 	if sleds := b.File.Section("xray_instr_map"); sleds != nil {
 		for at := 0; at+sledSize <= len(sleds.Data); at += sledSize {
-			b.stay(b.RangeAt(sleds.Start()+uint32(at)+binary.LittleEndian.Uint32(sleds.Data[at:])), Tabulated)
+			b.keepInPlace(b.RangeAt(sleds.Start()+uint32(at)+binary.LittleEndian.Uint32(sleds.Data[at:])), InUnknownTable)
 		}
 	}
 }
@@ -51,11 +52,11 @@ func (b *builder) keepTabulated() {
 // keepPointedInto handles the pointers in a custom section. One to a function's entry may have offsets from there beside it, as
 // in LLVM's stack maps. If the linker gives the section __start_ and __stop_ symbols, following them shows that; otherwise nothing does.
 func (b *builder) keepPointedInto(section *elffile.Section) {
-	cells := cellsIn(b.cells, Span{section.Start(), section.End()})
+	cells := cellsIn(b.cells, vaddr.Between(section.Start(), section.End()))
 	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
 	for _, c := range cells {
 		if id := b.RangeAt(c.value); id != None && (mayHaveOffsets || b.Funcs[id].Addr != c.value) {
-			b.stay(id, Tabulated)
+			b.keepInPlace(id, InUnknownTable)
 		}
 	}
 	// These are 64-bit offsets.
@@ -65,17 +66,17 @@ func (b *builder) keepPointedInto(section *elffile.Section) {
 			break
 		}
 		if ref.Use == Guess && b.StartingAt(ref.Target) == None {
-			b.stay(b.RangeAt(ref.Target), Tabulated)
+			b.keepInPlace(b.RangeAt(ref.Target), InUnknownTable)
 		}
 	}
 }
 
 // unrelocatedPlaces returns the addresses in code that tables may hold where no relocation shows it.
 func (b *builder) unrelocatedPlaces() (places []uint32) {
-	var tables []Span
+	var tables []vaddr.InRange
 	for _, section := range b.File.Loaded {
 		if isCustomSection(section) && !isPatchTable(section) && !section.Is(elf.SHT_NOTE) {
-			tables = append(tables, Span{section.Start(), section.End()})
+			tables = append(tables, vaddr.Between(section.Start(), section.End()))
 		}
 	}
 	// Among ordinary data, assembly and linker scripts leave a symbol with no type at either end of a table.
@@ -90,18 +91,18 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 	slices.Sort(starts)
 	for i := 1; i < len(starts); i++ {
 		if b.File.SectionAt(starts[i-1]) == b.File.SectionAt(starts[i]-1) && b.objectAt(starts[i-1]).End == 0 {
-			tables = append(tables, Span{starts[i-1], starts[i]})
+			tables = append(tables, vaddr.Between(starts[i-1], starts[i]))
 		}
 	}
 	// So may any variable that a signal handler reads be a table.
 	for id := range b.handlers {
 		for _, ref := range b.RefsOf(id) {
 			if o := b.objectAt(ref.Target); o.End != 0 {
-				tables = append(tables, o.Span)
+				tables = append(tables, o.InRange)
 			}
 		}
 	}
-	slices.SortFunc(tables, func(a, b Span) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+	slices.SortFunc(tables, func(a, b vaddr.InRange) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
 	for _, table := range slices.Compact(tables) {
 		places = append(places, b.placesIn(table)...)
 	}
@@ -123,7 +124,7 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 
 // placesIn reads the words of a table as addresses, as offsets from themselves, and as offsets from the table.
 // Any data has a few words that lead to code by chance, so a reading counts only if many do.
-func (b *builder) placesIn(table Span) (places []uint32) {
+func (b *builder) placesIn(table vaddr.InRange) (places []uint32) {
 	const wordsPerEntry = 8
 	data := b.File.At(table.Start)
 	data = data[:min(len(data), int(table.End-table.Start))]
@@ -146,7 +147,7 @@ func (b *builder) placesIn(table Span) (places []uint32) {
 
 func (b *builder) inJumpTable(addr uint32) bool {
 	i := sort.Search(len(b.Tables), func(i int) bool { return b.Tables[i].Addr > addr }) - 1
-	return i >= 0 && addr-b.Tables[i].Addr < b.Tables[i].Span*b.Tables[i].EntrySize
+	return i >= 0 && addr-b.Tables[i].Addr < b.Tables[i].MaxEntries*b.Tables[i].EntrySize
 }
 
 // keepPlaces keeps the functions in which an instruction starts at one of the addresses.
@@ -158,9 +159,9 @@ func (b *builder) keepPlaces(places []uint32) {
 		id := b.RangeAt(addr)
 		f := &b.Funcs[id]
 		switch {
-		case f.Has(IsManaged) || f.Stay != Movable:
+		case f.Has(IsManaged) || f.Immovable != Movable:
 		case f.Addr == addr:
-			f.Flags |= Pinned | AddressTaken
+			f.Flags |= AddressPinned | AddressTaken
 		default:
 			if listed != id {
 				listed = id
@@ -168,7 +169,7 @@ func (b *builder) keepPlaces(places []uint32) {
 				listing.Append(f.Addr, b.File.Offset(f.Addr), f.Size)
 			}
 			if i, _ := listing.Find(addr); i >= 0 {
-				b.stay(id, Tabulated)
+				b.keepInPlace(id, InUnknownTable)
 			}
 		}
 	}
@@ -181,7 +182,7 @@ func (b *builder) guessRelativeWords() {
 	slices.Sort(b.relativeWords)
 	words := slices.DeleteFunc(b.relativeWords, b.inJumpTable)
 	bases := b.findBases(words, vtableHeader)
-	var pinned []Span
+	var pinned []vaddr.InRange
 	runStart, previous := uint32(0), uint32(0)
 	for _, site := range words {
 		data := b.File.At(site)
@@ -195,9 +196,9 @@ func (b *builder) guessRelativeWords() {
 		previous = site
 		b.Pointers = append(b.Pointers, Ref{Site: site, Target: site + offset, Func: None, Use: Guess, Fixed: true})
 		if low, high := runStart-vtableHeader+offset, site+offset; low <= high {
-			pinned = append(pinned, Span{low, high + 1})
+			pinned = append(pinned, vaddr.Between(low, high+1))
 		} else {
-			pinned = append(pinned, Span{0, high + 1})
+			pinned = append(pinned, vaddr.Between(0, high+1))
 		}
 		for len(bases) > 1 && bases[1] <= site {
 			bases = bases[1:]
@@ -208,10 +209,10 @@ func (b *builder) guessRelativeWords() {
 		}
 		b.keepEither(site+offset, base+offset, b.File.SectionAt(site))
 	}
-	for _, span := range mergeSpans(pinned) {
+	for _, span := range vaddr.Merge(pinned) {
 		for id := range b.rangesIn(span) {
-			if span.has(b.Funcs[id].Addr) {
-				b.mark(id, Pinned|AddressTaken)
+			if span.Has(b.Funcs[id].Addr) {
+				b.mark(id, AddressPinned|AddressTaken)
 			}
 		}
 	}
@@ -239,11 +240,11 @@ func (b *builder) keepEither(fromSelf, fromTable uint32, section *elffile.Sectio
 	if b.EntryAt(fromSelf) != None || b.EntryAt(fromTable) != None && !isCustomSection(section) {
 		return // a table of functions
 	}
-	if owner := b.Owner(b.RangeAt(fromTable)); owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Stay != Movable && !isCustomSection(section) {
+	if owner := b.Owner(b.RangeAt(fromTable)); owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Immovable != Movable && !isCustomSection(section) {
 		return // a jump table that was not proved
 	}
-	b.stay(b.RangeAt(fromSelf), Tabulated)
+	b.keepInPlace(b.RangeAt(fromSelf), InUnknownTable)
 	if b.EntryAt(fromTable) == None {
-		b.stay(b.RangeAt(fromTable), Tabulated)
+		b.keepInPlace(b.RangeAt(fromTable), InUnknownTable)
 	}
 }

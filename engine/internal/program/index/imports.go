@@ -7,6 +7,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -83,7 +84,7 @@ func (b *builder) findImports() {
 		if section.Entsize == 8 {
 			size = 8
 		}
-		for id := range b.rangesIn(Span{section.Start(), section.End()}) {
+		for id := range b.rangesIn(vaddr.Between(section.Start(), section.End())) {
 			for _, ref := range b.RefsOf(id) {
 				entries[ref.Target] = ref.Site - (ref.Site-section.Start())%size
 			}

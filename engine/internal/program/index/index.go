@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -21,7 +22,7 @@ type Index struct {
 	// Pointers are the addresses stored in data, dynamic relocations and dynamic symbols, in address order.
 	Pointers []Ref
 	// Labels are the addresses inside functions that are used as values, in order.
-	Labels []uint32
+	Labels []vaddr.In
 	// Tables is in address order, and Switches in the order of the jumps' addresses.
 	Tables   []Table
 	Switches []Switch
@@ -46,7 +47,8 @@ const None FuncID = -1
 
 // Func is one range of code: a function, a part that the compiler split off one, or unnamed bytes.
 type Func struct {
-	Addr, Size uint32
+	Addr vaddr.In
+	Size uint32
 	// Hash covers the opcodes of all parts in order; LooseHash ignores their order.
 	Hash, LooseHash uint64
 	// Name is a position in Names, or NoName.
@@ -55,15 +57,18 @@ type Func struct {
 	Parent, NextPart FuncID
 	FirstRef         uint32
 	Flags            Flags
-	// Stay is why the function can't move, or Movable.
-	Stay Reason
-	// Lead is the number of bytes before the entry that belong to the function.
-	Lead uint8
-	_    [2]byte
+	// Immovable is why the function can't move, or Movable.
+	Immovable Reason
+	// PrefixSize is the number of bytes before the entry that belong to the function.
+	PrefixSize uint8
+	_          [2]byte
 }
 
 // End is the address after the range.
-func (f *Func) End() uint32 { return f.Addr + f.Size }
+func (f *Func) End() vaddr.In { return vaddr.Add(f.Addr, f.Size) }
+
+// Range returns the addresses of its bytes.
+func (f *Func) Range() vaddr.InRange { return vaddr.Sized(f.Addr, f.Size) }
 
 // Has reports whether any of the flags is set.
 func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
@@ -76,18 +81,18 @@ func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|IsManaged) == Add
 type Flags uint32
 
 const (
-	// Pinned says that the function's address must not change. Its code can still move.
-	Pinned Flags = 1 << iota
-	// Reached says that some branch to the old entry can't be patched.
-	Reached
-	// EnteredEarly says that other code leads into the bytes that a forwarding jump would take.
-	EnteredEarly
+	// AddressPinned says that the function's address must not change. Its code can still move.
+	AddressPinned Flags = 1 << iota
+	// BranchPinned says that some branch to the old entry can't be patched.
+	BranchPinned
+	// EnteredNearStart says that other code leads into the bytes that a forwarding jump would take.
+	EnteredNearStart
 	// EnteredInside says that other code may lead into the function, or a part of it, other than at its entry.
 	EnteredInside
 	// HiddenLabels says that a word with no relocation holds an address inside the function.
 	HiddenLabels
-	// Opaque says that the bytes may not be the instructions they seem to be, and are never patched.
-	Opaque
+	// Unpatchable says that the bytes may not be the instructions they seem to be, and are never patched.
+	Unpatchable
 	// KeepNops says that another tool patches the function's NOPs.
 	KeepNops
 	// AddressTaken says that the function's address is used as a value.
@@ -98,19 +103,19 @@ const (
 	// the description will follow it. Every pointer to it is known, and its jump tables hold labels.
 	// Its NOPs need not run. Its stack is the runtime's: nothing may be put below the stack pointer.
 	IsManaged
-	// Seldom says that a call of the function is off the usual path, as one to report a failure or to grow the stack is.
-	Seldom
+	// Cold says that a call of the function is off the usual path, as one to report a failure or to grow the stack is.
+	Cold
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// returns says that the range has a return, or a jump that may lead to one.
 	returns
-	// listed says that a table of patch sites has an entry for the function.
-	listed
+	// hasPatchSite says that a table of patch sites has an entry for the function.
+	hasPatchSite
 )
 
 // Ref is a field that holds an address.
 type Ref struct {
-	Site, Target uint32
+	Site, Target vaddr.In
 	// Func is the function whose entry Target is, or None.
 	Func  FuncID
 	Field amd64.Field
@@ -148,16 +153,16 @@ func (u Use) IsBranch() bool { return u <= Jump }
 
 // Table is a switch's jump table.
 type Table struct {
-	Addr uint32
+	Addr vaddr.In
 	// EntrySize is 4 for offsets from Addr, and 8 for addresses.
 	EntrySize uint32
-	// Entries is how many entries the table seems to have. Span is at least as many as it does have.
-	Entries, Span uint32
+	// Entries is how many entries the table seems to have. vaddr.InRange is at least as many as it does have.
+	Entries, MaxEntries uint32
 }
 
 // Switch says that the indirect jump at Jump goes through a table, which the field at Site names.
 type Switch struct {
-	Jump, Site uint32
+	Jump, Site vaddr.In
 	// Table is a position in Tables.
 	Table uint32
 }
@@ -188,16 +193,16 @@ func (x *Index) RefsOf(id FuncID) []Ref {
 }
 
 // LabelsOf returns the labels in one range.
-func (x *Index) LabelsOf(f *Func) []uint32 {
-	return within(x.Labels, f, func(label *uint32) uint32 { return *label })
+func (x *Index) LabelsOf(f *Func) []vaddr.In {
+	return within(x.Labels, f, func(label *vaddr.In) vaddr.In { return *label })
 }
 
 // SwitchesOf returns the switches whose jumps are in one range.
 func (x *Index) SwitchesOf(f *Func) []Switch {
-	return within(x.Switches, f, func(s *Switch) uint32 { return s.Jump })
+	return within(x.Switches, f, func(s *Switch) vaddr.In { return s.Jump })
 }
 
-func within[T any](list []T, f *Func, addr func(*T) uint32) []T {
+func within[T any](list []T, f *Func, addr func(*T) vaddr.In) []T {
 	list = list[sort.Search(len(list), func(i int) bool { return addr(&list[i]) >= f.Addr }):]
 	n := 0
 	for n < len(list) && addr(&list[n]) < f.End() {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Most programs only call the code addresses that they take. Some also look at them: they hash or copy
@@ -21,7 +22,7 @@ type inspection struct {
 	// value is the address, and origin the instruction that got hold of it.
 	value, origin uint32
 	// table is the array that the address was loaded from, or empty.
-	table Span
+	table vaddr.InRange
 	// wasLoaded says that the origin took the address from data.
 	wasLoaded bool
 }
@@ -45,7 +46,7 @@ type sources struct {
 
 // object is a variable that is large enough to hold an address.
 type object struct {
-	Span
+	vaddr.InRange
 	isVtable bool
 }
 
@@ -99,7 +100,7 @@ func compareCells(a, b cell) int {
 // isWatched reports whether an address is one of code, or may be a bound of all code.
 func (b *builder) isWatched(addr uint32) bool {
 	if addr-b.code.Start <= b.code.End-b.code.Start {
-		return !b.managed.Code.has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
+		return !b.managed.Code.Has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
 	}
 	return addr == b.image.Start || slices.Contains(b.imageEnds, addr)
 }
@@ -108,11 +109,11 @@ func (b *builder) isWatched(addr uint32) bool {
 func (b *builder) findCells() {
 	for i := range b.Pointers {
 		ref := &b.Pointers[i]
-		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.managed.Code.has(ref.Target) {
+		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.managed.Code.Has(ref.Target) {
 			continue
 		}
 		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
-		if place := b.Place(ref); !b.biased[place] {
+		if place := b.SlotOf(ref); !b.biased[place] {
 			b.cells = append(b.cells, cell{place: place, value: ref.Target})
 		}
 	}
@@ -130,7 +131,7 @@ func (b *builder) findCells() {
 }
 
 // cellsIn returns those of the cells whose places are in a span.
-func cellsIn(cells []cell, s Span) []cell {
+func cellsIn(cells []cell, s vaddr.InRange) []cell {
 	cells = cells[sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.Start }):]
 	return cells[:sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.End })]
 }
@@ -145,13 +146,13 @@ func (b *builder) findObjects() {
 		}
 		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
 			name := symbols.Name(uint32(i))
-			span := Span{uint32(sym.Value), uint32(min(sym.Value+sym.Size, uint64(home.End())))}
+			span := vaddr.Between(uint32(sym.Value), uint32(min(sym.Value+sym.Size, uint64(home.End()))))
 			b.objects = append(b.objects, object{span, strings.HasPrefix(name, "_ZTV") || strings.HasPrefix(name, "_ZTC")})
 		}
 	}
 	for _, section := range b.File.Loaded {
 		if isCustomSection(section) {
-			b.objects = append(b.objects, object{Span: Span{section.Start(), section.End()}})
+			b.objects = append(b.objects, object{InRange: vaddr.Between(section.Start(), section.End())})
 		}
 	}
 	slices.SortFunc(b.objects, func(a, b object) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
@@ -159,7 +160,7 @@ func (b *builder) findObjects() {
 
 // objectAt returns the object that holds addr, or an empty one.
 func (b *builder) objectAt(addr uint32) object {
-	if i := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > addr }) - 1; i >= 0 && b.objects[i].has(addr) {
+	if i := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > addr }) - 1; i >= 0 && b.objects[i].Has(addr) {
 		return b.objects[i]
 	}
 	return object{}
@@ -167,30 +168,30 @@ func (b *builder) objectAt(addr uint32) object {
 
 // reachedCells returns the cells that code may load by way of a reference to data. Of a
 // table they are only the first few, since what is done with those is taken to be done with all.
-func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table Span) {
+func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table vaddr.InRange) {
 	const widestLoad, reach, few = 16, 256, 6
 	if len(cells) == 0 || ref.Target+reach <= cells[0].place || ref.Target > cells[len(cells)-1].place {
-		return nil, Span{}
+		return nil, vaddr.InRange{}
 	}
-	if cells = cellsIn(cells, Span{ref.Target, ref.Target + reach}); len(cells) == 0 {
-		return nil, Span{}
+	if cells = cellsIn(cells, vaddr.Between(ref.Target, ref.Target+reach)); len(cells) == 0 {
+		return nil, vaddr.InRange{}
 	}
 	o, end := b.objectAt(ref.Target), ref.Target+widestLoad
 	switch {
 	case o.isVtable: // its functions are only called
-		return nil, Span{}
+		return nil, vaddr.InRange{}
 	case o.End-o.Start > 8 && (ref.Use != Read || !ref.Field.IsRelative()):
-		table, end = o.Span, o.End
+		table, end = o.InRange, o.End
 	case o.End-o.Start == 8:
 		end = o.End
 	}
-	cells = cellsIn(cells, Span{ref.Target, end})
+	cells = cellsIn(cells, vaddr.Between(ref.Target, end))
 	return cells[:min(len(cells), few)], table
 }
 
 // followFrom follows the addresses that one range gets hold of.
 func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findings) {
-	if b.managed.Code.has(b.Funcs[id].Addr) || id == b.profilerStart {
+	if b.managed.Code.Has(b.Funcs[id].Addr) || id == b.profilerStart {
 		return
 	}
 	var inst amd64.Inst
@@ -218,17 +219,17 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		switch ref := &refs[i]; {
 		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
 			if seek(ref.Site); from.direct && b.isWatched(ref.Target) {
-				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, Span{})
+				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use == Call && len(from.results) > 0:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
-				found.add(b, f, state{ref.Site + ref.Field.Size(), c.path}, c.value, Span{})
+				found.add(b, f, state{ref.Site + ref.Field.Size(), c.path}, c.value, vaddr.InRange{})
 			}
 		case ref.Use.IsBranch():
 		case b.isWatched(ref.Target):
 			if from.direct && b.mayBeAddress(ref, id) {
 				reg := field(ref.Site)
-				found.add(b, f, state{start, amd64.Path{Reg: reg}}, ref.Target, Span{})
+				found.add(b, f, state{start, amd64.Path{Reg: reg}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use != Write:
 			cells, table := b.reachedCells(ref, from.cells)
@@ -255,7 +256,7 @@ func (b *builder) isNamedPlace(addr uint32) bool {
 }
 
 // isArray reports whether the first cells of an object repeat as those of an array's elements do.
-func (b *builder) isArray(object Span) bool {
+func (b *builder) isArray(object vaddr.InRange) bool {
 	const sample, cellsPerElement = 12, 3
 	cells := cellsIn(b.cells, object)
 	cells = cells[:min(len(cells), sample)]
@@ -272,7 +273,7 @@ func (b *builder) isArray(object Span) bool {
 }
 
 // add follows one address.
-func (found *findings) add(b *builder, f *follower, start state, value uint32, table Span) {
+func (found *findings) add(b *builder, f *follower, start state, value uint32, table vaddr.InRange) {
 	fate := f.follow(start, 0)
 	for _, e := range fate.events {
 		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}

@@ -29,11 +29,11 @@ func (b *builder) findSwitches() {
 		if result.why == Movable {
 			continue
 		}
-		b.stay(ids[i], result.why)
+		b.keepInPlace(ids[i], result.why)
 		// The labels of a function that is not understood may be data.
 		for id, part := range b.Parts(ids[i]) {
 			if len(b.LabelsOf(part)) > 0 && slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Use == Label }) {
-				b.mark(id, Opaque)
+				b.mark(id, Unpatchable)
 			}
 		}
 	}
@@ -56,7 +56,7 @@ func (b *builder) jumpingFunctions() (ids []FuncID) {
 		chosen[b.Owner(id)] = chosen[b.Owner(id)] || chosen[id]
 	}
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; chosen[id] && f.Parent == None && !f.Has(Opaque|IsManaged) {
+		if f := &b.Funcs[id]; chosen[id] && f.Parent == None && !f.Has(Unpatchable|IsManaged) {
 			ids = append(ids, id)
 		}
 	}
@@ -112,7 +112,7 @@ func (b *builder) newJumpData(ids []FuncID) *jumpData {
 	for i := range b.Pointers {
 		if ref := &b.Pointers[i]; ref.Use == Label {
 			owner := b.Owner(b.RangeAt(ref.Target))
-			d.labelWords[owner] = append(d.labelWords[owner], labelWord{b.Place(ref), ref.Target})
+			d.labelWords[owner] = append(d.labelWords[owner], labelWord{b.SlotOf(ref), ref.Target})
 		}
 	}
 	for owner, words := range d.labelWords {
@@ -141,7 +141,7 @@ func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
 			return s != nil && s.Has(elf.SHF_WRITE)
 		},
 		Cases: func(addr, entrySize, limit uint32) []int {
-			return d.cases(&Table{Addr: addr, EntrySize: entrySize, Span: limit}, listing)
+			return d.cases(&Table{Addr: addr, EntrySize: entrySize, MaxEntries: limit}, listing)
 		},
 		StoredLabels: func(addr uint32, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
 	}
@@ -212,7 +212,7 @@ func (d *jumpData) storedLabels(words []labelWord, addr uint32, whole bool, list
 	return labels
 }
 
-// cases returns the instructions that the table's leading entries lead to, but no more than its Span if it has one.
+// cases returns the instructions that the table's leading entries lead to, but no more than its vaddr.InRange if it has one.
 func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 	const maxForeignRun = 64
 	section := d.File.SectionAt(t.Addr)
@@ -221,7 +221,7 @@ func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 	}
 	data := d.File.At(t.Addr)
 	count := uint32(1)
-	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.Span == 0 || len(cases) < int(t.Span)); i++ {
+	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.MaxEntries == 0 || len(cases) < int(t.MaxEntries)); i++ {
 		target := entry(data, t, i)
 		position, inside := listing.Find(target)
 		switch {

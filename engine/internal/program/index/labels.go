@@ -3,6 +3,8 @@ package index
 import (
 	"slices"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // keepDoubtfulLabels keeps the functions that have an address inside them which may be no label. If it moved with the code, it would be wrong.
@@ -17,7 +19,7 @@ func (b *builder) keepDoubtfulLabels() {
 		id := b.RangeAt(label)
 		f := &b.Funcs[id]
 		if counts[b.Owner(id)] == 1 && (f.Parent == None && label-f.Addr < tagLimit || !b.HasRelocations && !f.Has(IsManaged)) {
-			b.stay(id, InnerAddress)
+			b.keepInPlace(id, InnerAddress)
 		}
 	}
 	if !b.HasRelocations {
@@ -42,13 +44,13 @@ func (b *builder) keepStrayLabels() {
 		if _, ok := targets[owner]; !ok {
 			targets[owner] = b.targetsOf(owner)
 		}
-		table := Span{runStart, c.place + 1}
+		table := vaddr.Between(runStart, c.place+1)
 		if o := b.objectAt(c.place); o.End != 0 {
-			table = o.Span
+			table = o.InRange
 		}
 		own := targets[owner]
-		if i := sort.Search(len(own), func(i int) bool { return own[i] >= table.Start }); i == len(own) || !table.has(own[i]) {
-			b.stay(owner, InnerAddress)
+		if i := sort.Search(len(own), func(i int) bool { return own[i] >= table.Start }); i == len(own) || !table.Has(own[i]) {
+			b.keepInPlace(owner, InnerAddress)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Following loses an address that is stored through a pointer, passed to another file or through a function pointer,
@@ -18,7 +19,7 @@ type taking struct {
 
 // findMarkerPairs returns the ranges between functions that seem to exist only for their addresses: both are tiny and never
 // called by name, their addresses are taken together, and between them lies code that is called.
-func (b *builder) findMarkerPairs() (ranges []Span) {
+func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 	const tiny, together = 32, 48
 	isCalled := make([]bool, len(b.Funcs))
 	var takings []taking
@@ -29,7 +30,7 @@ func (b *builder) findMarkerPairs() (ranges []Span) {
 			case ref.Use.IsBranch():
 				isCalled[ref.Func] = true
 			// The large code model has its addresses among the pointers.
-			case b.Funcs[ref.Func].Size <= tiny && b.code.has(ref.Site) && !b.managed.Code.has(ref.Site):
+			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.managed.Code.Has(ref.Site):
 				takings = append(takings, taking{ref.Site, ref.Func})
 			}
 		}
@@ -37,7 +38,7 @@ func (b *builder) findMarkerPairs() (ranges []Span) {
 	takings = slices.DeleteFunc(takings, func(t taking) bool { return isCalled[t.function] || !b.isInert(t.function) })
 	for i := 1; i < len(takings); i++ {
 		first, last := min(takings[i-1].function, takings[i].function), max(takings[i-1].function, takings[i].function)
-		span := Span{b.Funcs[first].Addr, b.Funcs[last].End()}
+		span := vaddr.Between(b.Funcs[first].Addr, b.Funcs[last].End())
 		if takings[i].site-takings[i-1].site <= together && span.End-span.Start <= doubtfulReach && slices.Contains(isCalled[first:last], true) {
 			ranges = append(ranges, span)
 		}
@@ -97,7 +98,7 @@ func (j *judge) keepStoredAway(inspections []inspection) {
 	}
 	for i := 0; i < len(j.Refs) && len(stored) > 0; i++ {
 		if ref := &j.Refs[i]; ref.Use.IsBranch() && ref.Func != None && j.Funcs[ref.Func].Has(AddressTaken) && stored[ref.Target] {
-			j.frozen = append(j.frozen, Span{ref.Target, ref.Target + 1})
+			j.frozen = append(j.frozen, vaddr.Between(ref.Target, ref.Target+1))
 			delete(stored, ref.Target)
 		}
 	}

@@ -6,31 +6,27 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Managed is what a language's runtime knows of its own code. It stands in for relocations and unwind tables.
 type Managed struct {
 	// Code holds all the runtime's functions. What else lies there stays.
-	Code      Span
+	Code      vaddr.InRange
 	Functions []ManagedFunction
 	// Frozen is code whose bytes must not change, and Fixed is data whose pointers must not.
-	Frozen, Fixed Span
+	Frozen, Fixed vaddr.InRange
 	// Pointers are the places in data that hold a function's address with no relocation.
-	Pointers []uint32
+	Pointers []vaddr.In
 }
 
 // ManagedFunction is a function that the runtime has tables for.
 type ManagedFunction struct {
-	Span
-	Stay Reason
+	vaddr.InRange
+	Immovable Reason
 	// Flags may hold Pinned and Seldom.
 	Flags Flags
 }
-
-// Span is the addresses from Start up to End.
-type Span struct{ Start, End uint32 }
-
-func (s Span) has(addr uint32) bool { return addr-s.Start < s.End-s.Start }
 
 // markManaged says which of the runtime's functions may move.
 func (b *builder) markManaged() {
@@ -39,15 +35,15 @@ func (b *builder) markManaged() {
 		if id == None || b.Funcs[id].End() > m.End {
 			continue
 		}
-		if b.mark(id, m.Flags); m.Stay == Movable {
+		if b.mark(id, m.Flags); m.Immovable == Movable {
 			b.mark(id, IsManaged)
 		} else {
-			b.stay(id, m.Stay)
+			b.keepInPlace(id, m.Immovable)
 		}
 	}
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; b.managed.Code.has(f.Addr) && !f.Has(IsManaged) {
-			b.stay(id, Unmanaged)
+		if f := &b.Funcs[id]; b.managed.Code.Has(f.Addr) && !f.Has(IsManaged) {
+			b.keepInPlace(id, Unmanaged)
 		}
 	}
 	if frozen := b.managed.Frozen; frozen.End > frozen.Start {
@@ -63,7 +59,7 @@ func (b *builder) addManagedPointers() {
 		}
 	}
 	for i := range b.Pointers {
-		if ref := &b.Pointers[i]; b.managed.Fixed.has(b.Place(ref)) {
+		if ref := &b.Pointers[i]; b.managed.Fixed.Has(b.SlotOf(ref)) {
 			ref.Fixed = true
 		}
 	}
@@ -73,7 +69,7 @@ func (b *builder) addManagedPointers() {
 // A table is the read-only words that lead into the function, from the address that a jump goes through up to the next that any code takes.
 func (b *builder) findLabelTables() {
 	var (
-		tables  []Span
+		tables  []vaddr.InRange
 		listing amd64.Listing
 	)
 	for id := range FuncID(len(b.Funcs)) {
@@ -89,7 +85,7 @@ func (b *builder) findLabelTables() {
 			if s := b.File.SectionAt(start); s == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
 				continue
 			}
-			table := Span{start, start}
+			table := vaddr.Between(start, start)
 			for target, ok := b.word(uint64(table.End), amd64.Abs64); ok && target-f.Addr < f.Size; target, ok = b.word(uint64(table.End), amd64.Abs64) {
 				table.End += 8
 			}
@@ -101,11 +97,11 @@ func (b *builder) findLabelTables() {
 	if len(tables) == 0 {
 		return
 	}
-	slices.SortFunc(tables, func(a, b Span) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortFunc(tables, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
 	tables = slices.Compact(tables)
 	for i := range b.Refs {
 		if target := b.Refs[i].Target; target > tables[0].Start {
-			next, _ := slices.BinarySearchFunc(tables, target, func(t Span, addr uint32) int { return cmp.Compare(t.Start, addr) })
+			next, _ := slices.BinarySearchFunc(tables, target, func(t vaddr.InRange, addr uint32) int { return cmp.Compare(t.Start, addr) })
 			tables[next-1].End = min(tables[next-1].End, target)
 		}
 	}

@@ -3,6 +3,8 @@ package index
 import (
 	"debug/elf"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // A marker is a symbol that names a place and not a function, such as one that a linker script puts between two functions.
@@ -19,7 +21,7 @@ func (b *builder) findBounds() {
 	b.code.Start = b.directory.start
 	for _, section := range b.File.Loaded {
 		if section.IsCode() {
-			b.code = Span{min(b.code.Start, section.Start()), max(b.code.End, section.End())}
+			b.code = vaddr.Between(min(b.code.Start, section.Start()), max(b.code.End, section.End()))
 		}
 	}
 	for _, name := range slices.Concat(textEndNames, dataEndNames) {
@@ -35,7 +37,7 @@ func (b *builder) findBounds() {
 	}
 	b.markerAt = map[uint32]uint32{}
 	for _, symbol := range b.markers {
-		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.managed.Code.has(uint32(sym.Value)) {
+		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.managed.Code.Has(uint32(sym.Value)) {
 			b.markerAt[uint32(sym.Value)] = symbol
 		}
 	}
@@ -66,10 +68,10 @@ func (b *builder) applyMarker(symbol uint32) {
 	if b.isPartName(symbol) || sym.IsFunction() || slices.Contains(textEndNames, b.File.Symbols.Name(symbol)) {
 		return
 	}
-	b.mark(b.StartingAt(addr), Pinned)
-	b.mark(b.Owner(b.RangeAt(addr-1)), Pinned)
+	b.mark(b.StartingAt(addr), AddressPinned)
+	b.mark(b.Owner(b.RangeAt(addr-1)), AddressPinned)
 	if sym.Type() == elf.STT_OBJECT && sym.Size > 0 {
-		b.distrust(b.RangeAt(addr), DataInCode)
+		b.keepBytes(b.RangeAt(addr), DataInCode)
 	}
 }
 
@@ -83,7 +85,7 @@ func (b *builder) usesTextEnd() bool {
 			}
 			stored := func(ref Ref) bool {
 				return refers(ref) && !b.File.SectionAt(ref.Site).Is(elf.SHT_DYNSYM) &&
-					(b.profilerStart == None || b.File.SectionAt(b.Place(&ref)) != b.File.Section(".got"))
+					(b.profilerStart == None || b.File.SectionAt(b.SlotOf(&ref)) != b.File.Section(".got"))
 			}
 			if slices.ContainsFunc(b.Refs, refers) || slices.ContainsFunc(b.Pointers, stored) {
 				return true

@@ -14,6 +14,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -21,7 +22,7 @@ import (
 type Name struct {
 	// Hash is the XXH3 of the symbol's name.
 	Hash uint64
-	Addr uint32
+	Addr vaddr.In
 	// Symbol is its position in the symbol table, and File that of its FILE symbol, or 0.
 	Symbol, File uint32
 	// Rank is the N of "name/N" and FileRank that of "name/file/N"; 0 where there is no such name.

@@ -49,7 +49,7 @@ func (b *builder) linkParts() {
 		parent.Hash = mix(bits.RotateLeft64(parent.Hash, 1) ^ part.Hash)
 		parent.LooseHash += part.LooseHash
 		parent.Flags |= part.Flags & JumpsIndirectly
-		b.stay(part.Parent, part.Stay)
+		b.keepInPlace(part.Parent, part.Immovable)
 	}
 }
 
@@ -81,7 +81,7 @@ func (b *builder) findParents() []FuncID {
 }
 
 func (b *builder) parentNames(id FuncID) []Name {
-	if f := &b.Funcs[id]; f.Name != NoName && f.Stay != NoSize && !b.managed.Code.has(f.Addr) {
+	if f := &b.Funcs[id]; f.Name != NoName && f.Immovable != NoSize && !b.managed.Code.Has(f.Addr) {
 		if name, ok := ParentName(b.File.Symbols.Name(b.mainSymbol[id])); ok {
 			return b.Named(name)
 		}

@@ -58,7 +58,7 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 			// GCC leaves the symbol of an empty cold part on whatever comes next, which is no entry.
 			if last := &b.Funcs[len(b.Funcs)-1]; size > 0 || !b.isPartName(symbol) {
 				covered = max(covered, end)
-				last.Size, last.Stay, last.Flags = covered-last.Addr, Overlap, Opaque
+				last.Size, last.Immovable, last.Flags = covered-last.Addr, SeveralEntries, Unpatchable
 			}
 			continue
 		}
@@ -75,7 +75,7 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	// Programs find the other sections' functions through __start_ and __stop_ symbols.
 	if name := section.Name; name != ".text" && name != ".ltext" && !strings.HasPrefix(name, ".text.") {
 		for id := firstID; id < len(b.Funcs); id++ {
-			b.Funcs[id].Stay = OwnSection
+			b.Funcs[id].Immovable = OutsideText
 		}
 	}
 }
@@ -87,9 +87,9 @@ func (b *builder) outranks(symbol, other uint32) bool {
 }
 
 func (b *builder) addRange(start, end, symbol uint32, why Reason) {
-	f := Func{Addr: start, Size: end - start, Name: NoName, Parent: None, NextPart: None, Stay: why}
+	f := Func{Addr: start, Size: end - start, Name: NoName, Parent: None, NextPart: None, Immovable: why}
 	if why != Movable {
-		f.Flags = Opaque
+		f.Flags = Unpatchable
 	}
 	b.Funcs, b.mainSymbol = append(b.Funcs, f), append(b.mainSymbol, symbol)
 }
@@ -120,7 +120,7 @@ func (b *builder) nameRanges() {
 		if after := nameAfter[b.mainSymbol[id]]; after > 0 && b.mainSymbol[id] != 0 {
 			b.Funcs[id].Name = after - 1
 		} else {
-			b.distrust(FuncID(id), Unnamed)
+			b.keepBytes(FuncID(id), Unnamed)
 		}
 	}
 }

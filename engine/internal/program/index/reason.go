@@ -8,57 +8,57 @@ const (
 	Movable Reason = iota
 	Unnamed
 	NoSize
-	Overlap
-	OwnSection
-	Frozen
+	SeveralEntries
+	OutsideText
+	BytesInspected
 	Undecodable
-	OddBranch
+	ShortOnlyBranch
 	DataInCode
 	InnerAddress
 	ComputedJump
 	LabelArithmetic
-	OddRelocation
-	Tabulated
-	ReturnTrick
-	TextEnd
+	UnsupportedRelocation
+	InUnknownTable
+	UsesReturnAddress
+	TextEndCompared
 	AddressCompared
 	Unmanaged
 	SpecialToRuntime
 	Skipped
 	UnknownTargets
 	SplitInstruction
-	OddUnwind
-	TwoCopies
-	NoRoom
+	UnsupportedUnwind
+	OldCopyWouldRun
+	NoRoomForJump
 	reasonCount
 )
 
 var reasons = [reasonCount]struct{ why, fix string }{
-	Movable:          {"movable", ""},
-	Unnamed:          {"no symbol", "link without -x or --discard-all"},
-	NoSize:           {"no size", "give the symbol a .size"},
-	Overlap:          {"several entries", ""},
-	OwnSection:       {"outside .text", "put it in .text, unless the program finds it by its section"},
-	Frozen:           {"the program reads, patches or measures its bytes", ""},
-	Undecodable:      {"bytes that are no instructions", "move the data out of the function"},
-	OddBranch:        {"a branch with no long form", ""},
-	DataInCode:       {"read as data", "move the data out of the function"},
-	InnerAddress:     {"an address inside it is taken", ""},
-	ComputedJump:     {"a computed jump with no provable table", ""},
-	LabelArithmetic:  {"arithmetic on label addresses", "if it adds distances to labels, use a table of their addresses"},
-	OddRelocation:    {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
-	Tabulated:        {"listed in a table that can't follow it", ""},
-	ReturnTrick:      {"uses its return address", ""},
-	TextEnd:          {"the program compares addresses with the end of its code or image", "have it ask dl_iterate_phdr for its code instead"},
-	AddressCompared:  {"the program compares addresses with its place", ""},
-	Unmanaged:        {"assembly or C among the runtime's code", ""},
-	SpecialToRuntime: {"special to the runtime", ""},
-	Skipped:          {"skipped on request", "drop it from --skip-funcs"},
-	UnknownTargets:   {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
-	SplitInstruction: {"a branch into the middle of an instruction", ""},
-	OddUnwind:        {"unwind tables that can't follow it", ""},
-	TwoCopies:        {"its old code would still run, unknown to debuggers", "build without debug information"},
-	NoRoom:           {"its callers need its old entry, where no jump fits", ""},
+	Movable:               {"movable", ""},
+	Unnamed:               {"no symbol", "link without -x or --discard-all"},
+	NoSize:                {"no size", "give the symbol a .size"},
+	SeveralEntries:        {"several entries", ""},
+	OutsideText:           {"outside .text", "put it in .text, unless the program finds it by its section"},
+	BytesInspected:        {"the program reads, patches or measures its bytes", ""},
+	Undecodable:           {"bytes that are no instructions", "move the data out of the function"},
+	ShortOnlyBranch:       {"a branch with no long form", ""},
+	DataInCode:            {"read as data", "move the data out of the function"},
+	InnerAddress:          {"an address inside it is taken", ""},
+	ComputedJump:          {"a computed jump with no provable table", ""},
+	LabelArithmetic:       {"arithmetic on label addresses", "if it adds distances to labels, use a table of their addresses"},
+	UnsupportedRelocation: {"a relocation that can't follow it", "build it with the small code model and -fPIC"},
+	InUnknownTable:        {"listed in a table that can't follow it", ""},
+	UsesReturnAddress:     {"uses its return address", ""},
+	TextEndCompared:       {"the program compares addresses with the end of its code or image", "have it ask dl_iterate_phdr for its code instead"},
+	AddressCompared:       {"the program compares addresses with its place", ""},
+	Unmanaged:             {"assembly or C among the runtime's code", ""},
+	SpecialToRuntime:      {"special to the runtime", ""},
+	Skipped:               {"skipped on request", "drop it from --skip-funcs"},
+	UnknownTargets:        {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
+	SplitInstruction:      {"a branch into the middle of an instruction", ""},
+	UnsupportedUnwind:     {"unwind tables that can't follow it", ""},
+	OldCopyWouldRun:       {"its old code would still run, unknown to debuggers", "build without debug information"},
+	NoRoomForJump:         {"its callers need its old entry, where no jump fits", ""},
 }
 
 func (r Reason) String() string { return reasons[r%reasonCount].why }

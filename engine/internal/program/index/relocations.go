@@ -105,7 +105,7 @@ func (b *builder) addPointer(site uint64, field amd64.Field) {
 		b.Pointers = append(b.Pointers, Ref{Site: uint32(site), Target: target, Field: field, Use: Address})
 		// Only a text relocation puts a pointer in code.
 		if id := b.RangeAt(uint32(site)); id != None {
-			b.distrust(id, OddRelocation)
+			b.keepBytes(id, UnsupportedRelocation)
 			b.Pointers[len(b.Pointers)-1].Fixed = true
 		}
 	}
@@ -117,7 +117,7 @@ func (b *builder) readDynamic(section *elffile.Section) {
 	var copies []uint64
 	for i, r := range list {
 		if id := b.RangeAt(uint32(r.Addr)); id != None {
-			b.distrust(id, OddRelocation)
+			b.keepBytes(id, UnsupportedRelocation)
 		}
 		if kind := amd64.KindOf(&r); kind != amd64.RelocRelative && kind != amd64.RelocIRelative || uint64(r.Addend) >= vaddr.Limit {
 			continue
@@ -137,9 +137,9 @@ func (b *builder) readDynamic(section *elffile.Section) {
 	}
 }
 
-// Place returns the address of the word that a pointer is for. That is its
+// SlotOf returns the address of the word that a pointer is for. That is its
 // site, unless it is the addend of a dynamic relocation.
-func (x *Index) Place(pointer *Ref) uint32 {
+func (x *Index) SlotOf(pointer *Ref) vaddr.In {
 	if section := x.File.SectionAt(pointer.Site); section != nil && section.Is(elf.SHT_RELA) &&
 		(pointer.Site-section.Start())%elffile.RelocationSize == elffile.AddendOffset {
 		return binary.LittleEndian.Uint32(section.Data[pointer.Site-section.Start()-elffile.AddendOffset:])

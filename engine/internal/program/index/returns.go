@@ -8,7 +8,7 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 	reads := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(worker, id int) {
 		f := &b.Funcs[id]
-		if f.Parent != None || f.Name == NoName || b.managed.Code.has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
+		if f.Parent != None || f.Name == NoName || b.managed.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
 			return
 		}
 		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {
@@ -20,10 +20,10 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 		if reads[id] {
 			entries[f.Addr] = true
 			// It may compare the call's target with its own address.
-			b.mark(FuncID(id), Pinned)
+			b.mark(FuncID(id), AddressPinned)
 		}
 	}
 	for _, site := range b.sitesOf(entries) {
-		b.distrust(b.RangeAt(site), Frozen)
+		b.keepBytes(b.RangeAt(site), BytesInspected)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -37,7 +38,7 @@ func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 	}
 	place := ref.Site
 	if ref.Use != Guess {
-		place = b.Place(ref)
+		place = b.SlotOf(ref)
 	}
 	table := b.File.SectionAt(place)
 	if !slices.Contains(tables, table) {
@@ -48,26 +49,26 @@ func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 		return false
 	}
 	f := &b.Funcs[id]
-	if ref.Fixed || ref.Target+maxLead < f.Addr {
-		b.stay(id, Tabulated)
+	if ref.Fixed || ref.Target+maxPrefix < f.Addr {
+		b.keepInPlace(id, InUnknownTable)
 		return true
 	}
 	if ref.Target < f.Addr {
-		f.Lead = max(f.Lead, uint8(f.Addr-ref.Target))
+		f.PrefixSize = max(f.PrefixSize, uint8(f.Addr-ref.Target))
 	}
 	ref.Use, ref.Func = PatchSite, None
-	b.mark(b.Owner(id), KeepNops|listed)
+	b.mark(b.Owner(id), KeepNops|hasPatchSite)
 	return true
 }
 
 // SiteOwner returns the function that a listed place lies in or before. Code
 // without a size seems to reach up to the next entry, over the NOPs before that.
-func (x *Index) SiteOwner(addr uint32) FuncID {
+func (x *Index) SiteOwner(addr vaddr.In) FuncID {
 	id := x.RangeFrom(addr)
 	if id == None || int(id)+1 == len(x.Funcs) {
 		return id
 	}
-	if f := &x.Funcs[id]; f.Has(Opaque) && f.Addr < addr && f.End()-addr <= maxLead && IsPadding(x.File.At(addr)[:f.End()-addr]) {
+	if f := &x.Funcs[id]; f.Has(Unpatchable) && f.Addr < addr && f.End()-addr <= maxPrefix && IsPadding(x.File.At(addr)[:f.End()-addr]) {
 		return id + 1
 	}
 	return id
@@ -76,8 +77,8 @@ func (x *Index) SiteOwner(addr uint32) FuncID {
 // keepPinnedPatchSites serves tracers that look up a function's site by its address: both move or neither does.
 func (b *builder) keepPinnedPatchSites() {
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Has(listed) && f.Has(Pinned) {
-			b.stay(id, Tabulated)
+		if f := &b.Funcs[id]; f.Has(hasPatchSite) && f.Has(AddressPinned) {
+			b.keepInPlace(id, InUnknownTable)
 		}
 	}
 }

@@ -67,11 +67,11 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
 	case amd64.RelocToGOT:
 		if !amd64.IsAnchor(b.File, site-uint32(r.Addend)) {
-			b.stay(b.RangeAt(site), OddRelocation)
+			b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		}
 	default:
 		// The field depends on its own place, or may.
-		b.stay(b.RangeAt(site), OddRelocation)
+		b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		b.pinSymbol(sym)
 		b.guess(site, target, amd64.Abs64)
 	}
@@ -84,7 +84,7 @@ func (b *builder) guess(site, target uint32, field amd64.Field) {
 
 func (b *builder) pinSymbol(sym *elffile.Symbol) {
 	if sym.Type() != elf.STT_SECTION && b.File.Home(sym) != nil {
-		b.mark(b.RangeAt(uint32(sym.Value)), Pinned)
+		b.mark(b.RangeAt(uint32(sym.Value)), AddressPinned)
 	}
 }
 
@@ -98,15 +98,15 @@ func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.
 	if id := b.RangeAt(target); id != None && !sym.IsFunction() && (home == nil || !home.IsCode()) {
 		b.biased[site] = true
-		if b.mark(id, Pinned); b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
-			b.stay(id, InnerAddress)
+		if b.mark(id, AddressPinned); b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
+			b.keepInPlace(id, InnerAddress)
 		}
 	}
 	if sym.IsFunction() && home != nil {
 		b.pinSymbol(sym)
-		b.mark(b.StartingAt(target), Pinned)
+		b.mark(b.StartingAt(target), AddressPinned)
 		if id := b.RangeAt(uint32(sym.Value)); id != None && id == b.RangeAt(target) && target != b.Funcs[id].Addr {
-			b.stay(id, InnerAddress)
+			b.keepInPlace(id, InnerAddress)
 		}
 	}
 }

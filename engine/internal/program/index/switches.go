@@ -22,9 +22,9 @@ func (x *Index) List(id FuncID, listing *amd64.Listing) bool {
 }
 
 // Entry returns where entry i of the table leads, or 0 past the end of its section.
-func (x *Index) Entry(t *Table, i uint32) uint32 { return entry(x.File.At(t.Addr), t, i) }
+func (x *Index) Entry(t *Table, i uint32) vaddr.In { return entry(x.File.At(t.Addr), t, i) }
 
-func entry(data []byte, t *Table, i uint32) uint32 {
+func entry(data []byte, t *Table, i uint32) vaddr.In {
 	if uint64(i+1)*uint64(t.EntrySize) > uint64(len(data)) {
 		return 0
 	}
@@ -55,7 +55,7 @@ func (b *builder) boundTables(dispatches []amd64.Dispatch) {
 		last := &b.Tables[len(b.Tables)-1]
 		last.Entries = max(last.Entries, d.Bound)
 		if last.EntrySize != d.EntrySize {
-			b.stay(b.RangeAt(d.Jump), ComputedJump)
+			b.keepInPlace(b.RangeAt(d.Jump), ComputedJump)
 		}
 		b.Switches = append(b.Switches, Switch{d.Jump, d.Site, uint32(len(b.Tables) - 1)})
 	}
@@ -73,13 +73,13 @@ func (b *builder) boundTables(dispatches []amd64.Dispatch) {
 			} else if !b.isCodeAddress(target) {
 				break
 			}
-			if t.Span = n + 1; bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
-				t.Entries = t.Span
+			if t.MaxEntries = n + 1; bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
+				t.Entries = t.MaxEntries
 			}
 		}
 	})
 	// A bounds check that allows more than the table has shows it to be something else.
-	b.Switches = slices.DeleteFunc(b.Switches, func(s Switch) bool { return b.Tables[s.Table].Entries > b.Tables[s.Table].Span })
+	b.Switches = slices.DeleteFunc(b.Switches, func(s Switch) bool { return b.Tables[s.Table].Entries > b.Tables[s.Table].MaxEntries })
 	slices.SortFunc(b.Switches, func(a, b Switch) int {
 		return cmp.Or(cmp.Compare(a.Jump, b.Jump), cmp.Compare(a.Table, b.Table), cmp.Compare(a.Site, b.Site))
 	})

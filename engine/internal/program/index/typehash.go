@@ -7,7 +7,7 @@ import "github.com/postlink/postlink/engine/internal/arch/amd64"
 func (b *builder) keepTypeHashes() {
 	for id := range FuncID(len(b.Funcs)) {
 		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && isLoneImmediate(b.File.At(f.Addr)[:f.Size]) {
-			b.stay(id, DataInCode)
+			b.keepInPlace(id, DataInCode)
 		}
 	}
 }

@@ -103,7 +103,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 			// The index has a range for all code but padding.
 			e.padEnd = uint64(min(x.Funcs[id+1].Addr, x.File.SectionAt(f.Addr).End()))
 		}
-		if id == owner && !f.Has(index.Pinned) {
+		if id == owner && !f.Has(index.AddressPinned) {
 			e.pointer = uint64(fragments[id][0].Start)
 		}
 		e.gather(fragments[owner], x.Owner(x.RangeAt(f.End())) != owner)

@@ -91,7 +91,7 @@ func (a *Assembler) fillSlots() {
 		for i := range nodes {
 			s := slot{Node: &nodes[i], spot: spot{fragment: int32(fragment)}}
 			if s.Stub == 0 {
-				a.slotOf[s.Block], s.body = int32(len(a.slots)), g.Blocks[s.Block].Body-g.Blocks[s.Block].Idle
+				a.slotOf[s.Block], s.body = int32(len(a.slots)), g.Blocks[s.Block].Body-g.Blocks[s.Block].Dropped
 				s.from = g.Blocks[s.Block].Addr
 			} else {
 				a.slotOf[int32(g.Hubs())+s.Stub-1] = int32(len(a.slots))
@@ -252,12 +252,12 @@ func (s *slot) jumpPadding(at uint32, worst bool) uint32 {
 // keepEntry preserves what the function's callers may count on: the bytes before its entry, and its alignment.
 func (a *Assembler) keepEntry(entry *Fragment) {
 	f := &a.Index.Funcs[a.plan.Graph.Func]
-	if f.Lead > 0 {
-		entry.lead = a.Index.File.At(f.Addr - uint32(f.Lead))[:f.Lead]
+	if f.PrefixSize > 0 {
+		entry.lead = a.Index.File.At(f.Addr - uint32(f.PrefixSize))[:f.PrefixSize]
 	}
 	// C++ tells a member function's address from a virtual one's offset by the low bit.
 	entry.Align = max(entry.Align, 2)
-	if f.Has(index.AddressTaken) && !f.Has(index.Pinned|index.IsManaged) {
+	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.IsManaged) {
 		entry.Align = max(entry.Align, min(f.Addr&-f.Addr, uint32(a.Index.File.SectionAt(f.Addr).Addralign)))
 	}
 }

@@ -77,7 +77,7 @@ func (a *Assembler) pad(s *slot, origin uint32) {
 
 // copyCode leaves out the idle NOPs.
 func (a *Assembler) copyCode(start, end uint32) {
-	for _, idle := range a.plan.Graph.IdleFrom(start) {
+	for _, idle := range a.plan.Graph.DroppedNopsFrom(start) {
 		if idle.Start >= end {
 			break
 		}

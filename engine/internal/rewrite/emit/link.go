@@ -61,7 +61,7 @@ func (l *Linker) placeEntry(code *Code) uint32 {
 	id, entry := code.Func, code.Fragments[0].Addr
 	f := &l.Index.Funcs[id]
 	l.codes[id], l.entries[id] = code, entry
-	if !f.Has(index.Pinned) {
+	if !f.Has(index.AddressPinned) {
 		l.values[id] = entry
 	}
 	if !f.IsExposed() {
@@ -135,7 +135,7 @@ func (l *Linker) Tables(addr uint32) []byte {
 			t := &f.Code.tables[i]
 			out = append(out, make([]byte, -len(out)&int(t.EntrySize-1))...)
 			t.addr = addr + uint32(len(out))
-			l.tables = append(l.tables, addrmap.Move{Old: t.Addr, New: t.addr, Size: t.Span * t.EntrySize})
+			l.tables = append(l.tables, addrmap.Move{Old: t.Addr, New: t.addr, Size: t.MaxEntries * t.EntrySize})
 			for _, s := range t.cases {
 				var target uint32
 				if s.fragment == outside {

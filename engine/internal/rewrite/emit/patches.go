@@ -75,7 +75,7 @@ func (l *Linker) forwardingJumps() (patches []Patch) {
 
 func (l *Linker) isForwarded(id int) bool {
 	code := l.codes[id]
-	return code != nil && code.forwarding.Size > 0 && (code.hostsRelay || l.Index.Funcs[id].Has(index.Pinned|index.Reached))
+	return code != nil && code.forwarding.Size > 0 && (code.hostsRelay || l.Index.Funcs[id].Has(index.AddressPinned|index.BranchPinned))
 }
 
 func (l *Linker) overwrites() (list []addrmap.Overwrite) {

@@ -31,18 +31,18 @@ type relay struct {
 func (l *Linker) PlaceRelays(table *unwind.Table) {
 	var hosts []*Code
 	for _, code := range l.codes {
-		if code != nil && code.forwarding.Spare.Start+amd64.NearJumpSize <= code.forwarding.Spare.End {
+		if code != nil && code.forwarding.Dead.Start+amd64.NearJumpSize <= code.forwarding.Dead.End {
 			hosts = append(hosts, code)
 		}
 	}
 	// Both lists are in address order, so taking the lowest free bytes in reach leaves most for those to come.
 	for id, code := range l.codes {
-		if code == nil || !code.forwarding.Short || !l.Index.Funcs[id].Has(index.Pinned|index.Reached) {
+		if code == nil || !code.forwarding.Short || !l.Index.Funcs[id].Has(index.AddressPinned|index.BranchPinned) {
 			continue
 		}
 		from := int(code.forwarding.Addr + amd64.ShortJumpSize)
 		for ; len(hosts) > 0; hosts = hosts[1:] {
-			spare := &hosts[0].forwarding.Spare
+			spare := &hosts[0].forwarding.Dead
 			addr := uint32(max(int(spare.Start), from+math.MinInt8))
 			if addr+amd64.NearJumpSize > spare.End {
 				continue
