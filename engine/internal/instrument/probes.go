@@ -47,7 +47,7 @@ type planner struct {
 func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 	p.graph, p.style = g, amd64.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.IsManaged) {
-		p.style = amd64.ManagedProbes
+		p.style = amd64.GoProbes
 	}
 	f := function{flags: p.findLiveFlags()}
 	p.buildArcs()

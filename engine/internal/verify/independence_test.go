@@ -6,18 +6,18 @@ import (
 	"go/parser"
 	"go/token"
 	"slices"
+	"strings"
 	"testing"
 )
 
 // TestOnlyTheDecoderIsShared keeps out the encoders, idioms and rules that lie in one package with the decoder.
 func TestOnlyTheDecoderIsShared(t *testing.T) {
-	decoder := []string{"apx.go", "decode.go", "details.go", "inst.go", "operations.go", "semantics.go", "tables.go"}
 	// This makes inverted jumps.
 	foreign := []string{"Invert"}
 	files := token.NewFileSet()
 	for _, name := range must(build.ImportDir("../arch/amd64", 0)).GoFiles {
 		for _, declaration := range must(parser.ParseFile(files, "../arch/amd64/"+name, nil, 0)).Decls {
-			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.IsExported() && !slices.Contains(decoder, name) && !hasReceiverOtherThanInst(f) {
+			if f, ok := declaration.(*ast.FuncDecl); ok && f.Name.IsExported() && !strings.HasPrefix(name, "decode") && !hasReceiverOtherThanInst(f) {
 				foreign = append(foreign, f.Name.Name)
 			}
 		}
@@ -25,7 +25,7 @@ func TestOnlyTheDecoderIsShared(t *testing.T) {
 	if !slices.Contains(foreign, "NeedsNoFrame") || !slices.Contains(foreign, "AppendJump") {
 		t.Fatalf("the rewriter's functions were not found, only %v", foreign)
 	}
-	foreign = append(foreign, "Listing")
+	foreign = append(foreign, "Listing", "Rel8", "Rel32", "Abs32", "Abs64")
 	for _, name := range must(build.ImportDir(".", 0)).GoFiles {
 		for node := range ast.Preorder(must(parser.ParseFile(files, name, nil, 0))) {
 			if use, ok := node.(*ast.SelectorExpr); ok && slices.Contains(foreign, use.Sel.Name) {

@@ -34,7 +34,7 @@ func AppendCondJump(b []byte, c Cond, rel int32, short bool) []byte {
 // shortRel stops a fault in branch relaxation from becoming a wrong binary.
 func shortRel(rel int32) byte {
 	if int32(int8(rel)) != rel {
-		panic("x86: short jump out of range")
+		panic("amd64: short jump out of range")
 	}
 	return byte(rel)
 }

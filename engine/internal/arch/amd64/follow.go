@@ -87,16 +87,16 @@ const (
 	// Subtracts takes the distance to or from another value.
 	Subtracts
 	Compares
-	// Orders is a comparison for less or greater. Follow never gives it: see AsksOrder.
+	// Orders is a comparison for less or greater. Follow never gives it: see TestsOrder.
 	Orders
 	// OnTheRight goes with a subtraction or comparison whose second operand is the value.
 	OnTheRight
-	// Doubtful goes with any other effect if the value may have been overwritten on its way.
-	Doubtful
+	// MaybeStale goes with any other effect if the value may have been overwritten on its way.
+	MaybeStale
 	// StoresGlobally puts the value at the instruction's fixed address.
 	StoresGlobally
-	// StoresAway puts it in some other object, where it is lost from sight.
-	StoresAway
+	// Escapes puts it in some other object, where it is lost from sight.
+	Escapes
 )
 
 // operand is a general register, the memory operand, the immediate or, as NoReg, nothing.
@@ -135,7 +135,7 @@ func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Eff
 		f.effect |= UsesOffset
 	}
 	if f.effect != 0 && p.stale {
-		f.effect |= Doubtful
+		f.effect |= MaybeStale
 	}
 	return f.out, f.effect, f.stored
 }
@@ -310,7 +310,7 @@ func (f *follower) store(value Path, offset int64) {
 			f.effect, f.stored = f.effect|StoresGlobally, stored
 		}
 	case value.Depth == 0:
-		f.effect |= StoresAway
+		f.effect |= Escapes
 	}
 }
 
@@ -443,8 +443,8 @@ func spared(code []byte) RegSet {
 	return kept
 }
 
-// AsksOrder reports whether the flags of the comparison before code are used to tell less from greater.
-func AsksOrder(code []byte) bool {
+// TestsOrder reports whether the flags of the comparison before code are used to tell less from greater.
+func TestsOrder(code []byte) bool {
 	var inst Inst
 	for n := 0; n < lookBack && Decode(code, &inst); n, code = n+1, code[inst.Len:] {
 		reads, kills := inst.Flags(code)

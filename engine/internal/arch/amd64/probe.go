@@ -21,8 +21,8 @@ const (
 	LinkCounter LinkKind = iota
 	// LinkRecorder is the runtime's recorder of targets.
 	LinkRecorder
-	// LinkManagedRecorder is the recorder for managed code.
-	LinkManagedRecorder
+	// LinkGoRecorder is the recorder for Go code.
+	LinkGoRecorder
 	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
 	LinkOriginal
 )
@@ -69,16 +69,16 @@ type ProbeStyle uint8
 const (
 	// NativeProbes use the stack, below the red zone.
 	NativeProbes ProbeStyle = iota
-	// ManagedProbes use spare registers, and no more stack than the probed instruction.
-	ManagedProbes
+	// GoProbes use spare registers, and no more stack than the probed instruction.
+	GoProbes
 )
 
 // AppendCount appends code that adds one to a counter, atomically. It changes
 // no register and no stack in use, and with saveFlags no flag either.
 func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
 	var save, restore string
-	if saveFlags && s == ManagedProbes {
-		save, restore = managedSaveFlags, managedRestoreFlags
+	if saveFlags && s == GoProbes {
+		save, restore = goSaveFlags, goRestoreFlags
 	} else if saveFlags {
 		save, restore = probeSkipRedZone+probeSaveFlags, probeRestoreFlags+probeUnskipRedZone
 	}
@@ -95,8 +95,8 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 // %rsp itself, it appends nothing and returns false.
 func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
 	p := probe{code, links, len(code)}
-	if s == ManagedProbes {
-		recorded := p.recordManaged(inst)
+	if s == GoProbes {
+		recorded := p.recordGoCall(inst)
 		return p.code, p.links, recorded
 	}
 	p.add(probeSkipRedZone)

@@ -91,20 +91,20 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 	}
 }
 
-func TestManagedProbesKeepArgumentsAndStack(t *testing.T) {
+func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 	t.Parallel()
 	const flagSettings = 64
 	// A call may change its return address, the flags and the spare registers. What %xmm15 holds spoils the first.
 	const undoCall = `movq before+248, %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)
 		lea -128(%rsp), %rsp; push before+256; popfq; lea 128(%rsp), %rsp` + "\n"
-	code, links := amd64.ManagedProbes.AppendCount(nil, nil, true)
+	code, links := amd64.GoProbes.AppendCount(nil, nil, true)
 	text := probeMacros + "begin_case\nxorps %xmm15, %xmm15\nsave_state before\n" + probeText(code, links, 0, "") +
 		"movq -8(%rsp), %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)\nsave_state after\nend_case\n"
 	calls := [][2]string{{"rax", "\xff\xd0"}, {"rcx", "\xff\xd1"}, {"rdx", "\xff\xd2"}, {"r12", "\x41\xff\xd4"}, {"r13", "\x41\xff\xd5"}, {"r15", "\x41\xff\xd7"}}
 	for i, call := range calls {
 		var inst amd64.Inst
 		amd64.Decode([]byte(call[1]), &inst)
-		code, links, _ := amd64.ManagedProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]))
+		code, links, _ := amd64.GoProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]))
 		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, 1+i*amd64.TargetSiteWords, "") + undoCall
 		for spare, offset := range map[string]int{"r12": 88, "r13": 96, "r15": 112} {
 			if spare != call[0] {

@@ -171,10 +171,10 @@ outside:
 	jmp count_target
 	.cfi_endproc
 
-# The same for managed code, with the site in %r13 and the target in %r12, which is kept.
+# The same for Go code, with the site in %r13 and the target in %r12, which is kept.
 # It uses no stack but the return address, and leaves %xmm15 zero.
-	.globl managedRecorder
-managedRecorder:
+	.globl goRecorder
+goRecorder:
 	.cfi_startproc
 	movq %rax, %xmm15
 	xchg %rcx, %r13

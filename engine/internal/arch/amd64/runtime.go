@@ -47,8 +47,8 @@ func (c *RuntimeConfig) Start() vaddr.Out {
 
 // Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
 func Recorder(addr vaddr.Out, kind LinkKind) vaddr.Out {
-	if kind == LinkManagedRecorder {
-		return addr + runtimeManagedRecorder
+	if kind == LinkGoRecorder {
+		return addr + runtimeGoRecorder
 	}
 	return addr + runtimeRecorder
 }

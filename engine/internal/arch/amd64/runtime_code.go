@@ -4,12 +4,12 @@ package amd64
 
 // Offsets in runtimeCode.
 const (
-	runtimeRecorder        = 0x70
-	runtimeManagedRecorder = 0x1bc
-	runtimeProgramStart    = 0x30c
-	runtimeProgramLeave    = 0x315
-	runtimeLibraryStart    = 0x31a
-	runtimeLibraryLeave    = 0x323
+	runtimeRecorder     = 0x70
+	runtimeGoRecorder   = 0x1bc
+	runtimeProgramStart = 0x30c
+	runtimeProgramLeave = 0x315
+	runtimeLibraryStart = 0x31a
+	runtimeLibraryLeave = 0x323
 )
 
 const runtimeCode = "" +

@@ -58,7 +58,7 @@ func generate(output string) error {
 	}
 
 	var source bytes.Buffer
-	source.WriteString("// Code generated from runtime.asm by runtime_generate.go. DO NOT EDIT.\n\npackage x86\n\n")
+	source.WriteString("// Code generated from runtime.asm by runtime_generate.go. DO NOT EDIT.\n\npackage amd64\n\n")
 	source.WriteString("// Offsets in runtimeCode.\nconst (\n")
 	for _, symbol := range symbols {
 		if elf.ST_BIND(symbol.Info) == elf.STB_GLOBAL {

@@ -30,7 +30,7 @@ type image struct {
 func probeText(code []byte, links []amd64.Link, word int, original string) string {
 	targets := map[amd64.LinkKind]string{
 		amd64.LinkCounter: fmt.Sprintf("counters+%d", 8*word), amd64.LinkRecorder: "recorder", amd64.LinkOriginal: original,
-		amd64.LinkManagedRecorder: fmt.Sprintf("runtime+%d", amd64.Recorder(0, amd64.LinkManagedRecorder)),
+		amd64.LinkGoRecorder: fmt.Sprintf("runtime+%d", amd64.Recorder(0, amd64.LinkGoRecorder)),
 	}
 	var text strings.Builder
 	for i := 0; i < len(code); i++ {

@@ -66,7 +66,7 @@ func (b *builder) keepInspected() {
 	for _, in := range inspections {
 		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
 		knowsFault := in.effect&amd64.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
-		if knowsFault || in.effect&amd64.StoresAway == 0 && in.effect&(touches|measures|amd64.UsesOffset) != 0 {
+		if knowsFault || in.effect&amd64.Escapes == 0 && in.effect&(touches|measures|amd64.UsesOffset) != 0 {
 			j.keepTarget(in)
 		}
 	}
@@ -191,7 +191,7 @@ func (j *judge) reach(in inspection) uint32 {
 	switch {
 	case isOnlyAPlace || isUsedAtOnce:
 		return vaddr.Limit
-	case in.effect&amd64.Doubtful != 0:
+	case in.effect&amd64.MaybeStale != 0:
 		return doubtfulReach
 	}
 	return likelyReach
@@ -308,7 +308,7 @@ func (j *judge) keepLoneBounds() {
 	var inCode []bound
 	for _, in := range j.lone {
 		switch {
-		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(amd64.UsesOffset|amd64.Doubtful) != 0:
+		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(amd64.UsesOffset|amd64.MaybeStale) != 0:
 		case in.value > j.code.End:
 			if !j.takesDataAddress(j.RangeAt(in.origin), in.value) {
 				j.keep(vaddr.Between(0, in.value), 0)
@@ -401,7 +401,7 @@ func (j *judge) likelyLength(in inspection) uint32 {
 			}
 		}
 	}
-	if length == 1 && in.effect&amd64.Doubtful == 0 && !in.wasLoaded {
+	if length == 1 && in.effect&amd64.MaybeStale == 0 && !in.wasLoaded {
 		return elffile.PageSize
 	}
 	return uint32(length)

@@ -115,10 +115,10 @@ func (f *follower) run(s state, depth, limit int) (steps int) {
 		if effect&amd64.StoresGlobally != 0 {
 			l.globals = appendNew(l.globals, state{fixedAddress(&inst, code, end), stored})
 		}
-		if effect &^= amd64.StoresGlobally; effect&amd64.Compares != 0 && amd64.AsksOrder(code[inst.Len:]) {
+		if effect &^= amd64.StoresGlobally; effect&amd64.Compares != 0 && amd64.TestsOrder(code[inst.Len:]) {
 			effect |= amd64.Orders
 		}
-		if effect&^(amd64.UsesOffset|amd64.Doubtful) != 0 || effect&amd64.UsesOffset != 0 && inst.Flow != amd64.Next {
+		if effect&^(amd64.UsesOffset|amd64.MaybeStale) != 0 || effect&amd64.UsesOffset != 0 && inst.Flow != amd64.Next {
 			l.note(event{s.addr, effect, uint8(depth)})
 		}
 		stays := false

@@ -92,7 +92,7 @@ func (j *judge) keepStoredAway(inspections []inspection) {
 	writers := j.findCodeWriters(func(addr uint32) []amd64.Located { return j.instructionsNear(addr, straight) })
 	stored := map[uint32]bool{}
 	for _, in := range inspections {
-		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.StoresAway != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
+		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
 			stored[in.value] = true
 		}
 	}

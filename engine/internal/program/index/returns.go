@@ -12,7 +12,7 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 			return
 		}
 		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {
-			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&amd64.Doubtful == 0
+			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&amd64.MaybeStale == 0
 		}
 	})
 	entries := map[uint32]bool{}

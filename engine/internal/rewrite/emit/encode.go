@@ -111,7 +111,7 @@ func (a *Assembler) probe(p *Probe, origin uint32) {
 	for _, link := range p.Links {
 		f := fixup{index.Ref{Target: 8 * p.Word}, toCounter}
 		switch {
-		case link.To == amd64.LinkRecorder || link.To == amd64.LinkManagedRecorder:
+		case link.To == amd64.LinkRecorder || link.To == amd64.LinkGoRecorder:
 			f = fixup{index.Ref{Target: uint32(link.To)}, toRecorder}
 		case link.To == amd64.LinkOriginal:
 			f = fixup{a.plan.Graph.RefsIn(p.Addr, p.Addr+amd64.MaxInstSize)[0], toInput}
