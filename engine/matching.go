@@ -7,29 +7,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/match"
 )
 
-// Matching gives the shares of a profile's counts that were recovered in each way, from 0 to 1.
-type Matching struct {
-	// Total is the sum of the others.
-	Total float64 `json:"total"`
-	// Name is for unchanged functions, and Hash for renamed ones. CallGraph is for those that were
-	// found by their calls or by looser hashes, and Blocks for edited ones that kept their names.
-	Name      float64 `json:"name"`
-	Hash      float64 `json:"hash"`
-	CallGraph float64 `json:"callGraph"`
-	Blocks    float64 `json:"blocks"`
-}
-
-func matchingOf(r *match.Result) Matching {
-	share := func(count uint64) float64 { return float64(count) / float64(max(r.Total, 1)) }
-	return Matching{
-		Total: share(r.Matched), Name: share(r.Steps[match.ByName]), Hash: share(r.Steps[match.ByHash]),
-		CallGraph: share(r.Steps[match.ByCalls]), Blocks: share(r.Steps[match.ByBlocks]),
-	}
-}
-
-func (m Matching) String() string {
-	return fmt.Sprintf("%.1f%% of the counts: %.1f%% by name, %.1f%% by hash, %.1f%% by call graph, %.1f%% by block",
-		100*m.Total, 100*m.Name, 100*m.Hash, 100*m.CallGraph, 100*m.Blocks)
+// matchedPercent is the share of a profile's counts that fit the binary.
+func matchedPercent(r *match.Result) float64 {
+	return 100 * (float64(r.Matched) / float64(max(r.Total, 1)))
 }
 
 // mostlyStale is the percentage of matched counts below which a profile gets a warning.
@@ -37,7 +17,7 @@ const mostlyStale = 50
 
 // judgeMatch refuses a profile that fits too little, and warns of one that is mostly stale.
 func (j *operation) judgeMatch(matched *match.Result, o *OptimizeOptions) error {
-	percent := 100 * matchingOf(matched).Total
+	percent := matchedPercent(matched)
 	// Rounding up could show a figure that seems to meet the demand.
 	shown := math.Floor(10*percent) / 10
 	switch {

@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -38,17 +41,17 @@ type OptimizeOptions struct {
 }
 
 // Optimize lays a binary's code out again by a profile.
-func Optimize(ctx context.Context, options OptimizeOptions) (report *Report, err error) {
+func Optimize(ctx context.Context, options OptimizeOptions) (result *Report, err error) {
 	err = run(ctx, options.Settings, options.Binary, func(j *operation) error {
-		report, err = j.optimize(&options)
+		result, err = j.optimize(&options)
 		return err
 	})
-	return report, err
+	return result, err
 }
 
 // optimize is the whole pipeline.
 func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
-	writeReport, err := reportFormat(o.ReportFile)
+	writeReport, err := report.FormatOf(o.ReportFile)
 	if err != nil {
 		return nil, err
 	}
@@ -104,22 +107,22 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 		}
 	}
 
-	report := newReport(b, matched, text)
-	report.Warnings = j.Warnings
+	summary := newReport(b, matched, text)
+	summary.Warnings = j.Warnings
 	if data != nil {
-		report.Data = newDataReport(b.Index, data)
+		summary.AddData(b.Index, data)
 	}
 	if writeReport != nil {
-		report.addCodeHeat(b.Index, matched, moves)
-		r.addReportFile(report, writeReport, o.ReportFile)
+		summary.AddHeat(b.Index, matched, moves)
+		r.addCompanion(o.ReportFile, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return writeReport(summary, file) })
 	}
 	if isCopy {
 		err = r.copyInput(o.Output)
 	} else {
 		err = r.write(o.Output, moves, j.verifier(b, o.Verify))
 	}
-	report.Warnings = j.Warnings
-	return report, err
+	summary.Warnings = j.Warnings
+	return publicReport(summary), err
 }
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.

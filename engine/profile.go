@@ -84,7 +84,7 @@ func (im *importing) asFdata(functions []profile.Function) ([]byte, error) {
 	if len(matched.Functions) == 0 {
 		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", im.binary.Path)
 	}
-	if percent := 100 * matchingOf(matched).Total; percent < mostlyStale {
+	if percent := matchedPercent(matched); percent < mostlyStale {
 		im.Warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), im.binary.Path)
 	}
 	named := ingest.Name(x, trace)

@@ -1,22 +1,11 @@
 package engine
 
-import (
-	"cmp"
-	"fmt"
-	"path/filepath"
-	"slices"
-	"strings"
-
-	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/opt"
-	"github.com/postlink/postlink/engine/internal/profile/match"
-	"github.com/postlink/postlink/engine/internal/program/index"
-)
-
 // Report says what Optimize did.
 type Report struct {
 	// Binary is the input's file name, without its folder.
 	Binary string `json:"binary"`
+	// Base is the virtual address that those of the heat maps count from. It is 0 unless the binary is linked above 2 GiB.
+	Base uint64 `json:"base,omitempty"`
 	// Executed counts the functions that the profile saw run, and Moved those of them that were laid out again.
 	Executed int `json:"executed"`
 	Moved    int `json:"moved"`
@@ -58,119 +47,84 @@ type Change struct {
 	After  uint64 `json:"after"`
 }
 
-func newReport(b *binary, matched *match.Result, text *opt.Text) *Report {
-	r := &Report{Binary: filepath.Base(b.Path), Executed: len(matched.Functions), Moved: len(text.Hot), TakenBranches: Change{text.TakenBefore, text.TakenAfter}}
-	var moved, left float64
-	_, end := b.file.Extent()
-	pages := make([]bool, end/elffile.PageSize+1)
-	for i := range matched.Functions {
-		f := &matched.Functions[i]
-		if f.Graph == nil {
-			left += float64(f.Counts.Entries) * float64(b.Index.Funcs[f.ID].Size)
-			r.Left = append(r.Left, LeftFunction{newSymbol(b.Index, b.Index.NameOf(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
-			continue
-		}
-		moved += float64(opt.Work(f.Graph, &f.Counts))
-		for id, block := range f.Graph.Blocks[:f.Graph.Hubs()] {
-			for page := block.Addr / elffile.PageSize; f.Counts.Blocks[id] > 0 && page <= (block.Addr+block.Size-1)/elffile.PageSize; page++ {
-				if !pages[page] {
-					pages[page] = true
-					r.HotPages.Before++
-				}
-			}
-		}
-	}
-	if len(text.Hot) > 0 {
-		first, last := text.Hot[0], text.Hot[len(text.Hot)-1]
-		r.HotPages.After = uint64((last.Addr+last.Size()-1)/elffile.PageSize - first.Addr/elffile.PageSize + 1)
-		r.Share = moved / max(moved+left, 1)
-	}
-	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
-	r.Matching, r.Notes = matchingOf(matched), notes(b.Index, matched)
-	r.addUncounted(b.Index, matched.Uncounted(b.Index))
-	return r
+// Matching gives the shares of a profile's counts that were recovered in each way, from 0 to 1.
+type Matching struct {
+	// Total is the sum of the others.
+	Total float64 `json:"total"`
+	// Name is for unchanged functions, and Hash for renamed ones. CallGraph is for those that were
+	// found by their calls or by looser hashes, and Blocks for edited ones that kept their names.
+	Name      float64 `json:"name"`
+	Hash      float64 `json:"hash"`
+	CallGraph float64 `json:"callGraph"`
+	Blocks    float64 `json:"blocks"`
 }
 
-// addUncounted adds a note for each reason that the functions have to stay.
-func (r *Report) addUncounted(x *index.Index, ids []index.FuncID) {
-	r.Uncounted = len(ids)
-	for len(ids) > 0 {
-		name, why, before := printable(x.Spell(ids[0])), x.Funcs[ids[0]].Immovable, len(ids)
-		ids = slices.DeleteFunc(ids, func(id index.FuncID) bool { return x.Funcs[id].Immovable == why })
-		r.Notes = append(r.Notes, "left in place without counts, and may have run: "+describeLeft(name, before-len(ids), why.String(), why.Fix()))
-	}
+// Symbol is a name in the binary.
+type Symbol struct {
+	// Name is the symbol, with "/N" if it is local. Demangled is how the source spells it.
+	Name      string `json:"name"`
+	Demangled string `json:"demangled"`
 }
 
-// describeLeft describes count functions that stay for one reason, by the name of the first.
-func describeLeft(name string, count int, why, fix string) string {
-	if count > 1 {
-		name += fmt.Sprintf(" and %d more", count-1)
-	}
-	if fix != "" {
-		why += "; " + fix
-	}
-	return name + " (" + why + ")"
+// HotFunction is one of the functions in which most code ran.
+type HotFunction struct {
+	Symbol
+	// Share is its part of the executed code, from 0 to 1.
+	Share float64 `json:"share"`
+	Calls uint64  `json:"calls"`
+	// Bytes is its size before, and that of its hot part after.
+	Bytes Change `json:"bytes"`
 }
 
-func notes(x *index.Index, matched *match.Result) (notes []string) {
-	needsRelocations := func(f match.Function) bool {
-		return !x.Funcs[f.ID].Has(index.IsManaged) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.OldCopyWouldRun)
-	}
-	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
-		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"
-		if !x.KnowsPointers() {
-			note += ", and functions with computed gotos could move"
-		}
-		notes = append(notes, note)
-	}
-	return notes
+// HeatMap shows where the heat lies, in cells of equal size. Long runs of cold cells are cut short.
+type HeatMap struct {
+	CellBytes uint32     `json:"cellBytes"`
+	Before    []HeatCell `json:"before"`
+	After     []HeatCell `json:"after"`
 }
 
-// Summary returns the report in a few lines.
-func (r *Report) Summary() string {
-	var text strings.Builder
-	scope := "executed code"
-	if r.Uncounted > 0 {
-		scope = fmt.Sprintf("code with counts; %d more may have run", r.Uncounted)
-	}
-	fmt.Fprintf(&text, "optimized %d of %d executed functions, %.1f%% of the %s\n", r.Moved, r.Executed, 100*r.Share, scope)
-	if r.Matching.Total > 0 {
-		fmt.Fprintf(&text, "matched %v\n", r.Matching)
-	}
-	if r.TakenBranches.Before > 0 {
-		fmt.Fprintf(&text, "taken branches: %v\n", r.TakenBranches)
-	}
-	fmt.Fprintf(&text, "hot pages: %v\n", r.HotPages)
-	if r.Data != nil {
-		text.WriteString(r.Data.summary())
-	}
-	var reasons []string
-	byReason := map[string][]LeftFunction{}
-	for _, f := range r.Left {
-		if byReason[f.Why] == nil {
-			reasons = append(reasons, f.Why)
-		}
-		byReason[f.Why] = append(byReason[f.Why], f)
-	}
-	for _, why := range reasons {
-		list := byReason[why]
-		fmt.Fprintf(&text, "left in place: %s\n", describeLeft(printable(list[0].Name), len(list), why, list[0].Fix))
-	}
-	for _, note := range r.Notes {
-		fmt.Fprintf(&text, "note: %s\n", note)
-	}
-	return text.String()
+// HeatCell is a cell with the executed bytes or the accesses in it.
+type HeatCell struct {
+	// Addr counts from the report's Base.
+	Addr uint32 `json:"addr"`
+	Heat uint64 `json:"heat"`
 }
 
-func (c Change) String() string {
-	if c.Before == 0 {
-		return fmt.Sprintf("%d -> %d", c.Before, c.After)
-	}
-	return fmt.Sprintf("%d -> %d (%+.1f%%)", c.Before, c.After, 100*(float64(c.After)/float64(c.Before)-1))
+// DataReport says what became of the data.
+type DataReport struct {
+	Sections []DataSection `json:"sections"`
+	// Objects lists the hottest.
+	Objects []DataObject `json:"objects"`
+	// Share is the part of the accesses to named, non-exported objects that goes to moved ones, from 0 to 1.
+	Share float64 `json:"share"`
+	// Lines and Pages count the cache lines and 4 KiB pages that hold 99% of the accesses.
+	Lines Footprint `json:"lines"`
+	Pages Footprint `json:"pages"`
+	Heat  HeatMap   `json:"heat"`
 }
 
-// printable keeps a symbol's name from sending control codes to a terminal.
-func printable(name string) string {
-	quoted := fmt.Sprintf("%q", name)
-	return quoted[1 : len(quoted)-1]
+// DataSection is the accesses to one section.
+type DataSection struct {
+	Name   string `json:"name"`
+	Reads  uint64 `json:"reads"`
+	Writes uint64 `json:"writes"`
+	// Moved counts those that go to moved objects.
+	Moved uint64 `json:"moved"`
+}
+
+// DataObject is the accesses to one object.
+type DataObject struct {
+	Symbol
+	Section string `json:"section"`
+	Size    uint32 `json:"size"`
+	Reads   uint64 `json:"reads"`
+	Writes  uint64 `json:"writes"`
+	// Why is the reason that it stayed, or empty if it was packed.
+	Why string `json:"why,omitempty"`
+}
+
+// Footprint is a figure before and after, beside the least that perfect packing would give.
+type Footprint struct {
+	Change
+	Least uint64 `json:"least"`
 }

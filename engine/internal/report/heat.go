@@ -1,4 +1,4 @@
-package engine
+package report
 
 import (
 	"cmp"
@@ -19,39 +19,9 @@ import (
 // listed is how many of the hottest functions and objects a report names.
 const listed = 100
 
-// Symbol is a name in the binary.
-type Symbol struct {
-	// Name is the symbol, with "/N" if it is local. Demangled is how the source spells it.
-	Name      string `json:"name"`
-	Demangled string `json:"demangled"`
-}
-
 func newSymbol(x *index.Index, name *index.Name) Symbol {
 	const maxLengthBits = 11 // templates can unfold to megabytes
 	return Symbol{x.SpellName(name), strings.Clone(demangle.Filter(x.Text(name), demangle.MaxLength(maxLengthBits)))}
-}
-
-// HotFunction is one of the functions in which most code ran.
-type HotFunction struct {
-	Symbol
-	// Share is its part of the executed code, from 0 to 1.
-	Share float64 `json:"share"`
-	Calls uint64  `json:"calls"`
-	// Bytes is its size before, and that of its hot part after.
-	Bytes Change `json:"bytes"`
-}
-
-// HeatMap shows where the heat lies, in cells of equal size. Long runs of cold cells are cut short.
-type HeatMap struct {
-	CellBytes uint32     `json:"cellBytes"`
-	Before    []HeatCell `json:"before"`
-	After     []HeatCell `json:"after"`
-}
-
-// HeatCell is a cell with the executed bytes or the accesses in it.
-type HeatCell struct {
-	Addr uint32 `json:"addr"`
-	Heat uint64 `json:"heat"`
 }
 
 // spotHeat says that each byte of a range was used count times.
@@ -95,8 +65,8 @@ func heatCells(spots []spotHeat, size uint32) (cells []HeatCell) {
 	return cells
 }
 
-// addCodeHeat fills in the hottest functions and the heat map of the code.
-func (r *Report) addCodeHeat(x *index.Index, matched *match.Result, moves *addrmap.Map) {
+// AddHeat fills in the hottest functions and the heat map of the code.
+func (r *Report) AddHeat(x *index.Index, matched *match.Result, moves *addrmap.Map) {
 	byEntry := map[uint32]*match.Function{}
 	var before, after []spotHeat
 	for i := range matched.Functions {

@@ -1,4 +1,4 @@
-package engine
+package report
 
 import (
 	_ "embed"
@@ -10,19 +10,16 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-
-	"github.com/postlink/postlink/engine/internal/base/files"
-	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 )
 
-//go:embed report.html
-var reportPage string
+//go:embed page.html
+var pageTemplate string
 
-// reportWriter writes a report in one format.
-type reportWriter func(*Report, io.Writer) error
+// Format writes a report in one format.
+type Format func(*Report, io.Writer) error
 
-// reportFormat chooses the format by the file's ending. It returns nil if no file is named.
-func reportFormat(path string) (reportWriter, error) {
+// FormatOf chooses the format by the file's ending. It returns nil if no file is named.
+func FormatOf(path string) (Format, error) {
 	switch ending := strings.ToLower(filepath.Ext(path)); {
 	case path == "":
 		return nil, nil
@@ -32,11 +29,6 @@ func reportFormat(path string) (reportWriter, error) {
 		return (*Report).writeJSON, nil
 	}
 	return nil, fmt.Errorf("%s: a report is a page or JSON; end its name in .html or .json", path)
-}
-
-// addReportFile has the report written together with the binary.
-func (r *outputs) addReportFile(report *Report, write reportWriter, path string) {
-	r.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return write(report, file) })
 }
 
 func (r *Report) writeJSON(out io.Writer) error {
@@ -52,7 +44,7 @@ func (r *Report) writeJSON(out io.Writer) error {
 }
 
 func (r *Report) writePage(out io.Writer) error {
-	page, err := template.New("report").Funcs(template.FuncMap{"percent": percent, "number": number, "drawn": draw}).Parse(reportPage)
+	page, err := template.New("report").Funcs(template.FuncMap{"percent": percent, "number": number, "drawn": r.draw}).Parse(pageTemplate)
 	if err != nil {
 		return err
 	}
@@ -92,7 +84,7 @@ type drawnCell struct {
 const heatLevels = 6
 
 // draw puts both sides on one scale, a level for each power of ten below the hottest cell.
-func draw(m HeatMap) []drawnMap {
+func (r *Report) draw(m HeatMap) []drawnMap {
 	hottest := uint64(1)
 	for _, cells := range [][]HeatCell{m.Before, m.After} {
 		for _, cell := range cells {
@@ -102,7 +94,7 @@ func draw(m HeatMap) []drawnMap {
 	sides := []drawnMap{{Title: "Before"}, {Title: "After"}}
 	for i, cells := range [][]HeatCell{m.Before, m.After} {
 		for _, cell := range cells {
-			drawn := drawnCell{Tip: "0x" + strconv.FormatUint(uint64(cell.Addr), 16) + ": " + number(cell.Heat)}
+			drawn := drawnCell{Tip: "0x" + strconv.FormatUint(r.Base+uint64(cell.Addr), 16) + ": " + number(cell.Heat)}
 			if cell.Heat > 0 {
 				drawn.Level = max(1, heatLevels-int(math.Log10(float64(hottest)/float64(cell.Heat))))
 				sides[i].Used++

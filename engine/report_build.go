@@ -1,0 +1,65 @@
+package engine
+
+import (
+	"path/filepath"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/report"
+)
+
+func newReport(b *binary, matched *match.Result, text *opt.Text) *report.Report {
+	code := report.Code{Index: b.Index, Matched: matched, Moved: len(text.Hot), TakenBranches: report.Change{Before: text.TakenBefore, After: text.TakenAfter}}
+	if len(text.Hot) > 0 {
+		first, last := text.Hot[0], text.Hot[len(text.Hot)-1]
+		code.Hot = vaddr.Between(first.Addr, vaddr.Add(last.Addr, last.Size()))
+	}
+	return report.New(filepath.Base(b.Path), code)
+}
+
+// publicReport copies a report into the types that this package exports.
+func publicReport(r *report.Report) *Report {
+	return &Report{
+		Binary: r.Binary, Base: r.Base, Executed: r.Executed, Moved: r.Moved, Share: r.Share, Uncounted: r.Uncounted,
+		TakenBranches: Change(r.TakenBranches), HotPages: Change(r.HotPages), Matching: Matching(r.Matching),
+		Warnings: r.Warnings, Notes: r.Notes, Heat: publicHeatMap(r.Heat), Data: publicData(r.Data),
+		Left: convert(r.Left, func(f report.LeftFunction) LeftFunction {
+			return LeftFunction{Symbol(f.Symbol), f.Calls, f.Why, f.Fix}
+		}),
+		Hottest: convert(r.Hottest, func(f report.HotFunction) HotFunction {
+			return HotFunction{Symbol(f.Symbol), f.Share, f.Calls, Change(f.Bytes)}
+		}),
+	}
+}
+
+func publicData(d *report.DataReport) *DataReport {
+	if d == nil {
+		return nil
+	}
+	return &DataReport{
+		Share: d.Share, Heat: publicHeatMap(d.Heat),
+		Lines: Footprint{Change(d.Lines.Change), d.Lines.Least}, Pages: Footprint{Change(d.Pages.Change), d.Pages.Least},
+		Sections: convert(d.Sections, func(s report.DataSection) DataSection { return DataSection(s) }),
+		Objects: convert(d.Objects, func(o report.DataObject) DataObject {
+			return DataObject{Symbol(o.Symbol), o.Section, o.Size, o.Reads, o.Writes, o.Why}
+		}),
+	}
+}
+
+func publicHeatMap(m report.HeatMap) HeatMap {
+	cell := func(c report.HeatCell) HeatCell { return HeatCell(c) }
+	return HeatMap{m.CellBytes, convert(m.Before, cell), convert(m.After, cell)}
+}
+
+// convert applies one to each element. A nil list stays nil, as JSON tells that from an empty one.
+func convert[From, To any](list []From, one func(From) To) []To {
+	if list == nil {
+		return nil
+	}
+	converted := make([]To, len(list))
+	for i := range list {
+		converted[i] = one(list[i])
+	}
+	return converted
+}
