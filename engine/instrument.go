@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/rewrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/output"
 )
 
 // InstrumentOptions say what to instrument.
@@ -26,8 +27,8 @@ func Instrument(ctx context.Context, options InstrumentOptions) error {
 }
 
 // instrument takes from runtime where the counters go, and fills in the rest.
-func (j *operation) instrument(path, output string, runtime *amd64.RuntimeConfig) error {
-	if err := j.Ledger.Write(output); err != nil {
+func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) error {
+	if err := j.Ledger.Write(to); err != nil {
 		return err
 	}
 	b, err := j.loadBinary(path)
@@ -49,5 +50,5 @@ func (j *operation) instrument(path, output string, runtime *amd64.RuntimeConfig
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	return j.newOutputs(b, linked.Image).write(output, linked.Map, nil)
+	return output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
 }

@@ -3,14 +3,14 @@ package engine
 import (
 	"context"
 	"fmt"
+	"io"
 
-	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
-	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/output"
 )
 
 // OptimizeOptions say what to optimize, and how.
@@ -98,11 +98,12 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
 	// From here on, addresses are final.
-	r, moves := j.newOutputs(b, linked.Image), linked.Map
+	out, moves := output.New(j.Job, b.Mapping, o.Output), linked.Map
 
+	// A program may allow nothing to move, as one does that hashes all its code. That is no error: it optimizes to a copy of itself.
 	isCopy := len(text.Hot) == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {
-		if err := r.updateDebug(o, moves); err != nil {
+		if err := out.UpdateDebug(b.Index, linked.Image, moves, o.debugOptions(b)); err != nil {
 			return nil, err
 		}
 	}
@@ -114,20 +115,34 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	if writeReport != nil {
 		summary.AddHeat(b.Index, matched, moves)
-		r.addCompanion(o.ReportFile, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return writeReport(summary, file) })
+		out.Add(o.ReportFile, func(file io.Writer) error { return writeReport(summary, file) })
 	}
 	if isCopy {
-		err = r.copyInput(o.Output)
+		err = out.WriteCopy()
 	} else {
-		err = r.write(o.Output, moves, j.verifier(b, o.Verify))
+		err = out.Write(linked.Image, moves, j.verifier(b, o.Verify))
 	}
 	summary.Warnings = j.Warnings
 	return publicReport(summary), err
 }
 
+// needsRewrite reports whether the options change a file even if none of its code moves.
+func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug || o.DebugFile != "" }
+
+func (o *OptimizeOptions) debugOptions(b *binary) output.DebugOptions {
+	return output.DebugOptions{
+		StripDebug: o.Strip || o.StripDebug, StripSymbols: o.Strip || b.hidesSymbols,
+		DebugFile: o.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
+	}
+}
+
+func (b *binary) rewriteInput() rewrite.Input {
+	return rewrite.Input{Index: b.Index, Unwind: b.Unwind, Go: b.goProgram}
+}
+
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
 func (j *operation) enterFiles(o *OptimizeOptions) error {
-	if err := j.Ledger.Read(o.Profile, o.inputPackage()); err != nil {
+	if err := j.Ledger.Read(o.Profile, output.FindPackage(o.Binary, o.DWP)); err != nil {
 		return err
 	}
 	if err := j.Ledger.Rewrite(o.Binary, o.Output); err != nil {

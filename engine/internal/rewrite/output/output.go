@@ -1,0 +1,127 @@
+// Package output puts a rewritten binary on the disk, together with the files that only fit that binary.
+//
+// A separate debug file, split DWARF and a report all describe one rewrite. If the binary failed its
+// verification or the disk filled up after they had replaced the old ones, a debugger would show the
+// wrong lines. So each is written under a temporary name, and they are renamed only once all are
+// complete, with the binary last.
+package output
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/rewrite/dwarf"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
+)
+
+// Files is a rewritten binary and the files that go with it, on their way to the disk.
+// Every path that it is given must be in the job's ledger.
+type Files struct {
+	job   *job.Job
+	input *files.Mapping
+	path  string
+
+	companions []companion
+	splitFiles []dwarf.SplitFile
+}
+
+// New starts the files for a binary at path, which is made from input.
+func New(j *job.Job, input *files.Mapping, path string) *Files {
+	return &Files{job: j, input: input, path: path}
+}
+
+// Add has another file, such as a report, written together with the binary.
+func (f *Files) Add(path string, write func(io.Writer) error) {
+	f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return write(file) })
+}
+
+// companion is a file that belongs to the rewritten binary, and appears together with it.
+type companion struct {
+	path  string
+	write func(file, binary *files.Pending, finished *elfwrite.Finished) error
+}
+
+func (f *Files) addCompanion(path string, write func(file, binary *files.Pending, finished *elfwrite.Finished) error) {
+	f.companions = append(f.companions, companion{path, write})
+}
+
+// inherit gives a finished output the attributes of the input that it was made from.
+func (f *Files) inherit(file *files.Pending, input *files.Mapping) error {
+	lost, err := file.Inherit(input)
+	if len(lost) > 0 {
+		f.job.Warn("%s: lost its %s, which this user can't set; set them again, or optimize as root", input.Path, strings.Join(lost, ", "))
+	}
+	return err
+}
+
+// commit writes the companions, and then gives them and the binary their names.
+func (f *Files) commit(binary *files.Pending, finished *elfwrite.Finished) error {
+	var all []*files.Pending
+	for _, c := range f.companions {
+		pending, err := files.Create(c.path, 0o644)
+		if err != nil {
+			return err
+		}
+		defer pending.Discard()
+		if err := c.write(pending, binary, finished); err != nil {
+			return files.Error(c.path, err)
+		}
+		all = append(all, pending)
+	}
+	if err := errors.Join(f.job.Context.Err(), f.job.CheckInputs(), f.inherit(binary, f.input)); err != nil {
+		return err
+	}
+	if err := f.writeSplitFiles(); err != nil {
+		return err
+	}
+	for _, pending := range append(all, binary) {
+		if err := pending.Commit(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Write stores the image and the other files. Check, if set, gets the binary under its temporary name, and nothing is stored if it fails.
+func (f *Files) Write(image *elfwrite.Image, moves *addrmap.Map, check func(written string) error) error {
+	if err := f.job.Stage("write"); err != nil {
+		return err
+	}
+	finished, err := image.Finish(moves)
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.input.Path, err)
+	}
+	pending, err := files.Create(f.path, 0o600)
+	if err != nil {
+		return err
+	}
+	defer pending.Discard()
+	if err := finished.Write(f.job.Context, pending); err != nil {
+		return files.Error(f.path, err)
+	}
+	if check != nil {
+		if err := check(pending.Name()); err != nil {
+			return err
+		}
+	}
+	return f.commit(pending, finished)
+}
+
+// WriteCopy is Write for a binary in which nothing could move. It writes the input byte for
+// byte, since a program that hashes its own code may hash its headers too.
+func (f *Files) WriteCopy() error {
+	pending, err := files.Create(f.path, 0o600)
+	if err != nil {
+		return err
+	}
+	defer pending.Discard()
+	if _, err := pending.Write(f.input.Data); err != nil {
+		return files.Error(f.path, err)
+	}
+	return f.commit(pending, nil)
+}
