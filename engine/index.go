@@ -51,7 +51,7 @@ func (j *operation) loadIndex(b *binary) (*index.Index, error) {
 			return nil, fmt.Errorf("%s: %w", j.settings.Index, err)
 		}
 	}
-	x, err := index.Build(b.file, b.goProgram.Managed(j.Workers), j.Workers)
+	x, err := index.Build(b.file, b.goProgram.Describe(j.Workers), j.Workers)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}

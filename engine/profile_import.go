@@ -69,7 +69,7 @@ func (im *importing) loadRecorded(path string) error {
 		b.goProgram, err = golang.Read(b.file)
 	}
 	if err == nil {
-		b.Index, err = index.Build(b.file, b.goProgram.Managed(im.Workers), im.Workers)
+		b.Index, err = index.Build(b.file, b.goProgram.Describe(im.Workers), im.Workers)
 	}
 	if err == nil {
 		b.Unwind, err = cfg.ReadUnwind(b.file)

@@ -36,13 +36,13 @@ func (p *Program) NewModule(x *index.Index, image *elfwrite.Image, hot, cold []*
 	if p == nil {
 		return nil
 	}
-	rank := func(f *emit.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.IsManaged }
+	rank := func(f *emit.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
 	slices.SortStableFunc(hot, func(a, b *emit.Fragment) int { return cmp.Compare(rank(a), rank(b)) })
 	slices.SortStableFunc(cold, func(a, b *emit.Fragment) int { return cmp.Compare(rank(b), rank(a)) })
 	m := &Module{program: p, index: x, image: image}
 	for _, f := range hot {
 		if rank(f) != 0 && f == &f.Code.Fragments[0] {
-			// Managed has checked both.
+			// Describe has checked both.
 			function, _ := p.functionAt(x.Funcs[f.Code.Func].Addr)
 			tree, _ := p.inlineTree(function)
 			m.functions = append(m.functions, moved{function: function, tree: tree})

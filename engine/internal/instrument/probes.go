@@ -46,7 +46,7 @@ type planner struct {
 // plan instruments the builder's last graph. The plan lasts until the next call.
 func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 	p.graph, p.style = g, amd64.NativeProbes
-	if p.builder.Index.Funcs[g.Func].Has(index.IsManaged) {
+	if p.builder.Index.Funcs[g.Func].Has(index.NoRedZone) {
 		p.style = amd64.GoProbes
 	}
 	f := function{flags: p.findLiveFlags()}

@@ -34,7 +34,7 @@ func newInliner(p *cfg.Input, functions []*match.Function, minSaved, bytePrice f
 	}
 	workers.Each(len(functions), func(_, i int) {
 		f := functions[i]
-		if in.index.Funcs[f.Graph.Func].Has(index.IsManaged) {
+		if in.index.Funcs[f.Graph.Func].Has(index.HasPCTables) {
 			return
 		}
 		if b := newBody(in.index, f.Graph, &f.Counts); b != nil && b.saved >= minSaved {
@@ -59,7 +59,7 @@ func (in *inliner) apply(plan *emit.Plan, counts *cfg.Counts) {
 		plan.Entered = own.entered
 	}
 	// A tool that patches the function may look for a call, and a runtime's tables describe only the function's own code.
-	if in.index.Funcs[g.Func].Has(index.KeepNops | index.IsManaged) {
+	if in.index.Funcs[g.Func].Has(index.KeepNops | index.HasPCTables) {
 		return
 	}
 	for _, nodes := range plan.Fragments {

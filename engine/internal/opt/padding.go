@@ -10,11 +10,11 @@ import (
 // maxPaddedLoop is the size up to which a loop gains from running out of the decoded cache alone.
 const maxPaddedLoop = 256
 
-// padLoopJumps restores, where it pays, the padding that the compiler gave managed code and that went with
+// padLoopJumps restores, where it pays, the padding that the compiler gave the function and that went with
 // its idle NOPs: in small hot loops, no closing jump touches a boundary of amd64.JumpWindow. Elsewhere the bytes cost more.
 func (p *planner) padLoopJumps(x *index.Index, hot []emit.Node) {
 	g := p.graph
-	if !x.Funcs[g.Func].Has(index.IsManaged) {
+	if !x.Funcs[g.Func].Has(index.DroppableNops) {
 		return
 	}
 	for latch := range hot {

@@ -108,7 +108,7 @@ func DescribeLeft(name string, count int, why, fix string) string {
 // relocationNotes says what linking with relocations would gain, if anything.
 func relocationNotes(x *index.Index, matched *match.Result) (notes []string) {
 	needsRelocations := func(f match.Function) bool {
-		return !x.Funcs[f.ID].Has(index.IsManaged) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.OldCopyWouldRun)
+		return !x.Funcs[f.ID].Has(index.PointersKnown) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.OldCopyWouldRun)
 	}
 	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
 		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"

@@ -72,12 +72,12 @@ func open(t *testing.T, p *importtest.Program) *subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &subject{Program: p, program: load(t, file, index.Managed{})}
+	return &subject{Program: p, program: load(t, file, index.Runtime{})}
 }
 
-func load(t *testing.T, file *elffile.File, managed index.Managed) *cfg.Input {
+func load(t *testing.T, file *elffile.File, runtime index.Runtime) *cfg.Input {
 	t.Helper()
-	x, err := index.Build(file, managed, 0)
+	x, err := index.Build(file, runtime, 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ const (
 	rarely = 1e-3
 )
 
-// The layout of managed code shows next to nothing, so its shape has to. These are the odds
+// The layout of code with many checks shows next to nothing, so its shape has to. These are the odds
 // of a branch's way against the other, fitted to the counts of a linker and 13 test suites.
 const (
 	leavesLoopOdds = 0.37
@@ -29,7 +29,7 @@ const (
 func (b *binder) guesses() []infer.GuessedEdge {
 	g := b.graph
 	var depths []int32
-	if b.isManaged() {
+	if b.hasManyChecks() {
 		depths = g.LoopDepths()
 	}
 	edges := make([]infer.GuessedEdge, len(g.Edges), len(g.Edges)+4)
@@ -64,7 +64,7 @@ func (b *binder) chanceTaken(taken, other cfg.Edge, depths []int32) float64 {
 		return 0
 	case other.To != cfg.Exit && b.graph.Blocks[other.To].Has(cfg.CallsCold):
 		return 1
-	case other.To != cfg.Exit && b.isManaged():
+	case other.To != cfg.Exit && b.hasManyChecks():
 		forTaken := takenOdds * b.conditionOdds(taken.From) * b.wayOdds(taken, other, depths)
 		// The conversion stops the compiler from fusing, which would round differently on some machines.
 		return forTaken / (float64(forTaken) + b.wayOdds(other, taken, depths))

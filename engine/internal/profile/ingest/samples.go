@@ -12,8 +12,8 @@ import (
 // Costs are in instructions.
 const (
 	// arrivalCost is what reaching a block adds to its time: mispredicted branches show up there.
-	// Most branches of managed code are checks, which are always predicted.
-	arrivalCost, managedArrivalCost = 4, 1
+	// Run-time checks are always predicted.
+	arrivalCost, checkedArrivalCost = 4, 1
 	// callCost is the time of a short callee.
 	callCost = 30
 )
@@ -22,8 +22,8 @@ const (
 // it has none. With rough set, branch records count as heat. fits says that the samples fell on instructions.
 func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fits bool) {
 	blocks, arrival := make([]infer.SampledBlock, len(b.graph.Blocks)), arrivalCost
-	if b.isManaged() {
-		arrival = managedArrivalCost
+	if b.hasManyChecks() {
+		arrival = checkedArrivalCost
 	}
 	for id := range blocks {
 		if first, end := b.Instructions(cfg.BlockID(id)); end > first {
@@ -91,14 +91,14 @@ func isCallOnStack(r profile.Record) bool { return r.Kind == profile.Uses && r.F
 
 // addCalls adds what the samples' stacks show. calling has the samples below each block's calls.
 func (b *binder) addCalls(blocks []infer.SampledBlock, calling map[cfg.BlockID]float64) {
-	if !b.isManaged() || !b.hasStacks {
+	if !b.hasManyChecks() || !b.hasStacks {
 		// The block ran, but how often is not known.
 		for id := range calling {
 			blocks[id].Samples = max(blocks[id].Samples, 1)
 		}
 		return
 	}
-	// Managed code keeps its frame pointers, so a call that is on no stack was rare.
+	// Such code keeps its frame pointers, so a call that is on no stack was rare.
 	for _, call := range b.graph.Calls {
 		blocks[call.Block].Cost += callCost
 	}
@@ -108,7 +108,7 @@ func (b *binder) addCalls(blocks []infer.SampledBlock, calling map[cfg.BlockID]f
 	}
 }
 
-func (b *binder) isManaged() bool { return b.Index.Funcs[b.graph.Func].Has(index.IsManaged) }
+func (b *binder) hasManyChecks() bool { return b.Index.Funcs[b.graph.Func].Has(index.ManyChecks) }
 
 func (b *binder) isInstruction(addr uint32) bool {
 	i, _ := b.Listing.Find(addr)
@@ -118,8 +118,8 @@ func (b *binder) isInstruction(addr uint32) bool {
 // estimate returns the flow that explains the samples, each of which stands for scale instructions.
 func (b *binder) estimate(blocks []infer.SampledBlock, scale float64) *cfg.Counts {
 	g := b.graph
-	// The compiler of managed code has not set the cold paths apart, and samples can't either.
-	keepsAll := b.isManaged()
+	// The compiler has not set the cold paths apart, and samples can't either.
+	keepsAll := b.hasManyChecks()
 	edges := b.guesses()
 	flow := infer.FromSamples(blocks, edges)
 	counts := b.newCounts()

@@ -70,8 +70,10 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	b.divide()
 	unknownJumps := b.connect()
 	g.Blocks, g.Edges, g.Calls = b.blocks, b.edges, b.calls
-	if b.Index.Funcs[id].Has(index.IsManaged) {
+	if b.Index.Funcs[id].Has(index.DroppableNops) {
 		b.findIdleNops()
+	}
+	if b.Index.Funcs[id].Has(index.JumpsByLabels) {
 		unknownJumps = false
 	}
 	// Code that nothing leads to is where a jump goes that we know nothing about.
@@ -152,7 +154,7 @@ func (b *Builder) markEntries() index.Reason {
 // divide makes the blocks. Padding belongs to the block before it, outside its body.
 func (b *Builder) divide() {
 	insts, g := b.Listing.Insts, b.graph
-	keepNops := b.Index.Funcs[g.Func].Has(index.KeepNops | index.IsManaged)
+	keepNops := b.Index.Funcs[g.Func].Has(index.KeepNops | index.DroppableNops)
 	b.blocks, b.spans = b.blocks[:0], b.spans[:0]
 	b.blockOf = slices.Grow(b.blockOf[:0], len(insts))[:len(insts)]
 	runsOn := func(i int) bool { return i < len(insts) && b.marks[i] == 0 }

@@ -47,7 +47,7 @@ func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
 func (b *Builder) isClosed() bool {
 	g, x := b.graph, b.Index
 	f := &x.Funcs[g.Func]
-	if f.Has(index.EnteredInside|index.HiddenLabels|index.IsManaged) || !x.KnowsPointers() && b.hasOrphans() {
+	if f.Has(index.EnteredInside|index.HiddenLabels|index.HasPCTables) || !x.KnowsPointers() && b.hasOrphans() {
 		return false
 	}
 	// The copy of a jump table keeps the entries that it can't be sure of.

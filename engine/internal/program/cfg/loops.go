@@ -1,6 +1,6 @@
 package cfg
 
-// LoopDepths returns the number of loops around each block. Seldom blocks lead nowhere here:
+// LoopDepths returns the number of loops around each block. Unlikely blocks lead nowhere here:
 // most never come back, and a stack check that starts again is no loop.
 func (g *Graph) LoopDepths() []int32 {
 	n := len(g.Blocks)

@@ -453,7 +453,7 @@ func (j *judge) applyRanges(seesFaults bool) {
 	var listing amd64.Listing
 	isCall := func(i amd64.Located) bool { return i.Flow == amd64.Call || i.Flow == amd64.IndirectCall }
 	for id := range FuncID(len(j.Funcs)) {
-		if f := &j.Funcs[id]; !f.Has(IsManaged) {
+		if f := &j.Funcs[id]; !f.Has(HasPCTables) {
 			if f.Flags |= AddressPinned; f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
 				j.keepInPlace(id, TextEndCompared)
 			}

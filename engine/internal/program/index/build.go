@@ -12,8 +12,8 @@ import (
 type builder struct {
 	*Index
 	workers parallel.Workers
-	// managed is empty for a binary with no such code.
-	managed Managed
+	// runtime is the zero value for a binary with no such runtime.
+	runtime Runtime
 	// mainSymbol holds each range's symbol, or 0.
 	mainSymbol []uint32
 	// markers are the symbols in code that name a place and not a function.
@@ -46,22 +46,20 @@ type builder struct {
 }
 
 // Build indexes a binary. It leaves Checksum to the caller, since only a stored index needs it.
-func Build(file *elffile.File, managed Managed, workers parallel.Workers) (*Index, error) {
+func Build(file *elffile.File, runtime Runtime, workers parallel.Workers) (*Index, error) {
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, managed: managed, biased: map[uint32]bool{}, fromGOT: map[FuncID][]Ref{}}
+	b := &builder{Index: &Index{File: file}, workers: workers, runtime: runtime, biased: map[uint32]bool{}, fromGOT: map[FuncID][]Ref{}}
 	workers.Run(func() { b.Names = buildNames(file, workers) }, b.findRanges)
 	b.nameRanges()
-	b.markManaged()
+	b.markRuntimeFuncs()
 	b.findBounds()
 	if err := b.readRelocations(); err != nil {
 		return nil, err
 	}
 	b.decode()
-	if !file.IsPIC() {
-		b.findLabelTables()
-	}
+	b.addRuntimeJumpTables()
 	b.linkParts()
 	b.applyConventions()
 	b.classifyReferences()

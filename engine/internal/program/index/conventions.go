@@ -24,7 +24,7 @@ func (b *builder) applyConventions() {
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
 		// Callers may read what stands before an entry: a type's hash, or a table.
-		if !b.HasRelocations && !f.Has(IsManaged) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
+		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
 			f.Flags |= AddressPinned
 		}
 		if f.Size <= 16 && isJumpSlot(b.File.At(f.Addr)[:f.Size]) {

@@ -159,7 +159,7 @@ func (b *builder) mayBeUnrelocated(number uint32) bool {
 		return b.StartingAt(number) != None
 	}
 	// An address of data may lead to code addresses. Go's runtime lists those itself.
-	return b.isNamedPlace(number) || len(b.managed.Functions) == 0 && b.image.Has(number) && !b.code.Has(number)
+	return b.isNamedPlace(number) || len(b.runtime.Functions) == 0 && b.image.Has(number) && !b.code.Has(number)
 }
 
 // appendStrayAbsolute adds the relocated words in the range that are no instruction's field.

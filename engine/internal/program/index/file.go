@@ -14,7 +14,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 2
+	version = 3
 	arrays  = 7
 )
 

@@ -159,7 +159,7 @@ func (b *builder) keepPlaces(places []uint32) {
 		id := b.RangeAt(addr)
 		f := &b.Funcs[id]
 		switch {
-		case f.Has(IsManaged) || f.Immovable != Movable:
+		case f.Has(PointersKnown) || f.Immovable != Movable:
 		case f.Addr == addr:
 			f.Flags |= AddressPinned | AddressTaken
 		default:

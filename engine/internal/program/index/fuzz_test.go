@@ -27,7 +27,7 @@ func FuzzOpen(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	built, err := Build(file, Managed{}, 1)
+	built, err := Build(file, Runtime{}, 1)
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -75,7 +75,7 @@ func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 
 // IsExposed reports whether the program holds the function's address, and so may patch the code there or compare a
 // fault's address with it. Every call must then enter the function at that address: none is inlined or goes past it.
-func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|IsManaged) == AddressTaken }
+func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|AddressOnlyCalled) == AddressTaken }
 
 // Flags say how a function is used.
 type Flags uint32
@@ -99,12 +99,30 @@ const (
 	AddressTaken
 	// JumpsIndirectly says that the function has an indirect jump.
 	JumpsIndirectly
-	// IsManaged says that a language's runtime describes each of the function's instructions, and that
-	// the description will follow it. Every pointer to it is known, and its jump tables hold labels.
-	// Its NOPs need not run. Its stack is the runtime's: nothing may be put below the stack pointer.
-	IsManaged
+
+	// The flags from here to Cold come from a language's [Runtime]. Nothing in ELF shows them.
+
+	// HasPCTables says that the runtime looks up each instruction in tables, which are rewritten with the code.
+	// They describe one function at a time, so nothing may be inlined into this one, nor it into another.
+	HasPCTables
+	// NeedsByteAfter says that the address just past the function's last instruction is looked up too,
+	// and must not be the start of another function.
+	NeedsByteAfter
+	// PointersKnown says that the index has every pointer to the function, even if the binary has no relocations.
+	PointersKnown
+	// AddressOnlyCalled says that the program never patches the function, nor relies on the value or alignment of its address.
+	AddressOnlyCalled
+	// JumpsByLabels says that each indirect jump takes its target from a table of absolute addresses, all of which are in Labels.
+	JumpsByLabels
+	// DroppableNops says that the function's NOPs need not run, even those between other instructions.
+	DroppableNops
+	// NoRedZone says that nothing may be stored below the stack pointer.
+	NoRedZone
+	// ManyChecks says that most branches are run-time checks, whose failure paths the compiler has not set apart.
+	ManyChecks
 	// Cold says that a call of the function is off the usual path, as one to report a failure or to grow the stack is.
 	Cold
+
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// returns says that the range has a return, or a jump that may lead to one.

@@ -100,7 +100,7 @@ func compareCells(a, b cell) int {
 // isWatched reports whether an address is one of code, or may be a bound of all code.
 func (b *builder) isWatched(addr uint32) bool {
 	if addr-b.code.Start <= b.code.End-b.code.Start {
-		return !b.managed.Code.Has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
+		return !b.runtime.Code.Has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
 	}
 	return addr == b.image.Start || slices.Contains(b.imageEnds, addr)
 }
@@ -109,7 +109,7 @@ func (b *builder) isWatched(addr uint32) bool {
 func (b *builder) findCells() {
 	for i := range b.Pointers {
 		ref := &b.Pointers[i]
-		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.managed.Code.Has(ref.Target) {
+		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.runtime.Code.Has(ref.Target) {
 			continue
 		}
 		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
@@ -191,7 +191,7 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 
 // followFrom follows the addresses that one range gets hold of.
 func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findings) {
-	if b.managed.Code.Has(b.Funcs[id].Addr) || id == b.profilerStart {
+	if b.runtime.Code.Has(b.Funcs[id].Addr) || id == b.profilerStart {
 		return
 	}
 	var inst amd64.Inst

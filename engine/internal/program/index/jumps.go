@@ -50,13 +50,13 @@ func (b *builder) jumpingFunctions() (ids []FuncID) {
 	b.workers.Each(len(b.Funcs), func(_, i int) {
 		f := &b.Funcs[i]
 		chosen[i] = f.Has(JumpsIndirectly) || hasThunks && slices.ContainsFunc(b.RefsOf(FuncID(i)), jumpsToThunk) ||
-			!b.KnowsPointers() && !f.Has(IsManaged) && b.holdsOwnAddress(FuncID(i))
+			!b.KnowsPointers() && !f.Has(PointersKnown) && b.holdsOwnAddress(FuncID(i))
 	})
 	for id := range FuncID(len(b.Funcs)) {
 		chosen[b.Owner(id)] = chosen[b.Owner(id)] || chosen[id]
 	}
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; chosen[id] && f.Parent == None && !f.Has(Unpatchable|IsManaged) {
+		if f := &b.Funcs[id]; chosen[id] && f.Parent == None && !f.Has(Unpatchable|JumpsByLabels) {
 			ids = append(ids, id)
 		}
 	}

@@ -18,7 +18,7 @@ func (b *builder) keepDoubtfulLabels() {
 	for _, label := range b.Labels {
 		id := b.RangeAt(label)
 		f := &b.Funcs[id]
-		if counts[b.Owner(id)] == 1 && (f.Parent == None && label-f.Addr < tagLimit || !b.HasRelocations && !f.Has(IsManaged)) {
+		if counts[b.Owner(id)] == 1 && (f.Parent == None && label-f.Addr < tagLimit || !b.HasRelocations && !f.Has(PointersKnown)) {
 			b.keepInPlace(id, InnerAddress)
 		}
 	}

@@ -30,7 +30,7 @@ func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 			case ref.Use.IsBranch():
 				isCalled[ref.Func] = true
 			// The large code model has its addresses among the pointers.
-			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.managed.Code.Has(ref.Site):
+			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site):
 				takings = append(takings, taking{ref.Site, ref.Func})
 			}
 		}

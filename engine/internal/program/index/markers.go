@@ -37,7 +37,7 @@ func (b *builder) findBounds() {
 	}
 	b.markerAt = map[uint32]uint32{}
 	for _, symbol := range b.markers {
-		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.managed.Code.Has(uint32(sym.Value)) {
+		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.runtime.Code.Has(uint32(sym.Value)) {
 			b.markerAt[uint32(sym.Value)] = symbol
 		}
 	}

@@ -34,7 +34,7 @@ func linkSources(t *testing.T, sources ...string) *Index {
 	if err != nil {
 		t.Fatal(err)
 	}
-	x, err := Build(file, Managed{}, 0)
+	x, err := Build(file, Runtime{}, 0)
 	if err != nil {
 		t.Fatal(err)
 	}

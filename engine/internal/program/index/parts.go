@@ -81,7 +81,7 @@ func (b *builder) findParents() []FuncID {
 }
 
 func (b *builder) parentNames(id FuncID) []Name {
-	if f := &b.Funcs[id]; f.Name != NoName && f.Immovable != NoSize && !b.managed.Code.Has(f.Addr) {
+	if f := &b.Funcs[id]; f.Name != NoName && f.Immovable != NoSize && !b.runtime.Code.Has(f.Addr) {
 		if name, ok := ParentName(b.File.Symbols.Name(b.mainSymbol[id])); ok {
 			return b.Named(name)
 		}

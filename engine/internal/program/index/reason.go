@@ -22,7 +22,7 @@ const (
 	UsesReturnAddress
 	TextEndCompared
 	AddressCompared
-	Unmanaged
+	NoPCTables
 	SpecialToRuntime
 	Skipped
 	UnknownTargets
@@ -51,7 +51,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UsesReturnAddress:     {"uses its return address", ""},
 	TextEndCompared:       {"the program compares addresses with the end of its code or image", "have it ask dl_iterate_phdr for its code instead"},
 	AddressCompared:       {"the program compares addresses with its place", ""},
-	Unmanaged:             {"assembly or C among the runtime's code", ""},
+	NoPCTables:            {"assembly or C among the runtime's code", ""},
 	SpecialToRuntime:      {"special to the runtime", ""},
 	Skipped:               {"skipped on request", "drop it from --skip-funcs"},
 	UnknownTargets:        {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},

@@ -44,10 +44,7 @@ func (b *builder) readRelocations() error {
 	if !b.KnowsPointers() {
 		b.readUnrelocatedSites()
 	}
-	hasManaged := len(b.managed.Functions) > 0
-	if hasManaged {
-		b.addManagedPointers()
-	}
+	b.addRuntimePointers()
 	b.sortPointers()
 	if !file.IsPIC() {
 		b.readUnrelocated()

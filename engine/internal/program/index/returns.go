@@ -8,7 +8,7 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 	reads := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(worker, id int) {
 		f := &b.Funcs[id]
-		if f.Parent != None || f.Name == NoName || b.managed.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
+		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
 			return
 		}
 		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {

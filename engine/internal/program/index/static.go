@@ -91,8 +91,8 @@ func (b *builder) pinSymbol(sym *elffile.Symbol) {
 // pinOffsetFrom handles `function + n`, which may be the address of a neighbour without meaning it.
 func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	home := b.File.Home(sym)
-	// This is how the jump tables of managed code name their labels.
-	if id := b.RangeAt(target); id != None && b.Funcs[id].Has(IsManaged) && sym.Value == uint64(b.Funcs[id].Addr) {
+	// An entry of such a jump table is written as `function + n`, and means just that.
+	if id := b.RangeAt(target); id != None && b.Funcs[id].Has(JumpsByLabels) && sym.Value == uint64(b.Funcs[id].Addr) {
 		return
 	}
 	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.

@@ -257,7 +257,7 @@ func (a *Assembler) keepEntry(entry *Fragment) {
 	}
 	// C++ tells a member function's address from a virtual one's offset by the low bit.
 	entry.Align = max(entry.Align, 2)
-	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.IsManaged) {
+	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.AddressOnlyCalled) {
 		entry.Align = max(entry.Align, min(f.Addr&-f.Addr, uint32(a.Index.File.SectionAt(f.Addr).Addralign)))
 	}
 }

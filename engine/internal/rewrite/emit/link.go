@@ -43,7 +43,7 @@ func (l *Linker) Place(fragments []*Fragment, addr uint32) uint32 {
 	for _, f := range fragments {
 		f.Addr = elffile.AlignUp(addr+uint32(len(f.lead)), f.Align)
 		// A runtime may look up the address after any instruction, and must find the same function.
-		if addr = f.Addr + f.Size(); l.Index.Funcs[f.Code.Func].Has(index.IsManaged) {
+		if addr = f.Addr + f.Size(); l.Index.Funcs[f.Code.Func].Has(index.NeedsByteAfter) {
 			addr++
 		}
 		if f == &f.Code.Fragments[0] {

@@ -23,7 +23,7 @@ const keptSuffix = ".orig"
 
 // Input returns a view of the input that optimized was made from.
 func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers) (*elffile.File, error) {
-	x, err := index.Build(optimized, index.Managed{}, workers)
+	x, err := index.Build(optimized, index.Runtime{}, workers)
 	if err != nil {
 		return nil, err
 	}

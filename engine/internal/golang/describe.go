@@ -10,20 +10,27 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Managed tells the index what the runtime's tables show, which for a nil program is nothing.
-func (p *Program) Managed(workers parallel.Workers) index.Managed {
+// goFlags are what holds for each function that Go's compiler made and that may move.
+const goFlags = index.HasPCTables | index.NeedsByteAfter | index.PointersKnown | index.AddressOnlyCalled |
+	index.JumpsByLabels | index.DroppableNops | index.NoRedZone | index.ManyChecks
+
+// Describe tells the index what the runtime's tables show, which for a nil program is nothing.
+func (p *Program) Describe(workers parallel.Workers) index.Runtime {
 	if p == nil {
-		return index.Managed{}
+		return index.Runtime{}
 	}
-	m := index.Managed{
+	m := index.Runtime{
 		Code:      vaddr.InRange{Start: uint32(p.module.minPC), End: uint32(p.module.maxPC)},
-		Functions: make([]index.ManagedFunction, len(p.entries)-1),
+		Functions: make([]index.RuntimeFunc, len(p.entries)-1),
 		Fixed:     vaddr.InRange{Start: p.moduleAddr, End: p.moduleAddr + moduleSize},
 	}
 	workers.Each(len(m.Functions), func(_, i int) {
-		m.Functions[i] = index.ManagedFunction{Immovable: index.UnsupportedUnwind}
+		m.Functions[i] = index.RuntimeFunc{Immovable: index.UnsupportedUnwind}
 		if f, ok := p.function(i); ok {
-			m.Functions[i] = index.ManagedFunction{InRange: vaddr.InRange{Start: f.addr, End: f.end}, Immovable: p.stay(f), Flags: flagsOf(p.nameOf(f))}
+			m.Functions[i] = index.RuntimeFunc{InRange: vaddr.InRange{Start: f.addr, End: f.end}, Immovable: p.stay(f), Flags: flagsOf(p.nameOf(f))}
+			if m.Functions[i].Immovable == index.Movable {
+				m.Functions[i].Flags |= goFlags
+			}
 		}
 	})
 	// With GODEBUG=fips140=on, the program hashes this code as it starts (crypto/internal/fips140/check).
@@ -37,6 +44,7 @@ func (p *Program) Managed(workers parallel.Workers) index.Managed {
 	}
 	if !p.file.IsPIC() {
 		m.Pointers = append(p.functionValues(), p.itabMethods()...)
+		m.JumpTableEntries = p.jumpTableEntries
 	}
 	return m
 }
@@ -58,7 +66,7 @@ func flagsOf(name string) index.Flags {
 func (p *Program) stay(f function) index.Reason {
 	// Go's linker lists the C code that it links itself, with no tables.
 	if f.flags&assemblyFlag != 0 || f.frameSizes == 0 {
-		return index.Unmanaged
+		return index.NoPCTables
 	}
 	if f.flags != 0 || f.kind != normalKind && f.kind != wrapperKind {
 		return index.SpecialToRuntime

@@ -106,7 +106,7 @@ func buildGo(t *testing.T) *subject {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &subject{program: load(t, file, runtime.Managed(0))}
+	return &subject{program: load(t, file, runtime.Describe(0))}
 }
 
 func TestGuessesAboutGoCode(t *testing.T) {

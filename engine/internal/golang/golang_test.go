@@ -156,13 +156,13 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		p := must(Read(file))
-		managed := p.Managed(1)
-		for _, m := range managed.Functions {
+		runtime := p.Describe(1)
+		for _, m := range runtime.Functions {
 			if m.Immovable == index.Movable {
 				translateInPlace(t, p, m.InRange)
 			}
 		}
-		for _, site := range managed.Pointers {
+		for _, site := range runtime.Pointers {
 			if len(file.At(site)) < 8 {
 				t.Fatalf("a pointer at %#x, outside the file", site)
 			}
