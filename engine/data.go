@@ -6,6 +6,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/opt/globals"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program"
 )
 
 // DataOptions say which global data to pack. docs/data-layout.md states what that assumes of a program.
@@ -39,21 +40,21 @@ func (o *DataOptions) resolve() (options globals.Options, err error) {
 		return options, fmt.Errorf("a bound on the data to reorder can't be %d", min(o.MaxSymbols, o.MaxBytes))
 	}
 	options = globals.Options{Sections: o.Sections, Order: order, InPlace: o.InPlace, MaxSymbols: o.MaxSymbols, MaxBytes: o.MaxBytes}
-	if options.Only, err = wholeNames(o.Symbols); err != nil {
+	if options.Only, err = program.WholeNames(o.Symbols); err != nil {
 		return options, fmt.Errorf("symbols to reorder: %w", err)
 	}
-	if options.Skip, err = wholeNames(o.SkipSymbols); err != nil {
+	if options.Skip, err = program.WholeNames(o.SkipSymbols); err != nil {
 		return options, fmt.Errorf("symbols to skip: %w", err)
 	}
 	return options, nil
 }
 
 // planData returns the layout of the data, or nil if none is to move.
-func (j *operation) planData(b *binary, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
+func (j *operation) planData(b *program.Program, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
-	if b.goProgram != nil {
+	if b.Go != nil {
 		return nil, fmt.Errorf("%s: is a Go program, whose collector must find its data in place; drop --reorder-data", b.Path)
 	}
 	if o.Data.Optional && !b.Index.HasRelocations {

@@ -3,11 +3,8 @@ package engine
 import (
 	"context"
 	"encoding/hex"
-	"errors"
-	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // WriteIndex stores the index of a binary, which spares later operations the work of making it.
@@ -37,23 +34,4 @@ func Checksum(binary string) (sum string, err error) {
 		return err
 	})
 	return sum, err
-}
-
-func (j *operation) loadIndex(b *binary) (*index.Index, error) {
-	if j.settings.Index != "" {
-		m, err := j.Map(j.settings.Index)
-		if err != nil {
-			return nil, err
-		}
-		if x, err := index.Open(m.Data, b.file, j.Workers); err == nil {
-			return x, nil
-		} else if !errors.Is(err, index.ErrOutdated) {
-			return nil, fmt.Errorf("%s: %w", j.settings.Index, err)
-		}
-	}
-	x, err := index.Build(b.file, b.goProgram.Describe(j.Workers), j.Workers)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", b.Path, err)
-	}
-	return x, nil
 }

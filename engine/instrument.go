@@ -46,7 +46,7 @@ func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) er
 	if err := j.Stage("link"); err != nil {
 		return err
 	}
-	linked, err := rewrite.Instrumented(b.rewriteInput(), program, filepath.Base(path), runtime, j.Workers)
+	linked, err := rewrite.Instrumented(rewriteInput(b), program, filepath.Base(path), runtime, j.Workers)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}

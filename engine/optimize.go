@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/output"
@@ -59,13 +60,10 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	b, err := j.loadBinary(o.Binary)
+	b, err := j.loadToOptimize(o.Binary)
 	if err != nil {
 		return nil, err
 	}
-
-	// Debug information describes one copy of a function, so that must be the one that runs.
-	b.OneCopy = b.file.Section(".debug_info") != nil
 
 	if err := j.Stage("match"); err != nil {
 		return nil, err
@@ -93,7 +91,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("link"); err != nil {
 		return nil, err
 	}
-	linked, err := rewrite.Optimized(b.rewriteInput(), text.Hot, text.Cold, data, j.Workers)
+	linked, err := rewrite.Optimized(rewriteInput(b), text.Hot, text.Cold, data, j.Workers)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
@@ -129,15 +127,15 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 // needsRewrite reports whether the options change a file even if none of its code moves.
 func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug || o.DebugFile != "" }
 
-func (o *OptimizeOptions) debugOptions(b *binary) output.DebugOptions {
+func (o *OptimizeOptions) debugOptions(b *program.Program) output.DebugOptions {
 	return output.DebugOptions{
-		StripDebug: o.Strip || o.StripDebug, StripSymbols: o.Strip || b.hidesSymbols,
+		StripDebug: o.Strip || o.StripDebug, StripSymbols: o.Strip || b.HidesSymbols,
 		DebugFile: o.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
 	}
 }
 
-func (b *binary) rewriteInput() rewrite.Input {
-	return rewrite.Input{Index: b.Index, Unwind: b.Unwind, Go: b.goProgram}
+func rewriteInput(b *program.Program) rewrite.Input {
+	return rewrite.Input{Index: b.Index, Unwind: b.Unwind, Go: b.Go}
 }
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
@@ -160,7 +158,7 @@ func (j *operation) enterFiles(o *OptimizeOptions) error {
 }
 
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.
-func (j *operation) matchProfile(b *binary, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
+func (j *operation) matchProfile(b *program.Program, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
 	if o.Shuffle == 0 || o.Profile != "" {
 		im := j.importingFor(b)
 		if p, err = im.openProfile(o.Profile); err != nil {

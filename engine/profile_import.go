@@ -9,7 +9,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -18,7 +17,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/ingest"
 	"github.com/postlink/postlink/engine/internal/profile/ingest/restore"
 	"github.com/postlink/postlink/engine/internal/profile/match"
-	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -27,7 +26,7 @@ type importing struct {
 	*operation
 	// binary is nil if none was given. For an optimized one it is the build that it
 	// was made from, and moves leads back there from the addresses of image.
-	binary    *binary
+	binary    *program.Program
 	image     *recording.Image
 	moves     *addrmap.Map
 	optimized *elffile.File
@@ -38,7 +37,7 @@ type importing struct {
 }
 
 // importingFor reads profiles for a rewrite of b.
-func (j *operation) importingFor(b *binary) *importing {
+func (j *operation) importingFor(b *program.Program) *importing {
 	return &importing{operation: j, binary: b, guessed: map[index.FuncID]uint64{}}
 }
 
@@ -59,25 +58,13 @@ func (im *importing) loadRecorded(path string) error {
 	if err := im.Stage("index"); err != nil {
 		return err
 	}
-	b := &binary{Mapping: m}
-	im.optimized = file
-	b.file, err = restore.Input(file, im.moves, im.Workers)
-	if err == nil {
-		err = golang.RestoreSymbols(b.file)
-	}
-	if err == nil {
-		b.goProgram, err = golang.Read(b.file)
-	}
-	if err == nil {
-		b.Index, err = index.Build(b.file, b.goProgram.Describe(im.Workers), im.Workers)
-	}
-	if err == nil {
-		b.Unwind, err = cfg.ReadUnwind(b.file)
-	}
-	if im.binary = b; err != nil {
+	input, err := restore.Input(file, im.moves, im.Workers)
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	return nil
+	im.optimized = file
+	im.binary, err = program.LoadRestored(im.Job, m, input)
+	return err
 }
 
 // read returns an input's functions, bound if there is a binary.
@@ -88,7 +75,7 @@ func (im *importing) read(path string, data []byte) ([]profile.Function, error) 
 	}
 	if r.Trace != nil {
 		if im.moves != nil {
-			r.Trace = ingest.Back(r.Trace, im.moves, im.binary.file, im.optimized)
+			r.Trace = ingest.Back(r.Trace, im.moves, im.binary.File, im.optimized)
 		}
 		if r.Functions = ingest.Name(im.binary.Index, r.Trace); len(r.Functions) == 0 {
 			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", path, im.image.Path)
@@ -199,7 +186,7 @@ func (im *importing) openProfile(path string) (p *profile.Profile, err error) {
 			return p, nil
 		}
 	}
-	im.image = recording.ImageOf(im.binary.Path, im.binary.file)
+	im.image = recording.ImageOf(im.binary.Path, im.binary.File)
 	functions, err := im.read(path, data)
 	if err != nil {
 		return nil, err

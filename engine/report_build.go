@@ -6,10 +6,11 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
 )
 
-func newReport(b *binary, matched *match.Result, text *opt.Text) *report.Report {
+func newReport(b *program.Program, matched *match.Result, text *opt.Text) *report.Report {
 	code := report.Code{Index: b.Index, Matched: matched, Moved: len(text.Hot), TakenBranches: report.Change{Before: text.TakenBefore, After: text.TakenAfter}}
 	if len(text.Hot) > 0 {
 		first, last := text.Hot[0], text.Hot[len(text.Hot)-1]

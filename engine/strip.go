@@ -2,10 +2,10 @@ package engine
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/linkstore"
 	"github.com/postlink/postlink/engine/internal/rewrite/strip"
 )
@@ -16,7 +16,7 @@ type StripOptions = strip.Options
 // Strip writes a binary without what a linker's strip options leave out. Output may be binary.
 func Strip(ctx context.Context, binary, output string, o StripOptions) error {
 	return run(ctx, Settings{}, binary, func(j *operation) error {
-		m, file, err := j.mapELF(binary)
+		m, file, err := program.MapELF(j.Job, binary)
 		if err != nil {
 			return err
 		}
@@ -67,42 +67,4 @@ func KeepLink(ctx context.Context, binary, stripped, path string) error {
 		}
 		return linkstore.Add(path, m.Data, link.Parts, limit)
 	})
-}
-
-// mapELF maps an ELF file as it is, with no look for its unstripped link.
-func (j *operation) mapELF(path string) (*files.Mapping, *elffile.File, error) {
-	m, err := j.Map(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	file, err := elffile.Parse(m.Data)
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return m, file, nil
-}
-
-// useKeptLink puts the unstripped link in the place of a binary that postlink-cc stripped.
-func (j *operation) useKeptLink(b *binary) error {
-	path := linkstore.Find(b.Path, b.Data)
-	if path == "" {
-		return nil
-	}
-	m, file, err := j.mapELF(path)
-	if err != nil {
-		return fmt.Errorf("%s: its unstripped link can't be read; link it again (%w)", b.Path, err)
-	}
-	b.content, b.file = m, file
-	shipped, err := elffile.Parse(b.Data)
-	b.hidesSymbols = err != nil || countFunctions(shipped) < countFunctions(file)
-	return nil
-}
-
-func countFunctions(file *elffile.File) (count int) {
-	for i := range file.Symbols.List {
-		if file.Symbols.List[i].IsFunction() && file.Symbols.HasName(uint32(i)) {
-			count++
-		}
-	}
-	return count
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/verify"
 )
 
@@ -65,7 +66,7 @@ func (j *operation) verify(binary, optimized string) (*Proof, error) {
 }
 
 // verifier returns the check that a rewrite of b must pass before it takes its name, or nil if none was asked for.
-func (j *operation) verifier(b *binary, wanted bool) func(written string) error {
+func (j *operation) verifier(b *program.Program, wanted bool) func(written string) error {
 	if !wanted {
 		return nil
 	}
@@ -73,7 +74,7 @@ func (j *operation) verifier(b *binary, wanted bool) func(written string) error 
 		if err := j.Stage("verify"); err != nil {
 			return err
 		}
-		err := j.verifyWritten(b.file, written)
+		err := j.verifyWritten(b.File, written)
 		if err != nil && j.Context.Err() == nil {
 			return fmt.Errorf("%s: its rewrite failed verification, and was not written: %w; please report this, and meanwhile try --skip-funcs", b.Path, err)
 		}

@@ -146,11 +146,11 @@ func (b *builder) seal(id FuncID) {
 	}
 }
 
-// Freeze makes a rewrite change no byte of the marked functions.
-func (x *Index) Freeze(marked []bool) {
-	// Those of a stored index can't be written to.
-	x.Funcs, x.Refs = slices.Clone(x.Funcs), slices.Clone(x.Refs)
-	b := builder{Index: x}
+// Skipping returns a copy of the index in which no byte of the marked functions may change.
+func (x *Index) Skipping(marked []bool) *Index {
+	clone := *x
+	clone.Funcs, clone.Refs = slices.Clone(x.Funcs), slices.Clone(x.Refs)
+	b := builder{Index: &clone}
 	for id := range FuncID(len(x.Funcs)) {
 		if marked[x.Owner(id)] {
 			b.keepBytes(id, Skipped)
@@ -158,4 +158,5 @@ func (x *Index) Freeze(marked []bool) {
 		}
 	}
 	b.keepPinnedPatchSites()
+	return &clone
 }

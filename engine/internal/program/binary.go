@@ -1,0 +1,74 @@
+package program
+
+import (
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/golang"
+	"github.com/postlink/postlink/engine/internal/program/linkstore"
+)
+
+// Binary is an ELF file with the best symbols that can be had for it.
+type Binary struct {
+	// Mapping is the file that the user named.
+	*files.Mapping
+	// File is parsed from that, or from its unstripped link if postlink-cc stripped it.
+	File *elffile.File
+	// HidesSymbols says that File has symbols which the user had stripped, so the output must not have them.
+	HidesSymbols bool
+
+	// content is the mapping that File points into.
+	content *files.Mapping
+}
+
+// Open parses a mapped binary and checks its headers.
+func Open(j *job.Job, m *files.Mapping) (*Binary, error) {
+	b := &Binary{Mapping: m, content: m}
+	var err error
+	if link := linkstore.Find(m.Path, m.Data); link != "" {
+		if b.content, b.File, err = MapELF(j, link); err != nil {
+			return nil, fmt.Errorf("%s: its unstripped link can't be read; link it again (%w)", m.Path, err)
+		}
+		stripped, err := elffile.Parse(m.Data)
+		b.HidesSymbols = err != nil || countFunctions(stripped) < countFunctions(b.File)
+	} else if b.File, err = elffile.Parse(m.Data); err != nil {
+		return nil, fmt.Errorf("%s: %w", m.Path, err)
+	}
+	if err := golang.RestoreSymbols(b.File); err != nil {
+		return nil, fmt.Errorf("%s: %w", m.Path, err)
+	}
+	return b, nil
+}
+
+// MapELF maps and parses an ELF file as it is, without looking for its symbols elsewhere.
+func MapELF(j *job.Job, path string) (*files.Mapping, *elffile.File, error) {
+	m, err := j.Map(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := elffile.Parse(m.Data)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m, file, nil
+}
+
+func countFunctions(file *elffile.File) (count int) {
+	for i := range file.Symbols.List {
+		if file.Symbols.List[i].IsFunction() && file.Symbols.HasName(uint32(i)) {
+			count++
+		}
+	}
+	return count
+}
+
+// releaseRelocations gives back the memory of the static relocations, which are large and have been read into the index.
+func (b *Binary) releaseRelocations() {
+	for i := range b.File.Sections {
+		if s := &b.File.Sections[i]; s.IsStaticRelocations() {
+			b.content.Release(s.Off, s.Size)
+		}
+	}
+}
