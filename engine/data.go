@@ -50,7 +50,7 @@ func (o *DataOptions) resolve() (options globals.Options, err error) {
 }
 
 // planData returns the layout of the data, or nil if none is to move.
-func (j *operation) planData(b *program.Program, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Layout, error) {
+func (j *operation) planData(b *program.Program, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Plan, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
 	}
@@ -73,7 +73,7 @@ func (j *operation) planData(b *program.Program, p *profile.Profile, matched *ma
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.Profile, err)
 	}
-	data, err := globals.Plan(b.Index, matched.Functions, samples, options)
+	data, err := globals.Decide(b.Index, matched.Functions, samples, options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}

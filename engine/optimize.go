@@ -109,7 +109,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	summary := newReport(b, matched, text)
 	summary.Warnings = j.Warnings
 	if data != nil {
-		summary.AddData(b.Index, data)
+		summary.AddData(b.Index, data, moves)
 	}
 	if writeReport != nil {
 		summary.AddHeat(b.Index, matched, moves)

@@ -23,6 +23,7 @@ import (
 type Module struct {
 	program *Program
 	index   *index.Index
+	layout  *elfwrite.Layout
 	image   *elfwrite.Image
 	section *elfwrite.Section
 	// functions are in the order of their new entries.
@@ -32,14 +33,14 @@ type Module struct {
 // NewModule makes room for a module, in a segment of its own: a plugin adds itself to the last module.
 // It reorders the new code, hot and then cold, so that the Go part is one range, which the runtime
 // takes for Go code all through. It returns nil if no Go code moves.
-func (p *Program) NewModule(x *index.Index, image *elfwrite.Image, hot, cold []*emit.Fragment) *Module {
+func (p *Program) NewModule(x *index.Index, layout *elfwrite.Layout, hot, cold []*emit.Fragment) *Module {
 	if p == nil {
 		return nil
 	}
 	rank := func(f *emit.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
 	slices.SortStableFunc(hot, func(a, b *emit.Fragment) int { return cmp.Compare(rank(a), rank(b)) })
 	slices.SortStableFunc(cold, func(a, b *emit.Fragment) int { return cmp.Compare(rank(b), rank(a)) })
-	m := &Module{program: p, index: x, image: image}
+	m := &Module{program: p, index: x, layout: layout}
 	for _, f := range hot {
 		if rank(f) != 0 && f == &f.Code.Fragments[0] {
 			// Describe has checked both.
@@ -51,8 +52,8 @@ func (p *Program) NewModule(x *index.Index, image *elfwrite.Image, hot, cold []*
 	if len(m.functions) == 0 {
 		return nil
 	}
-	image.StartSegment(elf.PF_R | elf.PF_W)
-	m.section = image.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, moduleSize)
+	layout.StartSegment(elf.PF_R | elf.PF_W)
+	m.section = layout.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, moduleSize)
 	return m
 }
 
@@ -61,20 +62,21 @@ func (m *Module) PlaceMarks() {
 	if m == nil {
 		return
 	}
-	start := m.image.Next(1)
+	start := m.layout.Next(1)
 	at := start
 	for i := range m.functions {
 		m.functions[i].marks = at
 		at += m.functions[i].marksSize()
 	}
-	m.image.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{amd64.TrapByte}, int(at-start)))
+	m.layout.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{amd64.TrapByte}, int(at-start)))
 }
 
 // Write adds the tables to the last segment, joins the module to the first, and makes the methods follow their code.
-func (m *Module) Write(linker *emit.Linker, moves *addrmap.Map, workers parallel.Workers) error {
+func (m *Module) Write(image *elfwrite.Image, linker *emit.Linker, moves *addrmap.Map, workers parallel.Workers) error {
 	if m == nil {
 		return nil
 	}
+	m.image = image
 	byEntry := make(map[uint32]*moved, len(m.functions))
 	for i := range m.functions {
 		byEntry[m.functions[i].addr] = &m.functions[i]

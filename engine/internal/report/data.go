@@ -3,6 +3,8 @@ package report
 import (
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/opt/globals"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -10,9 +12,11 @@ import (
 )
 
 // AddData fills in what became of the data.
-func (r *Report) AddData(x *index.Index, data *globals.Layout) { r.Data = newDataReport(x, data) }
+func (r *Report) AddData(x *index.Index, data *globals.Plan, moves *addrmap.Map) {
+	r.Data = newDataReport(x, data, addrmap.SortData(moves.Data))
+}
 
-func newDataReport(x *index.Index, data *globals.Layout) *DataReport {
+func newDataReport(x *index.Index, data *globals.Plan, moves addrmap.MovedData) *DataReport {
 	r := &DataReport{}
 	sections, objects := data.Uses()
 	var named, moved uint64
@@ -24,10 +28,10 @@ func newDataReport(x *index.Index, data *globals.Layout) *DataReport {
 	for _, o := range objects[:min(len(objects), listed)] {
 		r.Objects = append(r.Objects, DataObject{newSymbol(x, o.Name), strings.Clone(o.Section), o.Size, o.Reads, o.Writes, o.Why})
 	}
-	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(globals.LineSize)
-	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(elffile.PageSize)
+	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(moves, globals.LineSize)
+	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(moves, elffile.PageSize)
 	var before, after []spotHeat
-	data.EachAccess(func(old, now uint32, count uint64) {
+	data.EachAccess(moves, func(old vaddr.In, now vaddr.Out, count uint64) {
 		before, after = append(before, spotHeat{old, 1, count}), append(after, spotHeat{now, 1, count})
 	})
 	r.Heat = newHeatMap(before, after)

@@ -16,18 +16,18 @@ import (
 func Instrumented(input Input, program *instrument.Program, name string, runtime *amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
 	r := newBuilder(input, workers)
 	layout := counters.Layout{Binary: name, Plain: program.Counters, Sites: program.Sites}
-	r.image.StartSegment(elf.PF_R | elf.PF_W)
-	words := r.image.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), vaddr.Limit)))
-	program.PlaceCounters(uint32(words.Addr))
+	r.layout.StartSegment(elf.PF_R | elf.PF_W)
+	words := r.layout.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), vaddr.Limit)))
+	program.PlaceCounters(words.Start())
 	r.placeCode(program.Fragments, nil)
 	r.linker.PlaceRelays(input.Unwind)
 
 	layout.Description = program.Description(r.linker)
 	layout.ID = elffile.Sum(workers, layout.Description)
 	runtime.FileName, runtime.Library = layout.FileName(), input.Index.File.IsLibrary()
-	runtime.Counters, runtime.CountersSize, runtime.Plain = uint32(words.Addr), uint32(words.Size), uint32(layout.Plain)
-	code := r.image.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
-	runtime.Addr = uint32(code.Addr)
+	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size), uint32(layout.Plain)
+	code := r.layout.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
+	runtime.Addr = code.Start()
 	runtime.ImageStart, _ = input.Index.File.Extent()
 	runtime.ImageEnd = runtime.Addr
 	r.linker.Runtime = runtime.Addr
@@ -45,8 +45,8 @@ func Instrumented(input Input, program *instrument.Program, name string, runtime
 	})
 
 	header, description := r.image.Add(".postlink.header", 8, layout.Header()), r.image.Add(".postlink.description", 8, layout.Description)
-	runtime.Header, runtime.HeaderSize = uint32(header.Addr), uint32(header.Size)
-	runtime.Description, runtime.DescriptionSize = uint32(description.Addr), uint32(description.Size)
+	runtime.Header, runtime.HeaderSize = header.Start(), uint32(header.Size)
+	runtime.Description, runtime.DescriptionSize = description.Start(), uint32(description.Size)
 	if runtime.Next, err = r.image.RunFirst(runtime.Start()); err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/rewrite/movedata"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
@@ -41,11 +42,11 @@ type Result struct {
 }
 
 // Optimized links the reordered code, and the reordered data unless that is nil.
-func Optimized(input Input, hot, cold []*emit.Fragment, data *globals.Layout, workers parallel.Workers) (*Result, error) {
+func Optimized(input Input, hot, cold []*emit.Fragment, data *globals.Plan, workers parallel.Workers) (*Result, error) {
 	r := newBuilder(input, workers)
 	if data != nil {
-		data.Place(r.image)
-		r.data, r.linker.MovedData = data, data.Resolve
+		r.data = movedata.Place(input.Index.File, data, r.layout)
+		r.linker.MovedData = r.data.Resolve
 	}
 	r.placeCode(hot, cold)
 	moves, err := r.link(false)
@@ -56,10 +57,12 @@ func Optimized(input Input, hot, cold []*emit.Fragment, data *globals.Layout, wo
 type builder struct {
 	input   Input
 	workers parallel.Workers
-	image   *elfwrite.Image
-	linker  *emit.Linker
-	texts   []*elfwrite.Section
-	data    *globals.Layout
+	layout  *elfwrite.Layout
+	// image is what link makes of the layout.
+	image  *elfwrite.Image
+	linker *emit.Linker
+	texts  []*elfwrite.Section
+	data   *movedata.Placed
 	// goModule is nil unless Go code moves.
 	goModule *golang.Module
 	// runtimeFrames describe the code that the counters run on.
@@ -67,13 +70,13 @@ type builder struct {
 }
 
 func newBuilder(input Input, workers parallel.Workers) *builder {
-	return &builder{input: input, workers: workers, image: elfwrite.New(input.Index, workers), linker: emit.NewLinker(input.Index, workers)}
+	return &builder{input: input, workers: workers, layout: elfwrite.New(input.Index, workers), linker: emit.NewLinker(input.Index, workers)}
 }
 
 // placeCode starts the executable segment with the hot code, and then the cold.
 func (r *builder) placeCode(hot, cold []*emit.Fragment) {
-	r.goModule = r.input.Go.NewModule(r.input.Index, r.image, hot, cold)
-	r.image.StartSegment(elf.PF_R | elf.PF_X)
+	r.goModule = r.input.Go.NewModule(r.input.Index, r.layout, hot, cold)
+	r.layout.StartSegment(elf.PF_R | elf.PF_X)
 	r.placeText(".text.postlink", hot)
 	r.goModule.PlaceMarks()
 	r.placeText(".text.postlink.cold", cold)
@@ -85,39 +88,39 @@ func (r *builder) placeText(name string, fragments []*emit.Fragment) {
 	for _, f := range fragments {
 		align = max(align, f.Align)
 	}
-	start := r.image.Next(align)
-	r.texts = append(r.texts, r.image.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
+	start := r.layout.Next(align)
+	r.texts = append(r.texts, r.layout.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
 }
 
 // link starts the read-only segment, fills in the new code, and makes the input refer to it.
 func (r *builder) link(instrumented bool) (*addrmap.Map, error) {
-	r.image.StartSegment(elf.PF_R)
-	if err := r.image.Fits(); err != nil {
+	r.layout.StartSegment(elf.PF_R)
+	if err := r.layout.Fits(); err != nil {
 		return nil, err
 	}
-	r.image.Add(".rodata.postlink", 8, r.linker.Tables(r.image.Next(8)))
+	r.layout.Add(".rodata.postlink", 8, r.linker.Tables(r.layout.Next(8)))
 	var err error
+	var patches [][]emit.Patch
 	r.workers.Run(func() {
-		err = r.image.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
+		err = r.layout.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
 	}, func() {
 		for _, text := range r.texts {
-			text.Parts = [][]byte{r.linker.Text(uint32(text.Addr), uint32(text.Addr+text.Size))}
+			text.Parts = [][]byte{r.linker.Text(text.Start(), text.End())}
 		}
-		r.image.Patches = r.linker.Patches()
+		patches = r.linker.Patches()
 	})
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be rewritten (%w)", err)
 	}
-	r.image.Entry = r.linker.Branch(r.image.Entry)
+	r.image = r.layout.Patch(patches, r.linker.Branch)
 	r.updateProbes(r.input.Index.File.Probes(), r.linker.Site)
 	moves := r.linker.Map()
 	if r.data != nil {
-		moves.Data = r.data.Move(r.image)
-		moved := addrmap.SortData(moves.Data)
-		r.updateProbes(r.input.Index.File.Semaphores(), moved.Address)
+		moves.Data = r.data.Copy(r.image)
+		r.updateProbes(r.input.Index.File.Semaphores(), r.data.Moves.Address)
 	}
 	moves.Instrumented = instrumented
-	if err := r.goModule.Write(r.linker, moves, r.workers); err != nil {
+	if err := r.goModule.Write(r.image, r.linker, moves, r.workers); err != nil {
 		return nil, err
 	}
 	return moves, nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/match"
@@ -12,9 +13,18 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// measureHeat multiplies each block's count by the addresses that it refers to.
+// heat is numbers of accesses.
+type heat struct{ reads, writes uint64 }
+
+func (h heat) total() uint64 { return profile.Add(h.reads, h.writes) }
+
+func (h *heat) add(other heat) {
+	h.reads, h.writes = profile.Add(h.reads, other.reads), profile.Add(h.writes, other.writes)
+}
+
+// measureHeat gives each address that a block refers to that block's count.
 // Taking an address counts as a read.
-func (l *Layout) measureHeat(functions []match.Function) {
+func (p *planner) measureHeat(functions []match.Function) {
 	type ranked struct {
 		*match.Function
 		work uint64
@@ -27,11 +37,12 @@ func (l *Layout) measureHeat(functions []match.Function) {
 	}
 	slices.SortStableFunc(hottest, func(a, b ranked) int { return cmp.Compare(b.work, a.work) })
 	for rank, f := range hottest {
-		l.measureFunction(f.Graph, &f.Counts, rank+1)
+		p.measureFunction(f.Graph, &f.Counts, rank+1)
 	}
 }
 
-func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
+// measureFunction adds the accesses of one function, and notes which clusters it uses one after the other.
+func (p *planner) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 	// first and last are the clusters that each block uses first and last.
 	first, last := make([]*cluster, len(g.Blocks)), make([]*cluster, len(g.Blocks))
 	for id, block := range g.Blocks[:g.Hubs()] {
@@ -39,7 +50,7 @@ func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 		if count == 0 {
 			continue
 		}
-		for _, ref := range g.RefsIn(block.Addr, block.Addr+block.Body) {
+		for _, ref := range g.RefsIn(block.Addr, vaddr.Add(block.Addr, block.Body)) {
 			if ref.Use != index.Read && ref.Use != index.Write && ref.Use != index.Address {
 				continue
 			}
@@ -47,43 +58,44 @@ func (l *Layout) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 			if ref.Use == index.Write {
 				used = heat{writes: count}
 			}
-			c := l.access(ref.Target, used)
-			if c == nil || c.stay != "" {
+			c := p.access(ref.Target, used)
+			if c == nil || c.pinned != "" {
 				continue
 			}
-			c.escapes, c.user = c.escapes || ref.Use == index.Address && !l.isGuard(ref.Target), cmp.Or(c.user, rank)
-			l.relate(last[id], c, count)
+			c.escapes, c.hottestUser = c.escapes || ref.Use == index.Address && !p.isGuard(ref.Target), cmp.Or(c.hottestUser, rank)
+			p.relate(last[id], c, count)
 			first[id], last[id] = cmp.Or(first[id], c), c
 		}
 	}
-	// A block that uses no data hands on what its hottest way in used last.
-	handed := make([]uint64, len(g.Blocks))
+	// A block that uses no data takes over the last cluster from its hottest incoming edge,
+	// so that the uses before and after it still count as neighbours.
+	hottestIn := make([]uint64, len(g.Blocks))
 	for i, edge := range g.Edges {
-		if edge.To != cfg.Exit && first[edge.To] == nil && last[edge.From] != nil && counts.Edges[i] > handed[edge.To] {
-			last[edge.To], handed[edge.To] = last[edge.From], counts.Edges[i]
+		if edge.To != cfg.Exit && first[edge.To] == nil && last[edge.From] != nil && counts.Edges[i] > hottestIn[edge.To] {
+			last[edge.To], hottestIn[edge.To] = last[edge.From], counts.Edges[i]
 		}
 	}
 	for i, edge := range g.Edges {
 		if edge.To != cfg.Exit {
-			l.relate(last[edge.From], first[edge.To], counts.Edges[i])
+			p.relate(last[edge.From], first[edge.To], counts.Edges[i])
 		}
 	}
 }
 
 // isGuard reports whether addr lies in a C++ guard variable, which is written only while its object is first made.
-func (l *Layout) isGuard(addr uint32) bool {
-	o := l.sectionAt(addr).objectAt(addr)
-	return o != nil && strings.HasPrefix(l.index.Text(o.name), "_ZGV")
+func (p *planner) isGuard(addr vaddr.In) bool {
+	o := p.chosen.at(addr).objectAt(addr)
+	return o != nil && strings.HasPrefix(p.index.Text(o.name), "_ZGV")
 }
 
 // access adds heat at an address, and returns the cluster there, or nil.
-func (l *Layout) access(addr uint32, used heat) *cluster {
-	s := l.sectionAt(addr)
+func (p *planner) access(addr vaddr.In, used heat) *cluster {
+	s := p.chosen.at(addr)
 	if s == nil {
 		return nil
 	}
 	s.add(used)
-	l.accesses[addr] = profile.Add(l.accesses[addr], used.total())
+	p.accesses[addr] = profile.Add(p.accesses[addr], used.total())
 	if o := s.objectAt(addr); o != nil {
 		o.add(used)
 	}
@@ -94,32 +106,35 @@ func (l *Layout) access(addr uint32, used heat) *cluster {
 	return c
 }
 
+// pair returns the key of two clusters in affinity, which has no direction.
 func pair(a, b *cluster) [2]*cluster {
-	if a.start > b.start {
+	if a.Start > b.Start {
 		a, b = b, a
 	}
 	return [2]*cluster{a, b}
 }
 
-func (l *Layout) relate(a, b *cluster, count uint64) {
+// relate notes that b was used straight after a so many times. Either may be nil.
+func (p *planner) relate(a, b *cluster, count uint64) {
 	if a != nil && b != nil && a != b && count > 0 {
-		l.affinity[pair(a, b)] = profile.Add(l.affinity[pair(a, b)], count)
+		p.affinity[pair(a, b)] = profile.Add(p.affinity[pair(a, b)], count)
 	}
 }
 
-// addSamples adds memory samples, which also see accesses through pointers. Together they weigh as much as the counts.
-func (l *Layout) addSamples(samples []profile.Access) {
+// addSamples adds memory samples, which also see accesses through pointers.
+// They are scaled so that together they weigh as much as the blocks' counts.
+func (p *planner) addSamples(samples []profile.Access) {
 	var counted, sampled uint64
-	for _, s := range l.sections {
+	for _, s := range p.chosen {
 		counted = profile.Add(counted, s.total())
 	}
 	for _, sample := range samples {
 		sampled = profile.Add(sampled, sample.Count)
 	}
 	for _, sample := range samples {
-		name := l.index.Ranked(sample.Symbol, sample.SymbolRank)
-		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < l.index.File.Symbols.List[name.Symbol].Size {
-			l.access(name.Addr+sample.SymbolOffset, heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
+		name := p.index.Ranked(sample.Symbol, sample.SymbolRank)
+		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < p.index.File.Symbols.List[name.Symbol].Size {
+			p.access(vaddr.Add(name.Addr, uint32(sample.SymbolOffset)), heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
 		}
 	}
 }

@@ -1,51 +1,74 @@
 package globals
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 const (
 	// LineSize is the size of a cache line.
 	LineSize = 64
-	// minHotWrites is the least number of writes for which a cluster is kept from strangers.
+	// minHotWrites is the number of writes from which a cluster may cause false sharing.
 	minHotWrites = 1000
 )
 
-// space is the free addresses of a section, in address order.
-type space []span
+// space is the free ranges of a destination, in order.
+type space []vaddr.Range[vaddr.Offset]
 
 // take removes a range that lies within free range i.
-func (sp *space) take(i int, start, end uint32) {
+func (sp *space) take(i int, start, end vaddr.Offset) {
 	whole := (*sp)[i]
-	(*sp)[i].start = end
-	if end == whole.end {
+	(*sp)[i].Start = end
+	if end == whole.End {
 		*sp = slices.Delete(*sp, i, i+1)
 	}
-	if whole.start < start {
-		whole.end = start
+	if whole.Start < start {
+		whole.End = start
 		*sp = slices.Insert(*sp, i, whole)
 	}
 }
 
 // packer places the clusters of one section.
 type packer struct {
-	*Layout
+	*planner
 	section *section
 	free    space
+	// skew is how far the destination starts into a cache line.
+	skew uint32
 	// lines holds the hot clusters that begin or end on each cache line.
 	lines map[uint32][]*cluster
 }
 
-// alignFrom returns the first address from addr on at which the cluster keeps its alignment.
-func (c *cluster) alignFrom(addr uint32) uint32 { return addr + (c.start-addr)&(c.align-1) }
+// pack lays out a section's hot clusters in a new section of at most room bytes, and returns its size.
+func (p *planner) pack(s *section, room uint32) (size uint32) {
+	// Alignment leaves holes. Only the latest are filled, since an earlier one would upset the order.
+	const holesTried = 8
+	packer := packer{planner: p, section: s, free: space{vaddr.Sized[vaddr.Offset](0, room)}, lines: map[uint32][]*cluster{}}
+	for _, c := range s.hot {
+		if !packer.fit(c, max(0, len(packer.free)-holesTried)) {
+			c.pinned = noRoom
+			continue
+		}
+		size = max(size, uint32(c.to)+c.Size())
+	}
+	return size
+}
 
-// place puts a cluster in the first place that suits it among the free ranges from the first on.
-func (p *packer) place(c *cluster, first int) bool {
+// alignFrom returns the first offset from at on that keeps the cluster's alignment. A new section is aligned for all its clusters.
+func (c *cluster) alignFrom(at vaddr.Offset) vaddr.Offset {
+	return vaddr.Add(at, (uint32(c.Start)-uint32(at))&(c.align-1))
+}
+
+// fit puts a cluster in the first place that suits it, searching the free ranges from position first on.
+func (p *packer) fit(c *cluster, first int) bool {
 	for i := first; i < len(p.free); i++ {
-		for addr := c.alignFrom(p.free[i].start); uint64(addr)+uint64(c.size()) <= uint64(p.free[i].end); addr = c.alignFrom((addr/LineSize + 1) * LineSize) {
-			if !p.mayShareLines(c, addr) {
+		for at := c.alignFrom(p.free[i].Start); uint64(at)+uint64(c.Size()) <= uint64(p.free[i].End); at = c.alignFrom((at/LineSize + 1) * LineSize) {
+			if !p.mayShareLines(c, at) {
 				continue
 			}
-			c.addr = addr
-			p.free.take(i, addr, addr+c.size())
+			c.to, c.placed = at, true
+			p.free.take(i, at, vaddr.Add(at, c.Size()))
 			p.noteLines(c)
 			return true
 		}
@@ -54,26 +77,28 @@ func (p *packer) place(c *cluster, first int) bool {
 }
 
 func (p *packer) noteLines(c *cluster) {
-	for _, line := range edgeLines(c, c.addr) {
+	for _, line := range p.edgeLines(c, c.to) {
 		p.lines[line] = append(p.lines[line], c)
 	}
 }
 
-func edgeLines(c *cluster, addr uint32) [2]uint32 {
-	return [2]uint32{addr / LineSize, (addr + c.size() - 1) / LineSize}
+// edgeLines returns the first and the last cache line of a cluster at an offset. Only those can be shared.
+func (p *packer) edgeLines(c *cluster, at vaddr.Offset) [2]uint32 {
+	start := p.skew + uint32(at)
+	return [2]uint32{start / LineSize, (start + c.Size() - 1) / LineSize}
 }
 
-// mayShareLines keeps a written cluster from the lines of those that are not used with it:
-// another thread may be using them, and would lose the line at every write.
-func (p *packer) mayShareLines(c *cluster, addr uint32) bool {
-	if !p.section.isWritable() || p.section.protected || p.Shuffle != 0 {
+// mayShareLines reports whether the cluster can lie at an offset without false sharing: if one thread
+// writes a cluster while another uses its neighbour on the same cache line, every write costs that thread a miss.
+func (p *packer) mayShareLines(c *cluster, at vaddr.Offset) bool {
+	if !p.section.isWritable() || p.section.relro || p.Shuffle != 0 {
 		return true
 	}
-	// A write costs a neighbour nothing if its users use the written cluster as well.
+	// Two clusters that are often used one after the other are used by the same thread, and may share a line.
 	disturbs := func(writer, victim *cluster) bool {
 		return (writer.escapes || writer.writes >= minHotWrites) && p.affinity[pair(writer, victim)] <= victim.total()/8
 	}
-	for _, line := range edgeLines(c, addr) {
+	for _, line := range p.edgeLines(c, at) {
 		for _, other := range p.lines[line] {
 			if disturbs(c, other) || disturbs(other, c) {
 				return false
@@ -81,20 +106,4 @@ func (p *packer) mayShareLines(c *cluster, addr uint32) bool {
 		}
 	}
 	return true
-}
-
-// packFrom lays the hot clusters out from addr, and returns the address after them.
-func (l *Layout) packFrom(s *section, addr, limit uint32) (end uint32) {
-	// Only the latest holes are filled, so that the order holds.
-	const holesTried = 8
-	p := packer{Layout: l, section: s, free: space{{addr, limit}}, lines: map[uint32][]*cluster{}}
-	end = addr
-	for _, c := range s.hot {
-		if !p.place(c, max(0, len(p.free)-holesTried)) {
-			c.stay = noRoom
-			continue
-		}
-		end = max(end, c.addr+c.size())
-	}
-	return end
 }

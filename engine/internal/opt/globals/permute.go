@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"math"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// A section has no room to spare, so it is permuted in blocks: neighbouring clusters between two addresses
-// that are aligned for any of them. Blocks fit in any order, and two of one size can change places.
+// block is the unit of reordering in place. A section has no room to spare, so a new order must need no more padding
+// than the old one. A block is neighbouring clusters whose start and end are aligned for every cluster that
+// can move. So blocks fit together in any order, and two of one size can change places.
 type block struct {
-	span
+	vaddr.InRange
 	clusters []*cluster
 	// rank is the first position that one of the clusters has in the hot order, or cold.
 	rank int
@@ -17,30 +20,30 @@ type block struct {
 
 const cold = math.MaxInt
 
-// run is blocks with nothing between them that stays.
+// run is adjacent blocks. Pinned data separates one run from the next.
 type run struct {
-	span
+	vaddr.InRange
 	blocks []block
 }
 
-// permute packs the hot clusters within their own section.
-func (l *Layout) permute(s *section) {
+// permute packs the hot clusters within their own section, as many as possible at the start of its largest run.
+func (p *planner) permute(s *section) {
 	runs := s.cutIntoRuns()
-	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.size(), a.size()) })
+	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(b.Size(), a.Size()) })
 	gatherHot(runs)
-	p := packer{Layout: l, section: s, lines: map[uint32][]*cluster{}}
+	packer := packer{planner: p, section: s, skew: uint32(s.Start() % LineSize), lines: map[uint32][]*cluster{}}
 	for _, r := range runs {
-		p.arrange(r)
+		packer.arrange(r)
 	}
 }
 
 func (s *section) cutIntoRuns() (runs []run) {
 	ranks, align := map[*cluster]int{}, uint32(1)
 	for i, c := range s.hot {
-		// Only those that end up in a block can move.
-		ranks[c], c.stay = i, noRoom
+		// A hot cluster can move only if it ends up in a block. arrange then takes this reason back.
+		ranks[c], c.pinned = i, noRoom
 	}
-	canMove := func(c *cluster) bool { return c.stay == "" || c.stay == noRoom }
+	canMove := func(c *cluster) bool { return c.pinned == "" || c.pinned == noRoom }
 	for _, c := range s.clusters {
 		if canMove(c) {
 			align = max(align, c.align)
@@ -48,26 +51,27 @@ func (s *section) cutIntoRuns() (runs []run) {
 	}
 	var b block
 	for _, c := range s.clusters {
-		if !canMove(c) || len(b.clusters) > 0 && b.end != c.start {
+		if !canMove(c) || len(b.clusters) > 0 && b.End != c.Start {
 			b = block{}
 		}
-		if !canMove(c) || len(b.clusters) == 0 && c.start%align != 0 {
+		if !canMove(c) || len(b.clusters) == 0 && uint32(c.Start)%align != 0 {
 			continue
 		}
 		if len(b.clusters) == 0 {
-			b = block{span: c.span, rank: cold}
+			b = block{InRange: c.InRange, rank: cold}
 		}
 		if rank, isHot := ranks[c]; isHot {
 			b.rank = min(b.rank, rank)
 		}
-		if b.clusters, b.end = append(b.clusters, c), c.next; b.end%align != 0 {
+		b.clusters, b.End = append(b.clusters, c), c.paddedEnd
+		if uint32(b.End)%align != 0 {
 			continue
 		}
-		if len(runs) == 0 || runs[len(runs)-1].end != b.start {
-			runs = append(runs, run{span: b.span})
+		if len(runs) == 0 || runs[len(runs)-1].End != b.Start {
+			runs = append(runs, run{InRange: b.InRange})
 		}
 		last := &runs[len(runs)-1]
-		last.blocks, last.end, b = append(last.blocks, b), b.end, block{}
+		last.blocks, last.End, b = append(last.blocks, b), b.End, block{}
 	}
 	return runs
 }
@@ -83,7 +87,7 @@ func gatherHot(runs []run) {
 	for i, r := range runs {
 		for j := range r.blocks {
 			if b := &r.blocks[j]; b.rank == cold {
-				coldBySize[b.size()] = append(coldBySize[b.size()], place{b, i})
+				coldBySize[b.Size()] = append(coldBySize[b.Size()], place{b, i})
 			} else {
 				hot = append(hot, place{b, i})
 			}
@@ -91,8 +95,8 @@ func gatherHot(runs []run) {
 	}
 	slices.SortFunc(hot, func(a, b place) int { return cmp.Compare(a.rank, b.rank) })
 	for _, h := range hot {
-		if others := coldBySize[h.size()]; len(others) > 0 && others[0].run < h.run {
-			coldBySize[h.size()] = others[1:]
+		if others := coldBySize[h.Size()]; len(others) > 0 && others[0].run < h.run {
+			coldBySize[h.Size()] = others[1:]
 			*h.block, *others[0].block = *others[0].block, *h.block
 		}
 	}
@@ -102,17 +106,21 @@ func gatherHot(runs []run) {
 func (p *packer) arrange(r run) {
 	slices.SortStableFunc(r.blocks, func(a, b block) int { return cmp.Compare(a.rank, b.rank) })
 	count, _ := slices.BinarySearchFunc(r.blocks, cold, func(b block, rank int) int { return cmp.Compare(b.rank, rank) })
-	hot, spare, addr := r.blocks[:count], r.blocks[count:], r.start
+	hot, spare := r.blocks[:count], r.blocks[count:]
+	at := vaddr.OffsetFrom(p.section.Start(), r.Start)
 	put := func(b block) {
 		for _, c := range b.clusters {
-			if c.addr, c.stay = c.start-b.start+addr, ""; c.total() > 0 {
+			c.to, c.placed, c.pinned = at+vaddr.OffsetFrom(b.Start, c.Start), true, ""
+			if c.total() > 0 {
 				p.noteLines(c)
 			}
 		}
-		addr += b.size()
+		at = vaddr.Add(at, b.Size())
 	}
 	for _, b := range hot {
-		clashes := func(c *cluster) bool { return c.total() > 0 && !p.mayShareLines(c, c.start-b.start+addr) }
+		clashes := func(c *cluster) bool {
+			return c.total() > 0 && !p.mayShareLines(c, at+vaddr.OffsetFrom(b.Start, c.Start))
+		}
 		for ; len(spare) > 0 && slices.ContainsFunc(b.clusters, clashes); spare = spare[1:] {
 			put(spare[0])
 		}

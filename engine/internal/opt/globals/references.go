@@ -4,34 +4,36 @@ import (
 	"debug/elf"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// relocation is what a kept relocation says of the field at its site.
+// relocation is what a relocation that the linker kept says of its field. The index knows
+// where a field points; only the relocation says which symbol that address belongs to.
 type relocation struct {
 	symbol  *elffile.Symbol
 	section *section
 	// target is the symbol's value plus the addend.
-	target uint32
+	target vaddr.In
 	// indirect says that the field may lead to a GOT slot, and not to the symbol.
 	indirect bool
-	// explained says that the index has a reference for the field.
-	explained bool
+	// indexed says that the index has a reference for the field, so that it will be patched.
+	indexed bool
 }
 
 // relocations are those that the linker kept for the loaded sections.
 type relocations struct {
 	// bySite holds those against a chosen section or a symbol in one.
-	bySite map[uint32]*relocation
+	bySite map[vaddr.In]*relocation
 	// named says of each symbol whether a relocation names it, and markers lists such symbols that have no size.
 	named   []bool
 	markers []uint32
 }
 
-func (l *Layout) readRelocations() (relocations, error) {
-	file := l.index.File
-	found := relocations{bySite: map[uint32]*relocation{}, named: make([]bool, len(file.Symbols.List))}
+func (p *planner) readRelocations() (relocations, error) {
+	file := p.index.File
+	found := relocations{bySite: map[vaddr.In]*relocation{}, named: make([]bool, len(file.Symbols.List))}
 	for i := range file.Sections {
 		table := &file.Sections[i]
 		if !table.IsStaticRelocations() || int(table.Info) >= len(file.Sections) || !file.Sections[table.Info].Has(elf.SHF_ALLOC) {
@@ -50,96 +52,100 @@ func (l *Layout) readRelocations() (relocations, error) {
 				found.markers = append(found.markers, r.Symbol)
 			}
 			found.named[r.Symbol] = true
-			if s := l.sectionOf(sym); s != nil {
-				found.bySite[uint32(r.Addr)] = &relocation{symbol: sym, section: s, target: uint32(sym.Value) + uint32(r.Addend), indirect: amd64.KindOf(&r) == amd64.RelocThroughGOT}
+			if s := p.chosen.of(sym); s != nil {
+				found.bySite[file.Address(r.Addr)] = &relocation{
+					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: amd64.KindOf(&r) == amd64.RelocThroughGOT,
+				}
 			}
 		}
 	}
 	return found, nil
 }
 
-// tieReferences ties or pins what each reference points into, and what it belongs to.
-func (l *Layout) tieReferences(bySite map[uint32]*relocation) {
-	x := l.index
+// tieReferences ties what each reference points into to what it belongs to. Where that can't be done, it pins both.
+func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
+	x := p.index
 	for id := range index.FuncID(len(x.Funcs)) {
 		refs := x.RefsOf(id)
 		for i := range refs {
-			l.tieReference(&refs[i], refs[i].Site, bySite[refs[i].Site])
+			p.tieReference(&refs[i], refs[i].Site, bySite[refs[i].Site])
 		}
 	}
 	for i := range x.Pointers {
 		ref := &x.Pointers[i]
 		if ref.Use == index.Guess && ref.Field.IsRelative() {
-			l.pin(ref.Site, relativeData)
+			p.pin(ref.Site, relativeData)
 		}
 		place := x.SlotOf(ref)
-		l.tieReference(ref, place, bySite[place])
+		p.tieReference(ref, place, bySite[place])
 	}
 	for _, t := range x.Tables {
-		if s := l.sectionAt(t.Addr); s != nil {
-			s.pinRange(t.Addr, t.Addr+max(t.Entries, 1)*t.EntrySize, relativeData)
+		if s := p.chosen.at(t.Addr); s != nil {
+			s.pinRange(t.Addr, vaddr.Add(t.Addr, max(t.Entries, 1)*t.EntrySize), relativeData)
 		}
 	}
-	// relativeSlack covers the distance from a relative field to the end of its instruction.
-	const relativeSlack = 9
+	// A field that the index does not know will not be patched, so whatever it may lead to must stay.
 	for _, r := range bySite {
-		if r.explained || r.indirect {
+		if r.indexed || r.indirect {
 			continue
 		}
 		s := r.section
-		s.pinRange(r.target, r.target+relativeSlack, unpatchable)
+		s.pinRange(r.target, r.target+amd64.OperandWindow, unpatchable)
 		if r.symbol.Type() == elf.STT_SECTION {
 			s.ambiguous = true
 			s.pinRange(r.target-1, r.target, unpatchable)
 		} else {
-			s.pinRange(uint32(r.symbol.Value), uint32(r.symbol.Value)+1, unpatchable)
+			addr := x.File.Address(r.symbol.Value)
+			s.pinRange(addr, addr+1, unpatchable)
 		}
 	}
 }
 
 // tieReference handles the field at place. kept is its relocation, or nil.
-func (l *Layout) tieReference(ref *index.Ref, place uint32, kept *relocation) {
-	into := l.sectionAt(ref.Target)
-	if kept != nil && kept.indirect && uint64(ref.Target) != kept.symbol.Value {
+func (p *planner) tieReference(ref *index.Ref, place vaddr.In, kept *relocation) {
+	into := p.chosen.at(ref.Target)
+	// Unless the linker relaxed it, such a field leads to a GOT slot, which has a reference of its own.
+	if kept != nil && kept.indirect && vaddr.Virtual(p.index.File.Base, ref.Target) != kept.symbol.Value {
 		kept = nil
 	}
 	if into != nil {
 		if ref.Fixed {
-			l.pin(ref.Target, unpatchable)
+			p.pin(ref.Target, unpatchable)
 		}
-		// What belongs to another section must not follow the data that it points into.
-		if kept == nil && !l.isLinkerTable(place) || kept != nil && kept.section != into {
-			l.pin(ref.Target, farReference)
+		// The address may only happen to lie here, and belong to another section. It must then not follow this data.
+		if kept == nil && !p.isLinkerTable(place) || kept != nil && kept.section != into {
+			p.pin(ref.Target, farReference)
 		}
 		into.slots[into.slotAt(ref.Target)].used = true
 	}
 	if kept == nil {
 		return
 	}
-	kept.explained = true
+	kept.indexed = true
 	if kept.symbol.Type() == elf.STT_SECTION {
 		kept.section.noteOffset(ref)
 	} else {
-		kept.section.tieToOwner(ref.Target, kept.symbol)
+		kept.section.tieToOwner(ref.Target, p.index.File.Address(kept.symbol.Value), kept.symbol.Size)
 	}
 }
 
-// isLinkerTable reports whether place lies in a table whose entries are the very addresses of symbols.
-func (l *Layout) isLinkerTable(place uint32) bool {
-	table := l.index.File.SectionAt(place)
+// isLinkerTable reports whether place lies in a table that holds the exact addresses of symbols, and so needs no relocation to say whose they are.
+func (p *planner) isLinkerTable(place vaddr.In) bool {
+	table := p.index.File.SectionAt(place)
 	return table != nil && (table.Name == ".got" || table.Is(elf.SHT_DYNSYM))
 }
 
-// tieToOwner keeps the symbol that a relocation names at its distance from what the address points into, and so follows.
-func (s *section) tieToOwner(target uint32, owner *elffile.Symbol) {
-	base := uint32(owner.Value)
-	if slot := s.slotAt(min(max(base, s.Start()), s.End()-1)); s.holds(target) {
+// tieToOwner ties the symbol that a relocation names to the data that the field points into.
+// The field will follow that data, so the symbol must move by the same distance.
+func (s *section) tieToOwner(target, owner vaddr.In, ownerSize uint64) {
+	slot := s.slotAt(min(max(owner, s.Start()), s.End()-1))
+	if s.has(target) {
 		s.tie(slot, s.slotAt(target))
 	} else {
 		s.pinSlot(slot, farReference)
 	}
 	// A label with no size may stand for all the data up to the address.
-	if owner.Size == 0 {
-		s.pinRange(min(base, target), max(base, target), marked)
+	if ownerSize == 0 {
+		s.pinRange(min(owner, target), max(owner, target), marked)
 	}
 }

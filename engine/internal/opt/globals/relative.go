@@ -5,55 +5,62 @@ import (
 	"encoding/binary"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// pinRelativeTables keeps in place clang's tables of offsets from themselves, and what they lead to.
-// Within one section such an entry has no relocation, so only the code that reads it shows what it is.
-func (l *Layout) pinRelativeTables() {
-	x := l.index
+// pinRelativeTables pins clang's relative lookup tables, and the data that they lead to. Each entry of such a table
+// is the distance from the table to its target. If both are in one section, the entry has no relocation
+// and looks like any number. Only the code shows what it is, by adding the entry to the table's address.
+func (p *planner) pinRelativeTables() {
+	x := p.index
 	var listing amd64.Listing
-	// Each trace may cross the whole function. Past this many, what looks like a table is taken for one.
+	// Tracing one reference may cross the whole function. After this many in a function, whatever looks like a table counts as one.
 	const maxTraces = 64
 	listed, traces := index.None, 0
-	tables := map[uint32]bool{}
+	tables := map[vaddr.In]bool{}
 	for id := range index.FuncID(len(x.Funcs)) {
 		for _, ref := range x.RefsOf(id) {
-			if ref.Use != index.Address || !ref.Field.IsRelative() || tables[ref.Target] || l.entry(ref.Target, 0) == 0 {
+			if ref.Use != index.Address || !ref.Field.IsRelative() || tables[ref.Target] || p.entry(ref.Target, 0) == 0 {
 				continue
 			}
 			if owner := x.Owner(id); owner != listed {
-				if listed, traces = owner, 0; !x.List(owner, &listing) {
+				listed, traces = owner, 0
+				if !x.List(owner, &listing) {
 					traces = maxTraces
 				}
 			}
-			if traces++; traces > maxTraces || listing.AddsEntryTo(ref.Site) {
+			traces++
+			if traces > maxTraces || listing.AddsEntryTo(ref.Site) {
 				tables[ref.Target] = true
 			}
 		}
 	}
 	for table := range tables {
-		l.pin(table, relativeData)
-		for i := uint32(0); l.entry(table, i) != 0 && (i == 0 || !tables[table+4*i]); i++ {
-			l.pin(l.entry(table, i), relativeData)
-			l.pin(l.entry(table, i)-1, relativeData)
+		p.pin(table, relativeData)
+		for i := uint32(0); p.entry(table, i) != 0 && (i == 0 || !tables[vaddr.Add(table, i*entrySize)]); i++ {
+			p.pin(p.entry(table, i), relativeData)
+			p.pin(p.entry(table, i)-1, relativeData)
 		}
 	}
 }
 
+// entrySize is that of an entry of a relative lookup table, which LLVM defines as an i32.
+const entrySize = 4
+
 // entry returns the data that entry i of a read-only table of offsets would lead to, or 0.
-func (l *Layout) entry(table, i uint32) uint32 {
-	file := l.index.File
-	home := file.SectionAt(table)
-	if table%4 != 0 || home == nil || home.Data == nil || home.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) || table+4*i+4 > home.End() {
+func (p *planner) entry(table vaddr.In, i uint32) vaddr.In {
+	file := p.index.File
+	home, at := file.SectionAt(table), vaddr.Add(table, i*entrySize)
+	if table%entrySize != 0 || home == nil || home.Data == nil || home.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) || at+entrySize > home.End() {
 		return 0
 	}
-	if s := l.sectionAt(table); s != nil && s.objectAt(table+4*i) != s.objectAt(table) {
+	if s := p.chosen.at(table); s != nil && s.objectAt(at) != s.objectAt(table) {
 		return 0
 	}
-	target := table + binary.LittleEndian.Uint32(home.Data[table+4*i-home.Start():])
+	target := vaddr.Add(table, binary.LittleEndian.Uint32(home.Data[at-home.Start():]))
 	// An entry may be the end of an array, and so of a section.
-	if to := file.SectionAt(target - 1); target == table || (to == nil || to.IsCode()) && l.sectionAt(target) == nil {
+	if to := file.SectionAt(target - 1); target == table || (to == nil || to.IsCode()) && p.chosen.at(target) == nil {
 		return 0
 	}
 	return target

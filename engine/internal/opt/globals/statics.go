@@ -3,58 +3,59 @@ package globals
 import (
 	"debug/elf"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// An assembler gives the address of a static as an offset in its section, and a compiler folds constants into
-// addresses. So the base of per_year[y-1970] has the same bytes and relocation as the address of whatever
-// lies 1970 elements before that array. Nor does a linked file say which object file a global function or
-// variable came from. Such an address may therefore belong to any static of the section.
+// A relocation for a static variable names only its section, with an offset. And a compiler folds constants
+// into addresses: for per_year[y-1970] it uses the address 1970 elements before the array. So an offset that
+// leads into one variable may belong to another, and nothing in the linked file says to which. A section
+// with such an address is called ambiguous, and all its statics stay.
 
 // noteOffset handles a reference whose relocation names only this section.
 func (s *section) noteOffset(ref *index.Ref) {
-	reach := func(addr uint32) {
-		if s.holds(addr) {
+	reach := func(addr vaddr.In) {
+		if s.has(addr) {
 			s.slots[s.slotAt(addr)].bySection = true
 		}
 	}
 	reach(ref.Target)
-	// No register is added to a RIP-relative operand, so a load or store through one means the very bytes at its address.
+	// A PC-relative load or store adds no index to its address, so it means exactly the bytes there.
 	if ref.Field.IsRelative() && (ref.Use == index.Read || ref.Use == index.Write) {
 		if o := s.objectAt(ref.Target); o != nil {
 			o.accessedBySection = true
 		}
 		return
 	}
-	// It may also be the end of what lies before it.
+	// The address may also be the end of the object before it.
 	reach(ref.Target - 1)
 	s.ambiguous = true
 }
 
 // pinStatics keeps in place all that an ambiguous address points into or may belong to.
-func (l *Layout) pinStatics() {
-	aliased := l.hasLocalAliases()
-	for _, s := range l.sections {
+func (p *planner) pinStatics() {
+	aliased := p.hasLocalAliases()
+	for _, s := range p.chosen {
 		for i := 0; s.ambiguous && i < len(s.slots); i++ {
-			// What looks like padding may be zeros with no symbol, which a permutation would overwrite.
-			stays := s.inPlace && s.spanOf(i).size() > 0
+			// What looks like padding may be zeros with no symbol, which reordering in place would overwrite.
+			stays := s.inPlace && s.rangeOf(i).Size() > 0
 			if i%2 == 1 {
 				o := &s.objects[i/2]
 				stays = !o.named || aliased && !o.hidden
 			}
 			if stays || s.slots[i].bySection {
-				s.pinSlot(i, static)
+				s.pinSlot(i, maybeStatic)
 			}
 		}
 	}
 }
 
-// hasLocalAliases reports whether some global is seen to be accessed as a static is. LLVM may do that
-// to any global of default visibility, in the file that defines it, so its name then proves nothing.
-func (l *Layout) hasLocalAliases() bool {
-	for _, s := range l.sections {
+// hasLocalAliases reports whether some global variable is accessed through its section, as a static is. LLVM may do
+// that for any global of default visibility, in the file that defines it. Those must then be treated as statics.
+func (p *planner) hasLocalAliases() bool {
+	for _, s := range p.chosen {
 		for i := range s.objects {
-			if o := &s.objects[i]; o.accessedBySection && elf.ST_BIND(l.index.File.Symbols.List[o.name.Symbol].Info) == elf.STB_GLOBAL {
+			if o := &s.objects[i]; o.accessedBySection && elf.ST_BIND(p.index.File.Symbols.List[o.name.Symbol].Info) == elf.STB_GLOBAL {
 				return true
 			}
 		}

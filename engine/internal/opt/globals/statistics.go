@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -29,63 +30,63 @@ type ObjectUse struct {
 }
 
 // Uses returns the accesses by section, and by object with the hottest first.
-func (l *Layout) Uses() (sections []SectionUse, objects []ObjectUse) {
-	for _, s := range l.sections {
+func (p *Plan) Uses() (totals []SectionUse, objects []ObjectUse) {
+	for _, s := range p.chosen {
 		sum := SectionUse{Name: s.Name, Reads: s.reads, Writes: s.writes}
 		for _, c := range s.clusters {
 			for _, o := range c.objects {
 				if o.total() == 0 {
 					continue
 				}
-				moved := c.addr != c.start
-				objects = append(objects, ObjectUse{o.name, s.Name, o.size(), o.reads, o.writes, string(c.stay)})
+				objects = append(objects, ObjectUse{o.name, s.Name, o.Size(), o.reads, o.writes, string(c.pinned)})
 				if !o.exported {
 					sum.Named = profile.Add(sum.Named, o.total())
 				}
-				if moved {
+				if s.isMoved(c) {
 					sum.Moved = profile.Add(sum.Moved, o.total())
 				}
 			}
 		}
-		sections = append(sections, sum)
+		totals = append(totals, sum)
 	}
 	slices.SortStableFunc(objects, func(a, b ObjectUse) int {
 		return cmp.Compare(profile.Add(b.Reads, b.Writes), profile.Add(a.Reads, a.Writes))
 	})
-	return sections, objects
+	return totals, objects
 }
 
-// EachAccess visits the accessed addresses in no order, each with its old and its new value.
-func (l *Layout) EachAccess(visit func(before vaddr.In, after vaddr.Out, count uint64)) {
-	for addr, count := range l.accesses {
-		visit(addr, l.addressOf(addr), count)
+// EachAccess visits the accessed addresses in no order, each as it is in the input and in the output.
+func (p *Plan) EachAccess(moved addrmap.MovedData, visit func(before vaddr.In, after vaddr.Out, count uint64)) {
+	for addr, count := range p.accesses {
+		visit(addr, moved.Address(addr), count)
 	}
 }
 
 // Footprint returns how many units of memory hold 99% of the accesses: before, after, and
 // if the accessed words were packed perfectly, with no regard for the objects around them.
-func (l *Layout) Footprint(unit uint32) (before, after, least uint64) {
+func (p *Plan) Footprint(moved addrmap.MovedData, unit uint32) (before, after, least uint64) {
 	const word = 8
-	words := l.unitsFor99(func(addr uint32) uint32 { return addr })
+	words := hottestUnits(p.accesses, func(addr vaddr.In) vaddr.In { return addr })
 	bytes := uint64(0)
 	for _, addr := range words {
 		size := uint32(word)
-		if o := l.sectionAt(addr).objectAt(addr); o != nil {
-			size = min(size, o.end-addr)
+		if o := p.chosen.at(addr).objectAt(addr); o != nil {
+			size = min(size, vaddr.Distance(addr, o.End))
 		}
 		bytes += uint64(size)
 	}
-	before = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return addr / unit })))
-	after = uint64(len(l.unitsFor99(func(addr uint32) uint32 { return l.addressOf(addr) / unit })))
+	before = uint64(len(hottestUnits(p.accesses, func(addr vaddr.In) uint32 { return uint32(addr) / unit })))
+	after = uint64(len(hottestUnits(p.accesses, func(addr vaddr.In) uint32 { return uint32(moved.Address(addr)) / unit })))
 	return before, after, min((bytes+uint64(unit)-1)/uint64(unit), before, after)
 }
 
-func (l *Layout) unitsFor99(unitOf func(uint32) uint32) []uint32 {
-	counts, total := map[uint32]uint64{}, uint64(0)
-	for addr, count := range l.accesses {
+// hottestUnits returns the fewest units that hold 99% of the accesses.
+func hottestUnits[U cmp.Ordered](accesses map[vaddr.In]uint64, unitOf func(vaddr.In) U) []U {
+	counts, total := map[U]uint64{}, uint64(0)
+	for addr, count := range accesses {
 		counts[unitOf(addr)], total = profile.Add(counts[unitOf(addr)], count), profile.Add(total, count)
 	}
-	units := slices.SortedFunc(maps.Keys(counts), func(a, b uint32) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	units := slices.SortedFunc(maps.Keys(counts), func(a, b U) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	n := 0
 	for left := total - total/100; left > 0 && n < len(units); n++ {
 		left -= min(left, counts[units[n]])

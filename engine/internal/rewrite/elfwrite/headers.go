@@ -4,16 +4,10 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// Dynamic returns the dynamic section, to be changed in place.
-func (im *Image) Dynamic() []elf.Dyn64 {
-	return flat.Records[elf.Dyn64](im.Edit(im.file.SectionAt(im.file.DynamicAddr)))
-}
-
-// programHeaders returns the output's table. The sections must have their offsets.
+// programHeaders returns the output's program header table, for sections that have their file offsets.
 func (im *Image) programHeaders() []elf.Prog64 {
 	var table []elf.Prog64
 	lastLoad := 0
@@ -24,13 +18,14 @@ func (im *Image) programHeaders() []elf.Prog64 {
 		case kind == elf.PT_PHDR && im.moved != nil:
 			p.Off, p.Vaddr, p.Paddr = im.moved.table.Off, im.moved.table.Addr, im.moved.table.Addr
 		case p.Vaddr != im.file.Segments[i].Vaddr:
-			p.Off = im.offsetOfNew(p.Vaddr)
+			p.Off = im.evictedOffset(p.Vaddr)
 		case p.Memsz > 0 && kind != elf.PT_GNU_STACK && kind != elf.PT_PHDR:
 			p.Off += im.shift(p.Vaddr)
 		}
 		if elf.ProgType(p.Type) == elf.PT_LOAD {
 			lastLoad = len(table) + 1
-			// With ld -N, only the size of the old table kept strip from moving the segment within its page.
+			// ld -N gives its segment an alignment below a page. strip could then shift it by
+			// less than a page in the file, after which the kernel can't map it.
 			if (p.Vaddr-p.Off)%elffile.PageSize == 0 {
 				p.Align = max(p.Align, elffile.PageSize)
 			}
@@ -38,7 +33,7 @@ func (im *Image) programHeaders() []elf.Prog64 {
 		table = append(table, p)
 	}
 	var loads []elf.Prog64
-	for _, l := range im.loads {
+	for _, l := range im.newSegments {
 		if len(l.sections) > 0 {
 			loads = append(loads, segmentOf(elf.PT_LOAD, l.flags, l.align, l.sections...))
 		}
@@ -66,16 +61,16 @@ func (im *Image) programHeaders() []elf.Prog64 {
 	return table
 }
 
-// excerpt returns what fills the old place of a moved table, for programs that take it to follow
-// the ELF header: the entries of the new table that stand for the input's, in their old order.
-func (im *Image) excerpt(table []elf.Prog64) []elf.Prog64 {
+// excerptOf returns what fills the old place of a moved table. Some programs assume that the table follows the
+// ELF header, so they find there the new table's entries for the input's segments, in the input's order.
+func (im *Image) excerptOf(table []elf.Prog64) []elf.Prog64 {
 	entries := make([]elf.Prog64, len(im.file.Segments))
 	rest := table
 	for i, old := range im.file.Segments {
 		kind := elf.ProgType(old.Type)
 		matches := func(p elf.Prog64) bool { return p.Type == old.Type && (kind != elf.PT_LOAD || p.Vaddr == old.Vaddr) }
 		if kind == elf.PT_GNU_EH_FRAME {
-			// It alone may have changed its place in the order.
+			// Only this entry may have another place in the order: a new one is appended.
 			entries[i] = table[slices.IndexFunc(table, matches)]
 			continue
 		}
@@ -85,16 +80,18 @@ func (im *Image) excerpt(table []elf.Prog64) []elf.Prog64 {
 	return entries
 }
 
-func (im *Image) offsetOfNew(addr uint64) uint64 {
-	first := im.loads[len(im.loads)-1].sections[0]
+// evictedOffset returns the file offset for an address in the last segment, where evicted sections go.
+func (im *Image) evictedOffset(addr uint64) uint64 {
+	first := im.lastSegment().sections[0]
 	return first.Off + addr - first.Addr
 }
 
+// segmentOf returns a program header that covers the sections, which are in address order.
 func segmentOf(kind elf.ProgType, flags elf.ProgFlag, align uint64, sections ...*Section) elf.Prog64 {
 	first := sections[0]
 	p := elf.Prog64{Type: uint32(kind), Flags: uint32(flags), Off: first.Off, Vaddr: first.Addr, Paddr: first.Addr, Align: align}
 	for _, s := range sections {
-		if p.Memsz = s.Addr + s.Size - first.Addr; s.takesRoom() {
+		if p.Memsz = s.Addr + s.Size - first.Addr; s.hasBytes() {
 			p.Filesz = p.Memsz
 		}
 	}

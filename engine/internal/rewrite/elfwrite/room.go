@@ -9,25 +9,27 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// The new segments need more program headers, and linkers leave no room for them. The ELF header
-// never moves, since references to it can't always be found, and it leads to the one whole table:
+// New segments need more program headers, and linkers leave no room for them. The ELF header can't move,
+// because references to it can't always be found. That leaves three places for the longer table:
 //
 //	in place     [ELF header][longer table][sections]    ...  [new code][new data, evicted sections]
 //	in a gap     [ELF header][excerpt][sections][table]  ...  [new code][new data]
 //	at the end   [ELF header][excerpt][sections]         ...  [new code][new data][table]
 //
-// The first is what every tool expects, but it needs the sections behind the table to be free to move.
-// Otherwise the table moves to segments of its own. Programs, and Linux before 5.18, look for it at the
-// ELF header's address plus e_phoff, so its file offset must equal its distance from that header.
-// Nearly every file has such a place in a gap between two segments. At the end, the file must
-// first be padded by the size of .bss.
+// Every tool expects the first, but it works only if the sections in the way can be moved elsewhere (evict.go).
+// Otherwise the table gets segments of its own, and an excerpt of it fills its old place.
+//
+// Linux before 5.18, and some programs, compute the table's address as the ELF header's address plus e_phoff.
+// So its file offset must equal its distance from that header in memory. Nearly every file has such a place in
+// the gap between two segments. The end of the file is the last resort, as it takes padding of the size of .bss.
 
-// movedTable is a program header table with segments of its own, in a form that every strip keeps:
+// movedTable is a program header table in two segments of its own, arranged so that it survives stripping:
 //
 //	[anchor] [spare room, table]
 //
-// eu-strip clears whatever no section covers, so the table is a section. GNU strip writes a new table where the segment
-// before ends in the file, in front of the first section. So there is spare room for it, and the anchor ends in the right place.
+// eu-strip clears all bytes that no section covers, so the table is a section. GNU strip writes a table of its
+// own at the file offset where the previous segment ends. The anchor is a segment of a few bytes that ends at
+// a suitable offset, and the spare room takes strip's table.
 type movedTable struct {
 	anchor, table *Section
 	segments      [2]elf.Prog64
@@ -50,37 +52,39 @@ func (im *Image) shift(addr uint64) uint64 {
 	return im.inserted.size
 }
 
-// makeRoom finds the place for the program header table.
+// makeRoom chooses the place of the program header table.
 func (im *Image) makeRoom() {
 	loads := im.file.Loads()
 	count := uint64(len(im.segments))
 	if im.frameHeader != nil && im.file.Segment(elf.PT_GNU_EH_FRAME) == nil {
 		count++
 	}
-	for _, l := range im.loads {
+	for _, l := range im.newSegments {
 		if len(l.sections) > 0 {
 			count++
 		}
 	}
-	// The last segment gets what is evicted, so it may be needed even though it is empty now.
+	// Evicted sections go to the last segment, which then needs a header even if it is empty now.
 	inPlace := count
-	if len(im.loads[len(im.loads)-1].sections) == 0 {
+	if len(im.lastSegment().sections) == 0 {
 		inPlace++
 	}
-	base, isLoaded := im.file.HeaderAddress()
+	header, isLoaded := im.file.HeaderAddress()
 	switch {
 	case !isLoaded:
 		im.growUnloaded(loads, count*elffile.SegmentSize)
 	case !im.growInPlace(loads[0], inPlace*elffile.SegmentSize):
-		if im.moved = newMovedTable(count); !im.placeInWideGap(loads, base) && !im.placeInGap(loads, base) {
-			im.placeAtEnd(loads, base)
+		im.moved = newMovedTable(count)
+		if !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header) {
+			im.placeAtEnd(loads, header)
 		}
 		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
-		excerpt.Addr, excerpt.Off, excerpt.Size = base+old, old+im.shift(base+old), uint64(len(im.file.Segments))*elffile.SegmentSize
+		excerpt.Addr, excerpt.Off, excerpt.Size = header+old, old+im.shift(header+old), uint64(len(im.file.Segments))*elffile.SegmentSize
 	}
 }
 
-// growUnloaded handles a file whose linker script leaves the headers out of memory, so that all else can slide.
+// growUnloaded makes room in a file whose linker script does not load the headers.
+// All segments can then move back in the file, with their addresses unchanged.
 func (im *Image) growUnloaded(loads []elf.Prog64, size uint64) {
 	first := im.inputEnd()
 	for _, p := range loads {
@@ -91,7 +95,7 @@ func (im *Image) growUnloaded(loads []elf.Prog64, size uint64) {
 	im.inserted = insertion{offset: first, size: roomFor(im.file.Header.Phoff+size, first, loads)}
 }
 
-// roomFor returns by how much segments that start at an offset must slide to lie after end.
+// roomFor returns how far segments that start at a file offset must move back to start at or after end, and stay aligned.
 func roomFor(end, offset uint64, segments []elf.Prog64) uint64 {
 	return elffile.AlignUp(max(end, offset)-offset, largestAlignment(segments))
 }
@@ -120,7 +124,7 @@ func (im *Image) growInPlace(first elf.Prog64, size uint64) bool {
 	return true
 }
 
-// newMovedTable returns a table for count program headers and its own.
+// newMovedTable returns a table with room for count program headers, and for those of its own two segments.
 func newMovedTable(count uint64) *movedTable {
 	section := func(name string, align, size uint64) *Section {
 		return &Section{Name: name, Section64: elf.Section64{Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_ALLOC), Size: size, Addralign: align}}
@@ -130,26 +134,27 @@ func newMovedTable(count uint64) *movedTable {
 	return t
 }
 
-// place puts the anchor at an address and an offset, and returns the address after the table. base is the ELF header's address.
-func (t *movedTable) place(base, addr, offset uint64, flags elf.ProgFlag, align uint64) (end uint64) {
+// place puts the anchor at an address and a file offset, and the table after it. header is the ELF header's address.
+// It returns the address after the table.
+func (t *movedTable) place(header, addr, offset uint64, flags elf.ProgFlag, align uint64) (end uint64) {
 	spare := elffile.AlignUp(offset+1, t.table.Addralign)
 	t.anchor.Addr, t.anchor.Off, t.anchor.Size = addr, offset, spare-offset
-	t.table.Addr, t.table.Off = base+spare+t.table.Size, spare+t.table.Size
+	t.table.Addr, t.table.Off = header+spare+t.table.Size, spare+t.table.Size
 	t.segments[0] = segmentOf(elf.PT_LOAD, flags, align, t.anchor)
-	t.segments[1] = segmentOf(elf.PT_LOAD, flags, align, &Section{Section64: elf.Section64{Addr: base + spare, Off: spare}}, t.table)
+	t.segments[1] = segmentOf(elf.PT_LOAD, flags, align, &Section{Section64: elf.Section64{Addr: header + spare, Off: spare}}, t.table)
 	return t.table.Addr + t.table.Size
 }
 
-// placeInWideGap puts the table after all else in the file, if the address for that still lies before the second segment.
-// That spares a small file with a large alignment from sliding by as much.
-func (im *Image) placeInWideGap(loads []elf.Prog64, base uint64) bool {
+// placeInWideGap puts the table at the end of the file, if the matching address lies before the input's second segment.
+// That is so in a small file that is aligned for huge pages, which placeInGap would make 2 MiB larger.
+func (im *Image) placeInWideGap(loads []elf.Prog64, header uint64) bool {
 	offset, align := elffile.AlignUp(im.placeNewSegments(), elffile.PageSize), elffile.SegmentAlignment(loads[0])
-	end := im.moved.place(base, base+offset, offset, elf.PF_R, align)
-	return len(loads) > 1 && loads[0].Vaddr == base && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, elffile.PageSize) <= loads[1].Vaddr
+	end := im.moved.place(header, header+offset, offset, elf.PF_R, align)
+	return len(loads) > 1 && loads[0].Vaddr == header && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, elffile.PageSize) <= loads[1].Vaddr
 }
 
 // placeInGap puts the table right after the first of the input's segments that has enough unused addresses behind it.
-func (im *Image) placeInGap(loads []elf.Prog64, base uint64) bool {
+func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
 	isSorted := true
 	for i := 1; i < len(loads); i++ {
 		isSorted = isSorted && (loads[i].Filesz == 0 || loads[i-1].Off+loads[i-1].Filesz <= loads[i].Off)
@@ -157,16 +162,16 @@ func (im *Image) placeInGap(loads []elf.Prog64, base uint64) bool {
 	for i := 0; isSorted && i+1 < len(loads); i++ {
 		before, next := loads[i], loads[i+1]
 		// The table shares a page with the segment before it, so both must map the same bytes there.
-		if before.Vaddr-before.Off != base || before.Filesz != before.Memsz || next.Filesz == 0 || elf.ProgFlag(before.Flags&next.Flags)&elf.PF_R == 0 {
+		if before.Vaddr-before.Off != header || before.Filesz != before.Memsz || next.Filesz == 0 || elf.ProgFlag(before.Flags&next.Flags)&elf.PF_R == 0 {
 			break
 		}
-		end := im.moved.place(base, before.Vaddr+before.Memsz, before.Off+before.Filesz, elf.ProgFlag(before.Flags), elffile.SegmentAlignment(before))
-		room := roomFor(end-base, next.Off, loads[i+1:])
+		end := im.moved.place(header, before.Vaddr+before.Memsz, before.Off+before.Filesz, elf.ProgFlag(before.Flags), elffile.SegmentAlignment(before))
+		room := roomFor(end-header, next.Off, loads[i+1:])
 		if elffile.AlignUp(end, elffile.PageSize) > next.Vaddr {
 			// It shares a page with the next one too.
-			room = next.Vaddr - base - next.Off
+			room = next.Vaddr - header - next.Off
 		}
-		if end <= next.Vaddr && next.Off+room >= end-base && room%largestAlignment(loads[i+1:]) == 0 && room < vaddr.Limit {
+		if end <= next.Vaddr && next.Off+room >= end-header && room%largestAlignment(loads[i+1:]) == 0 && room < vaddr.Limit {
 			im.inserted = insertion{addr: next.Vaddr, from: before.Off + before.Filesz, offset: next.Off, size: room}
 			return true
 		}
@@ -179,20 +184,26 @@ func (im *Image) placeInGap(loads []elf.Prog64, base uint64) bool {
 }
 
 // placeAtEnd puts the table after all other segments.
-func (im *Image) placeAtEnd(loads []elf.Prog64, base uint64) {
-	addr := elffile.AlignUp(max(im.next, base+im.placeNewSegments()), elffile.PageSize)
-	// strip closes up the file, but keeps each segment's offset equal to its address modulo
-	// its alignment. If the anchor's alignment exceeds all padding, it keeps the offset itself.
+func (im *Image) placeAtEnd(loads []elf.Prog64, header uint64) {
+	addr := elffile.AlignUp(max(im.next, header+im.placeNewSegments()), elffile.PageSize)
+	// strip removes padding, but keeps each segment's offset equal to its address modulo its alignment.
+	// If the anchor's alignment exceeds all the padding, strip has no other offset to choose.
 	alignment := func(offset uint64) uint64 {
 		for _, p := range loads {
 			offset -= min(offset, p.Filesz)
 		}
 		return max(1<<bits.Len64(offset), im.alignmentFor(elf.PF_R))
 	}
-	offset := addr - base
-	if base%alignment(offset) != 0 {
-		offset = addr
+	// The anchor's address minus its offset must be a multiple of that alignment. If the header's address
+	// is not, a rounder address below it serves, at the cost of more padding. 0 always does.
+	origin := header
+	if origin%alignment(addr-origin) != 0 {
+		origin = uint64(im.file.Base)
 	}
-	im.next = im.moved.place(base, addr, offset, elf.PF_R, im.alignmentFor(elf.PF_R))
+	for origin%alignment(addr-origin) != 0 {
+		origin &= origin - 1
+	}
+	offset := addr - origin
+	im.next = im.moved.place(header, addr, offset, elf.PF_R, im.alignmentFor(elf.PF_R))
 	im.moved.segments[0].Align = alignment(offset)
 }

@@ -89,7 +89,7 @@ func (f *Files) addPackage(o DebugOptions, updated dwarf.SplitFile) error {
 	if err != nil {
 		return err
 	}
-	f.addCompanion(old, func(file, _ *files.Pending, _ *elfwrite.Finished) error {
+	f.addCompanion(old, func(file, _ *files.Pending, _ *elfwrite.Written) error {
 		if err := updated.Write(file); err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (f *Files) strip(x *index.Index, image *elfwrite.Image, o DebugOptions) {
 		return
 	}
 	image.LinkDebugFile(filepath.Base(o.DebugFile))
-	f.addCompanion(o.DebugFile, func(file, binary *files.Pending, finished *elfwrite.Finished) error {
-		return finished.WriteDebugFile(file, binary)
+	f.addCompanion(o.DebugFile, func(file, binary *files.Pending, written *elfwrite.Written) error {
+		return written.WriteDebugFile(file, binary)
 	})
 }

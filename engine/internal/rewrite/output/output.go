@@ -37,16 +37,16 @@ func New(j *job.Job, input *files.Mapping, path string) *Files {
 
 // Add has another file, such as a report, written together with the binary.
 func (f *Files) Add(path string, write func(io.Writer) error) {
-	f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Finished) error { return write(file) })
+	f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Written) error { return write(file) })
 }
 
 // companion is a file that belongs to the rewritten binary, and appears together with it.
 type companion struct {
 	path  string
-	write func(file, binary *files.Pending, finished *elfwrite.Finished) error
+	write func(file, binary *files.Pending, written *elfwrite.Written) error
 }
 
-func (f *Files) addCompanion(path string, write func(file, binary *files.Pending, finished *elfwrite.Finished) error) {
+func (f *Files) addCompanion(path string, write func(file, binary *files.Pending, written *elfwrite.Written) error) {
 	f.companions = append(f.companions, companion{path, write})
 }
 
@@ -60,7 +60,7 @@ func (f *Files) inherit(file *files.Pending, input *files.Mapping) error {
 }
 
 // commit writes the companions, and then gives them and the binary their names.
-func (f *Files) commit(binary *files.Pending, finished *elfwrite.Finished) error {
+func (f *Files) commit(binary *files.Pending, written *elfwrite.Written) error {
 	var all []*files.Pending
 	for _, c := range f.companions {
 		pending, err := files.Create(c.path, 0o644)
@@ -68,7 +68,7 @@ func (f *Files) commit(binary *files.Pending, finished *elfwrite.Finished) error
 			return err
 		}
 		defer pending.Discard()
-		if err := c.write(pending, binary, finished); err != nil {
+		if err := c.write(pending, binary, written); err != nil {
 			return files.Error(c.path, err)
 		}
 		all = append(all, pending)
@@ -101,7 +101,8 @@ func (f *Files) Write(image *elfwrite.Image, moves *addrmap.Map, check func(writ
 		return err
 	}
 	defer pending.Discard()
-	if err := finished.Write(f.job.Context, pending); err != nil {
+	written, err := finished.Write(f.job.Context, pending)
+	if err != nil {
 		return files.Error(f.path, err)
 	}
 	if check != nil {
@@ -109,7 +110,7 @@ func (f *Files) Write(image *elfwrite.Image, moves *addrmap.Map, check func(writ
 			return err
 		}
 	}
-	return f.commit(pending, finished)
+	return f.commit(pending, written)
 }
 
 // WriteCopy is Write for a binary in which nothing could move. It writes the input byte for

@@ -10,12 +10,12 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// Strip leaves a section that is not loaded to the debug file, if there is one.
+// Strip takes a section that is not loaded out of the output. The debug file gets it, if there is one.
 func (s *Section) Strip() { s.stripped = true }
 
 // AddDebug adds a debug section that the input lacks. It is stripped if .debug_info is.
 func (im *Image) AddDebug(name string, parts ...[]byte) {
-	im.AddUnloaded(name, elf.SHT_PROGBITS, 1, parts...).stripped = im.Of(im.file.Section(".debug_info")).stripped
+	im.addUnloaded(name, elf.SHT_PROGBITS, 1, parts...).stripped = im.Of(im.file.Section(".debug_info")).stripped
 }
 
 // StripSymbols strips the symbol table and its names.
@@ -30,14 +30,15 @@ func (im *Image) StripSymbols() {
 	}
 }
 
-// LinkDebugFile makes the output name its debug file, which WriteDebugFile must write.
+// LinkDebugFile adds the section through which debuggers find a separate debug file. It holds the
+// file's name and its checksum, which [Written.WriteDebugFile] fills in.
 func (im *Image) LinkDebugFile(name string) {
 	const checksumSize = 4
 	link := append([]byte(name), make([]byte, 4-len(name)%4+checksumSize)...)
-	im.debugLink = im.AddUnloaded(".gnu_debuglink", elf.SHT_PROGBITS, 4, link)
+	im.debugLink = im.addUnloaded(".gnu_debuglink", elf.SHT_PROGBITS, 4, link)
 }
 
-// withoutStripped returns the start of the table that the output itself holds.
+// withoutStripped cuts off the stripped sections, which end the table.
 func withoutStripped(table []*Section) []*Section {
 	if i := slices.IndexFunc(table, func(s *Section) bool { return s.stripped }); i >= 0 {
 		return table[:i]
@@ -45,13 +46,14 @@ func withoutStripped(table []*Section) []*Section {
 	return table
 }
 
-// WriteDebugFile writes what objcopy --only-keep-debug would make of the unstripped
-// output, and puts its checksum into the output, which Write has written.
-func (f *Finished) WriteDebugFile(debug io.Writer, output interface {
+// WriteDebugFile writes what objcopy --only-keep-debug would make of the unstripped output,
+// and stores that file's checksum in the output.
+func (w *Written) WriteDebugFile(debug io.Writer, output interface {
 	io.ReaderAt
 	io.WriterAt
 },
 ) error {
+	f := w.finished
 	link := f.image.debugLink
 	file := elffile.Plain{Header: f.header, Segments: slices.Clone(f.segments)}
 	for i := range file.Segments {
@@ -62,7 +64,7 @@ func (f *Finished) WriteDebugFile(debug io.Writer, output interface {
 		section := elffile.PlainSection{Section64: s.Section64, Parts: s.Parts}
 		switch {
 		case s.isLoaded() && elf.SectionType(s.Type) == elf.SHT_NOTE:
-			// Only the written file has the build ID.
+			// Notes are read back from the output, since only that has the new build ID.
 			section.Parts = [][]byte{make([]byte, s.Size)}
 			if _, err := output.ReadAt(section.Parts[0], int64(s.Off)); err != nil {
 				return err

@@ -1,0 +1,120 @@
+package elfwrite
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Finished is an output in which every byte but the build ID is decided.
+type Finished struct {
+	image  *Image
+	chunks []chunk
+
+	// The debug file is made from these. table includes the stripped sections.
+	header   elf.Header64
+	segments []elf.Prog64
+	table    []*Section
+}
+
+// Finish makes the headers and the symbol tables, and stores the map in a note.
+func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
+	im.makeRoom()
+	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
+	table := im.numberSections()
+	im.workers.Run(
+		func() { im.writeSymbols(moves) },
+		func() { note.Set(elffile.EncodeNote(addrmap.NoteOwner, addrmap.NoteType, moves.Encode())) },
+	)
+	im.linkSections(table)
+	f := &Finished{image: im, table: table}
+	table = withoutStripped(table)
+
+	header := im.file.Header
+	header.Shoff = elffile.AlignUp(im.assignOffsets(table), 8)
+	if err := im.Fits(); err != nil {
+		return nil, err
+	}
+	segments := im.programHeaders()
+	header.Entry, header.Phnum, header.Shnum = im.entry, uint16(len(segments)), uint16(len(table))
+	header.Shstrndx = uint16(im.renumber(uint32(header.Shstrndx)))
+	if im.moved != nil {
+		header.Phoff = im.moved.table.Off
+	}
+	headers := make([]elf.Section64, len(table))
+	for i, s := range table {
+		headers[i] = s.Section64
+		if int(s.Link) >= len(table) {
+			// It links to a stripped section.
+			headers[i].Link = 0
+		}
+	}
+
+	f.header, f.segments = header, segments
+	f.add(0, unpatched, flat.Bytes([]elf.Header64{header}))
+	f.add(header.Phoff, unpatched, flat.Bytes(segments))
+	if im.moved != nil {
+		f.add(im.moved.excerpt.Off, unpatched, flat.Bytes(im.excerptOf(segments)))
+	}
+	f.addBetweenSections()
+	for _, s := range table[1:] {
+		switch {
+		case s.Parts != nil:
+			f.add(s.Off, unpatched, s.Parts...)
+		case s.input != nil && s.isLoaded():
+			f.add(s.Off, s.input.Start(), s.input.Data)
+		case s.input != nil:
+			f.add(s.Off, unpatched, s.input.Data)
+		}
+	}
+	f.add(header.Shoff, unpatched, flat.Bytes(headers), im.trailer())
+	return f, nil
+}
+
+// add cuts bytes for a file offset into chunks. addr is their address in the input if they still need the patches.
+func (f *Finished) add(offset uint64, addr vaddr.In, parts ...[]byte) {
+	for _, part := range parts {
+		for data := range slices.Chunk(part, chunkSize) {
+			f.chunks = append(f.chunks, chunk{offset, data, addr})
+			offset += uint64(len(data))
+			if addr != unpatched {
+				addr = vaddr.Add(addr, uint32(len(data)))
+			}
+		}
+	}
+}
+
+// addBetweenSections copies the loaded bytes that belong to no section and no header, such as the traps between code sections.
+func (f *Finished) addBetweenSections() {
+	// These are file offsets, which may need 64 bits.
+	type extent struct{ start, end uint64 }
+	im, tableSize := f.image, uint64(len(f.segments))*elffile.SegmentSize
+	if im.moved != nil {
+		// An excerpt takes the old table's place.
+		tableSize = uint64(len(im.file.Segments)) * elffile.SegmentSize
+	}
+	skipped := []extent{{0, elffile.HeaderSize}, {im.inserted.from, im.inserted.offset}, {im.inputEnd(), im.inputEnd()}}
+	if _, isLoaded := im.file.HeaderAddress(); isLoaded {
+		skipped = append(skipped, extent{im.file.Header.Phoff, im.file.Header.Phoff + tableSize})
+	}
+	for _, s := range im.file.Loaded {
+		if s.Data != nil {
+			skipped = append(skipped, extent{s.Off, s.Off + s.Size})
+		}
+	}
+	slices.SortFunc(skipped, func(a, b extent) int { return cmp.Compare(a.start, b.start) })
+	at := uint64(0)
+	for _, s := range skipped {
+		if end := min(s.start, im.inputEnd()); at < end && at < im.inserted.offset {
+			f.add(at, unpatched, im.file.Data[at:end])
+		} else if at < end {
+			f.add(at+im.inserted.size, unpatched, im.file.Data[at:end])
+		}
+		at = max(at, s.end)
+	}
+}

@@ -1,0 +1,135 @@
+package elfwrite
+
+import (
+	"debug/elf"
+	"errors"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// Layout hands out the addresses of new segments and sections. It can't show or change the
+// input's bytes, because how those must be patched depends on the addresses.
+type Layout struct{ *draft }
+
+// draft is the segments and sections of the output. A Layout hands it on to its Image.
+type draft struct {
+	index   *index.Index
+	file    *elffile.File
+	workers parallel.Workers
+	// inputs has one element for each section of the input, and added has the new sections.
+	inputs, added []*Section
+	newSegments   []*newSegment
+	// next is the first free virtual address.
+	next uint64
+	// frameHeader is the new .eh_frame_hdr, or nil.
+	frameHeader *Section
+}
+
+// newSegment is a loaded segment that the input does not have.
+type newSegment struct {
+	flags    elf.ProgFlag
+	align    uint64
+	sections []*Section
+	// mirrorsMemory says that its file offset must equal its distance from the ELF header in memory.
+	mirrorsMemory bool
+}
+
+// New starts an output with the input's sections. It drops those that a rewrite makes wrong:
+// the relocations that the linker kept, and the link to the input's debug file.
+func New(x *index.Index, workers parallel.Workers) *Layout {
+	file := x.File
+	_, end := file.Extent()
+	d := &draft{index: x, file: file, workers: workers, next: vaddr.Virtual(file.Base, end)}
+	for i := range file.Sections {
+		s := &file.Sections[i]
+		stale := s.IsStaticRelocations() || s.Name == ".gnu_debuglink" && !s.Has(elf.SHF_ALLOC)
+		d.inputs = append(d.inputs, &Section{Section64: s.Section64, Name: s.Name, base: file.Base, input: s, dropped: stale})
+	}
+	return &Layout{d}
+}
+
+// StartSegment begins a new segment on a page of its own, of the page size that the input was linked for.
+func (l *Layout) StartSegment(flags elf.ProgFlag) {
+	align := l.alignmentFor(flags)
+	// A segment's address and file offset must be equal modulo its alignment. With 2 MiB pages, going on
+	// from the same offset in the next page spares the file up to 2 MiB of padding. Linkers do the same.
+	offset := elffile.AlignUp(l.next, elffile.PageSize) % align
+	if flags&elf.PF_X != 0 && l.codeStartsPage(align) {
+		offset = 0
+	}
+	l.next = elffile.AlignUp(l.next, align) + offset
+	l.newSegments = append(l.newSegments, &newSegment{flags: flags, align: align})
+}
+
+// alignmentFor returns the alignment for a new segment: the smallest among the input's segments,
+// or for code the largest among its code segments, which may have been aligned for huge pages.
+func (d *draft) alignmentFor(flags elf.ProgFlag) uint64 {
+	common, code := uint64(vaddr.Limit), uint64(0)
+	for _, p := range d.file.Loads() {
+		common = min(common, elffile.SegmentAlignment(p))
+		if elf.ProgFlag(p.Flags)&flags&elf.PF_X != 0 {
+			code = max(code, elffile.SegmentAlignment(p))
+		}
+	}
+	return max(common, code)
+}
+
+// codeStartsPage reports whether the input was padded so that its code starts a page of that size, as huge pages need.
+func (d *draft) codeStartsPage(size uint64) bool {
+	return slices.ContainsFunc(d.file.Loads(), func(p elf.Prog64) bool {
+		return elf.ProgFlag(p.Flags)&elf.PF_X != 0 && p.Off > 0 && p.Vaddr%size == 0
+	})
+}
+
+func (d *draft) lastSegment() *newSegment { return d.newSegments[len(d.newSegments)-1] }
+
+// Next returns the address that a section with the alignment would get.
+func (d *draft) Next(align uint32) vaddr.Out {
+	return vaddr.Out(elffile.AlignUp(d.next, uint64(align)) - uint64(d.file.Base))
+}
+
+// Reserve adds a section to the last segment. Unless it is SHT_NOBITS, the caller sets its Parts.
+// An empty section gets an address, but is left out of the file.
+func (d *draft) Reserve(name string, kind elf.SectionType, align, size uint32) *Section {
+	segment := d.lastSegment()
+	flags := elf.SHF_ALLOC
+	if segment.flags&elf.PF_W != 0 {
+		flags |= elf.SHF_WRITE
+	}
+	if segment.flags&elf.PF_X != 0 {
+		flags |= elf.SHF_EXECINSTR
+	}
+	s := &Section{Name: name, base: d.file.Base, Section64: elf.Section64{
+		Type: uint32(kind), Flags: uint64(flags), Addr: elffile.AlignUp(d.next, uint64(align)), Size: uint64(size), Addralign: uint64(align),
+	}}
+	d.next = s.Addr + s.Size
+	if size > 0 {
+		segment.align = max(segment.align, uint64(align))
+		segment.sections, d.added = append(segment.sections, s), append(d.added, s)
+	}
+	return s
+}
+
+// Add adds a section with its content to the last segment.
+func (d *draft) Add(name string, align uint32, data []byte) *Section {
+	s := d.Reserve(name, elf.SHT_PROGBITS, align, uint32(len(data)))
+	s.Parts = [][]byte{data}
+	return s
+}
+
+// Fits fails if the output has grown so large that old and new code may be out of each other's reach.
+func (d *draft) Fits() error {
+	if d.next-uint64(d.file.Base) >= vaddr.Limit {
+		return errors.New("would be loaded above 2 GiB with its moved code; allocate its largest arrays at run time")
+	}
+	// A program below 4 GiB may keep addresses in 32-bit words, which could not hold those of the new code.
+	const lowMemory = 1 << 32
+	if start, _ := d.file.Extent(); !d.file.IsPIC() && vaddr.Virtual(d.file.Base, start) < lowMemory && d.next > lowMemory {
+		return errors.New("would cross the address 4 GiB with its moved code; link it at a lower or a higher address")
+	}
+	return nil
+}

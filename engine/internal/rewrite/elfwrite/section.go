@@ -1,0 +1,58 @@
+package elfwrite
+
+import (
+	"debug/elf"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// Section is a section of the output.
+type Section struct {
+	elf.Section64
+	Name string
+	// Parts is the content, in pieces that are written one after the other. It is nil for an unchanged section of the input.
+	Parts [][]byte
+
+	base vaddr.Base
+	// input is nil for a new section.
+	input *elffile.Section
+	// replaces is the section of the input whose sh_link a new one takes over, or nil.
+	replaces *elffile.Section
+	// A dropped section is in no file. A stripped one is in the debug file, if there is one.
+	dropped, stripped bool
+	// number is the position in the output's section table.
+	number int
+}
+
+// Start returns the first address of a loaded section.
+func (s *Section) Start() vaddr.Out { return vaddr.Out(s.Addr - uint64(s.base)) }
+
+// End returns the address after a loaded section.
+func (s *Section) End() vaddr.Out { return vaddr.Add(s.Start(), uint32(s.Size)) }
+
+// Set replaces the content of a section that is not loaded.
+func (s *Section) Set(parts ...[]byte) {
+	s.Parts, s.Size = append([][]byte{}, parts...), 0
+	for _, part := range parts {
+		s.Size += uint64(len(part))
+	}
+}
+
+// extend adds to the content of a section that is not loaded.
+func (s *Section) extend(data []byte) {
+	if s.Parts == nil {
+		s.Parts = [][]byte{s.input.Data}
+	}
+	s.Set(append(s.Parts, data)...)
+}
+
+func (s *Section) isLoaded() bool { return elf.SectionFlag(s.Flags)&elf.SHF_ALLOC != 0 }
+
+// isEvicted reports whether a section of the input has moved to make room for program headers.
+func (s *Section) isEvicted() bool { return s.input != nil && s.Addr != s.input.Addr }
+
+// hasBytes reports whether the section takes room in the file, which .bss does not.
+func (s *Section) hasBytes() bool {
+	return elf.SectionType(s.Type) != elf.SHT_NOBITS && elf.SectionType(s.Type) != elf.SHT_NULL
+}
