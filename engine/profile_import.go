@@ -9,10 +9,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/instrument"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 	"github.com/postlink/postlink/engine/internal/profile/ingest"
 	"github.com/postlink/postlink/engine/internal/profile/ingest/restore"
@@ -127,7 +126,7 @@ func (im *importing) parse(data []byte) (r recording.Recording, err error) {
 	case counters.Is(data):
 		file, err := counters.Parse(data)
 		if err == nil {
-			r.Functions, err = instrument.Counts(file, im.Workers)
+			r.Functions, err = counters.Counts(file, im.Workers)
 		}
 		return r, err
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/job"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/instrument/training"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
 // TrainOptions say what to train, and on what.

@@ -8,6 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
@@ -15,6 +16,9 @@ import (
 
 // ErrNothingMoves is for a binary in which no function can be given counters, such as one that hashes all its code.
 var ErrNothingMoves = errors.New("has no function that can be moved; see why with 'postlink optimize --shuffle=1'")
+
+// The runtime and the counter file must agree on the size of a site. This compiles only if they do.
+var _ [counters.SiteWords]uint64 = [amd64.TargetSiteWords]uint64{}
 
 // Program is the instrumented code of a binary.
 type Program struct {
@@ -78,7 +82,7 @@ func (p *Program) PlaceCounters(addr vaddr.Out) {
 	for _, f := range p.functions {
 		if f.code != nil {
 			f.code.FirstCounter, f.code.FirstSite = addr, site
-			addr, site = addr+8*uint32(f.counters), site+8*amd64.TargetSiteWords*uint32(f.sites)
+			addr, site = addr+8*uint32(f.counters), site+8*counters.SiteWords*uint32(f.sites)
 		}
 	}
 }

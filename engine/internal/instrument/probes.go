@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
@@ -40,7 +41,11 @@ type planner struct {
 	result  emit.Plan
 	code    []byte
 	links   []amd64.Link
-	buffer  []byte
+
+	// These serve describe.
+	describedArcs  []counters.Arc
+	describedCalls []counters.Call
+	buffer         []byte
 }
 
 // plan instruments the builder's last graph. The plan lasts until the next call.
@@ -176,7 +181,7 @@ func (p *planner) recordTargets() (sites int) {
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
 		if p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
-			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * amd64.TargetSiteWords), IsSite: true}
+			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords), IsSite: true}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}
 	}

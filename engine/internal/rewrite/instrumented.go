@@ -8,7 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/instrument"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
 // Instrumented links code that counts, with its counters and the runtime that keeps them in a file.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
 // probeMacros wrap a probe in code that sets the whole machine state and saves it twice.

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
 const harnessRounds = 20000

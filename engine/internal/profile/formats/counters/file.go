@@ -11,7 +11,6 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -23,7 +22,7 @@ type File struct {
 
 // Target is where an indirect call went, and how often.
 type Target struct {
-	// Addr is a link-time address of the instrumented image.
+	// Addr is in the instrumented binary.
 	Addr  vaddr.Out
 	Count uint64
 }
@@ -102,16 +101,16 @@ func (f *File) Count(i int) uint64 {
 // Targets returns the targets that have a slot at a site, by address.
 func (f *File) Targets(site int) []Target {
 	var targets []Target
-	for slot := range amd64.TargetSlots {
+	for slot := range siteSlots {
 		word := f.siteWord(site) + 2*slot
 		count, addr := f.Count(word), f.Count(word+1)
 		if count == 0 || addr == 0 || addr > math.MaxUint32 {
 			continue
 		}
-		// A target can win a second slot while a reset frees the ones before its first.
-		i, found := slices.BinarySearchFunc(targets, uint32(addr), func(t Target, addr uint32) int { return cmp.Compare(t.Addr, addr) })
+		// A target can have two slots: a reset frees them one by one, and the program may take an early one again before the reset has reached its old one.
+		i, found := slices.BinarySearchFunc(targets, vaddr.Out(addr), func(t Target, addr vaddr.Out) int { return cmp.Compare(t.Addr, addr) })
 		if !found {
-			targets = slices.Insert(targets, i, Target{Addr: uint32(addr)})
+			targets = slices.Insert(targets, i, Target{Addr: vaddr.Out(addr)})
 		}
 		targets[i].Count += count
 	}

@@ -1,4 +1,4 @@
-package instrument
+package counters
 
 import (
 	"encoding/binary"
@@ -6,8 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
@@ -27,13 +25,13 @@ func sampleDescription() []byte {
 }
 
 func countsOf(t *testing.T, description []byte, backEdge, entry uint64) ([]profile.Function, error) {
-	layout := counters.Layout{Plain: 2, Sites: 1, Description: description}
-	data := make([]byte, elffile.PageSize+layout.CountersSize())
+	layout := Layout{Plain: 2, Sites: 1, Description: description}
+	data := make([]byte, pageSize+layout.CountersSize())
 	copy(data, layout.Header())
 	for i, word := range []uint64{backEdge, entry, 30, 0x20} {
-		binary.LittleEndian.PutUint64(data[elffile.PageSize+8*i:], word)
+		binary.LittleEndian.PutUint64(data[pageSize+8*i:], word)
 	}
-	file, err := counters.Parse(append(data, description...))
+	file, err := Parse(append(data, description...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,4 +63,18 @@ func FuzzCounts(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTheWriterMakesVersion1(t *testing.T) {
+	const hash = 2<<32 | 1
+	graph := AppendGraph(nil,
+		[]profile.Block{{Size: 4, Hash: 1, LooseHash: 2}, {Size: 8, Hash: 1, LooseHash: 2}},
+		[]Arc{{From: 0, To: 1, IsEdge: true}, {From: 1, To: 1, IsEdge: true, Counted: true}, {From: -1, To: 0, Counted: true}, {From: 1, To: -1}},
+		[]Call{{Block: 1, Offset: 3, Callee: -1, HasSite: true, Arc: -1}})
+	got := StartDescription(nil, 2)
+	got = AppendFunction(got, Function{Identity: &profile.Function{Name: "f", Hash: hash, LooseHash: hash}, Addr: 0x10, Counters: 2, Sites: 1, Graph: graph})
+	got = AppendFunction(got, Function{Identity: &profile.Function{Name: "g", Hash: hash, LooseHash: hash}, Addr: 0x20})
+	if want := sampleDescription(); !slices.Equal(got, want) {
+		t.Errorf("got  %x\nwant %x", got, want)
+	}
 }

@@ -1,8 +1,15 @@
 // Package counters reads and resets the files that instrumented programs count in.
 //
-// A file is a header padded to a page, the counter words padded to a page, and
-// a description of what each counter stands for. The header and the description
-// have checksums. The words can't: programs change them through a shared mapping.
+// A program that writes its counts when it exits loses them if it is killed or never exits. So an
+// instrumented program maps a file and counts straight in that, as do all its processes:
+//
+//	| header | counters | sites | description |
+//	0        4096               a whole page
+//
+// A counter is a 64-bit word. A site counts the targets of one indirect call. The description has
+// the names and graphs of the functions, from which [Counts] makes a profile.
+//
+// The header and the description have checksums. The words can't, as they keep changing.
 package counters
 
 import (
@@ -10,8 +17,6 @@ import (
 	"fmt"
 
 	"github.com/zeebo/xxh3"
-
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 const (
@@ -23,6 +28,14 @@ const (
 	// maxName leaves room in a file name of 255 bytes for the ID, the
 	// extension and the number that the file has while it is being made.
 	maxName = 200
+)
+
+// A site has slots of two words each: a count, and the address of the target that it is for, or 0
+// while the slot is free. One more word counts the targets that found no slot or are outside the binary.
+const (
+	siteSlots = 7
+	// SiteWords is the size of a site.
+	SiteWords = 2*siteSlots + 1
 )
 
 // header opens the file, in little-endian order.
@@ -44,9 +57,9 @@ type Layout struct {
 	Binary string
 	// ID tells instrumented builds apart.
 	ID [16]byte
-	// Plain counters come first, then the Sites of indirect calls.
+	// Plain and Sites are the numbers of counters and of sites.
 	Plain, Sites int
-	// Description says what each counter stands for. It is opaque here.
+	// Description says what each counter stands for.
 	Description []byte
 }
 
@@ -79,5 +92,5 @@ func (l Layout) CountersSize() int {
 
 // siteWord is the index of a site's first word.
 func (l Layout) siteWord(site int) int {
-	return l.Plain + site*amd64.TargetSiteWords
+	return l.Plain + site*SiteWords
 }

@@ -1,4 +1,4 @@
-package instrument
+package counters
 
 import (
 	"errors"
@@ -7,7 +7,8 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
-	"github.com/postlink/postlink/engine/internal/instrument/counters"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
@@ -18,20 +19,20 @@ type described struct {
 	profile.Function
 	firstCounter, counters, firstSite, sites int
 	graph                                    []byte
-	// callees runs parallel to Calls.
+	// callees has, for each of Calls, the position of the function that it calls.
 	callees []int
 }
 
 // countReader turns one counter file into a profile.
 type countReader struct {
-	file      *counters.File
+	file      *File
 	functions []described
-	byAddr    map[uint32]int
+	byAddr    map[vaddr.Out]int
 }
 
 // Counts returns the profile of the functions that ran. Its strings point into the file. A
 // function that was called but could not be instrumented has its entries and no graph.
-func Counts(file *counters.File, workers parallel.Workers) ([]profile.Function, error) {
+func Counts(file *File, workers parallel.Workers) ([]profile.Function, error) {
 	c := &countReader{file: file}
 	if err := c.readFunctions(); err != nil {
 		return nil, err
@@ -39,6 +40,7 @@ func Counts(file *counters.File, workers parallel.Workers) ([]profile.Function, 
 	if err := workers.Try(len(c.functions), func(_, i int) error { return c.solve(&c.functions[i]) }); err != nil {
 		return nil, err
 	}
+	// A function without counters is known to have run only by the calls to it.
 	for _, f := range c.functions {
 		for i, callee := range f.callees {
 			if callee := &c.functions[callee]; len(callee.graph) == 0 {
@@ -56,23 +58,23 @@ func Counts(file *counters.File, workers parallel.Workers) ([]profile.Function, 
 }
 
 func (c *countReader) readFunctions() error {
-	r := reader{data: c.file.Description}
-	if version, hashes := r.number(), r.number(); !r.bad && (version != descriptionVersion || hashes != profile.HashVersion) {
+	r := &wire.Reader{Data: c.file.Description}
+	if version, hashes := readNumber(r), readNumber(r); r.Err == nil && (version != descriptionVersion || hashes != profile.HashVersion) {
 		return fmt.Errorf("describes its counters in version %d.%d; use a newer postlink", version, hashes)
 	}
 	const smallestFunction = 24
-	c.functions = make([]described, r.below(len(r.data)/smallestFunction+1))
-	c.byAddr = make(map[uint32]int, len(c.functions))
+	c.functions = make([]described, r.Count(smallestFunction))
+	c.byAddr = make(map[vaddr.Out]int, len(c.functions))
 	counter, site := 0, 0
 	for i := range c.functions {
 		f := &c.functions[i]
-		c.byAddr[r.number()] = i
-		f.Name, f.Rank, f.File, f.FileRank = flat.String(r.bytes()), r.number(), flat.String(r.bytes()), r.number()
-		f.Hash, f.LooseHash = r.hash(), r.hash()
-		f.counters, f.sites, f.graph = r.below(c.file.Plain-counter+1), r.below(c.file.Sites-site+1), r.bytes()
+		c.byAddr[vaddr.Out(readNumber(r))] = i
+		f.Name, f.Rank, f.File, f.FileRank = flat.String(readString(r)), readNumber(r), flat.String(readString(r)), readNumber(r)
+		f.Hash, f.LooseHash = r.U64(), r.U64()
+		f.counters, f.sites, f.graph = readBelow(r, c.file.Plain-counter+1), readBelow(r, c.file.Sites-site+1), readString(r)
 		f.firstCounter, f.firstSite, counter, site = counter, site, counter+f.counters, site+f.sites
 	}
-	if r.bad {
+	if r.Err != nil {
 		return errDamaged
 	}
 	return nil
@@ -80,11 +82,13 @@ func (c *countReader) readFunctions() error {
 
 // flow is an arc with its count. Node 0 is the outside, and block n is node n+1.
 type flow struct {
-	from, to      int
-	count         int64
+	from, to int
+	count    int64
+	// known says that count is from a counter.
 	known, isEdge bool
 }
 
+// solve gives a function its blocks, edges and calls, if it ran.
 func (c *countReader) solve(f *described) error {
 	ran := false
 	for i := range f.counters {
@@ -93,23 +97,24 @@ func (c *countReader) solve(f *described) error {
 	if !ran {
 		return nil
 	}
-	r := &reader{data: f.graph}
-	f.Blocks = make([]profile.Block, r.count())
-	offset := uint32(0)
+	r := &wire.Reader{Data: f.graph}
+	f.Blocks = make([]profile.Block, r.Count(1))
+	offset := vaddr.Offset(0)
 	for i := range f.Blocks {
-		size, hashes := r.number(), r.hash()
-		f.Blocks[i], offset = profile.Block{Offset: offset, Size: size, Hash: uint32(hashes), LooseHash: uint32(hashes >> 32)}, offset+size
+		f.Blocks[i] = profile.Block{Offset: offset, Size: readNumber(r), Hash: r.U32(), LooseHash: r.U32()}
+		offset = vaddr.Add(offset, f.Blocks[i].Size)
 	}
 	flows := c.readFlows(r, f)
-	if r.bad || len(f.Blocks) == 0 {
+	if r.Err != nil || len(f.Blocks) == 0 {
 		return errDamaged
 	}
 	conserve(flows, len(f.Blocks)+1)
 	entry := slices.IndexFunc(flows, func(fl flow) bool { return !fl.isEdge })
 	for i := range flows {
 		fl := &flows[i]
-		// A process that ends inside a block leaves the flow short by one.
-		if fl.count = max(fl.count, 0); fl.to == 0 {
+		// A process that ends inside a block has entered it once more than it has left it, which can make a derived count negative.
+		fl.count = max(fl.count, 0)
+		if fl.to == 0 {
 			continue
 		}
 		f.Blocks[fl.to-1].Count += uint64(fl.count)
@@ -119,20 +124,22 @@ func (c *countReader) solve(f *described) error {
 			f.Edges = append(f.Edges, profile.Edge{From: uint32(fl.from - 1), To: uint32(fl.to - 1), Count: uint64(fl.count)})
 		}
 	}
-	if c.readCalls(r, f, flows); r.bad {
+	c.readCalls(r, f, flows)
+	if r.Err != nil {
 		return errDamaged
 	}
 	return nil
 }
 
-func (c *countReader) readFlows(r *reader, f *described) []flow {
-	flows := make([]flow, r.count())
+func (c *countReader) readFlows(r *wire.Reader, f *described) []flow {
+	flows := make([]flow, r.Count(1))
 	from, counter := 1, 0
 	for i := range flows {
-		from += r.signed()
-		head := r.signed()
+		from += readSigned(r)
+		head := readSigned(r)
 		fl := flow{from: from, to: from + head>>2, known: head&arcCounted != 0, isEdge: head&arcIsEdge != 0}
-		if !r.check(min(fl.from, fl.to) >= 0 && max(fl.from, fl.to) <= len(f.Blocks) && (!fl.known || counter < f.counters)) {
+		if min(fl.from, fl.to) < 0 || max(fl.from, fl.to) > len(f.Blocks) || fl.known && counter >= f.counters {
+			r.Fail(wire.ErrRange)
 			return nil
 		}
 		if fl.known {
@@ -143,10 +150,13 @@ func (c *countReader) readFlows(r *reader, f *described) []flow {
 	return flows
 }
 
-// conserve works out the tree's flows from its leaves inwards, ending at the
-// outside: a process that dies in a function breaks conservation there least.
+// conserve works out the counts of the arcs that have no counter, which form a tree. As much flows
+// out of a node as into it, so a node with only one unknown arc gives that arc's count, and the
+// tree can be solved from its leaves inwards. The outside's own balance is never used, since a
+// process may die in the function and not come out.
 func conserve(flows []flow, nodes int) {
-	// unknown is the XOR of a node's unknown flows, so it names the last one.
+	// surplus is what is known to enter a node, less what is known to leave it. degree counts its unknown
+	// arcs, and unknown is the XOR of their positions: once only one is left, that is its position.
 	state := make([]struct {
 		surplus         int64
 		degree, unknown int
@@ -164,10 +174,11 @@ func conserve(flows []flow, nodes int) {
 	for leaf := range nodes {
 		for node := leaf; node != 0 && state[node].degree == 1; {
 			i, surplus := state[node].unknown, state[node].surplus
-			other := flows[i].to
-			if flows[i].count = surplus; other == node {
-				other, flows[i].count = flows[i].from, -surplus
+			other, count := flows[i].to, surplus
+			if other == node {
+				other, count = flows[i].from, -surplus
 			}
+			flows[i].count = count
 			state[node].degree = 0
 			state[other].degree, state[other].unknown, state[other].surplus = state[other].degree-1, state[other].unknown^i, state[other].surplus+surplus
 			node = other
@@ -175,11 +186,11 @@ func conserve(flows []flow, nodes int) {
 	}
 }
 
-func (c *countReader) readCalls(r *reader, f *described, flows []flow) {
+func (c *countReader) readCalls(r *wire.Reader, f *described, flows []flow) {
 	block, site := 0, 0
-	for range r.count() {
-		block += r.below(len(f.Blocks) - block)
-		offset, callee, arc := r.number(), r.below(len(c.functions)+firstCallee), r.below(len(flows)+1)
+	for range r.Count(1) {
+		block += readBelow(r, len(f.Blocks)-block)
+		offset, callee, arc := vaddr.Offset(readNumber(r)), readBelow(r, len(c.functions)+firstCallee), readBelow(r, len(flows)+1)
 		add := func(callee int, count uint64) {
 			if to := &c.functions[callee]; count > 0 && to.Name != "" {
 				f.Calls = append(f.Calls, profile.Call{Block: uint32(block), Offset: offset, Callee: to.Name, CalleeRank: to.Rank, Count: count})
@@ -187,8 +198,8 @@ func (c *countReader) readCalls(r *reader, f *described, flows []flow) {
 			}
 		}
 		switch {
-		case r.bad || callee == unrecordedCall:
-		case callee == indirectCall && r.check(site < f.sites):
+		case r.Err != nil || callee == unrecordedCall:
+		case callee == indirectCall && site < f.sites:
 			for _, target := range c.file.Targets(f.firstSite + site) {
 				if id, ok := c.byAddr[target.Addr]; ok {
 					add(id, target.Count)
@@ -196,6 +207,7 @@ func (c *countReader) readCalls(r *reader, f *described, flows []flow) {
 			}
 			site++
 		case callee == indirectCall:
+			r.Fail(wire.ErrRange)
 		case arc > 0:
 			add(callee-firstCallee, uint64(flows[arc-1].count))
 		default:

@@ -67,8 +67,8 @@ func hasCounts(path string) bool {
 	return err == nil && slices.ContainsFunc(f.words, func(b byte) bool { return b != 0 })
 }
 
-// Reset zeroes the counter files in dir that programs may be counting in, which have their own
-// ending. A file that can't be reset does not keep the others from it.
+// Reset zeroes the files in dir that end in ".counters", which programs may be counting in.
+// Renamed ones are left alone. If one fails, the others are still reset.
 func Reset(dir string) error {
 	named, _, err := list(dir)
 	if err != nil {
@@ -111,8 +111,8 @@ func resetFile(path string) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("%s: %w", path, err), unix.Munmap(data))
 	}
-	// Whole words, since a write of bytes could interleave with a carry. Slots
-	// are freed too, or the warm-up's targets would keep the real ones out.
+	// Each word is zeroed at once: done byte by byte, a running program could carry into a byte that
+	// was already zeroed. The sites' slots are freed too, or the targets of a warm-up would keep later ones out.
 	words := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&parsed.words[0])), len(parsed.words)/wordSize)
 	for i := range words {
 		if words[i].Load() != 0 {
