@@ -7,6 +7,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/load"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
@@ -160,17 +161,7 @@ func (j *operation) enterFiles(o *OptimizeOptions) error {
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.
 func (j *operation) matchProfile(b *program.Program, o *OptimizeOptions) (p *profile.Profile, matched *match.Result, err error) {
 	if o.Shuffle == 0 || o.Profile != "" {
-		im := j.importingFor(b)
-		if p, err = im.openProfile(o.Profile); err != nil {
-			return nil, nil, err
-		}
-		if matched, err = im.matchStored(p); err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", o.Profile, err)
-		}
-		if staying := match.NothingMovableRan(&b.Input, p, j.Workers); staying != nil {
-			j.Warn("%s: none of its functions that ran can move", o.Binary)
-			matched = staying
-		} else if err := j.judgeMatch(matched, o); err != nil {
+		if p, matched, err = load.ForRewrite(j.Job, b, o.Profile, o.MinMatch); err != nil {
 			return nil, nil, err
 		}
 	}

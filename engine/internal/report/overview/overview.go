@@ -1,4 +1,5 @@
-// Package overview prints what is hot in a profile, and how two profiles differ.
+// Package overview prints a profile for people. A profile is a binary file, so this is how a user
+// sees whether the training ran the right code, and whether a profile is still fresh enough to keep.
 package overview
 
 import (
@@ -17,22 +18,22 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/ingest"
 )
 
-// Heat is one function's part of a profile, with all its builds added up.
-type Heat struct {
+// heat is one function's part of a profile, with all its builds added up.
+type heat struct {
 	*profile.Function
 	// Share is from 0 to 1.
 	Share   float64
 	Entries uint64
 }
 
-// Heats returns the functions of a merged profile, hottest first.
-func Heats(functions []profile.Function) []Heat {
-	var heats []Heat
+// heatsOf returns the functions of a merged profile, hottest first.
+func heatsOf(functions []profile.Function) []heat {
+	var heats []heat
 	var total float64
 	for i := range functions {
 		f := &functions[i]
 		if len(heats) == 0 || heats[len(heats)-1].Spelled() != f.Spelled() {
-			heats = append(heats, Heat{Function: f})
+			heats = append(heats, heat{Function: f})
 		}
 		h, work := &heats[len(heats)-1], work(f)
 		h.Share, h.Entries, total = h.Share+work, profile.Add(h.Entries, f.Entries), total+work
@@ -40,7 +41,7 @@ func Heats(functions []profile.Function) []Heat {
 	for i := range heats {
 		heats[i].Share /= max(total, 1)
 	}
-	slices.SortStableFunc(heats, func(a, b Heat) int { return cmp.Compare(b.Share, a.Share) })
+	slices.SortStableFunc(heats, func(a, b heat) int { return cmp.Compare(b.Share, a.Share) })
 	return heats
 }
 
@@ -56,8 +57,8 @@ func work(f *profile.Function) (instructions float64) {
 	return instructions
 }
 
-// Describe says in a line what a profile holds.
-func Describe(heats []Heat) string {
+// describe says in a line what a profile holds.
+func describe(heats []heat) string {
 	var sampled, unbound, sum float64
 	core := 0
 	for _, h := range heats {
@@ -82,8 +83,8 @@ func Describe(heats []Heat) string {
 	return text
 }
 
-// Table prints the hottest functions. If state is not nil, it gives one more column.
-func Table(w io.Writer, heats []Heat, top int, state func(*profile.Function) string) {
+// printTable prints the hottest functions. If state is not nil, it gives one more column.
+func printTable(w io.Writer, heats []heat, top int, state func(*profile.Function) string) {
 	if top == 0 || len(heats) == 0 {
 		return
 	}
@@ -117,9 +118,9 @@ func label(f *profile.Function) string {
 	return named.Spelled()
 }
 
-// Diff prints how far two profiles agree, and the functions whose shares differ most.
-func Diff(w io.Writer, before, after []Heat, top int) {
-	type change struct{ before, after Heat }
+// printDiff prints how far two profiles agree, and the functions whose shares differ most.
+func printDiff(w io.Writer, before, after []heat, top int) {
+	type change struct{ before, after heat }
 	changes := make([]change, len(before))
 	place := make(map[string]int, len(before))
 	for i, h := range before {
