@@ -65,14 +65,12 @@ func (p *Profile) HashVersion() int { return int(p.hashVersion) }
 // Len is the number of functions.
 func (p *Profile) Len() int { return len(p.entries) / entrySize }
 
-// ContainsName reports whether the profile has a function with this Name.
-func (p *Profile) ContainsName(name string) bool { return p.guids.ContainsName(name) }
-
-// ContainsGUID reports whether the profile has a function whose Name has this GUID.
-func (p *Profile) ContainsGUID(guid uint64) bool { return p.guids.ContainsGUID(guid) }
+// Names is the set of the GUIDs of the functions' names.
+func (p *Profile) Names() nametable.Table { return p.guids }
 
 // Ranked returns the range of the functions with this Name and Rank: a merged profile may have several builds of one.
 func (p *Profile) Ranked(name string, rank uint32) (first, end int) {
+	// Comparing names is faster than asking the tree, for which the name would have to be hashed with MD5.
 	order := func(i int) int {
 		return cmp.Or(strings.Compare(p.name(i), name), cmp.Compare(binary.LittleEndian.Uint32(p.entries[i*entrySize+4:]), rank))
 	}

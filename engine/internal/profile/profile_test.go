@@ -13,6 +13,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/profile/nametable"
 )
 
 // sample is the content of testdata/v1.profile.
@@ -69,11 +70,12 @@ func TestLookups(t *testing.T) {
 			first, _ = p.Ranked(name, 1)
 			_, end = p.Ranked(name, 2)
 		}
-		if end-first != want || p.ContainsName(name) != (want > 0) || want > 0 && p.Header(first).Name != name {
-			t.Errorf("%q: functions %d to %d, contained %v", name, first, end, p.ContainsName(name))
+		_, contained := p.Names().Find(nametable.GUID(name))
+		if end-first != want || contained != (want > 0) || want > 0 && p.Header(first).Name != name {
+			t.Errorf("%q: functions %d to %d, contained %v", name, first, end, contained)
 		}
 	}
-	if !p.ContainsGUID(15822663052811949562) {
+	if _, found := p.Names().Find(15822663052811949562); !found {
 		t.Error("main's GUID is missing")
 	}
 	if !p.Bound(0) || p.Bound(1) {
@@ -147,7 +149,7 @@ func FuzzOpen(f *testing.F) {
 			return
 		}
 		p.Ranked("step", 1)
-		p.ContainsName("step")
+		p.Names().Find(nametable.GUID("step"))
 		if functions, err := p.Functions(); err == nil {
 			decode(t, Encode(Merge([]Weighted{{functions, 2}})))
 		}

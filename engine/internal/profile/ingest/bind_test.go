@@ -303,3 +303,18 @@ func TestOtherSpellingsOfAName(t *testing.T) {
 		}
 	}
 }
+
+func TestStoredTreeFindsTheSameSymbols(t *testing.T) {
+	s := open(t, importtest.Compile(t, `void promoted(void) asm("promoted.llvm.123"); void promoted(void) {} int main(void) {}`, "gcc"))
+	for name, usesTree := range map[string]bool{fmt.Sprint(nametable.GUID("promoted")): true, "promoted": true, "promoted.llvm.9": false} {
+		unbound := []profile.Function{{Name: name, Entries: 1}}
+		p, err := profile.Open(profile.Encode(unbound))
+		if err != nil {
+			t.Fatal(err)
+		}
+		names := StoredNames(p)
+		if bound, _ := Functions(s.program, unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
+			t.Errorf("%s became %+v, with the table %v", name, bound[0], names)
+		}
+	}
+}

@@ -9,38 +9,67 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// resolver finds the ranges that imported names mean.
+// resolver finds the code that a name in an imported profile means.
 type resolver struct {
 	index *index.Index
-	// byGUID serves the names that are not spelled as in the symbol table.
-	byGUID func() map[uint64]index.FuncID
+	names nametable.Table
+	// bySlot has the binary's symbol for each slot of names. It takes hashing every symbol, so it is
+	// built only if some name is not spelled as in the symbol table, for example because it is a GUID.
+	bySlot func() []resolved
 }
 
+// resolved is the code of the symbols that have one GUID.
+type resolved struct {
+	found bool
+	// id is None if the symbols are of different code: no guess is made between them.
+	id index.FuncID
+}
+
+// newResolver makes a table of the functions' names if the profile came without one.
 func newResolver(x *index.Index, functions []profile.Function, names nametable.Table) *resolver {
 	if names == nil {
 		names = nametable.Lazy(len(functions), func(i int) uint64 { return nametable.GUID(canonical(functions[i].Name)) })
 	}
-	return &resolver{x, sync.OnceValue(func() map[uint64]index.FuncID {
-		found := map[uint64]index.FuncID{}
-		for i := range x.Names {
-			id := x.StartingAt(x.Names[i].Addr)
-			if id == index.None {
-				continue
-			}
-			name := x.Text(&x.Names[i])
-			for _, form := range spellings(name) {
-				if guid := nametable.GUID(form); names.ContainsGUID(guid) {
-					// Which of several namesakes is meant is never settled by chance.
-					if other, seen := found[guid]; seen && other != id {
-						found[guid] = index.None
-					} else {
-						found[guid] = id
-					}
-				}
+	r := &resolver{index: x, names: names}
+	r.bySlot = sync.OnceValue(r.resolveSlots)
+	return r
+}
+
+// StoredNames returns the names to give [Functions] along with a stored profile's functions: the tree in
+// its file, which saves hashing them again. It returns nil if no function needs binding, or if a name has
+// a suffix such as ".llvm.123", since the tree has the GUID of the whole name and symbols are tried without.
+func StoredNames(p *profile.Profile) nametable.Table {
+	needed := false
+	for i := range p.Len() {
+		if name := p.Header(i).Name; strings.Contains(name, ".") && name != canonical(name) {
+			return nil
+		}
+		needed = needed || !p.Bound(i)
+	}
+	if !needed {
+		return nil
+	}
+	return p.Names()
+}
+
+func (r *resolver) resolveSlots() []resolved {
+	x, slots := r.index, make([]resolved, r.names.Len())
+	for i := range x.Names {
+		id := x.StartingAt(x.Names[i].Addr)
+		if id == index.None {
+			continue
+		}
+		for _, form := range spellings(x.Text(&x.Names[i])) {
+			switch slot, inProfile := r.names.Find(nametable.GUID(form)); {
+			case !inProfile:
+			case slots[slot].found && slots[slot].id != id:
+				slots[slot].id = index.None
+			default:
+				slots[slot] = resolved{true, id}
 			}
 		}
-		return found
-	})}
+	}
+	return slots
 }
 
 // spellings are the forms in which a profile may hold a symbol's name. LLVM also counts
@@ -80,8 +109,8 @@ func (r *resolver) find(spelled string) index.FuncID {
 		return r.index.StartingAt(namesakes[0].Addr)
 	}
 	for _, form := range [...]string{name, canonical(name)} {
-		if id, ok := r.byGUID()[nametable.GUID(form)]; ok {
-			return id
+		if slot, ok := r.names.Find(nametable.GUID(form)); ok && r.bySlot()[slot].found {
+			return r.bySlot()[slot].id
 		}
 	}
 	return index.None

@@ -136,6 +136,7 @@ func (l *loader) parse(data []byte) (r recording.Recording, err error) {
 			return r, err
 		}
 		r.Functions, err = p.Functions()
+		r.Names = ingest.StoredNames(p)
 		if p.HashVersion() != profile.HashVersion {
 			// A merged profile has one version for all its hashes, so these would be taken for today's.
 			err = fmt.Errorf("has hashes of version %d, which can't be merged with this postlink's; record it again", p.HashVersion())

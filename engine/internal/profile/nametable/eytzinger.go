@@ -5,9 +5,12 @@ import (
 	"slices"
 )
 
-// Eytzinger is a binary search tree of little-endian GUIDs stored breadth
-// first, so that the first steps of every search share a few cache lines. It
-// is searched where it lies in a file.
+// Eytzinger is a binary search tree of little-endian GUIDs, stored breadth first: the children of
+// node i are 2i+1 and 2i+2. The first steps of every search then share a few cache lines.
+//
+//	   4
+//	 2   6      is stored as   4 2 6 1 3 5 7
+//	1 3 5 7
 type Eytzinger []byte
 
 // NewEytzinger lays out the distinct values of guids, which it reorders.
@@ -32,24 +35,18 @@ func NewEytzinger(guids []uint64) Eytzinger {
 // Len is the number of GUIDs.
 func (t Eytzinger) Len() int { return len(t) / 8 }
 
-// At is the GUID stored in place i.
-func (t Eytzinger) At(i int) uint64 { return binary.LittleEndian.Uint64(t[8*i:]) }
-
-// ContainsName reports whether the tree holds name's GUID.
-func (t Eytzinger) ContainsName(name string) bool { return t.ContainsGUID(GUID(name)) }
-
-// ContainsGUID reports whether the tree holds guid.
-func (t Eytzinger) ContainsGUID(guid uint64) bool {
+// Find returns the position of guid in the tree.
+func (t Eytzinger) Find(guid uint64) (slot int, found bool) {
 	for node := 0; node < t.Len(); {
-		// Branches measure three times faster than arithmetic here: guessing them fetches the next nodes early.
-		switch here := t.At(node); {
+		// This is three times faster than branch-free arithmetic, as the processor fetches the predicted node early.
+		switch here := binary.LittleEndian.Uint64(t[8*node:]); {
 		case here == guid:
-			return true
+			return node, true
 		case here < guid:
 			node = 2*node + 2
 		default:
 			node = 2*node + 1
 		}
 	}
-	return false
+	return 0, false
 }

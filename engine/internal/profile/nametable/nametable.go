@@ -1,5 +1,9 @@
-// Package nametable answers whether a profile holds a name or a GUID, whatever
-// way the profile stores its names.
+// Package nametable finds a function's name among those of a profile.
+//
+// A profile may hold a million names, and building a hash map of them would take longer than all
+// the look-ups. Some profiles don't even store names, only their hashes (GUIDs). So a name is looked
+// up by its GUID, in a search tree that is used where it lies in the file. The answer is a slot: a
+// small number by which callers index slices of their own.
 package nametable
 
 import (
@@ -9,24 +13,26 @@ import (
 	"sync"
 )
 
-// Table is a profile's set of names.
+// Table is a profile's set of GUIDs.
 type Table interface {
-	ContainsName(name string) bool
-	ContainsGUID(guid uint64) bool
+	// Len is the number of slots.
+	Len() int
+	// Find returns the slot of a GUID. No two GUIDs share one.
+	Find(guid uint64) (slot int, found bool)
 }
 
 // GUID is LLVM's identifier for a name: the first half of its MD5. A decimal
 // number, which no compiler takes for a name, stands for itself.
 func GUID(name string) uint64 {
-	if guid, ok := ParseGUID(name); ok {
+	if guid, ok := parseGUID(name); ok {
 		return guid
 	}
 	sum := md5.Sum([]byte(name))
 	return binary.LittleEndian.Uint64(sum[:])
 }
 
-// ParseGUID returns the GUID that name spells, if it is a decimal number.
-func ParseGUID(name string) (guid uint64, ok bool) {
+// parseGUID returns the GUID that name spells, if it is a decimal number.
+func parseGUID(name string) (guid uint64, ok bool) {
 	if name == "" || name[0] < '0' || name[0] > '9' {
 		return 0, false
 	}
@@ -34,51 +40,48 @@ func ParseGUID(name string) (guid uint64, ok bool) {
 	return guid, err == nil
 }
 
-// Indexed is a table whose names are stored in no useful order. It builds an
-// index when it is first asked.
-type Indexed struct {
-	index func() Eytzinger
-}
-
-// OfStrings is the table of a list of names.
-func OfStrings(names []string) Indexed {
-	return Lazy(len(names), func(i int) uint64 { return GUID(names[i]) })
-}
-
-// OfGUIDs is the table of a list of GUIDs.
-func OfGUIDs(guids []uint64) Indexed {
-	return Lazy(len(guids), func(i int) uint64 { return guids[i] })
-}
-
-// Lazy is the table of n GUIDs that stay in their file until the first question.
-func Lazy(n int, guid func(i int) uint64) Indexed {
-	return Indexed{sync.OnceValue(func() Eytzinger {
+// Lazy returns the table of n GUIDs that are stored in no useful order. It reads them, and builds
+// its tree, only when it is first used: a profile whose names are all spelled out never needs it.
+func Lazy(n int, guid func(i int) uint64) Table {
+	return lazy(sync.OnceValue(func() Eytzinger {
 		guids := make([]uint64, n)
 		for i := range guids {
 			guids[i] = guid(i)
 		}
 		return NewEytzinger(guids)
-	})}
+	}))
 }
 
-// ContainsName reports whether the table holds name.
-func (t Indexed) ContainsName(name string) bool { return t.index().ContainsName(name) }
+// OfStrings is Lazy for a list of names.
+func OfStrings(names []string) Table {
+	return Lazy(len(names), func(i int) uint64 { return GUID(names[i]) })
+}
 
-// ContainsGUID reports whether the table holds a name with this GUID.
-func (t Indexed) ContainsGUID(guid uint64) bool { return t.index().ContainsGUID(guid) }
+type lazy func() Eytzinger
 
-// Spans is a table made of several search trees.
+func (tree lazy) Len() int { return tree().Len() }
+
+func (tree lazy) Find(guid uint64) (slot int, found bool) { return tree().Find(guid) }
+
+// Spans is a table made of several trees, as LLVM writes it. The slots run through them in order.
 type Spans []Eytzinger
 
-// ContainsName reports whether any span holds name.
-func (s Spans) ContainsName(name string) bool { return s.ContainsGUID(GUID(name)) }
-
-// ContainsGUID reports whether any span holds guid.
-func (s Spans) ContainsGUID(guid uint64) bool {
+// Len is the number of slots.
+func (s Spans) Len() (n int) {
 	for _, span := range s {
-		if span.ContainsGUID(guid) {
-			return true
-		}
+		n += span.Len()
 	}
-	return false
+	return n
+}
+
+// Find returns the slot of guid in the first tree that holds it.
+func (s Spans) Find(guid uint64) (slot int, found bool) {
+	before := 0
+	for _, span := range s {
+		if slot, found := span.Find(guid); found {
+			return before + slot, true
+		}
+		before += span.Len()
+	}
+	return 0, false
 }

@@ -16,15 +16,22 @@ func TestGUID(t *testing.T) {
 }
 
 func TestEverySizeOfTree(t *testing.T) {
+	tree := func(guids []uint64) Eytzinger { return NewEytzinger(slices.Clone(guids)) }
 	for size := range uint64(70) {
 		var guids []uint64
 		for i := range size {
 			guids = append(guids, (2*i+1)<<56, (2*i+1)<<56)
 		}
-		for _, table := range []Table{OfGUIDs(guids), NewEytzinger(slices.Clone(guids)), Spans{nil, NewEytzinger(slices.Clone(guids))}} {
+		lazy := Lazy(len(guids), func(i int) uint64 { return guids[i] })
+		for _, table := range []Table{lazy, tree(guids), Spans{nil, tree(guids[:size]), tree(guids[size:])}} {
+			used := make([]bool, table.Len())
 			for i := range 2*size + 2 {
-				if want := i%2 == 1 && i < 2*size; table.ContainsGUID(i<<56) != want {
+				slot, found := table.Find(i << 56)
+				if want := i%2 == 1 && i < 2*size; found != want || found && used[slot] {
 					t.Fatalf("%T of %d: wrong answer for %d", table, size, i)
+				}
+				if found {
+					used[slot] = true
 				}
 			}
 		}
@@ -34,7 +41,8 @@ func TestEverySizeOfTree(t *testing.T) {
 func TestIndexIsBuiltOnceAndOnDemand(t *testing.T) {
 	reads := 0
 	table := Lazy(3, func(i int) uint64 { reads++; return GUID(fmt.Sprint("f", i)) })
-	if reads != 0 || !table.ContainsName("f2") || table.ContainsName("f3") || reads != 3 {
+	has := func(name string) bool { _, found := table.Find(GUID(name)); return found }
+	if reads != 0 || !has("f2") || has("f3") || reads != 3 {
 		t.Errorf("%d reads", reads)
 	}
 }
@@ -60,7 +68,7 @@ func BenchmarkLookup(b *testing.B) {
 	ask := func(name string, contains func(uint64) bool) {
 		b.Run(name, func(b *testing.B) { repeat(b, func(i int) { contains(questions[i%len(questions)]) }) })
 	}
-	ask("eytzinger", tree.ContainsGUID)
+	ask("eytzinger", func(guid uint64) bool { _, found := tree.Find(guid); return found })
 	ask("sorted", func(guid uint64) bool { _, found := slices.BinarySearch(sorted, guid); return found })
 	ask("map", func(guid uint64) bool { _, found := set[guid]; return found })
 	b.Run("build-map", func(b *testing.B) { repeat(b, func(int) { newSet() }) })

@@ -64,7 +64,8 @@ func convert(t testing.TB, text, flags string) []byte {
 
 func checkNames(t *testing.T, names nametable.Table) {
 	t.Helper()
-	if !names.ContainsName("foo") || !names.ContainsGUID(15822663052811949562) || names.ContainsName("absent") {
+	has := func(name string) bool { _, found := names.Find(nametable.GUID(name)); return found }
+	if !has("foo") || !has("15822663052811949562") || has("absent") {
 		t.Error("the name table gives wrong answers")
 	}
 }
@@ -174,7 +175,7 @@ func FuzzReadBinary(f *testing.F) {
 	f.Add(convert(f, contexts, "--extbinary"))
 	f.Fuzz(func(_ *testing.T, data []byte) {
 		if r, err := ReadBinary(data); err == nil && r.Names != nil {
-			r.Names.ContainsName("main")
+			r.Names.Find(nametable.GUID("main"))
 		}
 	})
 }

@@ -52,7 +52,8 @@ func readNames(c *wire.Reader, flags uint64) names {
 		for i := range guids {
 			guids[i] = c.Uvarint()
 		}
-		return guidNames(nametable.OfGUIDs(guids), len(guids), func(i int) uint64 { return guids[i] })
+		at := func(i int) uint64 { return guids[i] }
+		return guidNames(nametable.Lazy(len(guids), at), len(guids), at)
 	}
 	list := make([]string, listLength(c, 1))
 	for i := range list {
