@@ -131,7 +131,7 @@ func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
 			}
 		}
 	}
-	if samples := ingest.Back(trace, moves, in, out).Samples; samples[original.Address("early")] == 0 {
+	if samples := ingest.ToOriginal(trace, moves, in, out).Samples; samples[original.Address("early")] == 0 {
 		t.Errorf("none of %#x is at the entry of early", samples)
 	}
 }

@@ -35,7 +35,7 @@ func New(binary string, c Code) *Report {
 		f := &matched.Functions[i]
 		if f.Graph == nil {
 			left += float64(f.Counts.Entries) * float64(x.Funcs[f.ID].Size)
-			r.Left = append(r.Left, LeftFunction{newSymbol(x, x.NameOf(f.ID)), f.Counts.Entries, f.Stay.String(), f.Stay.Fix()})
+			r.Left = append(r.Left, LeftFunction{newSymbol(x, x.NameOf(f.ID)), f.Counts.Entries, f.Immovable.String(), f.Immovable.Fix()})
 			continue
 		}
 		moved += float64(opt.Work(f.Graph, &f.Counts))
@@ -108,7 +108,7 @@ func DescribeLeft(name string, count int, why, fix string) string {
 // relocationNotes says what linking with relocations would gain, if anything.
 func relocationNotes(x *index.Index, matched *match.Result) (notes []string) {
 	needsRelocations := func(f match.Function) bool {
-		return !x.Funcs[f.ID].Has(index.PointersKnown) && (f.Graph != nil || f.Stay == index.UnknownTargets || f.Stay == index.OldCopyWouldRun)
+		return !x.Funcs[f.ID].Has(index.PointersKnown) && (f.Graph != nil || f.Immovable == index.UnknownTargets || f.Immovable == index.OldCopyWouldRun)
 	}
 	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
 		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"

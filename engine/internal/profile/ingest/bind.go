@@ -32,9 +32,9 @@ type piece struct {
 	part index.FuncID
 }
 
-// Functions returns functions with the unbound ones bound to program. Those that it lacks,
+// Bind returns functions with the unbound ones bound to program. Those that it lacks,
 // or has no graph for, stay as they are. names is their name table, or nil.
-func Functions(program *cfg.Input, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
+func Bind(program *cfg.Input, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
 	x := program.Index
 	resolver := newResolver(x, functions, names)
 	var kept []profile.Function

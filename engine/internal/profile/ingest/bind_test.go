@@ -112,9 +112,9 @@ func (s *subject) bind(t *testing.T, data []byte) ([]profile.Function, Fit) {
 		t.Fatal(err)
 	}
 	if r.Trace != nil {
-		r.Functions = Name(s.program.Index, r.Trace)
+		r.Functions = Symbolize(s.program.Index, r.Trace)
 	}
-	return Functions(s.program, r.Functions, r.Names, 0)
+	return Bind(s.program, r.Functions, r.Names, 0)
 }
 
 func (s *subject) graph(spelled string) (*cfg.Builder, *cfg.Graph) {
@@ -204,7 +204,7 @@ func TestReplayGivesTheSameCountsBack(t *testing.T) {
 			Replay(builder, graph, countsOf(s.program.Index, &f, graph), trace)
 		}
 	}
-	text, err := fdata.Write(Name(s.program.Index, trace))
+	text, err := fdata.Write(Symbolize(s.program.Index, trace))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -298,7 +298,7 @@ func TestOtherSpellingsOfAName(t *testing.T) {
 	} {
 		named := profile.ParseName(name)
 		named.Entries = 1
-		if functions, _ := Functions(s.program, []profile.Function{named}, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
+		if functions, _ := Bind(s.program, []profile.Function{named}, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
 			t.Errorf("%s became %+v", name, functions[0])
 		}
 	}
@@ -313,7 +313,7 @@ func TestStoredTreeFindsTheSameSymbols(t *testing.T) {
 			t.Fatal(err)
 		}
 		names := StoredNames(p)
-		if bound, _ := Functions(s.program, unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
+		if bound, _ := Bind(s.program, unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
 			t.Errorf("%s became %+v, with the table %v", name, bound[0], names)
 		}
 	}

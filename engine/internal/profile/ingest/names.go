@@ -35,7 +35,7 @@ func newResolver(x *index.Index, functions []profile.Function, names nametable.T
 	return r
 }
 
-// StoredNames returns the names to give [Functions] along with a stored profile's functions: the tree in
+// StoredNames returns the names to give [Bind] along with a stored profile's functions: the tree in
 // its file, which saves hashing them again. It returns nil if no function needs binding, or if a name has
 // a suffix such as ".llvm.123", since the tree has the GUID of the whole name and symbols are tried without.
 func StoredNames(p *profile.Profile) nametable.Table {

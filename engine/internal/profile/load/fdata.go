@@ -35,7 +35,7 @@ func (in *Inputs) Fdata(functions []profile.Function) ([]byte, error) {
 	if percent := matchedPercent(matched); percent < mostlyStale {
 		l.job.Warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), l.program.Path)
 	}
-	named := ingest.Name(x, trace)
+	named := ingest.Symbolize(x, trace)
 	for i := range named {
 		named[i].Entries = 0
 	}

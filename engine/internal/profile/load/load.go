@@ -89,16 +89,16 @@ func (l *loader) read(path string, data []byte) ([]profile.Function, error) {
 	}
 	if r.Trace != nil {
 		if l.moves != nil {
-			r.Trace = ingest.Back(r.Trace, l.moves, l.program.File, l.optimized)
+			r.Trace = ingest.ToOriginal(r.Trace, l.moves, l.program.File, l.optimized)
 		}
-		if r.Functions = ingest.Name(l.program.Index, r.Trace); len(r.Functions) == 0 {
+		if r.Functions = ingest.Symbolize(l.program.Index, r.Trace); len(r.Functions) == 0 {
 			return nil, fmt.Errorf("%s: none of its samples fell in a function of %s; record a run in which that binary does the work", path, l.image.Path)
 		}
 	}
 	if l.program == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := ingest.Functions(&l.program.Input, r.Functions, r.Names, l.job.Workers)
+	functions, fit := ingest.Bind(&l.program.Input, r.Functions, r.Names, l.job.Workers)
 	for id, count := range fit.Guessed {
 		l.guessed[id] = profile.Add(l.guessed[id], count)
 	}

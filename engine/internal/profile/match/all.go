@@ -17,7 +17,7 @@ func All(program *cfg.Input, workers parallel.Workers) *Result {
 	builders := program.Builders(workers)
 	workers.Each(len(result.Functions), func(worker, i int) {
 		f := &result.Functions[i]
-		if f.Graph, f.Stay = builders[worker].Build(f.ID); f.Graph == nil {
+		if f.Graph, f.Immovable = builders[worker].Build(f.ID); f.Graph == nil {
 			return
 		}
 		f.Counts.Blocks, f.Counts.Edges = make([]uint64, len(f.Graph.Blocks)), make([]uint64, len(f.Graph.Edges))

@@ -19,7 +19,7 @@ func NothingMovableRan(program *cfg.Input, p *profile.Profile, workers parallel.
 	}
 	all, x := All(program, workers), program.Index
 	mainMoves := slices.ContainsFunc(all.Functions, func(f Function) bool { return f.Graph != nil && x.Text(x.NameOf(f.ID)) == "main" })
-	all.Functions = slices.DeleteFunc(all.Functions, func(f Function) bool { return f.Stay == index.Movable || isStartup(x.Text(x.NameOf(f.ID))) })
+	all.Functions = slices.DeleteFunc(all.Functions, func(f Function) bool { return f.Immovable == index.Movable || isStartup(x.Text(x.NameOf(f.ID))) })
 	if mainMoves || len(all.Functions) == 0 {
 		return nil
 	}

@@ -50,7 +50,7 @@ func (m *matcher) layFresh() ([]hint, error) {
 func (m *matcher) lay(r *record, s *scratch) []hint {
 	f, recorded := &r.laid, &s.recorded
 	f.ID, f.Counts = r.Func, cfg.Counts{Entries: recorded.Entries, Sampled: recorded.Sampled}
-	f.Graph, f.Stay = s.Build(f.ID)
+	f.Graph, f.Immovable = s.Build(f.ID)
 	r.Matched, r.likeness = r.Total, 1
 	unchanged := m.x.Funcs[f.ID].Hash == recorded.Hash
 	switch {

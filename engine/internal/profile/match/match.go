@@ -17,9 +17,9 @@ import (
 // Function is a function that the profile saw run.
 type Function struct {
 	ID index.FuncID
-	// Graph is nil if the function must stay where it is, for the reason in Stay.
-	Graph *cfg.Graph
-	Stay  index.Reason
+	// Graph is nil if the function must stay where it is, for the reason in Immovable.
+	Graph     *cfg.Graph
+	Immovable index.Reason
 	// Counts has only Entries if there is no graph.
 	Counts cfg.Counts
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
-// Back returns a trace of an optimized binary at the addresses of the binary that it was made from.
+// ToOriginal returns a trace of an optimized binary at the addresses of the binary that it was made from.
 // Data keeps its addresses, since its symbols moved with it.
-func Back(trace *recording.Trace, m *addrmap.Map, original, optimized *elffile.File) *recording.Trace {
+func ToOriginal(trace *recording.Trace, m *addrmap.Map, original, optimized *elffile.File) *recording.Trace {
 	b := backMap{Map: m, trace: recording.NewTrace()}
 	for _, fragment := range m.Fragments {
 		b.pieces = append(b.pieces, fragment.Pieces...)

@@ -12,8 +12,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Name turns a trace's addresses into names and offsets. Branches, where it has any, replace its samples.
-func Name(x *index.Index, trace *recording.Trace) []profile.Function {
+// Symbolize turns a trace's addresses into names and offsets. Branches, where it has any, replace its samples.
+func Symbolize(x *index.Index, trace *recording.Trace) []profile.Function {
 	n := namer{index: x, functions: map[index.FuncID]*profile.Function{}, sampled: len(trace.Branches)+len(trace.Runs) == 0}
 	if n.sampled {
 		for addr, count := range trace.Samples {
