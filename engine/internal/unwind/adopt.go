@@ -7,10 +7,11 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// Adopt describes code that is added to the image with an .eh_frame of its own, which was linked
-// for addr. That must name no personality routine.
+// Adopt describes code that we add to the image, such as the counters' runtime. That code comes with
+// its own .eh_frame, whose pointers count from addr and which must name no personality routine.
 func (t *Table) Adopt(ehFrame []byte, addr vaddr.Out) ([]Placed, error) {
-	other, err := Parse(ehFrame, addr, Image{Base: t.image.Base})
+	// The added code is the input of the other table, and does not move.
+	other, err := Parse(ehFrame, vaddr.In(addr), Image{Base: t.image.Base})
 	if err != nil {
 		return nil, err
 	}
@@ -24,28 +25,29 @@ func (t *Table) Adopt(ehFrame []byte, addr vaddr.Out) ([]Placed, error) {
 		if !found {
 			continue
 		}
-		if choice.bare {
-			f.cie.bare, f.initial = true, blankState()
+		if choice.noRules {
+			f.cie.noRules, f.initial = true, blankState()
 		}
-		size := fde.End - fde.Start
+		size := vaddr.Distance(fde.Start, fde.End)
 		d := f.Describe([]addrmap.Piece{{Old: fde.Start, OldSize: size, Size: size}})
-		d.cie.model = choice.model
-		placed = append(placed, Placed{Start: fde.Start, Size: size, Description: &d})
+		d.cie.template = choice.template
+		placed = append(placed, Placed{Start: vaddr.Unmoved(fde.Start), Size: size, Description: &d})
 	}
 	return placed, nil
 }
 
-// cieLike chooses a CIE to stand for one of another table, if possible one with the same initial rules:
-// LLVM's libunwind knows only those at an FDE's first byte. A personality routine does nothing without an LSDA.
+// cieLike chooses one of our CIEs to use in place of want, which is from another table. It prefers one
+// with the same initial rules, because at an FDE's first byte LLVM's libunwind applies only the CIE's rules.
+// The chosen CIE may have a personality routine, since that does nothing for an FDE without an LSDA.
 func (t *Table) cieLike(want *cie) (choice cieChoice, found bool) {
 	rules := func(c *cie) []byte { return bytes.TrimRight(c.initial, "\x00") }
 	for i := range t.cies {
 		switch c := &t.cies[i]; {
 		case c.signalFrame || c.returnColumn != want.returnColumn:
 		case c.dataAlign == want.dataAlign && bytes.Equal(rules(c), rules(want)):
-			return cieChoice{model: uint32(i)}, true
+			return cieChoice{template: uint32(i)}, true
 		case !found:
-			choice, found = cieChoice{model: uint32(i), bare: true}, true
+			choice, found = cieChoice{template: uint32(i), noRules: true}, true
 		}
 	}
 	return choice, found

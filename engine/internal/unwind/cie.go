@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // cie is a common information entry: what a group of FDEs share.
@@ -14,7 +17,7 @@ type cie struct {
 	dataAlign      int64
 	returnColumn   uint32
 	initial        []byte // the CFI that runs before each FDE's
-	personality    uint32
+	personality    vaddr.In
 	personalityPos int // of the pointer, in the section
 
 	personalityEncoding, lsdaEncoding, codeEncoding encoding
@@ -26,64 +29,65 @@ const maxFactor = 1 << 16
 
 func readCIE(r *reader, offset uint32) cie {
 	c := cie{offset: offset, personalityEncoding: omit, lsdaEncoding: omit, codeEncoding: absptr}
-	version := r.byte()
+	version := r.Byte()
 	if version != 1 && version != 3 && version != 4 {
-		r.fail(fmt.Errorf("unknown CIE version %d", version))
+		r.Fail(fmt.Errorf("unknown CIE version %d", version))
 	}
-	augmentation, _, _ := bytes.Cut(r.data[r.pos:], []byte{0})
-	r.bytes(uint64(len(augmentation)) + 1)
-	if version == 4 && (r.byte() != 8 || r.byte() != 0) {
-		r.fail(errors.New("CIE is not for flat 64-bit addresses"))
+	augmentation := r.CString()
+	if version == 4 && (r.Byte() != 8 || r.Byte() != 0) {
+		r.Fail(errors.New("CIE is not for flat 64-bit addresses"))
 	}
-	c.codeAlign, c.dataAlign = int64(r.narrow(r.uleb())), r.sleb()
+	c.codeAlign, c.dataAlign = int64(r.narrow(r.ULEB())), r.SLEB()
 	if c.codeAlign > maxFactor || c.dataAlign > maxFactor || c.dataAlign < -maxFactor {
-		r.fail(errRange)
+		r.Fail(wire.ErrRange)
 	}
 	if version == 1 {
-		c.returnColumn = uint32(r.byte())
+		c.returnColumn = uint32(r.Byte())
 	} else {
-		c.returnColumn = r.narrow(r.uleb())
+		c.returnColumn = r.narrow(r.ULEB())
 	}
 	if len(augmentation) > 0 {
 		c.readAugmentation(r, augmentation)
 	}
-	c.initial = r.data[r.pos:]
+	c.initial = r.Rest()
 	return c
 }
 
+// readAugmentation reads the CIE's optional fields. Each letter announces one, as in "zPLR".
 func (c *cie) readAugmentation(r *reader, letters []byte) {
 	if letters[0] != 'z' || len(bytes.Trim(letters[1:], "PLRS")) > 0 {
-		r.fail(fmt.Errorf("unknown CIE augmentation %.16q", letters))
+		r.Fail(fmt.Errorf("unknown CIE augmentation %.16q", letters))
 	}
 	c.augmented = true
-	size := r.narrow(r.uleb())
-	end := int64(r.pos) + int64(size)
+	size := r.narrow(r.ULEB())
+	end := int64(r.Pos) + int64(size)
 	for _, letter := range letters[1:] {
 		switch letter {
 		case 'P':
-			c.personalityEncoding = encoding(r.byte())
-			c.personalityPos = r.pos
+			c.personalityEncoding = encoding(r.Byte())
+			c.personalityPos = r.Pos
 			c.personality = r.pointer(c.personalityEncoding, 0)
 		case 'L':
-			c.lsdaEncoding = encoding(r.byte())
+			c.lsdaEncoding = encoding(r.Byte())
 		case 'R':
-			c.codeEncoding = encoding(r.byte())
+			c.codeEncoding = encoding(r.Byte())
 		case 'S':
 			c.signalFrame = true
 		}
 	}
 	if c.codeEncoding&indirect != 0 {
-		r.fail(c.codeEncoding.unsupported())
+		r.Fail(c.codeEncoding.unsupported())
 	}
 	if c.lsdaEncoding != omit && c.lsdaEncoding&indirect != 0 {
-		r.fail(c.lsdaEncoding.unsupported())
+		r.Fail(c.lsdaEncoding.unsupported())
 	}
 	r.endAugmentation(end)
 }
 
+// endAugmentation skips the rest of the optional fields, and fails if they have run past their stated end.
 func (r *reader) endAugmentation(end int64) {
-	if int64(r.pos) > end {
-		r.fail(errTruncated)
+	if int64(r.Pos) > end {
+		r.Fail(wire.ErrTruncated)
 	}
 	r.seek(end)
 }
@@ -94,24 +98,26 @@ func (c *cie) samePersonality(other *cie) bool {
 
 // cieChoice names the CIE that a new FDE needs.
 type cieChoice struct {
-	model uint32 // index of the input CIE to take it from
-	// bare drops the model's initial rules and data alignment, for functions
-	// whose rows can't be expressed on top of them.
-	bare bool
+	template uint32 // index of the input CIE to use or to copy
+	// noRules asks for a copy of the template without its initial rules and with a data alignment
+	// of 1. Any row can be expressed on top of that.
+	noRules bool
+	// lsda says that the FDE must be able to point to an LSDA.
 	lsda bool
 }
 
-// fits says whether the model can serve as it is.
-func (c *cie) fits(choice cieChoice) bool {
-	lsdaFits := c.lsdaEncoding == near || c.lsdaEncoding == udata4 || c.lsdaEncoding == omit && !choice.lsda
-	return !choice.bare && c.codeAlign == 1 && c.codeEncoding == near && lsdaFits
+// fits reports whether a new FDE can use c as it is.
+func (c *cie) fits(choice cieChoice, base vaddr.Base) bool {
+	// Only with a base of 0 is every virtual address sure to fit in udata4.
+	lsdaFits := c.lsdaEncoding == pcrel4 || c.lsdaEncoding == udata4 && base == 0 || c.lsdaEncoding == omit && !choice.lsda
+	return !choice.noRules && c.codeAlign == 1 && c.codeEncoding == pcrel4 && lsdaFits
 }
 
-// appendVariant appends a CIE like c that fits choice, to dst that starts at addr.
-func (c *cie) appendVariant(dst []byte, addr uint32, choice cieChoice) []byte {
+// appendVariant appends a copy of c that is changed to fit choice. dst starts at addr.
+func (c *cie) appendVariant(dst []byte, addr vaddr.Out, choice cieChoice) []byte {
 	start := len(dst)
 	dataAlign, initial := c.dataAlign, c.initial
-	if choice.bare {
+	if choice.noRules {
 		dataAlign, initial = 1, nil
 	}
 	version := byte(1)
@@ -131,17 +137,17 @@ func (c *cie) appendVariant(dst []byte, addr uint32, choice cieChoice) []byte {
 		dst = append(dst, 'S')
 	}
 	dst = append(dst, 0, 1)
-	dst = appendSLEB(dst, dataAlign)
-	dst = appendULEB(dst, uint64(c.returnColumn))
+	dst = wire.AppendSLEB(dst, dataAlign)
+	dst = wire.AppendULEB(dst, uint64(c.returnColumn))
 	dst = append(dst, dataSize)
 	if c.personalityEncoding != omit {
-		dst = append(dst, byte(near|c.personalityEncoding&indirect))
-		dst = appendPointer(dst, addr, near, c.personality)
+		dst = append(dst, byte(pcrel4|c.personalityEncoding&indirect))
+		dst = appendPointer(dst, addr, vaddr.Unmoved(c.personality))
 	}
 	if choice.lsda {
-		dst = append(dst, byte(near))
+		dst = append(dst, byte(pcrel4))
 	}
-	dst = append(dst, byte(near))
+	dst = append(dst, byte(pcrel4))
 	return endRecord(append(dst, initial...), start)
 }
 

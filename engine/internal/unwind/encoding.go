@@ -2,13 +2,15 @@ package unwind
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
-	"math/bits"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// encoding is a DW_EH_PE byte: a number format, and what the number is counted from.
+// encoding is a DW_EH_PE byte, which says how a pointer is stored. Its low four bits are
+// the number's format, and the next three say what the number is counted from.
 type encoding uint8
 
 const (
@@ -28,15 +30,15 @@ const (
 	indirect encoding = 0x80
 	omit     encoding = 0xff
 
-	// near reaches all of an image and needs no dynamic relocation.
-	near = pcrel | sdata4
+	// pcrel4 is what we write: it reaches all of an image at any base, and needs no dynamic relocation.
+	pcrel4 = pcrel | sdata4
 )
 
 func (e encoding) format() encoding { return e & 0x0f }
-func (e encoding) base() encoding   { return e & 0x70 }
-func (e encoding) absolute() bool   { return e != omit && e.base() == 0 }
+func (e encoding) origin() encoding { return e & 0x70 }
+func (e encoding) absolute() bool   { return e != omit && e.origin() == 0 }
 
-// size is 0 for formats of no fixed size.
+// size returns the number of bytes that a pointer takes, or 0 if that varies.
 func (e encoding) size() int {
 	switch e.format() {
 	case udata2, sdata2:
@@ -53,98 +55,65 @@ func (e encoding) unsupported() error {
 	return fmt.Errorf("unsupported pointer encoding %#x", uint8(e))
 }
 
-var (
-	errTruncated = errors.New("data ends early")
-	errRange     = errors.New("number out of range")
-)
-
-// reader decodes data, which lies at addr. It keeps its first error, and is at its end from then on.
+// reader adds the pointer encodings and CFI to a wire.Reader.
 type reader struct {
-	data []byte
-	pos  int
-	addr uint32
-	err  error
+	wire.Reader
+	// addr is where Data lies. It and base matter only to those who read pointers.
+	addr vaddr.In
+	base vaddr.Base
 }
 
-func (r *reader) more() bool   { return r.pos < len(r.data) }
-func (r *reader) here() uint32 { return r.addr + uint32(r.pos) }
+// readerOf returns a reader for data that holds no pointers.
+func readerOf(data []byte) reader { return reader{Reader: wire.Reader{Data: data}} }
 
-func (r *reader) fail(err error) {
-	if r.err == nil {
-		r.err = err
-	}
-	r.pos = len(r.data)
+// readerAt returns a reader for data that lies at addr.
+func (im *Image) readerAt(data []byte, addr vaddr.In) reader {
+	return reader{wire.Reader{Data: data}, addr, im.Base}
 }
 
+// seek goes to a position, which may come from the file and be wrong.
 func (r *reader) seek(pos int64) {
-	if r.err != nil || pos < 0 || pos > int64(len(r.data)) {
-		r.fail(errTruncated)
+	if r.Err != nil || pos < 0 || pos > int64(len(r.Data)) {
+		r.Fail(wire.ErrTruncated)
 		return
 	}
-	r.pos = int(pos)
+	r.Pos = int(pos)
 }
 
-func (r *reader) byte() byte {
-	if !r.more() {
-		r.fail(errTruncated)
-		return 0
-	}
-	r.pos++
-	return r.data[r.pos-1]
-}
-
-func (r *reader) bytes(n uint64) []byte {
-	if n > uint64(len(r.data)-r.pos) {
-		r.fail(errTruncated)
-		return nil
-	}
-	r.pos += int(n)
-	return r.data[r.pos-int(n) : r.pos]
-}
-
-// leb returns a LEB128 number and how many bits it was stored in. Assemblers pad these, so any length goes.
-func (r *reader) leb() (value uint64, width uint) {
-	for {
-		b := r.byte()
-		value |= uint64(b&0x7f) << width
-		width += 7
-		if b < 0x80 {
-			return value, width
-		}
-	}
-}
-
-func (r *reader) uleb() uint64 {
-	value, _ := r.leb()
-	return value
-}
-
-func (r *reader) sleb() int64 {
-	value, width := r.leb()
-	spare := 64 - min(width, 64)
-	return int64(value<<spare) >> spare
-}
-
-// narrow checks that value is an address, or a size in the image.
+// narrow fails unless value fits in 32 bits.
 func (r *reader) narrow(value uint64) uint32 {
 	if value > math.MaxUint32 {
-		r.fail(errRange)
+		r.Fail(wire.ErrRange)
 		return 0
 	}
 	return uint32(value)
 }
 
+// after returns the address that lies a distance after start. The distance comes from the file.
+func (r *reader) after(start vaddr.In, distance uint64) vaddr.In {
+	return vaddr.In(r.narrow(uint64(start) + distance))
+}
+
+// address converts a virtual address. Null stays null.
+func (r *reader) address(virtual uint64) vaddr.In {
+	if virtual == 0 {
+		return 0
+	}
+	return vaddr.In(r.narrow(virtual - uint64(r.base)))
+}
+
+// number reads a number in the encoding's format. A signed one is extended to 64 bits.
 func (r *reader) number(e encoding) uint64 {
 	switch e.format() {
 	case uleb128:
-		return r.uleb()
+		return r.ULEB()
 	case sleb128:
-		return uint64(r.sleb())
+		return uint64(r.SLEB())
 	}
-	b := r.bytes(uint64(e.size()))
+	b := r.Bytes(uint64(e.size()))
 	switch {
 	case len(b) == 0:
-		r.fail(e.unsupported())
+		r.Fail(e.unsupported())
 		return 0
 	case e.format() == sdata4:
 		return uint64(int32(binary.LittleEndian.Uint32(b)))
@@ -158,44 +127,35 @@ func (r *reader) number(e encoding) uint64 {
 	return binary.LittleEndian.Uint64(b)
 }
 
-// pointer reads an address, without following an indirect one. As in libgcc's
-// read_encoded_value, a stored zero is null whatever it is counted from.
-// function is the base of funcrel pointers, or 0 where they have no meaning.
-func (r *reader) pointer(e encoding, function uint32) uint32 {
-	var base uint32
+// pointer reads an address. For an indirect encoding, that is the address of the real pointer.
+// As in libgcc's read_encoded_value, a stored zero is null whatever it is counted from.
+// function is what funcrel pointers count from, or 0 where they have no meaning.
+func (r *reader) pointer(e encoding, function vaddr.In) vaddr.In {
+	var origin uint64
 	switch {
-	case e.base() == pcrel:
-		base = r.here()
-	case e.base() == funcrel && function != 0:
-		base = function
-	case e.base() != 0:
-		r.fail(e.unsupported())
+	case e.origin() == pcrel:
+		origin = vaddr.Virtual(r.base, r.addr) + uint64(r.Pos)
+	case e.origin() == funcrel && function != 0:
+		origin = vaddr.Virtual(r.base, function)
+	case e.origin() != 0:
+		r.Fail(e.unsupported())
 	}
 	value := r.number(e)
 	if value == 0 {
 		return 0
 	}
-	return r.narrow(value + uint64(base))
+	return r.address(origin + value)
 }
 
-// appendPointer appends target in a four-byte encoding, to dst that starts at addr.
-func appendPointer(dst []byte, addr uint32, e encoding, target uint32) []byte {
-	if target != 0 && e.base() == pcrel {
-		target -= addr + uint32(len(dst))
+// appendPointer appends target, which may be null, in the encoding pcrel4. dst starts at addr.
+func appendPointer(dst []byte, addr, target vaddr.Out) []byte {
+	var distance uint32
+	if target != 0 {
+		distance = vaddr.Distance(vaddr.Add(addr, uint32(len(dst))), target)
 	}
-	return binary.LittleEndian.AppendUint32(dst, target)
+	return binary.LittleEndian.AppendUint32(dst, distance)
 }
 
-func appendULEB(dst []byte, value uint64) []byte { return binary.AppendUvarint(dst, value) }
-
-func appendSLEB(dst []byte, value int64) []byte {
-	for value < -0x40 || value >= 0x40 {
-		dst = append(dst, byte(value)|0x80)
-		value >>= 7
-	}
-	return append(dst, byte(value)&0x7f)
-}
-
-func ulebSize(value uint32) int { return (bits.Len32(value|1) + 6) / 7 }
+func ulebSize(value uint32) int { return wire.ULEBSize(uint64(value)) }
 
 func alignUp(n, to int) int { return (n + to - 1) &^ (to - 1) }

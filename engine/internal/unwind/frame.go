@@ -1,7 +1,6 @@
 package unwind
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"sort"
@@ -9,7 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// Frame is all the unwind and exception facts of one function, over its input ranges.
+// Frame is the decoded unwind rules and exception tables of one input function, with all its parts.
 type Frame struct {
 	table   *Table
 	rows    rowTable
@@ -17,29 +16,32 @@ type Frame struct {
 	initial state // of that CIE
 
 	sites    []CallSite
-	tabled   []vaddr.InRange // the code that has an LSDA, sorted
+	withLSDA []vaddr.InRange // the code that has an LSDA, sorted
 	handlers *handlers
 }
 
 // scratch is working memory, so that only results are allocated.
 type scratch struct {
-	machine machine
-	ranges  []vaddr.InRange
-	fdes    []FDE
-	sites   []CallSite
-	program []byte
-	probed  rowTable
+	interpreter interpreter
+	ranges      []vaddr.InRange
+	fdes        []FDE
+	sites       []CallSite
+	mapped      []fragmentSite
+	program     []byte
+	probed      rowTable
 }
 
 var errPartlyCovered = errors.New("unwind information covers only part of the function")
 
-// Load reads the facts of the function that is made of ranges. Its error is a
+// Load decodes the tables of the function that is made of ranges. Its error is a
 // short reason why the function can't be moved. It is safe for concurrent use.
 func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) {
 	s := t.scratch.Get().(*scratch)
 	defer t.scratch.Put(s)
-	s.ranges = append(s.ranges[:0], ranges...)
-	s.ranges = joinRanges(s.ranges)
+	s.ranges = slices.DeleteFunc(append(s.ranges[:0], ranges...), func(r vaddr.InRange) bool { return r.Start >= r.End })
+	if len(s.ranges) > 1 {
+		s.ranges = vaddr.Merge(s.ranges)
+	}
 	if err := t.gatherFDEs(s); err != nil {
 		return nil, err
 	}
@@ -63,27 +65,14 @@ func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) {
 func (f *Frame) CallSites() []CallSite { return f.sites }
 
 // HasExceptionTable reports whether some part of the function has an LSDA.
-func (f *Frame) HasExceptionTable() bool { return len(f.tabled) > 0 }
-
-// joinRanges sorts ranges in place, and joins those that touch.
-func joinRanges(ranges []vaddr.InRange) []vaddr.InRange {
-	slices.SortFunc(ranges, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
-	joined := ranges[:0]
-	for _, r := range ranges {
-		if n := len(joined); n > 0 && r.Start <= joined[n-1].End {
-			joined[n-1].End = max(joined[n-1].End, r.End)
-		} else if r.Start < r.End {
-			joined = append(joined, r)
-		}
-	}
-	return joined
-}
+func (f *Frame) HasExceptionTable() bool { return len(f.withLSDA) > 0 }
 
 // firstAbove returns the index of the first of the sorted ranges that ends above addr.
-func firstAbove(ranges []vaddr.InRange, addr uint32) int {
+func firstAbove(ranges []vaddr.InRange, addr vaddr.In) int {
 	return sort.Search(len(ranges), func(i int) bool { return ranges[i].End > addr })
 }
 
+// gatherFDEs finds the FDEs of the function in s.ranges. Unless it has none, they must cover all but its padding.
 func (t *Table) gatherFDEs(s *scratch) error {
 	s.fdes = s.fdes[:0]
 	covered := true
@@ -109,28 +98,29 @@ func (t *Table) gatherFDEs(s *scratch) error {
 	return nil
 }
 
-func (t *Table) onlyPadding(start, end uint32) bool {
+func (t *Table) onlyPadding(start, end vaddr.In) bool {
 	if start == end || t.image.IsPadding == nil {
 		return start == end
 	}
-	code := t.image.Memory(start)
-	return len(code) >= int(end-start) && t.image.IsPadding(code[:end-start])
+	code, size := t.image.Memory(start), int(vaddr.Distance(start, end))
+	return len(code) >= size && t.image.IsPadding(code[:size])
 }
 
-// chooseCIE picks the model for the new FDEs' CIE: one with the personality routine, if there is one.
+// chooseCIE picks the CIE that the function's new FDEs are based on. Its parts may have different
+// ones, and any fragment may mix them, so one with a personality routine wins.
 func (f *Frame) chooseCIE(fdes []FDE) error {
 	cies := f.table.cies
-	f.cie.model = fdes[0].cie
+	f.cie.template = fdes[0].cie
 	for _, fde := range fdes {
-		switch c, model := &cies[fde.cie], &cies[f.cie.model]; {
+		switch c, template := &cies[fde.cie], &cies[f.cie.template]; {
 		case c.signalFrame:
 			return errors.New("the function is a signal frame")
-		case c.returnColumn != model.returnColumn:
+		case c.returnColumn != template.returnColumn:
 			return errors.New("the function's parts have different return address columns")
 		case c.personalityEncoding == omit:
-		case model.personalityEncoding == omit:
-			f.cie.model = fde.cie
-		case !c.samePersonality(model):
+		case template.personalityEncoding == omit:
+			f.cie.template = fde.cie
+		case !c.samePersonality(template):
 			return errors.New("the function's parts have different personality routines")
 		}
 	}
@@ -139,20 +129,20 @@ func (f *Frame) chooseCIE(fdes []FDE) error {
 
 func (f *Frame) loadRows(s *scratch) error {
 	t := f.table
-	s.machine.reset()
+	s.interpreter.reset()
 	for _, fde := range s.fdes {
-		program := t.record(fde.Offset).data[fde.program:]
-		initial, err := s.machine.run(&t.cies[fde.cie], program, vaddr.Between(fde.Start, fde.End))
+		program := t.record(fde.Offset).Data[fde.program:]
+		initial, err := s.interpreter.run(&t.cies[fde.cie], program, vaddr.Between(fde.Start, fde.End))
 		if err != nil {
 			return err
 		}
-		if fde.cie == f.cie.model {
+		if fde.cie == f.cie.template {
 			f.initial = initial
 		}
 	}
-	f.rows = s.machine.result()
-	if !f.rows.expressible(&f.initial, t.cies[f.cie.model].dataAlign) {
-		f.cie.bare, f.initial = true, blankState()
+	f.rows = s.interpreter.result()
+	if !f.rows.expressible(&f.initial, t.cies[f.cie.template].dataAlign) {
+		f.cie.noRules, f.initial = true, blankState()
 	}
 	return nil
 }
@@ -170,7 +160,7 @@ func (f *Frame) loadCallSites(s *scratch) error {
 		if err := l.failure(); err != nil {
 			return err
 		}
-		f.tabled = append(f.tabled, l.code)
+		f.withLSDA = append(f.withLSDA, l.code)
 	}
 	for _, site := range s.sites {
 		if i := firstAbove(s.ranges, site.Pad); site.Pad != 0 && (i == len(s.ranges) || site.Pad < s.ranges[i].Start) {

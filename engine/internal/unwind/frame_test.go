@@ -31,14 +31,14 @@ func lsdaText(typeEncoding encoding, sites, actions, types, specs string) string
 // assembleParts links parts one after the other, and returns the range of them all.
 func assembleParts(t testing.TB, parts ...string) (*image, []vaddr.InRange) {
 	m := assemble(t, strings.Join(parts, "")+".data; routine: .quad 0; other: .quad 0; A: .quad 0; B: .quad 0\n")
-	start := uint32(m.Section(".text").Addr)
-	return m, []vaddr.InRange{vaddr.Between(start, start+uint32(m.Section(".text").Size))}
+	start := vaddr.In(m.Section(".text").Addr)
+	return m, []vaddr.InRange{vaddr.Sized(start, uint32(m.Section(".text").Size))}
 }
 
 func TestRefusals(t *testing.T) {
 	catchOne := func(e encoding, types string) string { return catching(lsdaText(e, "0,4,8,1", "1,0", types, "")) }
 	allow := func(list string) string {
-		return catching(lsdaText(near, "0,4,8,1", "-1,0", ".long B-., A-.", ".byte "+list))
+		return catching(lsdaText(pcrel4, "0,4,8,1", "-1,0", ".long B-., A-.", ".byte "+list))
 	}
 	for name, c := range map[string]struct {
 		source, reason string
@@ -59,10 +59,10 @@ func TestRefusals(t *testing.T) {
 		"sites unsorted":    {source: catching(".byte 0xff, 0xff, 1, 8, 4, 1, 0, 0, 0, 1, 0, 0"), reason: "out of order"},
 		"pad outside":       {source: catching(".byte 0xff, 0xff, 1, 4, 0, 1, 16, 0"), reason: "landing pad"},
 		"cut short":         {source: catching(".byte 0xff, 0xff, 1, 8, 0, 1"), reason: "ends early"},
-		"action loop":       {source: catching(lsdaText(near, "0,4,8,1", "0,-1", "", "")), reason: "loop"},
-		"types conflict":    {source: catchOne(near, ".long A-.") + catchOne(near, ".long B-."), reason: "different meanings"},
-		"any against type":  {source: catchOne(near, ".long 0") + catchOne(near, ".long B-."), reason: "different meanings"},
-		"indirection":       {source: catchOne(near, ".long A-.") + catchOne(near|indirect, ".long A-."), reason: "different meanings"},
+		"action loop":       {source: catching(lsdaText(pcrel4, "0,4,8,1", "0,-1", "", "")), reason: "loop"},
+		"types conflict":    {source: catchOne(pcrel4, ".long A-.") + catchOne(pcrel4, ".long B-."), reason: "different meanings"},
+		"any against type":  {source: catchOne(pcrel4, ".long 0") + catchOne(pcrel4, ".long B-."), reason: "different meanings"},
+		"indirection":       {source: catchOne(pcrel4, ".long A-.") + catchOne(pcrel4|indirect, ".long A-."), reason: "different meanings"},
 		"specs conflict":    {source: allow("1, 0") + allow("2, 0"), reason: "different meanings"},
 		"absolute type":     {source: catchOne(udata4, ".long A"), pic: true, reason: "dynamic relocation"},
 		"unfilled type":     {source: catchOne(absptr, ".quad 0"), reason: "dynamic relocation"},
@@ -97,7 +97,7 @@ func TestCoverage(t *testing.T) {
 		got := "none"
 		if frame, err := m.table.Load(c.ranges); err != nil {
 			got = err.Error()
-		} else if frame.Describe(nil).present {
+		} else if frame.Describe(nil).hasFDE {
 			got = "FDE"
 		}
 		if got != c.want {
@@ -115,20 +115,20 @@ func TestUnlikePartsMerge(t *testing.T) {
 		catching(".byte 0xff, 0xff, 1, 0"),
 		".text; .cfi_startproc simple; .cfi_def_cfa rbp, 16; .skip 16; .cfi_endproc\n",
 	)
-	var got [][3]uint32
+	var got [][3]vaddr.In
 	for _, fde := range m.table.FDEs {
 		if fde.LSDA == 0 {
 			continue
 		}
 		l := m.table.openLSDA(fde)
 		for _, site := range l.appendSites(nil) {
-			got = append(got, [3]uint32{site.Start - ranges[0].Start, site.End - ranges[0].Start, site.Pad - ranges[0].Start})
+			got = append(got, [3]vaddr.In{site.Start - ranges[0].Start, site.End - ranges[0].Start, site.Pad - ranges[0].Start})
 		}
-		if l.err != nil {
+		if l.Err != nil {
 			t.Fatal(l.failure())
 		}
 	}
-	if want := [][3]uint32{{16, 20, 24}, {22, 24, 25}, {34, 38, 40}, {49, 58, 30}}; !slices.Equal(got, want) {
+	if want := [][3]vaddr.In{{16, 20, 24}, {22, 24, 25}, {34, 38, 40}, {49, 58, 30}}; !slices.Equal(got, want) {
 		t.Errorf("call sites are %v, want %v", got, want)
 	}
 	rows := readelfRows(t, m.path)
@@ -138,9 +138,9 @@ func TestUnlikePartsMerge(t *testing.T) {
 }
 
 // pieces lays out pieces of the given kind, offset from base and size.
-func pieces(base uint32, specs ...[3]uint32) (list []addrmap.Piece) {
+func pieces(base vaddr.In, specs ...[3]uint32) (list []addrmap.Piece) {
 	for _, s := range specs {
-		list = append(list, addrmap.Piece{Kind: addrmap.Kind(s[0]), Old: base + s[1], New: sizeOf(list), Size: s[2]})
+		list = append(list, addrmap.Piece{Kind: addrmap.Kind(s[0]), Old: vaddr.Add(base, s[1]), New: vaddr.Out(sizeOf(list)), Size: s[2]})
 	}
 	return list
 }
@@ -172,7 +172,7 @@ func TestEqualCallSitesJoin(t *testing.T) {
 	got := frame.Describe(pieces(base,
 		[3]uint32{copied, 4, 4}, [3]uint32{added, 0, 3}, [3]uint32{added, 2, 2}, [3]uint32{copied, 0, 6}, [3]uint32{copied, 20, 4}, [3]uint32{copied, 16, 4},
 	)).sites
-	if want := []CallSite{{0, 7, base + 15, 0}, {9, 11, base + 15, 0}, {13, 15, base + 15, 0}, {15, 23, 0, 0}}; !slices.Equal(got, want) {
+	if want := []fragmentSite{{0, 7, base + 15, 0}, {9, 11, base + 15, 0}, {13, 15, base + 15, 0}, {15, 23, 0, 0}}; !slices.Equal(got, want) {
 		t.Errorf("call sites are %v, want %v", got, want)
 	}
 	if frame.Describe(pieces(base, [3]uint32{copied, 16, 16})).cie.lsda {
@@ -192,7 +192,7 @@ func manyHandlers(t testing.TB, n int) (table *Table, ranges []vaddr.InRange, re
 		3: .byte 0, 0; .rept %[1]d; .sleb128 0, -3; .endr
 		`, n))
 	for i := range uint32(n) {
-		reversed = append(reversed, addrmap.Piece{Old: ranges[0].End - 8*i - 8, New: 8 * i, OldSize: 8, Size: 8})
+		reversed = append(reversed, addrmap.Piece{Old: ranges[0].End - vaddr.In(8*i+8), New: vaddr.Out(8 * i), OldSize: 8, Size: 8})
 	}
 	return m.table, ranges, reversed
 }
@@ -226,7 +226,7 @@ func BenchmarkCallSites(b *testing.B) {
 	}
 }
 
-func TestCallSitesEndAtASibling(t *testing.T) {
+func TestCallSitesEndAtTheNextLSDA(t *testing.T) {
 	const header = ".byte 0xff, 0xff, 1; .uleb128 3f-2f; 2: "
 	m, ranges := assembleParts(t, catching(header+".byte 0, 5, 0, 0; .skip 2; "+header+".byte 6, 5, 0, 0; 3:"))
 	start := ranges[0].Start

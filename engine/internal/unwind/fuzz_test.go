@@ -51,10 +51,10 @@ func FuzzFrames(f *testing.F) {
 func FuzzLSDAs(f *testing.F) {
 	const hotLSDA, coldLSDA = 0x10_0000, 0x20_0000
 	s := new(section).addCIE(1, 'z', 'P', 'L', 'R', 0, 1, 0x78, 16, 7, 0x9b, 1, 0, 0, 0, 0x1b, 0x1b)
-	for i, lsda := range []uint32{hotLSDA, coldLSDA} {
+	for i, lsda := range []vaddr.Out{hotLSDA, coldLSDA} {
 		s.addFDE(func(dst []byte) []byte {
-			dst = binary.LittleEndian.AppendUint32(appendPointer(dst, sectionAddr, near, 0x100+uint32(i)*64), 64)
-			return appendPointer(append(dst, 4), sectionAddr, near, lsda)
+			dst = binary.LittleEndian.AppendUint32(appendPointer(dst, sectionAddr, 0x100+vaddr.Out(i)*64), 64)
+			return appendPointer(append(dst, 4), sectionAddr, lsda)
 		})
 	}
 	f.Add(
@@ -63,7 +63,7 @@ func FuzzLSDAs(f *testing.F) {
 	)
 	f.Fuzz(func(t *testing.T, hot, cold []byte) {
 		table := must(Parse(s.data, sectionAddr, Image{Memory: func(addr vaddr.In) []byte {
-			return map[uint32][]byte{hotLSDA: hot, coldLSDA: cold}[addr]
+			return map[vaddr.In][]byte{hotLSDA: hot, coldLSDA: cold}[addr]
 		}}))
 		if m := moveAccepted(t, table, [][]vaddr.InRange{{vaddr.Between[vaddr.In](0x100, 0x180)}}); len(m.placed) > 0 {
 			m.checkExceptions(t)

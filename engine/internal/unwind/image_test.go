@@ -55,14 +55,14 @@ func openImage(path string) *image {
 	m := &image{path: path, data: must(os.ReadFile(path))}
 	m.File = must(elf.NewFile(bytes.NewReader(m.data)))
 	frames := m.Section(".eh_frame")
-	m.table = must(Parse(m.contents(frames), uint32(frames.Addr), Image{Memory: m.memory}))
+	m.table = must(Parse(m.contents(frames), vaddr.In(frames.Addr), Image{Memory: m.memory}))
 	m.table.image.PIC = m.Type == elf.ET_DYN
 	return m
 }
 
 func (m *image) contents(s *elf.Section) []byte { return m.data[s.Offset : s.Offset+s.Size] }
 
-func (m *image) memory(addr uint32) []byte {
+func (m *image) memory(addr vaddr.In) []byte {
 	for _, s := range m.Sections {
 		if offset := uint64(addr) - s.Addr; s.Flags&elf.SHF_ALLOC != 0 && s.Type != elf.SHT_NOBITS && offset < s.Size {
 			return m.contents(s)[offset:]
@@ -73,12 +73,12 @@ func (m *image) memory(addr uint32) []byte {
 
 // functions returns the ranges of each FDE's function. A split one is known by its symbols, if there are any.
 func (m *image) functions() [][]vaddr.InRange {
-	names := map[uint32]string{}
+	names := map[vaddr.In]string{}
 	symbols, _ := m.Symbols()
 	for _, s := range symbols {
 		name, _, _ := strings.Cut(s.Name, ".__part.")
 		if s.Size > 0 {
-			names[uint32(s.Value)] = strings.TrimSuffix(strings.TrimSuffix(name, ".cold"), ".eh")
+			names[vaddr.In(s.Value)] = strings.TrimSuffix(strings.TrimSuffix(name, ".cold"), ".eh")
 		}
 	}
 	var functions [][]vaddr.InRange

@@ -17,17 +17,17 @@ import (
 // thrower searches LSDAs the way that a personality routine does, without the package's LSDA reader.
 type thrower struct {
 	table *Table
-	pad   func(uint32) uint32
+	pad   func(vaddr.In) vaddr.Out
 	// The last answer, and the addresses that it holds for.
 	answer string
 	holds  vaddr.InRange
 }
 
-func newThrower(table *Table, pad func(uint32) uint32) *thrower {
+func newThrower(table *Table, pad func(vaddr.In) vaddr.Out) *thrower {
 	return &thrower{table: table, pad: pad}
 }
 
-func (th *thrower) throwAt(addr uint32) string {
+func (th *thrower) throwAt(addr vaddr.In) string {
 	if addr < th.holds.Start || addr >= th.holds.End {
 		th.holds = vaddr.Between(addr, addr+1)
 		th.answer = th.search(addr)
@@ -35,27 +35,27 @@ func (th *thrower) throwAt(addr uint32) string {
 	return th.answer
 }
 
-func (th *thrower) search(addr uint32) string {
+func (th *thrower) search(addr vaddr.In) string {
 	fde := th.table.Overlapping(addr, addr+1)[0]
 	if fde.LSDA == 0 {
 		th.holds.End = fde.End
 		return "pass"
 	}
-	r := reader{data: th.table.image.Memory(fde.LSDA), addr: fde.LSDA}
+	r := th.table.image.readerAt(th.table.image.Memory(fde.LSDA), fde.LSDA)
 	base, types := fde.Start, 0
-	if e := encoding(r.byte()); e != omit {
+	if e := encoding(r.Byte()); e != omit {
 		base = r.pointer(e, fde.Start)
 	}
-	typeEncoding := encoding(r.byte())
+	typeEncoding := encoding(r.Byte())
 	if typeEncoding != omit {
-		types = int(r.uleb())
-		types += r.pos
+		types = int(r.ULEB())
+		types += r.Pos
 	}
-	e := encoding(r.byte())
-	actions := int(r.uleb())
-	actions += r.pos
-	for r.pos < actions && r.err == nil {
-		start, size, pad, action := fde.Start+uint32(r.number(e)), uint32(r.number(e)), uint32(r.number(e)), int(r.uleb())
+	e := encoding(r.Byte())
+	actions := int(r.ULEB())
+	actions += r.Pos
+	for r.Pos < actions && r.Err == nil {
+		start, size, pad, action := fde.Start+vaddr.In(r.number(e)), vaddr.In(r.number(e)), vaddr.In(r.number(e)), int(r.ULEB())
 		if addr < start {
 			break
 		}
@@ -67,7 +67,7 @@ func (th *thrower) search(addr uint32) string {
 		}
 		text := fmt.Sprintf("routine %#x pad %#x", th.table.cies[fde.cie].personality, th.pad(base+pad))
 		if action != 0 {
-			r.pos = actions + action - 1
+			r.Pos = actions + action - 1
 			text += chainText(r, types, typeEncoding, fde.Start)
 		}
 		return text
@@ -75,32 +75,32 @@ func (th *thrower) search(addr uint32) string {
 	return "terminate"
 }
 
-func chainText(r reader, types int, e encoding, function uint32) (text string) {
+func chainText(r reader, types int, e encoding, function vaddr.In) (text string) {
 	typeText := func(filter int) string {
 		entry := r
-		entry.pos = types - filter*e.size()
+		entry.Pos = types - filter*e.size()
 		if addr := entry.pointer(e, function); addr != 0 {
 			return fmt.Sprintf(" %#x/%#x", addr, e&indirect)
 		}
 		return " any"
 	}
 	for {
-		filter := int(r.sleb())
+		filter := int(r.SLEB())
 		text += fmt.Sprint(", filter ", filter)
 		if filter > 0 {
 			text += typeText(filter)
 		} else if spec := r; filter < 0 {
-			spec.pos = types - filter - 1
-			for allowed := spec.uleb(); allowed != 0; allowed = spec.uleb() {
+			spec.Pos = types - filter - 1
+			for allowed := spec.ULEB(); allowed != 0; allowed = spec.ULEB() {
 				text += typeText(int(allowed))
 			}
 		}
-		from := r.pos
-		distance := int(r.sleb())
+		from := r.Pos
+		distance := int(r.SLEB())
 		if distance == 0 {
 			return text
 		}
-		r.pos = from + distance
+		r.Pos = from + distance
 	}
 }
 
@@ -113,25 +113,25 @@ func runOnNewTables(t *testing.T, m *image, seed uint64) string {
 		frame := m.load(t, ranges)
 		for _, r := range ranges {
 			for start := r.Start; frame != nil && start < r.End; {
-				size := min(1+random.Uint32N(max(64, (r.End-r.Start)/2)), r.End-start)
+				size := min(1+random.Uint32N(max(64, r.Size()/2)), vaddr.Distance(start, r.End))
 				// No fragment may start with a landing pad.
-				for start+size < r.End && slices.ContainsFunc(frame.sites, func(s CallSite) bool { return s.Pad == start+size }) {
+				for vaddr.Add(start, size) < r.End && slices.ContainsFunc(frame.sites, func(s CallSite) bool { return s.Pad == vaddr.Add(start, size) }) {
 					size++
 				}
 				description := frame.Describe([]addrmap.Piece{{Old: start, OldSize: size, Size: size}})
-				placed = append(placed, Placed{start, size, &description, func(pad uint32) uint32 { return pad }})
-				start += size
+				placed = append(placed, Placed{vaddr.Unmoved(start), size, &description, vaddr.Unmoved})
+				start = vaddr.Add(start, size)
 			}
 		}
 	}
 	// Of FDEs with one start the search finds the last, which is the new one.
-	out := must(m.table.Write(uint32(m.Section(".room").Addr), placed, 0))
+	out := must(m.table.Write(vaddr.Out(m.Section(".room").Addr), placed, 0))
 	for _, name := range []string{".eh_frame", ".eh_frame_hdr", ".gcc_except_table"} {
 		clear(m.contents(m.Section(name)))
 	}
-	copy(m.memory(out.ExceptAddr), out.Except)
-	copy(m.memory(out.FramesAddr), out.Frames)
-	if copy(m.memory(out.HeaderAddr), out.Header) < len(out.Header) {
+	copy(m.memory(asInput(out.ExceptAddr)), out.Except)
+	copy(m.memory(asInput(out.FramesAddr)), out.Frames)
+	if copy(m.memory(asInput(out.HeaderAddr)), out.Header) < len(out.Header) {
 		t.Fatal("testdata/room.s is too small")
 	}
 	headers := m.data[binary.LittleEndian.Uint64(m.data[32:]):]

@@ -21,14 +21,14 @@ type dumpRow struct {
 
 type dump []dumpRow
 
-func (d dump) at(addr uint32) string {
+func (d dump) at(addr vaddr.In) string {
 	if i := sort.Search(len(d), func(i int) bool { return d[i].End > addr }); i < len(d) && d[i].Start <= addr {
 		return d[i].text
 	}
 	return "no FDE"
 }
 
-func hex(text string) uint32 { return uint32(must(strconv.ParseUint(text, 16, 32))) }
+func hex(text string) vaddr.In { return vaddr.In(must(strconv.ParseUint(text, 16, 32))) }
 
 func readelfRows(t *testing.T, path string) dump {
 	text := command(t, "readelf", "--debug-dump=frames-interp,no-follow-links", path)
@@ -103,7 +103,7 @@ func registerName(reg uint32) string {
 }
 
 // asReadelf renders the state at addr in the notation of readelfRows.
-func (f *Frame) asReadelf(addr uint32) string {
+func (f *Frame) asReadelf(addr vaddr.In) string {
 	s := &f.rows.states[f.rows.find(addr, 0)]
 	var rules []string
 	for _, r := range f.rows.rulesOf(s) {

@@ -19,14 +19,17 @@ const (
 )
 
 // movedPad stands in for an address map: the tables don't care what lies at a pad.
-func movedPad(old uint32) uint32 { return old + movedCode }
+func movedPad(old vaddr.In) vaddr.Out { return vaddr.Unmoved(old) + movedCode }
+
+// asInput serves tests that read an output back.
+func asInput(addr vaddr.Out) vaddr.In { return vaddr.In(addr) }
 
 // shuffle cuts ranges into pieces, adds some, and deals them out to two fragments.
 func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.Piece) {
 	var pieces []addrmap.Piece
 	for _, r := range ranges {
 		for old := r.Start; old < r.End; {
-			size := min(1+random.Uint32N(max(48, (r.End-r.Start)/8)), r.End-old)
+			size := min(1+random.Uint32N(max(48, r.Size()/8)), vaddr.Distance(old, r.End))
 			piece := addrmap.Piece{Old: old, OldSize: size, Size: size}
 			switch random.IntN(6) {
 			case 0:
@@ -35,14 +38,14 @@ func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.
 				piece.Kind, piece.OldSize, piece.Size = addrmap.Added, 0, 5
 			}
 			pieces = append(pieces, piece)
-			old += piece.OldSize
+			old = piece.OldEnd()
 		}
 	}
 	random.Shuffle(len(pieces), func(i, j int) { pieces[i], pieces[j] = pieces[j], pieces[i] })
 	var sizes [2]uint32
 	for _, piece := range pieces {
 		i := random.IntN(2)
-		piece.New = sizes[i]
+		piece.New = vaddr.Out(sizes[i])
 		sizes[i] += piece.Size
 		fragments[i] = append(fragments[i], piece)
 	}
@@ -53,7 +56,7 @@ func sizeOf(pieces []addrmap.Piece) uint32 {
 	if len(pieces) == 0 {
 		return 0
 	}
-	return pieces[len(pieces)-1].New + pieces[len(pieces)-1].Size
+	return vaddr.Distance(0, pieces[len(pieces)-1].NewEnd())
 }
 
 // move is a rewrite of some functions' tables, read back.
@@ -67,9 +70,9 @@ type move struct {
 }
 
 func (m *move) add(frame *Frame, pieces []addrmap.Piece) {
-	start := uint32(movedCode)
+	start := vaddr.Out(movedCode)
 	if n := len(m.placed); n > 0 {
-		start = m.placed[n-1].Start + m.placed[n-1].Size
+		start = vaddr.Add(m.placed[n-1].Start, m.placed[n-1].Size)
 	}
 	m.placed = append(m.placed, Placed{start, sizeOf(pieces), new(frame.Describe(pieces)), movedPad})
 	m.pieces, m.frames = append(m.pieces, pieces), append(m.frames, frame)
@@ -79,8 +82,8 @@ func (m *move) write() (err error) {
 	if m.out, err = m.before.Write(movedTables, m.placed, 3); err != nil {
 		return err
 	}
-	m.after = must(Parse(m.out.Frames, m.out.FramesAddr, Image{Base: m.before.image.Base, Memory: func(addr vaddr.In) []byte {
-		if offset := addr - m.out.ExceptAddr; offset < uint32(len(m.out.Except)) {
+	m.after = must(Parse(m.out.Frames, asInput(m.out.FramesAddr), Image{Base: m.before.image.Base, Memory: func(addr vaddr.In) []byte {
+		if offset := vaddr.Distance(asInput(m.out.ExceptAddr), addr); offset < uint32(len(m.out.Except)) {
 			return m.out.Except[offset:]
 		}
 		return m.before.image.Memory(addr)
@@ -89,14 +92,14 @@ func (m *move) write() (err error) {
 }
 
 // eachByte visits the bytes of a placed fragment.
-func (m *move) eachByte(fragment int, visit func(old, moved uint32, kind addrmap.Kind)) {
+func (m *move) eachByte(fragment int, visit func(old, moved vaddr.In, kind addrmap.Kind)) {
 	for _, p := range m.pieces[fragment] {
 		for i := range p.Size {
 			old := p.Old
 			if p.Kind == addrmap.Copy {
-				old += i
+				old = vaddr.Add(old, i)
 			}
-			visit(old, m.placed[fragment].Start+p.New+i, p.Kind)
+			visit(old, asInput(vaddr.Add(m.placed[fragment].Start+p.New, i)), p.Kind)
 		}
 	}
 }
@@ -124,13 +127,14 @@ func (m *move) checkStates(t *testing.T) {
 		if !p.described() {
 			continue
 		}
-		fde := m.after.Overlapping(p.Start, p.Start+p.Size)[0]
-		var machine machine
-		must(machine.run(&m.after.cies[fde.cie], m.after.record(fde.Offset).data[fde.program:], vaddr.Between(p.Start, p.Start+p.Size)))
+		code := vaddr.Sized(asInput(p.Start), p.Size)
+		fde := m.after.Overlapping(code.Start, code.End)[0]
+		var interpreter interpreter
+		must(interpreter.run(&m.after.cies[fde.cie], m.after.record(fde.Offset).Data[fde.program:], code))
 		before, last := &m.frames[i].rows, [2]int{-1}
-		m.eachByte(i, func(old, moved uint32, _ addrmap.Kind) {
-			if rows := [2]int{before.find(old, 0), machine.find(moved, 0)}; rows != last {
-				if want, got := before.exactState(rows[0]), machine.exactState(rows[1]); got != want {
+		m.eachByte(i, func(old, moved vaddr.In, _ addrmap.Kind) {
+			if rows := [2]int{before.find(old, 0), interpreter.find(moved, 0)}; rows != last {
+				if want, got := before.exactState(rows[0]), interpreter.exactState(rows[1]); got != want {
 					t.Fatalf("state of %#x, from %#x, is %s, want %s", moved, old, got, want)
 				}
 				last = rows
@@ -140,9 +144,9 @@ func (m *move) checkStates(t *testing.T) {
 }
 
 func (m *move) checkExceptions(t *testing.T) {
-	before, after := newThrower(m.before, movedPad), newThrower(m.after, func(pad uint32) uint32 { return pad })
+	before, after := newThrower(m.before, movedPad), newThrower(m.after, vaddr.Unmoved)
 	for i := range m.placed {
-		m.eachByte(i, func(old, moved uint32, kind addrmap.Kind) {
+		m.eachByte(i, func(old, moved vaddr.In, kind addrmap.Kind) {
 			got := after.throwAt(moved)
 			if kind == addrmap.Added || m.sharedActions && got == "terminate" {
 				return
@@ -163,9 +167,9 @@ func (m *move) checkIndex(t *testing.T) {
 			t.Fatalf("FDE %+v became %+v", old, kept)
 		}
 	}
-	want := []uint32{0x3b031b01, m.out.FramesAddr - m.out.HeaderAddr - 4, uint32(len(m.after.FDEs))}
+	want := []uint32{0x3b031b01, vaddr.Distance(m.out.HeaderAddr, m.out.FramesAddr) - 4, uint32(len(m.after.FDEs))}
 	for _, fde := range m.after.FDEs {
-		want = append(want, fde.Start-m.out.HeaderAddr, m.out.FramesAddr+fde.Offset-m.out.HeaderAddr)
+		want = append(want, vaddr.Distance(asInput(m.out.HeaderAddr), fde.Start), vaddr.Distance(m.out.HeaderAddr, m.out.FramesAddr)+fde.Offset)
 	}
 	if !bytes.Equal(m.out.Header, must(binary.Append(nil, binary.LittleEndian, want))) {
 		t.Error("the header does not match the FDEs")
@@ -202,7 +206,7 @@ func checkShuffle(t *testing.T, input *image, rows dump, functions [][]vaddr.InR
 		t.Error("readelf sees other rows for the old code")
 	}
 	for i := range m.placed {
-		m.eachByte(i, func(old, moved uint32, _ addrmap.Kind) {
+		m.eachByte(i, func(old, moved vaddr.In, _ addrmap.Kind) {
 			if want, got := rows.at(old), newRows.at(moved); got != want {
 				t.Fatalf("readelf has %q at %#x, but %q at its origin %#x", got, moved, want, old)
 			}

@@ -1,8 +1,13 @@
 package unwind
 
-import "slices"
+import (
+	"slices"
 
-func sortKey(addr, payload uint32) uint64 { return uint64(addr)<<32 | uint64(payload) }
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// sortKey packs addr<<32 | payload, so that one sort of integers orders by address.
+func sortKey[P vaddr.Place](addr P, payload uint32) uint64 { return uint64(addr)<<32 | uint64(payload) }
 
 // sortKeys sorts by address and keeps the order of ties. It may reuse keys.
 // It is a radix sort, as comparing would take most of the time of Parse.

@@ -1,8 +1,3 @@
-// Package unwind reads .eh_frame and the exception tables (LSDAs) that it
-// points to, and writes them anew for code that was moved, reordered and split.
-//
-// Parse indexes the section, Load gathers one function's facts, Describe
-// encodes them for a fragment, and Write places the result.
 package unwind
 
 import (
@@ -16,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Image is what a Table needs to know about the binary around its section.
@@ -36,9 +32,9 @@ type FDE struct {
 	LSDA       vaddr.In // 0 if there is none, or no personality routine to read it
 	Offset     uint32   // in the section
 
-	cie     uint32 // index in Table.cies
-	program uint32 // offset of the CFI in the section
-	reach   uint32 // the highest End of this FDE and those sorted before it
+	cie     uint32   // index in Table.cies
+	program uint32   // offset of the CFI in the section
+	maxEnd  vaddr.In // the highest End of this FDE and those sorted before it
 }
 
 // Table is a parsed .eh_frame.
@@ -56,8 +52,9 @@ type Table struct {
 	ownsData bool
 }
 
-// run is an unbroken sequence of records, which Write puts at offset moved.
-type run struct{ start, end, moved uint32 }
+// run is a sequence of records with no terminator among them. It lies from start up to end in
+// the input's section, and from newStart in the output's.
+type run struct{ start, end, newStart uint32 }
 
 // Parse indexes the section ehFrame, which lies at addr. It runs no CFI program.
 func Parse(ehFrame []byte, addr vaddr.In, image Image) (*Table, error) {
@@ -78,11 +75,11 @@ func Parse(ehFrame []byte, addr vaddr.In, image Image) (*Table, error) {
 		} else if fde := t.readFDE(&r, uint32(offset), id); fde.Start < fde.End {
 			fdes = append(fdes, fde)
 		}
-		if r.err != nil {
-			return nil, fmt.Errorf(".eh_frame record at offset %#x: %w", offset, r.err)
+		if r.Err != nil {
+			return nil, fmt.Errorf(".eh_frame record at offset %#x: %w", offset, r.Err)
 		}
-		t.addToRuns(uint32(offset), uint32(len(r.data)))
-		offset = len(r.data)
+		t.addToRuns(uint32(offset), uint32(len(r.Data)))
+		offset = len(r.Data)
 	}
 	t.index(fdes)
 	return t, nil
@@ -95,14 +92,15 @@ func countRecords(section []byte) (n int) {
 	return n
 }
 
-// record returns a reader that stands behind a record's length and ends with
+// record returns a reader that stands after a record's length and ends with
 // the record. Its positions are offsets in the section.
 func (t *Table) record(offset uint32) reader {
-	r := reader{data: t.data, pos: int(offset) + 4, addr: t.addr}
-	if end := r.pos + int(binary.LittleEndian.Uint32(t.data[offset:])); end <= len(t.data) {
-		r.data = t.data[:end]
+	r := t.image.readerAt(t.data, t.addr)
+	r.Pos = int(offset) + 4
+	if end := r.Pos + int(binary.LittleEndian.Uint32(t.data[offset:])); end <= len(t.data) {
+		r.Data = t.data[:end]
 	} else {
-		r.fail(errTruncated)
+		r.Fail(wire.ErrTruncated)
 	}
 	return r
 }
@@ -115,15 +113,16 @@ func (t *Table) addToRuns(start, end uint32) {
 	t.runs = append(t.runs, run{start, end, t.recordsSize()})
 }
 
+// recordsSize returns the size of the input's records without terminators.
 func (t *Table) recordsSize() uint32 {
 	if len(t.runs) == 0 {
 		return 0
 	}
 	last := t.runs[len(t.runs)-1]
-	return last.moved + last.end - last.start
+	return last.newStart + last.end - last.start
 }
 
-// findCIE returns the index of the CIE that the FDE at offset names with id.
+// findCIE returns the index of the CIE that the FDE at offset refers to. id is the distance back to it from the FDE's second word.
 func (t *Table) findCIE(offset, id uint32) (int, bool) {
 	want := offset + 4 - id
 	i := sort.Search(len(t.cies), func(i int) bool { return t.cies[i].offset >= want })
@@ -133,30 +132,33 @@ func (t *Table) findCIE(offset, id uint32) (int, bool) {
 func (t *Table) readFDE(r *reader, offset, id uint32) FDE {
 	index, found := t.findCIE(offset, id)
 	if !found {
-		r.fail(errors.New("FDE has no CIE"))
+		r.Fail(errors.New("FDE has no CIE"))
 		return FDE{}
 	}
 	c := &t.cies[index]
 	fde := FDE{Offset: offset, cie: uint32(index)}
 	fde.Start = r.pointer(c.codeEncoding, 0)
 	// Linkers leave a null start in the FDEs of discarded code.
-	if size := r.narrow(r.number(c.codeEncoding)); fde.Start != 0 {
-		fde.End = r.narrow(uint64(fde.Start) + uint64(size))
+	size := r.narrow(r.number(c.codeEncoding))
+	if fde.Start != 0 {
+		fde.End = r.after(fde.Start, uint64(size))
 	}
 	if c.augmented {
-		size := r.narrow(r.uleb())
-		end := int64(r.pos) + int64(size)
+		size := r.narrow(r.ULEB())
+		end := int64(r.Pos) + int64(size)
 		if size > 0 && c.lsdaEncoding != omit {
-			if lsda := r.pointer(c.lsdaEncoding, 0); c.personalityEncoding != omit {
+			lsda := r.pointer(c.lsdaEncoding, 0)
+			if c.personalityEncoding != omit {
 				fde.LSDA = lsda
 			}
 		}
 		r.endAugmentation(end)
 	}
-	fde.program = uint32(r.pos)
+	fde.program = uint32(r.Pos)
 	return fde
 }
 
+// index sorts the FDEs and prepares them for Overlapping.
 func (t *Table) index(fdes []FDE) {
 	if !slices.IsSortedFunc(fdes, func(a, b FDE) int { return cmp.Compare(a.Start, b.Start) }) {
 		keys := make([]uint64, len(fdes))
@@ -169,10 +171,10 @@ func (t *Table) index(fdes []FDE) {
 		}
 		fdes = sorted
 	}
-	var reach uint32
+	var maxEnd vaddr.In
 	for i := range fdes {
-		reach = max(reach, fdes[i].End)
-		fdes[i].reach = reach
+		maxEnd = max(maxEnd, fdes[i].End)
+		fdes[i].maxEnd = maxEnd
 	}
 	t.FDEs = fdes
 }
@@ -182,7 +184,7 @@ func (t *Table) Overlapping(start, end vaddr.In) []FDE {
 	if start >= end {
 		return nil
 	}
-	first := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].reach > start })
+	first := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].maxEnd > start })
 	last, nested := first, false
 	for ; last < len(t.FDEs) && t.FDEs[last].Start < end; last++ {
 		nested = nested || t.FDEs[last].End <= start

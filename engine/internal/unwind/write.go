@@ -7,6 +7,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Placed is a fragment at its final address.
@@ -14,12 +15,12 @@ type Placed struct {
 	Start       vaddr.Out
 	Size        uint32
 	Description *Description
-	// Pad gives a landing pad's new address, in any fragment of the function but never Start.
-	// It is called from several goroutines.
+	// Pad returns a landing pad's new address, which may lie in any fragment of the function. It must not
+	// be Start, since an offset of 0 means "no landing pad". It is called from several goroutines.
 	Pad func(old vaddr.In) vaddr.Out
 }
 
-func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil && p.Description.present }
+func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil && p.Description.hasFDE }
 
 // Output is the new .eh_frame_hdr, the new .eh_frame and the fragments' LSDAs.
 type Output struct {
@@ -42,7 +43,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 	slots := make([]slot, len(fragments))
 	err := workers.Try(len(fragments), func(_, i int) (err error) {
 		if p := &fragments[i]; p.described() {
-			slots[i].shape, err = p.measureLSDA()
+			slots[i].shape, err = p.measureLSDA(t.image.Base)
 		}
 		return err
 	})
@@ -52,7 +53,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 
 	exceptSize := placeLSDAs(fragments, slots)
 	framesAddr := alignUp(int(addr)+exceptSize, 8)
-	newCIEs := t.placeCIEs(uint32(framesAddr)+t.recordsSize(), fragments, slots)
+	newCIEs := t.placeCIEs(vaddr.Add(vaddr.Out(framesAddr), t.recordsSize()), fragments, slots)
 	framesSize, keys := placeFDEs(int(t.recordsSize())+len(newCIEs), fragments, slots)
 	const terminatorSize = 4
 	framesSize += terminatorSize
@@ -63,8 +64,8 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 
 	out := Output{
 		Except: make([]byte, exceptSize), ExceptAddr: addr,
-		Frames: make([]byte, framesSize), FramesAddr: uint32(framesAddr),
-		HeaderAddr: uint32(headerAddr),
+		Frames: make([]byte, framesSize), FramesAddr: vaddr.Out(framesAddr),
+		HeaderAddr: vaddr.Out(headerAddr),
 	}
 	copy(out.Frames[t.recordsSize():], newCIEs)
 	workers.Each(len(fragments), func(_, i int) {
@@ -92,39 +93,41 @@ func placeLSDAs(fragments []Placed, slots []slot) (size int) {
 	return size
 }
 
-// placeCIEs gives each fragment a CIE, and returns those that the input lacks.
-// They follow its records, at addr.
-func (t *Table) placeCIEs(addr uint32, fragments []Placed, slots []slot) (added []byte) {
+// placeCIEs gives each fragment a CIE, and returns the encoding of the CIEs that had to be added.
+// Those go after the input's records, at addr.
+func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (added []byte) {
 	offsets := map[cieChoice]uint32{}
 	for i := range fragments {
 		if !fragments[i].described() {
 			continue
 		}
 		choice, s := fragments[i].Description.cie, &slots[i]
-		model := &t.cies[choice.model]
-		if model.fits(choice) {
-			s.cie, s.lsdaEncoding = t.movedOffset(model.offset), model.lsdaEncoding
+		template := &t.cies[choice.template]
+		if template.fits(choice, t.image.Base) {
+			s.cie, s.lsdaEncoding = t.newOffset(template.offset), template.lsdaEncoding
 			continue
 		}
 		if _, found := offsets[choice]; !found {
 			offsets[choice] = t.recordsSize() + uint32(len(added))
-			added = model.appendVariant(added, addr, choice)
+			added = template.appendVariant(added, addr, choice)
 		}
 		s.cie, s.lsdaEncoding = offsets[choice], omit
 		if choice.lsda {
-			s.lsdaEncoding = near
+			s.lsdaEncoding = pcrel4
 		}
 	}
 	return added
 }
 
-// placeFDEs lays the FDEs out from offset. It returns their end, and for each a key of its code's address and its offset.
+// placeFDEs lays the FDEs out from offset. It returns their end, and for each
+// a sortKey of its code's address and its own offset, for the header.
 func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []uint64) {
 	keys = make([]uint64, 0, len(fragments))
 	for i := range fragments {
 		if p := &fragments[i]; p.described() {
 			slots[i].fde = uint32(offset)
 			keys = append(keys, sortKey(p.Start, uint32(offset)))
+			// The length, the CIE, the code's start and size, and the size of the optional fields.
 			size := 4*4 + 1 + len(p.Description.program)
 			if slots[i].lsdaEncoding != omit {
 				size += 4
@@ -135,20 +138,25 @@ func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []ui
 	return offset, keys
 }
 
-// writeFragment appends in place: the room behind each slot's offsets was measured for it.
+// writeFragment writes a fragment's LSDA and FDE. It appends to slices that end at
+// the slot's offsets, and so fills the room that was measured for it in out.
 func (out *Output) writeFragment(p *Placed, s *slot) {
-	var lsda uint32
+	var lsda vaddr.Out
 	if p.Description.cie.lsda {
-		lsda = out.ExceptAddr + s.lsda
+		lsda = vaddr.Add(out.ExceptAddr, s.lsda)
 		p.appendLSDA(out.Except[:s.lsda], out.ExceptAddr, s.shape)
 	}
 	fde := binary.LittleEndian.AppendUint32(out.Frames[:s.fde+4], s.fde+4-s.cie)
-	fde = appendPointer(fde, out.FramesAddr, near, p.Start)
+	fde = appendPointer(fde, out.FramesAddr, p.Start)
 	fde = binary.LittleEndian.AppendUint32(fde, p.Size)
-	if s.lsdaEncoding == omit {
+	switch s.lsdaEncoding {
+	case omit:
 		fde = append(fde, 0)
-	} else {
-		fde = appendPointer(append(fde, 4), out.FramesAddr, s.lsdaEncoding, lsda)
+	case udata4:
+		// cie.fits accepts this encoding only if the base is 0.
+		fde = wire.AppendFixed(append(fde, 4), 4, vaddr.Virtual(0, lsda))
+	default:
+		fde = appendPointer(append(fde, 4), out.FramesAddr, lsda)
 	}
 	endRecord(append(fde, p.Description.program...), int(s.fde))
 }
@@ -156,22 +164,23 @@ func (out *Output) writeFragment(p *Placed, s *slot) {
 func headerSize(fdes int) int { return 12 + 8*fdes }
 
 // header encodes .eh_frame_hdr, for the input's FDEs and the sorted keys of the new ones.
-func (t *Table) header(addr, framesAddr uint32, keys []uint64) []byte {
+func (t *Table) header(addr, framesAddr vaddr.Out, keys []uint64) []byte {
 	old := t.FDEs
 	count := len(old) + len(keys)
 	// libgcc does a binary search only in a table of exactly this encoding.
-	dst := append(make([]byte, 0, headerSize(count)), 1, byte(near), byte(udata4), byte(datarel|sdata4))
-	dst = appendPointer(dst, addr, near, framesAddr)
+	dst := append(make([]byte, 0, headerSize(count)), 1, byte(pcrel4), byte(udata4), byte(datarel|sdata4))
+	dst = appendPointer(dst, addr, framesAddr)
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(count))
 	for range count {
-		var start, offset uint32
-		if len(keys) == 0 || len(old) > 0 && old[0].Start <= uint32(keys[0]>>32) {
-			start, offset, old = old[0].Start, t.movedOffset(old[0].Offset), old[1:]
+		var start vaddr.Out
+		var offset uint32
+		if len(keys) == 0 || len(old) > 0 && vaddr.Unmoved(old[0].Start) <= vaddr.Out(keys[0]>>32) {
+			start, offset, old = vaddr.Unmoved(old[0].Start), t.newOffset(old[0].Offset), old[1:]
 		} else {
-			start, offset, keys = uint32(keys[0]>>32), uint32(keys[0]), keys[1:]
+			start, offset, keys = vaddr.Out(keys[0]>>32), uint32(keys[0]), keys[1:]
 		}
-		dst = binary.LittleEndian.AppendUint32(dst, start-addr)
-		dst = binary.LittleEndian.AppendUint32(dst, framesAddr+offset-addr)
+		dst = binary.LittleEndian.AppendUint32(dst, vaddr.Distance(addr, start))
+		dst = binary.LittleEndian.AppendUint32(dst, vaddr.Distance(addr, framesAddr)+offset)
 	}
 	return dst
 }

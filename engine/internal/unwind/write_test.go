@@ -26,7 +26,9 @@ func (s *section) addCIE(body ...byte) *section {
 	return s
 }
 
-func (s *section) addNearCIE() *section { return s.addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, byte(near)) }
+func (s *section) addNearCIE() *section {
+	return s.addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, byte(pcrel4))
+}
 
 // addFDE adds an FDE whose fields after the CIE's offset come from body.
 func (s *section) addFDE(body func([]byte) []byte) *section {
@@ -36,11 +38,11 @@ func (s *section) addFDE(body func([]byte) []byte) *section {
 	return s
 }
 
-func nearHead(dst []byte, start, size uint32) []byte {
-	return append(binary.LittleEndian.AppendUint32(appendPointer(dst, sectionAddr, near, start), size), 0)
+func nearHead(dst []byte, start vaddr.Out, size uint32) []byte {
+	return append(binary.LittleEndian.AppendUint32(appendPointer(dst, sectionAddr, start), size), 0)
 }
 
-func (s *section) addNearFDE(start, size uint32, program ...byte) *section {
+func (s *section) addNearFDE(start vaddr.Out, size uint32, program ...byte) *section {
 	return s.addFDE(func(dst []byte) []byte { return append(nearHead(dst, start, size), program...) })
 }
 
@@ -116,13 +118,13 @@ func TestPlainCIEWithAbsolutePointers(t *testing.T) {
 func TestAddressesInOldCFIAreRebased(t *testing.T) {
 	var fields [2]int
 	s := new(section).addNearCIE().addFDE(func(dst []byte) []byte {
-		dst = appendPointer(append(nearHead(dst, 0x100, 16), opSetLoc), sectionAddr, near, 0x108)
+		dst = appendPointer(append(nearHead(dst, 0x100, 16), opSetLoc), sectionAddr, 0x108)
 		fields = [2]int{len(dst) - 4, len(dst) + 5}
-		return appendPointer(append(dst, opValExpression, 3, 6, exprEncodedAddr, byte(near)), sectionAddr, near, 0x108)
+		return appendPointer(append(dst, opValExpression, 3, 6, exprEncodedAddr, byte(pcrel4)), sectionAddr, 0x108)
 	})
 	out := must(s.table().Write(movedTables, nil, 1))
 	for _, field := range fields {
-		if got := out.FramesAddr + uint32(field) + binary.LittleEndian.Uint32(out.Frames[field:]); got != 0x108 {
+		if got := vaddr.Add(out.FramesAddr, uint32(field)+binary.LittleEndian.Uint32(out.Frames[field:])); got != 0x108 {
 			t.Errorf("the pointer at %d leads to %#x, want 0x108", field, got)
 		}
 	}
@@ -155,7 +157,7 @@ func TestDamagedSections(t *testing.T) {
 		"ends early":           good.data[:len(good.data)-1],
 		"no CIE":               (&section{cie: -8}).addNearFDE(0x100, 16).data,
 		"version 2":            new(section).addCIE(2, 0, 1, 0x78, 16).data,
-		"augmentation \"zXR\"": new(section).addCIE(1, 'z', 'X', 'R', 0, 1, 0x78, 16, 1, byte(near)).data,
+		"augmentation \"zXR\"": new(section).addCIE(1, 'z', 'X', 'R', 0, 1, 0x78, 16, 1, byte(pcrel4)).data,
 		"encoding 0x3b":        new(section).addCIE(1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x3b).addNearFDE(0x100, 16).data,
 	} {
 		if _, err := Parse(data, sectionAddr, Image{}); err == nil || !strings.Contains(err.Error(), reason) {

@@ -10,8 +10,6 @@ import (
 const (
 	dwarfRAX = 0
 	dwarfRCX = 2
-	// DwarfRSP is the stack pointer.
-	DwarfRSP = 7
 )
 
 // NothingSaved is the StackStep.Saved of a probe that has changed no register but the stack pointer.

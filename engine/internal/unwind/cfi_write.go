@@ -7,6 +7,8 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // programWriter encodes rows as CFI, for a CIE whose code alignment is 1.
@@ -14,19 +16,22 @@ type programWriter struct {
 	*rowTable
 	out       []byte
 	dataAlign int64
-	now       state
-	offset    uint32
+	// start is the address of the fragment, or 0 while it has none.
+	start vaddr.Out
+	// now is the state that the CFI so far gives, from offset on.
+	now    state
+	offset vaddr.Offset
 	// steps are those of the fragment's probes that are still to be written.
-	steps   []amd64.StackStep
-	hasPads bool
+	steps          []amd64.StackStep
+	hasLandingPads bool
 }
 
 // appendProgram appends the CFI that gives each piece the states of its origin.
 // The rows must be expressible from the writer's first state.
 //
-// Where one range ends at the start of another, an added piece takes the state
-// of the second. Control never runs off the end of a range into nothing, so
-// that is right for every such piece that is ever executed.
+// An added piece takes the state at its Old address. If one part of the function ends there and another
+// starts, that is the state of the second. This is right if control falls through from the first part
+// to the second, and otherwise the piece never runs.
 func (w *programWriter) appendProgram(pieces []addrmap.Piece) []byte {
 	t, row := w.rowTable, 0
 	for i := range pieces {
@@ -35,23 +40,24 @@ func (w *programWriter) appendProgram(pieces []addrmap.Piece) []byte {
 			continue
 		}
 		row = t.find(p.Old, row)
-		w.change(p.New, &t.states[row])
+		offset := vaddr.OffsetFrom(w.start, p.New)
+		w.change(offset, &t.states[row])
 		if p.Kind == addrmap.Added {
-			w.followProbes(&t.states[row], p.New+p.Size)
+			w.followProbes(&t.states[row], vaddr.Add(offset, p.Size))
 		}
-		for p.Kind == addrmap.Copy && row+1 < len(t.starts) && t.starts[row+1] < p.Old+p.Size {
+		for p.Kind == addrmap.Copy && row+1 < len(t.starts) && t.starts[row+1] < vaddr.Add(p.Old, p.Size) {
 			row++
-			w.change(p.New+t.starts[row]-p.Old, &t.states[row])
+			w.change(offset+vaddr.OffsetFrom(p.Old, t.starts[row]), &t.states[row])
 		}
 	}
 	return w.out
 }
 
 // followProbes writes the steps of the probes up to end, which start in the state s.
-func (w *programWriter) followProbes(s *state, end uint32) {
+func (w *programWriter) followProbes(s *state, end vaddr.Offset) {
 	for ; len(w.steps) > 0 && w.steps[0].Offset <= end; w.steps = w.steps[1:] {
 		if step := w.steps[0]; step.Depth > 0 {
-			next := w.inProbe(s, step, w.hasPads)
+			next := w.inProbe(s, step, w.hasLandingPads)
 			w.change(step.Offset, &next)
 		} else if step.Offset < end {
 			w.change(step.Offset, s)
@@ -60,7 +66,7 @@ func (w *programWriter) followProbes(s *state, end uint32) {
 }
 
 // change makes next the state from offset on.
-func (w *programWriter) change(offset uint32, next *state) {
+func (w *programWriter) change(offset vaddr.Offset, next *state) {
 	if w.now == *next {
 		return
 	}
@@ -71,7 +77,7 @@ func (w *programWriter) change(offset uint32, next *state) {
 	if sameRules && now.cfa == next.cfa && now.argsSize == next.argsSize {
 		return
 	}
-	w.advance(offset - w.offset)
+	w.advance(vaddr.Distance(w.offset, offset))
 	w.offset = offset
 	if now.cfa != next.cfa {
 		w.changeCFA(now.cfa, next.cfa)
@@ -85,11 +91,11 @@ func (w *programWriter) change(offset uint32, next *state) {
 }
 
 func (w *programWriter) emit(op byte, operand uint32) {
-	w.out = appendULEB(append(w.out, op), uint64(operand))
+	w.out = wire.AppendULEB(append(w.out, op), uint64(operand))
 }
 
 func (w *programWriter) expression(index int64) {
-	w.out = appendULEB(w.out, uint64(len(w.expressions[index])))
+	w.out = wire.AppendULEB(w.out, uint64(len(w.expressions[index])))
 	w.out = append(w.out, w.expressions[index]...)
 }
 
@@ -108,22 +114,23 @@ func (w *programWriter) advance(delta uint32) {
 }
 
 func (w *programWriter) changeCFA(now, next cfaRule) {
-	// Unwinders disagree on what is left of a register rule after an expression.
-	partial := now.expression == cfaByRegister
+	// The short forms change only the register or only the offset. After an expression we
+	// avoid them, as unwinders disagree on what the other half then is.
+	mayShorten := now.expression == cfaByRegister
 	switch {
 	case next.expression != cfaByRegister:
 		w.out = append(w.out, opDefCFAExpression)
 		w.expression(int64(next.expression - 1))
-	case partial && now.offset == next.offset:
+	case mayShorten && now.offset == next.offset:
 		w.emit(opDefCFARegister, next.reg)
 	case next.offset < 0:
 		w.emit(opDefCFASigned, next.reg)
-		w.out = appendSLEB(w.out, next.offset/w.dataAlign)
-	case partial && now.reg == next.reg:
-		w.out = appendULEB(append(w.out, opDefCFAOffset), uint64(next.offset))
+		w.out = wire.AppendSLEB(w.out, next.offset/w.dataAlign)
+	case mayShorten && now.reg == next.reg:
+		w.out = wire.AppendULEB(append(w.out, opDefCFAOffset), uint64(next.offset))
 	default:
 		w.emit(opDefCFA, next.reg)
-		w.out = appendULEB(w.out, uint64(next.offset))
+		w.out = wire.AppendULEB(w.out, uint64(next.offset))
 	}
 }
 
@@ -155,17 +162,17 @@ func (w *programWriter) setRule(r rule) {
 	switch r.op {
 	case opOffset:
 		if factored := r.value / w.dataAlign; factored >= 0 && r.reg <= inlineMask {
-			w.out = appendULEB(append(w.out, opOffset|byte(r.reg)), uint64(factored))
+			w.out = wire.AppendULEB(append(w.out, opOffset|byte(r.reg)), uint64(factored))
 		} else {
 			w.emit(opOffsetSigned, r.reg)
-			w.out = appendSLEB(w.out, factored)
+			w.out = wire.AppendSLEB(w.out, factored)
 		}
 	case opValOffset:
 		w.emit(opValOffsetSigned, r.reg)
-		w.out = appendSLEB(w.out, r.value/w.dataAlign)
+		w.out = wire.AppendSLEB(w.out, r.value/w.dataAlign)
 	case opRegister:
 		w.emit(r.op, r.reg)
-		w.out = appendULEB(w.out, uint64(r.value))
+		w.out = wire.AppendULEB(w.out, uint64(r.value))
 	case opExpression, opValExpression:
 		w.emit(r.op, r.reg)
 		w.expression(r.value)

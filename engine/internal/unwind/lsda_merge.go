@@ -3,33 +3,39 @@ package unwind
 import (
 	"errors"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// handlers is what a function's landing pads catch: the tables of all its
-// LSDAs, merged. Filters keep their numbers, since the pads' code tests them.
+// handlers says which exceptions a function's landing pads catch. Each part of an input function
+// may have its own LSDA, and a fragment can mix code from all of them, so their tables are merged.
+//
+// A filter is the number that the personality routine passes to a landing pad. A positive one selects
+// a type to catch, and a negative one an exception specification. Filters keep their numbers, since the pads' code tests them.
 type handlers struct {
 	actions  []byte
-	types    []uint32 // the address for each filter from 1 up; null catches everything
-	specs    []byte   // lists of filters, for exception specifications
-	indirect encoding // whether types holds the addresses of pointers
+	types    []vaddr.In // the type_info for each filter from 1 up; null catches everything
+	specs    []byte     // lists of filters, for exception specifications
+	indirect encoding   // whether types holds the addresses of pointers
 }
 
-// action is one link of a chain of things to try.
+// action is a record of the action table: a filter to try, and the record to try next.
 type action struct {
 	filter int64
 	next   uint32 // as CallSite.action
 }
 
-// handlerMerger builds handlers from the records that call sites reach.
-// Nothing else can be read, as an LSDA does not give the sizes of its tables.
+// handlerMerger builds handlers by following the actions of each call site. It can't
+// copy whole tables, because an LSDA does not give their sizes.
 type handlerMerger struct {
 	handlers
 	typeKnown, specKnown []bool
-	anyType              bool // a type that is not null has settled indirect
+	anyType              bool // a type that is not null has been seen, so indirect is known
 	pic                  bool
 	merged               map[action]uint32
-	translated           map[int64]uint32 // by position in the current LSDA
-	specsRead            map[int64]bool   // likewise
+	translated           map[int64]uint32 // merged actions, by their position in the current LSDA
+	specsRead            map[int64]bool   // the offsets of the current LSDA's specifications that are merged
 	chain                []chainLink
 }
 
@@ -37,33 +43,35 @@ type chainLink struct{ pos, filter int64 }
 
 var errConflict = errors.New("the function's parts give one filter different meanings")
 
-// translate changes the actions of sites from those of l to merged ones.
+// translate merges what the sites of l refer to, and makes them refer to the merged action table.
 func (m *handlerMerger) translate(l *lsda, sites []CallSite) {
 	m.translated, m.specsRead = nil, nil
 	for i := range sites {
-		if site := &sites[i]; site.action != 0 && l.err == nil {
+		if site := &sites[i]; site.action != 0 && l.Err == nil {
 			site.action = m.addChain(l, l.actions+int64(site.action)-1)
 		}
 	}
 }
 
+// addChain merges the chain of actions that starts at pos, and returns the merged form of its first.
 func (m *handlerMerger) addChain(l *lsda, pos int64) (first uint32) {
 	if m.translated == nil {
 		m.translated = map[int64]uint32{}
 	}
 	m.chain = m.chain[:0]
-	for l.err == nil {
+	for l.Err == nil {
 		var seen bool
-		if first, seen = m.translated[pos]; seen {
+		first, seen = m.translated[pos]
+		if seen {
 			if first == 0 {
-				l.fail(errors.New("actions form a loop"))
+				l.Fail(errors.New("actions form a loop"))
 			}
 			break
 		}
 		m.translated[pos] = 0
 		l.seek(pos)
 		m.chain = append(m.chain, chainLink{pos, l.signed()})
-		from := int64(l.pos)
+		from := int64(l.Pos)
 		distance := l.signed()
 		if distance == 0 {
 			break
@@ -91,44 +99,44 @@ func (m *handlerMerger) addAction(a action) uint32 {
 	}
 	index := uint32(len(m.actions)) + 1
 	m.merged[a] = index
-	m.actions = appendSLEB(m.actions, a.filter)
+	m.actions = wire.AppendSLEB(m.actions, a.filter)
 	var distance int64
 	if a.next != 0 {
 		distance = int64(a.next) - 1 - int64(len(m.actions))
 	}
-	m.actions = appendSLEB(m.actions, distance)
+	m.actions = wire.AppendSLEB(m.actions, distance)
 	return index
 }
 
 func (m *handlerMerger) addType(l *lsda, filter int64) {
 	e := l.typeEncoding
 	if e.size() == 0 {
-		l.fail(e.unsupported())
+		l.Fail(e.unsupported())
 	}
 	l.seek(l.typeBase - filter*int64(e.size()))
 	addr := l.pointer(e, l.code.Start)
-	// Even at a fixed address, the loader may fill in a full-sized null pointer.
+	// An 8-byte zero may be a pointer that the dynamic loader fills in, even in a program at a fixed address.
 	if e.absolute() && (m.pic || e.size() == 8 && addr == 0) {
-		l.fail(errAbsolute)
+		l.Fail(errAbsolute)
 	}
-	if l.err != nil {
+	if l.Err != nil {
 		return
 	}
 	if addr != 0 {
 		if m.anyType && m.indirect != e&indirect {
-			l.fail(errConflict)
+			l.Fail(errConflict)
 		}
 		m.anyType, m.indirect = true, e&indirect
 	}
-	if !settle(&m.types, &m.typeKnown, int(filter-1), addr) {
-		l.fail(errConflict)
+	if !storeOnce(&m.types, &m.typeKnown, int(filter-1), addr) {
+		l.Fail(errConflict)
 	}
 }
 
-// addSpec takes over the list of filters at offset, which ends with a zero.
+// addSpec merges the list of filters at offset, which ends with a zero.
 func (m *handlerMerger) addSpec(l *lsda, offset int64) {
 	if l.typeEncoding == omit {
-		l.fail(errors.New("an exception specification has no type table"))
+		l.Fail(errors.New("an exception specification has no type table"))
 	}
 	if m.specsRead == nil {
 		m.specsRead = map[int64]bool{}
@@ -136,14 +144,14 @@ func (m *handlerMerger) addSpec(l *lsda, offset int64) {
 	for !m.specsRead[offset] {
 		m.specsRead[offset] = true
 		l.seek(l.typeBase + offset)
-		start := l.pos
-		filter := int64(l.narrow(l.uleb()))
-		if l.err != nil {
+		start := l.Pos
+		filter := int64(l.narrow(l.ULEB()))
+		if l.Err != nil {
 			return
 		}
-		for _, b := range l.data[start:l.pos] {
-			if !settle(&m.specs, &m.specKnown, int(offset), b) {
-				l.fail(errConflict)
+		for _, b := range l.Data[start:l.Pos] {
+			if !storeOnce(&m.specs, &m.specKnown, int(offset), b) {
+				l.Fail(errConflict)
 			}
 			offset++
 		}
@@ -154,8 +162,8 @@ func (m *handlerMerger) addSpec(l *lsda, offset int64) {
 	}
 }
 
-// settle stores value at index i, and says whether that agrees with what was stored there before.
-func settle[T comparable](values *[]T, known *[]bool, i int, value T) bool {
+// storeOnce stores value at index i, and says whether that agrees with what was stored there before.
+func storeOnce[T comparable](values *[]T, known *[]bool, i int, value T) bool {
 	if missing := i + 1 - len(*values); missing > 0 {
 		*values = append(*values, make([]T, missing)...)
 		*known = append(*known, make([]bool, missing)...)

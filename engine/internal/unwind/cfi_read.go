@@ -1,8 +1,9 @@
 package unwind
 
 import (
-	"errors"
 	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // The DW_CFA opcodes. The last three hold an operand in their low six bits.
@@ -39,31 +40,32 @@ const (
 	inlineMask = 0x3f
 )
 
-// instruction is a CFI instruction in normal form: of opcodes that differ
-// only in encoding one stands for all, and value is in bytes.
+// instruction is a CFI instruction in normal form. Opcodes that differ only in their encoding become
+// one (opAdvance1, 2 and 4 all become opAdvance), and value is already multiplied by the CIE's alignment factor.
 type instruction struct {
 	op    byte
 	reg   uint32
 	value int64 // for expressions and set_loc, the size of the operand that ends the instruction
 }
 
-func (r *reader) register() uint32 { return r.narrow(r.uleb()) }
+func (r *reader) register() uint32 { return r.narrow(r.ULEB()) }
 
+// bounded fails for a value so large that multiplying it by an alignment factor could overflow.
 func (r *reader) bounded(value int64) int64 {
 	const limit = 1 << 40
 	if value > limit || value < -limit {
-		r.fail(errRange)
+		r.Fail(wire.ErrRange)
 		return 0
 	}
 	return value
 }
 
-func (r *reader) unsigned() int64 { return r.bounded(int64(r.uleb())) }
-func (r *reader) signed() int64   { return r.bounded(r.sleb()) }
-func (r *reader) block() int64    { return int64(len(r.bytes(r.uleb()))) }
+func (r *reader) unsigned() int64 { return r.bounded(int64(r.ULEB())) }
+func (r *reader) signed() int64   { return r.bounded(r.SLEB()) }
+func (r *reader) block() int64    { return int64(len(r.Bytes(r.ULEB()))) }
 
 func (r *reader) instruction(c *cie) instruction {
-	op := r.byte()
+	op := r.Byte()
 	switch inline := op & inlineMask; op &^ inlineMask {
 	case opAdvance:
 		return instruction{opAdvance, 0, int64(inline) * c.codeAlign}
@@ -76,11 +78,11 @@ func (r *reader) instruction(c *cie) instruction {
 	case opNop, opRememberState, opRestoreState:
 		return instruction{op, 0, 0}
 	case opSetLoc:
-		start := r.pos
+		start := r.Pos
 		r.number(c.codeEncoding)
-		return instruction{op, 0, int64(r.pos - start)}
+		return instruction{op, 0, int64(r.Pos - start)}
 	case opAdvance1:
-		return instruction{opAdvance, 0, int64(r.byte()) * c.codeAlign}
+		return instruction{opAdvance, 0, int64(r.Byte()) * c.codeAlign}
 	case opAdvance2:
 		return instruction{opAdvance, 0, int64(r.number(udata2)) * c.codeAlign}
 	case opAdvance4:
@@ -110,80 +112,15 @@ func (r *reader) instruction(c *cie) instruction {
 	case opDefCFAOffsetSign:
 		return instruction{opDefCFAOffset, 0, r.signed() * c.dataAlign}
 	case opArgsSize:
-		return instruction{op, 0, int64(r.narrow(r.uleb()))}
+		return instruction{op, 0, int64(r.narrow(r.ULEB()))}
 	case opDefCFAExpression:
 		return instruction{op, 0, r.block()}
 	case opExpression, opValExpression:
 		return instruction{op, r.register(), r.block()}
 	}
-	r.fail(fmt.Errorf("unknown CFI opcode %#x", op))
+	r.Fail(fmt.Errorf("unknown CFI opcode %#x", op))
 	return instruction{}
 }
 
 // operand returns the expression or address of the instruction just read.
-func (r *reader) operand(in instruction) []byte { return r.data[r.pos-int(in.value) : r.pos] }
-
-// The DW_OP opcodes that have operands, or that bound a run of ones that have none.
-const (
-	exprAddr        = 0x03
-	exprDeref       = 0x06
-	exprConst1u     = 0x08
-	exprConst8s     = 0x0f
-	exprConstu      = 0x10
-	exprConsts      = 0x11
-	exprDup         = 0x12
-	exprPick        = 0x15
-	exprPlus        = 0x22
-	exprPlusUconst  = 0x23
-	exprXor         = 0x27
-	exprEq          = 0x29
-	exprNe          = 0x2e
-	exprLit0        = 0x30
-	exprReg0        = 0x50
-	exprBreg0       = 0x70
-	exprRegx        = 0x90
-	exprBregx       = 0x92
-	exprDerefSize   = 0x94
-	exprNop         = 0x96
-	exprEncodedAddr = 0xf1
-)
-
-var errReadsPC = errors.New("CFI reads the instruction pointer")
-
-// checkExpression says why an expression might mean something else at another address.
-func checkExpression(expression []byte, pc uint32) error {
-	r := reader{data: expression}
-	for r.more() {
-		if reg, _, reads := r.operation(); reads && reg == pc {
-			r.fail(errReadsPC)
-		}
-	}
-	return r.err
-}
-
-// operation reads one operation of an expression, and reports whether that pushes a register plus an offset.
-func (r *reader) operation() (reg uint32, offset int64, readsRegister bool) {
-	switch op := r.byte(); {
-	case op == exprAddr, op == exprEncodedAddr:
-		r.fail(errors.New("CFI expression holds an address"))
-	case op >= exprConst1u && op <= exprConst8s:
-		r.bytes(1 << ((op - exprConst1u) / 2))
-	case op == exprConstu, op == exprConsts, op == exprPlusUconst:
-		r.leb()
-	case op == exprPick, op == exprDerefSize:
-		r.byte()
-	case op >= exprReg0 && op < exprBreg0:
-		return uint32(op - exprReg0), 0, true
-	case op >= exprBreg0 && op < exprRegx:
-		return uint32(op - exprBreg0), r.sleb(), true
-	case op == exprRegx:
-		return r.register(), 0, true
-	case op == exprBregx:
-		return r.register(), r.sleb(), true
-	case op == exprDeref, op == exprNop, op >= exprDup && op <= exprXor,
-		op >= exprEq && op <= exprNe, op >= exprLit0 && op < exprReg0:
-	default:
-		r.fail(fmt.Errorf("unsupported opcode %#x in a CFI expression", op))
-	}
-	return 0, 0, false
-}
+func (r *reader) operand(in instruction) []byte { return r.Data[r.Pos-int(in.value) : r.Pos] }
