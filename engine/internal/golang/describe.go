@@ -19,37 +19,48 @@ func (p *Program) Describe(workers parallel.Workers) index.Runtime {
 	if p == nil {
 		return index.Runtime{}
 	}
-	m := index.Runtime{
-		Code:      vaddr.InRange{Start: uint32(p.module.minPC), End: uint32(p.module.maxPC)},
-		Functions: make([]index.RuntimeFunc, len(p.entries)-1),
-		Fixed:     vaddr.InRange{Start: p.moduleAddr, End: p.moduleAddr + moduleSize},
+	r := index.Runtime{
+		Code:      vaddr.Between(p.file.Address(p.Module.MinPC), p.file.Address(p.Module.MaxPC)),
+		Functions: make([]index.RuntimeFunc, p.funcCount()),
+		Frozen:    p.fipsCode(),
+		// The first module goes on describing the old code.
+		Fixed: vaddr.Sized(p.ModuleAddr, ModuleDataSize),
 	}
-	workers.Each(len(m.Functions), func(_, i int) {
-		m.Functions[i] = index.RuntimeFunc{Immovable: index.UnsupportedUnwind}
-		if f, ok := p.function(i); ok {
-			m.Functions[i] = index.RuntimeFunc{InRange: vaddr.InRange{Start: f.addr, End: f.end}, Immovable: p.stay(f), Flags: flagsOf(p.nameOf(f))}
-			if m.Functions[i].Immovable == index.Movable {
-				m.Functions[i].Flags |= goFlags
-			}
-		}
-	})
-	// With GODEBUG=fips140=on, the program hashes this code as it starts (crypto/internal/fips140/check).
-	// The tables name its bounds even where the symbols don't.
-	for i := range m.Functions {
-		if f, ok := p.function(i); ok && p.nameOf(f) == "go:textfipsstart" {
-			m.Frozen.Start = f.addr
-		} else if ok && p.nameOf(f) == "go:textfipsend" {
-			m.Frozen.End = f.addr + 1
-		}
-	}
+	workers.Each(len(r.Functions), func(_, i int) { r.Functions[i] = p.describeFunc(i) })
+	// In a PIE, dynamic relocations show all of these.
 	if !p.file.IsPIC() {
-		m.Pointers = append(p.functionValues(), p.itabMethods()...)
-		m.JumpTableEntries = p.jumpTableEntries
+		r.Pointers = append(p.functionValues(), p.itabMethods()...)
+		r.JumpTableEntries = p.jumpTableEntries
 	}
-	return m
+	return r
 }
 
-func flagsOf(name string) index.Flags {
+func (p *Program) describeFunc(i int) index.RuntimeFunc {
+	f, ok := p.function(i)
+	if !ok {
+		return index.RuntimeFunc{Immovable: index.UnsupportedUnwind}
+	}
+	described := index.RuntimeFunc{InRange: f.Code, Immovable: p.whyImmovable(f), Flags: flagsByName(p.nameOf(f))}
+	if described.Immovable == index.Movable {
+		described.Flags |= goFlags
+	}
+	return described
+}
+
+// fipsCode returns the code that the program hashes as it starts, if GODEBUG=fips140=on (crypto/internal/fips140/check).
+// The tables name its bounds even where the symbols don't.
+func (p *Program) fipsCode() (code vaddr.InRange) {
+	for i := range p.funcCount() {
+		if f, ok := p.function(i); ok && p.nameOf(f) == "go:textfipsstart" {
+			code.Start = f.Code.Start
+		} else if ok && p.nameOf(f) == "go:textfipsend" {
+			code.End = f.Code.Start + 1
+		}
+	}
+	return code
+}
+
+func flagsByName(name string) index.Flags {
 	// C code holds these addresses, in ways that only its relocations would show.
 	if strings.HasPrefix(name, "_cgoexp_") {
 		return index.AddressPinned
@@ -62,47 +73,48 @@ func flagsOf(name string) index.Flags {
 	return 0
 }
 
-// stay returns why a function can't move.
-func (p *Program) stay(f function) index.Reason {
+// whyImmovable returns why a function can't move.
+func (p *Program) whyImmovable(f Func) index.Reason {
 	// Go's linker lists the C code that it links itself, with no tables.
-	if f.flags&assemblyFlag != 0 || f.frameSizes == 0 {
+	if f.Flag&funcFlagAsm != 0 || f.PCSP == 0 {
 		return index.NoPCTables
 	}
-	if f.flags != 0 || f.kind != normalKind && f.kind != wrapperKind {
+	if f.Flag != 0 || f.FuncID != funcIDNormal && f.FuncID != funcIDWrapper {
 		return index.SpecialToRuntime
 	}
-	// The other marks restart a sequence from its first address. The x86 assembler makes none.
-	for _, value := range runsOf(p.values, f.table(safetyTable)) {
-		if value != safe && value != unsafeToPreempt {
+	// Other values tell the runtime to restart a sequence of instructions, which reordering could break.
+	// Go's x86 assembler makes none.
+	for _, value := range PCValues(p.PCTab, f.PCDataOffset(PCDataUnsafePoint)) {
+		if value != UnsafePointSafe && value != UnsafePointUnsafe {
 			return index.SpecialToRuntime
 		}
 	}
-	size := f.end - f.addr
-	if tree, ok := p.inlineTree(f); !ok || f.resume >= size || slices.ContainsFunc(tree, func(call inlinedCall) bool { return call.mark >= size }) {
+	size := vaddr.OffsetFrom(f.Code.Start, f.Code.End)
+	if tree, ok := p.InlineTree(f); !ok || f.DeferReturn >= size || slices.ContainsFunc(tree, func(call InlinedCall) bool { return call.ParentPC >= size }) {
 		return index.UnsupportedUnwind
 	}
 	return index.Movable
 }
 
-// functionValues returns the places of the closures that capture nothing, each just a function's address.
-func (p *Program) functionValues() (sites []uint32) {
-	start, ok := p.symbol(functionValuesSymbol)
+// functionValues returns the places of the funcvals that capture nothing. Each is one word, the address of its function.
+func (p *Program) functionValues() (sites []vaddr.In) {
+	start, ok := p.Symbol(functionValuesSymbol)
 	if !ok {
 		return nil
 	}
 	for at := range uint32(len(p.group(start, func(name string) bool { return strings.HasSuffix(name, "·f") })) / 8) {
-		sites = append(sites, start+8*at)
+		sites = append(sites, vaddr.Add(start, 8*at))
 	}
 	return sites
 }
 
 // itabMethods returns the places of the methods in the linker's interface tables (internal/abi/iface.go).
-func (p *Program) itabMethods() (sites []uint32) {
+func (p *Program) itabMethods() (sites []vaddr.In) {
 	const methodsOffset, methodCountOffset = 24, typeSize + 16
-	for _, itab := range flat.Records[uint64](p.content(p.module.itabs, 8)) {
-		methods := slice{addr: itab + methodsOffset, length: p.word(p.word(itab) + methodCountOffset)}
+	for _, itab := range flat.Records[uint64](p.content(p.Module.ItabLinks, 8)) {
+		methods := Slice{Addr: itab + methodsOffset, Len: p.word(p.word(itab) + methodCountOffset)}
 		for at := range uint32(len(p.content(methods, 8)) / 8) {
-			sites = append(sites, uint32(methods.addr)+8*at)
+			sites = append(sites, vaddr.Add(p.file.Address(methods.Addr), 8*at))
 		}
 	}
 	return sites

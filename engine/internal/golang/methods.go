@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // typeHeader is abi.Type (internal/abi/type.go).
@@ -14,25 +15,27 @@ type typeHeader struct {
 	size, pointerBytes             uint64
 	_                              uint32
 	flags, align, fieldAlign, kind uint8
-	_, mask                        uint64
+	_, gcData                      uint64
 	name, _                        uint32
 }
 
 const typeSize = 48
 
-// methodList is abi.UncommonType, which follows the part of a type that depends on its kind.
-type methodList struct {
+// uncommonType is abi.UncommonType, which follows the part of a type that depends on its kind.
+type uncommonType struct {
 	_               uint32
 	count, exported uint16
 	offset, _       uint32
 }
 
-// method is abi.Method. Its code is for calls through an interface and for direct ones, as offsets from the module's text.
+// method is abi.Method. Its code is Ifn, for calls through an interface, and Tfn, for direct ones.
+// Both count from the module's text.
 type method struct {
 	name, _ uint32
 	code    [2]uint32
 }
 
+// kindSize returns how many bytes a type of the kind has after its typeHeader.
 func kindSize(kind reflect.Kind) uint32 {
 	switch kind {
 	case reflect.Pointer, reflect.Slice, reflect.Func:
@@ -50,18 +53,24 @@ func kindSize(kind reflect.Kind) uint32 {
 	}
 }
 
-// methodCode yields the place of each offset in a method table, and the function that it leads to.
-// Nothing lists all types, so they are told by their shape; and a function must bear its method's name.
-func (p *Program) methodCode() iter.Seq2[uint32, uint32] {
-	start := uint32(p.module.types)
+// MethodOffsets yields the place of each offset of code in a method table, and the function that it leads to.
+//
+// No table lists all types, so this tries every aligned place for the shape of one. To rule out
+// a chance match, the function's name must end in that of the method.
+func (p *Program) MethodOffsets() iter.Seq2[vaddr.In, vaddr.In] {
+	start, ok := p.file.Base.In(p.Module.Types)
+	if !ok {
+		return func(func(site, target vaddr.In) bool) {}
+	}
 	types := p.group(start, func(name string) bool { return strings.HasPrefix(name, "type") })
-	return func(yield func(site, target uint32) bool) {
-		for at := -start % 8; int(at)+typeSize <= len(types); at += 8 {
+	return func(yield func(site, target vaddr.In) bool) {
+		for at := uint32(-start % 8); int(at)+typeSize <= len(types); at += 8 {
 			first, methods := methodsAt(types, at)
 			for i, m := range methods {
 				for j, offset := range m.code {
-					f, ok := p.functionAt(uint32(p.module.text) + offset)
-					if ok && strings.HasSuffix(p.nameOf(f), "."+typeName(types, m.name)) && !yield(start+first+uint32(16*i+8+4*j), f.addr) {
+					f, ok := p.FuncAt(vaddr.Add(p.Text, offset))
+					site := vaddr.Add(start, first+uint32(16*i+8+4*j))
+					if ok && strings.HasSuffix(p.nameOf(f), "."+typeName(types, m.name)) && !yield(site, f.Code.Start) {
 						return
 					}
 				}
@@ -70,19 +79,21 @@ func (p *Program) methodCode() iter.Seq2[uint32, uint32] {
 	}
 }
 
-// methodsAt returns the methods of the type at an offset, and theirs, if a type with methods is there.
+// methodsAt returns the methods of the type at an offset in types, and the offset of the first.
+// It returns none unless the bytes there look like a type with methods.
 func methodsAt(types []byte, at uint32) (first uint32, methods []method) {
-	const hasMethodList, listSize = 1, 16
+	const tflagUncommon, listSize = 1, 16
 	t := &flat.Records[typeHeader](types[at:])[0]
 	kind := reflect.Kind(t.kind)
-	if t.flags&hasMethodList == 0 || kind == reflect.Invalid || kind > reflect.UnsafePointer || t.pointerBytes > t.size ||
+	if t.flags&tflagUncommon == 0 || kind == reflect.Invalid || kind > reflect.UnsafePointer || t.pointerBytes > t.size ||
 		t.align != t.fieldAlign || t.align == 0 || t.align&(t.align-1) != 0 || typeName(types, t.name) == "" {
 		return 0, nil
 	}
-	if at += typeSize + kindSize(kind); int(at)+listSize > len(types) {
+	at += typeSize + kindSize(kind)
+	if int(at)+listSize > len(types) {
 		return 0, nil
 	}
-	list := flat.Records[methodList](types[at:])[0]
+	list := flat.Records[uncommonType](types[at:])[0]
 	end := uint64(at) + uint64(list.offset) + 16*uint64(list.count)
 	if list.exported > list.count || list.offset < listSize || list.offset%4 != 0 || end > uint64(len(types)) {
 		return 0, nil

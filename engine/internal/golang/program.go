@@ -1,14 +1,19 @@
-// Package golang holds all that the rewriter knows of Go programs.
+// Package golang reads the tables of Go's runtime, and decides what they mean for a rewrite.
 //
-// Go's runtime reads its own tables of the code to scan and grow stacks, so
-// moved code must have them too. The old tables stay and describe the old code.
-// The new code gets a second module, which the runtime finds as it does a plugin's.
-// Paths in comments are under $GOROOT/src.
+// Go's linker keeps no relocations and writes no .eh_frame, so ELF says too little to move Go code safely.
+// But the runtime has tables of its own, to scan and grow stacks, and they say more:
+//
+//	moduledata -> ftab -> a _func in pclntable -> pctab: frame size, line and so on, for each instruction
+//	                                           -> gofunc: stack maps, inline tree
+//
+// [Program.Describe] turns them into facts about functions that name no language, so that no other stage has a case for Go.
+// Package gotables writes the tables for moved code.
+//
+// Tables and fields have the runtime's names, and paths in comments are under $GOROOT/src.
 package golang
 
 import (
 	"bytes"
-	"cmp"
 	"debug/buildinfo"
 	"debug/elf"
 	"encoding/binary"
@@ -17,7 +22,6 @@ import (
 	"go/version"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
@@ -31,48 +35,15 @@ const release = "go1.26"
 // Program is the Go part of a binary.
 type Program struct {
 	file *elffile.File
-	// module is at moduleAddr.
-	module     module
-	moduleAddr uint32
-	// These are the module's tables. The last entry only marks the end.
-	names, values, records []byte
-	entries                []entry
+	// Module is runtime.firstmoduledata, which is at ModuleAddr.
+	Module     ModuleData
+	ModuleAddr vaddr.In
+	// Text is Module.Text, from which offsets of code count.
+	Text vaddr.In
+	// These are the contents of the module's slices.
+	PCTab, funcnametab, pclntable []byte
+	ftab                          []FuncTab
 }
-
-// module is runtime.moduledata (runtime/symtab.go).
-type module struct {
-	header                                        uint64
-	names, units, files, values, records, entries slice
-	buckets, minPC, maxPC, text, textEnd          uint64
-	plainData, plainDataEnd                       uint64
-	_                                             [9]uint64
-	collectorData, _                              uint64
-	types                                         uint64
-	_                                             [2]uint64
-	funcData                                      uint64
-	_                                             uint64
-	textSections, _, itabs                        slice
-	_                                             slice
-	pluginPath                                    text
-	_, _                                          slice
-	name                                          text
-	_                                             slice
-	_, bad                                        uint8
-	_                                             [6]uint8
-	_                                             [5]uint64
-	next                                          uint64
-}
-
-const moduleSize = uint32(unsafe.Sizeof(module{}))
-
-type slice struct{ addr, length, capacity uint64 }
-
-type text struct{ _, length uint64 }
-
-// entry says that the code from offset on, counted from the module's text, belongs to a record.
-type entry struct{ offset, record uint32 }
-
-func byOffset(a, b entry) int { return cmp.Compare(a.offset, b.offset) }
 
 // Read returns the Go part of a binary, or nil if it has none. Its errors read as a continuation of the file's name.
 func Read(file *elffile.File) (*Program, error) {
@@ -103,30 +74,34 @@ func checkVersion(file *elffile.File) error {
 
 func (p *Program) readModule() error {
 	section := p.file.Section(".go.module")
-	if section == nil || !section.Has(elf.SHF_ALLOC) || len(section.Data) != int(moduleSize) {
+	if section == nil || !section.Has(elf.SHF_ALLOC) || len(section.Data) != int(ModuleDataSize) {
 		return errors.New("is a Go program with no .go.module section; link it with the linker's own script")
 	}
 	data := bytes.Clone(section.Data)
 	p.relocate(flat.Records[uint64](data), section.Addr)
-	m := flat.Records[module](data)[0]
-	p.module, p.moduleAddr = m, section.Start()
-	p.names, p.values, p.records = p.content(m.names, 1), p.content(m.values, 1), p.content(m.records, 1)
-	p.entries = flat.Records[entry](p.content(m.entries, 8))
+	m := flat.Records[ModuleData](data)[0]
+	p.Module, p.ModuleAddr = m, section.Start()
+	p.funcnametab, p.PCTab, p.pclntable = p.content(m.FuncNameTab, 1), p.content(m.PCTab, 1), p.content(m.PCLnTable, 1)
+	p.ftab = flat.Records[FuncTab](p.content(m.FTab, 8))
+	text, startsInside := p.file.Base.In(m.Text)
+	_, endsInside := p.file.Base.In(m.MaxPC)
+	p.Text = text
 	switch {
-	case p.names == nil || p.values == nil || p.records == nil || len(p.entries) < 2 || m.maxPC >= vaddr.Limit || m.text > m.maxPC:
+	case p.funcnametab == nil || p.PCTab == nil || p.pclntable == nil || len(p.ftab) < 2 || !startsInside || !endsInside || m.Text > m.MaxPC:
 		return elffile.Damaged("bad Go module")
-	case m.pluginPath.length > 0 || m.name.length > 0:
+	case m.PluginPath.Len > 0 || m.ModuleName.Len > 0:
 		return errors.New("is a Go plugin or was linked with -linkshared; only a binary with a Go runtime of its own can be rewritten")
-	case m.textSections.length > 1:
+	case m.TextSectMap.Len > 1:
 		return errors.New("is a Go program with several text sections; link it without -debugtextsize")
 	// The runtime would not start with these either (runtime.moduledataverify1).
-	case !slices.IsSortedFunc(p.entries, byOffset) || m.text+uint64(p.entries[0].offset) != m.minPC || m.text+uint64(p.entries[len(p.entries)-1].offset) != m.maxPC:
+	case !slices.IsSortedFunc(p.ftab, ByEntry) || m.Text+uint64(p.ftab[0].EntryOff) != m.MinPC || m.Text+uint64(p.ftab[len(p.ftab)-1].EntryOff) != m.MaxPC:
 		return elffile.Damaged("bad list of Go functions")
 	}
 	return nil
 }
 
-// relocate completes a copy of the words at addr: not every linker writes a relocation's addend in its place as well.
+// relocate applies the relative relocations to a copy of the words at a virtual address.
+// Some linkers leave such a word zero in the file.
 func (p *Program) relocate(words []uint64, addr uint64) {
 	for _, table := range p.file.Loaded {
 		if !table.Is(elf.SHT_RELA) {
@@ -140,38 +115,41 @@ func (p *Program) relocate(words []uint64, addr uint64) {
 	}
 }
 
-// content returns the bytes of a slice in the input, or nil.
-func (p *Program) content(s slice, elementSize uint64) []byte {
-	if data := p.file.At(uint32(s.addr)); s.addr < vaddr.Limit && s.length <= uint64(len(data))/elementSize {
-		return data[:s.length*elementSize]
+// content returns the bytes of a slice in the input, or nil if they are not all there.
+func (p *Program) content(s Slice, elementSize uint64) []byte {
+	addr, ok := p.file.Base.In(s.Addr)
+	if data := p.file.At(addr); ok && s.Len <= uint64(len(data))/elementSize {
+		return data[:s.Len*elementSize]
 	}
 	return nil
 }
 
-// word returns the eight bytes at addr, or 0.
+// word returns the eight bytes at a virtual address, or 0.
 func (p *Program) word(addr uint64) uint64 {
-	if data := p.content(slice{addr: addr, length: 1}, 8); data != nil {
+	if data := p.content(Slice{Addr: addr, Len: 1}, 8); data != nil {
 		return binary.LittleEndian.Uint64(data)
 	}
 	return 0
 }
 
-func (p *Program) symbol(name string) (addr uint32, found bool) {
+// Symbol returns the address of one of the input's symbols.
+func (p *Program) Symbol(name string) (addr vaddr.In, found bool) {
 	symbols := &p.file.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
 		if bytes.HasPrefix(symbols.Strings[min(int(sym.Name), len(symbols.Strings)):], []byte(name)) && symbols.Name(uint32(i)) == name && p.file.Home(sym) != nil {
-			return uint32(sym.Value), true
+			return p.file.Address(sym.Value), true
 		}
 	}
 	return 0, false
 }
 
-// group returns the bytes of a run of like symbols, which the linker mostly leaves unnamed: from start up to the first stranger.
-func (p *Program) group(start uint32, isMember func(name string) bool) []byte {
+// group returns the bytes from start up to the first symbol that is no member. The linker puts objects of one kind,
+// such as types, side by side, and often names only the first. So a group ends where a symbol of another kind starts.
+func (p *Program) group(start vaddr.In, isMember func(name string) bool) []byte {
 	data, symbols := p.file.At(start), &p.file.Symbols
 	for i := range symbols.List {
-		if size := symbols.List[i].Value - uint64(start); size > 0 && size < uint64(len(data)) && !isMember(symbols.Name(uint32(i))) {
+		if size := symbols.List[i].Value - vaddr.Virtual(p.file.Base, start); size > 0 && size < uint64(len(data)) && !isMember(symbols.Name(uint32(i))) {
 			data = data[:size]
 		}
 	}

@@ -10,13 +10,13 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// These symbols start what the rewrite must find in a program's data.
+// These symbols name data that a rewrite has to find.
 const (
 	functionValuesSymbol = "go:funcdesc"
-	lastModuleSymbol     = "runtime.lastmoduledatap"
+	LastModuleSymbol     = "runtime.lastmoduledatap"
 )
 
-// RestoreSymbols gives a Go program that was linked with -s the symbols that its tables imply. They are in no section of the file.
+// RestoreSymbols gives a Go program that was linked with -s the symbols that its tables imply. They exist only in memory.
 func RestoreSymbols(file *elffile.File) error {
 	if len(file.Symbols.List) > 0 {
 		return nil
@@ -25,12 +25,12 @@ func RestoreSymbols(file *elffile.File) error {
 	if p == nil {
 		return err
 	}
-	t := symbolTable{file: file, SymbolTable: elffile.SymbolTable{List: make([]elffile.Symbol, 1, len(p.entries)+4), Strings: []byte{0}}}
+	t := symbolTable{file: file, SymbolTable: elffile.SymbolTable{List: make([]elffile.Symbol, 1, len(p.ftab)+4), Strings: []byte{0}}}
 	p.nameFunctions(&t)
-	switch places := p.pointersTo(p.moduleAddr); len(places) {
+	switch places := p.pointersTo(p.ModuleAddr); len(places) {
 	case 0:
 	case 1:
-		t.add(lastModuleSymbol, elf.STT_OBJECT, places[0], 8)
+		t.add(LastModuleSymbol, elf.STT_OBJECT, places[0], 8)
 	default:
 		return errors.New("is a stripped Go program that refers to the runtime's module; link it without -s, and optimize it with --strip")
 	}
@@ -49,47 +49,48 @@ type symbolTable struct {
 	file *elffile.File
 }
 
-func (t *symbolTable) add(name string, kind elf.SymType, addr, size uint32) {
+func (t *symbolTable) add(name string, kind elf.SymType, addr vaddr.In, size uint32) {
 	if home := t.file.SectionAt(addr); home != nil {
 		t.List = append(t.List, elffile.Symbol{
-			Name: uint32(len(t.Strings)), Info: elf.ST_INFO(elf.STB_GLOBAL, kind), Shndx: uint16(home.Index), Value: uint64(addr), Size: uint64(size),
+			Name: uint32(len(t.Strings)), Info: elf.ST_INFO(elf.STB_GLOBAL, kind), Shndx: uint16(home.Index), Value: vaddr.Virtual(t.file.Base, addr), Size: uint64(size),
 		})
 		t.Strings = append(append(t.Strings, name...), 0)
 	}
 }
 
 // nameFunctions spells names as the linker does, so that one profile fits a program with and without -s.
-// The tables don't show which assembly has Go's own calling convention, so all of it gets the other's suffix.
+// The linker adds ".abi0" to functions with the old calling convention, ABI0. The tables don't show
+// which assembly has the new one, so all assembly gets the suffix.
 func (p *Program) nameFunctions(t *symbolTable) {
-	var functions []function
-	// hasGo says of each name that a function in Go bears it, and not only a wrapper between the two calling conventions.
+	var functions []Func
+	// hasGo holds the names of real Go functions. A wrapper with such a name is that function's ABI0 entry.
 	hasGo := map[string]bool{}
-	for i := range len(p.entries) - 1 {
+	for i := range p.funcCount() {
 		if f, ok := p.function(i); ok {
 			functions = append(functions, f)
-			hasGo[p.nameOf(f)] = hasGo[p.nameOf(f)] || f.flags&assemblyFlag == 0 && f.kind != wrapperKind
+			hasGo[p.nameOf(f)] = hasGo[p.nameOf(f)] || f.Flag&funcFlagAsm == 0 && f.FuncID != funcIDWrapper
 		}
 	}
 	for _, f := range functions {
 		name, size := p.nameOf(f), uint32(0)
-		if f.flags&assemblyFlag != 0 || f.kind == wrapperKind && hasGo[name] {
+		if f.Flag&funcFlagAsm != 0 || f.FuncID == funcIDWrapper && hasGo[name] {
 			name += ".abi0"
 		}
-		for end := range runsOf(p.values, f.frameSizes) {
-			size = end
+		for end := range PCValues(p.PCTab, f.PCSP) {
+			size = uint32(end)
 		}
-		t.add(name, elf.STT_FUNC, f.addr, min(size, f.end-f.addr))
+		t.add(name, elf.STT_FUNC, f.Code.Start, min(size, f.Code.Size()))
 	}
 }
 
 // pointersTo returns the words that hold addr, in the data that the collector does not scan.
-func (p *Program) pointersTo(addr uint32) (places []uint32) {
-	data := slice{addr: p.module.plainData, length: (p.module.plainDataEnd - p.module.plainData) / 8}
+func (p *Program) pointersTo(addr vaddr.In) (places []vaddr.In) {
+	data := Slice{Addr: p.Module.NoPtrData, Len: (p.Module.ENoPtrData - p.Module.NoPtrData) / 8}
 	words := append([]uint64(nil), flat.Records[uint64](p.content(data, 8))...)
-	p.relocate(words, data.addr)
+	p.relocate(words, data.Addr)
 	for i, word := range words {
-		if word == uint64(addr) {
-			places = append(places, uint32(data.addr)+8*uint32(i))
+		if word == vaddr.Virtual(p.file.Base, addr) {
+			places = append(places, p.file.Address(data.Addr+8*uint64(i)))
 		}
 	}
 	return places
@@ -97,32 +98,33 @@ func (p *Program) pointersTo(addr uint32) (places []uint32) {
 
 // findFunctionValues returns the last long run of functions' addresses before the collector's data.
 // Only the types' pointer masks lie between the two (cmd/link/internal/sym/symkind.go).
-func (p *Program) findFunctionValues() (start, end uint32) {
+func (p *Program) findFunctionValues() (start, end vaddr.In) {
 	const long = 16
-	constants := p.content(slice{addr: p.module.types, length: (p.module.collectorData - p.module.types) / 8}, 8)
+	constants := p.content(Slice{Addr: p.Module.Types, Len: (p.Module.GCData - p.Module.Types) / 8}, 8)
 	run := 0
 	for at := len(constants); at > 0; at -= 8 {
-		value := binary.LittleEndian.Uint64(constants[at-8:])
-		if _, isEntry := p.functionAt(uint32(value)); isEntry && value < vaddr.Limit {
+		value, inImage := p.file.Base.In(binary.LittleEndian.Uint64(constants[at-8:]))
+		if _, isEntry := p.FuncAt(value); isEntry && inImage {
 			run++
 		} else if run < long {
 			run = 0
 		} else {
-			return uint32(p.module.types) + uint32(at), uint32(p.module.types) + uint32(at+8*run)
+			start = p.file.Address(p.Module.Types + uint64(at))
+			return start, vaddr.Add(start, uint32(8*run))
 		}
 	}
 	return 0, 0
 }
 
-// findEndOfTypes returns the end of the last method table. The strings after the types may hold
-// another Go program, but its types' pointer masks can't lie above this one's function values.
-func (p *Program) findEndOfTypes(functionValues uint32) uint32 {
-	start := uint32(p.module.types)
+// findEndOfTypes returns the end of the last method table. The strings after the types may embed another Go program,
+// with types of its own. A real type is told from those by its pointer mask, which lies above the function values.
+func (p *Program) findEndOfTypes(functionValues vaddr.In) vaddr.In {
+	start := p.file.Address(p.Module.Types)
 	types, end := p.file.At(start)[:functionValues-start], uint32(1)
 	for at := uint32(0); int(at)+typeSize <= len(types); at += 8 {
-		if first, methods := methodsAt(types, at); len(methods) > 0 && flat.Records[typeHeader](types[at:])[0].mask >= uint64(functionValues) {
+		if first, methods := methodsAt(types, at); len(methods) > 0 && flat.Records[typeHeader](types[at:])[0].gcData >= vaddr.Virtual(p.file.Base, functionValues) {
 			end = first + uint32(len(flat.Bytes(methods)))
 		}
 	}
-	return start + end
+	return vaddr.Add(start, end)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/rewrite/gotables"
 	"github.com/postlink/postlink/engine/internal/rewrite/movedata"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
@@ -64,7 +65,7 @@ type builder struct {
 	texts  []*elfwrite.Section
 	data   *movedata.Placed
 	// goModule is nil unless Go code moves.
-	goModule *golang.Module
+	goModule *gotables.Module
 	// runtimeFrames describe the code that the counters run on.
 	runtimeFrames []unwind.Placed
 }
@@ -75,10 +76,10 @@ func newBuilder(input Input, workers parallel.Workers) *builder {
 
 // placeCode starts the executable segment with the hot code, and then the cold.
 func (r *builder) placeCode(hot, cold []*emit.Fragment) {
-	r.goModule = r.input.Go.NewModule(r.input.Index, r.layout, hot, cold)
+	reserved := gotables.Reserve(r.input.Go, r.input.Index, r.layout, hot, cold)
 	r.layout.StartSegment(elf.PF_R | elf.PF_X)
 	r.placeText(".text.postlink", hot)
-	r.goModule.PlaceMarks()
+	r.goModule = reserved.PlaceMarks()
 	r.placeText(".text.postlink.cold", cold)
 }
 
