@@ -10,7 +10,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Builder makes graphs, one at a time. It keeps the instructions of the last one.
+// Builder makes graphs one at a time, reusing its memory. Listing and Instructions describe the graph that it made
+// last.
 type Builder struct {
 	Input
 	Listing amd64.Listing
@@ -45,7 +46,7 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 	return g, why
 }
 
-// Borrow is Build for a graph that is needed only until the next.
+// Borrow is Build without the copying: the graph shares the builder's memory, which the next graph overwrites.
 func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if why := b.Immovable(id); why != index.Movable {
 		return nil, why
@@ -71,22 +72,23 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	unknownJumps := b.connect()
 	g.Blocks, g.Edges, g.Calls = b.blocks, b.edges, b.calls
 	if b.Index.Funcs[id].Has(index.DroppableNops) {
-		b.findIdleNops()
+		b.findDroppedNops()
 	}
 	if b.Index.Funcs[id].Has(index.JumpsByLabels) {
 		unknownJumps = false
 	}
-	// Code that nothing leads to is where a jump goes that we know nothing about.
-	if unknownJumps && b.hasOrphans() {
+	// If a block has no known predecessor, an unknown indirect jump probably leads there, and would still lead to the
+	// old copy.
+	if unknownJumps && b.hasUnreachableCode() {
 		if !b.Index.KnowsPointers() {
 			return nil, index.UnknownTargets
 		} else if slices.ContainsFunc(g.Blocks, func(block Block) bool { return block.Has(Label) }) {
 			return nil, index.LabelArithmetic
 		}
 	}
-	f, retired := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
-	// A tracer is told of one place for each of its NOPs.
-	if f.Has(index.KeepNops) && !retired {
+	f, oldBodyIsDead := &b.Index.Funcs[id], b.fitForwarding(unknownJumps)
+	// A tracer patches one copy of each NOP, so it would miss the calls that run the other copy.
+	if f.Has(index.KeepNops) && !oldBodyIsDead {
 		return nil, index.InUnknownTable
 	}
 	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned) {
@@ -189,9 +191,9 @@ func (b *Builder) divide() {
 	g.parts = append(g.parts, BlockID(len(b.blocks)))
 }
 
-// findIdleNops lists the NOPs inside the blocks. One after a call is not idle, since it is the
-// return address: that must keep its frame, even if the call never returns, and programs look up its line.
-func (b *Builder) findIdleNops() {
+// findDroppedNops lists the NOPs that need not be copied. One right after a call is kept, because the return address
+// points at it: unwinders and line look-ups need that address to stay in the caller, even if the call never returns.
+func (b *Builder) findDroppedNops() {
 	g, insts := b.graph, b.Listing.Insts
 	for id := range g.Hubs() {
 		first, end := b.Instructions(id)
@@ -199,7 +201,8 @@ func (b *Builder) findIdleNops() {
 			if !insts[i].IsNop() || i > 0 && (insts[i-1].Flow == amd64.Call || insts[i-1].Flow == amd64.IndirectCall) {
 				continue
 			}
-			if g.Blocks[id].Dropped += uint32(insts[i].Len); len(g.DroppedNops) > 0 && i > first && g.DroppedNops[len(g.DroppedNops)-1].End == insts[i].Addr {
+			g.Blocks[id].Dropped += uint32(insts[i].Len)
+			if len(g.DroppedNops) > 0 && i > first && g.DroppedNops[len(g.DroppedNops)-1].End == insts[i].Addr {
 				g.DroppedNops[len(g.DroppedNops)-1].End = insts[i].End()
 			} else {
 				g.DroppedNops = append(g.DroppedNops, vaddr.InRange{Start: insts[i].Addr, End: insts[i].End()})
@@ -208,7 +211,7 @@ func (b *Builder) findIdleNops() {
 	}
 }
 
-// endsBlock leaves out traps: a signal handler may step over one.
+// endsBlock reports whether an instruction ends its block. A trap does not, since a signal handler may step over it.
 func endsBlock(flow amd64.Flow) bool {
 	return flow == amd64.Jump || flow == amd64.CondJump || flow == amd64.IndirectJump || flow == amd64.Return
 }
@@ -229,7 +232,8 @@ func (b *Builder) describe(first, last *amd64.Located) Block {
 	return block
 }
 
-func (b *Builder) hasOrphans() bool {
+// hasUnreachableCode reports whether some block of real code has no known predecessor.
+func (b *Builder) hasUnreachableCode() bool {
 	reached := make([]bool, len(b.blocks))
 	for _, edge := range b.edges {
 		if edge.To != Exit {
@@ -244,7 +248,7 @@ func (b *Builder) hasOrphans() bool {
 	return false
 }
 
-// isFiller matches what compilers leave where they know that execution never gets.
+// isFiller reports whether a block has only padding and traps, which compilers put where execution never gets.
 func (b *Builder) isFiller(id BlockID) bool {
 	first, end := b.Instructions(id)
 	return !slices.ContainsFunc(b.Listing.Insts[first:end], func(i amd64.Located) bool { return !i.IsPadding() && i.Flow != amd64.Trap })

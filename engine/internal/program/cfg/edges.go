@@ -49,7 +49,8 @@ func (b *Builder) connect() (unknownJumps bool) {
 		case IndirectJump:
 			hub, isSwitch := hubs.ofJump[l.Insts[last].Addr]
 			if !isSwitch {
-				if hub, unknownJumps = labelHub, true; hub == Exit {
+				hub, unknownJumps = labelHub, true
+				if hub == Exit {
 					b.calls = append(b.calls, Call{id, l.Insts[last].Addr, index.None, int32(len(b.edges))})
 				}
 			}
@@ -139,8 +140,8 @@ type switchHubs struct {
 	end    BlockID
 }
 
-// assignHubs gives each table a hub. A jump has one edge, so if some jump
-// goes through two tables, they all share one.
+// assignHubs gives each table a hub. An indirect jump has only one edge, so if some jump can go through two tables,
+// all tables share one hub.
 func (b *Builder) assignHubs() switchHubs {
 	g := b.graph
 	hubs := switchHubs{end: g.Hubs() + BlockID(len(g.Tables))}
@@ -181,7 +182,8 @@ func (b *Builder) connectTables(end BlockID) {
 				if uint32(i) < tables[0].Entries {
 					edge = b.edgeTo(hub, entry.Addr)
 				}
-				if tables[0].Cases[i] = edge; edge.To != Exit {
+				tables[0].Cases[i] = edge
+				if edge.To != Exit {
 					b.edges = append(b.edges, edge)
 				}
 			}

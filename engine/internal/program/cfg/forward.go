@@ -12,20 +12,22 @@ import (
 type Forwarding struct {
 	// Addr is where the jump goes: at the entry, or after its endbr64.
 	Addr vaddr.In
-	// Size is the number of bytes that a near jump spoils, or 0 if none fits.
+	// Size is the number of bytes to overwrite for a near jump, rounded up to whole instructions. It is 0 if none
+	// fits.
 	Size uint8
 	// Short says that a short jump fits, though no near one does.
 	Short bool
-	// Dead is old code and padding that never runs once the near jump is in place. It may be empty.
+	// Dead is old code and padding that never runs once the near jump is in place, and so may hold other jumps. It may
+	// be empty.
 	Dead vaddr.InRange
 }
 
 // hookSize is how much of an entry a mock or a tracer may overwrite with a jump of its own.
 const hookSize = 16
 
-// fitForwarding finds room for a jump at the old entry. unknownJumps says that some indirect jump is not a switch.
-// It reports whether the old body is sure never to run again.
-func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
+// fitForwarding finds room for a jump at the old entry, and reports whether the old body is sure never to run again.
+// unknownJumps says that some indirect jump is not a switch.
+func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
 	g.Forwarding.Addr = f.Addr
 	if first := &b.Listing.Insts[0]; first.IsEndBranch() {
@@ -38,7 +40,7 @@ func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
 	size := b.roomAtEntry(amd64.NearJumpSize, closed)
 	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(amd64.ShortJumpSize, closed) > 0
 	if closed && size > 0 {
-		g.Forwarding.Dead = b.spare()
+		g.Forwarding.Dead = b.deadBytes()
 	}
 	return closed && (size > 0 || !f.Has(index.AddressPinned|index.BranchPinned))
 }
@@ -47,10 +49,10 @@ func (b *Builder) fitForwarding(unknownJumps bool) (retired bool) {
 func (b *Builder) isClosed() bool {
 	g, x := b.graph, b.Index
 	f := &x.Funcs[g.Func]
-	if f.Has(index.EnteredInside|index.HiddenLabels|index.HasPCTables) || !x.KnowsPointers() && b.hasOrphans() {
+	if f.Has(index.EnteredInside|index.HiddenLabels|index.HasPCTables) || !x.KnowsPointers() && b.hasUnreachableCode() {
 		return false
 	}
-	// The copy of a jump table keeps the entries that it can't be sure of.
+	// A jump table's entries past the likely end are copied unchanged, and may lead back to the old body.
 	leadsBack := func(e Edge) bool {
 		_, inside := b.Listing.Find(e.Addr)
 		return e.To == Exit && inside && e.Addr != f.Addr
@@ -58,8 +60,9 @@ func (b *Builder) isClosed() bool {
 	return !slices.ContainsFunc(g.Tables, func(t Table) bool { return slices.ContainsFunc(t.Cases, leadsBack) })
 }
 
-// roomAtEntry returns how many bytes a jump of the size spoils, or 0 if it does not fit. It takes whole
-// instructions. In a closed function, the function's own jumps may lead to those; in any other, nothing may.
+// roomAtEntry returns how many bytes a jump of the given size overwrites, in whole instructions, or 0 if it does not
+// fit. No branch may lead into those bytes. The function's own direct jumps are exempt if it is closed (see isClosed),
+// as they never run again.
 func (b *Builder) roomAtEntry(size uint32, closed bool) uint32 {
 	insts, g, f := b.Listing.Insts, b.graph, &b.Index.Funcs[b.graph.Func]
 	start := g.Forwarding.Addr
@@ -99,14 +102,15 @@ func (b *Builder) paddingEnd() uint32 {
 	return end
 }
 
-// spare returns the bytes of a closed function's first part that follow its forwarding jump.
-func (b *Builder) spare() vaddr.InRange {
+// deadBytes returns the bytes of a closed function's first part that follow its forwarding jump.
+func (b *Builder) deadBytes() vaddr.InRange {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
 	span := vaddr.InRange{Start: max(f.Addr+hookSize, g.Forwarding.Addr+uint32(g.Forwarding.Size)), End: f.End()}
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}
-	// Only the end of an FDE can be moved out of the way.
+	// Jumps that are put here must not be covered by the old unwind entry (FDE). We can shorten an FDE, but can't move
+	// its start.
 	if fdes := b.Unwind.Overlapping(span.Start, span.End); len(fdes) > 1 || len(fdes) == 1 && fdes[0].Start >= span.Start {
 		return vaddr.InRange{}
 	}

@@ -24,10 +24,10 @@ type Graph struct {
 	Tables []Table
 	// Refs are the address fields in the code, in address order.
 	Refs []index.Ref
-	// DroppedNops are the runs of NOPs in the blocks' bodies that are left out, in address order.
+	// DroppedNops are the runs of NOPs in the blocks' bodies that are not copied, in address order.
 	DroppedNops []vaddr.InRange
 	Frame       *unwind.Frame
-	// Forwarding is the room at the old entry.
+	// Forwarding says whether a jump to the new code fits at the old entry.
 	Forwarding Forwarding
 
 	// parts holds the first block of each part, and then the first hub.
@@ -46,8 +46,8 @@ type Block struct {
 	// Size includes any padding after the block.
 	Addr vaddr.In
 	Size uint32
-	// Body is the number of bytes to copy: all but the padding and a closing direct jump, of JumpSize.
-	// Idle of them are left out.
+	// Body is the size without the padding, and without a closing direct jump, which has JumpSize bytes. Dropped is
+	// how many bytes of the body are NOPs that are not copied.
 	Body, Dropped uint32
 	firstEdge     uint32
 	Ending        Ending
@@ -79,7 +79,7 @@ const (
 	Label
 	// HasCall says that the block holds a call.
 	HasCall
-	// CallsCold says that the block calls a function that is off the usual path.
+	// CallsCold says that the block calls a function that is rarely called, such as one that panics.
 	CallsCold
 )
 
@@ -145,7 +145,7 @@ func (g *Graph) BlockAt(addr vaddr.In) BlockID {
 	return Exit
 }
 
-// IsSeamless reports whether addr starts no part, so that the code on both sides of it is one run.
+// IsSeamless reports whether addr is not the start of the function or of one of its parts.
 func (g *Graph) IsSeamless(addr vaddr.In) bool {
 	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr vaddr.In) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
 	return addr != g.Blocks[0].Addr && !startsLater
@@ -161,7 +161,7 @@ func (g *Graph) RefsIn(start, end vaddr.In) []index.Ref {
 	return refs[:n]
 }
 
-// DroppedNopsFrom returns the runs of idle NOPs that end after addr.
+// DroppedNopsFrom returns the runs of dropped NOPs that end after addr.
 func (g *Graph) DroppedNopsFrom(addr vaddr.In) []vaddr.InRange {
 	return g.DroppedNops[sort.Search(len(g.DroppedNops), func(i int) bool { return g.DroppedNops[i].End > addr }):]
 }

@@ -1,7 +1,7 @@
 package cfg
 
-// LoopDepths returns the number of loops around each block. Unlikely blocks lead nowhere here:
-// most never come back, and a stack check that starts again is no loop.
+// LoopDepths returns the number of loops around each block. Edges out of CallsCold blocks are ignored: most of those
+// never return, and Go's jump back to the entry after growing the stack is no loop.
 func (g *Graph) LoopDepths() []int32 {
 	n := len(g.Blocks)
 	sources := make([][]BlockID, n)
@@ -13,7 +13,8 @@ func (g *Graph) LoopDepths() []int32 {
 		number[id] = len(order)
 		for i, last := g.Out(id); i < last && !g.Blocks[id].Has(CallsCold); i++ {
 			if to := g.Edges[i].To; to != Exit {
-				if sources[to] = append(sources[to], id); number[to] == 0 {
+				sources[to] = append(sources[to], id)
+				if number[to] == 0 {
 					walk(to)
 				}
 			}
@@ -22,7 +23,8 @@ func (g *Graph) LoopDepths() []int32 {
 	}
 	walk(0)
 
-	// Inner loops come first, and each then counts as its header alone (Tarjan, "Testing Flow Graph Reducibility").
+	// Going backwards finds inner loops first. Each is then collapsed into its header, with outermost as a union-find
+	// forest (Tarjan, "Testing Flow Graph Reducibility").
 	header, outermost, depths := make([]BlockID, n), make([]BlockID, n), make([]int32, n)
 	for id := range BlockID(n) {
 		header[id], outermost[id] = Exit, id
@@ -30,15 +32,18 @@ func (g *Graph) LoopDepths() []int32 {
 	var pending []BlockID
 	for i := len(order) - 1; i >= 0; i-- {
 		head := order[i]
-		for pending = append(pending, sources[head]...); len(pending) > 0; {
+		pending = append(pending, sources[head]...)
+		for len(pending) > 0 {
 			id := pending[len(pending)-1]
-			for pending = pending[:len(pending)-1]; outermost[id] != id; id = outermost[id] {
+			pending = pending[:len(pending)-1]
+			for ; outermost[id] != id; id = outermost[id] {
 				outermost[id] = outermost[outermost[id]]
 			}
 			if number[id] < number[head] || number[id] > end[head] {
 				continue
 			}
-			if depths[head] = 1; id != head {
+			depths[head] = 1
+			if id != head {
 				header[id], outermost[id], pending = head, head, append(pending, sources[id]...)
 			}
 		}

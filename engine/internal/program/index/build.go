@@ -22,63 +22,90 @@ type builder struct {
 	absoluteSites bitmap
 	// relativeWords are the addresses of the PC-relative words in data.
 	relativeWords []uint32
-	// biased holds the fields that equal an address in code though their relocations name data.
+	// biased holds the fields whose relocations name data, but whose values fall in code because of an addend, as
+	// `table - 1970` may.
 	biased map[uint32]bool
 	// fromGOT holds the fields in each range that give an address as its distance from the GOT, as the large code model does.
 	fromGOT map[FuncID][]Ref
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
 	innerWords []cell
 
-	// code spans all code sections. image spans all that is loaded, and imageEnds are the linker's symbols for its ends.
+	// code spans all code sections, and image all that is loaded. imageEnds are the addresses of symbols such as etext
+	// and _end.
 	code      vaddr.InRange
 	image     vaddr.InRange
 	imageEnds []uint32
-	// profilerStart is gprof's start-up code, or None. It only sizes its tables by those bounds.
+	// profilerStart is gprof's start-up code, or None. It uses the bounds of the code only to size its tables, which
+	// is harmless.
 	profilerStart FuncID
 	// markerAt holds a marker's symbol by its address.
 	markerAt map[uint32]uint32
-	// cells is in the order of the places, and objects in address order.
+	// cells are the code addresses stored in data, sorted by where they are stored. objects are the variables, in
+	// address order.
 	cells   []cell
 	objects []object
 	// installers are the functions that install signal handlers, and handlers those that may run in one.
 	installers, handlers map[FuncID]bool
-	imports              map[imported][]uint32
+	// imports holds the GOT slots and PLT entries of each function that has some.
+	imports map[imported][]uint32
 }
 
-// Build indexes a binary. It leaves Checksum to the caller, since only a stored index needs it.
+// Build indexes a binary. Checksum is left empty, since only a stored index needs it.
 func Build(file *elffile.File, runtime Runtime, workers parallel.Workers) (*Index, error) {
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, runtime: runtime, biased: map[uint32]bool{}, fromGOT: map[FuncID][]Ref{}}
-	workers.Run(func() { b.Names = buildNames(file, workers) }, b.findRanges)
+	b := &builder{Index: &Index{File: file}, workers: workers, runtime: runtime, biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}}
+	b.findFunctions()
+	if err := b.findReferences(); err != nil {
+		return nil, err
+	}
+	b.findWhatStays()
+	return b.Index, nil
+}
+
+// findFunctions divides the code into ranges by the symbols. After it, the ranges' bounds and IDs are final.
+func (b *builder) findFunctions() {
+	b.workers.Run(func() { b.Names = buildNames(b.File, b.workers) }, b.findRanges)
 	b.nameRanges()
 	b.markRuntimeFuncs()
 	b.findBounds()
+}
+
+// findReferences fills in Refs, Pointers, Labels, Tables and Switches. A function that has a reference
+// which can't be followed is kept in place on the way. The first reason given is the one that the user
+// sees, so the order of the passes matters even where their results don't depend on each other.
+func (b *builder) findReferences() error {
 	if err := b.readRelocations(); err != nil {
-		return nil, err
+		return err
 	}
 	b.decode()
 	b.addRuntimeJumpTables()
 	b.linkParts()
 	b.applyConventions()
 	b.classifyReferences()
-	workers.Run(b.findCells, b.findObjects, b.findImports)
+	b.workers.Run(b.findCells, b.findObjects, b.findImports)
 	b.keepDoubtfulLabels()
 	b.findSwitches()
+	return nil
+}
+
+// findWhatStays looks for the ways in which a program depends on its code's place without a reference that we could patch.
+func (b *builder) findWhatStays() {
 	b.keepTypeHashes()
 	b.findHiddenLabels()
 	b.findSignalHandlers()
-	b.keepTabulated()
+	b.keepListedInTables()
 	b.keepInspected()
 	b.guessRelativeWords()
-	b.sealOpaque()
+	// These come last, as they act on the flags that the passes above have set.
+	b.fixUnpatchableRefs()
 	b.keepFaultingEntries()
 	b.keepPinnedPatchSites()
-	return b.Index, nil
 }
 
-// keepInPlace keeps a function in place. Of several reasons, the first counts.
+// keepInPlace keeps a range in place, and with it the function that it is a part of. The first reason given is the one
+// reported.
 func (b *builder) keepInPlace(id FuncID, why Reason) {
 	if id != None && b.Funcs[id].Immovable == Movable {
 		b.Funcs[id].Immovable = why
@@ -88,7 +115,7 @@ func (b *builder) keepInPlace(id FuncID, why Reason) {
 	}
 }
 
-// keepBytes keeps a range in place and its bytes as they are.
+// keepBytes is keepInPlace, and also forbids patching the range.
 func (b *builder) keepBytes(id FuncID, why Reason) {
 	b.keepInPlace(id, why)
 	b.mark(id, Unpatchable)
@@ -100,19 +127,9 @@ func (b *builder) mark(id FuncID, flags Flags) {
 	}
 }
 
-// bitmap is a set of addresses from one range.
-type bitmap struct {
-	start uint32
-	words []uint64
-}
-
-func (m *bitmap) has(addr uint32) bool {
-	i := addr - m.start
-	return int(i/64) < len(m.words) && m.words[i/64]>>(i%64)&1 != 0
-}
-
-func (m *bitmap) add(addr uint32) {
-	if i := addr - m.start; int(i/64) < len(m.words) {
-		m.words[i/64] |= 1 << (i % 64)
+// keepBytesIn keeps the bytes of all ranges that overlap a span, because the program looks at them.
+func (b *builder) keepBytesIn(span vaddr.InRange) {
+	for id := range b.rangesIn(span) {
+		b.keepBytes(id, BytesInspected)
 	}
 }

@@ -1,5 +1,23 @@
-// Package index holds all that depends on a binary alone: its functions, their
-// names and hashes, its jump tables, and every reference in its code and data.
+// Package index finds out which functions of a linked binary can move, and what must be patched when they do.
+//
+// A linker leaves bytes, some symbols, and perhaps relocations. To move a function safely we must know every place
+// that holds its address, and that the program relies on nothing else about where it is. A missed reference gives a
+// wrong binary, so in any doubt the function stays. The work depends on the binary alone, so an [Index] can be stored
+// and used again.
+//
+// [Build] does three jobs, and the files are named for them:
+//
+//	funcs_*    divide the code into functions, with their names, parts and hashes
+//	refs_*     find the references in code and data, and the jump tables
+//	keep_*     decide what must stay, from conventions and tables that we can't update
+//	inspect_*  the same for programs that read, patch or measure their own code
+//
+// A "range" is an element of Funcs: a function, or a part that the compiler split off one, such as f.cold. A function
+// can be held back in three ways, each stricter than the one before:
+//
+//	AddressPinned  its code moves, but pointers keep the old address, where a jump leads to the new code
+//	Immovable      its code stays, and its references are patched to follow what moves
+//	Unpatchable    no byte of it changes, so what it refers to must keep working at the old address
 package index
 
 import (
@@ -11,7 +29,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// Index is flat and pointer-free, so that it can be used straight from a mapped file.
+// Index is flat and pointer-free, so that it can be used nearby from a mapped file.
 type Index struct {
 	File *elffile.File
 	Facts
@@ -53,13 +71,16 @@ type Func struct {
 	Hash, LooseHash uint64
 	// Name is a position in Names, or NoName.
 	Name uint32
-	// Parent is the function that this is a part of. NextPart chains from it through its parts.
+	// Parent is the function that this range was split off, or None. NextPart links a function to its first part, and
+	// each part to the next.
 	Parent, NextPart FuncID
-	FirstRef         uint32
-	Flags            Flags
+	// FirstRef is the position in Refs of the range's first reference.
+	FirstRef uint32
+	Flags    Flags
 	// Immovable is why the function can't move, or Movable.
 	Immovable Reason
-	// PrefixSize is the number of bytes before the entry that belong to the function.
+	// PrefixSize is the number of bytes before the entry that must move with the function, such as the NOPs of
+	// -fpatchable-function-entry.
 	PrefixSize uint8
 	_          [2]byte
 }
@@ -73,8 +94,9 @@ func (f *Func) Range() vaddr.InRange { return vaddr.Sized(f.Addr, f.Size) }
 // Has reports whether any of the flags is set.
 func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 
-// IsExposed reports whether the program holds the function's address, and so may patch the code there or compare a
-// fault's address with it. Every call must then enter the function at that address: none is inlined or goes past it.
+// IsExposed reports whether the program holds the function's address and may do more than call it, such as patch the
+// code there or compare it with a fault's address. Every call must then enter at that address: it can't be inlined,
+// nor skip the first instructions.
 func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|AddressOnlyCalled) == AddressTaken }
 
 // Flags say how a function is used.
@@ -83,9 +105,9 @@ type Flags uint32
 const (
 	// AddressPinned says that the function's address must not change. Its code can still move.
 	AddressPinned Flags = 1 << iota
-	// BranchPinned says that some branch to the old entry can't be patched.
+	// BranchPinned says that some branch to the function can't be patched, so its old entry must go on working.
 	BranchPinned
-	// EnteredNearStart says that other code leads into the bytes that a forwarding jump would take.
+	// EnteredNearStart says that other code branches into the first bytes, where the jump to the new code would go.
 	EnteredNearStart
 	// EnteredInside says that other code may lead into the function, or a part of it, other than at its entry.
 	EnteredInside
@@ -120,7 +142,7 @@ const (
 	NoRedZone
 	// ManyChecks says that most branches are run-time checks, whose failure paths the compiler has not set apart.
 	ManyChecks
-	// Cold says that a call of the function is off the usual path, as one to report a failure or to grow the stack is.
+	// Cold says that calls of the function are rare, because it reports a failure or grows the stack.
 	Cold
 
 	// fallsOff says that execution may run past the range's end.
@@ -133,8 +155,9 @@ const (
 
 // Ref is a field that holds an address.
 type Ref struct {
+	// Site is the address of the field, and Target the address that it holds.
 	Site, Target vaddr.In
-	// Func is the function whose entry Target is, or None.
+	// Func is the function whose entry Target is. It is None for any other target, even the start of a part.
 	Func  FuncID
 	Field amd64.Field
 	Use   Use
@@ -160,7 +183,9 @@ const (
 	Label
 	// PatchSite tells another tool where it may patch code.
 	PatchSite
-	// Guess is a field whose meaning is not known. Target is where it would lead from itself.
+	// Guess is a field that may or may not be an address, such as a number with no relocation that equals a
+	// function's. It is never patched. If it is an offset from an unknown base, Target assumes that it counts from the
+	// field.
 	Guess
 	// JumpTable names a switch's table. Only graphs have it, with the table's number as Func.
 	JumpTable
@@ -174,7 +199,8 @@ type Table struct {
 	Addr vaddr.In
 	// EntrySize is 4 for offsets from Addr, and 8 for addresses.
 	EntrySize uint32
-	// Entries is how many entries the table seems to have. vaddr.InRange is at least as many as it does have.
+	// No symbol says where a table ends. Entries is the likely number of entries, and MaxEntries an upper bound. A
+	// copy of the table has MaxEntries entries, of which only the first Entries are taken for cases.
 	Entries, MaxEntries uint32
 }
 
@@ -229,5 +255,6 @@ func within[T any](list []T, f *Func, addr func(*T) vaddr.In) []T {
 	return list[:n]
 }
 
-// KnowsPointers reports whether Pointers has every address in data.
+// KnowsPointers reports whether relocations show every address that is stored in data. Otherwise any number in data
+// may be one.
 func (x *Index) KnowsPointers() bool { return x.HasRelocations || x.File.IsPIC() }

@@ -3,7 +3,7 @@ package index
 // Reason is why a function stays where it is. The values are stored in index files.
 type Reason uint8
 
-// The reasons. Those from Skipped on are found after indexing.
+// The reasons, which the table below explains. Those from Skipped on are found after indexing, and are never stored.
 const (
 	Movable Reason = iota
 	Unnamed

@@ -1,8 +1,11 @@
 // Package linkstore keeps the unstripped links of programs that postlink-cc stripped.
 //
-// A link is found by the content of the stripped program. So any copy of that leads to it, a
-// changed one never does, and the program holds no path. Unlike a cache's entries, a link can't
-// be made again from what is at hand, so the store is apart from the cache.
+// A build that links with -s has no symbols or relocations left to optimize with. So postlink-cc links without it,
+// keeps that file here, and gives the build a stripped copy.
+//
+// A link is found by the content of the stripped program. So any copy of that leads to it, a changed one never does,
+// and the program holds no path. Unlike a cache's entries, a link can't be made again from what is at hand, so the
+// store is apart from the cache.
 package linkstore
 
 import (
@@ -29,7 +32,8 @@ const (
 	folderVariable = "POSTLINK_UNSTRIPPED_DIR"
 	limitVariable  = "POSTLINK_UNSTRIPPED_SIZE"
 	defaultMiB     = 4096
-	// leastCharge is what even a small link counts for, which keeps the folder quick to list.
+	// leastCharge is the size that even a small link counts for. That limits the number of files, so the folder is
+	// quick to list.
 	leastCharge = 1 << 20
 
 	unfinishedPrefix = "unfinished-link-"
@@ -64,7 +68,7 @@ func folders() []string {
 	return append(list, filepath.Join(os.TempDir(), "postlink-links-"+strconv.Itoa(os.Getuid())))
 }
 
-// isTrusted keeps out a folder that another user made under our name: its links get run.
+// isTrusted rejects a folder that another user made under our name, since code from its links ends up in our output.
 func isTrusted(folder string) bool {
 	info, err := os.Lstat(folder)
 	return err == nil && (os.Getenv(folderVariable) != "" || int(info.Sys().(*syscall.Stat_t).Uid) == os.Getuid())

@@ -69,7 +69,7 @@ func (x *Index) EntryAt(addr vaddr.In) FuncID {
 	return None
 }
 
-// RangeFrom is RangeAt, but takes an address in padding for the range that follows.
+// RangeFrom is RangeAt, except that for an address in padding it returns the range that follows.
 func (x *Index) RangeFrom(addr vaddr.In) FuncID {
 	if len(x.Funcs) > 0 && x.Funcs[0].Addr-addr <= maxPrefix {
 		return 0
@@ -87,4 +87,5 @@ func (x *Index) rangesIn(s vaddr.InRange) iter.Seq[FuncID] {
 	}
 }
 
+// maxPrefix is the largest PrefixSize.
 const maxPrefix = 255

@@ -88,7 +88,8 @@ func (b *builder) pinSymbol(sym *elffile.Symbol) {
 	}
 }
 
-// pinOffsetFrom handles `function + n`, which may be the address of a neighbour without meaning it.
+// pinOffsetFrom handles a relocation for `symbol + n`. Its value may lie in a function that the program does not mean,
+// so patching it to follow that function would be wrong.
 func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	home := b.File.Home(sym)
 	// An entry of such a jump table is written as `function + n`, and means just that.
@@ -98,7 +99,8 @@ func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.
 	if id := b.RangeAt(target); id != None && !sym.IsFunction() && (home == nil || !home.IsCode()) {
 		b.biased[site] = true
-		if b.mark(id, AddressPinned); b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
+		b.mark(id, AddressPinned)
+		if b.Funcs[id].Addr != target || b.Funcs[id].Name != NoName && b.isPartName(b.mainSymbol[id]) {
 			b.keepInPlace(id, InnerAddress)
 		}
 	}

@@ -2,8 +2,9 @@ package index
 
 import "encoding/binary"
 
-// findHiddenLabels marks the functions that may have labels which no relocation shows. A label's
-// address can only be an operand in its own function, or the initial value of data.
+// findHiddenLabels marks the functions that may have labels (`&&label` in C) which no relocation shows. C lets a
+// label's address appear only in its own function's code and in initialized data, so those are searched for numbers
+// that lead into the function.
 func (b *builder) findHiddenLabels() {
 	if b.KnowsPointers() {
 		return

@@ -13,8 +13,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// readRelocations finds the addresses that decoding can't. A kept relocation
-// may be stale after relaxation, so it only says where to look: values come from the bytes.
+// readRelocations finds the addresses that decoding can't: those in data, and absolute ones in code. A linker that
+// relaxes an instruction may leave its relocation as it was, so a relocation only says where to look, and the value
+// comes from the bytes.
 func (b *builder) readRelocations() error {
 	file := b.File
 	if !file.IsPIC() {
@@ -159,8 +160,9 @@ func (b *builder) readDynamicTables() {
 	}
 }
 
-// readUnrelocated finds the function addresses that the linker itself wrote
-// into data. GOT slots are surely addresses; other words pin what they equal.
+// readUnrelocated finds the function addresses that the linker wrote into data without leaving a relocation. A GOT
+// slot is sure to be an address. Any other word may be a plain number, so it is not patched, and the function that it
+// equals is pinned.
 func (b *builder) readUnrelocated() {
 	known := b.Pointers
 	for _, section := range b.File.Loaded {

@@ -45,7 +45,7 @@ func (b *builder) markRuntimeFuncs() {
 		}
 	}
 	if frozen := b.runtime.Frozen; frozen.End > frozen.Start {
-		b.freeze(frozen.Start, frozen.End)
+		b.keepBytesIn(frozen)
 	}
 }
 

@@ -24,7 +24,7 @@ func (b *builder) decode() {
 			b.Funcs[id].FirstRef = uint32(len(refs))
 			refs = b.decodeRange(&b.Funcs[id], refs)
 		}
-		// Apart from decoding, these look-ups overlap their cache misses.
+		// These look-ups miss the cache. In a loop of their own, the processor can wait for several at once.
 		for j := range refs {
 			refs[j].Func = b.StartingAt(refs[j].Target)
 		}
@@ -45,7 +45,8 @@ func (b *builder) decode() {
 
 func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	fail := func(why Reason, flags Flags) {
-		if f.Flags |= flags; f.Immovable == Movable {
+		f.Flags |= flags
+		if f.Immovable == Movable {
 			f.Immovable = why
 		}
 	}
@@ -86,7 +87,8 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 				break
 			}
 			ref.Fixed = !ref.Field.Reaches(b.File.Base)
-			if refs = append(refs, ref); ref.Use == Jump {
+			refs = append(refs, ref)
+			if ref.Use == Jump {
 				f.Flags |= returns
 			}
 		case amd64.Return:
@@ -130,8 +132,8 @@ func useOf(inst *amd64.Inst) Use {
 	}
 }
 
-// appendAbsolute adds the instruction's relocated fields. A field with no
-// relocation that equals a function's address may be one all the same.
+// appendAbsolute adds the instruction's absolute fields that have relocations. One without that equals a function's
+// address may still be an address, and is added as a Guess.
 func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr uint32, code []byte) []Ref {
 	add := func(offset, size uint8, use Use) {
 		operand, inRange := amd64.AbsoluteOperand(code[offset:], size, b.File.Base, vaddr.Add(addr, uint32(offset)))
@@ -162,7 +164,8 @@ func (b *builder) mayBeUnrelocated(number uint32) bool {
 	return b.isNamedPlace(number) || len(b.runtime.Functions) == 0 && b.image.Has(number) && !b.code.Has(number)
 }
 
-// appendStrayAbsolute adds the relocated words in the range that are no instruction's field.
+// appendStrayAbsolute adds the relocated words that decoding did not find as an instruction's field. They are data
+// among the code.
 func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
 	known, code := refs[firstRef:], b.File.At(f.Addr)
 	for site := f.Addr; site < f.End(); site++ {

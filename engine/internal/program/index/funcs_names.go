@@ -25,7 +25,8 @@ type Name struct {
 	Addr vaddr.In
 	// Symbol is its position in the symbol table, and File that of its FILE symbol, or 0.
 	Symbol, File uint32
-	// Rank is the N of "name/N" and FileRank that of "name/file/N"; 0 where there is no such name.
+	// Local symbols can share a name, so profiles number them in address order, as BOLT does. Rank is the N of
+	// "name/N", and FileRank that of "name/file/N". Each is 0 if the symbol has no such spelling.
 	Rank, FileRank uint32
 	_              uint32
 }
@@ -72,7 +73,8 @@ func buildNames(file *elffile.File, workers parallel.Workers) []Name {
 		names[next[bucket]] = Name{Hash: hashes[i], Addr: uint32(sym.Value), Symbol: symbol}
 		if sym.IsLocal() {
 			n := &names[next[bucket]]
-			if n.File, n.Rank = files.before(symbol), 1; table.HasName(n.File) {
+			n.File, n.Rank = files.before(symbol), 1
+			if table.HasName(n.File) {
 				n.FileRank = 1
 			}
 		}
@@ -94,7 +96,8 @@ type nameSorter struct {
 	next  []uint32
 }
 
-// sort counts again on the next bits, which leaves hardly anything but namesakes to compare.
+// sort orders a bucket by a second counting sort on the next bits of the hash. After that, almost only symbols of the
+// same name are left to compare.
 func (s *nameSorter) sort(bucket []Name) {
 	width := bits.Len(uint(len(bucket)))
 	slot := func(n *Name) uint64 { return n.Hash << bucketHashBits >> (64 - width) }
@@ -129,14 +132,14 @@ func compareNames(a, b Name) int {
 // rankNames numbers the locals that share a name in address order.
 func rankNames(bucket []Name, table *elffile.SymbolTable) {
 	for len(bucket) > 0 {
-		namesakes := bucket[:sameHash(bucket)]
-		bucket = bucket[len(namesakes):]
-		if len(namesakes) == 1 {
+		sameName := bucket[:sameHash(bucket)]
+		bucket = bucket[len(sameName):]
+		if len(sameName) == 1 {
 			continue
 		}
 		rank, perFile := uint32(0), map[string]uint32{}
-		for i := range namesakes {
-			name := &namesakes[i]
+		for i := range sameName {
+			name := &sameName[i]
 			if name.Rank != 0 {
 				rank++
 				name.Rank = rank
@@ -223,7 +226,8 @@ func (x *Index) NameOf(id FuncID) *Name {
 	return &x.Names[x.Funcs[id].Name]
 }
 
-// Spell returns a name for the range that no other has: "name" or "name/N". It outlives the mapping.
+// Spell returns a name for the range that no other has: "name" or "name/N". The string is a copy, so it can be used
+// after the file is unmapped.
 func (x *Index) Spell(id FuncID) string {
 	if n := x.NameOf(id); n != nil {
 		return x.SpellName(n)

@@ -31,7 +31,7 @@ func (b *builder) readUnrelocatedSites() {
 	}
 }
 
-// classifySite handles a pointer in one of the tables, and reports whether it is one.
+// classifySite handles a pointer that is an entry in a table of patch sites, and reports whether it was one.
 func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 	if len(tables) == 0 || ref.Use != Guess && b.File.SectionAt(ref.Site) == nil {
 		return false
@@ -61,8 +61,9 @@ func (b *builder) classifySite(ref *Ref, tables []*elffile.Section) bool {
 	return true
 }
 
-// SiteOwner returns the function that a listed place lies in or before. Code
-// without a size seems to reach up to the next entry, over the NOPs before that.
+// SiteOwner returns the function that a patch site belongs to: the one that it lies in, or whose entry follows. A
+// symbol with no size is taken to reach up to the next entry, so a site in the NOPs at its end belongs to the next
+// function.
 func (x *Index) SiteOwner(addr vaddr.In) FuncID {
 	id := x.RangeFrom(addr)
 	if id == None || int(id)+1 == len(x.Funcs) {
@@ -74,7 +75,8 @@ func (x *Index) SiteOwner(addr vaddr.In) FuncID {
 	return id
 }
 
-// keepPinnedPatchSites serves tracers that look up a function's site by its address: both move or neither does.
+// keepPinnedPatchSites keeps a pinned function in place if it has a patch site. Tracers find the site from the
+// function's address, so the two must move together.
 func (b *builder) keepPinnedPatchSites() {
 	for id := range FuncID(len(b.Funcs)) {
 		if f := &b.Funcs[id]; f.Has(hasPatchSite) && f.Has(AddressPinned) {

@@ -1,14 +1,14 @@
 package index
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
-// forwardReach is how far into a function a forwarding jump and the traps after it may go.
-const forwardReach = 24
+// forwardingBytes is how many bytes at a function's start may be overwritten by the jump to its new code, and by the
+// traps that fill up the last instruction.
+const forwardingBytes = 24
 
 // classifyReferences works out what each reference to code means for its target.
 func (b *builder) classifyReferences() {
@@ -16,7 +16,8 @@ func (b *builder) classifyReferences() {
 	for id := range b.Funcs {
 		isPart[id] = b.Funcs[id].Parent != None
 	}
-	// inCode reports whether the reference needs a closer look.
+	// inCode reports whether the reference leads into code and is more than a patchable branch to an entry. It also
+	// clears Func where linkParts has found the target to be a part, which is no entry.
 	inCode := func(ref *Ref) bool {
 		if ref.Func != None && isPart[ref.Func] {
 			ref.Func = None
@@ -42,7 +43,8 @@ func (b *builder) classifyReferences() {
 	b.Labels = slices.Compact(b.Labels)
 }
 
-// classify takes in one reference from range from, or from data.
+// classify marks the target of one reference with what follows from it. The reference is in range from, or in data if
+// that is None.
 func (b *builder) classify(ref *Ref, from FuncID) {
 	id := b.RangeAt(ref.Target)
 	if id == None {
@@ -53,7 +55,8 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	own := b.Owner(from) == owner
 	switch {
 	case own && ref.Use == Address && ref.Field.IsRelative() && amd64.IsAnchor(b.File, ref.Target):
-		// The distance that is added to it counts from the old place.
+		// The large code model finds the GOT by adding a constant to the function's own address. That constant is not
+		// patched, so the address must not be either.
 		ref.Func = None
 	case ref.Use == Read || ref.Use == Write:
 		b.keepBytes(id, DataInCode)
@@ -63,14 +66,15 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 		// Retpolines, and code that reads its own address.
 		b.keepInPlace(id, UsesReturnAddress)
 	case ref.Use.IsBranch() || ref.Use == Guess:
-		if !own && ref.Target-b.Funcs[id].Addr < forwardReach {
+		if !own && ref.Target-b.Funcs[id].Addr < forwardingBytes {
 			b.mark(id, EnteredNearStart)
 		}
 		if !own {
 			b.mark(owner, EnteredInside)
 		}
 	case from == None && ref.Target == b.Funcs[id].Addr && !b.Funcs[owner].Has(JumpsIndirectly):
-		// An unreachable case of the switch in the part before.
+		// Compilers point a switch's unreachable case at the end of its function, which happens to be the start of
+		// this part.
 	case !b.Funcs[owner].Has(JumpsIndirectly) || from != None && !own || ref.Fixed:
 		b.keepBytes(id, InnerAddress)
 	default:
@@ -79,7 +83,8 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	}
 }
 
-// classifyPadding handles an address between two ranges, from which a program may work out either.
+// classifyPadding handles an address between two ranges. The program may mean the end of the one before, or work out
+// the start of the one after.
 func (b *builder) classifyPadding(ref *Ref, from FuncID) {
 	if section := b.File.SectionAt(ref.Target - 1); ref.Use != Address || section == nil || !section.IsCode() {
 		return
@@ -88,7 +93,7 @@ func (b *builder) classifyPadding(ref *Ref, from FuncID) {
 	case before == None:
 		b.mark(b.RangeFrom(ref.Target), AddressPinned)
 	case from == None && b.Funcs[b.Owner(before)].Has(JumpsIndirectly):
-		// An unreachable case of its switch.
+		// Compilers point a switch's unreachable case at the end of its function.
 	default:
 		// Whoever knows a function's end may copy or hash its bytes.
 		b.keepBytes(before, InnerAddress)
@@ -108,55 +113,4 @@ func entryFlags(ref *Ref) Flags {
 	default:
 		return AddressTaken
 	}
-}
-
-// sealOpaque fixes the references from bytes that are never patched, and pins what they may refer to.
-func (b *builder) sealOpaque() {
-	for id := range FuncID(len(b.Funcs)) {
-		if b.Funcs[id].Has(Unpatchable) {
-			b.seal(id)
-		}
-	}
-}
-
-func (b *builder) seal(id FuncID) {
-	f := &b.Funcs[id]
-	refs := b.RefsOf(id)
-	for i := range refs {
-		refs[i].Fixed = true
-		b.mark(refs[i].Func, entryFlags(&refs[i]))
-		if refs[i].Use == Label {
-			b.keepInPlace(b.RangeAt(refs[i].Target), InnerAddress)
-		}
-	}
-	// Data among the instructions may have put the decoder out of step.
-	code := b.File.At(f.Addr)[:f.Size]
-	for at := uint32(0); at+4 <= f.Size; at++ {
-		for len(refs) > 0 && refs[0].Site < f.Addr+at {
-			refs = refs[1:]
-		}
-		if len(refs) > 0 && refs[0].Site == f.Addr+at {
-			continue
-		}
-		// Zeros are padding, and would seem to lead to whatever follows.
-		if offset := binary.LittleEndian.Uint32(code[at:]); offset != 0 {
-			b.mark(b.StartingAt(f.Addr+at+offset), AddressPinned)
-			b.mark(b.StartingAt(f.Addr+at+offset+4), AddressPinned)
-		}
-	}
-}
-
-// Skipping returns a copy of the index in which no byte of the marked functions may change.
-func (x *Index) Skipping(marked []bool) *Index {
-	clone := *x
-	clone.Funcs, clone.Refs = slices.Clone(x.Funcs), slices.Clone(x.Refs)
-	b := builder{Index: &clone}
-	for id := range FuncID(len(x.Funcs)) {
-		if marked[x.Owner(id)] {
-			b.keepBytes(id, Skipped)
-			b.seal(id)
-		}
-	}
-	b.keepPinnedPatchSites()
-	return &clone
 }

@@ -2,8 +2,8 @@ package index
 
 import "github.com/postlink/postlink/engine/internal/arch/amd64"
 
-// keepInspectedCallers serves a function that reads through its return address, as one does that decodes the
-// instruction which called it, or that finds its arguments after that. The bytes of its direct callers stay as they are.
+// keepInspectedCallers keeps the bytes of the direct callers of a function that reads through its return address, for
+// example to decode the call, or to find arguments that follow it.
 func (b *builder) keepInspectedCallers(followers []follower) {
 	reads := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(worker, id int) {

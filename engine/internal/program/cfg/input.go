@@ -10,7 +10,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
-// Input is a binary with all that its graphs are built from.
+// Input is all that a program's graphs are built from.
 type Input struct {
 	Index  *index.Index
 	Unwind *unwind.Table

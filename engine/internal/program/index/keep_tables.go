@@ -29,8 +29,8 @@ func isCustomSection(s *elffile.Section) bool {
 		!slices.ContainsFunc(ordinary, func(prefix string) bool { return strings.HasPrefix(s.Name, prefix) })
 }
 
-// keepTabulated keeps in place the functions that tables list.
-func (b *builder) keepTabulated() {
+// keepListedInTables keeps in place the functions that tables list.
+func (b *builder) keepListedInTables() {
 	for _, section := range b.File.Loaded {
 		if isCustomSection(section) && !isPatchTable(section) {
 			b.keepPointedInto(section)
@@ -49,8 +49,10 @@ func (b *builder) keepTabulated() {
 	}
 }
 
-// keepPointedInto handles the pointers in a custom section. One to a function's entry may have offsets from there beside it, as
-// in LLVM's stack maps. If the linker gives the section __start_ and __stop_ symbols, following them shows that; otherwise nothing does.
+// keepPointedInto keeps the functions that a custom section points into. Even a pointer to an entry counts if the
+// section may have offsets from that entry beside it, as LLVM's stack maps do. That is assumed if the section holds
+// more than pointers and has a dot in its name. Without a dot it has __start_ and __stop_ symbols, and keepInspected
+// sees how the program uses it.
 func (b *builder) keepPointedInto(section *elffile.Section) {
 	cells := cellsIn(b.cells, vaddr.Between(section.Start(), section.End()))
 	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
@@ -94,7 +96,7 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 			tables = append(tables, vaddr.Between(starts[i-1], starts[i]))
 		}
 	}
-	// So may any variable that a signal handler reads be a table.
+	// Any variable that a signal handler reads may be a table too.
 	for id := range b.handlers {
 		for _, ref := range b.RefsOf(id) {
 			if o := b.objectAt(ref.Target); o.End != 0 {
@@ -122,8 +124,9 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 	return places
 }
 
-// placesIn reads the words of a table as addresses, as offsets from themselves, and as offsets from the table.
-// Any data has a few words that lead to code by chance, so a reading counts only if many do.
+// placesIn returns the code addresses that a table of unknown format may hold. It tries three readings of the 32-bit
+// words: as addresses, as offsets from each word, and as offsets from the table's start. Any data has a few words that
+// lead to code by chance, so a reading counts only if one word in eight does.
 func (b *builder) placesIn(table vaddr.InRange) (places []uint32) {
 	const wordsPerEntry = 8
 	data := b.File.At(table.Start)
@@ -175,8 +178,9 @@ func (b *builder) keepPlaces(places []uint32) {
 	}
 }
 
-// guessRelativeWords handles the relocated relative words outside jump tables. Each counts from itself, or
-// from the start of a table such as a relative vtable. What it may lead to keeps its address.
+// guessRelativeWords handles the words with PC-relative relocations that are in no jump table. The relocation does not
+// say what the program adds such a word to: the word's own address, or the start of a table such as a relative vtable.
+// So every function that it could lead to is pinned.
 func (b *builder) guessRelativeWords() {
 	const vtableHeader = 16
 	slices.Sort(b.relativeWords)
@@ -219,7 +223,8 @@ func (b *builder) guessRelativeWords() {
 	b.sortPointers()
 }
 
-// findBases returns, in order, the addresses that code takes at one of the words or shortly before.
+// findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
+// most so many bytes before one.
 func (b *builder) findBases(words []uint32, before uint32) (bases []uint32) {
 	for i := 0; i < len(b.Refs) && len(words) > 0; i++ {
 		if ref := &b.Refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {

@@ -30,10 +30,10 @@ const (
 // bound is an address that may be one end of a range of code.
 type bound struct {
 	addr uint32
-	// effects are all that the program does with the address, from where it got hold of it.
+	// effects are all the ways in which the program uses the address.
 	effects amd64.Effect
-	// reach is the longest range that we believe it to be an end of.
-	reach uint32
+	// maxRange is the size of the largest range that it could plausibly be an end of.
+	maxRange uint32
 }
 
 // keepInspected keeps in place the code that the program looks at.
@@ -50,7 +50,7 @@ func (b *builder) keepInspected() {
 	for _, in := range inspections {
 		totals[[2]uint32{in.origin, in.value}] |= in.effect
 	}
-	j := judge{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
+	j := rangeFinder{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
 	for rest := inspections; len(rest) > 0; {
 		n, user := 1, b.RangeAt(rest[0].at)
 		for n < len(rest) && b.RangeAt(rest[n].at) == user {
@@ -61,8 +61,8 @@ func (b *builder) keepInspected() {
 	}
 	j.pairMarkers(inspections)
 	j.keepLoneBounds()
-	j.frozen = append(j.frozen, b.findMarkerPairs()...)
-	j.keepStoredAway(inspections)
+	j.keptBytes = append(j.keptBytes, b.findMarkerPairs()...)
+	j.keepEscaping(inspections)
 	for _, in := range inspections {
 		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
 		knowsFault := in.effect&amd64.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
@@ -76,28 +76,32 @@ func (b *builder) keepInspected() {
 	j.applyRanges(len(b.handlers) > 0 || b.File.IsLibrary())
 }
 
-// isLabelArithmetic matches what a function with computed jumps does with its own labels. The proof of those jumps deals with it.
+// isLabelArithmetic reports whether a function with computed jumps is calculating with one of its own labels.
+// findSwitches has judged that already.
 func (b *builder) isLabelArithmetic(in inspection) bool {
 	owner := b.Owner(b.RangeAt(in.value))
 	return owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Addr != in.value &&
 		owner == b.Owner(b.RangeAt(in.at)) && in.effect&(touches|amd64.Orders) == 0
 }
 
-// judge collects the ranges that must stay.
-type judge struct {
+// rangeFinder turns single uses of addresses into the ranges of code that must stay.
+type rangeFinder struct {
 	*builder
 	// totals holds the effects on each value, by its origin and itself.
 	totals map[[2]uint32]amd64.Effect
 	// ends has the addresses that are known to be ends of ranges.
 	ends map[uint32]rangeEnd
 	// extents remembers the lowest and highest address in each array.
-	extents  map[vaddr.InRange]vaddr.InRange
+	extents map[vaddr.InRange]vaddr.InRange
+	// lone are the comparisons for order whose other end was not found.
 	lone     []inspection
 	tables   map[tableUse]bool
 	listings map[FuncID]*amd64.Listing
 
-	placed, frozen []vaddr.InRange
-	wholeText      bool
+	// The code in keptPlaces must not move, and that in keptBytes must not be patched either.
+	// wholeText says that the program tests whether an address is within all of its code.
+	keptPlaces, keptBytes []vaddr.InRange
+	wholeText             bool
 }
 
 // rangeEnd says which end of its ranges an address is.
@@ -114,10 +118,12 @@ type tableUse struct {
 	effect amd64.Effect
 }
 
-func (j *judge) total(in inspection) amd64.Effect { return j.totals[[2]uint32{in.origin, in.value}] }
+func (j *rangeFinder) total(in inspection) amd64.Effect {
+	return j.totals[[2]uint32{in.origin, in.value}]
+}
 
 // pairBounds finds the ranges that one function works with. The inspections are in the order of their instructions.
-func (j *judge) pairBounds(inspections []inspection) {
+func (j *rangeFinder) pairBounds(inspections []inspection) {
 	// Two addresses are the ends of a range if they meet in one instruction, as in `last - first` and
 	// `for (p = first; p != last; p++)`, or if each is compared for order, as in `first <= pc && pc < last`.
 	type group struct {
@@ -128,7 +134,8 @@ func (j *judge) pairBounds(inspections []inspection) {
 	var order []group
 	groups := map[group][]inspection{}
 	add := func(g group, in inspection) {
-		if groups[g] = append(groups[g], in); len(groups[g]) == 1 {
+		groups[g] = append(groups[g], in)
+		if len(groups[g]) == 1 {
 			order = append(order, g)
 		}
 	}
@@ -155,7 +162,7 @@ func (j *judge) pairBounds(inspections []inspection) {
 }
 
 // boundsOf returns the inspected addresses, with the lowest and highest in their arrays.
-func (j *judge) boundsOf(inspections []inspection) (bounds []bound) {
+func (j *rangeFinder) boundsOf(inspections []inspection) (bounds []bound) {
 	for _, in := range inspections {
 		extent, known := j.extents[in.table]
 		if !known {
@@ -166,47 +173,49 @@ func (j *judge) boundsOf(inspections []inspection) (bounds []bound) {
 			j.extents[in.table] = extent
 		}
 		for _, addr := range []uint32{min(in.value, extent.Start), max(in.value, extent.End)} {
-			bounds = append(bounds, bound{addr, j.total(in), j.reach(in)})
+			bounds = append(bounds, bound{addr, j.total(in), j.maxRange(in)})
 		}
 	}
 	return bounds
 }
 
-// Following a value takes ways that never run, so two functions may seem to be the ends of a range by mistake, with
-// half the program between them. Real marker functions stand in one source file or library. The longer a range is,
-// the better the evidence must be.
+// A value is also followed along paths that never run, so two functions may be mistaken for the ends of a range, with
+// half the program between them. Real ends lie in one source file or library. So the larger a range is, the better the
+// evidence must be. These are the limits for weak and for fair evidence.
 const (
-	doubtfulReach = 32 << 10
-	likelyReach   = 1 << 20
-	// markerReach is for markers whose use is not seen.
-	markerReach = 4 << 20
-	// straight is the length of a few instructions.
-	straight = 64
+	maxDoubtfulRange = 32 << 10
+	maxLikelyRange   = 1 << 20
+	// maxMarkerRange is for markers whose use is not seen.
+	maxMarkerRange = 4 << 20
+	// nearby is the size in bytes of a few instructions.
+	nearby = 64
 )
 
-func (j *judge) reach(in inspection) uint32 {
+// maxRange returns the size of the largest range that an inspected address could plausibly be an end of.
+func (j *rangeFinder) maxRange(in inspection) uint32 {
 	id := j.StartingAt(in.value)
 	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Immovable == OutsideText
-	isUsedAtOnce := in.at-in.origin < straight && in.effect&amd64.UsesOffset == 0
+	isUsedAtOnce := in.at-in.origin < nearby && in.effect&amd64.UsesOffset == 0
 	switch {
 	case isOnlyAPlace || isUsedAtOnce:
 		return vaddr.Limit
 	case in.effect&amd64.MaybeStale != 0:
-		return doubtfulReach
+		return maxDoubtfulRange
 	}
-	return likelyReach
+	return maxLikelyRange
 }
 
 // pair keeps what lies between the lowest and the highest of the bounds, and reports whether those make a range.
-func (j *judge) pair(bounds []bound) bool {
-	span, effects, reach := vaddr.InRange{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
+func (j *rangeFinder) pair(bounds []bound) bool {
+	span, effects, maxRange := vaddr.InRange{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
 	for _, b := range bounds {
-		span, effects, reach = vaddr.Between(min(span.Start, b.addr), max(span.End, b.addr)), effects|b.effects, min(reach, b.reach)
+		span, effects, maxRange = vaddr.Between(min(span.Start, b.addr), max(span.End, b.addr)), effects|b.effects, min(maxRange, b.maxRange)
 	}
-	if span.Start >= span.End || span.End-span.Start > reach {
+	if span.Start >= span.End || span.End-span.Start > maxRange {
 		return false
 	}
-	// Who only writes at one of them computes a jump from there to the other.
+	// Code that subtracts two addresses and only writes through one is making a jump from that one to the other. What
+	// lies between does not matter.
 	if effects&(touches|amd64.Orders) == amd64.WritesThrough {
 		return true
 	}
@@ -217,7 +226,7 @@ func (j *judge) pair(bounds []bound) bool {
 			j.ends[b.addr] |= lowerEnd
 		}
 	}
-	// The ELF header is read for its own sake.
+	// Reading at the image's start is reading the ELF header, and says nothing about the code after it.
 	if span.Start == j.image.Start && effects&amd64.UsesOffset == 0 {
 		effects &^= touches
 	}
@@ -226,32 +235,33 @@ func (j *judge) pair(bounds []bound) bool {
 }
 
 // keep records a range with what is done with its ends.
-func (j *judge) keep(span vaddr.InRange, effects amd64.Effect) {
+func (j *rangeFinder) keep(span vaddr.InRange, effects amd64.Effect) {
 	text := j.File.Section(".text")
 	switch {
 	case effects&touches == 0 && text != nil && span.Start <= text.Start() && text.End() <= span.End:
 		j.wholeText = true
 	case effects&(touches|amd64.Subtracts) != 0:
-		j.frozen = append(j.frozen, span)
+		j.keptBytes = append(j.keptBytes, span)
 	default:
-		j.placed = append(j.placed, span)
+		j.keptPlaces = append(j.keptPlaces, span)
 	}
 }
 
-// pairMarkers handles the symbols between functions whose addresses the program takes, but which it is not seen to use.
-// It may do anything with them. They pair up where one function or one variable has both, or else by their names.
-func (j *judge) pairMarkers(inspections []inspection) {
+// pairMarkers handles the symbols between functions whose addresses the program takes, but which it is not seen to
+// use. We must assume the worst. Two are taken for the ends of a range if one function or variable refers to both, or
+// if their names are alike.
+func (j *rangeFinder) pairMarkers(inspections []inspection) {
 	names := j.boundaryMarkers()
 	if len(names) == 0 {
 		return
 	}
 	for _, in := range inspections {
-		// One that is only read from labels data.
+		// A marker that is only read through names data among the code, and is no end of a range.
 		if j.total(in)&(touches|measures) == amd64.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Immovable == Unnamed {
 			delete(names, in.value)
 		}
 	}
-	unseen := func(addr uint32) bound { return bound{addr, amd64.Subtracts, markerReach} }
+	unseen := func(addr uint32) bound { return bound{addr, amd64.Subtracts, maxMarkerRange} }
 	byUser := map[uint32][]bound{}
 	add := func(user, addr uint32) {
 		if names[addr] != "" && !j.isPaired(addr) {
@@ -286,7 +296,7 @@ func (j *judge) pairMarkers(inspections []inspection) {
 	for _, addr := range single {
 		// Alone, it is most likely the end of the function before it.
 		if !j.isPaired(addr) && addr != j.code.End {
-			j.frozen = append(j.frozen, vaddr.Between(addr-1, addr))
+			j.keptBytes = append(j.keptBytes, vaddr.Between(addr-1, addr))
 		}
 	}
 }
@@ -304,7 +314,7 @@ func areAlike(a, b string) bool {
 }
 
 // keepLoneBounds handles the addresses that a function compares for order with no second one.
-func (j *judge) keepLoneBounds() {
+func (j *rangeFinder) keepLoneBounds() {
 	var inCode []bound
 	for _, in := range j.lone {
 		switch {
@@ -314,17 +324,18 @@ func (j *judge) keepLoneBounds() {
 				j.keep(vaddr.Between(0, in.value), 0)
 			}
 		case j.isMarker(in.value):
-			inCode = append(inCode, bound{in.value, j.total(in), markerReach})
-		case in.at-in.origin < straight:
-			inCode = append(inCode, bound{in.value, j.total(in), likelyReach})
+			inCode = append(inCode, bound{in.value, j.total(in), maxMarkerRange})
+		case in.at-in.origin < nearby:
+			inCode = append(inCode, bound{in.value, j.total(in), maxLikelyRange})
 		}
 	}
 	slices.SortFunc(inCode, func(a, b bound) int { return cmp.Compare(a.addr, b.addr) })
 	for i := 1; i < len(inCode); i++ {
 		j.pair(inCode[i-1 : i+1])
 	}
-	// New code lies above all the old, so what is below a marker must stay, unless that starts a section of its own.
-	// A function's address may just be a key that is sorted.
+	// `pc < marker` is true of all code below the marker, and would turn false for moved code, which lies above all
+	// the old. So that code stays, unless the marker starts a section of its own. A function's address is no such
+	// evidence, as it may just be a sort key.
 	for _, b := range inCode {
 		if next := j.StartingAt(b.addr); !j.isPaired(b.addr) && j.isMarker(b.addr) && (next == None || j.Funcs[next].Immovable != OutsideText) {
 			j.keep(vaddr.Between(0, b.addr), 0)
@@ -332,7 +343,8 @@ func (j *judge) keepLoneBounds() {
 	}
 }
 
-// takesDataAddress reports whether a function refers to a variable that ends at addr, which then is no bound of the image.
+// takesDataAddress reports whether a function refers to the variable that ends at addr. If so, addr is the end of that
+// variable, even if it is also the end of the image.
 func (b *builder) takesDataAddress(id FuncID, addr uint32) bool {
 	last := b.objectAt(addr - 1).InRange
 	if next := b.objectAt(addr).InRange; next.End != 0 {
@@ -345,7 +357,7 @@ func (b *builder) takesDataAddress(id FuncID, addr uint32) bool {
 }
 
 // keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.
-func (j *judge) keepTarget(in inspection) {
+func (j *rangeFinder) keepTarget(in inspection) {
 	length := uint32(1)
 	if in.effect&amd64.ReadsThrough != 0 && !j.isPaired(in.value) && j.mayLoop(in) {
 		length = j.likelyLength(in)
@@ -354,15 +366,15 @@ func (j *judge) keepTarget(in inspection) {
 		switch {
 		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
 		case j.total(in)&(touches|amd64.Subtracts) == 0:
-			j.placed = append(j.placed, vaddr.Between(addr, addr+1))
+			j.keptPlaces = append(j.keptPlaces, vaddr.Between(addr, addr+1))
 		default:
-			j.frozen = append(j.frozen, vaddr.Between(addr, addr+length))
+			j.keptBytes = append(j.keptBytes, vaddr.Between(addr, addr+length))
 		}
 	}
 	keep(in.value)
-	// This is the length of what comes before a marker, even if the other end is out of sight.
+	// `marker - x` is the length of the code before the marker, even if we can't see what x is.
 	if in.effect&(amd64.Subtracts|amd64.OnTheRight) == amd64.Subtracts && j.isMarker(in.value) {
-		j.frozen = append(j.frozen, vaddr.Between(in.value-1, in.value))
+		j.keptBytes = append(j.keptBytes, vaddr.Between(in.value-1, in.value))
 	}
 	if use := (tableUse{in.table, in.effect}); !j.tables[use] {
 		j.tables[use] = true
@@ -373,7 +385,7 @@ func (j *judge) keepTarget(in inspection) {
 }
 
 // mayLoop reports whether a read is one of many: by a pointer that advances, by an index, or in a library function.
-func (j *judge) mayLoop(in inspection) bool {
+func (j *rangeFinder) mayLoop(in inspection) bool {
 	var inst amd64.Inst
 	code := j.File.At(in.at)
 	amd64.Decode(code, &inst)
@@ -381,10 +393,11 @@ func (j *judge) mayLoop(in inspection) bool {
 	return j.total(in)&amd64.UsesOffset != 0 || !ok || m.Index != amd64.NoReg || inst.Flow != amd64.Next || in.at == in.origin
 }
 
-func (j *judge) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
+func (j *rangeFinder) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
 
-// likelyLength returns how far a read with no known end may go: the largest constant near it, or near its address, or else a page.
-func (j *judge) likelyLength(in inspection) uint32 {
+// likelyLength guesses how many bytes a loop reads from a code address: the largest constant in the instructions near
+// the read or near where the address was taken, or else a page.
+func (j *rangeFinder) likelyLength(in inspection) uint32 {
 	const near, longest = 32, 1 << 16
 	length := int64(1)
 	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Immovable == Unnamed {
@@ -408,7 +421,7 @@ func (j *judge) likelyLength(in inspection) uint32 {
 }
 
 // instructionsNear returns those that start at most so many bytes from addr, with no call between.
-func (j *judge) instructionsNear(addr, distance uint32) []amd64.Located {
+func (j *rangeFinder) instructionsNear(addr, distance uint32) []amd64.Located {
 	id := j.RangeAt(addr)
 	if id == None {
 		return nil
@@ -434,11 +447,11 @@ func (j *judge) instructionsNear(addr, distance uint32) []amd64.Located {
 }
 
 // applyRanges marks the functions in the ranges. seesFaults says that the program may learn where a signal arrived.
-func (j *judge) applyRanges(seesFaults bool) {
-	for _, span := range vaddr.Merge(j.frozen) {
-		j.freeze(span.Start, span.End)
+func (j *rangeFinder) applyRanges(seesFaults bool) {
+	for _, span := range vaddr.Merge(j.keptBytes) {
+		j.keepBytesIn(span)
 	}
-	for _, span := range vaddr.Merge(j.placed) {
+	for _, span := range vaddr.Merge(j.keptPlaces) {
 		for id := range j.rangesIn(span) {
 			j.keepInPlace(id, AddressCompared)
 		}
@@ -454,7 +467,8 @@ func (j *judge) applyRanges(seesFaults bool) {
 	isCall := func(i amd64.Located) bool { return i.Flow == amd64.Call || i.Flow == amd64.IndirectCall }
 	for id := range FuncID(len(j.Funcs)) {
 		if f := &j.Funcs[id]; !f.Has(HasPCTables) {
-			if f.Flags |= AddressPinned; f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
+			f.Flags |= AddressPinned
+			if f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
 				j.keepInPlace(id, TextEndCompared)
 			}
 		}

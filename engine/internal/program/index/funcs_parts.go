@@ -34,7 +34,7 @@ func (b *builder) isPartName(symbol uint32) bool {
 // linkParts gives each split-off part its parent, and folds its facts into the parent's.
 func (b *builder) linkParts() {
 	parents := b.findParents()
-	// Clang's "name.cold.N" is a function in its own right.
+	// A range that is called is a function, whatever its name. Clang's "name.cold.N" is one.
 	for i := range b.Refs {
 		if ref := &b.Refs[i]; ref.Use == Call && ref.Func != None {
 			parents[ref.Func] = None
@@ -55,27 +55,28 @@ func (b *builder) linkParts() {
 
 // findParents returns the function that each range's name says it was split off, or None.
 func (b *builder) findParents() []FuncID {
-	// Parts with many possible parents are put off, so that those are gone through only once.
+	// Thousands of static functions may share a name. Their parts are handled together afterwards, so that the
+	// candidates are not searched once for each part.
 	const few = 8
 	parents := make([]FuncID, len(b.Funcs))
-	putOff := make([]map[*Name][]FuncID, b.workers.Count())
-	for i := range putOff {
-		putOff[i] = map[*Name][]FuncID{}
+	deferred := make([]map[*Name][]FuncID, b.workers.Count())
+	for i := range deferred {
+		deferred[i] = map[*Name][]FuncID{}
 	}
 	b.workers.Each(len(parents), func(worker, i int) {
 		if id, candidates := FuncID(i), b.parentNames(FuncID(i)); len(candidates) > few {
-			putOff[worker][&candidates[0]] = append(putOff[worker][&candidates[0]], id)
+			deferred[worker][&candidates[0]] = append(deferred[worker][&candidates[0]], id)
 		} else {
 			parents[id] = b.chooseParent(id, candidates, len(candidates) == 1)
 		}
 	})
-	namesakes := map[*Name][]FuncID{}
-	for _, some := range putOff {
+	sameName := map[*Name][]FuncID{}
+	for _, some := range deferred {
 		for first, parts := range some {
-			namesakes[first] = append(namesakes[first], parts...)
+			sameName[first] = append(sameName[first], parts...)
 		}
 	}
-	groups := slices.Collect(maps.Values(namesakes))
+	groups := slices.Collect(maps.Values(sameName))
 	b.workers.Each(len(groups), func(_, i int) { b.chooseParents(groups[i], parents) })
 	return parents
 }
@@ -89,10 +90,12 @@ func (b *builder) parentNames(id FuncID) []Name {
 	return nil
 }
 
-// chooseParents narrows the choice for each of some parts, whose parents have one name.
+// chooseParents finds the parents of parts that all have the same name, by giving chooseParent only the few candidates
+// that could fit each.
 func (b *builder) chooseParents(parts, parents []FuncID) {
 	candidates := b.parentNames(parts[0])
-	// Each holds a range or a FILE symbol above the position of a candidate.
+	// Two sorted lists find candidates by the range that they jump to, and by their FILE symbol. An element is key<<32
+	// | position in candidates, so that an integer sort orders by key.
 	jumps, files := make([]uint64, 0, len(candidates)), make([]uint64, 0, len(candidates))
 	for i := range candidates {
 		if candidates[i].Rank != 0 {
@@ -117,16 +120,18 @@ func (b *builder) chooseParents(parts, parents []FuncID) {
 	for _, id := range parts {
 		narrowed = narrowed[:0]
 		add(jumps, uint32(id), len(jumps))
-		if add(files, b.NameOf(id).File, 1); fileless != nil {
+		add(files, b.NameOf(id).File, 1)
+		if fileless != nil {
 			narrowed = append(narrowed, *fileless)
 		}
 		parents[id] = b.chooseParent(id, narrowed, false)
 	}
 }
 
-// chooseParent prefers a static of the part's own file to a global. A linker makes hidden
-// functions local, and may list them under another file or none. A jump to the part settles
-// between namesakes under one FILE symbol, which partial links and LTO produce.
+// chooseParent picks a part's parent among the functions with the right name. It prefers a static function of the
+// part's own source file. Next comes one that is listed under no file: a global, or a hidden function that the linker
+// made local. Partial links and LTO put several statics of one name under one file, so a candidate that jumps to the
+// part beats one that does not.
 func (b *builder) chooseParent(id FuncID, candidates []Name, sole bool) FuncID {
 	if len(candidates) == 0 {
 		return None

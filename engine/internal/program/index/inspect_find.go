@@ -1,11 +1,7 @@
 package index
 
 import (
-	"cmp"
-	"debug/elf"
 	"slices"
-	"sort"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -14,7 +10,7 @@ import (
 // Most programs only call the code addresses that they take. Some also look at them: they hash or copy
 // the bytes there, write a jump over them, or test whether a return address lies between two. This file
 // finds such uses, by following each code address from the instructions that get hold of it.
-// bounds.go then decides what must stay.
+// inspect_ranges.go then decides what must stay.
 
 // inspection is one use of a code address as something other than the target of a call.
 type inspection struct {
@@ -27,27 +23,14 @@ type inspection struct {
 	wasLoaded bool
 }
 
-// cell is a word of data that holds a code address, or a pointer that leads to one.
-type cell struct {
-	place, value uint32
-	// path leads from the word's content to the address.
-	path amd64.Path
-}
-
-// sources are the ways in which code gets hold of addresses.
+// sources says where one round of following starts.
 type sources struct {
-	// direct says that instructions which name an address count.
+	// direct says to start at each instruction that has a code address as an operand.
 	direct bool
-	// cells is in the order of the places.
+	// cells are the words whose loads to start at, sorted by place.
 	cells []cell
-	// results holds what functions return, by their entries, with no places.
+	// results holds the addresses that each function returns, to start after its calls.
 	results map[FuncID][]cell
-}
-
-// object is a variable that is large enough to hold an address.
-type object struct {
-	vaddr.InRange
-	isVtable bool
 }
 
 // findings are what following has shown.
@@ -89,104 +72,13 @@ func (b *builder) findInspections(followers []follower) (all []inspection) {
 	return all
 }
 
-func compareCells(a, b cell) int {
-	if a.place != b.place {
-		return cmp.Compare(a.place, b.place)
-	}
-	return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.path.Reg, b.path.Reg), cmp.Compare(a.path.Depth, b.path.Depth),
-		slices.Compare(a.path.Offsets[:], b.path.Offsets[:]))
-}
-
-// isWatched reports whether an address is one of code, or may be a bound of all code.
+// isWatched reports whether an address is worth following: it is in code, or is an end of the image and so may be used
+// as a bound of all code.
 func (b *builder) isWatched(addr uint32) bool {
 	if addr-b.code.Start <= b.code.End-b.code.Start {
 		return !b.runtime.Code.Has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
 	}
 	return addr == b.image.Start || slices.Contains(b.imageEnds, addr)
-}
-
-// findCells lists the code addresses in data.
-func (b *builder) findCells() {
-	for i := range b.Pointers {
-		ref := &b.Pointers[i]
-		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.runtime.Code.Has(ref.Target) {
-			continue
-		}
-		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
-		if place := b.SlotOf(ref); !b.biased[place] {
-			b.cells = append(b.cells, cell{place: place, value: ref.Target})
-		}
-	}
-	// A library's own exported functions are found through its symbols.
-	for r := range b.symbolicRelocations {
-		if r.Symbol == 0 {
-			continue
-		}
-		if sym := &b.File.DynamicSymbols.List[r.Symbol]; b.File.Home(sym) != nil && b.isWatched(uint32(sym.Value)+uint32(r.Addend)) {
-			b.cells = append(b.cells, cell{place: uint32(r.Addr), value: uint32(sym.Value) + uint32(r.Addend)})
-		}
-	}
-	slices.SortFunc(b.cells, compareCells)
-	b.cells = slices.Compact(b.cells)
-}
-
-// cellsIn returns those of the cells whose places are in a span.
-func cellsIn(cells []cell, s vaddr.InRange) []cell {
-	cells = cells[sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.Start }):]
-	return cells[:sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.End })]
-}
-
-// findObjects lists the variables. A section of the program's own is one array.
-func (b *builder) findObjects() {
-	symbols := &b.File.Symbols
-	for i := range symbols.List {
-		sym := &symbols.List[i]
-		if sym.Type() != elf.STT_OBJECT || sym.Size < 8 {
-			continue
-		}
-		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
-			name := symbols.Name(uint32(i))
-			span := vaddr.Between(uint32(sym.Value), uint32(min(sym.Value+sym.Size, uint64(home.End()))))
-			b.objects = append(b.objects, object{span, strings.HasPrefix(name, "_ZTV") || strings.HasPrefix(name, "_ZTC")})
-		}
-	}
-	for _, section := range b.File.Loaded {
-		if isCustomSection(section) {
-			b.objects = append(b.objects, object{InRange: vaddr.Between(section.Start(), section.End())})
-		}
-	}
-	slices.SortFunc(b.objects, func(a, b object) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
-}
-
-// objectAt returns the object that holds addr, or an empty one.
-func (b *builder) objectAt(addr uint32) object {
-	if i := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > addr }) - 1; i >= 0 && b.objects[i].Has(addr) {
-		return b.objects[i]
-	}
-	return object{}
-}
-
-// reachedCells returns the cells that code may load by way of a reference to data. Of a
-// table they are only the first few, since what is done with those is taken to be done with all.
-func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table vaddr.InRange) {
-	const widestLoad, reach, few = 16, 256, 6
-	if len(cells) == 0 || ref.Target+reach <= cells[0].place || ref.Target > cells[len(cells)-1].place {
-		return nil, vaddr.InRange{}
-	}
-	if cells = cellsIn(cells, vaddr.Between(ref.Target, ref.Target+reach)); len(cells) == 0 {
-		return nil, vaddr.InRange{}
-	}
-	o, end := b.objectAt(ref.Target), ref.Target+widestLoad
-	switch {
-	case o.isVtable: // its functions are only called
-		return nil, vaddr.InRange{}
-	case o.End-o.Start > 8 && (ref.Use != Read || !ref.Field.IsRelative()):
-		table, end = o.InRange, o.End
-	case o.End-o.Start == 8:
-		end = o.End
-	}
-	cells = cellsIn(cells, vaddr.Between(ref.Target, end))
-	return cells[:min(len(cells), few)], table
 }
 
 // followFrom follows the addresses that one range gets hold of.
@@ -206,7 +98,8 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		}
 	}
 	field := func(site uint32) amd64.Reg {
-		if seek(site); site == start+uint32(inst.DispOff) && inst.DispSize > 0 {
+		seek(site)
+		if site == start+uint32(inst.DispOff) && inst.DispSize > 0 {
 			return amd64.Displacement
 		}
 		return amd64.Immediate
@@ -218,7 +111,8 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	for i := range refs {
 		switch ref := &refs[i]; {
 		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
-			if seek(ref.Site); from.direct && b.isWatched(ref.Target) {
+			seek(ref.Site)
+			if from.direct && b.isWatched(ref.Target) {
 				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use == Call && len(from.results) > 0:
@@ -255,36 +149,20 @@ func (b *builder) isNamedPlace(addr uint32) bool {
 	return b.isWatched(addr) && (b.StartingAt(addr) != None || b.isMarker(addr) || addr < b.code.Start || addr >= b.code.End)
 }
 
-// isArray reports whether the first cells of an object repeat as those of an array's elements do.
-func (b *builder) isArray(object vaddr.InRange) bool {
-	const sample, cellsPerElement = 12, 3
-	cells := cellsIn(b.cells, object)
-	cells = cells[:min(len(cells), sample)]
-	for n := 1; n <= cellsPerElement; n++ {
-		repeats := true
-		for i := n; i < len(cells); i++ {
-			repeats = repeats && cells[i].place-cells[i-n].place == cells[n].place-cells[0].place
-		}
-		if repeats {
-			return true
-		}
-	}
-	return false
-}
-
 // add follows one address.
 func (found *findings) add(b *builder, f *follower, start state, value uint32, table vaddr.InRange) {
-	fate := f.follow(start, 0)
-	for _, e := range fate.events {
+	uses := f.follow(start, 0)
+	for _, e := range uses.events {
 		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}
-		// The further a value has been followed, the likelier it is that the way there never runs.
+		// The more calls a value has passed through, the likelier it is that the path never runs. So only a near use
+		// is held against the whole array.
 		if e.calls <= 2 && b.isArray(table) {
 			in.table = table
 		}
 		found.inspections = append(found.inspections, in)
 	}
 	// Allocators start their heaps at the end of the image.
-	for _, global := range fate.globals {
+	for _, global := range uses.globals {
 		if value > b.code.End {
 			break
 		}
@@ -292,7 +170,7 @@ func (found *findings) add(b *builder, f *follower, start state, value uint32, t
 		found.globals = append(found.globals, cell{global.addr + uint32(offset), value, rest})
 	}
 	if owner := b.Owner(b.RangeAt(start.addr)); owner != None {
-		for _, result := range fate.results {
+		for _, result := range uses.results {
 			found.results = append(found.results, cell{b.Funcs[owner].Addr, value, result})
 		}
 	}

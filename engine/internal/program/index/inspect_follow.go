@@ -26,8 +26,8 @@ type state struct {
 	path amd64.Path
 }
 
-// fate is what a function, with those that it calls, does with a value.
-type fate struct {
+// valueUses is what a function and its callees do with a value.
+type valueUses struct {
 	events []event
 	// globals are the fixed addresses that the value is stored at. Their paths start with that word.
 	globals []state
@@ -48,36 +48,38 @@ type follower struct {
 	*Index
 	byteFunctions map[uint32]byteFunction
 	cells         []cell
-	deadEnds      map[uint32]bool
+	noReturn      map[uint32]bool
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
 }
 
 type level struct {
-	fate
+	valueUses
 	seen map[state]struct{}
 	work []state
 	next []amd64.Path
-	// callees remembers the fates of arguments. They don't depend on what was followed before.
-	callees map[state]*fate
+	// callees caches what each callee does with an argument. That does not depend on what was followed before, so the
+	// result is the same for any number of workers.
+	callees map[state]*valueUses
 }
 
 // newFollowers returns one for each worker.
 func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
-	byteFunctions, deadEnds := b.findByteFunctions(), b.findDeadEnds()
+	byteFunctions, noReturn := b.findByteFunctions(), b.findNoReturn()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, deadEnds: deadEnds, cells: b.cells}
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, noReturn: noReturn, cells: b.cells}
 	}
 	return followers
 }
 
-// follow returns the fate of a value. It lasts until the next call at the same depth.
-func (f *follower) follow(start state, depth int) *fate {
+// follow returns the uses of a value. The result is scratch memory, which the next call at the same depth reuses.
+func (f *follower) follow(start state, depth int) *valueUses {
 	l := &f.levels[depth]
 	l.events, l.globals, l.results, l.work = l.events[:0], l.globals[:0], l.results[:0], l.work[:0]
-	// Clearing a map takes as long as it has ever been large.
-	if clear(l.seen); l.seen == nil {
+	// Clearing a map takes time in proportion to the largest size that it has had, so a large one is dropped below.
+	clear(l.seen)
+	if l.seen == nil {
 		l.seen = map[state]struct{}{}
 	}
 	l.push(start)
@@ -87,12 +89,13 @@ func (f *follower) follow(start state, depth int) *fate {
 	if len(l.seen) > 64 {
 		l.seen = nil
 	}
-	return &l.fate
+	return &l.valueUses
 }
 
 func (l *level) push(s state) {
 	before := len(l.seen)
-	if l.seen[s] = struct{}{}; len(l.seen) > before {
+	l.seen[s] = struct{}{}
+	if len(l.seen) > before {
 		l.work = append(l.work, s)
 	}
 }
@@ -115,7 +118,8 @@ func (f *follower) run(s state, depth, limit int) (steps int) {
 		if effect&amd64.StoresGlobally != 0 {
 			l.globals = appendNew(l.globals, state{fixedAddress(&inst, code, end), stored})
 		}
-		if effect &^= amd64.StoresGlobally; effect&amd64.Compares != 0 && amd64.TestsOrder(code[inst.Len:]) {
+		effect &^= amd64.StoresGlobally
+		if effect&amd64.Compares != 0 && amd64.TestsOrder(code[inst.Len:]) {
 			effect |= amd64.Orders
 		}
 		if effect&^(amd64.UsesOffset|amd64.MaybeStale) != 0 || effect&amd64.UsesOffset != 0 && inst.Flow != amd64.Next {
@@ -160,7 +164,8 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 	l, end := &f.levels[depth], s.addr+uint32(inst.Len)
 	target := end + uint32(inst.Imm(code))
 	if inst.Flow == amd64.IndirectCall || inst.Flow == amd64.IndirectJump {
-		if target = 0; inst.RIPRelative() {
+		target = 0
+		if inst.RIPRelative() {
 			target = fixedAddress(inst, code, end)
 		}
 	}
@@ -226,7 +231,7 @@ func (f *follower) mayReturn(target uint32) bool {
 	if id := f.StartingAt(target); id != None && f.Funcs[id].Name != NoName {
 		return f.Funcs[id].Has(returns | fallsOff)
 	}
-	return !f.deadEnds[target]
+	return !f.noReturn[target]
 }
 
 // call adds what a callee does with its argument.
@@ -235,9 +240,9 @@ func (f *follower) call(argument state, end uint32, depth int) {
 	callee := l.callees[argument]
 	if callee == nil {
 		found := f.follow(argument, depth+1)
-		callee = &fate{slices.Clone(found.events), slices.Clone(found.globals), slices.Clone(found.results)}
+		callee = &valueUses{slices.Clone(found.events), slices.Clone(found.globals), slices.Clone(found.results)}
 		if l.callees == nil {
-			l.callees = map[state]*fate{}
+			l.callees = map[state]*valueUses{}
 		}
 		l.callees[argument] = callee
 	}

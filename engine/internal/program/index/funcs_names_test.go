@@ -77,7 +77,7 @@ func TestLocalNames(t *testing.T) {
 }
 
 func TestColdPartsFindTheirParents(t *testing.T) {
-	// Many namesakes take another path than a few.
+	// Many sameName take another path than a few.
 	for _, files := range []int{3, 12} {
 		var sources []string
 		for i := range files {

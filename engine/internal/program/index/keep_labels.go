@@ -7,9 +7,11 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// keepDoubtfulLabels keeps the functions that have an address inside them which may be no label. If it moved with the code, it would be wrong.
+// keepDoubtfulLabels keeps a function in place if an address inside it may be something other than a label. A label is
+// patched to follow its instruction, which would be wrong for, say, the function's address plus one.
 func (b *builder) keepDoubtfulLabels() {
-	// A function's address may carry a tag in its low bits, and a label is hardly ever alone and next to the entry.
+	// A function's address may carry a tag in its low bits. A real label is hardly ever both the function's only one
+	// and this close to the entry.
 	const tagLimit = 16
 	counts := map[FuncID]int{}
 	for _, label := range b.Labels {
@@ -27,8 +29,9 @@ func (b *builder) keepDoubtfulLabels() {
 	}
 }
 
-// keepStrayLabels serves a binary with no relocations to say which symbol a pointer was made from. There a biased
-// pointer to data, such as `per_year - 1970`, may equal a label by chance. A true label is in a table that its function refers to.
+// keepStrayLabels is for a binary with no relocations to say which symbol a pointer was made from. A biased pointer to
+// data, such as `per_year - 1970`, may then fall inside a function by chance. A real label is stored in a table that
+// its function refers to; any other keeps the function in place.
 func (b *builder) keepStrayLabels() {
 	targets := map[FuncID][]uint32{}
 	runStart, previous, previousOwner := uint32(0), uint32(0), None

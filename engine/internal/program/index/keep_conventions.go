@@ -13,7 +13,7 @@ func (b *builder) applyConventions() {
 	for _, symbol := range b.markers {
 		b.applyMarker(symbol)
 	}
-	b.freezeEmbeddedBuiltins()
+	b.keepEmbeddedBuiltins()
 	for _, addr := range b.File.Probes() {
 		b.mark(b.Owner(b.RangeAt(addr)), KeepNops)
 	}
@@ -23,7 +23,8 @@ func (b *builder) applyConventions() {
 	}
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
-		// Callers may read what stands before an entry: a type's hash, or a table.
+		// Without relocations, the pointers to a function can't all be found. And if data or code with no end stands
+		// right before an entry, such as a type's hash or a table, callers may find that from the function's address.
 		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
 			f.Flags |= AddressPinned
 		}
@@ -43,14 +44,8 @@ func (b *builder) applyConventions() {
 	}
 }
 
-func (b *builder) freeze(start, end uint32) {
-	for id := range b.rangesIn(vaddr.Between(start, end)) {
-		b.keepBytes(id, BytesInspected)
-	}
-}
-
-// freezeEmbeddedBuiltins protects V8's builtins, which it finds by their offsets in one blob.
-func (b *builder) freezeEmbeddedBuiltins() {
+// keepEmbeddedBuiltins protects V8's builtins, which it finds by their offsets in one blob.
+func (b *builder) keepEmbeddedBuiltins() {
 	for _, blob := range slices.Concat(b.Named("v8_Default_embedded_blob_code_"), b.Named("v8_Default_embedded_blob_code_data_")) {
 		end := blob.Addr + uint32(b.File.Symbols.List[blob.Symbol].Size)
 		for id := range b.Funcs {
@@ -58,12 +53,13 @@ func (b *builder) freezeEmbeddedBuiltins() {
 				end = max(end, b.Funcs[id].End())
 			}
 		}
-		b.freeze(blob.Addr, end)
+		b.keepBytesIn(vaddr.Between(blob.Addr, end))
 	}
 }
 
-// keepFaultingEntries serves a signal handler that knows a small function by the address of its first instruction, as
-// HotSpot knows its safe loads. Behind a forwarding jump, that instruction would fault elsewhere, and run no faster.
+// keepFaultingEntries keeps small pinned functions whose first instruction may fault. A signal handler may recognize
+// one by the fault's address, as HotSpot does with its safe loads, and would not know the moved instruction. Such a
+// function gains nothing from moving anyway.
 func (b *builder) keepFaultingEntries() {
 	const small = 32
 	for id := range FuncID(len(b.Funcs)) {
@@ -86,4 +82,25 @@ func isJumpSlot(code []byte) bool {
 		code = code[inst.Len:]
 	}
 	return amd64.Decode(code, &inst) && inst.Flow == amd64.Jump && len(code) > int(inst.Len)+1 && code[inst.Len] == amd64.TrapByte
+}
+
+// keepTypeHashes protects the hash that -fsanitize=kcfi puts before each entry, and checks before an indirect call.
+// The hash is the operand of a mov in a tiny function of its own, and moving that would overwrite it with a jump.
+func (b *builder) keepTypeHashes() {
+	for id := range FuncID(len(b.Funcs)) {
+		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && isLoneImmediate(b.File.At(f.Addr)[:f.Size]) {
+			b.keepInPlace(id, DataInCode)
+		}
+	}
+}
+
+// isLoneImmediate reports whether code is padding but for one instruction with a 32-bit immediate.
+func isLoneImmediate(code []byte) bool {
+	var inst amd64.Inst
+	for ; amd64.Decode(code, &inst); code = code[inst.Len:] {
+		if !inst.IsPadding() {
+			return inst.ImmSize == 4 && IsPadding(code[inst.Len:])
+		}
+	}
+	return false
 }

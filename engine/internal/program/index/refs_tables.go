@@ -34,7 +34,8 @@ func entry(data []byte, t *Table, i uint32) vaddr.In {
 	return uint32(min(binary.LittleEndian.Uint64(data[8*i:]), vaddr.Limit))
 }
 
-// isCodeAddress allows the end of a section, where an unreachable case may lead.
+// isCodeAddress reports whether addr is in a code section or at its very end, where a switch's unreachable case may
+// lead.
 func (b *builder) isCodeAddress(addr uint32) bool {
 	if b.RangeAt(addr) != None {
 		return true
@@ -67,13 +68,14 @@ func (b *builder) boundTables(dispatches []amd64.Dispatch) {
 		}
 		for n := range min(max(limit, bound), uint32(len(data))/t.EntrySize) {
 			target := entry(data, t, n)
-			// A table of labels may have holes, and the check before its jump may be about something else.
+			// A table of labels may have null entries.
 			if target == 0 && t.EntrySize == 8 {
 				continue
 			} else if !b.isCodeAddress(target) {
 				break
 			}
-			if t.MaxEntries = n + 1; bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
+			t.MaxEntries = n + 1
+			if bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
 				t.Entries = t.MaxEntries
 			}
 		}

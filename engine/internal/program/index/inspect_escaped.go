@@ -7,22 +7,23 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// Following loses an address that is stored through a pointer, passed to another file or through a function pointer,
-// put through other arithmetic than addition, or carried further than the limits in follow.go. Most such addresses
-// are callbacks. This file picks out those that are more likely to be looked at, by the company that they keep.
+// We lose track of an address that is stored through a pointer, passed to another file or through a function pointer,
+// put through arithmetic other than addition, or carried beyond the limits in inspect_follow.go. Most such addresses
+// are callbacks, which are safe to move. This file has two rules for spotting the rest from the code around them.
 
-// taking is an instruction's field that gives a function's address.
-type taking struct {
+// funcOperand is an instruction's field that gives a function's address.
+type funcOperand struct {
 	site     uint32
 	function FuncID
 }
 
-// findMarkerPairs returns the ranges between functions that seem to exist only for their addresses: both are tiny and never
-// called by name, their addresses are taken together, and between them lies code that is called.
+// findMarkerPairs finds pairs of functions that exist only to mark a range, such as `void begin(void) {}` and `void
+// end(void) {}`. Both are tiny and never called by name, their addresses are taken close together, and the code
+// between them is called.
 func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 	const tiny, together = 32, 48
 	isCalled := make([]bool, len(b.Funcs))
-	var takings []taking
+	var operands []funcOperand
 	for _, refs := range [][]Ref{b.Refs, b.Pointers} {
 		for i := range refs {
 			switch ref := &refs[i]; {
@@ -31,15 +32,15 @@ func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 				isCalled[ref.Func] = true
 			// The large code model has its addresses among the pointers.
 			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site):
-				takings = append(takings, taking{ref.Site, ref.Func})
+				operands = append(operands, funcOperand{ref.Site, ref.Func})
 			}
 		}
 	}
-	takings = slices.DeleteFunc(takings, func(t taking) bool { return isCalled[t.function] || !b.isInert(t.function) })
-	for i := 1; i < len(takings); i++ {
-		first, last := min(takings[i-1].function, takings[i].function), max(takings[i-1].function, takings[i].function)
+	operands = slices.DeleteFunc(operands, func(t funcOperand) bool { return isCalled[t.function] || !b.isInert(t.function) })
+	for i := 1; i < len(operands); i++ {
+		first, last := min(operands[i-1].function, operands[i].function), max(operands[i-1].function, operands[i].function)
 		span := vaddr.Between(b.Funcs[first].Addr, b.Funcs[last].End())
-		if takings[i].site-takings[i-1].site <= together && span.End-span.Start <= doubtfulReach && slices.Contains(isCalled[first:last], true) {
+		if operands[i].site-operands[i-1].site <= together && span.End-span.Start <= maxDoubtfulRange && slices.Contains(isCalled[first:last], true) {
 			ranges = append(ranges, span)
 		}
 	}
@@ -86,10 +87,10 @@ func (b *builder) findCodeWriters(near func(addr uint32) []amd64.Located) map[Fu
 	return writers
 }
 
-// keepStoredAway keeps the functions whose addresses are stored through a pointer by code that also writes code or
-// installs a signal handler. One that is never called by name is taken for a callback.
-func (j *judge) keepStoredAway(inspections []inspection) {
-	writers := j.findCodeWriters(func(addr uint32) []amd64.Located { return j.instructionsNear(addr, straight) })
+// keepEscaping keeps the bytes of a function whose address is stored through a pointer by code that also writes code
+// or installs a signal handler. A function that is never called by name is exempt, as it is most likely a callback.
+func (j *rangeFinder) keepEscaping(inspections []inspection) {
+	writers := j.findCodeWriters(func(addr uint32) []amd64.Located { return j.instructionsNear(addr, nearby) })
 	stored := map[uint32]bool{}
 	for _, in := range inspections {
 		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
@@ -98,7 +99,7 @@ func (j *judge) keepStoredAway(inspections []inspection) {
 	}
 	for i := 0; i < len(j.Refs) && len(stored) > 0; i++ {
 		if ref := &j.Refs[i]; ref.Use.IsBranch() && ref.Func != None && j.Funcs[ref.Func].Has(AddressTaken) && stored[ref.Target] {
-			j.frozen = append(j.frozen, vaddr.Between(ref.Target, ref.Target+1))
+			j.keptBytes = append(j.keptBytes, vaddr.Between(ref.Target, ref.Target+1))
 			delete(stored, ref.Target)
 		}
 	}

@@ -40,7 +40,8 @@ func (b *builder) findSwitches() {
 	b.boundTables(all)
 }
 
-// jumpingFunctions returns the functions that may go to, or work with, an address inside themselves.
+// jumpingFunctions returns the functions whose indirect jumps need a proof: those that have one, use a thunk in place
+// of one, or may hold an address inside themselves.
 func (b *builder) jumpingFunctions() (ids []FuncID) {
 	isThunk := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(_, i int) { isThunk[i] = b.isJumpThunk(FuncID(i)) })
@@ -88,7 +89,8 @@ func (b *builder) holdsOwnAddress(id FuncID) bool {
 // jumpData finds the tables and the stored labels of the functions that jump indirectly.
 type jumpData struct {
 	*builder
-	// starts are the addresses that those functions refer to, in order. Each ends the variable before it.
+	// starts are the addresses that those functions refer to, in order. Tables have no symbols, so each is taken to
+	// end at the next of these.
 	starts []uint32
 	// labelWords holds the words in data with each function's labels, in address order.
 	labelWords map[FuncID][]labelWord
@@ -130,6 +132,8 @@ func (d *jumpData) endOf(addr uint32) uint32 {
 	return vaddr.Limit
 }
 
+// analyze proves one function's indirect jumps. It returns its switches, and the reason why it can't move if there is
+// one.
 func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
 	if !d.List(id, listing) {
 		return functionSwitches{why: Undecodable}
@@ -189,7 +193,8 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 	return hasAnchor
 }
 
-// storedLabels returns the instructions that the words of the variable at addr lead to.
+// storedLabels returns the positions in listing of the labels that are stored at addr: in the whole variable, or else
+// only in its first word.
 func (d *jumpData) storedLabels(words []labelWord, addr uint32, whole bool, listing *amd64.Listing) (labels []int) {
 	// An array of 256 labels may start with unused elements.
 	const maxLead = 256 * 8
@@ -212,7 +217,8 @@ func (d *jumpData) storedLabels(words []labelWord, addr uint32, whole bool, list
 	return labels
 }
 
-// cases returns the instructions that the table's leading entries lead to, but no more than its vaddr.InRange if it has one.
+// cases returns the positions in listing that a table's entries lead to. It stops at the first entry that can't belong
+// to the table, or after MaxEntries cases if that is set.
 func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 	const maxForeignRun = 64
 	section := d.File.SectionAt(t.Addr)
@@ -232,7 +238,7 @@ func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 		default:
 			foreign++
 		}
-		// Most addresses are no table's, and don't get this far.
+		// Finding the end takes a search, which is put off until the first entry has shown that this may be a table.
 		if i == 0 {
 			count = (d.endOf(t.Addr) - t.Addr) / t.EntrySize
 		}

@@ -38,6 +38,7 @@ func (b *builder) findRanges() {
 	b.directory = newDirectory(b.Funcs)
 }
 
+// divideSection adds the ranges of one code section. Each key is address<<32 | symbol, and they are sorted.
 func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	firstID, covered := len(b.Funcs), section.Start()
 	addGap := func(end uint32) {
@@ -63,7 +64,8 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 			continue
 		}
 		if size == 0 {
-			if end, why = section.End(), NoSize; len(keys) > 0 {
+			end, why = section.End(), NoSize
+			if len(keys) > 0 {
 				end = uint32(keys[0] >> 32)
 			}
 		}
@@ -80,7 +82,8 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	}
 }
 
-// outranks chooses among aliases: the largest, and then a global.
+// outranks reports whether symbol is a better name for a range than its alias other: it is larger, or as large and
+// global.
 func (b *builder) outranks(symbol, other uint32) bool {
 	s, o := &b.File.Symbols.List[symbol], &b.File.Symbols.List[other]
 	return s.Size > o.Size || s.Size == o.Size && !s.IsLocal() && o.IsLocal()
@@ -110,8 +113,10 @@ func IsPadding(code []byte) bool {
 	return true
 }
 
+// nameRanges gives each range the name of its main symbol.
 func (b *builder) nameRanges() {
-	// Names are in no useful order, so they meet the ranges in an array that is small enough for the cache.
+	// Names is sorted by hash, so looking up each name's range would miss the cache. A small array by symbol joins the
+	// two. It holds the position in Names plus one, or 0.
 	nameAfter := make([]uint32, len(b.File.Symbols.List))
 	for i := range b.Names {
 		nameAfter[b.Names[i].Symbol] = uint32(i + 1)

@@ -1,0 +1,136 @@
+package index
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// This file lists the variables and the code addresses in them, from which code may load an address to inspect.
+
+// cell is a word of data, at place, that holds the code address value, or holds a pointer that leads to it.
+type cell struct {
+	place, value uint32
+	// path leads from the word's content to the address.
+	path amd64.Path
+}
+
+// object is a variable that is large enough to hold an address.
+type object struct {
+	vaddr.InRange
+	isVtable bool
+}
+
+func compareCells(a, b cell) int {
+	if a.place != b.place {
+		return cmp.Compare(a.place, b.place)
+	}
+	return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.path.Reg, b.path.Reg), cmp.Compare(a.path.Depth, b.path.Depth),
+		slices.Compare(a.path.Offsets[:], b.path.Offsets[:]))
+}
+
+// findCells lists the code addresses in data.
+func (b *builder) findCells() {
+	for i := range b.Pointers {
+		ref := &b.Pointers[i]
+		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.runtime.Code.Has(ref.Target) {
+			continue
+		}
+		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
+		if place := b.SlotOf(ref); !b.biased[place] {
+			b.cells = append(b.cells, cell{place: place, value: ref.Target})
+		}
+	}
+	// A library's own exported functions are found through its symbols.
+	for r := range b.symbolicRelocations {
+		if r.Symbol == 0 {
+			continue
+		}
+		if sym := &b.File.DynamicSymbols.List[r.Symbol]; b.File.Home(sym) != nil && b.isWatched(uint32(sym.Value)+uint32(r.Addend)) {
+			b.cells = append(b.cells, cell{place: uint32(r.Addr), value: uint32(sym.Value) + uint32(r.Addend)})
+		}
+	}
+	slices.SortFunc(b.cells, compareCells)
+	b.cells = slices.Compact(b.cells)
+}
+
+// cellsIn returns those of the cells whose places are in a span.
+func cellsIn(cells []cell, s vaddr.InRange) []cell {
+	cells = cells[sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.Start }):]
+	return cells[:sort.Search(len(cells), func(i int) bool { return cells[i].place >= s.End })]
+}
+
+// findObjects lists the variables. A section of the program's own is one array.
+func (b *builder) findObjects() {
+	symbols := &b.File.Symbols
+	for i := range symbols.List {
+		sym := &symbols.List[i]
+		if sym.Type() != elf.STT_OBJECT || sym.Size < 8 {
+			continue
+		}
+		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
+			name := symbols.Name(uint32(i))
+			span := vaddr.Between(uint32(sym.Value), uint32(min(sym.Value+sym.Size, uint64(home.End()))))
+			b.objects = append(b.objects, object{span, strings.HasPrefix(name, "_ZTV") || strings.HasPrefix(name, "_ZTC")})
+		}
+	}
+	for _, section := range b.File.Loaded {
+		if isCustomSection(section) {
+			b.objects = append(b.objects, object{InRange: vaddr.Between(section.Start(), section.End())})
+		}
+	}
+	slices.SortFunc(b.objects, func(a, b object) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+}
+
+// objectAt returns the object that holds addr, or an empty one.
+func (b *builder) objectAt(addr uint32) object {
+	if i := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > addr }) - 1; i >= 0 && b.objects[i].Has(addr) {
+		return b.objects[i]
+	}
+	return object{}
+}
+
+// reachedCells returns the cells that code may load through a reference to data, and the array that they are in, if
+// any. Only an array's first few cells are returned: what the program does with those, it is assumed to do with all.
+func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table vaddr.InRange) {
+	const widestLoad, reach, few = 16, 256, 6
+	if len(cells) == 0 || ref.Target+reach <= cells[0].place || ref.Target > cells[len(cells)-1].place {
+		return nil, vaddr.InRange{}
+	}
+	if cells = cellsIn(cells, vaddr.Between(ref.Target, ref.Target+reach)); len(cells) == 0 {
+		return nil, vaddr.InRange{}
+	}
+	o, end := b.objectAt(ref.Target), ref.Target+widestLoad
+	switch {
+	case o.isVtable: // its functions are only called
+		return nil, vaddr.InRange{}
+	case o.End-o.Start > 8 && (ref.Use != Read || !ref.Field.IsRelative()):
+		table, end = o.InRange, o.End
+	case o.End-o.Start == 8:
+		end = o.End
+	}
+	cells = cellsIn(cells, vaddr.Between(ref.Target, end))
+	return cells[:min(len(cells), few)], table
+}
+
+// isArray reports whether the first cells of an object repeat as those of an array's elements do.
+func (b *builder) isArray(object vaddr.InRange) bool {
+	const sample, cellsPerElement = 12, 3
+	cells := cellsIn(b.cells, object)
+	cells = cells[:min(len(cells), sample)]
+	for n := 1; n <= cellsPerElement; n++ {
+		repeats := true
+		for i := n; i < len(cells); i++ {
+			repeats = repeats && cells[i].place-cells[i-n].place == cells[n].place-cells[0].place
+		}
+		if repeats {
+			return true
+		}
+	}
+	return false
+}

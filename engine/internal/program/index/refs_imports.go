@@ -1,0 +1,106 @@
+package index
+
+import (
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// A call to a shared library goes through a PLT entry or a GOT slot. This file finds those by the function's name.
+
+// findImports lists the GOT slots and PLT entries of each function that has some, by its name or by the address of its ifunc resolver.
+func (b *builder) findImports() {
+	entries := map[uint32]uint32{}
+	for _, section := range b.File.Loaded {
+		if !section.IsPLT() {
+			continue
+		}
+		size := uint32(16)
+		if section.Entsize == 8 {
+			size = 8
+		}
+		for id := range b.rangesIn(vaddr.Between(section.Start(), section.End())) {
+			for _, ref := range b.RefsOf(id) {
+				entries[ref.Target] = ref.Site - (ref.Site-section.Start())%size
+			}
+		}
+	}
+	b.imports = map[imported][]uint32{}
+	for r := range b.symbolicRelocations {
+		key := imported{resolver: uint32(r.Addend)}
+		if r.Symbol != 0 {
+			key = imported{name: b.File.DynamicSymbols.Name(r.Symbol)}
+		}
+		if entry, ok := entries[uint32(r.Addr)]; ok {
+			b.imports[key] = append(b.imports[key], entry)
+		}
+		if !amd64.IsSymbolPointer(r) {
+			b.imports[key] = append(b.imports[key], uint32(r.Addr))
+		}
+	}
+}
+
+type imported struct {
+	name     string
+	resolver uint32
+}
+
+// callTargets returns the entries, PLT entries and GOT slots through which a function is called.
+func (b *builder) callTargets(name string) []uint32 {
+	targets := slices.Clone(b.imports[imported{name: name}])
+	for _, n := range b.Named(name) {
+		if b.RangeAt(n.Addr) != None {
+			targets = append(append(targets, n.Addr), b.imports[imported{resolver: n.Addr}]...)
+		}
+	}
+	return targets
+}
+
+// symbolicRelocations yields the dynamic relocations that name a symbol or an ifunc's resolver.
+func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
+	for _, section := range b.File.Loaded {
+		if !section.Is(elf.SHT_RELA) {
+			continue
+		}
+		list := flat.Records[elffile.Relocation](section.Data)
+		for i := range list {
+			r := &list[i]
+			named := r.Symbol != 0 && int(r.Symbol) < len(b.File.DynamicSymbols.List)
+			if (named || r.Symbol == 0 && amd64.KindOf(r) == amd64.RelocIRelative) && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+// targetSet returns the addresses through which any of some functions is called.
+func (b *builder) targetSet(names ...string) map[uint32]bool {
+	set := map[uint32]bool{}
+	for _, name := range names {
+		for _, addr := range b.callTargets(name) {
+			set[addr] = true
+		}
+	}
+	return set
+}
+
+// sitesOf returns the fields in code that refer to any of the addresses.
+func (b *builder) sitesOf(addresses map[uint32]bool) (sites []uint32) {
+	if len(addresses) == 0 {
+		return nil
+	}
+	wanted := bitmap{b.image.Start, make([]uint64, (b.image.End-b.image.Start)/64+1)}
+	for addr := range addresses {
+		wanted.add(addr)
+	}
+	for i := range b.Refs {
+		if wanted.has(b.Refs[i].Target) {
+			sites = append(sites, b.Refs[i].Site)
+		}
+	}
+	return sites
+}
