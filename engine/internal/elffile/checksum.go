@@ -10,7 +10,8 @@ import (
 // Checksum identifies a file's content. It guards against mix-ups, not against forgery.
 type Checksum [16]byte
 
-// Sum returns the checksum of the joined parts. It depends on where they are divided, but not on the workers.
+// Sum returns the checksum of the joined parts. The same bytes divided into other parts give another sum.
+// The number of workers makes no difference.
 func Sum(workers parallel.Workers, parts ...[]byte) Checksum {
 	const chunkSize = 4 << 20
 	var chunks [][]byte

@@ -1,5 +1,12 @@
-// Package elffile is a checked view of a linked x86-64 ELF file. It copies
-// next to nothing: its slices and strings point into the file's bytes.
+// Package elffile reads a linked ELF file for the other stages.
+//
+// The input may be damaged, and may be gigabytes long. debug/elf would copy its tables, and leave each
+// caller to check every offset. So [Parse] checks the headers once, and after that the file's slices
+// and strings point straight into its bytes. Later stages can count on the loaded sections not
+// overlapping, and on each showing the bytes that the loader maps at its address.
+//
+// The ELF structures hold 64-bit virtual addresses. The methods here take and return a vaddr.In,
+// which counts from [File.Base]. The package knows no instruction and no relocation type.
 package elffile
 
 import (
@@ -9,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sort"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -37,41 +43,11 @@ type File struct {
 	Sections []Section
 	// Symbols is .symtab, which a stripped file lacks, and DynamicSymbols is .dynsym.
 	Symbols, DynamicSymbols SymbolTable
-	// Dynamic is the whole dynamic section, with its closing and spare entries.
+	// Dynamic is the whole dynamic section, with the DT_NULL that ends it and any entries after that.
 	Dynamic     []elf.Dyn64
 	DynamicAddr vaddr.In
 	// Loaded holds the sections that take up addresses, in address order.
 	Loaded []*Section
-}
-
-// Section is a section header with its name and content.
-type Section struct {
-	elf.Section64
-	Index int
-	Name  string
-	base  vaddr.Base
-	// Data is nil for a section that takes no room in the file.
-	Data []byte
-}
-
-// Has reports whether the section has the flag.
-func (s *Section) Has(flag elf.SectionFlag) bool { return elf.SectionFlag(s.Flags)&flag != 0 }
-
-// Is reports whether the section has the type.
-func (s *Section) Is(kind elf.SectionType) bool { return elf.SectionType(s.Type) == kind }
-
-// Start is a loaded section's first address.
-func (s *Section) Start() vaddr.In { return vaddr.In(s.Addr - uint64(s.base)) }
-
-// End is the address after a loaded section.
-func (s *Section) End() vaddr.In { return vaddr.Add(s.Start(), uint32(s.Size)) }
-
-// Range returns the addresses of a loaded section.
-func (s *Section) Range() vaddr.InRange { return vaddr.Between(s.Start(), s.End()) }
-
-// IsCode reports whether the section holds loaded instructions.
-func (s *Section) IsCode() bool {
-	return s.Has(elf.SHF_ALLOC) && s.Has(elf.SHF_EXECINSTR) && s.Data != nil
 }
 
 // Damaged is the error for a file that breaks the format.
@@ -82,7 +58,7 @@ func Damaged(format string, args ...any) error {
 // Is reports whether data starts as an ELF file does.
 func Is(data []byte) bool { return bytes.HasPrefix(data, []byte(elf.ELFMAG)) }
 
-// Parse checks the headers of data. Its errors read as a continuation of the file's name.
+// Parse checks the headers of data. Its errors are worded to follow the file's name: "is not an ELF file".
 func Parse(data []byte) (*File, error) {
 	f := &File{Data: data}
 	for _, step := range []func() error{f.readHeader, f.readSegments, f.readSections, f.checkLoaded, f.readTables} {
@@ -140,7 +116,8 @@ func (f *File) readSegments() error {
 		if _, ok := f.slice(p.Off, p.Filesz); !ok && p.Filesz > 0 || p.Filesz > p.Memsz || p.Vaddr < end {
 			return Damaged("bad segment at %#x", p.Vaddr)
 		}
-		if end = p.Vaddr + p.Memsz; end < p.Vaddr {
+		end = p.Vaddr + p.Memsz
+		if end < p.Vaddr {
 			return Damaged("bad segment at %#x", p.Vaddr)
 		}
 		fileEnd = max(fileEnd, p.Off+p.Filesz)
@@ -148,8 +125,10 @@ func (f *File) readSegments() error {
 	if end == 0 {
 		return Damaged("nothing to load")
 	}
-	// The base keeps every alignment, and lies below the image, since address 0 often stands for none.
-	if start := f.Segment(elf.PT_LOAD).Vaddr; end >= vaddr.Limit && start > 0 {
+	// The base is a multiple of the largest alignment, so that an address is aligned just when its virtual address is.
+	// It lies strictly below the image, because many tables use address 0 for none.
+	start := f.Segment(elf.PT_LOAD).Vaddr
+	if end >= vaddr.Limit && start > 0 {
 		f.Base = vaddr.Base((start - 1) &^ (maxAlignment - 1))
 	}
 	if end-uint64(f.Base) >= vaddr.Limit || fileEnd >= vaddr.Limit {
@@ -180,7 +159,7 @@ func (f *File) readSections() error {
 	for i := range f.Sections {
 		s := &f.Sections[i]
 		s.Name = cString(f.Sections[f.Header.Shstrndx].Data, s.Section64.Name)
-		// .tbss has an address but no room of its own.
+		// .tbss is left out: it has an address, but the next section may have the same one.
 		if s.Has(elf.SHF_ALLOC) && s.Size > 0 && (s.Data != nil || !s.Has(elf.SHF_TLS)) {
 			f.Loaded = append(f.Loaded, s)
 		}
@@ -196,7 +175,8 @@ func (f *File) checkLoaded() error {
 		if s.Data == nil && s.Has(elf.SHF_EXECINSTR) {
 			return errors.New("holds only debug information; name the program itself")
 		}
-		if start, ok := f.Base.In(s.Addr); s.Addr < end || !ok || s.Size >= vaddr.Limit-uint64(start) {
+		start, ok := f.Base.In(s.Addr)
+		if s.Addr < end || !ok || s.Size >= vaddr.Limit-uint64(start) {
 			return Damaged("section %q overlaps another", s.Name)
 		}
 		end = s.Addr + s.Size
@@ -237,92 +217,11 @@ func (f *File) readTables() error {
 	return nil
 }
 
-// Section returns the first section with the name, or nil.
-func (f *File) Section(name string) *Section {
-	for i := range f.Sections {
-		if f.Sections[i].Name == name {
-			return &f.Sections[i]
-		}
-	}
-	return nil
-}
-
-// SectionAt returns the loaded section that holds addr, or nil.
-func (f *File) SectionAt(addr vaddr.In) *Section {
-	i := sort.Search(len(f.Loaded), func(i int) bool { return f.Loaded[i].End() > addr })
-	if i == len(f.Loaded) || f.Loaded[i].Start() > addr {
-		return nil
-	}
-	return f.Loaded[i]
-}
-
-// At returns the file's bytes from addr to the end of its section, or nil.
-func (f *File) At(addr vaddr.In) []byte {
-	if s := f.SectionAt(addr); s != nil && s.Data != nil {
-		return s.Data[addr-s.Start():]
-	}
-	return nil
-}
-
-// Offset returns the file offset of addr, for which At must have bytes.
-func (f *File) Offset(addr vaddr.In) uint32 {
-	s := f.SectionAt(addr)
-	return uint32(s.Off) + vaddr.Distance(s.Start(), addr)
-}
-
-// Segment returns the first program header of the type, or nil.
-func (f *File) Segment(kind elf.ProgType) *elf.Prog64 {
-	for i := range f.Segments {
-		if elf.ProgType(f.Segments[i].Type) == kind {
-			return &f.Segments[i]
-		}
-	}
-	return nil
-}
-
-// Extent returns the first address of the loaded image and the one after it.
-func (f *File) Extent() (start, end vaddr.In) {
-	for _, p := range f.Segments {
-		if elf.ProgType(p.Type) == elf.PT_LOAD {
-			end = f.Address(p.Vaddr + p.Memsz)
-		}
-	}
-	return f.Address(f.Segment(elf.PT_LOAD).Vaddr), end
-}
-
 // Address converts a virtual address that is known to lie in the image. For any other, use Base.In.
 func (f *File) Address(virtual uint64) vaddr.In { return vaddr.In(virtual - uint64(f.Base)) }
 
 // IsPIC reports whether the file may be loaded at any address.
 func (f *File) IsPIC() bool { return elf.Type(f.Header.Type) == elf.ET_DYN }
-
-// IsLibrary reports whether the file is a shared library and not a program.
-func (f *File) IsLibrary() bool {
-	flags, _ := f.DynamicValue(elf.DT_FLAGS_1)
-	_, named := f.DynamicValue(elf.DT_SONAME)
-	return f.IsPIC() && elf.DynFlag1(flags)&elf.DF_1_PIE == 0 && (named || f.Segment(elf.PT_INTERP) == nil)
-}
-
-// DynamicEntry returns the position in Dynamic of the first entry with the tag, or -1.
-func (f *File) DynamicEntry(tag elf.DynTag) int {
-	for i, d := range f.Dynamic {
-		if elf.DynTag(d.Tag) == tag {
-			return i
-		}
-		if elf.DynTag(d.Tag) == elf.DT_NULL {
-			break
-		}
-	}
-	return -1
-}
-
-// DynamicValue returns the value of the first dynamic entry with the tag.
-func (f *File) DynamicValue(tag elf.DynTag) (uint64, bool) {
-	if i := f.DynamicEntry(tag); i >= 0 {
-		return f.Dynamic[i].Val, true
-	}
-	return 0, false
-}
 
 func cString(table []byte, offset uint32) string {
 	if uint64(offset) >= uint64(len(table)) {

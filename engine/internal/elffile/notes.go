@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Note is one record of a note section.
@@ -24,11 +25,12 @@ func (s *Section) Notes() iter.Seq[Note] {
 	return func(yield func(Note) bool) {
 		size, align := uint64(len(s.Data)), max(s.Addralign, 4)
 		for at := uint64(0); s.Is(elf.SHT_NOTE) && at+noteHeaderSize <= size; {
-			header := s.Data[at:]
+			header := wire.At(s.Data, at)
+			nameSize, descSize, kind := header.U32(), header.U32(), header.U32()
 			name := at + noteHeaderSize
-			desc := AlignUp(name+uint64(binary.LittleEndian.Uint32(header)), align)
-			end := desc + uint64(binary.LittleEndian.Uint32(header[4:]))
-			if end > size || !yield(Note{cString(s.Data[name:desc], 0), binary.LittleEndian.Uint32(header[8:]), s.Data[desc:end], desc}) {
+			desc := AlignUp(name+uint64(nameSize), align)
+			end := desc + uint64(descSize)
+			if end > size || !yield(Note{cString(s.Data[name:desc], 0), kind, s.Data[desc:end], desc}) {
 				return
 			}
 			at = AlignUp(end, align)
@@ -65,7 +67,8 @@ const ProbeSection = ".note.stapsdt"
 // The field holds it as a virtual address, in eight bytes.
 func (f *File) Probes() iter.Seq2[uint64, vaddr.In] { return f.probeFields(0) }
 
-// Semaphores is Probes for the addresses of the words through which tracers enable probes. Those may be 0.
+// Semaphores is Probes for the addresses of the words through which tracers enable probes. A probe without one has 0 there,
+// which is yielded only if the base is 0.
 func (f *File) Semaphores() iter.Seq2[uint64, vaddr.In] { return f.probeFields(16) }
 
 func (f *File) probeFields(at uint64) iter.Seq2[uint64, vaddr.In] {

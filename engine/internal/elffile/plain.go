@@ -8,7 +8,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/flat"
 )
 
-// Plain is an ELF file that is never loaded, so that its sections may lie anywhere in it.
+// Plain is an ELF file to be written that is never loaded, such as a separate debug file. Its sections may lie anywhere in it.
 type Plain struct {
 	Header   elf.Header64
 	Segments []elf.Prog64
@@ -34,7 +34,8 @@ func (p *Plain) Write(out io.Writer) error {
 	for i := 1; i < len(table); i++ {
 		s := &p.Sections[i]
 		table[i] = s.Section64
-		if table[i].Off = at; s.Parts == nil {
+		table[i].Off = at
+		if s.Parts == nil {
 			continue
 		}
 		table[i].Off, table[i].Size = AlignUp(at, min(max(s.Addralign, 1), PageSize)), 0

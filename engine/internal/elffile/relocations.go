@@ -2,10 +2,10 @@ package elffile
 
 import (
 	"debug/elf"
-	"encoding/binary"
 	"iter"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Section types that debug/elf lacks.
@@ -21,6 +21,7 @@ const RelocationSize, AddendOffset = 24, 16
 
 // Relocation is a RELA entry.
 type Relocation struct {
+	// Addr is a virtual address.
 	Addr   uint64
 	Type   uint32
 	Symbol uint32
@@ -45,68 +46,50 @@ func (s *Section) Relocations() ([]Relocation, error) {
 }
 
 // decodeCREL reads compact relocations: a header, then each entry as its differences from the one before.
+// The low bits of an entry's first byte say which of the symbol, the type and the addend differ.
 func decodeCREL(data []byte) ([]Relocation, bool) {
-	header, n := binary.Uvarint(data)
-	if n <= 0 || header>>3 > uint64(len(data)) {
+	in := wire.Reader{Data: data}
+	header := in.ULEB()
+	count, hasAddends, shift, flagBits := header>>3, header&4 != 0, header&3, 2
+	if count > uint64(len(data)) {
 		return nil, false
 	}
-	data = data[n:]
-	hasAddends, shift, flagBits := header&4 != 0, header&3, 2
 	if hasAddends {
 		flagBits = 3
 	}
-	ok := true
-	signed := func() (value int64) {
-		for i, b := range data[:min(len(data), binary.MaxVarintLen64)] {
-			value |= int64(b&0x7f) << (7 * i)
-			if b < 0x80 {
-				data = data[i+1:]
-				unused := max(0, 64-7*(i+1))
-				return value << unused >> unused
-			}
-		}
-		ok = false
-		return 0
-	}
-	list := make([]Relocation, header>>3)
+	list := make([]Relocation, count)
 	var r Relocation
 	for i := range list {
-		if len(data) == 0 {
-			return nil, false
-		}
-		// The first byte is apart, since the delta with its flags may not fit in 64 bits.
-		first := data[0]
-		data = data[1:]
+		// The address's difference and the flags are one ULEB, which may not fit in 64 bits. So its first byte is read by itself.
+		first := in.Byte()
 		delta := uint64(first&0x7f) >> flagBits
 		if first >= 0x80 {
-			high, n := binary.Uvarint(data)
-			if n <= 0 {
-				return nil, false
-			}
-			data, delta = data[n:], delta+high<<(7-flagBits)
+			delta += in.ULEB() << (7 - flagBits)
 		}
 		r.Addr += delta << shift
 		if first&1 != 0 {
-			r.Symbol += uint32(signed())
+			r.Symbol += uint32(in.SLEB())
 		}
 		if first&2 != 0 {
-			r.Type += uint32(signed())
+			r.Type += uint32(in.SLEB())
 		}
 		if first&4 != 0 && hasAddends {
-			r.Addend += signed()
+			r.Addend += in.SLEB()
 		}
 		list[i] = r
 	}
-	return list, ok
+	return list, in.Err == nil
 }
 
-// PackedAddresses yields the addresses that a RELR section relocates.
+// PackedAddresses yields the virtual addresses that a RELR section relocates. An even word is an address.
+// An odd one is a bitmap of the 63 pointers that follow those covered so far.
 func (s *Section) PackedAddresses() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		var next uint64
 		for _, word := range flat.Records[uint64](s.Data) {
 			if word&1 == 0 {
-				if next = word + 8; !yield(word) {
+				next = word + 8
+				if !yield(word) {
 					return
 				}
 				continue

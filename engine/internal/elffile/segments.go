@@ -3,9 +3,11 @@ package elffile
 import (
 	"debug/elf"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// maxAlignment keeps a few new segments well below vaddr.Limit, whatever alignment a file asks for.
+// maxAlignment caps the alignment that a file may ask for, so that padding before new segments can't use up the address range.
 const maxAlignment = 64 << 20
 
 // Loads returns the loaded segments, which are in address order.
@@ -16,7 +18,8 @@ func (f *File) Loads() []elf.Prog64 {
 // SegmentAlignment returns a loaded segment's alignment as a power of two, from a page up to 64 MiB.
 func SegmentAlignment(p elf.Prog64) uint64 { return min(max(p.Align&-p.Align, PageSize), maxAlignment) }
 
-// HeaderAddress returns the ELF header's address. A segment that starts later in the file's first page loads it too.
+// HeaderAddress returns the virtual address of the ELF header. The loader maps whole pages, so the header
+// is loaded by any segment that starts in the file's first page.
 func (f *File) HeaderAddress() (addr uint64, isLoaded bool) {
 	for _, p := range f.Loads() {
 		if p.Filesz > 0 && p.Off < PageSize && p.Off <= p.Vaddr {
@@ -24,4 +27,24 @@ func (f *File) HeaderAddress() (addr uint64, isLoaded bool) {
 		}
 	}
 	return 0, false
+}
+
+// Segment returns the first program header of the type, or nil.
+func (f *File) Segment(kind elf.ProgType) *elf.Prog64 {
+	for i := range f.Segments {
+		if elf.ProgType(f.Segments[i].Type) == kind {
+			return &f.Segments[i]
+		}
+	}
+	return nil
+}
+
+// Extent returns the first address of the loaded image and the one after it.
+func (f *File) Extent() (start, end vaddr.In) {
+	for _, p := range f.Segments {
+		if elf.ProgType(p.Type) == elf.PT_LOAD {
+			end = f.Address(p.Vaddr + p.Memsz)
+		}
+	}
+	return f.Address(f.Segment(elf.PT_LOAD).Vaddr), end
 }

@@ -45,7 +45,8 @@ func (t *SymbolTable) HasName(i uint32) bool {
 	return offset < uint64(len(t.Strings)) && t.Strings[offset] != 0
 }
 
-// Home returns the loaded section in which the symbol's address lies or at whose end it stands, or nil.
+// Home returns the loaded section that defines the symbol. It returns nil for a symbol that is undefined, absolute
+// or thread-local, or whose value lies neither in its section nor at its end. If it is not nil, File.Address can convert the value.
 func (f *File) Home(sym *Symbol) *Section {
 	if !sym.InSection() || int(sym.Shndx) >= len(f.Sections) || sym.Type() == elf.STT_TLS {
 		return nil

@@ -83,7 +83,8 @@ func (i *Inst) demoted() (legacy Inst, destination Reg) {
 	default:
 		return legacy, NoReg
 	}
-	if legacy.vex = 0; i.operation().traits&toVexReg != 0 {
+	legacy.vex = 0
+	if i.operation().traits&toVexReg != 0 {
 		destination = i.vexReg()
 	}
 	return legacy, destination
@@ -146,7 +147,7 @@ func describeMap4(t *operationTable, m opcodeMap) {
 	for c := range uint8(16) {
 		move := promote(toRegister(kindCondMove, 0))
 		if m == mapEVEX4NF {
-			move = toOperand(kindCondMove, 0) // here NF turns cfcmov round
+			move = toOperand(kindCondMove, 0) // here NF swaps cfcmov's operands
 		}
 		four.op(0x40 + c).do(move.reading(conditionFlags[c/2]))
 		four.op(0x40 + c).prefix(withF2).do(toOperand(kindCondSet, 0).reading(conditionFlags[c/2]))

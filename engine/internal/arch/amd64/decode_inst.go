@@ -1,8 +1,3 @@
-// Package amd64 holds all that postlink knows about x86-64 machine code.
-//
-// [Decode] finds only an instruction's length, control flow and address fields. Everything else is
-// worked out on request by the methods of [Inst]. Those that take code expect it to start at the
-// instruction.
 package amd64
 
 import "encoding/binary"

@@ -145,7 +145,7 @@ func buildFormats() (table [mapCount][256]format) {
 		table[map0F][op] = formatOf(twoByteGrid[op])
 		table[mapVEX0F][op] = formatOf(vectorGrid[op])
 		table[mapEVEX0F][op] = formatOf(vectorGrid[op])
-		// These maps have one format throughout, which lets instructions newer than we are pass.
+		// These maps have one format throughout, so even instructions that are yet to be defined decode.
 		for _, m := range []opcodeMap{map0F38, mapVEX0F38, mapEVEX0F38, mapEVEX5, mapEVEX6, mapXOP9} {
 			table[m][op] = formatOf('m')
 		}

@@ -1,6 +1,9 @@
 package amd64
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+)
 
 // Sizes and bytes of the instructions that are encoded anew.
 const (
@@ -11,8 +14,8 @@ const (
 	MaxInstSize      = 15
 )
 
-// JumpWindow is the run of code that Intel's Skylake family keeps out of its decoded cache
-// if a jump, with the test that it is fused with, crosses its end or ends there.
+// JumpWindow is the block size in the JCC erratum of Intel's Skylake family. A jump that crosses or ends at
+// a multiple of it, counting the compare that is fused with it, keeps its block out of the micro-op cache.
 const JumpWindow = 32
 
 // AppendJump appends a jump by rel bytes, counted from its end. If short, rel must fit a signed byte.
@@ -31,7 +34,7 @@ func AppendCondJump(b []byte, c Cond, rel int32, short bool) []byte {
 	return binary.LittleEndian.AppendUint32(append(b, 0x0f, 0x80|byte(c)), uint32(rel))
 }
 
-// shortRel stops a fault in branch relaxation from becoming a wrong binary.
+// shortRel panics on a distance that does not fit, so that a bug in branch relaxation can't become a wrong binary.
 func shortRel(rel int32) byte {
 	if int32(int8(rel)) != rel {
 		panic("amd64: short jump out of range")
@@ -61,5 +64,19 @@ func AppendNops(b []byte, n int) []byte {
 		b = append(b, nops[size]...)
 		n -= size
 	}
+	return b
+}
+
+// CallSize is the length of what AppendCall writes. The target is in its last four bytes.
+const CallSize = 5
+
+// AppendCall appends a direct call whose target is still to be filled in.
+func AppendCall(b []byte) []byte { return append(b, 0xe8, 0, 0, 0, 0) }
+
+// AppendJumpAsCall appends the call that has the operand of jump, which is one indirect jump.
+func AppendJumpAsCall(b, jump []byte) []byte {
+	const opcode, jumpDigit, callDigit = 0xff, 4, 2
+	b = append(b, jump...)
+	b[len(b)-len(jump)+bytes.IndexByte(jump, opcode)+1] ^= (jumpDigit ^ callDigit) << 3
 	return b
 }

@@ -1,79 +1,12 @@
 package amd64
 
-import "slices"
-
-// This file says what one instruction does with a value that is being followed through a program.
-
-// Path says where a followed value is: in Reg, or Depth loads away from it. With a Depth of 1 and
-// an offset of 8, the value is the word at 8(Reg). That covers stack slots and fields of structures alike.
-type Path struct {
-	Reg   Reg
-	Depth uint8
-	// Displaced says that an offset has been added to the value.
-	Displaced bool
-	// FromGOT says that the value still lacks the address of the GOT, which the next addition supplies.
-	FromGOT bool
-	// stale says that the value has been in a stack slot which a callee may have filled anew.
-	stale bool
-	// age counts the calls that a stack slot has been followed past.
-	age     uint8
-	Offsets [maxDepth]int32
-}
-
-const (
-	maxDepth = 2
-	// A callee may fill a stack slot anew without our seeing it, so we give a slot up after so many calls,
-	// and after the first once its address is taken. Unoptimized code, which uses RBP, has a slot for each variable.
-	maxAge = 4
-)
-
-// These stand in a Path for what is no general register.
-const (
-	// Immediate and Displacement are the instruction's own field. A path starts there.
-	Immediate Reg = NoReg + 1 + iota
-	Displacement
-	// firstVector is XMM0. A vector register counts as a pointer to its 16 bytes.
-	firstVector
-)
-
-// Arguments lists the registers of a call's first arguments, in order.
-var Arguments = [...]Reg{RDI, RSI, RDX, RCX, R8, R9}
-
-// IsArgument reports whether a callee may find the value through its argument registers.
-func (p Path) IsArgument() bool { return regSet(Arguments[:]...).Has(p.Reg) }
-
-// IsResult reports whether a return passes the value to the caller.
-func (p Path) IsResult() bool { return (p.Reg == RAX || p.Reg == RDX) && p.Depth == 0 }
-
-// AfterCall returns where the value is after a call, if it is still known.
-func (p Path) AfterCall() (Path, bool) {
-	survives := (calleeSaved | 1<<RSP).Has(p.Reg) && p.age < maxAge
-	if p.Reg == RSP {
-		p.age++
-	}
-	p.stale = p.stale || p.inFrame()
-	return p, survives
-}
-
-func (p Path) inFrame() bool { return p.Reg == RSP || p.Reg == RBP && p.Offsets[0] < 0 }
-
-// Behind returns the path to the same value once the content of p.Reg has been stored at offset(reg).
-func (p Path) Behind(reg Reg, offset int64) (Path, bool) {
-	behind := p
-	behind.Reg, behind.Depth, behind.age = reg, p.Depth+1, 0
-	behind.Offsets[0] = int32(offset)
-	copy(behind.Offsets[1:], p.Offsets[:])
-	return behind, p.Depth < maxDepth
-}
-
-// Split undoes Behind: it returns the offset of the path's first load, and what is left after that.
-func (p Path) Split() (offset int32, rest Path) { return p.Offsets[0], p.loaded() }
-
-func (p Path) loaded() Path {
-	rest := p
-	rest.Reg, rest.Depth, rest.age, rest.Offsets = 0, p.Depth-1, 0, [maxDepth]int32{p.Offsets[1]}
-	return rest
-}
+// A program that reads its own code, or subtracts one function's address from another's, breaks when that code moves.
+// To find such programs, the index follows each code address from where it is taken. This file is the transfer
+// function of that analysis: given where the address is, it says where it is after one instruction, and how it was used.
+//
+//	lea    f(%rip), %rax       the address is in RAX
+//	mov    %rax, 8(%rsp)       ... and in the word at 8(%rsp)
+//	movzbl (%rax), %ecx        ReadsThrough: the program looks at the code of f
 
 // Effect is a set of the things that an instruction may do with a followed value.
 type Effect uint16
@@ -87,15 +20,15 @@ const (
 	// Subtracts takes the distance to or from another value.
 	Subtracts
 	Compares
-	// Orders is a comparison for less or greater. Follow never gives it: see TestsOrder.
+	// Orders is a comparison for less or greater. Follow never reports it, since that takes the next instructions: see TestsOrder.
 	Orders
 	// OnTheRight goes with a subtraction or comparison whose second operand is the value.
 	OnTheRight
-	// MaybeStale goes with any other effect if the value may have been overwritten on its way.
+	// MaybeStale goes with any other effect if the value has been in a stack slot that a callee may have overwritten.
 	MaybeStale
 	// StoresGlobally puts the value at the instruction's fixed address.
 	StoresGlobally
-	// Escapes puts it in some other object, where it is lost from sight.
+	// Escapes stores it in some other object, where it is not followed.
 	Escapes
 )
 
@@ -128,7 +61,7 @@ func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Eff
 	if p.Reg == Displacement {
 		f.memory = Memory{Base: Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}
 	}
-	if f.followsOn() {
+	if f.apply() {
 		f.out = append(f.out, f.path)
 	}
 	if f.effect != 0 && p.Displaced {
@@ -140,8 +73,8 @@ func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Eff
 	return f.out, f.effect, f.stored
 }
 
-// followsOn does the work of Follow, and reports whether the value is also still at its old path.
-func (f *follower) followsOn() bool {
+// apply does the work of Follow, and reports whether the value is also still at its old path.
+func (f *follower) apply() bool {
 	p := f.path
 	if p.Depth == 0 && p.Reg < firstVector && !p.FromGOT {
 		f.noteAccess()
@@ -179,7 +112,8 @@ func (f *follower) followsOn() bool {
 	case kindNegate:
 		f.note(Subtracts, to, NoReg)
 	case kindTest:
-		// Only a pointer to a C++ member has its low bit tested, and it is read through only if it is no function's address.
+		// `test $1` marks a C++ pointer to a member function. The code that follows reads through it only
+		// if the bit is set, when it is an offset into a vtable and no address. So stop following it.
 		kept = kept && (p.Depth > 0 || f.ImmSize == 0 || f.Imm(f.code) != 1)
 	case kindPush:
 		if value, ok := f.valueOf(from); ok {
@@ -205,7 +139,8 @@ func (f *follower) followsOn() bool {
 	return kept || p.Reg >= firstVector
 }
 
-// noteAccess records a read or write through the value. What stands before a function's entry is none of its code.
+// noteAccess records a read or write through the value. A negative offset from an entry does not count, as it leads
+// to data before the function, such as a type's hash, and not to its code.
 func (f *follower) noteAccess() {
 	reg, m := f.path.Reg, f.memory
 	through := (m.Base == reg || m.Index == reg && m.Scale == 1) && (m.Disp >= 0 || f.path.Displaced)
@@ -220,7 +155,7 @@ func (f *follower) noteAccess() {
 	}
 }
 
-// operands returns those of the integer instructions that are wide enough for an address.
+// operands returns the destination and source of an integer instruction that is wide enough for an address.
 func (i *Inst) operands() (to, from operand) {
 	rm := inMemory
 	if i.mod() == 3 {
@@ -262,7 +197,7 @@ func (f *follower) valueOf(o operand) (Path, bool) {
 }
 
 // offsetInMemory returns how far into the memory operand the path's first word lies, or a negative number.
-// An index is taken for 0: what is done with an array's first element is done with all.
+// An index register counts as 0, so all the elements of an array are treated as its first.
 func (f *follower) offsetInMemory() int64 {
 	if p, m := f.path, f.memory; p.Depth > 0 && (m.Base == p.Reg || m.Index == p.Reg && m.Scale == 1) {
 		return int64(p.Offsets[0]) - m.Disp
@@ -286,7 +221,7 @@ func (f *follower) copy(to, from operand) {
 	}
 }
 
-// put gives an operand the content from which value leads to the followed value.
+// put records that the value is now reached from the operand to, by the loads in value.
 func (f *follower) put(to operand, value Path) {
 	if to == inMemory {
 		f.store(value, 0)
@@ -298,8 +233,8 @@ func (f *follower) put(to operand, value Path) {
 	}
 }
 
-// store follows a value into the stack frame or a global. Any other object is used by so much code, along so
-// many paths that never run, that a function's address in it would seem to be used in every way.
+// store follows a value into the stack frame or a global, but not into other objects. Without types, their fields
+// can't be told apart, and an address in one would seem to be used in every possible way.
 func (f *follower) store(value Path, offset int64) {
 	switch m := f.memory; {
 	case m.Segment:
@@ -339,7 +274,8 @@ func (f *follower) followSum(to, from operand) {
 		return
 	}
 	if isConstant {
-		if constant = f.Imm(f.code); from == NoReg {
+		constant = f.Imm(f.code)
+		if from == NoReg { // inc, dec
 			constant = 1
 		}
 	}
@@ -353,16 +289,17 @@ func (f *follower) followSum(to, from operand) {
 	}
 }
 
-// advance gives an operand the content of value with a constant, and perhaps a variable, added.
+// advance is put for a sum: of value's register, a constant, and if variable is set an unknown number.
 func (f *follower) advance(to operand, value Path, constant int64, variable bool) {
-	// Further than this from a field, a pointer is one to another object.
+	// A pointer that is further than this from the value is taken to point to another object.
 	const largestOffset = 48
 	if value.Depth == 0 {
 		value.Displaced = value.Displaced || constant != 0 || variable && !value.FromGOT
 		value.FromGOT = value.FromGOT && !variable
 	} else {
 		offset := int64(value.Offsets[0]) - constant
-		if value.Offsets[0] = int32(offset); to != RSP && (offset < 0 || offset > largestOffset) {
+		value.Offsets[0] = int32(offset)
+		if to != RSP && (offset < 0 || offset > largestOffset) {
 			return
 		}
 		if to != RSP && f.path.inFrame() {
@@ -409,78 +346,4 @@ func (f *follower) followVector() bool {
 		return isVector && (p.Reg != reg || p.Offsets[0] == 0)
 	}
 	return isVector && (p.Reg != reg || f.Flow != Next)
-}
-
-// PassedSlots appends the paths to a stack slot from the arguments of a call. before is the code up to the call.
-// Compilers may take a structure's address before they fill it in, when following has not yet reached the slot.
-func PassedSlots(before []byte, slot Path, out []Path) []Path {
-	const window = 64
-	var inst Inst
-	for at := max(len(before)-window, 0); slot.inFrame() && at+3 <= len(before); at++ {
-		if code := before[at:]; code[0]&^5 != 0x48 || code[1] != LeaOpcode && code[1] != 0x89 || !Decode(code, &inst) {
-			continue
-		}
-		first := len(out)
-		out, _, _ = inst.Follow(before[at:], slot, out)
-		kept := spared(before[at+int(inst.Len):])
-		out = out[:first+len(slices.DeleteFunc(out[first:], func(p Path) bool {
-			return !p.IsArgument() || p.Depth != slot.Depth || !kept.Has(p.Reg) || !kept.Has(slot.Reg)
-		}))]
-	}
-	return out
-}
-
-// spared returns the registers that keep their values, if code is whole instructions with no branch.
-func spared(code []byte) RegSet {
-	var inst Inst
-	kept := allRegs
-	for ; len(code) > 0; code = code[inst.Len:] {
-		if !Decode(code, &inst) || inst.Flow != Next {
-			return 0
-		}
-		kept &^= inst.Writes(code)
-	}
-	return kept
-}
-
-// TestsOrder reports whether the flags of the comparison before code are used to tell less from greater.
-func TestsOrder(code []byte) bool {
-	var inst Inst
-	for n := 0; n < lookBack && Decode(code, &inst); n, code = n+1, code[inst.Len:] {
-		reads, kills := inst.Flags(code)
-		if reads&(CF|SF) != 0 && inst.operation().kind != kindOther {
-			return true
-		}
-		if kills&CF != 0 || inst.Flow != Next && inst.Flow != CondJump {
-			break
-		}
-	}
-	return false
-}
-
-// Constant returns the number that the instruction passes as an argument, adds or compares with: what may be a length.
-func (i *Inst) Constant(code []byte) (int64, bool) {
-	legacy, _ := i.demoted()
-	if i = &legacy; i.opcodeMap != mapOneByte {
-		return 0, false
-	}
-	to, from := i.operands()
-	switch kind := i.operation().kind; {
-	case kind == kindAddress && !i.RIPRelative():
-		m, _ := i.Memory(code)
-		return m.Disp, m.Base != RSP && m.Base != RBP
-	case kind == kindMove:
-		return i.Imm(code), from == Immediate && Path{Reg: to}.IsArgument()
-	default:
-		return i.Imm(code), from == Immediate && (kind == kindCompare || kind == kindAdd && to != RSP)
-	}
-}
-
-// MayFault reports whether the instruction may raise a signal, other than by running out of stack.
-func (i *Inst) MayFault(code []byte) bool {
-	if m, _ := i.Memory(code); i.Access() != NoAccess {
-		return !m.RIP && m.Base != RSP
-	}
-	kind := i.operation().kind
-	return kind == kindDivide || i.Flow == Trap || i.Writes(code) == allRegs || i.is(mapOneByte, TrapByte) || i.is(map0F, 0x05) || i.is(map0F, 0xa2)
 }

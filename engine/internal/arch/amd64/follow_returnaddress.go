@@ -5,10 +5,11 @@ import (
 	"encoding/binary"
 )
 
-// ReturnAddress returns the path to a function's return address at its entry. It counts as displaced, since the call lies before it.
+// ReturnAddress returns the path to a function's return address at its entry. It is Displaced, since it points into the caller and not at its entry.
 func ReturnAddress() Path { return Path{Reg: RSP, Depth: 1, Displaced: true} }
 
-// MayLoadReturnAddress is a quick search of a function for the load that __builtin_return_address compiles to, or for a pop at its entry.
+// MayLoadReturnAddress is a quick test for whether a function reads its return address. It works out the frame's size from the
+// prologue, and then searches the bytes for the load that __builtin_return_address compiles to. A pop at the entry counts too.
 func MayLoadReturnAddress(code []byte) bool {
 	const prologue = 12
 	var inst Inst
@@ -42,7 +43,8 @@ func hasLoad(code, tail []byte, modrm byte) bool {
 		if i < 0 {
 			break
 		}
-		if from += i; code[from-2] == 0x8b && code[from-1]&0xc7 == modrm {
+		from += i
+		if code[from-2] == 0x8b && code[from-1]&0xc7 == modrm {
 			return true
 		}
 	}

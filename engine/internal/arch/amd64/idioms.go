@@ -2,7 +2,7 @@ package amd64
 
 import "math/bits"
 
-// The few operations that compilers build indirect jumps from.
+// This file matches single instructions: mostly the few that compilers use to compute pointers and the targets of indirect jumps.
 
 // move returns the registers of a 64-bit register-to-register move.
 func (i *Inst) move() (to, from Reg, ok bool) {
@@ -23,7 +23,7 @@ func (i *Inst) sum(code []byte) (to, a, b Reg, ok bool) {
 	return i.reg(), m.Base, m.Index, m.Base != NoReg && m.Index != NoReg && m.Scale == 1 && m.Disp == 0
 }
 
-// registerPair matches either encoding of the two-register operation whose store form has the opcode.
+// registerPair matches an operation on two registers. Each has two encodings: the opcode store, and store+2 with the operands swapped.
 func (i *Inst) registerPair(store uint8) (to, from Reg, ok bool) {
 	if i.mod() == 3 && i.is(mapOneByte, store) {
 		return i.rm(), i.reg(), true
@@ -63,7 +63,7 @@ func (i *Inst) isArithmetic() bool {
 	return i.isLea() && !i.RIPRelative()
 }
 
-// comparedLimit returns the constant of a compare with one.
+// comparedLimit matches a compare with an immediate that is not negative, and returns the immediate.
 func (i *Inst) comparedLimit(code []byte) (uint32, bool) {
 	if i.comparesByte() {
 		return uint32(uint8(i.Imm(code))), true
@@ -92,15 +92,6 @@ func (i *Inst) zeroExtends() bool {
 // isMoveImmediate64 matches movabs.
 func (i *Inst) isMoveImmediate64() bool { return i.ImmSize == 8 }
 
-// accessesThrough reports whether the instruction reads or writes memory at an address from one of the registers.
-func (i *Inst) accessesThrough(code []byte, registers RegSet) bool {
-	if registers == 0 || i.mod() == 3 {
-		return false
-	}
-	m, _ := i.Memory(code)
-	return (only(m.Base)|only(m.Index))&registers != 0 && i.Access() != NoAccess
-}
-
 // indexesWords matches table(,index,8), an element of an array of pointers at a fixed address.
 func (m Memory) indexesWords() bool {
 	return m.Base == NoReg && m.Index != NoReg && m.Scale == 8 && !m.Segment && m.Disp > 0
@@ -114,12 +105,12 @@ func (i *Inst) loadedConstant(code []byte) (Reg, bool) {
 	return i.Writes(code).first(), true
 }
 
-// pushed returns the register of a push of one.
+// pushed matches a push of a register.
 func (i *Inst) pushed() (Reg, bool) {
 	return i.base(i.opcode), i.opcodeMap == mapOneByte && i.opcode&^7 == 0x50
 }
 
-// popped returns the register of a pop into one.
+// popped matches a pop into a register.
 func (i *Inst) popped() (Reg, bool) {
 	return i.base(i.opcode), i.opcodeMap == mapOneByte && i.opcode&^7 == 0x58
 }
@@ -168,3 +159,23 @@ func (r Reg) or(other Reg) Reg {
 
 // first returns the lowest register in the set, or NoReg.
 func (s RegSet) first() Reg { return Reg(bits.TrailingZeros32(uint32(s))) }
+
+// calleeSaved holds the registers that the psABI has a callee preserve, other than RSP.
+const calleeSaved RegSet = 1<<RBX | 1<<RBP | 1<<R12 | 1<<R13 | 1<<R14 | 1<<R15
+
+// only returns the set of one register, which is empty for NoReg.
+func only(r Reg) RegSet {
+	if r == NoReg {
+		return 0
+	}
+	return 1 << r
+}
+
+// MayFault reports whether the instruction may raise a signal, other than by running out of stack.
+func (i *Inst) MayFault(code []byte) bool {
+	if m, _ := i.Memory(code); i.Access() != NoAccess {
+		return !m.RIP && m.Base != RSP
+	}
+	kind := i.operation().kind
+	return kind == kindDivide || i.Flow == Trap || i.Writes(code) == allRegs || i.is(mapOneByte, TrapByte) || i.is(map0F, 0x05) || i.is(map0F, 0xa2)
+}

@@ -2,25 +2,11 @@ package amd64
 
 import "bytes"
 
-// CallSize is the length of what AppendCall writes. The target is in its last four bytes.
-const CallSize = 5
-
-// AppendCall appends a direct call whose target is still to be filled in.
-func AppendCall(b []byte) []byte { return append(b, 0xe8, 0, 0, 0, 0) }
-
-// AppendJumpAsCall appends the call that has the operand of jump, which is one indirect jump.
-func AppendJumpAsCall(b, jump []byte) []byte {
-	const opcode, jumpDigit, callDigit = 0xff, 4, 2
-	b = append(b, jump...)
-	b[len(b)-len(jump)+bytes.IndexByte(jump, opcode)+1] ^= (jumpDigit ^ callDigit) << 3
-	return b
-}
-
 // IsPlainReturn reports whether i pops its return address and nothing more.
 func (i *Inst) IsPlainReturn() bool { return i.Flow == Return && i.opcode == 0xc3 }
 
-// NeedsNoFrame reports whether i does the same in its function's caller, with no return address
-// pushed, and leaves alone the registers that the caller's unwind information may speak of.
+// NeedsNoFrame reports whether i can be inlined: it does the same in the caller, where no return address
+// has been pushed, and it changes no register that the caller's unwind information may describe.
 // It errs towards false.
 func (i *Inst) NeedsNoFrame(code []byte) bool {
 	const preserved = 1<<RSP | 1<<RBP | 1<<RBX | 1<<R12 | 1<<R13 | 1<<R14 | 1<<R15
@@ -50,7 +36,7 @@ func (i *Inst) isForSystem() bool {
 	return false
 }
 
-// mayNameRSP does not tell RSP from the vector register of the same number.
+// mayNameRSP reports whether an operand may be RSP. It also says so for XMM4, which has the same number.
 func (i *Inst) mayNameRSP(code []byte) bool {
 	switch {
 	case i.reg() == RSP && !i.hasDigit(), i.vexReg() == RSP:
@@ -61,7 +47,7 @@ func (i *Inst) mayNameRSP(code []byte) bool {
 	return i.modrm&7 == 4 && i.base(code[i.DispOff-1]) == RSP
 }
 
-// hasDigit knows the common opcodes that ModRM's reg field extends.
+// hasDigit reports whether ModRM's reg field extends the opcode, and so is no register. It knows only the common cases.
 func (i *Inst) hasDigit() bool {
 	return i.is(map0F, 0xba) || (i.opcodeMap == mapOneByte || i.opcodeMap.isMap4()) && bytes.IndexByte([]byte("\x80\x81\x83\xc0\xc1\xd0\xd1\xd2\xd3\xf6\xf7\xff"), i.opcode) >= 0
 }

@@ -1,14 +1,15 @@
 package amd64
 
-import (
-	"slices"
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
 
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
-)
+// An indirect jump hides where it goes. If the blocks of a function are to be reordered, each such jump
+// must be shown to be one of three things: a switch, whose table we copy; a jump to a label whose
+// address was taken (GNU C's computed goto), which we patch; or a tail call through a pointer.
+// Any other target was computed from the old layout, and the function must keep that layout.
 
 // Dispatch ties an indirect jump to a switch table that it goes through.
 type Dispatch struct {
-	// Jump is the jump's address, and Site that of a 32-bit field that names the table.
+	// Jump is the jump's address, and Site that of a 32-bit field that holds the address of the table.
 	Jump, Site vaddr.In
 	Table      vaddr.In
 	// EntrySize is 4 for offsets from the table, and 8 for addresses.
@@ -17,7 +18,7 @@ type Dispatch struct {
 	Bound uint32
 }
 
-// Context is what the rest of the binary shows about a function. Instructions are named by their position in the listing.
+// Context is what the rest of the binary shows about a function. Instructions are given by their position in the listing.
 type Context struct {
 	// Cases returns the instructions that a switch table at addr leads to, or none for other data.
 	// It stops after limit of them, unless that is 0.
@@ -35,16 +36,19 @@ type Context struct {
 
 // Jumps is what was proved about a function's indirect jumps.
 type Jumps struct {
-	// Dispatches has each jump with each of its tables, and each site of a table at least once.
+	// Dispatches pairs each jump with each table that it may go through. Every field that holds
+	// such a table's address for a jump is the Site of at least one.
 	Dispatches []Dispatch
-	// Computed says that a jump's target is neither a table's entry nor an unchanged pointer,
-	// or that a table serves for more than jumping.
+	// Computed says that the proof failed: a jump's target is neither a table's entry nor an
+	// unchanged pointer, or a table is used for something other than jumping.
 	Computed bool
-	// LabelArithmetic says that a label's value may be used for more than to store it and jump to it.
+	// LabelArithmetic says that the program may do more with a label than store it and jump to it,
+	// as in `goto *(&&first + offsets[i])`.
 	LabelArithmetic bool
 }
 
-// ProveJumps follows every value that an indirect jump may go to, from where it arises.
+// ProveJumps works out where the function's indirect jumps may go. It tries a quick, local analysis first,
+// and analyses the whole function only if that fails.
 func (l *Listing) ProveJumps(c *Context) Jumps {
 	p := &l.prover
 	p.reset(l, c)
@@ -54,7 +58,8 @@ func (l *Listing) ProveJumps(c *Context) Jumps {
 	p.findBlocks()
 	known := p.result
 	if len(c.Labels) == 0 {
-		if p.prove(true); !p.result.Computed {
+		p.prove(true)
+		if !p.result.Computed {
 			return p.result
 		}
 	}
@@ -69,7 +74,7 @@ func (l *Listing) NamesTable(c *Context) bool {
 		if addr, ok := l.leaTarget(i); ok && len(c.Cases(addr, 4, 1)) > 0 {
 			return true
 		}
-		if m, _ := l.Insts[i].Memory(l.Code(i)); c.Absolute && m.indexesWords() && len(c.Cases(uint32(m.Disp), 8, 1)) > 0 {
+		if m, _ := l.Insts[i].Memory(l.Code(i)); c.Absolute && m.indexesWords() && len(c.Cases(l.absoluteDisp(i).Target, 8, 1)) > 0 {
 			return true
 		}
 	}
@@ -80,8 +85,8 @@ func (l *Listing) NamesTable(c *Context) bool {
 func (l *Listing) NamesOwnCode() bool {
 	for i := range l.Insts {
 		if inst := &l.Insts[i]; inst.ImmSize >= 4 && inst.Flow == Next {
-			value := inst.Imm(l.Code(i))
-			if position, _ := l.Find(uint32(value)); position > 0 && value>>32 == 0 {
+			imm := l.absoluteImm(i)
+			if position, _ := l.Find(imm.Target); position > 0 && imm.Field != tagged64 {
 				return true
 			}
 		}
@@ -90,90 +95,10 @@ func (l *Listing) NamesOwnCode() bool {
 }
 
 // leaTarget returns the address that instruction i loads, if it is a RIP-relative lea.
-func (l *Listing) leaTarget(i int) (uint32, bool) {
+func (l *Listing) leaTarget(i int) (vaddr.In, bool) {
 	inst := &l.Insts[i]
 	if !inst.RIPRelative() || !inst.isLea() || !inst.wide() {
 		return 0, false
 	}
-	return inst.End() + uint32(inst.Disp(l.Code(i))), true
-}
-
-// lookBack bounds the searches through the instructions that lead to a jump.
-const lookBack = 64
-
-// writer returns the last instruction on the straight way to i that writes reg, or -1.
-func (l *Listing) writer(i int, reg Reg) int {
-	for stop := i - lookBack; i > stop && l.follows(i); {
-		i--
-		if flow := l.Insts[i].Flow; flow == Call || flow == IndirectCall {
-			break
-		}
-		if l.Insts[i].Writes(l.Code(i)).Has(reg) {
-			return i
-		}
-	}
-	return -1
-}
-
-// jumpSource returns the instruction that produces the target of the indirect jump i, or -1.
-func (l *Listing) jumpSource(i int) int {
-	if l.Insts[i].mod() != 3 {
-		return i
-	}
-	for reg, moved := l.Insts[i].rm(), true; moved; {
-		if i = l.writer(i, reg); i < 0 {
-			break
-		}
-		_, reg, moved = l.Insts[i].move()
-	}
-	return i
-}
-
-// addsLargeConstant matches a tail call of the large code model, to a 64-bit distance from the GOT.
-func (l *Listing) addsLargeConstant(i int) bool {
-	_, a, b, ok := l.Insts[i].sum(l.Code(i))
-	return ok && slices.ContainsFunc([]Reg{a, b}, func(r Reg) bool {
-		writer := l.writer(i, r)
-		return writer >= 0 && l.Insts[writer].isMoveImmediate64()
-	})
-}
-
-// absoluteDispatch matches a load from table(,index,8) behind an unsigned bounds check.
-// Without the check, a bias may be folded into the address, which then is not the table's.
-func (l *Listing) absoluteDispatch(jump, load int) (Dispatch, bool) {
-	if load < 0 || load != jump && (load != jump-1 || !l.Insts[load].isLoad64()) {
-		return Dispatch{}, false
-	}
-	inst := &l.Insts[load]
-	m, _ := inst.Memory(l.Code(load))
-	if !m.indexesWords() {
-		return Dispatch{}, false
-	}
-	bound := l.indexBound(load, m.Index)
-	return Dispatch{l.Insts[jump].Addr, inst.Addr + uint32(inst.DispOff), uint32(m.Disp), 8, bound}, bound > 0
-}
-
-// indexBound returns the number of values that `cmp $n; ja` lets through to instruction i, or 0.
-func (l *Listing) indexBound(i int, index Reg) uint32 {
-	const above Cond = 7
-	writer, branch := l.writer(i, index), i-1
-	for ; branch > i-lookBack && l.follows(branch+1) && l.Insts[branch].Flow == Next; branch-- {
-	}
-	if !l.follows(branch+1) || l.Insts[branch].Flow != CondJump || l.Insts[branch].Cond() != above {
-		return 0
-	}
-	for compare := branch - 1; compare > i-lookBack && l.follows(compare+1); compare-- {
-		inst := &l.Insts[compare]
-		if limit, ok := inst.comparedLimit(l.Code(compare)); ok {
-			direct := writer < compare && inst.mod() == 3 && inst.rm() == index
-			if direct || writer > compare && l.Insts[writer].zeroExtends() {
-				return limit + 1
-			}
-			break
-		}
-		if _, kills := inst.Flags(l.Code(compare)); kills != 0 || inst.Flow != Next {
-			break
-		}
-	}
-	return 0
+	return l.relativeTarget(i), true
 }

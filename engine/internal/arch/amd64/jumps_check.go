@@ -1,5 +1,7 @@
 package amd64
 
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
+
 // findings is what the last pass collects, once the values are final.
 type findings struct {
 	jumps []switchJump
@@ -16,8 +18,8 @@ type switchJump struct {
 	value
 }
 
-// judge goes through the function once more, and looks at what is done with the values.
-func (p *prover) judge() {
+// check goes through the function once more, at the fixed point, and fills in the result from how the values are used.
+func (p *prover) check() {
 	f := &findings{indexed: make([]bool, len(p.tables))}
 	p.findings = f
 	for id := range p.firstHub {
@@ -25,11 +27,12 @@ func (p *prover) judge() {
 			p.visit(id)
 		}
 	}
-	// The sites that reach a jump will name a copy of the table, which is good for nothing else.
+	// An instruction whose table address reaches a jump will be redirected to a copy of the table, with other
+	// entries. So the proof fails if that address is also used for something else.
 	redirected, seen := map[int]bool{}, make([]bool, len(p.origins.nodes))
-	anySite := make([]uint32, len(p.tables))
+	anySite := make([]vaddr.In, len(p.tables))
 	for _, jump := range f.jumps {
-		add := func(id tableID, site uint32) {
+		add := func(id tableID, site vaddr.In) {
 			t := &p.tables[id]
 			d := Dispatch{Jump: p.Insts[jump.position].Addr, Site: site, Table: t.addr, EntrySize: 4}
 			if t.kind == tableTarget {
@@ -38,7 +41,7 @@ func (p *prover) judge() {
 			p.result.Dispatches = append(p.result.Dispatches, d)
 		}
 		p.origins.walk(jump.origin, seen, func(i int) {
-			redirected[i], anySite[p.tableOf[i]] = true, p.Insts[i].Addr+uint32(p.Insts[i].DispOff)
+			redirected[i], anySite[p.tableOf[i]] = true, vaddr.Add(p.Insts[i].Addr, uint32(p.Insts[i].DispOff))
 			add(p.tableOf[i], anySite[p.tableOf[i]])
 		})
 		for _, id := range jump.tables {
@@ -56,14 +59,14 @@ func (p *prover) judge() {
 	}
 }
 
-func (p *prover) judgeJump(i int, v value) {
+func (p *prover) checkJump(i int, v value) {
 	f := p.findings
 	m, _ := p.Insts[i].Memory(p.Code(i))
 	switch {
 	case v.has(tableTarget) && v.facts&^certain != tableTarget, v.has(computed | tableEntry | unextendedEntry):
 		p.result.Computed = true
 	case v.has(tableTarget):
-		// findTables has listed the jumps that name their table themselves.
+		// findTables has listed the jumps that hold the address of their table themselves.
 		if !m.indexesWords() {
 			f.jumps = append(f.jumps, switchJump{i, v})
 		}
@@ -71,16 +74,16 @@ func (p *prover) judgeJump(i int, v value) {
 		for _, id := range v.tables {
 			f.indexed[id] = f.indexed[id] || id != 0 && v.has(label) && len(p.tables[id].cases) > 1
 		}
-		// A switch whose first case is not 0 may name an address before its table.
-		isSwitch := m.indexesWords() && !p.IsWritable(uint32(m.Disp))
+		// A switch whose first case is not 0 may index from an address before its table. That is no pointer from an unknown place.
+		isSwitch := m.indexesWords() && !p.IsWritable(p.absoluteDisp(i).Target)
 		f.followsPointer = f.followsPointer || v.has(unknown) && !isSwitch
 		// The callee may have added a distance to a label, even if a table lists them all.
 		p.result.LabelArithmetic = p.result.LabelArithmetic || v.has(returned)
 	}
 }
 
-// judgeOperands looks at an instruction that neither passes a value on nor is part of a switch.
-func (p *prover) judgeOperands(i int, s *state) {
+// checkOperands looks at an instruction that neither passes a value on nor is part of a switch.
+func (p *prover) checkOperands(i int, s *state) {
 	inst := &p.Insts[i]
 	if p.roles[i]&takesLabel != 0 && !inst.is(mapOneByte, 0xc7) {
 		p.result.LabelArithmetic = true
@@ -89,7 +92,7 @@ func (p *prover) judgeOperands(i int, s *state) {
 		return
 	}
 	m, _ := inst.Memory(p.Code(i))
-	p.judgeAddress(m, s)
+	p.checkAddress(m, s)
 	registers, calculates := inst.calculatesWith(p.Code(i))
 	// A narrower operation may have stale bits in its register, which the program ignores.
 	if !calculates || !inst.wide() && !p.Absolute || inst.narrow() || inst.opcodeMap == mapOneByte && inst.opcode&1 == 0 {
@@ -101,28 +104,28 @@ func (p *prover) judgeOperands(i int, s *state) {
 	}
 	for set := registers & s.followed; set != 0; set &= set - 1 {
 		if v := s.get(set.first()); inst.wide() || !v.has(unknown) {
-			p.judgeUse(v, kinds)
+			p.checkUse(v, kinds)
 		}
 	}
 	if inst.mod() != 3 && inst.wide() {
-		p.judgeUse(p.operand(i, s), kinds)
+		p.checkUse(p.operand(i, s), kinds)
 	}
 }
 
-func (p *prover) judgeAddress(m Memory, s *state) {
+func (p *prover) checkAddress(m Memory, s *state) {
 	for set := (only(m.Base) | only(m.Index)) & s.followed; set != 0; set &= set - 1 {
 		// An interpreter may keep its table of labels in a register that another of its jumps goes through.
 		if v := s.get(set.first()); v.has(labelArray) {
-			p.judgeUse(v, fromSwitch)
+			p.checkUse(v, fromSwitch)
 		} else {
-			p.judgeUse(v, fromSwitch|label)
+			p.checkUse(v, fromSwitch|label)
 		}
 	}
 }
 
-// judgeUse notes a use that values of the given kinds must not have. A register that
-// is dead on a doubtful way may hold anything there, so such a way alone shows nothing.
-func (p *prover) judgeUse(v value, kinds facts) {
+// checkUse records a use that values of the given kinds must not have. It ignores a value that arrives only
+// along uncertain edges: if such an edge is never taken, what the register holds there means nothing.
+func (p *prover) checkUse(v value, kinds facts) {
 	if !v.has(kinds) || v.has(unknown) && !v.has(certain) {
 		return
 	}
@@ -135,10 +138,12 @@ func (p *prover) judgeUse(v value, kinds facts) {
 	p.findings.misused = append(p.findings.misused, v.origin)
 }
 
-// mayHaveHiddenLabels judges a function that jumps to pointers from memory, which other code may have
-// worked out as a label plus a distance. A distance has no relocation, so only the labels' pattern
-// tells. A threaded interpreter hands out the address of each handler, and most handlers have no other way in.
-// Code with distances hands out a few labels to count from.
+// mayHaveHiddenLabels decides about a function that jumps to pointers from memory. Other code may have computed
+// those as a label plus a distance, which has no relocation, so all we can go by is which labels have their address taken.
+//
+// A threaded interpreter takes the address of every handler, and most handlers can be reached in no other way.
+// Code that uses distances takes only a few labels to count from. So the function passes if it takes
+// at least three labels outside its tables, and more than half of those look like handlers.
 func (p *prover) mayHaveHiddenLabels() bool {
 	const fewest = 3
 	inTable := map[int]bool{}
@@ -149,7 +154,7 @@ func (p *prover) mayHaveHiddenLabels() bool {
 			}
 		}
 	}
-	handedOut, handlers := 0, 0
+	taken, handlers := 0, 0
 	for _, i := range p.Labels {
 		if inTable[i] {
 			continue
@@ -158,9 +163,10 @@ func (p *prover) mayHaveHiddenLabels() bool {
 		for p.follows(before) && p.Insts[before-1].IsPadding() && p.roles[before]&isBranchedTo == 0 {
 			before--
 		}
-		if handedOut++; p.roles[before]&isBranchedTo == 0 && !p.follows(before) {
+		taken++
+		if p.roles[before]&isBranchedTo == 0 && !p.follows(before) {
 			handlers++
 		}
 	}
-	return handedOut > 0 && (handedOut < fewest || 2*handlers <= handedOut)
+	return taken > 0 && (taken < fewest || 2*handlers <= taken)
 }

@@ -1,9 +1,13 @@
 package amd64
 
-import "slices"
+import (
+	"slices"
 
-// prover works out what each register may hold at each instruction of a function, as far as
-// indirect jumps care. It passes that along branches and table entries until nothing changes.
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// prover is a forward data-flow analysis. It works out what each register may hold at each instruction of a
+// function, as far as indirect jumps care, and propagates that along branches and table entries to a fixed point.
 //
 //	lea    table(%rip), %rdx       rdx: tableBase
 //	movslq (%rdx,%rdi,4), %rax     rax: tableEntry
@@ -11,14 +15,15 @@ import "slices"
 //	or     %rcx, %rax              rax: computed, so the jump is not proved
 //	jmp    *%rax
 //
-// What is known of a block only grows, and all the jumps through one table meet in one hub
-// before they fan out to its cases. So a few passes are enough, and after maxPasses it gives up.
+// An interpreter may have hundreds of jumps through one table with hundreds of cases. To avoid an edge for each
+// pair, the jumps lead to one empty block, the table's hub, which leads to the cases. The facts at a block only
+// grow, so a few passes are enough. After maxPasses the proof fails.
 type prover struct {
 	*Listing
 	*Context
 	result Jumps
-	// local is set for a first attempt, which is enough for most functions. It takes all that
-	// enters a block to be computed, and so need visit only the blocks with jumps and tables, and those that their values reach.
+	// local is set for the first attempt, which is enough for most functions. It assumes the worst of each register
+	// that enters a block, so it need visit only the blocks with jumps or tables, and those that their values reach.
 	local bool
 
 	tables  []jumpTable
@@ -31,26 +36,31 @@ type prover struct {
 	blocks   []block
 	firstHub int32
 	queue    []int32
-	// afterCalls holds the blocks that wait because so far only a return from a call leads to them.
+	// afterCalls holds the blocks that, so far, are reached only by returning from a call. They wait until the
+	// queue is empty, since the callee may never return, and another edge then gives the right stack depth.
 	afterCalls []int32
 	current    int32
 	// steps is how many more instructions may be visited.
-	steps    int
-	framed   bool
-	slots    map[slotKey]*slot
-	origins  origins
-	merges   map[int]*value
+	steps int
+	// framed says that the function uses RBP as its frame pointer.
+	framed  bool
+	slots   map[slotKey]*slot
+	origins origins
+	// merges holds, by instruction, the join of the two values that meet there.
+	merges map[int]*value
+	// findings is nil until the fixed point is reached.
 	findings *findings
 }
 
-// maxPasses keeps the cost linear where a value is handed through a long chain of stack slots.
+// maxPasses keeps the cost linear even where a value passes through a long chain of stack slots.
 const maxPasses = 64
 
-// tableID is a position in prover.tables. The first stands for all labels, and elsewhere for no table.
+// tableID is a position in prover.tables. tables[0] is no real table: its cases are all the function's labels.
+// In tableOf and in a value, 0 means none.
 type tableID uint16
 
 type tableKey struct {
-	addr uint32
+	addr vaddr.In
 	kind facts
 }
 
@@ -78,7 +88,7 @@ type block struct {
 	state
 	first                    int32
 	reached, queued, visited bool
-	// dispatches says that the block has an indirect jump or names a table.
+	// dispatches says that the block has an indirect jump or refers to a table.
 	dispatches bool
 }
 
@@ -89,7 +99,7 @@ func (p *prover) reset(l *Listing, c *Context) {
 	p.tableOf = append(p.tableOf[:0], make([]tableID, len(l.Insts))...)
 }
 
-// findTables notes the instructions that name a table or a label. It reports whether any value needs to be followed.
+// findTables notes the instructions that refer to a table or a label. It reports whether any value needs to be followed.
 func (p *prover) findTables() bool {
 	hasLabels := len(p.Labels) > 0
 	needed := hasLabels
@@ -106,7 +116,7 @@ func (p *prover) findTables() bool {
 			p.findStoredLabels(i)
 		}
 		if addr, ok := p.leaTarget(i); ok {
-			if p.nameTable(i, tableKey{addr, tableBase}, 0) {
+			if p.noteTable(i, tableKey{addr, tableBase}, 0) {
 				needed = true
 			}
 		} else if inst.Flow == IndirectJump {
@@ -118,10 +128,10 @@ func (p *prover) findTables() bool {
 	return needed
 }
 
-// inspectJump recognizes what the instructions straight before a jump show, and reports whether its register must be followed.
+// inspectJump matches the patterns that the instructions just before jump i settle. It reports whether the jump still needs data flow.
 func (p *prover) inspectJump(i int) bool {
 	source := p.jumpSource(i)
-	if d, ok := p.absoluteDispatch(i, source); ok && p.Absolute && p.nameTable(source, tableKey{d.Table, tableTarget}, d.Bound) {
+	if d, ok := p.absoluteDispatch(i, source); ok && p.Absolute && p.noteTable(source, tableKey{d.Table, tableTarget}, d.Bound) {
 		if source != i {
 			return true
 		}
@@ -139,30 +149,31 @@ func (p *prover) inspectJump(i int) bool {
 	return m.Base == RSP || m.Base == RBP
 }
 
-// findStoredLabels notes whether instruction i names a variable that holds labels.
+// findStoredLabels notes whether instruction i refers to a variable that holds labels.
 func (p *prover) findStoredLabels(i int) {
 	inst, code := &p.Insts[i], p.Code(i)
-	var addr uint32
+	var addr vaddr.In
 	switch {
 	case inst.RIPRelative():
-		addr = inst.End() + uint32(inst.Disp(code))
+		addr = p.relativeTarget(i)
 	case !p.Absolute:
 		return
 	case inst.DispSize >= 4:
-		addr = uint32(inst.Disp(code))
+		addr = p.absoluteDisp(i).Target
 	case inst.ImmSize >= 4 && inst.Flow == Next:
-		addr = uint32(inst.Imm(code))
+		addr = p.absoluteImm(i).Target
 	default:
 		return
 	}
 	m, _ := inst.Memory(code)
-	if isWord := inst.Access() != NoAccess && m.Base == NoReg && m.Index == NoReg; !isWord || len(p.StoredLabels(addr, false)) > 0 {
-		p.nameTable(i, tableKey{addr, labelArray}, 0)
+	isWord := inst.Access() != NoAccess && m.Base == NoReg && m.Index == NoReg
+	if !isWord || len(p.StoredLabels(addr, false)) > 0 {
+		p.noteTable(i, tableKey{addr, labelArray}, 0)
 	}
 }
 
-// nameTable reports whether there is such a table, and notes that instruction i names it.
-func (p *prover) nameTable(i int, key tableKey, bound uint32) bool {
+// noteTable reports whether the data at key.addr is a table of that kind, and if so records that instruction i refers to it.
+func (p *prover) noteTable(i int, key tableKey, bound uint32) bool {
 	id, known := p.tableAt[key]
 	if !known {
 		t := jumpTable{tableKey: key}
@@ -191,7 +202,8 @@ func (p *prover) nameTable(i int, key tableKey, bound uint32) bool {
 func (p *prover) findBlocks() {
 	for _, t := range p.tables {
 		for _, i := range t.cases {
-			if p.roles[i] |= startsBlock; t.kind == tableBase || t.kind == tableTarget {
+			p.roles[i] |= startsBlock
+			if t.kind == tableBase || t.kind == tableTarget {
 				p.roles[i] |= isBranchedTo
 			}
 		}
@@ -221,7 +233,7 @@ func (p *prover) findBlocks() {
 	}
 }
 
-// addBlock leaves the values that an earlier function put there, as state.followed hides them.
+// addBlock reuses a block of an earlier function without clearing its values. They are large, and only those in state.followed are ever read.
 func (p *prover) addBlock(first int) {
 	if first >= 0 {
 		p.blockOf[first] = int32(len(p.blocks))
@@ -239,13 +251,14 @@ func (p *prover) prove(local bool) {
 		b.reached, b.queued, b.visited, b.followed, b.computed = false, false, false, 0, 0
 	}
 	p.steps = maxPasses * len(p.Insts)
-	if p.solve(); p.steps < 0 {
+	p.solve()
+	if p.steps < 0 {
 		p.result.Computed = true
 	}
-	p.judge()
+	p.check()
 }
 
-// solve starts from the entry, and then from all code that no known way leads to, such as landing pads.
+// solve runs to the fixed point. It starts from the entry, and then from each block that no known edge leads to, such as a landing pad.
 func (p *prover) solve() {
 	for id := range p.firstHub {
 		if p.blocks[id].reached || p.local && !p.blocks[id].dispatches || p.isPadding(id) {
@@ -256,13 +269,17 @@ func (p *prover) solve() {
 		for len(p.queue) > 0 {
 			// The queue grows as it is read.
 			for n := 0; n < len(p.queue); n++ {
-				if p.visit(p.queue[n]); p.steps < 0 {
+				p.visit(p.queue[n])
+				if p.steps < 0 {
 					p.queue, p.afterCalls = p.queue[:0], p.afterCalls[:0]
 					return
 				}
 			}
-			for p.queue = p.queue[:0]; len(p.queue) == 0 && len(p.afterCalls) > 0; p.afterCalls = p.afterCalls[:len(p.afterCalls)-1] {
-				if next := p.afterCalls[len(p.afterCalls)-1]; !p.blocks[next].visited {
+			p.queue = p.queue[:0]
+			for len(p.queue) == 0 && len(p.afterCalls) > 0 {
+				next := p.afterCalls[len(p.afterCalls)-1]
+				p.afterCalls = p.afterCalls[:len(p.afterCalls)-1]
+				if !p.blocks[next].visited {
 					p.enqueue(next)
 				}
 			}
@@ -290,7 +307,7 @@ func (p *prover) visit(id int32) {
 	b.queued, b.visited, p.current = false, true, id
 	if id >= p.firstHub {
 		for _, i := range p.tables[id-p.firstHub].cases {
-			p.send(p.blockOf[i], &b.state, id == p.firstHub)
+			p.propagate(p.blockOf[i], &b.state, id == p.firstHub)
 		}
 		return
 	}
@@ -307,7 +324,7 @@ func (p *prover) visit(id int32) {
 		switch inst.Flow {
 		case Jump, CondJump:
 			if target, _ := p.Find(p.BranchTarget(i)); target >= 0 {
-				p.send(p.blockOf[target], &s, false)
+				p.propagate(p.blockOf[target], &s, false)
 			}
 		case IndirectJump:
 			p.jump(i, &s)
@@ -315,32 +332,33 @@ func (p *prover) visit(id int32) {
 		afterCall = inst.Flow == Call || inst.Flow == IndirectCall || afterCall && inst.IsPadding()
 		if i++; i == len(p.Insts) || p.roles[i]&startsBlock != 0 {
 			if p.follows(i) {
-				p.send(p.blockOf[i], &s, afterCall && !p.local)
+				p.propagate(p.blockOf[i], &s, afterCall && !p.local)
 			}
 			return
 		}
 	}
 }
 
-// send adds one way into a block. A doubtful way may not exist, such as that from a call which never returns.
-func (p *prover) send(id int32, s *state, doubtful bool) {
+// propagate joins the state at the end of an edge into block id. An uncertain edge may never be taken,
+// such as that from a call, which may not return.
+func (p *prover) propagate(id int32, s *state, uncertain bool) {
 	if p.findings != nil || p.local && s.followed == 0 {
 		return
 	}
 	b := &p.blocks[id]
-	if !b.reached || !b.visited && !doubtful {
+	if !b.reached || !b.visited && !uncertain {
 		b.depth = s.depth
 	}
-	changed := b.join(s, !b.reached, doubtful, &p.origins)
+	changed := b.join(s, !b.reached, uncertain, &p.origins)
 	b.reached = true
-	if !b.visited && doubtful {
+	if !b.visited && uncertain {
 		p.afterCalls = append(p.afterCalls, id)
 	} else if changed || !b.visited {
 		p.enqueue(id)
 	}
 }
 
-// jump sends the registers on to the hubs that the indirect jump i may go through.
+// jump propagates the registers to the hub of each table that the indirect jump i may go through.
 func (p *prover) jump(i int, s *state) {
 	if p.roles[i]&isTailCall != 0 {
 		return
@@ -349,14 +367,14 @@ func (p *prover) jump(i int, s *state) {
 	if v.has(tableTarget | label) {
 		for _, id := range v.tables {
 			if id != 0 {
-				p.send(p.firstHub+int32(id), s, false)
+				p.propagate(p.firstHub+int32(id), s, false)
 			}
 		}
 	}
 	if len(p.Labels) > 0 && (v.has(unknown|tooManyTables) || v.has(label) && v.tables[0] == 0) {
-		p.send(p.firstHub, s, true)
+		p.propagate(p.firstHub, s, true)
 	}
 	if p.findings != nil {
-		p.judgeJump(i, v)
+		p.checkJump(i, v)
 	}
 }

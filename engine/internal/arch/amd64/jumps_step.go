@@ -1,6 +1,6 @@
 package amd64
 
-// step applies instruction i to the registers. All that it does not recognize gives a computed value.
+// step is the transfer function: it applies instruction i to the state. An instruction that it does not recognize gives a computed value.
 func (p *prover) step(i int, s *state) {
 	inst, code := &p.Insts[i], p.Code(i)
 	switch inst.Flow {
@@ -23,10 +23,10 @@ func (p *prover) step(i int, s *state) {
 		return
 	}
 	if p.findings != nil {
-		p.judgeOperands(i, s)
+		p.checkOperands(i, s)
 	}
 	if inst.Access() == Write {
-		// A mov of an immediate is all that writes a word and does not calculate it.
+		// A mov of an immediate may store a label. Arithmetic on memory leaves a computed value there.
 		if inst.is(mapOneByte, 0xc7) {
 			p.store(i, s, p.constant(i))
 		} else if _, calculates := inst.calculatesWith(code); calculates {
@@ -36,7 +36,8 @@ func (p *prover) step(i int, s *state) {
 	s.followed, s.computed = s.followed&^written, s.computed|written
 }
 
-// call keeps what the registers held as one possibility, since GCC keeps values in any that it knows the callee to spare.
+// call applies a call to the state. A caller-saved register may be overwritten, but may also keep its value:
+// with -fipa-ra, GCC relies on the registers that it knows the callee to leave alone.
 func (p *prover) call(s *state) {
 	const results RegSet = 1<<RAX | 1<<RDX
 	if p.local {
@@ -49,7 +50,8 @@ func (p *prover) call(s *state) {
 	}
 	for set := s.followed &^ calleeSaved; set != 0; set &= set - 1 {
 		v := s.get(set.first())
-		if v.facts = v.facts&^certain | unknown; results.Has(set.first()) {
+		v.facts = v.facts&^certain | unknown
+		if results.Has(set.first()) {
 			v.facts &^= fromSwitch &^ tableBase
 		}
 		s.set(set.first(), v)
@@ -61,7 +63,7 @@ func (p *prover) call(s *state) {
 	}
 }
 
-// produce returns the register and the value of an instruction that passes a value on, or takes a step of a switch.
+// produce matches an instruction that copies or loads a value, or is one step of a switch. It returns the destination and its new value.
 func (p *prover) produce(i int, s *state) (to Reg, v value, ok bool) {
 	inst, code := &p.Insts[i], p.Code(i)
 	if to, from, ok := inst.move(); ok {
@@ -163,7 +165,7 @@ func (p *prover) addEntry(i int, s *state) (to Reg, v value, ok bool) {
 	case !base.has(tableBase) || !entry.has(tableEntry) || p.local && base.has(computed):
 		return 0, value{}, false
 	case ok && p.wasLoadedThrough(i, b, a):
-		// This holds whatever else the register may seem to hold, by ways that are never taken.
+		// This holds whatever else the register may seem to hold, along paths that are never taken.
 		return to, base.as(tableTarget, 0), true
 	case base.is(tableBase) && entry.is(tableEntry) && base.tables == entry.tables:
 		return to, p.merge(i, base, entry).as(tableTarget, 0), true
@@ -171,7 +173,7 @@ func (p *prover) addEntry(i int, s *state) (to Reg, v value, ok bool) {
 	return 0, value{}, false
 }
 
-// wasLoadedThrough reports whether, on the only way to instruction i, entry was loaded through the value that base has.
+// wasLoadedThrough reports whether, earlier in the block of instruction i, entry was loaded from the table whose address base now holds.
 func (p *prover) wasLoadedThrough(i int, entry, base Reg) bool {
 	same := only(base)
 	for stop := i - lookBack; i > stop && p.roles[i]&startsBlock == 0; {
@@ -194,7 +196,7 @@ func (p *prover) wasLoadedThrough(i int, entry, base Reg) bool {
 	return false
 }
 
-// operand returns the value of the register or the word in memory that instruction i names.
+// operand returns the value of the register or the word in memory that instruction i reads.
 func (p *prover) operand(i int, s *state) value {
 	inst := &p.Insts[i]
 	if inst.mod() == 3 {
@@ -210,7 +212,7 @@ func (p *prover) operand(i int, s *state) value {
 		return value{facts: label | certain, tables: [4]tableID{id}}
 	}
 	if p.findings != nil {
-		p.judgeAddress(m, s)
+		p.checkAddress(m, s)
 	}
 	for _, r := range [...]Reg{m.Base, m.Index} {
 		if v := s.get(r); v.has(labelArray) {
@@ -226,7 +228,7 @@ type slotKey struct {
 	offset int32
 }
 
-// slot holds all that is ever stored in a word of the frame, in whatever order.
+// slot is the join of all that the function stores in one word of its frame, regardless of order.
 type slot struct {
 	value
 	// readers are the blocks to visit again when that changes.
@@ -269,8 +271,8 @@ func (p *prover) store(i int, s *state, v value) {
 	if key, ok := p.slotAt(m, s); ok {
 		p.storeSlot(key, v)
 	} else if p.findings != nil {
-		p.judgeAddress(m, s)
-		p.judgeUse(v, fromSwitch)
+		p.checkAddress(m, s)
+		p.checkUse(v, fromSwitch)
 	}
 }
 

@@ -6,56 +6,49 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// tracer follows one address forwards from the instruction that loads it, along direct jumps.
+// tracer follows one address forwards from the instruction that loads it, along direct jumps. Unlike the prover
+// it proves nothing: it looks for signs that data is a table of offsets, in functions that need not move.
 type tracer struct {
 	*Listing
-	seen    []values
+	seen    []holders
 	touched []int
 	work    []int
 }
 
 func (l *Listing) newTracer() *tracer {
 	t := &l.tracer
-	if t.Listing = l; len(t.seen) < len(l.Insts) {
-		t.seen, t.touched = make([]values, cap(l.Insts)), t.touched[:0]
+	t.Listing = l
+	if len(t.seen) < len(l.Insts) {
+		t.seen, t.touched = make([]holders, cap(l.Insts)), t.touched[:0]
 	}
 	return t
 }
 
-// values says which registers may hold the address, and which a 32-bit entry that was loaded through it.
-type values struct {
+// holders says which registers may hold the address, and which a 32-bit entry that was loaded through it.
+type holders struct {
 	bases, entries RegSet
 	// spilled has a bit for each stack slot, by number, that may hold the address.
 	spilled uint16
-}
-
-const calleeSaved RegSet = 1<<RBX | 1<<RBP | 1<<R12 | 1<<R13 | 1<<R14 | 1<<R15
-
-func only(r Reg) RegSet {
-	if r == NoReg {
-		return 0
-	}
-	return 1 << r
 }
 
 // maxSteps bounds a walk, so that the cost of all walks in a function grows only with their number.
 const maxSteps = 1 << 12
 
 // walk calls step on each instruction that a value from start reaches, until nothing changes. It reports whether it got that far.
-func (t *tracer) walk(start int, out values, step func(i int, in values) values) bool {
+func (t *tracer) walk(start int, out holders, step func(i int, in holders) holders) bool {
 	for _, i := range t.touched {
-		t.seen[i] = values{}
+		t.seen[i] = holders{}
 	}
 	t.touched, t.work = t.touched[:0], t.work[:0]
 	i := start
 	for range maxSteps {
 		if flow := t.Insts[i].Flow; flow == Jump || flow == CondJump {
 			if target, _ := t.Find(t.BranchTarget(i)); target >= 0 {
-				t.send(target, out)
+				t.propagate(target, out)
 			}
 		}
 		if t.follows(i + 1) {
-			t.send(i+1, out)
+			t.propagate(i+1, out)
 		}
 		if len(t.work) == 0 {
 			return true
@@ -66,23 +59,23 @@ func (t *tracer) walk(start int, out values, step func(i int, in values) values)
 	return false
 }
 
-func (t *tracer) send(i int, v values) {
+func (t *tracer) propagate(i int, v holders) {
 	old := t.seen[i]
-	joined := values{old.bases | v.bases, old.entries | v.entries, old.spilled | v.spilled}
+	joined := holders{old.bases | v.bases, old.entries | v.entries, old.spilled | v.spilled}
 	if joined == old {
 		return
 	}
-	if old == (values{}) {
+	if old == (holders{}) {
 		t.touched = append(t.touched, i)
 	}
 	t.seen[i], t.work = joined, append(t.work, i)
 }
 
 // carry drops the values that instruction i overwrites, and follows a move.
-// A call overwrites none: GCC keeps values in any register that it knows the callee to spare.
-func (t *tracer) carry(i int, in values) values {
+// A call overwrites none: GCC keeps values in any register that it knows the callee to leave alone.
+func (t *tracer) carry(i int, in holders) holders {
 	kept := ^t.Insts[i].Writes(t.Code(i))
-	out := values{in.bases & kept, in.entries & kept, in.spilled}
+	out := holders{in.bases & kept, in.entries & kept, in.spilled}
 	if to, from, ok := t.Insts[i].move(); ok {
 		out.bases |= (in.bases >> from & 1) << to
 		out.entries |= (in.entries >> from & 1) << to
@@ -90,38 +83,7 @@ func (t *tracer) carry(i int, in values) values {
 	return out
 }
 
-// DoesArithmeticOn reports whether the code address that the field at site
-// gives may be added to or subtracted from, as in `&&base + offsets[i]`, or be that of data.
-func (l *Listing) DoesArithmeticOn(site vaddr.In) bool {
-	start := l.holding(site)
-	if start < 0 || l.Insts[start].isArithmetic() {
-		return true
-	}
-	arithmetic := false
-	t := l.newTracer()
-	finished := t.walk(start, values{bases: l.Insts[start].Writes(l.Code(start))}, func(i int, in values) values {
-		inst, code := &l.Insts[i], l.Code(i)
-		if inst.isArithmetic() {
-			operands := inst.Writes(code)
-			if m, _ := inst.Memory(code); inst.isLea() {
-				operands = only(m.Base) | only(m.Index)
-			} else if inst.mod() == 3 && inst.ImmSize == 0 {
-				operands = only(inst.reg()) | only(inst.rm())
-			}
-			arithmetic = arithmetic || operands&in.bases != 0
-		} else if inst.accessesThrough(code, in.bases) {
-			arithmetic = true
-		}
-		if inst.Flow == Call || inst.Flow == IndirectCall {
-			in.bases &= calleeSaved
-		}
-		return t.carry(i, in)
-	})
-	return arithmetic || !finished
-}
-
-// AddsEntryTo reports whether the address that the field at site gives may have
-// one of its own 32-bit entries added to it, as in a table of offsets from itself.
+// AddsEntryTo reports whether the code may compute `table + table[i]`, with 32-bit entries, from the address in the field at site.
 func (l *Listing) AddsEntryTo(site vaddr.In) bool {
 	start := l.holding(site)
 	if start < 0 {
@@ -132,18 +94,18 @@ func (l *Listing) AddsEntryTo(site vaddr.In) bool {
 		return false
 	}
 	trace := tableTrace{tracer: l.newTracer(), table: table}
-	return !trace.walk(start, values{bases: only(l.Insts[start].reg())}, trace.step) || trace.summed
+	return !trace.walk(start, holders{bases: only(l.Insts[start].reg())}, trace.step) || trace.summed
 }
 
 // tableTrace is the walk from one lea of a table.
 type tableTrace struct {
 	*tracer
-	table  uint32
+	table  vaddr.In
 	slots  []Memory
 	summed bool
 }
 
-func (t *tableTrace) step(i int, in values) values {
+func (t *tableTrace) step(i int, in holders) holders {
 	inst, code := &t.Insts[i], t.Code(i)
 	out := t.carry(i, in)
 	m, _ := inst.Memory(code)
@@ -175,11 +137,11 @@ func (t *tableTrace) step(i int, in values) values {
 	return out
 }
 
-// slot returns the bit of a stack slot, or 0 if m is none or has no number.
-func (t *tableTrace) slot(m Memory, number bool) uint16 {
+// slot returns the bit in holders.spilled for the stack slot m. A slot that has none gets one if add is set. Otherwise, and for other memory, it returns 0.
+func (t *tableTrace) slot(m Memory, add bool) uint16 {
 	i := slices.Index(t.slots, m)
 	if i < 0 {
-		if !number || m.Base != RSP && m.Base != RBP || m.Index != NoReg {
+		if !add || m.Base != RSP && m.Base != RBP || m.Index != NoReg {
 			return 0
 		}
 		i, t.slots = len(t.slots), append(t.slots, m)

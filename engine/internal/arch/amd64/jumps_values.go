@@ -1,6 +1,6 @@
 package amd64
 
-// facts says what a register or a stack slot may hold. Each bit holds on some way to the instruction.
+// facts says what a register or a stack slot may hold. Each bit is true on at least one path to the instruction.
 type facts uint16
 
 const (
@@ -19,8 +19,9 @@ const (
 	label
 	// returned is the result of a call, in a function that has labels.
 	returned
-	// certain says that one of those comes by a way that surely exists.
+	// certain says that one of the facts above arrives along a path with no uncertain edge. See propagate.
 	certain
+	// tooManyTables says that value.tables overflowed.
 	tooManyTables
 
 	fromSwitch = tableBase | unextendedEntry | tableEntry | tableTarget
@@ -30,16 +31,16 @@ const (
 // value is what is known of a register or a stack slot.
 type value struct {
 	facts
-	// ownsOrigin says that origin was made for this place, to stand for all that meet there.
+	// ownsOrigin says that origin is a join node made for this very value, so that more origins may be linked to it.
 	ownsOrigin bool
 	tables     [4]tableID
-	// origin leads back to the instructions that named the switch tables.
+	// origin leads back to the instructions that loaded the addresses of the switch tables.
 	origin originID
 }
 
 func (f facts) has(any facts) bool { return f&any != 0 }
 
-// is reports whether the value is of one kind and from one table, on every way.
+// is reports whether the value is of one kind and from one table, on every path.
 func (v value) is(kind facts) bool {
 	return v.facts&^certain == kind && v.tables[0] != 0 && v.tables[1] == 0
 }
@@ -50,7 +51,7 @@ func (v value) as(kind, keep facts) value {
 	return v
 }
 
-// join adds what w may be, and reports whether that is news.
+// join adds what w may be, and reports whether anything changed.
 func (v *value) join(w value, o *origins) bool {
 	before := *v
 	v.facts |= w.facts
@@ -128,8 +129,8 @@ func (s *state) assumeComputed() {
 	}
 }
 
-// join adds a way from another place, which may be the first, and reports whether that is news.
-func (s *state) join(from *state, isFirst, doubtful bool, o *origins) bool {
+// join merges in the state of an incoming edge, and reports whether anything changed.
+func (s *state) join(from *state, isFirst, uncertain bool, o *origins) bool {
 	all := s.followed | from.followed
 	changed := from.computed&^all&^s.computed != 0
 	for set := all; set != 0; set &= set - 1 {
@@ -140,7 +141,7 @@ func (s *state) join(from *state, isFirst, doubtful bool, o *origins) bool {
 			s.values[r] = s.get(r)
 		}
 		v := from.get(r)
-		if doubtful {
+		if uncertain {
 			v.facts &^= certain
 		}
 		changed = s.values[r].join(v, o) || changed
@@ -149,12 +150,13 @@ func (s *state) join(from *state, isFirst, doubtful bool, o *origins) bool {
 	return changed
 }
 
-// origins is a graph that leads from a value back to the instructions that it may come from. Two
-// instructions may name one address for different ends, as a table and as the end of the array before it.
+// origins is a graph that leads from a value back to the instructions that it may come from. The table alone
+// would not do: one lea may load an address as a switch table, and another as the end of the array before it.
+// Only the first may be redirected to the table's copy.
 type origins struct {
 	nodes []origin
 	edges []originEdge
-	// named holds the node of each instruction that names a table.
+	// named holds the node of each instruction that loads a table's address.
 	named map[int]originID
 }
 
@@ -192,11 +194,12 @@ func (o *origins) link(from, to originID) {
 	o.nodes[from].lastEdge = int32(len(o.edges) - 1)
 }
 
-// walk calls found with the instructions behind a node, but for those behind the nodes that have been seen.
+// walk calls found with each instruction that a node leads back to. It skips the nodes in seen, and adds the others.
 func (o *origins) walk(start originID, seen []bool, found func(position int)) {
 	for work := []originID{start}; len(work) > 0; {
 		id := work[len(work)-1]
-		if work = work[:len(work)-1]; id == 0 || seen[id] {
+		work = work[:len(work)-1]
+		if id == 0 || seen[id] {
 			continue
 		}
 		seen[id] = true

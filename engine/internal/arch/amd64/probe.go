@@ -5,15 +5,15 @@ import (
 	"math"
 )
 
-// A target site is TargetSlots pairs of words, each a count and then the
-// link-time address that it belongs to (0 while the slot is free). One more
+// A target site counts where one indirect branch goes. It is TargetSlots pairs of words, each a count and then the
+// vaddr.Out that it belongs to (0 while the slot is free). One more
 // word counts the targets that found no slot or lie outside the image.
 const (
 	TargetSlots     = 7
 	TargetSiteWords = 2*TargetSlots + 1
 )
 
-// LinkKind says what a field of made-up code refers to.
+// LinkKind says what a field of a probe refers to.
 type LinkKind uint8
 
 const (
@@ -21,13 +21,13 @@ const (
 	LinkCounter LinkKind = iota
 	// LinkRecorder is the runtime's recorder of targets.
 	LinkRecorder
-	// LinkGoRecorder is the recorder for Go code.
+	// LinkGoRecorder is the recorder that GoProbes call.
 	LinkGoRecorder
 	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
 	LinkOriginal
 )
 
-// Link is a rel32 field of made-up code, counted from the field's own end.
+// Link is a rel32 field of a probe, counted from the field's own end.
 type Link struct {
 	// Offset is where the field starts in the probe.
 	Offset uint8

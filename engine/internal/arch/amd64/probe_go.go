@@ -1,14 +1,15 @@
 package amd64
 
-// Managed code, which on x86-64 is Go's, has no room below the stack pointer that a probe could count on.
-// But it keeps %xmm15 zero, and at a call %r12, %r13, %r15 and the flags are free (cmd/compile/abi-internal.md).
+// Go code has no red zone, and a goroutine's stack may have no room to spare, so these probes push nothing. They use the registers
+// that Go's ABI leaves free: %xmm15, which must be zero again afterwards, and at a call %r12, %r13, %r15 and the flags
+// (cmd/compile/abi-internal.md).
 const (
 	goSaveFlags    = "\x66\x4c\x0f\x6e\xf8\x9f\x0f\x90\xc0"             // movq %rax, %xmm15; lahf; seto %al
 	goRestoreFlags = "\x04\x7f\x9e\x66\x4c\x0f\x7e\xf8\x45\x0f\x57\xff" // add $127, %al; sahf; movq %xmm15, %rax; xorps %xmm15, %xmm15
 	goLoadSite     = "\x4c\x8d\x2d"                                     // lea rel32(%rip), %r13
 )
 
-// recordGoCall takes only calls through a register, which is all that the compiler makes.
+// recordGoCall handles only calls through a register, the only indirect calls that Go's compiler makes.
 func (p *probe) recordGoCall(inst *Inst) bool {
 	if inst.Flow != IndirectCall || inst.mod() != 3 || inst.prefixes != 0 || inst.rm() >= R16 {
 		return false

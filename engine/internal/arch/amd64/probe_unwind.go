@@ -6,6 +6,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
+// A signal may arrive in the middle of a probe, and its handler may unwind the stack. This file says
+// how a probe moves the stack pointer, so that the unwind tables can describe each of its instructions.
+
 // DWARF's numbers for the registers that probes change (psABI 3.6.2).
 const (
 	dwarfRAX = 0
@@ -31,14 +34,14 @@ func AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []Sta
 		return steps
 	}
 	const word, pushSize, fieldSize = 8, 1, 4
-	skipped, end := offset+uint32(len(probeSkipRedZone)), offset+uint32(len(code))
+	skipped, end := offset+vaddr.Offset(len(probeSkipRedZone)), vaddr.Add(offset, uint32(len(code)))
 	steps = append(steps, StackStep{skipped, redZone, NothingSaved})
 	if bytes.HasSuffix(code, []byte(probeUnskipRedZone)) {
 		steps = append(steps,
 			StackStep{skipped + pushSize, redZone + word, dwarfRAX},
-			StackStep{end - uint32(len(probeUnskipRedZone)), redZone, NothingSaved})
+			StackStep{end - vaddr.Offset(len(probeUnskipRedZone)), redZone, NothingSaved})
 	} else {
-		targetPushed := end - uint32(len(probeLoadSite)+fieldSize+len(probeCall)+fieldSize)
+		targetPushed := end - vaddr.Offset(len(probeLoadSite)+fieldSize+len(probeCall)+fieldSize)
 		steps = append(steps,
 			StackStep{targetPushed, redZone + word, NothingSaved},
 			StackStep{targetPushed + pushSize, redZone + 2*word, dwarfRCX})

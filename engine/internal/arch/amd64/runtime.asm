@@ -94,7 +94,7 @@
 	.cfi_adjust_cfa_offset -8
 	.endm
 
-# Loads the run-time address that a parameter names. %r15 holds the load bias.
+# Loads the run-time address that a parameter names. %r15 holds the run-time address of the image's base.
 	.macro address parameter, register
 	mov \parameter(%rip), \register
 	add %r15, \register
@@ -119,7 +119,7 @@
 	.endm
 
 	.text
-# Runtime in runtime.go fills these in. Addresses are link-time.
+# Runtime in runtime.go fills these in. Addresses count from the image's base.
 base:
 own_address:		.quad 0
 image_start:		.quad 0

@@ -8,7 +8,8 @@ import (
 
 //go:generate go run runtime_generate.go -- runtime_code.go
 
-// RuntimeConfig describes an instrumented image to its runtime. Addresses are link-time.
+// RuntimeConfig describes an instrumented image to its runtime. The runtime finds where the image was loaded by comparing
+// its own address with Addr, so it never needs the image's base, and the targets that it records count from that base too.
 type RuntimeConfig struct {
 	// Addr is where the runtime's code lies.
 	Addr vaddr.Out
@@ -16,7 +17,7 @@ type RuntimeConfig struct {
 	Library bool
 	// Next is the old entry point or DT_INIT. With 0 the stub returns.
 	Next vaddr.Out
-	// Indirect targets between ImageStart and ImageEnd are told apart.
+	// Indirect targets between ImageStart and ImageEnd are counted one by one, and all others together.
 	ImageStart, ImageEnd vaddr.Out
 	// Counters is zeroed private memory in whole pages: Plain counters, then target sites.
 	Counters     vaddr.Out
@@ -45,7 +46,7 @@ func (c *RuntimeConfig) Start() vaddr.Out {
 	return c.Addr + runtimeProgramStart
 }
 
-// Recorder returns the address of the routine that a link to a recorder leads to, for a runtime at addr.
+// Recorder returns where a LinkRecorder or LinkGoRecorder leads, for a runtime at addr.
 func Recorder(addr vaddr.Out, kind LinkKind) vaddr.Out {
 	if kind == LinkGoRecorder {
 		return addr + runtimeGoRecorder
@@ -56,8 +57,8 @@ func Recorder(addr vaddr.Out, kind LinkKind) vaddr.Out {
 // Runtime returns the position-independent code that instrumented code runs on.
 func Runtime(c RuntimeConfig) []byte {
 	code := []byte(runtimeCode + c.FileName + "\x00" + c.Dir + "\x00")
-	fileName := c.Addr + uint32(len(runtimeCode))
-	dir := fileName + uint32(len(c.FileName)) + 1
+	fileName := c.Addr + vaddr.Out(len(runtimeCode))
+	dir := vaddr.Add(fileName, uint32(len(c.FileName))+1)
 	var library, useEnvironment uint32
 	if c.Library {
 		library = 1
@@ -67,14 +68,14 @@ func Runtime(c RuntimeConfig) []byte {
 	}
 	// In the order of the words that open runtime.asm.
 	for i, parameter := range []uint32{
-		c.Addr, c.ImageStart, c.ImageEnd, c.Counters, c.CountersSize, c.Plain,
-		c.Header, c.HeaderSize, c.Description, c.DescriptionSize,
-		fileName, dir, library, useEnvironment,
+		uint32(c.Addr), uint32(c.ImageStart), uint32(c.ImageEnd), uint32(c.Counters), c.CountersSize, c.Plain,
+		uint32(c.Header), c.HeaderSize, uint32(c.Description), c.DescriptionSize,
+		uint32(fileName), uint32(dir), library, useEnvironment,
 	} {
 		binary.LittleEndian.PutUint64(code[8*i:], uint64(parameter))
 	}
 	if c.Next != 0 {
-		for _, leave := range []uint32{runtimeProgramLeave, runtimeLibraryLeave} {
+		for _, leave := range []vaddr.Out{runtimeProgramLeave, runtimeLibraryLeave} {
 			copy(code[leave:], AppendJump(nil, int32(c.Next-(c.Addr+leave+NearJumpSize)), false))
 		}
 	}

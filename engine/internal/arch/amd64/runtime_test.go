@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
@@ -23,7 +24,7 @@ const harnessRounds = 20000
 type image struct {
 	path    string
 	layout  counters.Layout
-	symbols map[string]uint32
+	symbols map[string]vaddr.Out
 }
 
 // probeText is assembler source for a probe whose counter is the given word.
@@ -67,7 +68,7 @@ func recordText(t *testing.T, branch string, word int, original string) string {
 func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout, text string, args ...string) image {
 	t.Helper()
 	dir := t.TempDir()
-	im := image{filepath.Join(dir, layout.Binary), layout, map[string]uint32{}}
+	im := image{filepath.Join(dir, layout.Binary), layout, map[string]vaddr.Out{}}
 	config.FileName = layout.FileName()
 	start, recorder := config.Start(), amd64.Recorder(0, amd64.LinkRecorder)
 	header := layout.Header()
@@ -87,15 +88,17 @@ func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout,
 	noError(t, err)
 	symbols, err := file.Symbols()
 	noError(t, err)
+	base := vaddr.Base(file.Section(".text").Addr &^ (vaddr.Limit - 1))
 	for _, symbol := range symbols {
-		im.symbols[symbol.Name] = uint32(symbol.Value)
+		im.symbols[symbol.Name], _ = base.Out(symbol.Value)
 	}
 	at := func(section, symbol string) []byte {
 		s := file.Section(section)
-		return data[s.Offset+uint64(im.symbols[symbol])-s.Addr:]
+		return data[s.Offset+vaddr.Virtual(base, im.symbols[symbol])-s.Addr:]
 	}
 	config.Addr, config.Next = im.symbols["runtime"], im.symbols["_start"]
-	config.ImageStart, config.ImageEnd = uint32(file.Section(".text").Addr-1), im.symbols["counters"]
+	config.ImageStart, _ = base.Out(file.Section(".text").Addr - 1)
+	config.ImageEnd = im.symbols["counters"]
 	config.Counters, config.CountersSize, config.Plain = im.symbols["counters"], uint32(layout.CountersSize()), uint32(layout.Plain)
 	config.Header, config.HeaderSize = im.symbols["header"], uint32(len(header))
 	config.Description, config.DescriptionSize = im.symbols["description"], uint32(len(layout.Description))
@@ -166,7 +169,7 @@ func (im image) expect(t *testing.T, dir string, works, early uint64) {
 	}
 	each := works * harnessRounds / 10
 	var want []counters.Target
-	for i := range uint32(amd64.TargetSlots) {
+	for i := range vaddr.Out(amd64.TargetSlots) {
 		want = append(want, counters.Target{Addr: im.symbols["targets"] + i, Count: each})
 	}
 	want[2].Count += early
@@ -185,7 +188,7 @@ func TestRuntimeCodeMatchesItsSource(t *testing.T) {
 }
 
 func TestCountsAddUpHoweverProcessesEnd(t *testing.T) {
-	for _, link := range []string{"-pie", "-no-pie", "-static", "-static-pie"} {
+	for _, link := range []string{"-pie", "-no-pie", "-static", "-static-pie", "-Wl,-Ttext-segment=0x7e0000000000"} {
 		t.Run(link, func(t *testing.T) {
 			t.Parallel()
 			im := linkHarness(t, amd64.RuntimeConfig{}, link)

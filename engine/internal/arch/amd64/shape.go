@@ -1,5 +1,8 @@
 package amd64
 
+// A shape is an instruction without its registers, addresses and constants: `add $8, %rax` and `add $16, %rdx`
+// have the same one. A hash of shapes therefore recognizes a block in another build of the program.
+
 // The fields of a shape, above the opcode in its low byte. Profiles hold hashes of shapes, so
 // any change to their values needs a new hash version.
 const (
@@ -124,9 +127,10 @@ func groupShape(opcode, digit uint8) uint32 {
 }
 
 func shapeRuleOf(m opcodeMap, op uint8, memory bool) shapeRule {
-	// A compiler promotes an instruction or not as its registers demand.
+	// Whether a compiler uses the APX form depends on register allocation, so it has the shape of the legacy form.
 	if m.isMap4() {
-		if m = mapEVEX4; keepsOpcode(op) {
+		m = mapEVEX4
+		if keepsOpcode(op) {
 			m = mapOneByte
 		}
 	}
@@ -198,7 +202,7 @@ func twoByteShapeRule(m opcodeMap, op uint8, memory bool) shapeRule {
 		return oneByteShapeRule(op-0x10, false)
 	case legacy && op&0xf8 == 0xc8: // bswap
 		op = 0xc8
-	case !memory && (op == 0x11 || op == 0x29): // assemblers turn moves round to get a shorter prefix
+	case !memory && (op == 0x11 || op == 0x29): // assemblers swap the operands of moves to get a shorter prefix
 		op--
 	case !memory && op == 0x7f:
 		op = 0x6f

@@ -1,0 +1,72 @@
+package amd64
+
+import "slices"
+
+// This file answers questions about the instructions around one that uses a followed value.
+
+// PassedSlots appends the paths by which a callee can reach a stack slot from its arguments. before is the code up to the call.
+// It looks back because a compiler may load a structure's address into an argument register first, and store
+// the followed value in the structure afterwards. Going forwards from the store would miss that.
+func PassedSlots(before []byte, slot Path, out []Path) []Path {
+	const window = 64
+	var inst Inst
+	for at := max(len(before)-window, 0); slot.inFrame() && at+3 <= len(before); at++ {
+		if code := before[at:]; code[0]&^5 != 0x48 || code[1] != LeaOpcode && code[1] != 0x89 || !Decode(code, &inst) {
+			continue
+		}
+		first := len(out)
+		out, _, _ = inst.Follow(before[at:], slot, out)
+		kept := unwritten(before[at+int(inst.Len):])
+		out = out[:first+len(slices.DeleteFunc(out[first:], func(p Path) bool {
+			return !p.IsArgument() || p.Depth != slot.Depth || !kept.Has(p.Reg) || !kept.Has(slot.Reg)
+		}))]
+	}
+	return out
+}
+
+// unwritten returns the registers that keep their values, if code is whole instructions with no branch.
+func unwritten(code []byte) RegSet {
+	var inst Inst
+	kept := allRegs
+	for ; len(code) > 0; code = code[inst.Len:] {
+		if !Decode(code, &inst) || inst.Flow != Next {
+			return 0
+		}
+		kept &^= inst.Writes(code)
+	}
+	return kept
+}
+
+// TestsOrder reports whether the flags of the comparison before code are used to tell less from greater.
+func TestsOrder(code []byte) bool {
+	var inst Inst
+	for n := 0; n < lookBack && Decode(code, &inst); n, code = n+1, code[inst.Len:] {
+		reads, kills := inst.Flags(code)
+		if reads&(CF|SF) != 0 && inst.operation().kind != kindOther {
+			return true
+		}
+		if kills&CF != 0 || inst.Flow != Next && inst.Flow != CondJump {
+			break
+		}
+	}
+	return false
+}
+
+// Constant returns a number that may be a length: one that the instruction passes as an argument, adds, or compares with.
+func (i *Inst) Constant(code []byte) (int64, bool) {
+	legacy, _ := i.demoted()
+	i = &legacy
+	if i.opcodeMap != mapOneByte {
+		return 0, false
+	}
+	to, from := i.operands()
+	switch kind := i.operation().kind; {
+	case kind == kindAddress && !i.RIPRelative():
+		m, _ := i.Memory(code)
+		return m.Disp, m.Base != RSP && m.Base != RBP
+	case kind == kindMove:
+		return i.Imm(code), from == Immediate && Path{Reg: to}.IsArgument()
+	default:
+		return i.Imm(code), from == Immediate && (kind == kindCompare || kind == kindAdd && to != RSP)
+	}
+}
