@@ -21,7 +21,7 @@
 //	listing       the decoded instructions of one function
 //	idioms        small patterns of compilers' code, which jumps* and follow* match
 //	anchor        how the large code model finds the GOT
-//	jumps*        the proof that an indirect jump goes only through a switch table or a label
+//	jump*         switch tables, and the proof that an indirect jump goes only through one or to a label
 //	follow*       what one instruction does with a code address, to find programs that inspect their own code
 //	shape*        instructions without their registers and constants, to match a profile to another build
 //	encode        jumps, calls and NOPs

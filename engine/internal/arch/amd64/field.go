@@ -46,6 +46,13 @@ func (f Field) Reaches(base vaddr.Base) bool {
 	return f.encoding() == Rel32 || f == Abs64 || f != Rel8 && base == 0
 }
 
+// MayOverflow reports whether the field is an absolute one that holds target now, but may be too narrow for the new
+// address. That happens only at a high base. Four bytes that hold 2 GiB or more are surely zero-extended, and reach to 4 GiB.
+func (f Field) MayOverflow(base vaddr.Base, target vaddr.In) bool {
+	zeroExtended := f == Abs32 && vaddr.Virtual(base, target) >= 1<<31
+	return !f.IsRelative() && !f.Reaches(base) && (!zeroExtended || base+vaddr.Limit > 1<<32)
+}
+
 // origin returns the address that a relative field at site counts from.
 func (f Field) origin(site uint32) uint32 { return site + f.Size() + uint32(f>>encodingBits) }
 

@@ -37,6 +37,19 @@ func TestFieldsReadWhatWasWritten(t *testing.T) {
 	}
 }
 
+func TestNarrowAbsoluteFieldsMayOverflow(t *testing.T) {
+	for _, c := range []struct {
+		base    vaddr.Base
+		virtual uint64
+		want    bool
+	}{{0, 0x401000, false}, {0x7c000000, 0x7ff00000, true}, {0x7c000000, 0x80001000, false}, {0xfc000000, 0xfff00000, true}} {
+		target, _ := c.base.In(c.virtual)
+		if amd64.Abs32.MayOverflow(c.base, target) != c.want || amd64.Abs64.MayOverflow(c.base, target) {
+			t.Errorf("%#x: want %v for four bytes, and false for eight", c.virtual, c.want)
+		}
+	}
+}
+
 func TestRelativeFieldCountsFromTheInstructionsEnd(t *testing.T) {
 	code := []byte("\x48\x83\x3d\xf8\x2f\x00\x00\x00") // cmpq $0, 0x2ff8(%rip)
 	var inst amd64.Inst
