@@ -19,7 +19,7 @@ type DataOptions struct {
 	InPlace bool
 	// MaxSymbols and MaxBytes bound the objects that are packed. 0 is no bound.
 	MaxSymbols, MaxBytes int
-	// Symbols, if there are any, are the only objects to pack, and SkipSymbols stay. Both are as Settings.SkipFuncs.
+	// Symbols, if there are any, are the only objects to pack, and SkipSymbols stay. Both are regular expressions for whole names.
 	Symbols, SkipSymbols []string
 	// Optional leaves the data of a binary without relocations in place, with a warning in place of an error.
 	Optional bool
@@ -31,6 +31,7 @@ func (o *DataOptions) Check() error {
 	return err
 }
 
+// resolve checks the options, and returns them as package globals takes them.
 func (o *DataOptions) resolve() (options globals.Options, err error) {
 	order, known := map[string]globals.Order{"": globals.ByTime, "time": globals.ByTime, "count": globals.ByCount, "funcs": globals.ByFunction}[o.Order]
 	if !known {
@@ -49,7 +50,7 @@ func (o *DataOptions) resolve() (options globals.Options, err error) {
 	return options, nil
 }
 
-// planData returns the layout of the data, or nil if none is to move.
+// planData returns the plan for the data, or nil if none is to move.
 func (j *operation) planData(b *program.Program, p *profile.Profile, matched *match.Result, o *OptimizeOptions) (*globals.Plan, error) {
 	if len(o.Data.Sections) == 0 {
 		return nil, nil
@@ -69,7 +70,7 @@ func (j *operation) planData(b *program.Program, p *profile.Profile, matched *ma
 		return nil, err
 	}
 	options.Shuffle = o.Shuffle
-	samples, err := memorySamples(p)
+	samples, err := globals.SamplesOf(p)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.Profile, err)
 	}
@@ -78,14 +79,4 @@ func (j *operation) planData(b *program.Program, p *profile.Profile, matched *ma
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
 	return data, nil
-}
-
-// memorySamples returns those of a profile, which may be nil.
-func memorySamples(p *profile.Profile) (samples []profile.Access, err error) {
-	for i := 0; p != nil && i < p.Len() && err == nil; i++ {
-		var f profile.Function
-		f, err = p.Function(i)
-		samples = append(samples, f.Accesses...)
-	}
-	return samples, err
 }

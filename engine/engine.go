@@ -3,6 +3,10 @@
 //
 // Every output appears whole or not at all, and errors name the file at fault. No output
 // replaces an input, except that Optimize can rewrite a binary in place.
+//
+// The usual order is [Train], which runs a workload and writes a profile, and then [Optimize].
+// This package holds only the options, the results and the order of each operation's steps.
+// The packages below internal do the work.
 package engine
 
 import (

@@ -76,7 +76,7 @@ type HotFunction struct {
 	Bytes Change `json:"bytes"`
 }
 
-// HeatMap shows where the heat lies, in cells of equal size. Long runs of cold cells are cut short.
+// HeatMap shows which addresses were used, and how much, in cells of equal size. Of a long run of unused cells, only the first are listed.
 type HeatMap struct {
 	CellBytes uint32     `json:"cellBytes"`
 	Before    []HeatCell `json:"before"`
@@ -103,7 +103,7 @@ type DataReport struct {
 	Heat  HeatMap   `json:"heat"`
 }
 
-// DataSection is the accesses to one section.
+// DataSection counts the accesses to one section.
 type DataSection struct {
 	Name   string `json:"name"`
 	Reads  uint64 `json:"reads"`
@@ -112,7 +112,7 @@ type DataSection struct {
 	Moved uint64 `json:"moved"`
 }
 
-// DataObject is the accesses to one object.
+// DataObject counts the accesses to one object.
 type DataObject struct {
 	Symbol
 	Section string `json:"section"`

@@ -10,8 +10,22 @@ import (
 	"github.com/postlink/postlink/engine/internal/rewrite/strip"
 )
 
-// StripOptions say what Strip leaves out.
-type StripOptions = strip.Options
+// StripOptions say what Strip leaves out. The relocations of sections that are not loaded always go.
+type StripOptions struct {
+	// Debug is the debug information, and Symbols the whole symbol table.
+	Debug, Symbols bool
+	// Labels are the assembler's own symbols, whose names start with ".L".
+	Labels bool
+	// Relocations are those that --emit-relocs kept. If they stay, a symbol that is left out only loses its name.
+	Relocations bool
+	// SectionHeaders is the section table, with every section that is not loaded.
+	SectionHeaders bool
+	// Retain, unless it is nil, names the only symbols that stay.
+	Retain []string
+	// NewBuildID derives the build ID from what is left. The linker's also depends on what is
+	// left out, such as the paths in the debug information.
+	NewBuildID bool
+}
 
 // Strip writes a binary without what a linker's strip options leave out. Output may be binary.
 func Strip(ctx context.Context, binary, output string, o StripOptions) error {
@@ -20,20 +34,7 @@ func Strip(ctx context.Context, binary, output string, o StripOptions) error {
 		if err != nil {
 			return err
 		}
-		pending, err := files.Create(output, m.Info.Mode().Perm())
-		if err != nil {
-			return err
-		}
-		defer pending.Discard()
-		for _, part := range strip.File(file, o).Parts {
-			if _, err := pending.Write(part); err != nil {
-				return files.Error(output, err)
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return pending.Commit()
+		return files.WriteMode(ctx, output, m.Info.Mode().Perm(), strip.File(file, strip.Options(o)).Parts...)
 	})
 }
 
@@ -56,15 +57,6 @@ func KeepLink(ctx context.Context, binary, stripped, path string) error {
 		if m, err = j.Map(stripped); err != nil {
 			return err
 		}
-		// Without section headers, it can't be parsed.
-		shipped, _ := elffile.Parse(m.Data)
-		// Training needs no debug information, which is most of a link's size.
-		link := strip.File(file, StripOptions{Debug: shipped == nil || shipped.Section(".debug_info") == nil})
-		if shipped != nil {
-			// Samples of the stripped program name it by its build ID.
-			id, _ := shipped.BuildID()
-			copy(link.BuildID, id.Desc)
-		}
-		return linkstore.Add(path, m.Data, link.Parts, limit)
+		return linkstore.Add(path, m.Data, strip.ToKeep(file, m.Data), limit)
 	})
 }

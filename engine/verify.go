@@ -15,7 +15,7 @@ import (
 
 // Proof counts what a verification has covered.
 type Proof struct {
-	// Functions have moved, with so many Instructions and JumpTables.
+	// Functions counts those that have moved. Instructions and JumpTables count what they hold.
 	Functions, Instructions, JumpTables int
 }
 
@@ -82,6 +82,7 @@ func (j *operation) verifier(b *program.Program, wanted bool) func(written strin
 	}
 }
 
+// verifyWritten reads the output back from the disk, so that the proof covers the writing too.
 func (j *operation) verifyWritten(in *elffile.File, written string) error {
 	m, err := files.Map(written)
 	if err != nil {

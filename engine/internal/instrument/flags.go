@@ -9,16 +9,25 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// flagConventions lists the functions that depart from the ABI, under which no flag lives across a call.
+// Adding to a counter changes the processor's flags. Saving them is slow, so a probe does that only
+// where they are live: where some later instruction reads them before any sets them.
+//
+// The ABI lets no flag live across a call or return, but hand-written code may pass a result in
+// one, as in "call f; jz found". That shows only in the caller, and changes the probes of f. So the
+// functions are first planned as if all kept to the ABI, and those found not to are planned again.
+
+// flagConventions lists the functions that are known to pass flags.
 type flagConventions struct {
-	index          *index.Index
+	index *index.Index
+	// takes says that a function reads flags that its caller set, and returns that a caller reads flags that it set.
 	takes, returns []bool
 	// rounds counts the calls of learn.
 	rounds int
 }
 
-// flagUse is what one function's code shows of that.
+// flagUse is what one function's code shows about the passing of flags.
 type flagUse struct {
+	// takes says that flags are live at its entry.
 	takes bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
@@ -40,7 +49,7 @@ func newFlagConventions(program *cfg.Input) *flagConventions {
 	return c
 }
 
-// worstFlagUse stands for the use of a function that has no graph.
+// worstFlagUse is for a function that has no graph: it may take flags, and read them after every call.
 func worstFlagUse(x *index.Index, id index.FuncID) flagUse {
 	use := flagUse{takes: true}
 	for part := range x.Parts(id) {
@@ -53,12 +62,14 @@ func worstFlagUse(x *index.Index, id index.FuncID) flagUse {
 	return use
 }
 
-// maxRounds bounds how often functions are done again. Each round follows flags through one more call.
+// maxRounds bounds how often functions are planned again. Each round follows flags through one more call.
 const maxRounds = 16
 
-// learn takes in what the functions just done showed, and returns those that it affects.
+// learn records the flagUse of the functions that were just planned. It returns those that must be
+// planned again: the callees now known to return flags, and the callers of those now known to take them.
 func (c *flagConventions) learn(done []index.FuncID, functions []function) (again []index.FuncID) {
-	if c.rounds++; c.rounds == maxRounds {
+	c.rounds++
+	if c.rounds == maxRounds {
 		return c.assumeWorst()
 	}
 	var taking []bool
@@ -96,11 +107,11 @@ func (c *flagConventions) assumeWorst() (all []index.FuncID) {
 	return all
 }
 
-// effect is what a run of instructions does to the flags.
+// effect is what a run of instructions does to the flags: which it reads before it has set them, and which it sets.
 type effect struct{ reads, kills amd64.FlagSet }
 
 // findLiveFlags computes the flags that are live at the start of each block.
-// A call kills none: where the ABI holds, none is live after it anyway.
+// A call is taken to set no flag. That is safe, and costs nothing in code that keeps to the ABI, which reads none after a call.
 func (p *planner) findLiveFlags() flagUse {
 	g, l := p.graph, &p.builder.Listing
 	p.live, p.effects = flat.Cleared(p.live, len(g.Blocks)), flat.Cleared(p.effects, len(g.Blocks))
@@ -137,7 +148,8 @@ func (p *planner) findLiveFlags() flagUse {
 // A block is visited again only when it gains a flag, so the cost is linear.
 func (p *planner) spreadLiveFlags() {
 	g := p.graph
-	// The edges into a block form a list. Both arrays hold one more than a position in Edges.
+	// The edges into each block form a linked list: lastInto has its head, and earlierInto each edge's
+	// link. Both hold a position in Edges plus one, so that 0 ends the list.
 	p.lastInto, p.earlierInto = flat.Cleared(p.lastInto, len(g.Blocks)), flat.Cleared(p.earlierInto, len(g.Edges))
 	for i, edge := range g.Edges {
 		if edge.To != cfg.Exit {
@@ -165,6 +177,7 @@ func (p *planner) spreadLiveFlags() {
 	}
 }
 
+// effectOf is for the instructions from first up to end.
 func (p *planner) effectOf(first, end int) (e effect) {
 	l := &p.builder.Listing
 	for i := first; i < end && e.kills != amd64.AllFlags; i++ {
@@ -179,6 +192,7 @@ func (p *planner) effectOf(first, end int) (e effect) {
 	return e
 }
 
+// liveAfter returns the flags that are live at the end of a block.
 func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
 	first, end := p.graph.Out(id)
 	if first == end && p.conventions.returns[p.graph.Func] {
@@ -190,6 +204,7 @@ func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
 	return live
 }
 
+// liveOn returns the flags that are live on an edge. If that leaves the function, all are, unless the target is known to read none.
 func (p *planner) liveOn(edge cfg.Edge) amd64.FlagSet {
 	if edge.To != cfg.Exit {
 		return p.live[edge.To]

@@ -8,20 +8,23 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
-// arc is an edge of the flow graph, in which cfg.Exit is one node that stands
-// for everything outside the function, so that flow is conserved at every node.
+// arc is an edge of the graph, or another way in or out of a block: from a caller, from the unwinder,
+// or by a return. cfg.Exit stands for everything outside the function. With all of these, each block
+// is left as often as it is entered.
 type arc struct {
 	from, to cfg.BlockID
 	// edge is the position in the graph's Edges, or -1.
-	edge    int32
+	edge int32
+	// weight is a guess of how often it is taken.
 	weight  float32
 	counted bool
 }
 
-// uncountable is the weight of the arcs that have no place for a counter. They all end outside, so they form no cycle.
+// uncountable is the weight of an arc that has no place for a counter. Being heaviest, such arcs go into
+// the tree first. All of them fit, as each joins another block to the outside.
 const uncountable = 1e30
 
-// buildArcs starts with the graph's edges, in order, and then the arc to the entry.
+// buildArcs lists the graph's edges in their order, then the arc to the entry, and then the others.
 func (p *planner) buildArcs() {
 	g := p.graph
 	p.estimate()
@@ -50,6 +53,7 @@ func (p *planner) buildArcs() {
 
 // estimate guesses how often each block and edge runs for each call, from the order of the code.
 func (p *planner) estimate() {
+	// A loop, whose header is the target of a backward jump, is taken to run so many trips.
 	const trips, hottest = 8, 1e9
 	g := p.graph
 	p.blockHeat, p.edgeHeat = flat.Cleared(p.blockHeat, len(g.Blocks)), flat.Cleared(p.edgeHeat, len(g.Edges))
@@ -72,24 +76,26 @@ func (p *planner) estimate() {
 		for i := first; i < end; i++ {
 			share, to := 1/float32(end-first), g.Edges[i].To
 			if taken := g.Edges[first].To; g.Blocks[id].Ending == cfg.CondJump && taken != cfg.Exit {
-				// Backward jumps are mostly taken; compilers let the likelier way fall through.
-				if share = 0.375; taken <= id {
+				// Backward jumps are mostly taken; compilers let the likelier path fall through.
+				share = 0.375
+				if taken <= id {
 					share = 1 - 1.0/trips
 				}
 				if i > first {
 					share = 1 - share
 				}
 			}
-			if p.edgeHeat[i] = heat * share; to > id {
+			p.edgeHeat[i] = heat * share
+			if to > id {
 				p.blockHeat[to] += p.edgeHeat[i]
 			}
 		}
 	}
 }
 
-// chooseCounted marks the arcs that are left out of the heaviest spanning tree.
+// chooseCounted finds the heaviest spanning tree with Kruskal's algorithm, and marks the other arcs as counted.
 func (p *planner) chooseCounted() {
-	// The outside is node 0 here.
+	// sets is a union-find forest. Node 0 is the outside, and block n is node n+1.
 	p.sets, p.order = flat.Cleared(p.sets, len(p.graph.Blocks)+1), p.order[:0]
 	for node := range p.sets {
 		p.sets[node] = int32(node)
@@ -102,7 +108,8 @@ func (p *planner) chooseCounted() {
 		}
 		return node
 	}
-	// Weights are never negative, so their bits sort as they do.
+	// Each key is ^weight<<32 | position, so that a sort of integers puts the heaviest arc first.
+	// The bits of a float that is not negative sort as its value does.
 	for i := range p.arcs {
 		p.order = append(p.order, uint64(^math.Float32bits(p.arcs[i].weight))<<32|uint64(i))
 	}

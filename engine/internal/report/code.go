@@ -34,6 +34,7 @@ func New(binary string, c Code) *Report {
 	for i := range matched.Functions {
 		f := &matched.Functions[i]
 		if f.Graph == nil {
+			// It has no block counts, so it is taken to run through once for each call.
 			left += float64(f.Counts.Entries) * float64(x.Funcs[f.ID].Size)
 			r.Left = append(r.Left, LeftFunction{newSymbol(x, x.NameOf(f.ID)), f.Counts.Entries, f.Immovable.String(), f.Immovable.Fix()})
 			continue
@@ -83,7 +84,7 @@ func matchingOf(r *match.Result) Matching {
 	}
 }
 
-// addUncounted adds a note for each reason that the functions have to stay.
+// addUncounted takes functions that stay in place and had no counters, and adds a note for each of their reasons.
 func (r *Report) addUncounted(x *index.Index, ids []index.FuncID) {
 	r.Uncounted = len(ids)
 	for len(ids) > 0 {

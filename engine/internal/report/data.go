@@ -30,9 +30,10 @@ func newDataReport(x *index.Index, data *globals.Plan, moves addrmap.MovedData) 
 	}
 	r.Lines.Before, r.Lines.After, r.Lines.Least = data.Footprint(moves, globals.LineSize)
 	r.Pages.Before, r.Pages.After, r.Pages.Least = data.Footprint(moves, elffile.PageSize)
-	var before, after []spotHeat
+	var before []use[vaddr.In]
+	var after []use[vaddr.Out]
 	data.EachAccess(moves, func(old vaddr.In, now vaddr.Out, count uint64) {
-		before, after = append(before, spotHeat{old, 1, count}), append(after, spotHeat{now, 1, count})
+		before, after = append(before, use[vaddr.In]{old, 1, count}), append(after, use[vaddr.Out]{now, 1, count})
 	})
 	r.Heat = newHeatMap(before, after)
 	return r

@@ -1,58 +1,51 @@
 package report
 
 import (
-	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
-	"github.com/ianlancetaylor/demangle"
-
-	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
-	"github.com/postlink/postlink/engine/internal/profile/match"
-	"github.com/postlink/postlink/engine/internal/program/cfg"
-	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// listed is how many of the hottest functions and objects a report names.
-const listed = 100
-
-func newSymbol(x *index.Index, name *index.Name) Symbol {
-	const maxLengthBits = 11 // templates can unfold to megabytes
-	return Symbol{x.SpellName(name), strings.Clone(demangle.Filter(x.Text(name), demangle.MaxLength(maxLengthBits)))}
+// use says that each of size bytes from addr was executed or accessed count times.
+type use[P vaddr.Place] struct {
+	addr  P
+	size  uint32
+	count uint64
 }
 
-// spotHeat says that each byte of a range was used count times.
-type spotHeat struct {
-	addr, size uint32
-	count      uint64
-}
-
-func newHeatMap(before, after []spotHeat) HeatMap {
+// newHeatMap chooses the smallest cells of which the input needs no more than a page can show.
+func newHeatMap(before []use[vaddr.In], after []use[vaddr.Out]) HeatMap {
 	const smallestCell, mostCells = 64, 2048
 	m := HeatMap{CellBytes: smallestCell}
 	m.Before = heatCells(before, m.CellBytes)
 	for len(m.Before) > mostCells {
 		m.CellBytes *= 2
-		coarse := make([]spotHeat, len(m.Before))
+		// Joining the cells is cheaper than going through all the uses again.
+		cells := make([]use[vaddr.In], len(m.Before))
 		for i, cell := range m.Before {
-			coarse[i] = spotHeat{cell.Addr, 1, cell.Heat}
+			cells[i] = use[vaddr.In]{vaddr.In(cell.Addr), 1, cell.Heat}
 		}
-		m.Before = heatCells(coarse, m.CellBytes)
+		m.Before = heatCells(cells, m.CellBytes)
 	}
 	m.After = heatCells(after, m.CellBytes)
 	return m
 }
 
-func heatCells(spots []spotHeat, size uint32) (cells []HeatCell) {
+// heatCells sums the uses in cells of a size. It returns those that are used, each followed by the first unused ones.
+func heatCells[P vaddr.Place](uses []use[P], size uint32) (cells []HeatCell) {
 	const longestColdRun = 32
 	heat := map[uint32]uint64{}
-	for _, s := range spots {
-		for addr, end := s.addr, s.addr+s.size; addr < end && s.count > 0; {
-			next := min(end, (addr/size+1)*size)
-			heat[addr/size], addr = profile.Add(heat[addr/size], profile.Scale(s.count, uint64(next-addr))), next
+	for _, u := range uses {
+		if u.count == 0 {
+			continue
+		}
+		for addr, end := uint32(u.addr), uint32(u.addr)+u.size; addr < end; {
+			cell := addr / size
+			next := min(end, (cell+1)*size)
+			heat[cell] = profile.Add(heat[cell], profile.Scale(u.count, uint64(next-addr)))
+			addr = next
 		}
 	}
 	numbers := slices.Sorted(maps.Keys(heat))
@@ -63,63 +56,4 @@ func heatCells(spots []spotHeat, size uint32) (cells []HeatCell) {
 		}
 	}
 	return cells
-}
-
-// AddHeat fills in the hottest functions and the heat map of the code.
-func (r *Report) AddHeat(x *index.Index, matched *match.Result, moves *addrmap.Map) {
-	byEntry := map[uint32]*match.Function{}
-	var before, after []spotHeat
-	for i := range matched.Functions {
-		f := &matched.Functions[i]
-		byEntry[x.Funcs[f.ID].Addr] = f
-		for id, count := range f.Counts.Blocks {
-			if block := &f.Graph.Blocks[id]; count > 0 {
-				before = append(before, spotHeat{block.Addr, block.Body + uint32(block.JumpSize), count})
-			}
-		}
-	}
-	type worker struct {
-		*match.Function
-		work, hotBytes uint64
-	}
-	var workers []worker
-	total := 0.0
-	for _, fragment := range moves.Fragments {
-		// A function's first fragment holds all of it that ran.
-		f := byEntry[fragment.Function]
-		if delete(byEntry, fragment.Function); f == nil {
-			continue
-		}
-		work := opt.Work(f.Graph, &f.Counts)
-		workers, total = append(workers, worker{f, work, uint64(fragment.Size)}), total+float64(work)
-		for _, piece := range fragment.Pieces {
-			after = appendPieceHeat(after, f, piece)
-		}
-	}
-	r.Heat = newHeatMap(before, after)
-
-	slices.SortStableFunc(workers, func(a, b worker) int { return cmp.Compare(b.work, a.work) })
-	for _, f := range workers[:min(len(workers), listed)] {
-		bytes := Change{After: f.hotBytes}
-		for _, part := range x.Parts(f.ID) {
-			bytes.Before += uint64(part.Size)
-		}
-		r.Hottest = append(r.Hottest, HotFunction{newSymbol(x, x.NameOf(f.ID)), float64(f.work) / max(total, 1), f.Counts.Entries, bytes})
-	}
-}
-
-func appendPieceHeat(spots []spotHeat, f *match.Function, piece addrmap.Piece) []spotHeat {
-	for old, end := piece.Old, piece.Old+piece.OldSize; old < end; {
-		id := f.Graph.BlockAt(old)
-		if id == cfg.Exit {
-			break
-		}
-		next := min(end, f.Graph.Blocks[id].Addr+f.Graph.Blocks[id].Size)
-		size := next - old
-		if piece.Kind != addrmap.Copy {
-			size = piece.Size
-		}
-		spots, old = append(spots, spotHeat{piece.New + old - piece.Old, size, f.Counts.Blocks[id]}), next
-	}
-	return spots
 }

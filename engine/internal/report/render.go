@@ -83,7 +83,7 @@ type drawnCell struct {
 
 const heatLevels = 6
 
-// draw puts both sides on one scale, a level for each power of ten below the hottest cell.
+// draw gives each cell its color, on one scale for both sides: the hottest cell has the top level, and each factor of ten less is one level down.
 func (r *Report) draw(m HeatMap) []drawnMap {
 	hottest := uint64(1)
 	for _, cells := range [][]HeatCell{m.Before, m.After} {

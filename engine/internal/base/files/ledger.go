@@ -12,17 +12,18 @@ import (
 type Ledger struct {
 	lock   sync.Mutex
 	inputs map[ID]bool
-	// doomed has the path of the output that will replace each file.
-	doomed map[ID]string
-	taken  map[place]bool
+	// replacedBy has, for each existing file that an output will replace, that output's path.
+	replacedBy map[ID]string
+	// taken has the places of all outputs.
+	taken map[place]bool
 }
 
 // NewLedger returns an empty ledger.
 func NewLedger() *Ledger {
-	return &Ledger{inputs: map[ID]bool{}, doomed: map[ID]string{}, taken: map[place]bool{}}
+	return &Ledger{inputs: map[ID]bool{}, replacedBy: map[ID]string{}, taken: map[place]bool{}}
 }
 
-func isInput(output string) error {
+func errIsInput(output string) error {
 	return fmt.Errorf("%s: is an input, and would be overwritten; name another output", output)
 }
 
@@ -42,8 +43,8 @@ func (l *Ledger) Read(inputs ...string) error {
 func (l *Ledger) ReadFile(info fs.FileInfo) error {
 	l.lock.Lock()
 	defer l.lock.Unlock()
-	if output, ok := l.doomed[IDOf(info)]; ok {
-		return isInput(output)
+	if output, ok := l.replacedBy[IDOf(info)]; ok {
+		return errIsInput(output)
 	}
 	l.inputs[IDOf(info)] = true
 	return nil
@@ -67,9 +68,9 @@ func (l *Ledger) Rewrite(input, output string) error {
 	defer l.lock.Unlock()
 	if old != nil && !os.SameFile(old, source) {
 		if l.inputs[IDOf(old)] {
-			return isInput(output)
+			return errIsInput(output)
 		}
-		l.doomed[IDOf(old)] = output
+		l.replacedBy[IDOf(old)] = output
 	}
 	if l.taken[at] {
 		return fmt.Errorf("%s: would be written twice; give each output a name of its own", output)

@@ -1,4 +1,8 @@
 // Package files maps inputs and writes outputs so that a failure loses nothing.
+//
+// A binary may have taken an hour to link, and a profile a day to record. Neither may be lost to a
+// full disk, an interrupt or a mistyped -o. So an output is [Pending] under a temporary name until it
+// is complete, and a [Ledger] refuses an output that would replace an input, even through a link.
 package files
 
 import (
@@ -59,9 +63,11 @@ func (m *Mapping) mmap() (err error) {
 
 // Head returns the first page of a regular file, which tells its kind. It opens no pipe or device.
 func Head(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err != nil {
-		return nil, Error(path, err)
-	} else if err := checkRegular(info); err != nil {
+	info, err := os.Stat(path)
+	if err == nil {
+		err = checkRegular(info)
+	}
+	if err != nil {
 		return nil, Error(path, err)
 	}
 	file, err := os.Open(path)

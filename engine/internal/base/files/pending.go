@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"io/fs"
 	"os"
 
@@ -11,7 +12,7 @@ import (
 // Pending is an output that takes its name only once it is complete.
 type Pending struct {
 	*os.File
-	// target is what path leads to.
+	// path is as the user wrote it, for messages. target is the file that it leads to through symbolic links.
 	path, target string
 }
 
@@ -67,7 +68,12 @@ func (p *Pending) Discard() {
 
 // Write stores the joined parts as the data file path.
 func Write(path string, parts ...[]byte) error {
-	p, err := Create(path, 0o644)
+	return WriteMode(context.Background(), path, 0o644, parts...)
+}
+
+// WriteMode is Write for a file with the given mode. It leaves no file if ctx is cancelled meanwhile.
+func WriteMode(ctx context.Context, path string, mode fs.FileMode, parts ...[]byte) error {
+	p, err := Create(path, mode)
 	if err != nil {
 		return err
 	}
@@ -76,6 +82,9 @@ func Write(path string, parts ...[]byte) error {
 		if _, err := p.Write(part); err != nil {
 			return Error(path, err)
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	return p.Commit()
 }

@@ -1,4 +1,8 @@
-// Package flat views bytes as arrays of pointer-free, little-endian records, without copying.
+// Package flat views bytes as arrays of records, without copying.
+//
+// A large binary has millions of symbols and relocations, and decoding each into a Go value would
+// cost more than using it. So tables are read where they are mapped. That needs records without
+// pointers, and a little-endian machine.
 package flat
 
 import "unsafe"

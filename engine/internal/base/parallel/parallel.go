@@ -1,4 +1,7 @@
 // Package parallel spreads independent items of work over a fixed number of goroutines.
+//
+// The output must not depend on how many there are or which one is faster. So items are numbered,
+// and each writes to a slot of its own. Of several errors, the one of the lowest item is returned.
 package parallel
 
 import (
@@ -30,6 +33,7 @@ func (w Workers) Each(n int, do func(worker, item int)) {
 		failure atomic.Pointer[Panic]
 		group   sync.WaitGroup
 	)
+	// Items are handed out in batches, so that the workers seldom contend for the counter, and in many of those, so that they end together.
 	batch := max(1, n/(w.Count()*256))
 	for worker := range min(w.Count(), n) {
 		group.Go(func() {

@@ -6,10 +6,14 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 
 	"github.com/postlink/postlink/internal/paths"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // journalMagic ends in the format's version.
@@ -76,22 +80,20 @@ func parseJournal(data []byte) (*journal, error) {
 		return nil, errDamaged
 	}
 	j := new(journal)
-	rest := data[min(len(data), len(journalMagic)):]
-	headerSize, err := binary.Decode(rest, binary.LittleEndian, &j.journalHeader)
-	if err != nil {
-		return nil, errUnfinished
+	r := wire.At(data, uint64(len(journalMagic)))
+	j.Mode, j.Accessed, j.Modified = r.U32(), int64(r.U64()), int64(r.U64())
+	for i := range j.Sizes {
+		j.Sizes[i] = r.U64()
 	}
-	rest = rest[headerSize:]
 	for i, s := range j.strings() {
-		if j.Sizes[i] > uint64(len(rest)) {
-			return nil, errUnfinished
-		}
-		*s, rest = rest[:j.Sizes[i]], rest[j.Sizes[i]:]
+		*s = r.Bytes(j.Sizes[i])
 	}
-	if len(rest) < 8 {
+	covered := data[:r.Pos]
+	checksum := r.U64()
+	if r.Err != nil {
 		return nil, errUnfinished
 	}
-	if len(rest) > 8 || binary.LittleEndian.Uint64(rest) != xxh3.Hash(data[:len(data)-8]) {
+	if r.More() || checksum != xxh3.Hash(covered) {
 		return nil, errDamaged
 	}
 	return j, nil
@@ -112,4 +114,21 @@ func (j *journal) wrote(content []byte) bool {
 		}
 	}
 	return true
+}
+
+// setAttributes gives the file at path the capabilities, mode and times that the original had.
+func (j *journal) setAttributes(path string) error {
+	if len(j.capabilities) > 0 {
+		if err := unix.Setxattr(path, capabilitiesAttribute, j.capabilities, 0); err != nil {
+			return err
+		}
+	}
+	if err := unix.Chmod(path, j.Mode); err != nil {
+		return err
+	}
+	return j.setTimes(path)
+}
+
+func (j *journal) setTimes(path string) error {
+	return os.Chtimes(path, time.Unix(0, j.Accessed), time.Unix(0, j.Modified))
 }

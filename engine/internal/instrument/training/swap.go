@@ -28,14 +28,15 @@ const (
 
 var errInUse = errors.New("is in use")
 
-// Swap is the right to exchange one file's content for a while. The content is
+// Swap is a lock on one file, under which its content can be exchanged for a while. The content is
 // written through the same inode, so every hard link sees it. A journal beside
 // the file holds the original until it is back.
 type Swap struct {
 	// Path has no symbolic links.
 	Path string
 	warn func(string)
-	// Both are locked: file for its other names, log for when the file is rebuilt.
+	// log is the journal's file. Both are locked against another training: the lock on file holds for
+	// its hard links too, and that on log still holds when the command builds a new file at Path.
 	file, log *os.File
 	// journal is nil while the file has its own content.
 	journal *journal
@@ -109,6 +110,7 @@ func (s *Swap) unlock() {
 	_ = s.log.Close()
 }
 
+// recover undoes the swap of a run that was killed, if its journal is there.
 func (s *Swap) recover() error {
 	data, err := io.ReadAll(s.log)
 	if err != nil {
@@ -116,7 +118,7 @@ func (s *Swap) recover() error {
 	}
 	s.journal, err = parseJournal(data)
 	switch {
-	case errors.Is(err, errUnfinished):
+	case errors.Is(err, errUnfinished): // there is none, or the file was never touched
 	case err != nil:
 		return fmt.Errorf("its journal %s %w", s.log.Name(), err)
 	default:
@@ -207,6 +209,7 @@ func (s *Swap) Release() error {
 	return os.Remove(s.log.Name())
 }
 
+// restore puts the original back, unless the command has written something else there.
 func (s *Swap) restore() error {
 	j := s.journal
 	if j == nil {
@@ -249,14 +252,14 @@ func (s *Swap) restoreReplaced() error {
 	if err == nil && bytes.Equal(content, j.instrumented) { // copied away and back
 		return s.saveOriginal(s.Path)
 	}
-	aside := paths.Suffixed(s.Path, fmt.Sprintf(".%08x.original", uint32(xxh3.Hash(j.original))))
-	if err := os.MkdirAll(filepath.Dir(aside), 0o777); err != nil {
+	backup := paths.Suffixed(s.Path, fmt.Sprintf(".%08x.original", uint32(xxh3.Hash(j.original))))
+	if err := os.MkdirAll(filepath.Dir(backup), 0o777); err != nil {
 		return err
 	}
-	if err := s.saveOriginal(aside); err != nil {
+	if err := s.saveOriginal(backup); err != nil {
 		return err
 	}
-	s.warn(fmt.Sprintf("%s: was rebuilt, changed or removed during training, and is left so; the original is now %s", s.Path, aside))
+	s.warn(fmt.Sprintf("%s: was rebuilt, changed or removed during training, and is left so; the original is now %s", s.Path, backup))
 	return nil
 }
 
@@ -286,7 +289,7 @@ func (s *Swap) openIdle() (*os.File, error) {
 		return nil, err
 	}
 	for deadline := time.Now().Add(stopWait); ; time.Sleep(stopWait / 40) {
-		user := findUser(info)
+		user := findProcessUsing(info)
 		if user == "" {
 			file, err := os.OpenFile(s.inode(), os.O_WRONLY, 0)
 			if !errors.Is(err, syscall.ETXTBSY) {
@@ -322,20 +325,4 @@ func (s *Swap) saveOriginal(path string) error {
 		return err
 	}
 	return file.Commit()
-}
-
-func (j *journal) setAttributes(path string) error {
-	if len(j.capabilities) > 0 {
-		if err := unix.Setxattr(path, capabilitiesAttribute, j.capabilities, 0); err != nil {
-			return err
-		}
-	}
-	if err := unix.Chmod(path, j.Mode); err != nil {
-		return err
-	}
-	return j.setTimes(path)
-}
-
-func (j *journal) setTimes(path string) error {
-	return os.Chtimes(path, time.Unix(0, j.Accessed), time.Unix(0, j.Modified))
 }

@@ -10,9 +10,9 @@ import (
 	"syscall"
 )
 
-// findUser names a process that has the file mapped, or returns "". The kernel
+// findProcessUsing names a process that has the file mapped, or returns "". The kernel
 // refuses a write to a running program, but lets one change a library under its users.
-func findUser(file fs.FileInfo) string {
+func findProcessUsing(file fs.FileInfo) string {
 	inode := " " + strconv.FormatUint(file.Sys().(*syscall.Stat_t).Ino, 10) + " "
 	tables, _ := filepath.Glob("/proc/[0-9]*/maps") // the pattern is valid
 	for _, table := range tables {
@@ -22,7 +22,7 @@ func findUser(file fs.FileInfo) string {
 			if !found {
 				continue
 			}
-			// The device in the table is not stat's on btrfs and overlayfs, so go by the path.
+			// An inode's number is unique only on its device. But on btrfs and overlayfs the table shows another device than stat does, so check the path instead.
 			path = strings.TrimLeft(strings.TrimSuffix(path, "\n"), " ")
 			// The kernel escapes a newline in a path, but not a backslash.
 			if leadsTo(path, file) || leadsTo(strings.ReplaceAll(path, `\012`, "\n"), file) {
