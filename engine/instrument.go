@@ -3,11 +3,11 @@ package engine
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/rewrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/output"
 )
 
@@ -38,15 +38,17 @@ func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) er
 	if err := j.Stage("instrument"); err != nil {
 		return err
 	}
-	program := instrument.Build(&b.Input, j.Workers)
-	if len(program.Fragments) == 0 {
+	code := asm.NewStream(b.Index, j.Workers)
+	program := instrument.Build(&b.Input, code.Add, j.Workers)
+	text := code.Text()
+	if len(text.Hot) == 0 {
 		return fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
 
 	if err := j.Stage("link"); err != nil {
 		return err
 	}
-	linked, err := rewrite.Instrumented(rewriteInput(b), program, filepath.Base(path), runtime, j.Workers)
+	linked, err := rewrite.Instrumented(b, text, program, runtime, j.Workers)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}

@@ -6,12 +6,14 @@ import (
 	"io"
 
 	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/load"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/output"
 )
 
@@ -77,12 +79,15 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	var text *opt.Text
+	var decided *plan.Plan
 	if o.Shuffle != 0 {
-		text = opt.Shuffled(&b.Input, matched.Functions, o.Shuffle, j.Workers)
+		decided = opt.Shuffled(&b.Input, matched.Functions, o.Shuffle, j.Workers)
 	} else {
-		text = opt.ByProfile(&b.Input, matched.Functions, j.Workers)
+		decided = opt.ByProfile(&b.Input, matched.Functions, j.Workers)
 	}
+
+	code := asm.Assemble(b.Index, decided, j.Workers)
+	text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
 
 	data, err := j.planData(b, p, matched, o)
 	if err != nil {
@@ -92,7 +97,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("link"); err != nil {
 		return nil, err
 	}
-	linked, err := rewrite.Optimized(rewriteInput(b), text.Hot, text.Cold, data, j.Workers)
+	linked, err := rewrite.Optimized(b, text, data, j.Workers)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
@@ -100,14 +105,14 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	out, moves := output.New(j.Job, b.Mapping, o.Output), linked.Map
 
 	// A program may allow nothing to move, as one does that hashes all its code. That is no error: it optimizes to a copy of itself.
-	isCopy := len(text.Hot) == 0 && data == nil && !o.needsRewrite()
+	isCopy := len(decided.Functions) == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {
 		if err := out.UpdateDebug(b.Index, linked.Image, moves, o.debugOptions(b)); err != nil {
 			return nil, err
 		}
 	}
 
-	summary := newReport(b, matched, text)
+	summary := newReport(b, matched, decided, linked)
 	summary.Warnings = j.Warnings
 	if data != nil {
 		summary.AddData(b.Index, data, moves)
@@ -133,10 +138,6 @@ func (o *OptimizeOptions) debugOptions(b *program.Program) output.DebugOptions {
 		StripDebug: o.Strip || o.StripDebug, StripSymbols: o.Strip || b.HidesSymbols,
 		DebugFile: o.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
 	}
-}
-
-func rewriteInput(b *program.Program) rewrite.Input {
-	return rewrite.Input{Index: b.Index, Unwind: b.Unwind, Go: b.Go}
 }
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.

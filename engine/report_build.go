@@ -3,20 +3,18 @@ package engine
 import (
 	"path/filepath"
 
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
+	"github.com/postlink/postlink/engine/internal/rewrite"
 )
 
-func newReport(b *program.Program, matched *match.Result, text *opt.Text) *report.Report {
-	code := report.Code{Index: b.Index, Matched: matched, Moved: len(text.Hot), TakenBranches: report.Change{Before: text.TakenBefore, After: text.TakenAfter}}
-	if len(text.Hot) > 0 {
-		first, last := text.Hot[0], text.Hot[len(text.Hot)-1]
-		code.Hot = vaddr.Between(first.Addr, vaddr.Add(last.Addr, last.Size()))
-	}
-	return report.New(filepath.Base(b.Path), code)
+func newReport(b *program.Program, matched *match.Result, decided *plan.Plan, linked *rewrite.Result) *report.Report {
+	return report.New(filepath.Base(b.Path), report.Code{
+		Index: b.Index, Matched: matched, Moved: len(decided.Functions), Hot: linked.HotCode,
+		TakenBranches: report.Change{Before: decided.TakenBefore, After: decided.TakenAfter},
+	})
 }
 
 // publicReport copies a report into the types that this package exports.

@@ -8,7 +8,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // describe encodes the graph of the function that was just planned, for the counter file.
@@ -28,8 +27,8 @@ func (p *planner) describe() []byte {
 	return slices.Clone(p.buffer)
 }
 
-// Description returns the counter file's description. The code must have been placed.
-func (p *Program) Description(linker *emit.Linker) []byte {
+// Description returns the counter file's description. resolve gives the new target of a reference.
+func (p *Program) Description(resolve func(*index.Ref) vaddr.Out) []byte {
 	x, size := p.index, len(p.index.File.Symbols.Strings)
 	for _, f := range p.functions {
 		size += len(f.description) + 64
@@ -41,7 +40,7 @@ func (p *Program) Description(linker *emit.Linker) []byte {
 		if x.NameOf(id) != nil && x.Funcs[id].Parent == index.None {
 			identity = cfg.Identify(x, id)
 		}
-		addr := linker.Resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
+		addr := resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
 		out = counters.AppendFunction(out, counters.Function{Identity: &identity, Addr: addr, Counters: f.counters, Sites: f.sites, Graph: f.description})
 	}
 	return out

@@ -8,10 +8,10 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // ErrNothingMoves is for a binary in which no function can be given counters, such as one that hashes all its code.
@@ -22,8 +22,6 @@ var _ [counters.SiteWords]uint64 = [amd64.TargetSiteWords]uint64{}
 
 // Program is the instrumented code of a binary.
 type Program struct {
-	// Fragments holds one for each function that could be moved, in the input's order.
-	Fragments []*emit.Fragment
 	// Counters and Sites are the numbers of plain counters and of target sites.
 	Counters, Sites int
 
@@ -32,19 +30,19 @@ type Program struct {
 }
 
 type function struct {
-	code            *emit.Code
 	counters, sites int
 	// description is the graph as the counter file holds it.
 	description []byte
 	flags       flagUse
 }
 
-// Build instruments every function that can be moved.
-func Build(program *cfg.Input, workers parallel.Workers) *Program {
+// Build plans the probes of every function that can be moved, and hands each plan to assemble, which must not keep it.
+// A function may be handed over again, and then the later plan counts.
+func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
 	x := program.Index
 	p := &Program{index: x, functions: make([]function, len(x.Funcs))}
 	conventions := newFlagConventions(program)
-	builders, assemblers := program.Builders(workers), emit.Assemblers(x, workers)
+	builders := program.Builders(workers)
 	planners := make([]*planner, workers.Count())
 	for i := range planners {
 		planners[i] = &planner{builder: &builders[i], conventions: conventions}
@@ -59,8 +57,8 @@ func Build(program *cfg.Input, workers parallel.Workers) *Program {
 	for ; len(pending) > 0; pending = conventions.learn(pending, p.functions) {
 		workers.Each(len(pending), func(worker, i int) {
 			if g, _ := builders[worker].Borrow(pending[i]); g != nil {
-				plan, f := planners[worker].plan(g)
-				f.code = assemblers[worker].Assemble(plan)
+				planned, f := planners[worker].plan(g)
+				assemble(worker, planned)
 				p.functions[g.Func] = f
 			} else if program.Immovable(pending[i]) == index.Movable {
 				p.functions[pending[i]].flags = worstFlagUse(x, pending[i])
@@ -68,21 +66,18 @@ func Build(program *cfg.Input, workers parallel.Workers) *Program {
 		})
 	}
 	for _, f := range p.functions {
-		if f.code != nil {
-			f.code.Fragments[0].Align = max(f.code.Fragments[0].Align, 16)
-			p.Fragments, p.Counters, p.Sites = append(p.Fragments, &f.code.Fragments[0]), p.Counters+f.counters, p.Sites+f.sites
-		}
+		p.Counters, p.Sites = p.Counters+f.counters, p.Sites+f.sites
 	}
 	return p
 }
 
-// PlaceCounters puts the counters at addr, and the target sites after them.
-func (p *Program) PlaceCounters(addr vaddr.Out) {
-	site := addr + 8*uint32(p.Counters)
-	for _, f := range p.functions {
-		if f.code != nil {
-			f.code.FirstCounter, f.code.FirstSite = addr, site
-			addr, site = addr+8*uint32(f.counters), site+8*counters.SiteWords*uint32(f.sites)
-		}
+// CountersAt returns where each function counts, if the counters start at addr and the target sites follow them.
+func (p *Program) CountersAt(addr vaddr.Out) []plan.Counters {
+	all := make([]plan.Counters, len(p.functions))
+	site := vaddr.Add(addr, 8*uint32(p.Counters))
+	for i, f := range p.functions {
+		all[i] = plan.Counters{FirstCounter: addr, FirstSite: site}
+		addr, site = vaddr.Add(addr, 8*uint32(f.counters)), vaddr.Add(site, 8*amd64.TargetSiteWords*uint32(f.sites))
 	}
+	return all
 }

@@ -5,10 +5,10 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
 // planner places one function's probes at a time. Its slices are scratch space.
@@ -31,14 +31,13 @@ type planner struct {
 	gained                []cfg.BlockID
 
 	// probes holds each block's, and inline the stub that follows each block.
-	probes        [][]emit.Probe
-	inline        []emit.Node
-	entry, others []emit.Node
-	stubs         int32
-	stubProbes    []emit.Probe
+	probes        [][]plan.Probe
+	inline        []plan.Node
+	entry, others []plan.Node
+	stubProbes    []plan.Probe
 	// hasSite runs parallel to the graph's calls.
 	hasSite []bool
-	result  emit.Plan
+	result  plan.Function
 	code    []byte
 	links   []amd64.Link
 
@@ -49,7 +48,7 @@ type planner struct {
 }
 
 // plan instruments the builder's last graph. The plan lasts until the next call.
-func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
+func (p *planner) plan(g *cfg.Graph) (*plan.Function, function) {
 	p.graph, p.style = g, amd64.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.NoRedZone) {
 		p.style = amd64.GoProbes
@@ -62,9 +61,9 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 	for id := range p.probes {
 		p.probes[id] = p.probes[id][:0]
 	}
-	p.inline, p.entry, p.others, p.stubs = flat.Cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0], 0
+	p.inline, p.entry, p.others = flat.Cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0]
 	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
-	p.result = emit.Plan{Graph: g, Detours: flat.Cleared(p.result.Detours, len(g.Edges))}
+	p.result = plan.Function{Graph: g, Align: 16, Probes: p.probes, Stubs: p.result.Stubs[:0], EdgeStubs: flat.Cleared(p.result.EdgeStubs, len(g.Edges))}
 	for _, a := range p.arcs {
 		if a.counted {
 			p.count(a, uint32(f.counters))
@@ -76,21 +75,21 @@ func (p *planner) plan(g *cfg.Graph) (*emit.Plan, function) {
 
 	nodes := p.entry
 	for id := range g.Hubs() {
-		slices.SortStableFunc(p.probes[id], func(a, b emit.Probe) int { return int(a.Addr) - int(b.Addr) })
-		if nodes = append(nodes, emit.Node{Block: id, Probes: p.probes[id]}); p.inline[id].Stub != 0 {
+		slices.SortStableFunc(p.probes[id], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
+		if nodes = append(nodes, plan.Node{Block: id}); p.inline[id].Stub != 0 {
 			nodes = append(nodes, p.inline[id])
 		}
 	}
 	p.entry = append(nodes, p.others...)
-	p.result.Fragments = [][]emit.Node{p.entry}
+	p.result.Fragments = [][]plan.Node{p.entry}
 	return &p.result, f
 }
 
 // counter returns a probe that adds one. It changes all flags but the carry.
-func (p *planner) counter(addr, word uint32, live amd64.FlagSet) emit.Probe {
+func (p *planner) counter(addr, word uint32, live amd64.FlagSet) plan.Probe {
 	code, links := len(p.code), len(p.links)
 	p.code, p.links = p.style.AppendCount(p.code, p.links, live&^amd64.CF != 0)
-	return emit.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
+	return plan.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
 }
 
 // count puts an arc's counter in its source or target, if either has no other such arc, or else in a stub.
@@ -136,8 +135,7 @@ func (p *planner) waysInto(id cfg.BlockID) int32 {
 
 func (p *planner) addStub(a arc, word uint32) {
 	g, l := p.graph, &p.builder.Listing
-	p.stubs++
-	stub := emit.Node{Block: a.to, Stub: p.stubs}
+	var stub plan.Stub
 	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
 	var live amd64.FlagSet
 	probes := len(p.stubProbes)
@@ -146,28 +144,30 @@ func (p *planner) addStub(a arc, word uint32) {
 	} else {
 		stub.Origin, live = g.Blocks[a.to].Addr, p.live[a.to]
 		if first, _ := p.builder.Instructions(a.to); l.Insts[first].IsEndBranch() {
-			p.stubProbes = append(p.stubProbes, emit.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
+			p.stubProbes = append(p.stubProbes, plan.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
 		}
 	}
 	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, live))
 	stub.Probes = p.stubProbes[probes:]
+	p.result.Stubs = append(p.result.Stubs, stub)
+	node := plan.Node{Block: a.to, Stub: plan.StubID(len(p.result.Stubs))}
 	if a.edge >= 0 {
-		p.result.Detours[a.edge] = stub.Stub
+		p.result.EdgeStubs[a.edge] = node.Stub
 	}
 	switch {
 	case isBranch && (int(a.edge)+1 == len(g.Edges) || g.Edges[a.edge+1].From != a.from):
-		p.inline[a.from] = stub
+		p.inline[a.from] = node
 		return
 	case a.edge < 0 && a.to == 0 && len(p.entry) == 0:
-		p.entry = append(p.entry, stub)
+		p.entry = append(p.entry, node)
 		return
 	case a.edge < 0:
 		if p.result.PadStubs == nil {
-			p.result.PadStubs = map[cfg.BlockID]int32{}
+			p.result.PadStubs = map[cfg.BlockID]plan.StubID{}
 		}
-		p.result.PadStubs[a.to] = stub.Stub
+		p.result.PadStubs[a.to] = node.Stub
 	}
-	p.others = append(p.others, stub)
+	p.others = append(p.others, node)
 }
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.
@@ -181,7 +181,7 @@ func (p *planner) recordTargets() (sites int) {
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
 		if p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
-			probe := emit.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords), IsSite: true}
+			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords), IsSite: true}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}
 	}

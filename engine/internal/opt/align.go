@@ -1,22 +1,28 @@
 package opt
 
 import (
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 const (
 	loopAlignment = 16
-	// minTrips is how often a loop must go round, for each time that its padding is run through.
+	// minTrips is how often a loop must go round for each time that the NOPs before it run.
 	minTrips = 4
-	// minCount spares the bytes of code that hardly ran.
+	// minCount is how often code must have run to be worth any padding.
 	minCount = 1000
+	// maxPaddedLoop is the size of the largest loop that gains from padLoopJumps.
+	maxPaddedLoop = 256
 )
 
 // entryAlignment starts the most called functions on a cache line, so that
 // a call fetches a whole line of their code. The others are not worth the padding.
 func entryAlignment(entries, allCalls uint64) uint32 {
+	// A function needs 1/mostFunctions of all calls, so at most that many qualify.
 	const cacheLine, usual, mostFunctions = 64, 16, 2000
 	if entries >= max(allCalls/mostFunctions, minCount) {
 		return cacheLine
@@ -25,24 +31,56 @@ func entryAlignment(entries, allCalls uint64) uint32 {
 }
 
 // alignLoops aligns the targets of hot backward jumps.
-func (p *planner) alignLoops(nodes []emit.Node) {
+func (p *planner) alignLoops(hot []plan.Node) {
 	g, counts := p.graph, p.counts
-	p.back, p.fall = flat.Cleared(p.back, len(nodes)), flat.Cleared(p.fall, len(nodes))
-	for from := range nodes {
-		for i, end := g.Out(nodes[from].Block); i < end; i++ {
+	p.jumpsBack, p.fallsIn = flat.Cleared(p.jumpsBack, len(hot)), flat.Cleared(p.fallsIn, len(hot))
+	for from := range hot {
+		for i, end := g.Out(hot[from].Block); i < end; i++ {
 			if g.Edges[i].To == cfg.Exit || g.Edges[i].To >= g.Hubs() {
 				continue
 			}
 			if to := int(p.position[g.Edges[i].To]); to <= from {
-				p.back[to] += counts.Edges[i]
-			} else if to == from+1 && to < len(nodes) {
-				p.fall[to] += counts.Edges[i]
+				p.jumpsBack[to] += counts.Edges[i]
+			} else if to == from+1 && to < len(hot) {
+				p.fallsIn[to] += counts.Edges[i]
 			}
 		}
 	}
-	for i := range nodes {
-		if p.back[i] >= minCount && p.back[i]/minTrips >= max(p.fall[i], counts.Entries) {
-			nodes[i].Align, nodes[i].MaxPadding = loopAlignment, loopAlignment-1
+	for i := range hot {
+		if p.jumpsBack[i] >= minCount && p.jumpsBack[i]/minTrips >= max(p.fallsIn[i], counts.Entries) {
+			hot[i].Align, hot[i].MaxPadding = loopAlignment, loopAlignment-1
 		}
 	}
+}
+
+// padLoopJumps keeps the jumps of small hot loops off the boundaries of amd64.JumpWindow, which some processors
+// can't cache decoded. Go's compiler pads all jumps so, and the graph has dropped those NOPs, since the code
+// moves. This puts them back only where they gain more than their bytes cost.
+func (p *planner) padLoopJumps(x *index.Index, hot []plan.Node) {
+	g := p.graph
+	if !x.Funcs[g.Func].Has(index.DroppableNops) {
+		return
+	}
+	for latch := range hot {
+		for edge, end := g.Out(hot[latch].Block); edge < end; edge++ {
+			if !p.closesSmallLoop(hot, latch, edge) {
+				continue
+			}
+			for at := int(p.position[g.Edges[edge].To]); at <= latch; at++ {
+				hot[at].PadJump = true
+				if block := &g.Blocks[hot[at].Block]; block.Ending == cfg.CondJump {
+					hot[at].CompareSize = amd64.FusedSize(x.File.At(block.Addr)[:block.Body])
+				}
+			}
+		}
+	}
+}
+
+// closesSmallLoop reports whether an edge from the block at position latch is a hot jump back to an aligned block close by.
+func (p *planner) closesSmallLoop(hot []plan.Node, latch, edge int) bool {
+	header := p.graph.Edges[edge].To
+	if header == cfg.Exit || header >= p.graph.Hubs() || int(p.position[header]) > latch {
+		return false
+	}
+	return p.counts.Edges[edge] >= minCount && hot[p.position[header]].Align != 0 && vaddr.Distance(p.offset[header], p.offset[hot[latch].Block]) <= maxPaddedLoop
 }

@@ -2,94 +2,102 @@ package opt
 
 import (
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/order"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 )
 
-// minColdBytes is the least that is worth a fragment: jumps to one are long, and it needs unwind tables.
+// minColdBytes is the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
 const minColdBytes = 16
 
-// planner plans one function at a time. Its slices are scratch space.
+// planner lays out one function at a time. Its slices are scratch space.
 type planner struct {
 	graph  *cfg.Graph
 	counts *cfg.Counts
 
-	// ran lists the blocks that ran, and nodeOf gives each block's position there, or -1.
-	ran     []cfg.BlockID
+	// hot lists the blocks to be ordered. nodeOf gives each block's position there, or -1 if it is cold.
+	hot     []cfg.BlockID
 	nodeOf  []int32
 	nodes   []order.Node
 	edges   []order.Edge
 	orderer order.Scratch
 
-	order []emit.Node
-	// position and offset give each block's place in order, and in the bytes of its fragment.
-	position   []int32
-	offset     []uint32
-	back, fall []uint64
+	// position gives each block's place in the new order, and offset estimates its place in the new code.
+	position []int32
+	offset   []vaddr.Offset
+	// These count, by position, how often a block is entered by a backward jump, and by falling through.
+	jumpsBack, fallsIn []uint64
+
+	// These are sums over all the functions that this planner has done.
+	takenBefore, takenAfter uint64
 }
 
-// plan orders the blocks that ran, and sends the others to a cold fragment in their old order.
-// The plan lasts until the next call.
-func (p *planner) plan(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *emit.Plan {
+// layOut returns a function's fragments: the hot blocks in their best order, and then the cold ones in their old order.
+func (p *planner) layOut(x *index.Index, g *cfg.Graph, counts *cfg.Counts) [][]plan.Node {
 	p.graph, p.counts = g, counts
-	p.ran, p.nodes, p.order, p.nodeOf = p.ran[:0], p.nodes[:0], p.order[:0], flat.Cleared(p.nodeOf, int(g.Hubs()))
-	for id := range g.Hubs() {
-		if p.nodeOf[id] = -1; id == 0 || counts.Blocks[id] > 0 && !isSeldom(g, counts, id) {
-			p.nodeOf[id], p.ran = int32(len(p.ran)), append(p.ran, id)
-			p.nodes = append(p.nodes, order.Node{Size: max(1, size(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
-		}
-	}
-	// One more node stands for all the blocks that never ran.
-	p.nodes = append(p.nodes, order.Node{Size: 1})
-	for _, node := range p.orderer.OrderBlocks(p.nodes, p.layoutEdges()) {
-		if int(node) == len(p.ran) {
-			continue
-		}
-		id := p.ran[node]
-		edge, _ := g.Out(id)
-		p.order = append(p.order, emit.Node{Block: id, Invert: g.Blocks[id].Ending == cfg.CondJump && counts.Edges[edge+1] > counts.Edges[edge]})
-	}
-	coldBytes := uint32(0)
+	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
+	hot, coldBytes := nodes, uint32(0)
 	for id := range g.Hubs() {
 		if p.nodeOf[id] < 0 {
-			p.order, coldBytes = append(p.order, emit.Node{Block: id}), coldBytes+size(&g.Blocks[id])
+			nodes, coldBytes = append(nodes, plan.Node{Block: id}), coldBytes+plan.BlockSize(&g.Blocks[id])
 		}
 	}
-	p.locate()
-	hot := p.order[:len(p.ran)]
+	p.locate(nodes)
 	p.alignLoops(hot)
 	p.padLoopJumps(x, hot)
 	if coldBytes < minColdBytes {
-		return &emit.Plan{Graph: g, Fragments: [][]emit.Node{p.order}}
+		return [][]plan.Node{nodes}
 	}
-	return &emit.Plan{Graph: g, Fragments: [][]emit.Node{hot, p.order[len(hot):]}}
+	return [][]plan.Node{hot, nodes[len(hot):]}
 }
 
-// isSeldom reports whether a block is off the usual path by what it calls, and the counts don't gainsay that.
-func isSeldom(g *cfg.Graph, counts *cfg.Counts, id cfg.BlockID) bool {
-	const mostShare = 16
-	return g.Blocks[id].Has(cfg.CallsCold) && counts.Blocks[id] <= max(counts.Entries, counts.Blocks[id-1])/mostShare
-}
-
-func (p *planner) locate() {
-	p.position, p.offset = flat.Cleared(p.position, len(p.order)), flat.Cleared(p.offset, len(p.order))
-	at := uint32(0)
-	for i := range p.order {
-		id := p.order[i].Block
-		p.position[id], p.offset[id], at = int32(i), at, at+size(&p.graph.Blocks[id])
+// appendHotBlocks picks the hot blocks, and appends them in their new order.
+func (p *planner) appendHotBlocks(out []plan.Node) []plan.Node {
+	g, counts := p.graph, p.counts
+	p.hot, p.nodes, p.nodeOf = p.hot[:0], p.nodes[:0], flat.Cleared(p.nodeOf, int(g.Hubs()))
+	for id := range g.Hubs() {
+		p.nodeOf[id] = -1
+		if p.isHot(id) {
+			p.nodeOf[id], p.hot = int32(len(p.hot)), append(p.hot, id)
+			p.nodes = append(p.nodes, order.Node{Size: max(1, plan.BlockSize(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
+		}
 	}
+	// One more node stands for all the cold blocks, so that a jump to one still counts as conditional.
+	p.nodes = append(p.nodes, order.Node{Size: 1})
+	for _, node := range p.orderer.OrderBlocks(p.nodes, p.hotEdges()) {
+		if int(node) == len(p.hot) {
+			continue
+		}
+		id := p.hot[node]
+		edge, _ := g.Out(id)
+		// If the block needs two jumps, the likelier edge should get the first.
+		out = append(out, plan.Node{Block: id, Invert: g.Blocks[id].Ending == cfg.CondJump && counts.Edges[edge+1] > counts.Edges[edge]})
+	}
+	return out
 }
 
-func size(block *cfg.Block) uint32 { return block.Body - block.Dropped + uint32(block.JumpSize) }
+// isHot reports whether a block is the entry, or ran. One that calls a function known to be cold, such as
+// a panic, must have run fairly often as well, compared with the entry and with the block before it.
+func (p *planner) isHot(id cfg.BlockID) bool {
+	const coldShare = 16
+	switch {
+	case id == 0:
+		return true
+	case p.graph.Blocks[id].Has(cfg.CallsCold):
+		return p.counts.Blocks[id] > max(p.counts.Entries, p.counts.Blocks[id-1])/coldShare
+	}
+	return p.counts.Blocks[id] > 0
+}
 
-// layoutEdges returns the edges from the blocks that ran. A switch that has its hub to itself leads straight to its cases.
-func (p *planner) layoutEdges() []order.Edge {
+// hotEdges returns the edges that leave the hot blocks.
+func (p *planner) hotEdges() []order.Edge {
 	g, counts := p.graph, p.counts
 	p.edges = p.edges[:0]
-	for from, id := range p.ran {
+	for from, id := range p.hot {
 		first, end := g.Out(id)
+		// An indirect jump leads to a hub, which others may share. The one that brings most of its count takes over the hub's edges.
 		if g.Blocks[id].Ending == cfg.IndirectJump {
 			hub := g.Edges[first].To
 			if hub == cfg.Exit || counts.Edges[first] <= counts.Blocks[hub]/2 {
@@ -101,9 +109,19 @@ func (p *planner) layoutEdges() []order.Edge {
 			if to := g.Edges[i].To; to != cfg.Exit && p.nodeOf[to] >= 0 {
 				p.edges = append(p.edges, order.Edge{From: int32(from), To: p.nodeOf[to], Count: counts.Edges[i]})
 			} else if g.Blocks[id].Ending == cfg.CondJump {
-				p.edges = append(p.edges, order.Edge{From: int32(from), To: int32(len(p.ran))})
+				p.edges = append(p.edges, order.Edge{From: int32(from), To: int32(len(p.hot))})
 			}
 		}
 	}
 	return p.edges
+}
+
+// locate fills in position and offset.
+func (p *planner) locate(nodes []plan.Node) {
+	p.position, p.offset = flat.Cleared(p.position, len(nodes)), flat.Cleared(p.offset, len(nodes))
+	at := vaddr.Offset(0)
+	for i, node := range nodes {
+		p.position[node.Block], p.offset[node.Block] = int32(i), at
+		at = vaddr.Add(at, plan.BlockSize(&p.graph.Blocks[node.Block]))
+	}
 }

@@ -2,6 +2,8 @@ package rewrite
 
 import (
 	"debug/elf"
+	"encoding/binary"
+	"path/filepath"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -9,47 +11,72 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
+	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
+	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
+	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // Instrumented links code that counts, with its counters and the runtime that keeps them in a file.
-// The file is named after the binary. runtime says in which folder it goes; the rest of it is filled in here.
-func Instrumented(input Input, program *instrument.Program, name string, runtime *amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
-	r := newBuilder(input, workers)
-	layout := counters.Layout{Binary: name, Plain: program.Counters, Sites: program.Sites}
-	r.layout.StartSegment(elf.PF_R | elf.PF_W)
-	words := r.layout.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(layout.CountersSize(), vaddr.Limit)))
-	program.PlaceCounters(words.Start())
-	r.placeCode(program.Fragments, nil)
-	r.linker.PlaceRelays(input.Unwind)
+// runtime says in which folder that file goes; the rest of it is filled in here.
+func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, runtime *amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
+	file, segments := input.Index.File, elfwrite.New(input.Index, workers)
+	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
+	segments.StartSegment(elf.PF_R | elf.PF_W)
+	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize(), vaddr.Limit)))
+	code := placeCode(input, segments, text, link.Options{Relays: true})
+	relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
 
-	layout.Description = program.Description(r.linker)
-	layout.ID = elffile.Sum(workers, layout.Description)
-	runtime.FileName, runtime.Library = layout.FileName(), input.Index.File.IsLibrary()
-	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size), uint32(layout.Plain)
-	code := r.layout.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
-	runtime.Addr = code.Start()
-	runtime.ImageStart, _ = input.Index.File.Extent()
-	runtime.ImageEnd = runtime.Addr
-	r.linker.Runtime = runtime.Addr
-	var err error
-	if r.runtimeFrames, err = input.Unwind.Adopt([]byte(amd64.RuntimeFrames), runtime.Addr); err != nil {
-		return nil, err
-	}
-	moves, err := r.link(true)
+	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.
+	counterFile.Description = probes.Description(code.layout.Resolve)
+	counterFile.ID = elffile.Sum(workers, counterFile.Description)
+	runtime.FileName, runtime.Library = counterFile.FileName(), file.IsLibrary()
+	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size), uint32(counterFile.Plain)
+	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
+	imageStart, _ := file.Extent()
+	runtime.Addr, runtime.ImageStart, runtime.ImageEnd = runtimeCode.Start(), vaddr.Unmoved(imageStart), runtimeCode.Start()
+	runtimeFrames, err := input.Unwind.Adopt([]byte(amd64.RuntimeFrames), runtime.Addr)
 	if err != nil {
 		return nil, err
 	}
-	r.linker.WriteRelays(func(addr uint32) []byte {
-		section := input.Index.File.SectionAt(addr)
-		return r.image.Edit(section)[addr-section.Start():]
-	})
 
-	header, description := r.image.Add(".postlink.header", 8, layout.Header()), r.image.Add(".postlink.description", 8, layout.Description)
-	runtime.Header, runtime.HeaderSize = header.Start(), uint32(header.Size)
-	runtime.Description, runtime.DescriptionSize = description.Start(), uint32(description.Size)
-	if runtime.Next, err = r.image.RunFirst(runtime.Start()); err != nil {
+	targets := link.Probes{Counters: probes.CountersAt(runtime.Counters), Runtime: runtime.Addr}
+	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames}, workers)
+	if err != nil {
 		return nil, err
 	}
-	code.Parts = [][]byte{amd64.Runtime(*runtime)}
-	return &Result{r.image, moves}, nil
+	for _, e := range relayEdits {
+		section := file.SectionAt(e.addr)
+		copy(linked.Image.Edit(section)[e.addr-section.Start():], e.bytes)
+	}
+
+	// The runtime starts before the program, and copies these two into the counter file.
+	header := linked.Image.Add(".postlink.header", 8, counterFile.Header())
+	description := linked.Image.Add(".postlink.description", 8, counterFile.Description)
+	runtime.Header, runtime.HeaderSize = header.Start(), uint32(header.Size)
+	runtime.Description, runtime.DescriptionSize = description.Start(), uint32(description.Size)
+	if runtime.Next, err = linked.Image.RunFirst(runtime.Start()); err != nil {
+		return nil, err
+	}
+	runtimeCode.Parts = [][]byte{amd64.Runtime(*runtime)}
+	return linked, nil
+}
+
+// edit overwrites bytes of the input.
+type edit struct {
+	addr  vaddr.In
+	bytes []byte
+}
+
+// makeRoomForRelays ends the FDE of each relay's host at the relay, which gets an FDE of its own.
+// It returns the changes that the input's code and unwind table need.
+func makeRoomForRelays(relays []link.Relay, table *unwind.Table) (edits []edit) {
+	for _, r := range relays {
+		edits = append(edits, edit{r.Entry, r.Short}, edit{r.Addr, r.Near})
+		if field, size, changed := table.EndAt(r.Addr); changed {
+			edits = append(edits, edit{field, binary.LittleEndian.AppendUint32(nil, size)})
+		}
+	}
+	return edits
 }

@@ -17,119 +17,125 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/opt/globals"
-	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
 	"github.com/postlink/postlink/engine/internal/rewrite/gotables"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
 	"github.com/postlink/postlink/engine/internal/rewrite/movedata"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
-
-// Input is the binary to rewrite.
-type Input struct {
-	Index  *index.Index
-	Unwind *unwind.Table
-	// Go is nil if the binary has no Go in it.
-	Go *golang.Program
-}
 
 // Result is a linked output, in which all addresses are final.
 type Result struct {
 	Image *elfwrite.Image
 	Map   *addrmap.Map
+	// HotCode runs from the first hot fragment to the end of the last.
+	HotCode vaddr.OutRange
 }
 
 // Optimized links the reordered code, and the reordered data unless that is nil.
-func Optimized(input Input, hot, cold []*emit.Fragment, data *globals.Plan, workers parallel.Workers) (*Result, error) {
-	r := newBuilder(input, workers)
-	if data != nil {
-		r.data = movedata.Place(input.Index.File, data, r.layout)
-		r.linker.MovedData = r.data.Resolve
+func Optimized(input *program.Program, text asm.Text, data *globals.Plan, workers parallel.Workers) (*Result, error) {
+	segments := elfwrite.New(input.Index, workers)
+	if data == nil {
+		return placeCode(input, segments, text, link.Options{}).link(extras{}, workers)
 	}
-	r.placeCode(hot, cold)
-	moves, err := r.link(false)
-	return &Result{r.image, moves}, err
+	moved := movedata.Place(input.Index.File, data, segments)
+	return placeCode(input, segments, text, link.Options{MovedData: moved.Resolve}).link(extras{data: moved}, workers)
 }
 
-// builder holds what the steps of one rewrite share.
-type builder struct {
-	input   Input
-	workers parallel.Workers
-	layout  *elfwrite.Layout
-	// image is what link makes of the layout.
-	image  *elfwrite.Image
-	linker *emit.Linker
-	texts  []*elfwrite.Section
-	data   *movedata.Placed
+// placedCode is the new code once it has its addresses.
+type placedCode struct {
+	input     *program.Program
+	segments  *elfwrite.Layout
+	layout    *link.Layout
+	hot, cold textSection
 	// goModule is nil unless Go code moves.
 	goModule *gotables.Module
-	// runtimeFrames describe the code that the counters run on.
-	runtimeFrames []unwind.Placed
 }
 
-func newBuilder(input Input, workers parallel.Workers) *builder {
-	return &builder{input: input, workers: workers, layout: elfwrite.New(input.Index, workers), linker: emit.NewLinker(input.Index, workers)}
+// textSection is a section of new code, and the room for it in the file.
+type textSection struct {
+	link.Section
+	room *elfwrite.Section
 }
 
 // placeCode starts the executable segment with the hot code, and then the cold.
-func (r *builder) placeCode(hot, cold []*emit.Fragment) {
-	reserved := gotables.Reserve(r.input.Go, r.input.Index, r.layout, hot, cold)
-	r.layout.StartSegment(elf.PF_R | elf.PF_X)
-	r.placeText(".text.postlink", hot)
-	r.goModule = reserved.PlaceMarks()
-	r.placeText(".text.postlink.cold", cold)
+func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text, options link.Options) *placedCode {
+	c := &placedCode{input: input, segments: segments}
+	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot, text.Cold)
+	segments.StartSegment(elf.PF_R | elf.PF_X)
+	c.hot = c.placeSection(".text.postlink", text.Hot)
+	c.goModule = reserved.PlaceMarks()
+	c.cold = c.placeSection(".text.postlink.cold", text.Cold)
+	c.layout = link.NewLayout(input.Index, []link.Section{c.hot.Section, c.cold.Section}, options)
+	return c
 }
 
-// placeText gives the fragments their addresses, in a section of the current segment.
-func (r *builder) placeText(name string, fragments []*emit.Fragment) {
+func (c *placedCode) placeSection(name string, fragments []*asm.Fragment) textSection {
 	align := uint32(16)
 	for _, f := range fragments {
 		align = max(align, f.Align)
 	}
-	start := r.layout.Next(align)
-	r.texts = append(r.texts, r.layout.Reserve(name, elf.SHT_PROGBITS, align, r.linker.Place(fragments, start)-start))
+	section := link.Place(c.input.Index, fragments, c.segments.Next(align))
+	return textSection{section, c.segments.Reserve(name, elf.SHT_PROGBITS, align, section.Size())}
 }
 
-// link starts the read-only segment, fills in the new code, and makes the input refer to it.
-func (r *builder) link(instrumented bool) (*addrmap.Map, error) {
-	r.layout.StartSegment(elf.PF_R)
-	if err := r.layout.Fits(); err != nil {
+// extras is what only one kind of rewrite has.
+type extras struct {
+	// data is nil unless data moves.
+	data *movedata.Placed
+
+	instrumented bool
+	probes       link.Probes
+	// runtimeFrames describe the runtime that the probes call.
+	runtimeFrames []unwind.Placed
+}
+
+// link adds the read-only segment with the tables about the new code, fills that code in, and makes the input refer to it.
+func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
+	c.segments.StartSegment(elf.PF_R)
+	if err := c.segments.Fits(); err != nil {
 		return nil, err
 	}
-	r.layout.Add(".rodata.postlink", 8, r.linker.Tables(r.layout.Next(8)))
+	tables := c.layout.Tables(c.segments.Next(8))
+	c.segments.Add(".rodata.postlink", 8, tables.Bytes)
+
 	var err error
-	var patches [][]emit.Patch
-	r.workers.Run(func() {
-		err = r.layout.AddFrames(r.input.Unwind, append(r.linker.Frames(), r.runtimeFrames...))
+	var patches [][]link.Patch
+	workers.Run(func() {
+		err = c.segments.AddFrames(c.input.Unwind, append(c.layout.Frames(), e.runtimeFrames...))
 	}, func() {
-		for _, text := range r.texts {
-			text.Parts = [][]byte{r.linker.Text(text.Start(), text.End())}
+		for _, text := range []textSection{c.hot, c.cold} {
+			text.room.Parts = [][]byte{c.layout.Text(text.Section, tables, e.probes, workers)}
 		}
-		patches = r.linker.Patches()
+		patches = c.layout.Patches(workers)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be rewritten (%w)", err)
 	}
-	r.image = r.layout.Patch(patches, r.linker.Branch)
-	r.updateProbes(r.input.Index.File.Probes(), r.linker.Site)
-	moves := r.linker.Map()
-	if r.data != nil {
-		moves.Data = r.data.Copy(r.image)
-		r.updateProbes(r.input.Index.File.Semaphores(), r.data.Moves.Address)
+
+	file, image := c.input.Index.File, c.segments.Patch(patches, c.layout.Branch)
+	updateUSDT(file, image, file.Probes(), c.layout.Site)
+	moves := c.layout.Map(tables, workers)
+	moves.Instrumented = e.instrumented
+	if e.data != nil {
+		moves.Data = e.data.Copy(image)
+		updateUSDT(file, image, file.Semaphores(), e.data.Moves.Address)
 	}
-	moves.Instrumented = instrumented
-	if err := r.goModule.Write(r.image, r.linker, moves, r.workers); err != nil {
+	if err := c.goModule.Write(image, c.layout, moves, workers); err != nil {
 		return nil, err
 	}
-	return moves, nil
+	return &Result{image, moves, c.hot.Code()}, nil
 }
 
-// updateProbes gives fields of the USDT notes their new addresses.
-func (r *builder) updateProbes(fields iter.Seq2[uint64, uint32], moved func(addr uint32) uint32) {
+// updateUSDT writes new addresses into the notes that tell tracers where the program's static probes are.
+// fields yields the offset of each field to change, and the address that it holds.
+func updateUSDT(file *elffile.File, image *elfwrite.Image, fields iter.Seq2[uint64, vaddr.In], moved func(vaddr.In) vaddr.Out) {
 	for offset, addr := range fields {
-		binary.LittleEndian.PutUint32(r.image.Edit(r.input.Index.File.Section(elffile.ProbeSection))[offset:], moved(addr))
+		binary.LittleEndian.PutUint64(image.Edit(file.Section(elffile.ProbeSection))[offset:], vaddr.Virtual(file.Base, moved(addr)))
 	}
 }

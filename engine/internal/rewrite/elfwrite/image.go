@@ -9,7 +9,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
 )
 
 // Image is an output whose code has its addresses, and whose copy of the input refers to them.
@@ -17,7 +17,7 @@ import (
 type Image struct {
 	*draft
 	// patches are applied as bytes are edited or written, so that no copy of the whole input is ever in memory.
-	patches [][]emit.Patch
+	patches [][]link.Patch
 	// entry is the virtual address of the entry point.
 	entry uint64
 	// debugLink is the new .gnu_debuglink, or nil.
@@ -32,7 +32,7 @@ type Image struct {
 
 // Patch ends the layout. The patches change the input's loaded sections: each list is in address order,
 // and of two patches that overlap, the one in the later list counts. newEntry says where a jump to the entry point now leads.
-func (l *Layout) Patch(patches [][]emit.Patch, newEntry func(vaddr.In) vaddr.Out) *Image {
+func (l *Layout) Patch(patches [][]link.Patch, newEntry func(vaddr.In) vaddr.Out) *Image {
 	if len(l.newSegments) == 0 || l.lastSegment().flags != elf.PF_R {
 		l.StartSegment(elf.PF_R)
 	}

@@ -27,8 +27,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
-	"github.com/postlink/postlink/engine/internal/rewrite/emit"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
 )
 
 // Reservation is the room for a module, before the code has addresses. It is nil if no Go code moves.
@@ -49,16 +50,16 @@ type Module struct{ reserved *Reservation }
 //
 // The runtime takes everything between a module's minpc and maxpc for Go code. So Reserve also
 // moves the Go fragments to the end of hot and to the start of cold, where they form one range.
-func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot, cold []*emit.Fragment) *Reservation {
+func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot, cold []*asm.Fragment) *Reservation {
 	if p == nil {
 		return nil
 	}
-	rank := func(f *emit.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
-	slices.SortStableFunc(hot, func(a, b *emit.Fragment) int { return cmp.Compare(rank(a), rank(b)) })
-	slices.SortStableFunc(cold, func(a, b *emit.Fragment) int { return cmp.Compare(rank(b), rank(a)) })
+	rank := func(f *asm.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
+	slices.SortStableFunc(hot, func(a, b *asm.Fragment) int { return cmp.Compare(rank(a), rank(b)) })
+	slices.SortStableFunc(cold, func(a, b *asm.Fragment) int { return cmp.Compare(rank(b), rank(a)) })
 	r := &Reservation{program: p, index: x, layout: layout}
 	for _, f := range hot {
-		if rank(f) != 0 && f == &f.Code.Fragments[0] {
+		if rank(f) != 0 && f.IsEntry() {
 			// A function has HasPCTables only if both of these succeed.
 			function, _ := p.FuncAt(x.Funcs[f.Code.Func].Addr)
 			tree, _ := p.InlineTree(function)
@@ -88,7 +89,7 @@ func (r *Reservation) PlaceMarks() *Module {
 }
 
 // Write adds the tables to the last segment, links the module to the first, and makes the types' methods follow their code.
-func (m *Module) Write(image *elfwrite.Image, linker *emit.Linker, moves *addrmap.Map, workers parallel.Workers) error {
+func (m *Module) Write(image *elfwrite.Image, code *link.Layout, moves *addrmap.Map, workers parallel.Workers) error {
 	if m == nil {
 		return nil
 	}
@@ -105,7 +106,7 @@ func (m *Module) Write(image *elfwrite.Image, linker *emit.Linker, moves *addrma
 	translators := slices.Repeat([]translator{{base: r.index.File.Base, oldPCTab: r.program.PCTab, instrumented: moves.Instrumented}}, workers.Count())
 	err := workers.Try(len(r.funcs), func(worker, i int) error { return translators[worker].translate(&r.funcs[i]) })
 	if err == nil {
-		r.redirectMethods(image, linker)
+		r.redirectMethods(image, code)
 		err = r.linkModule(image, r.addTables(image))
 	}
 	if err != nil {
@@ -165,9 +166,9 @@ func (r *Reservation) addTables(image *elfwrite.Image) golang.ModuleData {
 }
 
 // redirectMethods updates the types' method tables, which give code as 32-bit offsets from the first module's text.
-func (r *Reservation) redirectMethods(image *elfwrite.Image, linker *emit.Linker) {
+func (r *Reservation) redirectMethods(image *elfwrite.Image, code *link.Layout) {
 	for site, old := range r.program.MethodOffsets() {
-		if now := linker.Resolve(&index.Ref{Target: old, Func: r.index.EntryAt(old), Use: index.Address}); now != vaddr.Unmoved(old) {
+		if now := code.Pointer(old); now != vaddr.Unmoved(old) {
 			types := r.index.File.SectionAt(site)
 			binary.LittleEndian.PutUint32(image.Edit(types)[site-types.Start():], vaddr.Distance(vaddr.Unmoved(r.program.Text), now))
 		}

@@ -1,0 +1,68 @@
+// Package opt decides, from a profile, what the new code is to be.
+//
+// A compiler without a profile leaves code that runs all the time among code that never does. That wastes
+// instruction cache and TLB entries, and makes the usual path jump. So for each function that ran, this package
+// orders the blocks so that the usual path falls through, moves those that never ran to a cold fragment,
+// aligns hot loops, and inlines small callees. Then it orders the functions so that callers lie near their callees.
+//
+// The result is a plan.Plan, and nothing is assembled here. The search for a good order is in opt/order, and inlining in opt/inline.
+package opt
+
+import (
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/opt/inline"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/match"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+)
+
+const (
+	// minSavedBranches is inline.Policy.MinSaved.
+	minSavedBranches = 0.5
+	// A byte of inlined code must save one taken branch for every callsPerByte calls in the whole profile.
+	callsPerByte = 4e6
+)
+
+// ByProfile plans the functions that have a graph.
+func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Workers) *plan.Plan {
+	movable := withGraphs(functions)
+	var allCalls uint64
+	for _, f := range movable {
+		allCalls = profile.Add(allCalls, f.Counts.Entries)
+	}
+	inliner := newInliner(input, movable, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
+
+	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
+	planners := make([]planner, workers.Count())
+	workers.Each(len(movable), func(worker, i int) {
+		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
+		f := &p.Functions[i]
+		*f = plan.Function{Graph: g, Align: entryAlignment(counts.Entries, allCalls), Work: Work(g, counts)}
+		f.Fragments = planner.layOut(input.Index, g, counts)
+		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
+		f.Calls = planner.remainingCalls(f, inliner)
+		planner.countTakenJumps(f)
+	})
+	for i := range planners {
+		p.TakenBefore, p.TakenAfter = p.TakenBefore+planners[i].takenBefore, p.TakenAfter+planners[i].takenAfter
+	}
+	return p
+}
+
+func newInliner(input *cfg.Input, functions []*match.Function, policy inline.Policy, workers parallel.Workers) *inline.Inliner {
+	// A breakpoint in a function would miss its inlined copies. That leaves only PLT entries to inline.
+	if input.OneCopy {
+		functions = nil
+	}
+	return inline.New(input.Index, functions, policy, workers)
+}
+
+func withGraphs(functions []match.Function) (movable []*match.Function) {
+	for i := range functions {
+		if functions[i].Graph != nil {
+			movable = append(movable, &functions[i])
+		}
+	}
+	return movable
+}

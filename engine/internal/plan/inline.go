@@ -1,0 +1,85 @@
+package plan
+
+import (
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// Inline puts a callee's code in place of a direct call, or of a block's closing tail call.
+type Inline struct {
+	Block cfg.BlockID
+	// Addr and Size are those of the replaced instruction.
+	Addr vaddr.In
+	Size uint32
+	// Body is shared by all the calls of one callee.
+	Body *Body
+}
+
+// InlinesIn returns the inlined calls of one block.
+func (f *Function) InlinesIn(block cfg.BlockID) []Inline {
+	rest := f.Inlines[sort.Search(len(f.Inlines), func(i int) bool { return f.Inlines[i].Block >= block }):]
+	n := 0
+	for n < len(rest) && rest[n].Block == block {
+		n++
+	}
+	return rest[:n]
+}
+
+// Body is the part of a callee that runs before it needs a stack frame, as a small graph of steps.
+// The steps come in three groups, which go to different places in the caller:
+//
+//	Steps[:OutOfLine]      the likeliest path       in place of the call
+//	Steps[OutOfLine:Cold]  other paths that ran     at the end of the call's fragment
+//	Steps[Cold:]           paths that never ran     at the end of the caller's last fragment
+type Body struct {
+	// Steps start with the callee's entry.
+	Steps           []Step
+	OutOfLine, Cold int
+}
+
+// Step is a run of the callee's instructions, and where control goes from there.
+type Step struct {
+	Addr vaddr.In
+	Size uint32
+	// Refs are the address fields in the run.
+	Refs []index.Ref
+	Kind StepKind
+	// Next is a position in Steps, or Return. So is Taken, where a CopyAndBranch leads if Cond holds.
+	Next, Taken int
+	Cond        amd64.Cond
+}
+
+// Return stands for the caller's instruction after the call.
+const Return = -1
+
+// StepKind says what is made of a step.
+type StepKind uint8
+
+const (
+	// Copy is copied.
+	Copy StepKind = iota
+	// CopyAndBranch is copied, and followed by a conditional jump.
+	CopyAndBranch
+	// JumpIndirect is one indirect jump, which is copied. It replaces a tail call, so it has no Next.
+	JumpIndirect
+	// CallIndirect is one indirect jump out of the callee. It becomes a call, so that control comes back to the caller.
+	CallIndirect
+	// CallDirect is a call of Addr, in place of the callee's tail call.
+	CallDirect
+	// CallResume calls the callee's block at Addr, to run the part that was not copied. The copied steps have not
+	// touched the stack, so that block finds it just as if the callee had been called at its entry.
+	// The callee's own plan must list the block as Resumed.
+	CallResume
+)
+
+// NewSize returns the size of the step's new code, without its jumps.
+func (s *Step) NewSize() uint32 {
+	if s.Kind == CallDirect || s.Kind == CallResume {
+		return amd64.CallSize
+	}
+	return s.Size
+}

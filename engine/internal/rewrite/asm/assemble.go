@@ -1,0 +1,156 @@
+package asm
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// Text is all the new code, in the order of its addresses. Every function's entry is in Hot.
+type Text struct{ Hot, Cold []*Fragment }
+
+// Assemble returns the code for each function of a plan.
+func Assemble(x *index.Index, p *plan.Plan, workers parallel.Workers) []*Code {
+	code, assemblers := make([]*Code, len(p.Functions)), newAssemblers(x, workers)
+	workers.Each(len(code), func(worker, i int) { code[i] = assemblers[worker].assemble(&p.Functions[i]) })
+	return code
+}
+
+// EntrySizes returns the size of each function's first fragment.
+func EntrySizes(code []*Code) []uint32 {
+	sizes := make([]uint32, len(code))
+	for i, c := range code {
+		sizes[i] = c.Fragments[0].Size()
+	}
+	return sizes
+}
+
+// Arrange puts the code of a plan in an order.
+func Arrange(code []*Code, order plan.Order) Text {
+	lookUp := func(ids []plan.FragmentID) []*Fragment {
+		fragments := make([]*Fragment, len(ids))
+		for i, id := range ids {
+			fragments[i] = &code[id.Function].Fragments[id.Fragment]
+		}
+		return fragments
+	}
+	return Text{lookUp(order.Hot), lookUp(order.Cold)}
+}
+
+// assembler assembles one function at a time. Its slices are scratch space.
+type assembler struct {
+	index *index.Index
+	plan  *plan.Function
+
+	// slots holds the plan's nodes, fragment after fragment.
+	slots []slot
+	// slotOf holds the first slot of each block, and after those the slot of each stub.
+	slotOf []int32
+	// starts holds the first slot of each fragment, and then the number of slots.
+	starts []int
+	calls  []inlinedCall
+
+	// out is the fragment that is being encoded.
+	out          Fragment
+	stackSteps   []amd64.StackStep
+	unwindPieces []addrmap.Piece
+	// Keeps two assemblers in one slice off each other's cache lines.
+	_ [64]byte
+}
+
+// newAssemblers returns an assembler for each worker.
+func newAssemblers(x *index.Index, workers parallel.Workers) []assembler {
+	return slices.Repeat([]assembler{{index: x}}, workers.Count())
+}
+
+// assemble returns a function's code, which shares no memory with the plan.
+func (a *assembler) assemble(f *plan.Function) *Code {
+	g := f.Graph
+	a.plan = f
+	a.fillSlots()
+	for i := range f.Fragments {
+		a.chooseJumps(a.starts[i], a.starts[i+1])
+		a.relax(a.starts[i], a.starts[i+1])
+	}
+	// From here on, every slot has its offset.
+	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(f.Fragments)), Tables: a.tables(), Forwarding: g.Forwarding}
+	for i := range f.Fragments {
+		code.Fragments[i] = a.encode(a.starts[i], a.starts[i+1])
+		code.Fragments[i].Code, code.Fragments[i].Number = code, int32(i)
+	}
+	a.keepEntry(&code.Fragments[0])
+	a.listSymbols(code)
+	if g.Forwarding.Short {
+		code.RelayUnwind = new(g.Frame.Describe([]addrmap.Piece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
+	}
+	return code
+}
+
+// keepEntry preserves what the function's callers may count on: the bytes before its entry, and its alignment.
+func (a *assembler) keepEntry(entry *Fragment) {
+	f := &a.index.Funcs[a.plan.Graph.Func]
+	if f.PrefixSize > 0 {
+		entry.Prefix = a.index.File.At(f.Addr - vaddr.In(f.PrefixSize))[:f.PrefixSize]
+	}
+	// A C++ pointer to a member function is odd if the function is virtual, so a real address must be even.
+	entry.Align = max(entry.Align, a.plan.Align, 2)
+	// A program may keep tags in the low bits of a pointer to a function that it declared as aligned.
+	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.AddressOnlyCalled) {
+		entry.Align = max(entry.Align, min(uint32(f.Addr&-f.Addr), uint32(a.index.File.SectionAt(f.Addr).Addralign)))
+	}
+}
+
+// indirectEntry returns where an indirect jump through the hub enters the block: at the stub on that edge, if it has one.
+func (a *assembler) indirectEntry(hub, block cfg.BlockID) Position {
+	if a.plan.EdgeStubs == nil || hub == cfg.Exit {
+		return a.slots[a.slotOf[block]].Position
+	}
+	g := a.plan.Graph
+	first, end := g.Out(hub)
+	// The comparison is unsigned because an edge to cfg.Exit comes last.
+	i, _ := slices.BinarySearchFunc(g.Edges[first:end], block, func(e cfg.Edge, to cfg.BlockID) int { return cmp.Compare(uint32(e.To), uint32(to)) })
+	return a.slots[a.jumpAlong(first+i).slot].Position
+}
+
+func (a *assembler) tables() (tables []Table) {
+	for _, t := range a.plan.Graph.Tables {
+		cases := make([]Case, len(t.Cases))
+		for i, edge := range t.Cases {
+			if edge.To == cfg.Exit {
+				cases[i] = Case{Exit: edge.Addr, Leaves: true}
+			} else {
+				cases[i] = Case{New: a.indirectEntry(t.Hub, edge.To)}
+			}
+		}
+		tables = append(tables, Table{t.Table, cases})
+	}
+	return tables
+}
+
+// listSymbols notes where computed gotos, exceptions and inlined copies enter the code.
+func (a *assembler) listSymbols(code *Code) {
+	g := a.plan.Graph
+	labelHub := g.LabelHub()
+	for id := range g.Hubs() {
+		block := &g.Blocks[id]
+		if block.Has(cfg.Label) {
+			code.Labels = append(code.Labels, Symbol{block.Addr, a.indirectEntry(labelHub, id)})
+		}
+		if block.Has(cfg.LandingPad) {
+			code.Pads = append(code.Pads, Symbol{block.Addr, a.padSlot(id).Position})
+		}
+	}
+	for _, id := range a.plan.Resumed {
+		code.Resumed = append(code.Resumed, Symbol{g.Blocks[id].Addr, a.slots[a.slotOf[id]].Position})
+	}
+	for _, list := range [][]Symbol{code.Labels, code.Pads, code.Resumed} {
+		slices.SortFunc(list, func(a, b Symbol) int { return cmp.Compare(a.Old, b.Old) })
+	}
+}

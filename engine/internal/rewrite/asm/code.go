@@ -1,0 +1,137 @@
+// Package asm turns a plan into machine code that has no address yet.
+//
+// Where a function goes depends on the sizes of all functions, and its size depends on which of its jumps
+// are short. This package breaks that circle as an object file does. Each fragment is assembled on its own
+// from offset 0: a jump inside it is short if it reaches, and any jump out of it is near. Every field that needs
+// an address is listed as a fixup, for rewrite/link to fill in.
+//
+// A function goes through three steps: its nodes become a flat list of slots (slots.go), each slot gets its
+// closing jumps and its offset (jumps.go), and the bytes are written (encode.go). Only jumps are encoded
+// anew. All other instructions are copied from the input.
+package asm
+
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Code is an assembled function.
+type Code struct {
+	Func index.FuncID
+	// Fragments are those of the plan. The first starts with the entry.
+	Fragments []Fragment
+	// Tables are the function's jump tables. The new code gets copies, since the old code must stay runnable.
+	Tables []Table
+	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
+	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
+	Labels, Pads, Resumed []Symbol
+	// Forwarding is the room at the old entry for a jump to the new one.
+	Forwarding cfg.Forwarding
+	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump. See link.Options.
+	RelayUnwind *unwind.Description
+}
+
+// Fragment is one contiguous run of a function's new code.
+type Fragment struct {
+	Code *Code
+	// Number is the fragment's position in Code.Fragments.
+	Number int32
+	Align  uint32
+	// Prefix must stand right before the fragment. It is what stood before the function's old entry, such as a type hash.
+	Prefix []byte
+	Bytes  []byte
+	// Pieces say where each of the bytes came from.
+	Pieces []Piece
+	Unwind unwind.Description
+
+	// These list the fields in Bytes that wait for an address, by what they lead to.
+	InputFixups  []InputFixup
+	JumpFixups   []JumpFixup
+	ResumeFixups []ResumeFixup
+	ProbeFixups  []ProbeFixup
+}
+
+// Size returns the number of bytes, without the prefix.
+func (f *Fragment) Size() uint32 { return uint32(len(f.Bytes)) }
+
+// IsEntry reports whether the fragment starts with its function's entry.
+func (f *Fragment) IsEntry() bool { return f.Number == 0 }
+
+// Piece is an addrmap.Piece of a fragment that has no address yet.
+type Piece struct {
+	Old           vaddr.In
+	Offset        vaddr.Offset
+	OldSize, Size uint32
+	Kind          addrmap.Kind
+}
+
+// At returns the piece as it is in a fragment that starts at an address.
+func (p Piece) At(start vaddr.Out) addrmap.Piece {
+	return addrmap.Piece{Old: p.Old, New: vaddr.At(start, p.Offset), OldSize: p.OldSize, Size: p.Size, Kind: p.Kind}
+}
+
+// Position is a place in a function's new code.
+type Position struct {
+	Fragment int32
+	Offset   vaddr.Offset
+}
+
+// Symbol says where the code of an old address is now.
+type Symbol struct {
+	Old vaddr.In
+	New Position
+}
+
+// Table is a jump table with its new targets.
+type Table struct {
+	index.Table
+	Cases []Case
+}
+
+// Case is an entry of a jump table. It leads to New, or if it Leaves the function, to whatever was at Exit.
+type Case struct {
+	New    Position
+	Exit   vaddr.In
+	Leaves bool
+}
+
+// InputFixup is a field that refers to something of the input, which may move too.
+type InputFixup struct {
+	Site vaddr.Offset
+	Ref  index.Ref
+}
+
+// JumpFixup is the field of a jump to another fragment of the same function.
+type JumpFixup struct {
+	Site vaddr.Offset
+	To   Position
+}
+
+// ResumeFixup is the field of a call from an inlined copy of a function to one of its Resumed blocks.
+type ResumeFixup struct {
+	Site  vaddr.Offset
+	Func  index.FuncID
+	Block vaddr.In
+}
+
+// ProbeFixup is a field in a probe.
+type ProbeFixup struct {
+	Site vaddr.Offset
+	// Word is as in plan.Probe.
+	Word uint32
+	To   ProbeTarget
+}
+
+// ProbeTarget says what a probe's field leads to.
+type ProbeTarget uint8
+
+// A recorder is the routine of the counters' runtime that notes an indirect call's target. Go code has one of its own.
+const (
+	ToCounter ProbeTarget = iota
+	ToSite
+	ToRecorder
+	ToGoRecorder
+)

@@ -1,0 +1,203 @@
+package asm
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// encode writes one fragment, whose jumps and offsets are settled.
+func (a *assembler) encode(first, end int) Fragment {
+	out := &a.out
+	out.Bytes, out.Pieces, a.stackSteps = out.Bytes[:0], out.Pieces[:0], a.stackSteps[:0]
+	out.InputFixups, out.JumpFixups, out.ResumeFixups, out.ProbeFixups = out.InputFixups[:0], out.JumpFixups[:0], out.ResumeFixups[:0], out.ProbeFixups[:0]
+	align := uint32(1)
+	for i := first; i < end; i++ {
+		s := &a.slots[i]
+		// Padding counts from the fragment's start, so that must be aligned at least as well.
+		align = max(align, uint32(s.Align))
+		if s.PadJump {
+			align = max(align, amd64.JumpWindow)
+		}
+		switch {
+		case s.step != nil:
+			a.encodeStep(i)
+		case s.Stub != 0:
+			a.encodeStub(s)
+		default:
+			a.encodeBlock(s)
+		}
+	}
+	// Unwind rules hold only distances, so any address for the fragment gives the same ones.
+	a.unwindPieces = a.unwindPieces[:0]
+	for _, p := range out.Pieces {
+		a.unwindPieces = append(a.unwindPieces, p.At(0))
+	}
+	return Fragment{
+		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(out.Pieces),
+		Unwind:      a.plan.Graph.Frame.Describe(a.unwindPieces, a.stackSteps...),
+		InputFixups: slices.Clone(out.InputFixups), JumpFixups: slices.Clone(out.JumpFixups),
+		ResumeFixups: slices.Clone(out.ResumeFixups), ProbeFixups: slices.Clone(out.ProbeFixups),
+	}
+}
+
+// here returns the offset of the next byte to be written.
+func (a *assembler) here() vaddr.Offset { return vaddr.Offset(len(a.out.Bytes)) }
+
+func (a *assembler) encodeStub(s *slot) {
+	stub := &a.plan.Stubs[s.Stub-1]
+	a.pad(s, stub.Origin)
+	for i := range stub.Probes {
+		a.probe(&stub.Probes[i], stub.Origin)
+	}
+	a.addedJump(s, stub.Origin)
+}
+
+// encodeBlock writes a block's slot. A block that ends in a call keeps its jump even if the callee
+// is thought never to return, so that the return address lies inside the fragment, where the unwinder looks it up.
+func (a *assembler) encodeBlock(s *slot) {
+	block := &a.plan.Graph.Blocks[s.Block]
+	a.pad(s, block.Addr)
+	if s.beforeCall {
+		a.copyCode(s.from, vaddr.Add(s.from, s.body))
+		return
+	}
+	from, end, probes := s.from, vaddr.Add(block.Addr, block.Body), a.probesOf(s.Node)
+	for i := range probes {
+		a.copyCode(from, probes[i].Addr)
+		a.probe(&probes[i], probes[i].Addr)
+		from = probes[i].Addr
+	}
+	a.copyCode(from, end)
+
+	switch block.Ending {
+	case cfg.Jump:
+		a.jump(s, unconditional)
+		a.endPiece(addrmap.Branch, end, uint32(block.JumpSize))
+	case cfg.CondJump:
+		a.jump(s, conditional)
+		a.endPiece(addrmap.Branch, end, uint32(block.JumpSize))
+		// The second jump takes the unwind rules of the first. The input's next instruction may belong to another function.
+		a.addedJump(s, end)
+	case cfg.FallThrough:
+		a.addedJump(s, end)
+	}
+}
+
+// endPiece makes a piece of the bytes that were written since the last one, or extends that one if they continue it.
+func (a *assembler) endPiece(kind addrmap.Kind, old vaddr.In, oldSize uint32) {
+	start := vaddr.Offset(0)
+	if n := len(a.out.Pieces); n > 0 {
+		last := &a.out.Pieces[n-1]
+		continues := kind == last.Kind && (kind == addrmap.Copy || kind == addrmap.Added) && vaddr.Add(last.Old, last.OldSize) == old
+		if continues && a.plan.Graph.IsSeamless(old) {
+			last.Size, last.OldSize = vaddr.Distance(last.Offset, a.here()), last.OldSize+oldSize
+			return
+		}
+		start = vaddr.Add(last.Offset, last.Size)
+	}
+	a.out.Pieces = append(a.out.Pieces, Piece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, a.here())})
+}
+
+// pad writes NOPs up to the slot's offset.
+func (a *assembler) pad(s *slot, origin vaddr.In) {
+	if s.Offset > a.here() {
+		a.out.Bytes = amd64.AppendNops(a.out.Bytes, int(s.Offset-a.here()))
+		a.endPiece(addrmap.Added, origin, 0)
+	}
+}
+
+// copyCode copies instructions of the input, without the NOPs that the graph drops.
+func (a *assembler) copyCode(start, end vaddr.In) {
+	for _, nops := range a.plan.Graph.DroppedNopsFrom(start) {
+		if nops.Start >= end {
+			break
+		}
+		a.copyRun(start, nops.Start)
+		start = nops.End
+	}
+	a.copyRun(start, end)
+}
+
+func (a *assembler) copyRun(start, end vaddr.In) {
+	if start >= end {
+		return
+	}
+	a.addFixups(a.plan.Graph.RefsIn(start, end), start)
+	a.out.Bytes = append(a.out.Bytes, a.index.File.At(start)[:end-start]...)
+	a.endPiece(addrmap.Copy, start, vaddr.Distance(start, end))
+}
+
+// addFixups notes the address fields of the input's code from start on, which is about to be copied.
+func (a *assembler) addFixups(refs []index.Ref, start vaddr.In) {
+	for _, ref := range refs {
+		// A guess may be a plain number, so it keeps its value.
+		if ref.Use != index.Guess {
+			a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here() + vaddr.OffsetFrom(start, ref.Site), ref})
+		}
+	}
+}
+
+func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
+	for _, link := range p.Links {
+		fixup := ProbeFixup{Site: a.here() + vaddr.Offset(link.Offset), Word: p.Word, To: ToCounter}
+		switch {
+		case link.To == amd64.LinkOriginal:
+			// The probe repeats the operand of the indirect call that follows it.
+			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+amd64.MaxInstSize)[0]
+			a.out.InputFixups = append(a.out.InputFixups, InputFixup{fixup.Site, operand})
+			continue
+		case link.To == amd64.LinkRecorder:
+			fixup.To = ToRecorder
+		case link.To == amd64.LinkGoRecorder:
+			fixup.To = ToGoRecorder
+		case p.IsSite:
+			fixup.To = ToSite
+		}
+		a.out.ProbeFixups = append(a.out.ProbeFixups, fixup)
+	}
+	a.stackSteps = amd64.AppendStackSteps(a.stackSteps, p.Code, a.here())
+	a.out.Bytes = append(a.out.Bytes, p.Code...)
+	a.endPiece(addrmap.Added, origin, 0)
+}
+
+// addedJump writes the slot's unconditional jump, if it has one, as code that the input did not have.
+func (a *assembler) addedJump(s *slot, origin vaddr.In) {
+	if s.jumps[unconditional].size != 0 {
+		a.jump(s, unconditional)
+		a.endPiece(addrmap.Added, origin, 0)
+	}
+}
+
+// jump writes one of the slot's jumps, if it has that one.
+func (a *assembler) jump(s *slot, kind int) {
+	j := s.jumps[kind]
+	if j.size == 0 {
+		return
+	}
+	end, distance := a.here()+vaddr.Offset(j.size), int32(0)
+	switch {
+	case j.slot == outside:
+		a.branchToInput(end, j.addr, index.Jump)
+	case a.slots[j.slot].Fragment == s.Fragment:
+		distance = int32(a.slots[j.slot].Offset - end)
+	default:
+		a.out.JumpFixups = append(a.out.JumpFixups, JumpFixup{amd64.BranchSite(end), a.slots[j.slot].Position})
+	}
+	if kind == conditional {
+		a.out.Bytes = amd64.AppendCondJump(a.out.Bytes, s.cond, distance, j.size == amd64.ShortJumpSize)
+	} else {
+		a.out.Bytes = amd64.AppendJump(a.out.Bytes, distance, j.size == amd64.ShortJumpSize)
+	}
+}
+
+// branchToInput notes that the near jump or call that ends at end leads to an address of the input.
+func (a *assembler) branchToInput(end vaddr.Offset, target vaddr.In, use index.Use) {
+	ref := index.Ref{Target: target, Func: a.index.EntryAt(target), Field: amd64.BranchField, Use: use}
+	a.out.InputFixups = append(a.out.InputFixups, InputFixup{amd64.BranchSite(end), ref})
+}

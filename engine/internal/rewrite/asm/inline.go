@@ -1,0 +1,124 @@
+package asm
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/index"
+)
+
+// inlinedCall says which slots the steps of one inlined call have.
+type inlinedCall struct {
+	*plan.Inline
+	fragment int32
+	// These are the first slots of the body's three groups of steps.
+	first, firstOutOfLine, firstCold int
+}
+
+func (c *inlinedCall) jumpTo(step int) jump {
+	slot := c.first + step
+	switch body := c.Body; {
+	case step == plan.Return:
+		slot = c.first + body.OutOfLine
+	case step >= body.Cold:
+		slot = c.firstCold + step - body.Cold
+	case step >= body.OutOfLine:
+		slot = c.firstOutOfLine + step - body.OutOfLine
+	}
+	return jumpToSlot(int32(slot))
+}
+
+// splitAtInlines cuts the last slot, which is a whole block, around the steps of its inlined calls.
+func (a *assembler) splitAtInlines(inlines []plan.Inline) {
+	whole := a.slots[len(a.slots)-1]
+	end := vaddr.Add(whole.from, whole.body)
+	for i := range inlines {
+		in, before := &inlines[i], &a.slots[len(a.slots)-1]
+		before.body, before.beforeCall = vaddr.Distance(before.from, in.Addr), true
+		a.calls = append(a.calls, inlinedCall{Inline: in, fragment: whole.Fragment, first: len(a.slots)})
+		a.addSteps(len(a.calls)-1, 0, in.Body.OutOfLine, whole.Fragment)
+		// Nothing follows a tail call, which lies after the block's body.
+		if from := vaddr.Add(in.Addr, in.Size); from <= end {
+			rest := plan.Node{Block: whole.Block, Invert: whole.Invert}
+			a.slots = append(a.slots, slot{Node: rest, Position: whole.Position, from: from, body: vaddr.Distance(from, end)})
+		}
+	}
+}
+
+// addOutOfLineSteps ends a fragment with the less likely steps of its own calls, and the last one also with the cold steps of all calls.
+func (a *assembler) addOutOfLineSteps(fragment int32) {
+	for i := range a.calls {
+		if c := &a.calls[i]; c.fragment == fragment {
+			c.firstOutOfLine = len(a.slots)
+			a.addSteps(i, c.Body.OutOfLine, c.Body.Cold, fragment)
+		}
+	}
+	if int(fragment)+1 < len(a.plan.Fragments) {
+		return
+	}
+	for i := range a.calls {
+		c := &a.calls[i]
+		c.firstCold = len(a.slots)
+		a.addSteps(i, c.Body.Cold, len(c.Body.Steps), fragment)
+	}
+}
+
+func (a *assembler) addSteps(call, first, end int, fragment int32) {
+	steps := a.calls[call].Body.Steps
+	for i := first; i < end; i++ {
+		s := slot{Position: Position{Fragment: fragment}, body: steps[i].NewSize(), step: &steps[i], call: int32(call)}
+		// An empty callee leaves one NOP, so that the address map has a piece for the call.
+		if i == 0 && !slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Kind != plan.Copy || s.Size > 0 }) {
+			s.body = 1
+		}
+		a.slots = append(a.slots, s)
+	}
+}
+
+// stepJumps returns the jumps that close a step.
+func (a *assembler) stepJumps(s *slot) (jumps [2]jump) {
+	if s.step.Kind == plan.CopyAndBranch {
+		jumps[conditional] = a.calls[s.call].jumpTo(s.step.Taken)
+	}
+	if s.step.Kind != plan.JumpIndirect {
+		jumps[unconditional] = a.calls[s.call].jumpTo(s.step.Next)
+	}
+	return jumps
+}
+
+// encodeStep writes the step in slot i.
+func (a *assembler) encodeStep(i int) {
+	s := &a.slots[i]
+	step, call := s.step, &a.calls[s.call]
+	code := a.index.File.At(step.Addr)[:step.Size]
+	a.addFixups(step.Refs, step.Addr)
+	switch step.Kind {
+	case plan.CallDirect:
+		a.out.Bytes = amd64.AppendCall(a.out.Bytes)
+		a.branchToInput(a.here(), step.Addr, index.Call)
+	case plan.CallResume:
+		a.out.Bytes = amd64.AppendCall(a.out.Bytes)
+		a.out.ResumeFixups = append(a.out.ResumeFixups, ResumeFixup{amd64.BranchSite(a.here()), a.index.Owner(a.index.RangeAt(step.Addr)), step.Addr})
+	case plan.CallIndirect:
+		a.out.Bytes = amd64.AppendJumpAsCall(a.out.Bytes, code)
+	default:
+		a.out.Bytes = amd64.AppendNops(append(a.out.Bytes, code...), int(s.body-step.Size))
+	}
+	a.jump(s, conditional)
+	a.jump(s, unconditional)
+
+	// Adjacent steps of one call share a piece, which the last of them ends.
+	if i+1 < len(a.slots) {
+		if next := &a.slots[i+1]; next.step != nil && next.call == s.call && next.Fragment == s.Fragment {
+			return
+		}
+	}
+	if i < call.first+call.Body.OutOfLine {
+		a.endPiece(addrmap.Inlined, call.Addr, call.Size)
+	} else {
+		a.endPiece(addrmap.InlinedCold, call.Addr, 0)
+	}
+}

@@ -1,0 +1,159 @@
+package asm
+
+import (
+	"cmp"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+)
+
+// jump leads to a slot, or if that is outside, to an address of the input. Its size is 0 where there is no jump.
+type jump struct {
+	slot int32
+	addr vaddr.In
+	size uint8
+}
+
+const outside = -1
+
+// The two jumps that may close a slot, in their order.
+const (
+	conditional = iota
+	unconditional
+)
+
+var nearSizes = [...]uint8{conditional: amd64.NearCondJumpSize, unconditional: amd64.NearJumpSize}
+
+func jumpToSlot(slot int32) jump { return jump{slot: slot, size: amd64.ShortJumpSize} }
+
+// jumpAlong returns the jump that takes an edge of the graph.
+func (a *assembler) jumpAlong(edge int) jump {
+	if a.plan.EdgeStubs != nil && a.plan.EdgeStubs[edge] != 0 {
+		return jumpToSlot(a.stubSlot(a.plan.EdgeStubs[edge]))
+	}
+	return a.jumpToBlock(a.plan.Graph.Edges[edge].To, a.plan.Graph.Edges[edge].Addr)
+}
+
+func (a *assembler) jumpToBlock(block cfg.BlockID, exit vaddr.In) jump {
+	if block == cfg.Exit {
+		return jump{slot: outside, addr: exit, size: amd64.ShortJumpSize}
+	}
+	return jumpToSlot(a.slotOf[block])
+}
+
+// chooseJumps closes each slot of a fragment with as few jumps as its successors allow. Those that stay inside the fragment start out short.
+func (a *assembler) chooseJumps(first, end int) {
+	g := a.plan.Graph
+	for i := first; i < end; i++ {
+		s := &a.slots[i]
+		toNext := func(kind int) bool { return int(s.jumps[kind].slot) == i+1 && i+1 < end }
+		keepJump := false
+		switch {
+		case s.beforeCall:
+		case s.step != nil:
+			s.jumps, s.cond = a.stepJumps(s), s.step.Cond
+		case s.Stub != 0:
+			s.jumps[unconditional] = a.jumpToBlock(s.Block, a.plan.Stubs[s.Stub-1].Exit)
+		default:
+			block := &g.Blocks[s.Block]
+			edge, _ := g.Out(s.Block)
+			switch block.Ending {
+			case cfg.FallThrough, cfg.Jump:
+				s.jumps[unconditional] = a.jumpAlong(edge)
+			case cfg.CondJump:
+				s.jumps, s.cond = [2]jump{a.jumpAlong(edge), a.jumpAlong(edge + 1)}, block.Cond
+			}
+			// A program may compare the addresses of labels, so a labelled block must not become empty.
+			keepJump = block.Has(cfg.Label) && s.from == block.Addr && s.body == 0 && s.jumps[conditional].size == 0
+		}
+		if s.jumps[conditional].size != 0 && !toNext(unconditional) && (toNext(conditional) || s.Invert) {
+			s.jumps, s.cond = [2]jump{s.jumps[unconditional], s.jumps[conditional]}, s.cond.Invert()
+		}
+		if toNext(unconditional) && !keepJump {
+			s.jumps[unconditional].size = 0
+		}
+		for kind := range s.jumps {
+			if j := &s.jumps[kind]; j.size != 0 && (int(j.slot) < first || int(j.slot) >= end) {
+				j.size = nearSizes[kind]
+			}
+		}
+	}
+}
+
+// relax lengthens the short jumps that don't reach, and sets the offsets.
+//
+// Lengthening one jump can push another out of reach, and so on, which could take a pass for each jump. So after
+// a few passes comes one that assumes the worst: all jumps near, and all padding at its largest. A jump that
+// reaches even then is safe whatever the others become, so the pass after that only sets the offsets.
+func (a *assembler) relax(first, end int) {
+	const exactPasses = 8
+	slots := a.slots[first:end]
+	for pass := 0; ; pass++ {
+		worst, grown := pass == exactPasses, false
+		setOffsets(slots, worst)
+		for i := range slots {
+			at := vaddr.Add(slots[i].Offset, slots[i].body)
+			for kind := range slots[i].jumps {
+				j := &slots[i].jumps[kind]
+				at = vaddr.Add(at, slots[i].jumpSize(kind, worst))
+				if j.size == amd64.ShortJumpSize && !amd64.ShortJumpReaches(int32(a.slots[j.slot].Offset-at)) {
+					j.size, grown = nearSizes[kind], true
+				}
+			}
+		}
+		if !grown && !worst {
+			return
+		}
+	}
+}
+
+func (s *slot) jumpSize(kind int, worst bool) uint32 {
+	if worst && s.jumps[kind].size != 0 {
+		return uint32(nearSizes[kind])
+	}
+	return uint32(s.jumps[kind].size)
+}
+
+func setOffsets(slots []slot, worst bool) {
+	size := uint32(0)
+	for i := range slots {
+		s := &slots[i]
+		// In an exception table, a landing pad at offset 0 means that there is none.
+		if s.isPad {
+			size = max(size, 1)
+		}
+		if s.Align != 0 {
+			size += s.alignPadding(size, worst)
+		}
+		if s.PadJump {
+			size += s.jumpPadding(size, worst)
+		}
+		s.Offset = vaddr.Offset(size)
+		size += s.body + s.jumpSize(conditional, worst) + s.jumpSize(unconditional, worst)
+	}
+}
+
+// alignPadding returns the padding that aligns a slot with so many bytes before it.
+func (s *slot) alignPadding(before uint32, worst bool) uint32 {
+	if worst {
+		return uint32(s.MaxPadding)
+	}
+	if padding := -before & uint32(s.Align-1); padding <= uint32(s.MaxPadding) {
+		return padding
+	}
+	return 0
+}
+
+// jumpPadding returns the padding that pushes the slot's comparison and first jump into the next window, if they would touch the end of this one.
+func (s *slot) jumpPadding(before uint32, worst bool) uint32 {
+	if worst {
+		return amd64.JumpWindow
+	}
+	size := uint32(cmp.Or(s.jumps[conditional].size, s.jumps[unconditional].size))
+	start := (before + s.body - uint32(s.CompareSize)) % amd64.JumpWindow
+	if size == 0 || start+uint32(s.CompareSize)+size < amd64.JumpWindow {
+		return 0
+	}
+	return amd64.JumpWindow - start
+}

@@ -1,0 +1,94 @@
+package asm
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
+)
+
+// slot is a run of bytes of a known size, with up to two jumps after it. It is a block, a stub or a step of an inlined call.
+// A block with inlined calls takes several:
+//
+//	| block, up to the call | step | step | block, after the call |
+type slot struct {
+	plan.Node
+	Position
+	// body is the size without padding and jumps.
+	body uint32
+	// jumps is indexed by conditional and unconditional. cond belongs to the first.
+	jumps [2]jump
+	cond  amd64.Cond
+	// isPad says that exceptions land here.
+	isPad bool
+	// beforeCall says that the slot ends at an inlined call, so it has no jumps.
+	beforeCall bool
+	// from is where a block's slot starts in the input.
+	from vaddr.In
+	// step is set for a step of the inlined call at that position in assembler.calls.
+	call int32
+	step *plan.Step
+}
+
+func (a *assembler) fillSlots() {
+	g := a.plan.Graph
+	nodes := int(g.Hubs()) + len(a.plan.Stubs)
+	a.slots, a.slotOf = a.slots[:0], slices.Grow(a.slotOf[:0], nodes)[:nodes]
+	a.starts, a.calls = append(a.starts[:0], 0), a.calls[:0]
+	for fragment, nodes := range a.plan.Fragments {
+		for _, node := range nodes {
+			a.addNode(node, int32(fragment))
+		}
+		a.addOutOfLineSteps(int32(fragment))
+		a.starts = append(a.starts, len(a.slots))
+	}
+	for id := range g.Hubs() {
+		if g.Blocks[id].Has(cfg.LandingPad) {
+			a.padSlot(id).isPad = true
+		}
+	}
+}
+
+func (a *assembler) addNode(node plan.Node, fragment int32) {
+	g := a.plan.Graph
+	s := slot{Node: node, Position: Position{Fragment: fragment}}
+	for _, probe := range a.probesOf(node) {
+		s.body += uint32(len(probe.Code))
+	}
+	if node.Stub != 0 {
+		a.slotOf[int(g.Hubs())+int(node.Stub)-1] = int32(len(a.slots))
+		a.slots = append(a.slots, s)
+		return
+	}
+	block := &g.Blocks[node.Block]
+	s.from, s.body = block.Addr, s.body+block.Body-block.Dropped
+	a.slotOf[node.Block] = int32(len(a.slots))
+	a.slots = append(a.slots, s)
+	if inlines := a.plan.InlinesIn(node.Block); len(inlines) > 0 {
+		a.splitAtInlines(inlines)
+	}
+}
+
+func (a *assembler) probesOf(node plan.Node) []plan.Probe {
+	switch {
+	case node.Stub != 0:
+		return a.plan.Stubs[node.Stub-1].Probes
+	case a.plan.Probes != nil:
+		return a.plan.Probes[node.Block]
+	}
+	return nil
+}
+
+func (a *assembler) stubSlot(stub plan.StubID) int32 {
+	return a.slotOf[int(a.plan.Graph.Hubs())+int(stub)-1]
+}
+
+// padSlot returns the slot where exceptions land on their way to the block.
+func (a *assembler) padSlot(block cfg.BlockID) *slot {
+	if stub := a.plan.PadStubs[block]; stub != 0 {
+		return &a.slots[a.stubSlot(stub)]
+	}
+	return &a.slots[a.slotOf[block]]
+}

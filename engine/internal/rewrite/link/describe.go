@@ -1,0 +1,47 @@
+package link
+
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/unwind"
+)
+
+// Map returns the address map, from which debug information and other tables about the code are rewritten.
+func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Overwrites: l.overwrites()}
+	workers.Each(len(l.fragments), func(_, i int) {
+		f := l.fragments[i]
+		entry := l.index.Funcs[f.Code.Func].Addr
+		pieces := make([]addrmap.Piece, 0, len(f.Pieces)+min(len(f.Prefix), 1))
+		if size := uint32(len(f.Prefix)); size > 0 {
+			pieces = append(pieces, addrmap.Piece{Kind: addrmap.Copy, Old: entry - vaddr.In(size), New: f.Addr - vaddr.Out(size), OldSize: size, Size: size})
+		}
+		for _, p := range f.Pieces {
+			pieces = append(pieces, p.At(f.Addr))
+		}
+		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: pieces}
+	})
+	return m
+}
+
+// Frames returns what the unwind tables need to know of the fragments and the relays.
+func (l *Layout) Frames() []unwind.Placed {
+	frames := make([]unwind.Placed, 0, len(l.fragments)+len(l.relays))
+	for _, p := range l.fragments {
+		frames = append(frames, l.functions[p.Code.Func].frame(p.Addr, p.Size(), &p.Unwind))
+	}
+	for _, r := range l.relays {
+		frames = append(frames, r.to.frame(vaddr.Unmoved(r.addr), amd64.NearJumpSize, r.to.RelayUnwind))
+	}
+	return frames
+}
+
+func (f *function) frame(addr vaddr.Out, size uint32, description *unwind.Description) unwind.Placed {
+	frame := unwind.Placed{Start: addr, Size: size, Description: description}
+	if len(f.Pads) > 0 {
+		frame.Pad = func(old vaddr.In) vaddr.Out { return f.find(f.Pads, old) }
+	}
+	return frame
+}

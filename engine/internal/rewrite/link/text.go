@@ -1,0 +1,119 @@
+package link
+
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
+)
+
+// Tables is the jump tables of the new code.
+type Tables struct {
+	Bytes []byte
+	moves []addrmap.Move
+	// first holds, for each function with tables, the position of its first one in moves.
+	first map[index.FuncID]int
+}
+
+// Tables returns the jump tables, laid out from start on in the order of their functions.
+func (l *Layout) Tables(start vaddr.Out) *Tables {
+	tables := &Tables{first: map[index.FuncID]int{}}
+	for _, p := range l.fragments {
+		if !p.IsEntry() || len(p.Code.Tables) == 0 {
+			continue
+		}
+		f := l.functions[p.Code.Func]
+		tables.first[f.Func] = len(tables.moves)
+		for _, t := range f.Tables {
+			padding := -len(tables.Bytes) & int(t.EntrySize-1)
+			tables.Bytes = append(tables.Bytes, make([]byte, padding)...)
+			addr := vaddr.Add(start, uint32(len(tables.Bytes)))
+			tables.moves = append(tables.moves, addrmap.Move{Old: t.Addr, New: addr, Size: t.MaxEntries * t.EntrySize})
+			for _, c := range t.Cases {
+				tables.Bytes = amd64.AppendTableEntry(tables.Bytes, t.EntrySize, l.index.File.Base, addr, l.caseTarget(f, c))
+			}
+		}
+	}
+	return tables
+}
+
+func (l *Layout) caseTarget(f *function, c asm.Case) vaddr.Out {
+	if c.Leaves {
+		return l.Branch(c.Exit)
+	}
+	return f.address(c.New)
+}
+
+// Probes says where the things are that probes refer to. Code without probes needs none of it.
+type Probes struct {
+	// Counters is indexed by function.
+	Counters []plan.Counters
+	// Runtime is the address of the code that records the targets of indirect calls.
+	Runtime vaddr.Out
+}
+
+// Text returns the bytes of one of the layout's sections, with all fixups filled in and traps in the gaps.
+func (l *Layout) Text(s Section, tables *Tables, probes Probes, workers parallel.Workers) []byte {
+	text := make([]byte, s.Size())
+	trap := func(from, to vaddr.Out) {
+		for ; from < to; from++ {
+			text[from-s.Start] = amd64.TrapByte
+		}
+	}
+	workers.Each(len(s.Fragments), func(_, i int) {
+		p, gap := s.Fragments[i], s.Start
+		if i > 0 {
+			gap = s.Fragments[i-1].End()
+		}
+		trap(gap, p.Addr)
+		if i+1 == len(s.Fragments) {
+			trap(p.End(), s.End)
+		}
+		at := int(p.Addr - s.Start)
+		copy(text[at-len(p.Prefix):], p.Prefix)
+		copy(text[at:], p.Bytes)
+		l.applyFixups(p, text[at:][:p.Size()], tables, probes)
+	})
+	return text
+}
+
+func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes) {
+	f, base := l.functions[p.Code.Func], l.index.File.Base
+	write := func(field amd64.Field, site vaddr.Offset, target vaddr.Out) {
+		field.Write(out[site:], base, vaddr.At(p.Addr, site), target)
+	}
+	for i := range p.InputFixups {
+		fix := &p.InputFixups[i]
+		if fix.Ref.Use == index.JumpTable {
+			write(fix.Ref.Field, fix.Site, tables.moves[tables.first[f.Func]+int(fix.Ref.Func)].New)
+		} else {
+			write(fix.Ref.Field, fix.Site, l.Resolve(&fix.Ref))
+		}
+	}
+	for _, fix := range p.JumpFixups {
+		write(amd64.BranchField, fix.Site, f.address(fix.To))
+	}
+	for _, fix := range p.ResumeFixups {
+		callee := l.functions[fix.Func]
+		write(amd64.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
+	}
+	for _, fix := range p.ProbeFixups {
+		write(amd64.ProbeField, fix.Site, probes.target(f.Func, fix))
+	}
+}
+
+func (p Probes) target(id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
+	const wordSize = 8
+	switch fix.To {
+	case asm.ToCounter:
+		return vaddr.Add(p.Counters[id].FirstCounter, wordSize*fix.Word)
+	case asm.ToSite:
+		return vaddr.Add(p.Counters[id].FirstSite, wordSize*fix.Word)
+	case asm.ToRecorder:
+		return amd64.Recorder(p.Runtime, amd64.LinkRecorder)
+	}
+	return amd64.Recorder(p.Runtime, amd64.LinkGoRecorder)
+}
