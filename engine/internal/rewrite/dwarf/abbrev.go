@@ -3,15 +3,18 @@ package dwarf
 import (
 	"errors"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 var errNoAbbrev = errors.New("an entry without an abbreviation")
 
-// spec declares an attribute.
+// spec is an abbreviation's declaration of one attribute.
 type spec struct {
 	name, form uint16
 	// width is the size of the value, or one of the constants below.
-	width    int8
+	width int8
+	// constant is the value itself, for DW_FORM_implicit_const.
 	constant int64
 }
 
@@ -36,7 +39,8 @@ func (enc encoding) spec(name, form uint16) spec {
 	case formStrx1, formStrx1 + 1, formStrx1 + 2, formStrx4, formAddrx1, formAddrx1 + 1, formAddrx1 + 2, formAddrx4:
 		s.width = int8(form-formStrx1)%4 + 1
 	case formStrp, formSecOffset, formStrpSup, formLineStrp, formGNURefAlt, formGNUStrpAlt, formRefAddr:
-		if s.width = int8(enc.offsetSize); form == formRefAddr && enc.version == 2 {
+		s.width = int8(enc.offsetSize)
+		if form == formRefAddr && enc.version == 2 {
 			s.width = addressSize
 		}
 	case formSdata, formUdata, formRefUdata, formStrx, formAddrx, formLoclistx, formRnglistx, formGNUAddrIndex, formGNUStrIndex:
@@ -88,12 +92,12 @@ func (s *spec) isExpression() bool {
 	return s.form == formExprloc
 }
 
-// abbrev is the shape of an entry.
+// abbrev is an abbreviation: the tag and the attributes of the entries that start with its code.
 type abbrev struct {
 	code, tag uint64
 	children  byte
 	specs     []spec
-	// hasAddresses says that the entry may depend on where things are.
+	// hasAddresses says that an attribute may hold an address, or point to a list that does.
 	hasAddresses bool
 	// size is that of the entry's values, or negative if it varies.
 	size int
@@ -102,21 +106,21 @@ type abbrev struct {
 }
 
 // readAbbrev reads a declaration, whose code is 0 at the table's end. It appends the specs to pool.
-func readAbbrev(r *reader, pool []spec, enc encoding) (abbrev, []spec) {
-	a := abbrev{start: r.pos}
-	if a.code = r.uleb(); a.code == 0 {
+func readAbbrev(r *wire.Reader, pool []spec, enc encoding) (abbrev, []spec) {
+	a := abbrev{start: r.Pos}
+	if a.code = r.ULEB(); a.code == 0 {
 		return a, pool
 	}
-	a.tag, a.children = r.uleb(), r.byte()
+	a.tag, a.children = r.ULEB(), r.Byte()
 	first := len(pool)
 	for {
-		name, form := r.uleb(), r.uleb()
+		name, form := r.ULEB(), r.ULEB()
 		if name == 0 && form == 0 {
 			break
 		}
 		s := enc.spec(uint16(min(name, 0xffff)), uint16(min(form, 0xffff)))
 		if form == formImplicitConst {
-			s.constant = r.sleb()
+			s.constant = r.SLEB()
 		}
 		if s.width < 0 {
 			a.size = -1
@@ -126,22 +130,23 @@ func readAbbrev(r *reader, pool []spec, enc encoding) (abbrev, []spec) {
 		a.hasAddresses = a.hasAddresses || s.isAddress() || s.isExpression() || s.isLocationList(enc) || s.name == atRanges || s.name == atStartScope
 		pool = append(pool, s)
 	}
-	a.specs, a.end = pool[first:], r.pos
+	a.specs, a.end = pool[first:], r.Pos
 	return a, pool
 }
 
-// appendShape appends a declaration without its code.
+// appendShape appends the shape that an edited entry needs. A shape is an encoded abbreviation without its code.
 func appendShape(dst []byte, a *abbrev, attributes []attribute, filler bool) []byte {
-	dst = append(appendULEB(dst, a.tag), a.children)
+	dst = append(wire.AppendULEB(dst, a.tag), a.children)
 	for i := range attributes {
 		if s := &attributes[i]; !s.dropped {
-			if dst = appendULEB(appendULEB(dst, uint64(s.name)), uint64(s.form)); s.form == formImplicitConst {
-				dst = appendSLEB(dst, s.constant)
+			dst = wire.AppendULEB(wire.AppendULEB(dst, uint64(s.name)), uint64(s.form))
+			if s.form == formImplicitConst {
+				dst = wire.AppendSLEB(dst, s.constant)
 			}
 		}
 	}
 	if filler {
-		dst = append(appendULEB(dst, atFiller), formBlock1)
+		dst = append(wire.AppendULEB(dst, atFiller), formBlock1)
 	}
 	return append(dst, 0, 0)
 }
@@ -152,27 +157,30 @@ type abbrevTable struct {
 	start, end int
 	list       []abbrev
 	pool       []spec
-	// sparse finds the codes that are not their position in list plus one.
+	// Compilers number abbreviations 1, 2, 3, so a code is usually at list[code-1]. sparse has the index of any other.
 	sparse map[uint64]int
 
 	// root is the root entry's declaration, and rootShape what replaces it.
 	root      *abbrev
 	rootShape []byte
-	added     []byte
-	codes     map[string]uint64
-	next      uint64
+	// added is the new declarations, codes finds them by shape, and next is the first unused code.
+	added []byte
+	codes map[string]uint64
+	next  uint64
 }
 
 func (t *abbrevTable) read(section []byte, u *unit) error {
-	r := readerAt(section, u.abbrevOffset)
-	*t = abbrevTable{section: section, start: r.pos, list: t.list[:0], pool: t.pool[:0], sparse: map[uint64]int{}, codes: map[string]uint64{}}
+	r := wire.At(section, u.abbrevOffset)
+	*t = abbrevTable{section: section, start: r.Pos, list: t.list[:0], pool: t.pool[:0], sparse: map[uint64]int{}, codes: map[string]uint64{}}
 	for {
 		var a abbrev
-		if a, t.pool = readAbbrev(&r, t.pool, u.encoding); a.code == 0 {
+		a, t.pool = readAbbrev(&r, t.pool, u.encoding)
+		if a.code == 0 {
 			t.end = a.start
-			return r.err()
+			return readError(&r)
 		}
-		if t.list, t.next = append(t.list, a), max(t.next, a.code+1); a.code != uint64(len(t.list)) {
+		t.list, t.next = append(t.list, a), max(t.next, a.code+1)
+		if a.code != uint64(len(t.list)) {
 			t.sparse[a.code] = len(t.list) - 1
 		}
 	}
@@ -188,11 +196,11 @@ func (t *abbrevTable) find(code uint64) *abbrev {
 	return nil
 }
 
-// codeFor returns a code for the shape whose size is in the given bounds, or 0.
-// Codes are never padded, as LLVM takes their size from the declaration.
+// codeFor returns a code that declares the shape and takes from minSize to maxSize bytes, or 0 if there is none.
+// A code can't be padded to a size, because LLVM assumes the shortest encoding.
 func (t *abbrevTable) codeFor(old *abbrev, shape []byte, minSize, maxSize int) uint64 {
-	fits := func(code uint64) bool { return minSize <= ulebSize(code) && ulebSize(code) <= maxSize }
-	// Only the root has its tag, so its code can be declared anew.
+	fits := func(code uint64) bool { return minSize <= wire.ULEBSize(code) && wire.ULEBSize(code) <= maxSize }
+	// No other entry uses the root's abbreviation, so that one can be changed.
 	if old == t.root && fits(old.code) {
 		t.rootShape = slices.Clone(shape)
 		return old.code
@@ -203,17 +211,18 @@ func (t *abbrevTable) codeFor(old *abbrev, shape []byte, minSize, maxSize int) u
 	if !fits(t.next) {
 		return 0
 	}
-	t.codes[string(shape)], t.added = t.next, append(appendULEB(t.added, t.next), shape...)
+	t.codes[string(shape)], t.added = t.next, append(wire.AppendULEB(t.added, t.next), shape...)
 	t.next++
 	return t.next - 1
 }
 
 func (t *abbrevTable) changed() bool { return t.rootShape != nil || t.added != nil }
 
+// appendTo appends the unit's new table: the old declarations, then the added ones.
 func (t *abbrevTable) appendTo(dst []byte) []byte {
 	from := t.start
 	if t.rootShape != nil {
-		dst = append(appendULEB(append(dst, t.section[from:t.root.start]...), t.root.code), t.rootShape...)
+		dst = append(wire.AppendULEB(append(dst, t.section[from:t.root.start]...), t.root.code), t.rootShape...)
 		from = t.root.end
 	}
 	return append(append(append(dst, t.section[from:t.end]...), t.added...), 0)

@@ -2,15 +2,19 @@ package dwarf
 
 import (
 	"errors"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// addressTable is a group's part of .debug_addr. Nothing in it says what a slot is
-// for, so each takes the new value that its first user asks for.
+// addressTable is a group's part of .debug_addr: virtual addresses, which entries name by index.
+//
+// One slot can serve as the end of a call and as the start of the next block, and those two may now
+// differ. So a slot takes the new value that its first user asks for, and a user that needs another gets a new slot.
 type addressTable struct {
 	old     []byte
 	values  []uint64
 	claimed []bool
-	added   map[uint64]uint64
+	added   map[uint64]uint64 // the index of each new slot, by its value
 }
 
 var errAddressIndex = errors.New("an index outside its address table")
@@ -19,8 +23,8 @@ func (t *addressTable) at(index uint64) (uint64, error) {
 	if index >= uint64(len(t.old)/addressSize) {
 		return 0, errAddressIndex
 	}
-	r := readerAt(t.old, index*addressSize)
-	return r.fixed(addressSize), nil
+	r := wire.At(t.old, index*addressSize)
+	return r.Fixed(addressSize), nil
 }
 
 // of returns the old address that an attribute holds or names.
@@ -31,16 +35,17 @@ func (t *addressTable) of(a *attribute) (uint64, error) {
 	return t.at(a.value)
 }
 
-func (t *addressTable) bounds(low, high *attribute) (r interval, err error) {
-	if r.start, err = t.of(low); err != nil || !high.isAddress() {
-		r.end = r.start + high.value
-		return r, err
+// bounds returns the old range of DW_AT_low_pc and DW_AT_high_pc. The second is an address or a size.
+func (t *addressTable) bounds(low, high *attribute) (start, end uint64, err error) {
+	start, err = t.of(low)
+	if err != nil || !high.isAddress() {
+		return start, start + high.value, err
 	}
-	r.end, err = t.of(high)
-	return r, err
+	end, err = t.of(high)
+	return start, end, err
 }
 
-// startEditing makes the copy that changes.
+// startEditing copies the old slots, so that they can change.
 func (t *addressTable) startEditing() {
 	count := len(t.old) / addressSize
 	t.values, t.claimed, t.added = make([]uint64, count), make([]bool, count), map[uint64]uint64{}
@@ -67,7 +72,8 @@ func (t *addressTable) add(addr uint64) uint64 {
 	return index
 }
 
-// set changes an attribute that of has read, and reports whether its form allows that.
+// set gives an address attribute a new value, and reports whether its form can hold that.
+// The attribute's old index must be valid.
 func (t *addressTable) set(a *attribute, addr uint64) bool {
 	if a.form == formAddr {
 		return a.set(addr)
@@ -75,18 +81,21 @@ func (t *addressTable) set(a *attribute, addr uint64) bool {
 	return a.set(t.claim(a.value, addr))
 }
 
-func (t *addressTable) setBounds(low, high *attribute, r interval) bool {
+func (t *addressTable) setBounds(low, high *attribute, start, end uint64) bool {
 	if high.isAddress() {
-		return t.set(low, r.start) && t.set(high, r.end)
+		return t.set(low, start) && t.set(high, end)
 	}
-	return t.set(low, r.start) && high.set(r.end-r.start)
+	return t.set(low, start) && high.set(end-start)
 }
 
-// tableAt returns a reader for the rest of the DWARF 5 table whose header ends at base, with rest bytes after its length.
-func tableAt(section []byte, base uint64, enc encoding, rest int) reader {
-	r := readerAt(section, base-uint64(lengthSize(enc.offsetSize)+rest))
-	table, offsetSize := r.record()
-	table.bad = table.bad || offsetSize != enc.offsetSize
+// tableAt returns a reader for a DWARF 5 table, which stands after the table's length. A unit points
+// to base, the end of the header. rest is the size of the header without the length.
+func tableAt(section []byte, base uint64, enc encoding, rest int) wire.Reader {
+	r := wire.At(section, base-uint64(lengthSize(enc.offsetSize)+rest))
+	table, offsetSize := readRecord(&r)
+	if offsetSize != enc.offsetSize {
+		table.Fail(wire.ErrRange)
+	}
 	return table
 }
 
@@ -104,7 +113,7 @@ func (t *addressTable) encode(enc encoding) (a addition) {
 	}
 	a.data = make([]byte, 0, addressSize*len(t.values))
 	for _, value := range t.values {
-		a.data = appendFixed(a.data, addressSize, value)
+		a.data = wire.AppendFixed(a.data, addressSize, value)
 	}
 	return a
 }

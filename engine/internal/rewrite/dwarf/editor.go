@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // editor makes the entries of one unit follow the code.
@@ -18,16 +21,17 @@ type editor struct {
 	abbrevSection     []byte
 	newAbbrevs        *addition
 	ranges, locations *lists
-	// base is the address that lists start to count from.
+	// base is the virtual address that the unit's lists count from, unless they set another.
 	base    uint64
 	hasBase bool
-	// rebased says that the output has no such address, so that no list can stay.
-	rebased bool
+	// lostBase says that the new unit has no such base, so every list must be written again.
+	lostBase bool
 	// prepareRoot makes the changes that only the root entry needs.
 	prepareRoot func(root *entry)
 }
 
-// fixup is a field of a unit that counts from a place which is not known yet.
+// fixup is a field of a unit that points into something that we append to a section.
+// The field holds an offset from *base, which is known only once all groups are placed.
 type fixup struct {
 	base     *uint64
 	at, size int32
@@ -40,45 +44,49 @@ type scratch struct {
 	entry    entry
 	saved    []attribute
 	shape    []byte
-	items    []item
-	newItems []item
+	items    []oldItem
+	newItems []newItem
 	// scopes are the old ranges of the functions and blocks in moved code.
 	scopes  []scope
 	buffers [3][]byte
 	lines   lineRewriter
 }
 
+// scope is a range of a function, an inlined call or a lexical block.
 type scope struct {
-	interval
-	// id is higher for an inner scope.
+	vaddr.InRange
+	// id is the offset of the scope's entry, and so higher for an inner scope.
 	id uint32
 }
 
+// run edits a copy of the unit into out.
 func (e *editor) run() error {
 	if err := e.abbrevs.read(e.abbrevSection, e.unit); err != nil {
 		return err
 	}
 	e.out = slices.Clone(e.data)
-	later, err := e.walk()
-	for i := 0; i < len(later) && err == nil; i++ {
-		r := readerAt(e.data, uint64(later[i]))
-		err = e.visit(&r, later[i], e.abbrevs.find(r.uleb()))
+	deferred, err := e.walk()
+	for i := 0; i < len(deferred) && err == nil; i++ {
+		r := wire.At(e.data, uint64(deferred[i]))
+		err = e.visit(&r, deferred[i], e.abbrevs.find(r.ULEB()))
 	}
 	if err == nil && e.abbrevs.changed() {
-		putFixed(e.out[e.abbrevAt:][:e.offsetSize], uint64(len(e.newAbbrevs.data)))
+		wire.PutFixed(e.out[e.abbrevAt:][:e.offsetSize], uint64(len(e.newAbbrevs.data)))
 		e.fixups = append(e.fixups, fixup{&e.newAbbrevs.base, int32(e.abbrevAt), int32(e.offsetSize)})
 		e.newAbbrevs.data = e.abbrevs.appendTo(e.newAbbrevs.data)
 	}
 	return err
 }
 
-// walk visits the entries, but returns those that should have the last pick of the address
-// table: they share slots with functions and calls, which have no room for another index.
-func (e *editor) walk() (later []int, err error) {
-	r := readerAt(e.data, uint64(e.rootAt))
-	for r.more() && err == nil {
-		at := r.pos
-		code := r.uleb()
+// walk visits the unit's entries, except for some that it returns the offsets of, to be visited last.
+//
+// Those may share a slot of the address table with a function or a call site. The first to ask keeps the slot,
+// and the other needs a new index, which may take more bytes. Functions and call sites have no room for that.
+func (e *editor) walk() (deferred []int, err error) {
+	r := wire.At(e.data, uint64(e.rootAt))
+	for r.More() && err == nil {
+		at := r.Pos
+		code := r.ULEB()
 		if code == 0 {
 			continue
 		}
@@ -91,22 +99,24 @@ func (e *editor) walk() (later []int, err error) {
 		case a == e.abbrevs.root:
 			err = errors.New("a unit inside a unit")
 		case !a.hasAddresses:
-			err = r.skip(a)
-		case e.addresses.old != nil && canWait(a):
-			later, err = append(later, at), r.skip(a)
+			err = skipValues(&r, a)
+		case e.addresses.old != nil && canDefer(a):
+			deferred, err = append(deferred, at), skipValues(&r, a)
 		default:
 			err = e.visit(&r, at, a)
 		}
 	}
-	return later, errors.Join(err, r.err())
+	return deferred, errors.Join(err, readError(&r))
 }
 
-func canWait(a *abbrev) bool {
+// canDefer reports whether an entry uses the address table, and can do without its old slot.
+func canDefer(a *abbrev) bool {
 	return a.tag != tagSubprogram && a.tag != tagCallSite && a.tag != tagGNUCallSite &&
 		slices.ContainsFunc(a.specs, func(s spec) bool { return s.isIndexedAddress() })
 }
 
-func (e *editor) visit(r *reader, at int, a *abbrev) error {
+// visit reads the entry at an offset, updates its attributes and stores it.
+func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	d := &e.entry
 	if err := d.read(r, at, a, e.encoding); err != nil {
 		return err
@@ -129,11 +139,12 @@ func (e *editor) visit(r *reader, at int, a *abbrev) error {
 	if at == e.rootAt && low != nil {
 		e.addRangeTable(d, low)
 	}
-	return e.storeOrShed(d)
+	return e.storeOrDrop(d)
 }
 
-// addRangeTable serves entries whose bounds may take only two bytes, enough for an index but not for an offset.
-// The root makes room to name the table by giving its own address as an index too.
+// addRangeTable gives the unit a table of range lists, if its entries may need one. Their low_pc and high_pc
+// can take as little as two bytes together, which is room for an index in that table but not for an offset.
+// The root must point to the table, and finds the room by turning its 8-byte low_pc into an index too.
 func (e *editor) addRangeTable(root *entry, low *attribute) {
 	isTight := func(a abbrev) bool {
 		return slices.ContainsFunc(a.specs, func(s spec) bool { return s.name == atHighPC && s.width == widthLEB })
@@ -142,14 +153,14 @@ func (e *editor) addRangeTable(root *entry, low *attribute) {
 		return
 	}
 	slot := e.addresses.add(low.value)
-	*low = attribute{spec: e.spec(atLowPC, formAddrx), value: slot, size: ulebSize(slot)}
+	*low = attribute{spec: e.spec(atLowPC, formAddrx), value: slot, size: wire.ULEBSize(slot)}
 	root.attributes = append(root.attributes, attribute{spec: e.offsetSpec(atRnglistsBase), size: e.offsetSize, base: &e.ranges.table})
 	root.reshaped, e.ranges.isIndexed = true, true
 	e.ranges.startEditing()
 }
 
-// storeOrShed stores an entry, if need be without the addresses whose index has outgrown its place.
-func (e *editor) storeOrShed(d *entry) error {
+// storeOrDrop stores an entry. If that does not fit, it drops the addresses whose new index takes more bytes.
+func (e *editor) storeOrDrop(d *entry) error {
 	if e.store(d) {
 		return nil
 	}
@@ -164,129 +175,61 @@ func (e *editor) storeOrShed(d *entry) error {
 	return fmt.Errorf("no room for an address in the entry at %#x", d.at)
 }
 
-func (e *editor) followAttribute(d *entry, a *attribute) (err error) {
-	switch {
-	case a.isAddress():
-		return e.followAddress(d, a)
-	case a.isExpression():
-		a.raw, _, err = e.followExpression(a.raw, len(a.raw)-int(a.value))
-	case a.name == atRanges:
-		return e.followRanges(d, a)
-	case a.isLocationList(e.encoding):
-		return e.followLocations(d, a)
-	case a.name == atStartScope:
-		return errors.New("the attribute DW_AT_start_scope")
-	case a.name == atEntryPC:
-		// As an offset it means nothing now, and the first range starts at the entry.
-		d.drop(a)
-	}
-	return err
-}
-
-func (e *editor) followAddress(d *entry, a *attribute) error {
-	old, err := e.addresses.of(a)
-	addr := old
-	switch {
-	case d.at == e.rootAt && a.name == atLowPC:
-		// This is the base of the lists, and no instruction.
-	case a.name == atCallReturnPC || d.tag == tagGNUCallSite && a.name == atLowPC:
-		addr = e.returnAddress(old)
-	default:
-		addr = e.instruction(old)
-	}
-	if e.changed = e.changed || addr != old; err == nil && !e.addresses.set(a, addr) {
-		d.drop(a)
-	}
-	return err
-}
-
-// followScope stores an entry that has one range. If that falls apart, the bytes of its bounds come to name a list.
-func (e *editor) followScope(d *entry, low, high *attribute) error {
-	old, err := e.addresses.bounds(low, high)
-	if err != nil {
-		return err
-	}
-	moved, isRoot := e.touches(old), d.at == e.rootAt
-	ranges := []interval{old}
-	if moved {
-		e.changed = true
-		e.reset()
-		e.addScope(d, old)
-		if ranges = e.entryFirst(); len(ranges) == 0 {
-			ranges = append(ranges, interval{e.instruction(old.start), e.instruction(old.start)})
-		}
-	}
-	e.saved = append(e.saved[:0], d.attributes...)
-	reshaped := d.reshaped
-	undo := func() { copy(d.attributes, e.saved); d.reshaped = reshaped }
-	if len(ranges) == 1 && (!isRoot || !moved) {
-		if e.addresses.setBounds(low, high, ranges[0]) && e.store(d) {
-			return nil
-		}
-		undo()
-	}
-
-	offset := e.appendRanges(ranges)
-	for _, byIndex := range []bool{false, true} {
-		if byIndex && !e.ranges.isIndexed || !byIndex && e.ranges.needsIndex {
-			continue
-		}
-		for _, keepLow := range []bool{true, false} {
-			undo()
-			d.reshaped = true
-			e.ranges.refer(high, offset, byIndex)
-			if !keepLow {
-				d.drop(low)
-			} else if !e.keepLow(d, low, old.start, ranges[0].start) {
-				continue
-			}
-			if e.store(d) {
-				if isRoot && !keepLow {
-					e.rebased = true
-				}
-				if byIndex {
-					e.ranges.offsets = append(e.ranges.offsets, offset)
-				}
-				return nil
-			}
-		}
-	}
-	if e.offsetSize == 8 {
-		return errNoRoom64
-	}
-	return fmt.Errorf("no room for a range list in the entry at %#x", d.at)
-}
-
-var errNoRoom64 = errors.New("64-bit offsets and no table of range lists, so that its entries have no room for one")
-
-// keepLow gives DW_AT_low_pc a meaning beside a range list: a unit's base address, or a function's entry.
-func (e *editor) keepLow(d *entry, low *attribute, old, entry uint64) bool {
-	if d.at == e.rootAt {
-		return e.addresses.set(low, old)
-	}
-	if d.tag != tagSubprogram && d.tag != tagInlined || d.find(atEntryPC) != nil {
-		return false
-	}
-	low.name = atEntryPC
-	return e.addresses.set(low, entry)
-}
-
-// addScope collects what becomes of one of an entry's ranges.
-func (e *editor) addScope(d *entry, r interval) {
-	if e.add(r); d.tag == tagSubprogram || d.tag == tagInlined || d.tag == tagLexicalBlock {
-		e.scopes = append(e.scopes, scope{r, uint32(d.at)})
-	}
-}
-
-// finish adds the bases that are now known to the fields that wait for them.
+// finish applies the fixups, once the additions to the sections have been placed.
 func (e *editor) finish() error {
 	for _, f := range e.fixups {
 		field := e.out[f.at:][:f.size]
-		value := new(reader{data: field}).fixed(len(field)) + *f.base
+		value := new(wire.Reader{Data: field}).Fixed(len(field)) + *f.base
 		if value>>(8*uint(f.size)) != 0 {
 			return errors.New("offsets that would pass 4 GiB")
 		}
-		putFixed(field, value)
+		wire.PutFixed(field, value)
 	}
 	return nil
+}
+
+// maxFiller is the size of the longest DW_FORM_block1.
+const maxFiller = 256
+
+// store writes the entry over its old bytes, and reports whether it fits there.
+func (e *editor) store(d *entry) bool {
+	room, reshaped := d.end-d.at, d.reshaped
+	for i := range d.attributes {
+		if a := &d.attributes[i]; !a.dropped {
+			room, reshaped = room-a.size, reshaped || a.grown
+		}
+	}
+	// room is now what is left for the abbreviation code and the filler.
+	out, filler := e.out[:d.at+max(room, 0)], 0
+	if reshaped {
+		e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, true)
+		code := e.abbrevs.codeFor(d.abbrev, e.shape, room-maxFiller, room-1)
+		if code == 0 {
+			e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, false)
+			code = e.abbrevs.codeFor(d.abbrev, e.shape, room, room)
+		}
+		if code == 0 {
+			return false
+		}
+		out, filler = wire.AppendULEB(e.out[:d.at], code), room-wire.ULEBSize(code)
+	}
+	for i := range d.attributes {
+		switch a := &d.attributes[i]; {
+		case a.dropped:
+		case a.raw != nil:
+			out = append(out, a.raw...)
+		case a.width == widthLEB:
+			out = wire.AppendPaddedULEB(out, a.size, a.value)
+		default:
+			if a.base != nil {
+				e.fixups = append(e.fixups, fixup{a.base, int32(len(out)), int32(a.size)})
+			}
+			out = wire.AppendFixed(out, a.size, a.value)
+		}
+	}
+	if filler > 0 {
+		clear(e.out[len(out):d.end])
+		e.out[len(out)] = byte(filler - 1)
+	}
+	return true
 }

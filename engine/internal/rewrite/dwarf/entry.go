@@ -3,12 +3,14 @@ package dwarf
 import (
 	"fmt"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// attribute is a value of an entry, with what is to become of it.
+// attribute is one value of an entry, while that is being edited.
 type attribute struct {
 	spec
-	// value is a number, or the length of the block that ends raw.
+	// value is the number, or for a block its length. The block is then the last bytes of raw.
 	value uint64
 	// raw is the encoded value. It is nil once value has been set.
 	raw  []byte
@@ -24,8 +26,8 @@ type attribute struct {
 func (a *attribute) set(value uint64) bool {
 	switch {
 	case a.width == widthLEB && a.form != formSdata:
-		a.grown = a.grown || ulebSize(value) > a.size
-		a.size = max(a.size, ulebSize(value))
+		a.grown = a.grown || wire.ULEBSize(value) > a.size
+		a.size = max(a.size, wire.ULEBSize(value))
 	case a.width <= 0 || value>>(8*uint(a.width)) != 0:
 		return false
 	}
@@ -49,60 +51,61 @@ type entry struct {
 }
 
 // read reads the values of the entry whose code starts at the position at.
-func (d *entry) read(r *reader, at int, a *abbrev, enc encoding) error {
+func (d *entry) read(r *wire.Reader, at int, a *abbrev, enc encoding) error {
 	d.abbrev, d.at, d.reshaped = a, at, false
 	d.attributes = slices.Grow(d.attributes[:0], len(a.specs))[:len(a.specs)]
 	for i := range a.specs {
-		start := r.pos
-		value, err := r.value(&a.specs[i])
+		start := r.Pos
+		value, err := readValue(r, &a.specs[i])
 		if err != nil {
 			return err
 		}
 		out := &d.attributes[i]
-		out.spec, out.value, out.raw, out.size = a.specs[i], value, r.data[start:r.pos], r.pos-start
+		out.spec, out.value, out.raw, out.size = a.specs[i], value, r.Data[start:r.Pos], r.Pos-start
 		out.base, out.dropped, out.grown = nil, false, false
 	}
-	d.end = r.pos
-	return r.err()
+	d.end = r.Pos
+	return readError(r)
 }
 
-func (r *reader) value(s *spec) (uint64, error) {
+// readValue reads an attribute, and returns what goes into attribute.value.
+func readValue(r *wire.Reader, s *spec) (uint64, error) {
 	var length uint64
 	switch {
 	case s.form == formImplicitConst:
 		return uint64(s.constant), nil
 	case s.width >= 0:
-		return r.fixed(int(s.width)), nil
+		return r.Fixed(int(s.width)), nil
 	case s.width == widthLEB:
-		return r.uleb(), nil
+		return r.ULEB(), nil
 	case s.form == formString:
-		r.cString()
+		r.CString()
 	case s.form == formExprloc, s.form == formBlock:
-		length = r.uleb()
+		length = r.ULEB()
 	case s.form == formBlock1:
-		length = r.fixed(1)
+		length = r.Fixed(1)
 	case s.form == formBlock2:
-		length = r.fixed(2)
+		length = r.Fixed(2)
 	case s.form == formBlock4:
-		length = r.fixed(4)
+		length = r.Fixed(4)
 	case s.form == formData16:
 		length = 16
 	default:
 		return 0, fmt.Errorf("the attribute form %#x", s.form)
 	}
-	return uint64(len(r.bytes(length))), nil
+	return uint64(len(r.Bytes(length))), nil
 }
 
-// skip steps over an entry's values.
-func (r *reader) skip(a *abbrev) error {
+// skipValues steps over an entry's values.
+func skipValues(r *wire.Reader, a *abbrev) error {
 	if a.size >= 0 {
-		r.bytes(uint64(a.size))
+		r.Bytes(uint64(a.size))
 		return nil
 	}
 	for i := range a.specs {
 		if s := &a.specs[i]; s.width >= 0 {
-			r.bytes(uint64(s.width))
-		} else if _, err := r.value(s); err != nil {
+			r.Bytes(uint64(s.width))
+		} else if _, err := readValue(r, s); err != nil {
 			return err
 		}
 	}
@@ -128,48 +131,3 @@ func (d *entry) number(names ...uint16) uint64 {
 }
 
 func (d *entry) drop(a *attribute) { a.dropped, d.reshaped = true, true }
-
-// maxFiller is the size of the longest DW_FORM_block1.
-const maxFiller = 256
-
-// store writes the entry over its old bytes, and reports whether it fits there.
-func (e *editor) store(d *entry) bool {
-	room, reshaped := d.end-d.at, d.reshaped
-	for i := range d.attributes {
-		if a := &d.attributes[i]; !a.dropped {
-			room, reshaped = room-a.size, reshaped || a.grown
-		}
-	}
-	out, filler := e.out[:d.at+max(room, 0)], 0
-	if reshaped {
-		e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, true)
-		code := e.abbrevs.codeFor(d.abbrev, e.shape, room-maxFiller, room-1)
-		if code == 0 {
-			e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, false)
-			code = e.abbrevs.codeFor(d.abbrev, e.shape, room, room)
-		}
-		if code == 0 {
-			return false
-		}
-		out, filler = appendULEB(e.out[:d.at], code), room-ulebSize(code)
-	}
-	for i := range d.attributes {
-		switch a := &d.attributes[i]; {
-		case a.dropped:
-		case a.raw != nil:
-			out = append(out, a.raw...)
-		case a.width == widthLEB:
-			out = appendPaddedULEB(out, a.size, a.value)
-		default:
-			if a.base != nil {
-				e.fixups = append(e.fixups, fixup{a.base, int32(len(out)), int32(a.size)})
-			}
-			out = appendFixed(out, a.size, a.value)
-		}
-	}
-	if filler > 0 {
-		clear(e.out[len(out):d.end])
-		e.out[len(out)] = byte(filler - 1)
-	}
-	return true
-}

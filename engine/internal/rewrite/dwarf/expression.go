@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 const (
@@ -14,7 +16,7 @@ const (
 	opGNUAddrIndex   = 0xfb
 )
 
-// followExpression updates the addresses in the expression at data[start:], in a copy if any changes.
+// followExpression updates the addresses in the expression at data[start:]. It returns data, or a changed copy of the same size.
 func (e *editor) followExpression(data []byte, start int) (out []byte, changed bool, err error) {
 	out = data
 	edit := func() []byte {
@@ -23,46 +25,48 @@ func (e *editor) followExpression(data []byte, start int) (out []byte, changed b
 		}
 		return out
 	}
-	r := readerAt(data, uint64(start))
-	isTLS := func() bool { return r.more() && (data[r.pos] == opFormTLSAddress || data[r.pos] == opGNUPushTLS) }
-	for r.more() {
-		op := r.byte()
-		switch at := r.pos; op {
+	r := wire.At(data, uint64(start))
+	// Before one of these operators, the "address" is an offset in thread-local storage.
+	isTLS := func() bool { return r.More() && (data[r.Pos] == opFormTLSAddress || data[r.Pos] == opGNUPushTLS) }
+	for r.More() {
+		op := r.Byte()
+		switch at := r.Pos; op {
 		case opAddr:
-			old := r.fixed(addressSize)
-			if addr := e.pointer(old); addr != old && !r.bad && !isTLS() {
-				putFixed(edit()[at:r.pos], addr)
+			old := r.Fixed(addressSize)
+			if addr := e.virtual(old, e.pointer); addr != old && r.Err == nil && !isTLS() {
+				wire.PutFixed(edit()[at:r.Pos], addr)
 			}
 		case opAddrx, opGNUAddrIndex:
-			index := r.uleb()
+			index := r.ULEB()
 			old, err := e.addresses.at(index)
-			if err != nil || r.bad {
+			if err != nil || r.Err != nil {
 				return nil, false, errAddressIndex
 			}
 			addr := old
 			if !isTLS() {
-				addr = e.pointer(old)
+				addr = e.virtual(old, e.pointer)
 			}
 			e.changed = e.changed || addr != old
 			switch slot := e.addresses.claim(index, addr); {
 			case slot == index:
-			case ulebSize(slot) <= r.pos-at:
-				appendPaddedULEB(edit()[:at], r.pos-at, slot)
-			case e.extentAt(old) == nil:
-				// Either copy of a function will do, but a variable has only one place.
+			case wire.ULEBSize(slot) <= r.Pos-at:
+				wire.AppendPaddedULEB(edit()[:at], r.Pos-at, slot)
+			case !e.isMovedCode(old):
+				// The new index does not fit. A function's old address still works, but a variable's does not.
 				return nil, false, errors.New("no room for an address in an expression")
 			}
 		default:
-			if !r.skipOperands(op, e.encoding) {
+			if !skipOperands(&r, op, e.encoding) {
 				return nil, false, fmt.Errorf("the expression operator %#x", op)
 			}
 		}
 	}
-	return out, changed, r.err()
+	return out, changed, readError(&r)
 }
 
-// skipOperands reports whether it knows the operator. It steps into nested expressions.
-func (r *reader) skipOperands(op byte, enc encoding) bool {
+// skipOperands steps over an operator's operands, and reports whether it knows the operator.
+// It does not skip a nested expression, as in DW_OP_entry_value, so the caller reads that next.
+func skipOperands(r *wire.Reader, op byte, enc encoding) bool {
 	const (
 		deref, const1u, const8s, constu, consts, pick, plusUconst, bra, skip = 0x06, 0x08, 0x0f, 0x10, 0x11, 0x15, 0x23, 0x28, 0x2f
 		breg0, regx, fbreg, bregx, piece, derefSize, xderefSize, nop         = 0x70, 0x90, 0x91, 0x92, 0x93, 0x94, 0x95, 0x96
@@ -76,33 +80,34 @@ func (r *reader) skipOperands(op byte, enc encoding) bool {
 	switch op {
 	case deref, nop, pushObject, opFormTLSAddress, frameCFA, stackValue, opGNUPushTLS, gnuUninit:
 	case pick, derefSize, xderefSize:
-		r.byte()
+		r.Byte()
 	case bra, skip, call2:
-		r.bytes(2)
+		r.Bytes(2)
 	case call4, gnuParameterRef:
-		r.bytes(4)
+		r.Bytes(4)
 	case constu, consts, plusUconst, regx, fbreg, piece, constx, entryValue, convert, reinterpret, gnuEntryValue, gnuConvert, gnuReinterpret, gnuConstIndex:
-		r.uleb()
+		r.ULEB()
 	case bregx, bitPiece, regvalType, gnuRegvalType:
-		r.uleb()
-		r.uleb()
+		r.ULEB()
+		r.ULEB()
 	case derefType, xderefType, gnuDerefType:
-		r.byte()
-		r.uleb()
+		r.Byte()
+		r.ULEB()
 	case callRef, gnuVariableValue, implicitPointer, gnuImplicitPointer:
-		if r.bytes(uint64(enc.spec(0, formRefAddr).width)); op == implicitPointer || op == gnuImplicitPointer {
-			r.uleb()
+		r.Bytes(uint64(enc.spec(0, formRefAddr).width))
+		if op == implicitPointer || op == gnuImplicitPointer {
+			r.ULEB()
 		}
 	case implicitValue:
-		r.bytes(r.uleb())
+		r.Bytes(r.ULEB())
 	case constType, gnuConstType:
-		r.uleb()
-		r.bytes(uint64(r.byte()))
+		r.ULEB()
+		r.Bytes(uint64(r.Byte()))
 	default:
 		if op >= const1u && op <= const8s {
-			r.bytes(1 << ((op - const1u) / 2))
+			r.Bytes(1 << ((op - const1u) / 2))
 		} else if op >= breg0 && op < regx {
-			r.uleb()
+			r.ULEB()
 		}
 		return op >= const1u && op < regx
 	}

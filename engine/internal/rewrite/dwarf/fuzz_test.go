@@ -1,28 +1,20 @@
 package dwarf
 
 import (
+	"bytes"
 	"debug/elf"
 	"io"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// swapped moves the code from 0x1000 to 0x2000, with each pair of 16-byte blocks exchanged.
-func swapped() (*moves, *addrmap.Map) {
-	fragment := addrmap.Fragment{Function: 0x1000, Start: 0x9000, Size: 0x1000}
-	for offset := uint32(0); offset < fragment.Size; offset += 16 {
-		fragment.Pieces = append(fragment.Pieces, addrmap.Piece{Old: 0x1000 + offset ^ 16, New: 0x9000 + offset, OldSize: 16, Size: 16})
-	}
-	x := extent{start: 0x1000, end: 0x2000, padEnd: 0x2000}
-	x.gather([]*addrmap.Fragment{&fragment}, true)
-	return &moves{extents: []extent{x}, data: []addrmap.Move{{Old: 0x4000, New: 0xb000, Size: 0x100}}}, &addrmap.Map{Fragments: []addrmap.Fragment{fragment}}
-}
-
 // compiled runs a command that writes $1, and returns a reader of that file's sections.
-func compiled(f *testing.F, command string) func(name string) []byte {
+func compiled(f testing.TB, command string) func(name string) []byte {
 	path := filepath.Join(f.TempDir(), "out")
 	if output, err := exec.Command("sh", "-c", command, "sh", path).CombinedOutput(); err != nil {
 		f.Fatalf("%v\n%s", err, output)
@@ -40,25 +32,111 @@ func compiled(f *testing.F, command string) func(name string) []byte {
 	}
 }
 
-// FuzzUpdate checks that any sections are refused or updated, and that no entry changes its offset.
-func FuzzUpdate(f *testing.F) {
-	for _, compiler := range []string{"g++ -gdwarf-4 -fuse-ld=gold -Wl,--gdb-index", "clang++-19 -gdwarf-5"} {
-		read := compiled(f, compiler+` -O2 -fno-exceptions -fno-asynchronous-unwind-tables -shared -fPIC testdata/other.cc -o "$1"`)
-		f.Add(read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr"),
-			append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...),
-			read(".debug_aranges"), read(".debug_frame"), read(".gdb_index"))
+// entryHead is what an update must keep of an entry.
+type entryHead struct {
+	offset   int
+	tag      uint64
+	children byte
+}
+
+// entryHeads walks a unit as a debugger would. It also counts the entries that have a filler.
+func entryHeads(u *unit, abbrevSection []byte) (heads []entryHead, fillers int, err error) {
+	var table abbrevTable
+	if err := table.read(abbrevSection, u); err != nil {
+		return nil, 0, err
 	}
-	moved, addresses := swapped()
-	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, index []byte) {
-		u := &updater{
-			moves: moved, workers: 1, strings: func() *stringSections { return &stringSections{} },
-			layoutID: func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },
+	r := wire.At(u.data, uint64(u.rootAt))
+	for r.More() {
+		head := entryHead{offset: r.Pos}
+		if code := r.ULEB(); code != 0 {
+			a := table.find(code)
+			if a == nil {
+				return nil, 0, errNoAbbrev
+			}
+			if err := skipValues(&r, a); err != nil {
+				return nil, 0, err
+			}
+			if slices.ContainsFunc(a.specs, func(s spec) bool { return s.name == atFiller }) {
+				fillers++
+			}
+			head.tag, head.children = a.tag, a.children
 		}
-		u.info.data, u.abbrev.data, u.line.data, u.addr.data, u.aranges.data, u.frame.data, u.gdbIndex.data = info, abbrev, line, addr, aranges, frame, index
-		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = ranges, ranges, locations, locations
-		_ = u.updateTables(addresses)
-		if _, err := u.updateUnits(t.Context()); err == nil && u.info.parts != nil && u.info.size != uint64(len(info)) {
-			t.Errorf(".debug_info went from %d to %d bytes", len(info), u.info.size)
+		heads = append(heads, head)
+	}
+	return heads, fillers, readError(&r)
+}
+
+// checkEntries checks that each unit that could be read has the same entries at the same
+// offsets after the update. It returns the number of entries that have a filler.
+func checkEntries(t testing.TB, u *updater) (fillers int) {
+	before, _ := readUnits(u.info.data, unitCompile)
+	after, err := readUnits(u.info.content(), unitCompile)
+	if err != nil || len(after) != len(before) {
+		t.Fatalf("%d units became %d: %v", len(before), len(after), err)
+	}
+	for i := range before {
+		if after[i].offset != before[i].offset || len(after[i].data) != len(before[i].data) {
+			t.Fatalf("the unit at %#x has changed its place or its size", before[i].offset)
+		}
+		want, _, err := entryHeads(&before[i], u.abbrev.data)
+		if err != nil {
+			continue
+		}
+		got, count, err := entryHeads(&after[i], u.abbrev.content())
+		if err != nil || !slices.Equal(got, want) {
+			t.Fatalf("the entries of the unit at %#x were\n%x\nand are\n%x (%v)", before[i].offset, want, got, err)
+		}
+		fillers += count
+	}
+	return fillers
+}
+
+// checkLookupTables checks that the new tables can be read and name no old code, so that a second update changes nothing.
+func checkLookupTables(t testing.TB, u *updater) {
+	again, moved := swapped(0)
+	again.aranges.data, again.gdbIndex.data = u.aranges.content(), u.gdbIndex.content()
+	err := again.updateTables(moved)
+	if err != nil || !bytes.Equal(again.aranges.content(), again.aranges.data) || !bytes.Equal(again.gdbIndex.content(), again.gdbIndex.data) {
+		t.Fatalf("a second update changes .debug_aranges or .gdb_index: %v", err)
+	}
+}
+
+// FuzzUpdate checks that any sections are refused or updated, that no entry changes
+// its offset, and that the tables for lookup by address name none of the old code.
+func FuzzUpdate(f *testing.F) {
+	open := func(s [9][]byte) (*updater, *addrmap.Map) {
+		u, moved := swapped(0)
+		u.info.data, u.abbrev.data, u.line.data, u.addr.data = s[0], s[1], s[2], s[3]
+		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = s[4], s[4], s[5], s[5]
+		u.aranges.data, u.frame.data, u.gdbIndex.data = s[6], s[7], s[8]
+		return u, moved
+	}
+	for _, compiler := range compilers() {
+		read := library(f, compiler, 0)
+		s := [9][]byte{
+			read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr"),
+			append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...),
+			read(".debug_aranges"), read(".debug_frame"), read(".gdb_index"),
+		}
+		// Mutating a seed that is refused, or whose code lies outside the moved range, would test little.
+		u, moved := open(s)
+		if _, err := u.updateUnits(f.Context()); err != nil || u.updateTables(moved) != nil || checkEntries(f, u) == 0 {
+			f.Fatalf("%s: the update gives no entry of the seed a new shape: %v", compiler, err)
+		}
+		for _, table := range []*section{&u.line, &u.aranges, &u.frame, &u.gdbIndex} {
+			if newAddresses(table.content(), 0) == 0 {
+				f.Fatalf("%s: the update does not reach all of the seed's tables", compiler)
+			}
+		}
+		f.Add(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8])
+	}
+	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex []byte) {
+		u, moved := open([9][]byte{info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex})
+		if u.updateTables(moved) == nil {
+			checkLookupTables(t, u)
+		}
+		if _, err := u.updateUnits(t.Context()); err == nil {
+			checkEntries(t, u)
 		}
 	})
 }
@@ -73,12 +151,12 @@ func FuzzSplit(f *testing.F) {
 			sections[kind.name()] = other
 		}
 		if p := (&dwp{byID: map[uint64]int{}}); p.readIndex(sections, unitIndex) == nil {
-			if err := p.write(io.Discard); err != nil {
+			if err := p.write(io.Discard, elf.EM_X86_64); err != nil {
 				t.Error(err)
 			}
 		}
 		if file, half, err := parseSplitFile(sections); err == nil {
-			if err := file.write(io.Discard, &half); err != nil {
+			if err := file.write(io.Discard, elf.EM_X86_64, &half); err != nil {
 				t.Error(err)
 			}
 		}

@@ -4,15 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// member is a unit of the binary that may describe code or data, with its root entry.
+// member is a unit in a group, with its root entry. Type units hold no addresses, and are in no group.
 type member struct {
 	*unit
 	root entry
 }
 
-// tables says which tables a unit indexes.
+// tables identifies a unit's tables of addresses and lists, by their offsets. Units with equal ones form a group.
 type tables struct {
 	encoding
 	addresses, ranges, locations uint64
@@ -22,10 +24,11 @@ func (m *member) tables() tables {
 	return tables{m.encoding, m.root.number(atAddrBase, atGNUAddrBase), m.root.number(atRnglistsBase), m.root.number(atLoclistsBase)}
 }
 
+// isSkeleton reports whether the unit only stands for one in a .dwo or .dwp file.
 func (m *member) isSkeleton() bool { return m.root.find(atDwoName, atGNUDwoName) != nil }
 
-// group is the work on the units that share tables, as those of an LLVM link-time
-// optimization do. Most are one unit. Its changes are kept only if something in it has moved.
+// group is one worker's job: the units that share tables, and so must be edited together. Most groups have
+// one unit, but LLVM's link-time optimization makes larger ones. The edits are kept only if something has moved.
 type group struct {
 	*updater
 	members []*member
@@ -38,19 +41,20 @@ type group struct {
 	split                                *splitEdit
 }
 
+// run edits the group's units, and collects what must be appended to other sections.
 func (g *group) run(s *scratch) error {
 	first := g.members[0]
 	if err := g.openTables(first); err != nil {
-		return g.blame(first, err)
+		return g.inUnit(first, err)
 	}
-	// What the group adds grows in the worker's buffers, and is kept at its final size.
+	// What the group adds grows in the worker's buffers. It is copied out at the end, so that no spare capacity is kept.
 	additions := [...]*addition{&g.ranges.addition, &g.locations.addition, &g.newLines}
 	for i, a := range additions {
 		a.data = s.buffers[i][:0]
 	}
 	for _, m := range g.members {
 		if err := g.update(m, s); err != nil {
-			return g.blame(m, err)
+			return g.inUnit(m, err)
 		}
 	}
 	if !g.changed {
@@ -69,10 +73,12 @@ func (g *group) run(s *scratch) error {
 	return nil
 }
 
+// openTables finds the old tables of addresses and lists that the units share.
 func (g *group) openTables(m *member) (err error) {
-	g.ranges, g.locations = lists{encoding: m.encoding}, lists{encoding: m.encoding, hasExpressions: true}
+	g.ranges, g.locations = lists{encoding: m.encoding, imageBase: g.moves.imageBase}, lists{encoding: m.encoding, imageBase: g.moves.imageBase, hasExpressions: true}
 	ranges, locations := g.listSections(m.encoding)
-	if g.ranges.old, g.locations.old = ranges.data, locations.data; m.version == 5 {
+	g.ranges.old, g.locations.old = ranges.data, locations.data
+	if m.version == 5 {
 		g.ranges.format, g.locations.format = tagged, tagged
 	}
 	if base := m.root.find(atRnglistsBase); base != nil && m.version == 5 {
@@ -86,16 +92,18 @@ func (g *group) openTables(m *member) (err error) {
 		return err
 	}
 	r := tableAt(g.addr.data, base.value, m.encoding, addressHeaderRest)
-	version := r.fixed(2)
-	if r.bytes(addressHeaderRest - 2); m.version != 5 || version != 5 || r.bad {
-		// GNU's tables have no header, and Go's share one. Each ends where the next starts.
-		r = readerAt(g.addr.data, base.value)
-		if i, _ := slices.BinarySearch(g.addressBases, base.value+1); i < len(g.addressBases) && !r.bad {
-			r.data = r.data[:min(g.addressBases[i], uint64(len(r.data)))]
+	version := r.Fixed(2)
+	r.Bytes(addressHeaderRest - 2)
+	if m.version != 5 || version != 5 || r.Err != nil {
+		// GNU's tables have no header, and Go writes one header for all of its tables.
+		// So take the table to end where the next one starts.
+		r = wire.At(g.addr.data, base.value)
+		if i, _ := slices.BinarySearch(g.addressBases, base.value+1); i < len(g.addressBases) && r.Err == nil {
+			r.Data = r.Data[:min(g.addressBases[i], uint64(len(r.Data)))]
 		}
 	}
-	g.addresses.old = r.data[r.pos:]
-	return r.err()
+	g.addresses.old = r.Rest()
+	return readError(&r)
 }
 
 // baseAddress returns what a unit's lists count from, if it says so.
@@ -112,15 +120,16 @@ func (g *group) baseAddress(m *member) (base uint64, ok bool, err error) {
 func (g *group) mayHoldMovedCode(m *member, base uint64, s *scratch) (bool, error) {
 	if ranges := m.root.find(atRanges); ranges != nil {
 		items, _, err := g.ranges.read(s.items[:0], ranges, base, &g.addresses)
-		return slices.ContainsFunc(items, func(it item) bool { return s.touches(it.interval) }), err
+		return slices.ContainsFunc(items, func(it oldItem) bool { return s.hasMovedCode(it.code) }), err
 	}
 	if low, high := m.root.find(atLowPC), m.root.find(atHighPC); low != nil && high != nil && low.isAddress() {
-		code, err := g.addresses.bounds(low, high)
-		return s.touches(code), err
+		start, end, err := g.addresses.bounds(low, high)
+		return s.hasMovedCode(liveRange(s.imageBase, start, end)), err
 	}
 	return m.root.tag == tagCompileUnit && !m.isSkeleton(), nil
 }
 
+// update edits one unit, with its split unit and its line table, unless nothing in it can have moved.
 func (g *group) update(m *member, s *scratch) error {
 	base, hasBase, err := g.baseAddress(m)
 	if err != nil {
@@ -134,7 +143,8 @@ func (g *group) update(m *member, s *scratch) error {
 	if lines != nil && lines.width < 4 {
 		lines = nil
 	}
-	// lld takes a folded function out of its unit's ranges, but leaves it its lines, for breakpoints.
+	// When lld folds identical functions, it removes the duplicate from its unit's ranges.
+	// It keeps the duplicate's lines, so that breakpoints work, and those must follow the code too.
 	movedCode = movedCode || lines != nil && mayStartInMovedCode(g.line.data, lines.value, &s.translator)
 	needed := movedCode || len(s.data) > 0 && (!m.isSkeleton() || len(g.addresses.old) > 0)
 	if m.isSkeleton() && g.needs != nil {
@@ -213,7 +223,7 @@ func (g *group) place() error {
 		return nil
 	}
 	if err := g.split.place(g); err != nil {
-		return g.blame(g.members[0], err)
+		return g.inUnit(g.members[0], err)
 	}
 	return nil
 }
@@ -226,13 +236,13 @@ func (g *group) finish() (err error) {
 		err = g.split.finish()
 	}
 	if err != nil {
-		return g.blame(g.members[0], err)
+		return g.inUnit(g.members[0], err)
 	}
 	return nil
 }
 
-// blame names the unit that an error is about.
-func (u *updater) blame(m *member, err error) error {
+// inUnit names the unit that an error is about.
+func (u *updater) inUnit(m *member, err error) error {
 	if name := u.text(m, atName, atDwoName, atGNUDwoName); name != "" {
 		return fmt.Errorf("the unit %.200q has %w", name, err)
 	}
@@ -245,19 +255,19 @@ func (u *updater) text(m *member, names ...uint16) string {
 	if a == nil {
 		return ""
 	}
-	var r reader
+	var r wire.Reader
 	switch names := u.strings(); {
 	case a.form == formString:
-		r = reader{data: a.raw}
+		r = wire.Reader{Data: a.raw}
 	case a.form == formLineStrp:
-		r = readerAt(names.lineStr.data, a.value)
+		r = wire.At(names.lineStr.data, a.value)
 	case a.form == formStrp:
-		r = readerAt(names.str.data, a.value)
+		r = wire.At(names.str.data, a.value)
 	case a.isIndexedString():
-		slot := readerAt(names.offsets.data, m.stringSlot(a))
-		r = readerAt(names.str.data, slot.fixed(m.offsetSize))
+		slot := wire.At(names.offsets.data, m.stringSlot(a))
+		r = wire.At(names.str.data, slot.Fixed(m.offsetSize))
 	}
-	return string(r.cString())
+	return string(r.CString())
 }
 
 // stringSlot returns the offset in .debug_str_offsets that an attribute of the root names.

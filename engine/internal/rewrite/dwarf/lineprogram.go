@@ -3,6 +3,9 @@ package dwarf
 import (
 	"errors"
 	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 const (
@@ -28,12 +31,20 @@ const (
 type position struct{ file, line, column, discriminator uint32 }
 
 // row is a row of a line table.
-type row struct {
+type row[P vaddr.Place] struct {
 	position
-	addr  uint32
-	scope uint32
+	addr  P
+	scope uint32 // the id of the innermost scope that holds the row, or 0
 	flags rowFlags
 }
+
+type (
+	oldRow = row[vaddr.In]
+	newRow = row[vaddr.Out]
+)
+
+// movedTo returns the row at its output address.
+func (r row[P]) movedTo(addr vaddr.Out) newRow { return newRow{r.position, addr, r.scope, r.flags} }
 
 type rowFlags uint8
 
@@ -46,6 +57,7 @@ const (
 
 // lineHeader is what is needed of a line table's header to read and write its program.
 type lineHeader struct {
+	imageBase                       vaddr.Base
 	offsetSize                      int
 	firstFlags                      rowFlags
 	lineBase, lineRange, opcodeBase int
@@ -53,26 +65,27 @@ type lineHeader struct {
 }
 
 // readLineHeader reads the table at r, and returns a reader for its program.
-func readLineHeader(r *reader) (h lineHeader, program reader, err error) {
-	body, offsetSize := r.record()
-	version := body.fixed(2)
+func readLineHeader(r *wire.Reader, imageBase vaddr.Base) (h lineHeader, program wire.Reader, err error) {
+	h.imageBase = imageBase
+	body, offsetSize := readRecord(r)
+	version := body.Fixed(2)
 	if version == 5 {
-		body.bytes(2)
+		body.Bytes(2)
 	}
-	headerLength := body.fixed(offsetSize)
+	headerLength := body.Fixed(offsetSize)
 	program = body
-	program.bytes(headerLength)
-	instructionSize, operations := body.byte(), byte(1)
+	program.Bytes(headerLength)
+	instructionSize, operations := body.Byte(), byte(1)
 	if version >= 4 {
-		operations = body.byte()
+		operations = body.Byte()
 	}
-	if body.byte() != 0 {
+	if body.Byte() != 0 {
 		h.firstFlags = isStatement
 	}
-	h.offsetSize, h.lineBase, h.lineRange, h.opcodeBase = offsetSize, int(int8(body.byte())), int(body.byte()), int(body.byte())
-	h.operandCounts = body.bytes(uint64(h.opcodeBase - 1))
+	h.offsetSize, h.lineBase, h.lineRange, h.opcodeBase = offsetSize, int(int8(body.Byte())), int(body.Byte()), int(body.Byte())
+	h.operandCounts = body.Bytes(uint64(h.opcodeBase - 1))
 	switch {
-	case body.bad || program.bad:
+	case body.Err != nil || program.Err != nil:
 		err = errCutShort
 	case version < 2 || version > 5:
 		err = fmt.Errorf("a line table of version %d", version)
@@ -82,17 +95,19 @@ func readLineHeader(r *reader) (h lineHeader, program reader, err error) {
 	return h, program, err
 }
 
-func (h *lineHeader) firstRow() row {
-	return row{position: position{file: 1, line: 1}, flags: h.firstFlags}
+// firstRow returns the state in which each sequence starts.
+func (h *lineHeader) firstRow() oldRow {
+	return oldRow{position: position{file: 1, line: 1}, flags: h.firstFlags}
 }
 
-// readSequence appends the rows of a sequence, and returns the code that it covers. That is not live if it has no order.
-func (h *lineHeader) readSequence(r *reader, rows []row) (_ []row, code interval, err error) {
+// readSequence appends the rows of a sequence, and returns the code that it covers. If that
+// is not live, the rows' addresses mean nothing.
+func (h *lineHeader) readSequence(r *wire.Reader, rows []oldRow) (_ []oldRow, code vaddr.InRange, err error) {
 	now, first := h.firstRow(), len(rows)
-	var addr uint64
+	var addr, start, last uint64 // virtual: the current address, and those of the first and the last row
 	ordered := true
-	for r.more() {
-		switch op := int(r.byte()); {
+	for r.More() {
+		switch op := int(r.Byte()); {
 		case op >= h.opcodeBase:
 			step := uint8(op - h.opcodeBase)
 			addr += uint64(step / uint8(h.lineRange))
@@ -100,34 +115,36 @@ func (h *lineHeader) readSequence(r *reader, rows []row) (_ []row, code interval
 			fallthrough
 		case op == lineCopy:
 			if len(rows) == first {
-				code.start = addr
+				start = addr
 			}
-			now.addr, ordered, code.end = uint32(addr), ordered && addr >= code.end, addr
+			now.addr, _ = h.imageBase.In(addr)
+			ordered, last = ordered && addr >= last, addr
 			rows = append(rows, now)
 			now.discriminator, now.flags = 0, now.flags&isStatement
 		case op == lineExtended:
-			operands := reader{data: r.bytes(r.uleb())}
-			switch extended := operands.byte(); extended {
+			operands := wire.Reader{Data: r.Bytes(r.ULEB())}
+			switch extended := operands.Byte(); extended {
 			case lineEndSequence:
-				if ordered, code.end = ordered && addr >= code.end, addr; !ordered && code.isLive() {
+				code = liveRange(h.imageBase, start, addr)
+				if isLive(code) && (!ordered || addr < last) {
 					return nil, code, errors.New("a line table that runs backwards")
 				}
-				return rows, code, r.err()
+				return rows, code, readError(r)
 			case lineSetAddress:
-				addr = operands.fixed(addressSize)
+				addr = operands.Fixed(addressSize)
 			case lineSetDiscriminator:
-				now.discriminator = uint32(operands.uleb())
+				now.discriminator = uint32(operands.ULEB())
 			default:
 				return nil, code, fmt.Errorf("the extended line opcode %#x", extended)
 			}
 		case op == lineAdvancePC:
-			addr += r.uleb()
+			addr += r.ULEB()
 		case op == lineAdvanceLine:
-			now.line += uint32(r.sleb())
+			now.line += uint32(r.SLEB())
 		case op == lineSetFile:
-			now.file = uint32(r.uleb())
+			now.file = uint32(r.ULEB())
 		case op == lineSetColumn:
-			now.column = uint32(r.uleb())
+			now.column = uint32(r.ULEB())
 		case op == lineNegateStmt:
 			now.flags ^= isStatement
 		case op == lineSetBasicBlock:
@@ -135,14 +152,14 @@ func (h *lineHeader) readSequence(r *reader, rows []row) (_ []row, code interval
 		case op == lineConstAddPC:
 			addr += uint64((255 - h.opcodeBase) / h.lineRange)
 		case op == lineFixedAdvancePC:
-			addr += r.fixed(2)
+			addr += r.Fixed(2)
 		case op == lineSetPrologueEnd:
 			now.flags |= endsPrologue
 		case op == lineSetEpilogueBegin:
 			now.flags |= beginsEpilogue
 		default:
 			for range h.operandCounts[op-1] {
-				r.uleb()
+				r.ULEB()
 			}
 		}
 	}
@@ -154,23 +171,22 @@ type lineWriter struct {
 	lineHeader
 	out []byte
 	// last is the open sequence's last row. Its address is 0 if none is open.
-	last row
-	// hasDiscriminator says that one of the rows had one since the line changed.
+	last newRow
+	// hasDiscriminator says that some row has had a discriminator since the line number last changed.
 	hasDiscriminator bool
 }
 
-func (w *lineWriter) write(r row) {
+func (w *lineWriter) write(r newRow) {
 	out, last := w.out, &w.last
 	if last.addr == 0 {
-		*last = w.firstRow()
-		last.addr = r.addr
-		out = appendFixed(append(out, lineExtended, 1+addressSize, lineSetAddress), addressSize, uint64(r.addr))
+		*last = w.firstRow().movedTo(r.addr)
+		out = wire.AppendFixed(append(out, lineExtended, 1+addressSize, lineSetAddress), addressSize, vaddr.Virtual(w.imageBase, r.addr))
 	}
 	if r.file != last.file {
-		out = appendULEB(append(out, lineSetFile), uint64(r.file))
+		out = wire.AppendULEB(append(out, lineSetFile), uint64(r.file))
 	}
 	if r.column != last.column {
-		out = appendULEB(append(out, lineSetColumn), uint64(r.column))
+		out = wire.AppendULEB(append(out, lineSetColumn), uint64(r.column))
 	}
 	if (r.flags^last.flags)&isStatement != 0 {
 		out = append(out, lineNegateStmt)
@@ -185,18 +201,19 @@ func (w *lineWriter) write(r row) {
 		out = append(out, lineSetEpilogueBegin)
 	}
 	if r.discriminator != 0 {
-		out = appendULEB(append(out, lineExtended, byte(1+ulebSize(uint64(r.discriminator))), lineSetDiscriminator), uint64(r.discriminator))
+		out = wire.AppendULEB(append(out, lineExtended, byte(1+wire.ULEBSize(uint64(r.discriminator))), lineSetDiscriminator), uint64(r.discriminator))
 	}
 	w.hasDiscriminator = r.discriminator != 0 || w.hasDiscriminator && r.line == last.line
 	lines, bytes := int(r.line)-int(last.line), int(r.addr-last.addr)
+	// A special opcode advances the line and the address and adds a row, all in one byte.
 	isSpecial := func() bool {
 		return lines >= w.lineBase && lines < w.lineBase+w.lineRange && w.opcodeBase+lines-w.lineBase <= 255
 	}
 	if !isSpecial() {
-		out, lines = appendSLEB(append(out, lineAdvanceLine), int64(lines)), 0
+		out, lines = wire.AppendSLEB(append(out, lineAdvanceLine), int64(lines)), 0
 	}
 	if !isSpecial() || w.opcodeBase+lines-w.lineBase+bytes*w.lineRange > 255 {
-		out, bytes = appendULEB(append(out, lineAdvancePC), uint64(bytes)), 0
+		out, bytes = wire.AppendULEB(append(out, lineAdvancePC), uint64(bytes)), 0
 	}
 	op := byte(lineCopy)
 	if isSpecial() {
@@ -206,14 +223,14 @@ func (w *lineWriter) write(r row) {
 }
 
 // wouldHide reports whether gdb would ignore r as the next row. It merges the rows of a line that has discriminators.
-func (w *lineWriter) wouldHide(r row) bool {
+func (w *lineWriter) wouldHide(r newRow) bool {
 	return r.line == w.last.line && r.addr != w.last.addr && (w.hasDiscriminator || r.discriminator != 0)
 }
 
 // end closes the open sequence, if there is one.
-func (w *lineWriter) end(addr uint32) {
+func (w *lineWriter) end(addr vaddr.Out) {
 	if w.last.addr != 0 {
-		w.out = append(appendULEB(append(w.out, lineAdvancePC), uint64(addr-w.last.addr)), lineExtended, 1, lineEndSequence)
+		w.out = append(wire.AppendULEB(append(w.out, lineAdvancePC), uint64(addr-w.last.addr)), lineExtended, 1, lineEndSequence)
 		w.last.addr = 0
 	}
 }

@@ -7,78 +7,88 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // lineRewriter writes a unit's line table anew. Sequences without moved code are copied.
 type lineRewriter struct {
 	lineWriter
-	rows      []row
+	// rows are those of the sequences that cover moved code.
+	rows      []oldRow
 	sequences []sequence
 	// moved holds rows at their new addresses, and runs divides them by piece.
-	moved  []row
-	runs   []run
-	firsts []firstStatement
-	// piles are the parts of moved in which the statements of dropped NOPs stand before an instruction's own row.
-	piles []struct{ first, own int }
+	moved   []newRow
+	runs    []run
+	firsts  []firstStatement
+	nopRows []nopRows
 }
 
-// sequence is a part of rows that covers moved code.
+// nopRows are the rows moved[first:own], which were on NOPs that we dropped.
+// They now share the address of the next instruction, whose own row is moved[own].
+type nopRows struct{ first, own int }
+
+// sequence is rows[first:last], which describe a range of the input without a gap.
 type sequence struct {
-	interval
+	vaddr.InRange
 	first, last int
 }
 
-// run is the rows of one piece of moved code.
+// run is moved[first:last], the rows of one piece of moved code.
 type run struct {
-	start, end  uint32
+	start, end  vaddr.Out
 	first, last int
-	// layer tells apart the descriptions of functions that the linker has folded into one.
+	// layer numbers the sequences that cover the same code, as those of functions that the linker has
+	// folded into one do. Each layer is written separately.
 	layer int
-	// resumes says that the first row only goes on with one that began in another piece.
+	// resumes says that the first row is not from the input, but repeats the position in force where the piece starts.
 	resumes bool
 }
 
 // rewrite appends the new form of the table at offset to dst, and reports whether it differs.
 func (l *lineRewriter) rewrite(dst, section []byte, offset uint64, t *translator, scopes []scope) (_ []byte, changed bool, err error) {
-	r := readerAt(section, offset)
-	header, program, err := readLineHeader(&r)
+	r := wire.At(section, offset)
+	header, program, err := readLineHeader(&r, t.imageBase)
 	if err != nil {
 		return nil, false, err
 	}
-	l.lineWriter = lineWriter{lineHeader: header, out: append(dst, section[offset:program.pos]...)}
+	l.lineWriter = lineWriter{lineHeader: header, out: append(dst, section[offset:program.Pos]...)}
 	l.rows, l.sequences, l.moved, l.runs = l.rows[:0], l.sequences[:0], l.moved[:0], l.runs[:0]
-	for program.more() {
-		s, start := sequence{first: len(l.rows)}, program.pos
-		if l.rows, s.interval, err = header.readSequence(&program, l.rows); err != nil {
+	for program.More() {
+		s, start := sequence{first: len(l.rows)}, program.Pos
+		if l.rows, s.InRange, err = header.readSequence(&program, l.rows); err != nil {
 			return nil, false, err
 		}
-		if s.last = len(l.rows); s.start < s.end && t.touches(s.interval) {
+		s.last = len(l.rows)
+		if s.Start < s.End && t.hasMovedCode(s.InRange) {
 			l.sequences = append(l.sequences, s)
 		} else {
-			l.out, l.rows = append(l.out, section[start:program.pos]...), l.rows[:s.first]
+			l.out, l.rows = append(l.out, section[start:program.Pos]...), l.rows[:s.first]
 		}
 	}
-	slices.SortStableFunc(l.sequences, func(a, b sequence) int { return int(a.start) - int(b.start) })
+	slices.SortStableFunc(l.sequences, func(a, b sequence) int { return int(a.Start) - int(b.Start) })
 	l.markScopes(scopes)
 	layer := 0
 	for i, s := range l.sequences {
-		if layer++; i == 0 || l.sequences[i-1].end <= s.start {
+		layer++
+		if i == 0 || l.sequences[i-1].End <= s.Start {
 			layer = 0
 		}
-		l.divide(l.rows[s.first:s.last], s.interval, t.from(s.start), layer)
+		l.divide(l.rows[s.first:s.last], s.InRange, t.partsFrom(s.Start), layer)
 	}
 	l.writeRuns()
 	setLength(l.out[len(dst):], header.offsetSize)
 	return l.out, len(l.sequences) > 0, nil
 }
 
-// mayStartInMovedCode reports whether a sequence of the table at offset may do so. A search for the opcode is much cheaper than running the program.
+// mayStartInMovedCode reports whether a sequence of the line table at offset may start in moved code. It searches
+// for the bytes of DW_LNE_set_address, which can give a false match but is much cheaper than running the program.
 func mayStartInMovedCode(section []byte, offset uint64, t *translator) bool {
-	r := readerAt(section, offset)
-	table, _ := r.record()
-	for rest, found := table.data[table.pos:], true; found; {
+	r := wire.At(section, offset)
+	table, _ := readRecord(&r)
+	for rest, found := table.Data[table.Pos:], true; found; {
 		_, rest, found = bytes.Cut(rest, []byte{1 + addressSize, lineSetAddress})
-		if operand := (reader{data: rest}); t.extentAt(operand.fixed(addressSize)) != nil {
+		if operand := (wire.Reader{Data: rest}); t.isMovedCode(operand.Fixed(addressSize)) {
 			return true
 		}
 	}
@@ -86,105 +96,114 @@ func mayStartInMovedCode(section []byte, offset uint64, t *translator) bool {
 }
 
 // rowsFrom returns the position of the first row at or after addr.
-func rowsFrom(rows []row, addr uint64) int {
-	return sort.Search(len(rows), func(i int) bool { return uint64(rows[i].addr) >= addr })
+func rowsFrom(rows []oldRow, addr vaddr.In) int {
+	return sort.Search(len(rows), func(i int) bool { return rows[i].addr >= addr })
 }
 
 // markScopes gives each row its innermost scope.
 func (l *lineRewriter) markScopes(scopes []scope) {
-	var home sequence
+	var current sequence
 	for _, s := range scopes {
-		if s.start < home.start || s.start >= home.end {
-			i := sort.Search(len(l.sequences), func(i int) bool { return l.sequences[i].end > s.start })
+		if s.Start < current.Start || s.Start >= current.End {
+			i := sort.Search(len(l.sequences), func(i int) bool { return l.sequences[i].End > s.Start })
 			if i == len(l.sequences) {
 				continue
 			}
-			home = l.sequences[i]
+			current = l.sequences[i]
 		}
-		rows := l.rows[home.first:home.last]
-		for i := rowsFrom(rows, s.start); i < len(rows) && uint64(rows[i].addr) < s.end; i++ {
+		rows := l.rows[current.first:current.last]
+		for i := rowsFrom(rows, s.Start); i < len(rows) && rows[i].addr < s.End; i++ {
 			rows[i].scope = max(rows[i].scope, s.id)
 		}
 	}
 }
 
-// divide writes the parts of a sequence that stay, and makes runs of the rest.
-func (l *lineRewriter) divide(rows []row, code interval, extents []extent, layer int) {
-	from := code.start
-	for i := 0; i < len(extents) && extents[i].start < code.end; i++ {
-		l.keep(rows, interval{from, extents[i].start})
-		l.move(rows, code, &extents[i], layer)
-		from = extents[i].padEnd
+// divide writes the rows of a sequence's unmoved code at once, and collects the rest as runs.
+func (l *lineRewriter) divide(rows []oldRow, code vaddr.InRange, parts []movedPart, layer int) {
+	from := code.Start
+	for i := 0; i < len(parts) && parts[i].Start < code.End; i++ {
+		l.keep(rows, vaddr.Between(from, parts[i].Start))
+		l.move(rows, code, &parts[i], layer)
+		from = parts[i].padEnd
 	}
-	l.keep(rows, interval{from, code.end})
+	l.keep(rows, vaddr.Between(from, code.End))
 }
 
-// resumed returns a row that goes on with r at addr, and is no place for a breakpoint.
-func resumed(r row, addr uint64) row { return row{position: r.position, addr: uint32(addr)} }
+// resumed returns a row that repeats r's position at addr. It is no statement, so it gets no breakpoint.
+func resumed(r oldRow, addr vaddr.Out) newRow { return newRow{position: r.position, addr: addr} }
 
-func (l *lineRewriter) keep(rows []row, code interval) {
-	if code.start >= code.end {
+// keep writes a sequence for code that has not moved.
+func (l *lineRewriter) keep(rows []oldRow, code vaddr.InRange) {
+	if code.Start >= code.End {
 		return
 	}
-	i := rowsFrom(rows, code.start)
-	if i == len(rows) || uint64(rows[i].addr) > code.start {
-		l.write(resumed(rows[i-1], code.start))
+	i := rowsFrom(rows, code.Start)
+	if i == len(rows) || rows[i].addr > code.Start {
+		l.write(resumed(rows[i-1], vaddr.Unmoved(code.Start)))
 	}
-	for ; i < len(rows) && uint64(rows[i].addr) < code.end; i++ {
-		l.write(rows[i])
+	for ; i < len(rows) && rows[i].addr < code.End; i++ {
+		l.write(rows[i].movedTo(vaddr.Unmoved(rows[i].addr)))
 	}
-	l.end(uint32(code.end))
+	l.end(vaddr.Unmoved(code.End))
 }
 
 // move makes a run for each piece of x that the sequence covers. The rows of dropped padding go to the instruction after it.
-func (l *lineRewriter) move(rows []row, code interval, x *extent, layer int) {
-	next, first := rowsFrom(rows, x.start), len(l.moved)
-	spans := x.from(code.start)
-	l.piles = l.piles[:0]
-	for i := 0; i < len(spans) && uint64(spans[i].old) < code.end; i++ {
-		s := &spans[i]
-		part, ok := s.clip(code)
+func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, layer int) {
+	next, first := rowsFrom(rows, x.Start), len(l.moved)
+	pieces := x.piecesFrom(code.Start)
+	l.nopRows = l.nopRows[:0]
+	for i := 0; i < len(pieces) && pieces[i].old.Start < code.End; i++ {
+		p := &pieces[i]
+		output, ok := p.clip(code)
 		if !ok {
 			continue
 		}
-		r := run{start: uint32(part.start), end: uint32(part.end), first: len(l.moved), layer: layer}
-		if s.kind == addrmap.Added {
-			l.moved, r.resumes = append(l.moved, resumed(rows[rowsFrom(rows, uint64(s.old)+1)-1], part.start)), true
-		} else if r.resumes = next == len(rows) || uint64(rows[next].addr) > max(uint64(s.old), code.start); r.resumes {
-			l.moved = append(l.moved, resumed(rows[next-1], part.start))
+		r := run{start: output.Start, end: output.End, first: len(l.moved), layer: layer, resumes: true}
+		switch {
+		case p.kind == addrmap.Added:
+			l.moved = append(l.moved, resumed(rows[rowsFrom(rows, p.old.Start+1)-1], output.Start))
+		case next == len(rows) || rows[next].addr > max(p.old.Start, code.Start):
+			l.moved = append(l.moved, resumed(rows[next-1], output.Start))
+		default:
+			r.resumes = false
 		}
-		own, hidden := 0, false
-		for ; s.kind != addrmap.Added && next < len(rows) && rows[next].addr < s.oldEnd; next++ {
-			if rows[next].addr <= s.old {
-				own, hidden = len(l.moved), hidden || rows[next].addr < s.old && rows[next].flags&isStatement != 0
+		own, nopIsStatement := 0, false
+		for ; p.kind != addrmap.Added && next < len(rows) && rows[next].addr < p.old.End; next++ {
+			old := &rows[next]
+			if old.addr <= p.old.Start {
+				own = len(l.moved)
+				nopIsStatement = nopIsStatement || old.addr < p.old.Start && old.flags&isStatement != 0
 			}
-			l.moved = append(l.moved, rows[next])
-			l.moved[len(l.moved)-1].addr = uint32(s.at(uint64(rows[next].addr)))
+			l.moved = append(l.moved, old.movedTo(p.at(old.addr)))
 		}
-		// Of the rows at one address, gdb shows the last statement.
-		if hidden {
+		// Of the rows at one address, gdb shows the last statement. That must not be the NOP's.
+		if nopIsStatement {
 			l.moved[own].flags |= isStatement
-			l.piles = append(l.piles, struct{ first, own int }{r.first, own})
+			l.nopRows = append(l.nopRows, nopRows{r.first, own})
 		}
 		r.last = len(l.moved)
 		l.runs = append(l.runs, r)
 	}
-	if len(x.spans) > 1 {
+	if len(x.pieces) > 1 {
 		l.keepBreakpoints(l.moved[first:])
 	}
-	for _, pile := range l.piles {
-		for i := pile.first; i < pile.own && l.moved[pile.own].flags&isStatement == 0; i++ {
+	// If that took is_stmt from an instruction's own row, the NOPs' rows must lose it too.
+	for _, nops := range l.nopRows {
+		for i := nops.first; i < nops.own && l.moved[nops.own].flags&isStatement == 0; i++ {
 			l.moved[i].flags &^= isStatement
 		}
 	}
 }
 
-// firstStatement is a slot of a hash table: where the statement went that came first on a line, in a scope.
-type firstStatement struct{ file, line, scope, addr uint32 }
+// firstStatement is a slot of a hash table. It holds the new address of the input's first statement for a line in a scope.
+type firstStatement struct {
+	file, line, scope uint32
+	addr              vaddr.Out
+}
 
-// keepBreakpoints takes is_stmt from the rows that have overtaken the first statement of their line.
-// A breakpoint on a line goes to its lowest address in each scope, and must stay on the same instruction.
-func (l *lineRewriter) keepBreakpoints(rows []row) {
+// keepBreakpoints keeps a breakpoint on a line at the same instruction. A debugger puts it on the line's lowest
+// statement in each scope. So any later statement of that line that now lies lower loses is_stmt. The rows are in input order.
+func (l *lineRewriter) keepBreakpoints(rows []newRow) {
 	size := 2 << bits.Len(uint(len(rows)))
 	l.firsts = slices.Grow(l.firsts[:0], size)[:size]
 	clear(l.firsts)
@@ -219,7 +238,7 @@ func (l *lineRewriter) writeRuns() {
 		}
 		return a.first - b.first
 	})
-	var end uint32
+	var end vaddr.Out
 	for i, r := range l.runs {
 		rows := l.moved[r.first:r.last]
 		if r.start == r.end && !l.leadsToStatement(i) {
@@ -229,7 +248,8 @@ func (l *lineRewriter) writeRuns() {
 			l.end(end)
 		}
 		isOpen := l.last.addr != 0
-		if end = r.end; r.resumes && (r.start == r.end || isOpen && rows[0].position == l.last.position) {
+		end = r.end
+		if r.resumes && (r.start == r.end || isOpen && rows[0].position == l.last.position) {
 			rows = rows[1:]
 		} else if isOpen && rows[0].flags&isStatement != 0 && l.wouldHide(rows[0]) {
 			l.end(r.start)
@@ -241,8 +261,8 @@ func (l *lineRewriter) writeRuns() {
 	l.end(end)
 }
 
-// leadsToStatement reports whether the rows of a dropped jump can share the address of its target.
-// gdb would show their line for that code, unless it starts with a statement of its own.
+// leadsToStatement reports whether the code that follows a dropped jump starts with a statement. Only
+// then can the jump's rows stay at that address: otherwise gdb would show the jump's line for that code.
 func (l *lineRewriter) leadsToStatement(dropped int) bool {
 	for _, r := range l.runs[dropped+1:] {
 		if r.start != l.runs[dropped].start {

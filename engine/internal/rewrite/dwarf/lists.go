@@ -7,42 +7,52 @@ import (
 	"math"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // listFormat says how range and location lists are stored.
 type listFormat uint8
 
 const (
-	// pairs are the addresses of .debug_ranges and .debug_loc.
+	// pairs is .debug_ranges and .debug_loc, before DWARF 5: each item is two addresses.
 	pairs listFormat = iota
-	// tagged are the lists of DWARF 5.
+	// tagged is DWARF 5: each item starts with a byte that gives its kind.
 	tagged
-	// taggedSplit are those of a .dwo file, which name addresses by index.
+	// taggedSplit is the same in a .dwo file, which must name addresses by their index.
 	taggedSplit
-	// gnuSplit is .debug_loc.dwo, their forerunner.
+	// gnuSplit is .debug_loc.dwo, GNU's form of taggedSplit for DWARF 4.
 	gnuSplit
 )
 
 // item is an entry of a range or location list.
-type item struct {
-	interval
+type item[P vaddr.Place] struct {
+	code       vaddr.Range[P]
 	expression []byte
-	// views are GCC's numbers for the rows of the line table that share the start, and the end.
-	views     [2]uint64
+	// views refine the start and the end. Several rows of a line table can have one
+	// address, and GCC numbers them to say from which one on a location holds.
+	views [2]uint64
+	// isDefault marks the location for all code that no other item covers.
 	isDefault bool
 }
+
+type (
+	oldItem = item[vaddr.In]
+	newItem = item[vaddr.Out]
+)
 
 // lists reads a section's range or location lists, and collects new ones.
 type lists struct {
 	addition
 	encoding
+	imageBase      vaddr.Base
 	format         listFormat
 	hasExpressions bool
 	old            []byte
 	// bias is added to an offset in an attribute.
 	bias uint64
 
-	// isIndexed says that there is a table of offsets, which oldTable starts. If needsIndex, new lists must be in it.
+	// isIndexed says that attributes can name a list by its index in a table of offsets, and needsIndex that
+	// they must. The old table is at oldTable and has oldCount slots. offsets is the new one.
 	isIndexed, needsIndex bool
 	oldTable, oldCount    uint64
 	offsets               []int
@@ -56,10 +66,10 @@ const listHeaderRest = addressHeaderRest + 4
 // useTable reads the table of offsets at base. The new one takes its place, so all its lists are written again.
 func (l *lists) useTable(base uint64) error {
 	r := tableAt(l.old, base, l.encoding, listHeaderRest)
-	r.bytes(addressHeaderRest)
-	l.isIndexed, l.oldTable, l.oldCount = true, base, r.fixed(4)
-	r.bytes(l.oldCount * uint64(l.offsetSize))
-	return r.err()
+	r.Bytes(addressHeaderRest)
+	l.isIndexed, l.oldTable, l.oldCount = true, base, r.Fixed(4)
+	r.Bytes(l.oldCount * uint64(l.offsetSize))
+	return readError(&r)
 }
 
 // startEditing makes the new table, whose slots name an empty list until they are set.
@@ -71,77 +81,87 @@ func (l *lists) startEditing() {
 
 func isListIndex(a *attribute) bool { return a.form == formRnglistx || a.form == formLoclistx }
 
-// read appends the items of the list that an attribute names. mustMove says that it can't stay as it is, wherever its code goes.
-func (l *lists) read(items []item, a *attribute, base uint64, addresses *addressTable) (_ []item, mustMove bool, err error) {
+// read appends the items of the list that an attribute names. base is the virtual address that they count from.
+// mustRewrite says that the list depends on a table that we replace, so it must be written again even if its code has not moved.
+func (l *lists) read(items []oldItem, a *attribute, base uint64, addresses *addressTable) (_ []oldItem, mustRewrite bool, err error) {
 	offset := a.value + l.bias
 	if isListIndex(a) {
 		if a.value >= l.oldCount {
 			return nil, false, errors.New("an index outside its table of lists")
 		}
-		table := readerAt(l.old, l.oldTable+a.value*uint64(l.offsetSize))
-		offset = l.oldTable + table.fixed(l.offsetSize)
+		table := wire.At(l.old, l.oldTable+a.value*uint64(l.offsetSize))
+		offset = l.oldTable + table.Fixed(l.offsetSize)
 	} else if a.width < 4 {
 		return nil, false, fmt.Errorf("a list with the form %#x", a.form)
 	}
-	r := listReader{reader: readerAt(l.old, offset), lists: l, addresses: addresses, base: base}
-	for r.failure == nil && !r.bad {
-		var it item
+	r := listReader{Reader: wire.At(l.old, offset), lists: l, addresses: addresses, base: base}
+	for r.failure == nil && r.Err == nil {
+		var it oldItem
 		if !r.next(&it) {
 			break
 		}
 		if l.hasExpressions && l.version == 5 {
-			it.expression = r.bytes(r.uleb())
+			it.expression = r.Bytes(r.ULEB())
 		} else if l.hasExpressions {
-			it.expression = r.bytes(r.fixed(2))
+			it.expression = r.Bytes(r.Fixed(2))
 		}
 		items = append(items, it)
 	}
-	return items, r.usedIndex || isListIndex(a) || l.format >= taggedSplit, cmp.Or(r.failure, r.err())
+	return items, r.usedIndex || isListIndex(a) || l.format >= taggedSplit, cmp.Or(r.failure, readError(&r.Reader))
 }
 
+// listReader decodes one list.
 type listReader struct {
-	reader
+	wire.Reader
 	lists     *lists
 	addresses *addressTable
-	base      uint64
+	base      uint64 // the virtual address that offsets count from
 	usedIndex bool
 	failure   error
 }
 
 func (r *listReader) indexed() uint64 {
-	addr, err := r.addresses.at(r.uleb())
-	if r.usedIndex = true; err != nil {
+	addr, err := r.addresses.at(r.ULEB())
+	r.usedIndex = true
+	if err != nil {
 		r.failure = err
 	}
 	return addr
 }
 
 // relative returns a range that counts from the base, unless the linker discarded the base's code.
-func (r *listReader) relative(start, end uint64) interval {
-	if r.base >= vaddr.Limit {
-		return interval{}
+// With a base of 0, the offsets are virtual addresses.
+func (r *listReader) relative(start, end uint64) vaddr.InRange {
+	if _, ok := r.lists.imageBase.In(r.base); !ok && r.base != 0 {
+		return vaddr.InRange{}
 	}
-	return interval{r.base + start, r.base + end}
+	return r.absolute(r.base+start, r.base+end)
 }
 
+func (r *listReader) absolute(start, end uint64) vaddr.InRange {
+	return liveRange(r.lists.imageBase, start, end)
+}
+
+// setBase makes all tombstones alike. In the format pairs, 0 is none: it selects absolute addresses.
 func (r *listReader) setBase(base uint64) {
-	if r.base = base; base == 1 || base == 0 && r.lists.format != pairs {
+	r.base = base
+	if base == 1 || base == 0 && r.lists.format != pairs {
 		r.base = math.MaxUint64
 	}
 }
 
 // next reads the addresses of an item, and reports whether there is one.
-func (r *listReader) next(it *item) bool {
+func (r *listReader) next(it *oldItem) bool {
 	for r.lists.format == pairs {
-		start, end := r.fixed(addressSize), r.fixed(addressSize)
+		start, end := r.Fixed(addressSize), r.Fixed(addressSize)
 		if start != math.MaxUint64 {
-			it.interval = r.relative(start, end)
+			it.code = r.relative(start, end)
 			return start != 0 || end != 0
 		}
 		r.setBase(end)
 	}
 	for {
-		kind := int(r.byte())
+		kind := int(r.Byte())
 		if kind >= listDefault && !r.lists.hasExpressions {
 			kind++
 		}
@@ -152,25 +172,26 @@ func (r *listReader) next(it *item) bool {
 			r.setBase(r.indexed())
 			continue
 		case listBase:
-			r.setBase(r.fixed(addressSize))
+			r.setBase(r.Fixed(addressSize))
 			continue
 		case listIndexIndex:
-			it.interval = interval{r.indexed(), r.indexed()}
+			it.code = r.absolute(r.indexed(), r.indexed())
 		case listIndexLength:
-			if it.start = r.indexed(); r.lists.format == gnuSplit {
-				it.end = it.start + r.fixed(4)
+			start := r.indexed()
+			if r.lists.format == gnuSplit {
+				it.code = r.absolute(start, start+r.Fixed(4))
 			} else {
-				it.end = it.start + r.uleb()
+				it.code = r.absolute(start, start+r.ULEB())
 			}
 		case listOffsetPair:
-			it.interval = r.relative(r.uleb(), r.uleb())
+			it.code = r.relative(r.ULEB(), r.ULEB())
 		case listDefault:
 			it.isDefault = true
 		case listStartEnd:
-			it.interval = interval{r.fixed(addressSize), r.fixed(addressSize)}
+			it.code = r.absolute(r.Fixed(addressSize), r.Fixed(addressSize))
 		case listStartLength:
-			it.start = r.fixed(addressSize)
-			it.end = it.start + r.uleb()
+			start := r.Fixed(addressSize)
+			it.code = r.absolute(start, start+r.ULEB())
 		default:
 			r.failure = fmt.Errorf("a list entry of the kind %#x", kind)
 			return false
@@ -180,38 +201,40 @@ func (r *listReader) next(it *item) bool {
 }
 
 // write adds a list, and returns its offset among the new ones. zeroBase says that the unit's base address is 0.
-func (l *lists) write(items []item, zeroBase bool, addresses *addressTable) int {
+func (l *lists) write(items []newItem, zeroBase bool, addresses *addressTable) int {
 	out, offset := l.data, len(l.data)
 	if l.format == pairs && !zeroBase && len(items) > 0 {
-		out = appendFixed(appendFixed(out, addressSize, math.MaxUint64), addressSize, 0)
+		// This pair sets the base to 0.
+		out = wire.AppendFixed(wire.AppendFixed(out, addressSize, math.MaxUint64), addressSize, 0)
 	}
 	base := uint64(math.MaxUint64)
 	for i := range items {
-		switch it := &items[i]; {
-		case it.isDefault:
+		start, end := virtualBounds(l.imageBase, items[i].code)
+		switch {
+		case items[i].isDefault:
 			out = append(out, listDefault)
 		case l.format == pairs:
-			out = appendFixed(appendFixed(out, addressSize, it.start), addressSize, it.end)
+			out = wire.AppendFixed(wire.AppendFixed(out, addressSize, start), addressSize, end)
 		case l.format == gnuSplit:
-			out = appendFixed(appendULEB(append(out, listIndexLength), addresses.add(it.start)), 4, it.end-it.start)
+			out = wire.AppendFixed(wire.AppendULEB(append(out, listIndexLength), addresses.add(start)), 4, end-start)
 		case l.format == taggedSplit:
-			out = appendULEB(appendULEB(append(out, listIndexLength), addresses.add(it.start)), it.end-it.start)
+			out = wire.AppendULEB(wire.AppendULEB(append(out, listIndexLength), addresses.add(start)), end-start)
 		default:
-			if it.start < base {
-				// Rounding down lets the ranges that lie a little earlier share the base.
-				base = max(it.start&^0x1ff, 2)
+			if start < base {
+				// Rounding down lets later ranges that lie a little lower share the base. 0 and 1 would be tombstones.
+				base = max(start&^0x1ff, 2)
 				kind := byte(listBase)
 				if !l.hasExpressions {
 					kind--
 				}
-				out = appendFixed(append(out, kind), addressSize, base)
+				out = wire.AppendFixed(append(out, kind), addressSize, base)
 			}
-			out = appendULEB(appendULEB(append(out, listOffsetPair), it.start-base), it.end-base)
+			out = wire.AppendULEB(wire.AppendULEB(append(out, listOffsetPair), start-base), end-base)
 		}
 		if expression := items[i].expression; l.hasExpressions && l.version == 5 {
-			out = append(appendULEB(out, uint64(len(expression))), expression...)
+			out = append(wire.AppendULEB(out, uint64(len(expression))), expression...)
 		} else if l.hasExpressions {
-			out = append(appendFixed(out, 2, uint64(len(expression))), expression...)
+			out = append(wire.AppendFixed(out, 2, uint64(len(expression))), expression...)
 		}
 	}
 	if l.format == pairs {
@@ -247,9 +270,9 @@ func (l *lists) close() {
 		return
 	}
 	tableSize := len(l.offsets) * l.offsetSize
-	l.header = appendFixed(appendTableHeader(nil, l.encoding, 4+tableSize+len(l.data)), 4, uint64(len(l.offsets)))
+	l.header = wire.AppendFixed(appendTableHeader(nil, l.encoding, 4+tableSize+len(l.data)), 4, uint64(len(l.offsets)))
 	for _, offset := range l.offsets {
-		l.header = appendFixed(l.header, l.offsetSize, uint64(tableSize+offset))
+		l.header = wire.AppendFixed(l.header, l.offsetSize, uint64(tableSize+offset))
 	}
 }
 

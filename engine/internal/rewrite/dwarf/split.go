@@ -5,32 +5,33 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/internal/paths"
 )
 
+// splitID returns the number that pairs a skeleton with its split unit.
 func (m *member) splitID() uint64 { return cmp.Or(m.id, m.root.number(atGNUDwoID)) }
 
 // newSplitID returns an ID for a unit that changes, so that no debugger pairs it with the old .dwo file or another layout's package.
 func (u *updater) newSplitID(m *member) uint64 {
-	return xxh3.HashSeed(appendFixed(appendFixed(nil, 8, m.splitID()), 8, m.offset), u.layoutID())
+	return xxh3.HashSeed(wire.AppendFixed(wire.AppendFixed(nil, 8, m.splitID()), 8, m.offset), u.layoutID())
 }
 
 func (e *editor) setSplitID(root *entry, id uint64) {
 	if e.idAt != 0 {
-		putFixed(e.out[e.idAt:][:8], id)
+		wire.PutFixed(e.out[e.idAt:][:8], id)
 	} else if a := root.find(atGNUDwoID); a != nil {
 		a.set(id)
 	}
 }
 
-// findSplit loads a skeleton's other half, from the package if there is one.
+// findSplit loads the split unit that a skeleton stands for, from the package if there is one.
 func (g *group) findSplit(m *member) error {
 	switch p, err := g.inPackage(); {
 	case err != nil:
@@ -40,7 +41,7 @@ func (g *group) findSplit(m *member) error {
 		if !ok {
 			return fmt.Errorf("no other half in %s, which may be from another build", p.path)
 		}
-		g.split = &splitEdit{half: p.units[i], position: i}
+		g.split = &splitEdit{dwo: p.units[i], position: i}
 		return nil
 	}
 	name, path := g.text(m, atDwoName, atGNUDwoName), g.splitPath(m)
@@ -48,56 +49,23 @@ func (g *group) findSplit(m *member) error {
 	if spare := filepath.Join(g.spare, filepath.Base(name)); g.spare != "" && !exists(path) && exists(spare) {
 		source = spare
 	}
-	file, half, err := readSplitFile(source)
+	file, dwo, err := readSplitFile(source)
 	if err != nil {
 		return fmt.Errorf("its other half in a file that can't be read: %w", err)
 	}
-	if half.id != m.splitID() {
+	if dwo.id != m.splitID() {
 		return fmt.Errorf("no other half in %s, which may be from another build", path)
 	}
 	ending := splitEnding(paths.Folder(path), g.output)
 	rename := func(name string) string { return paths.Suffixed(strings.TrimSuffix(name, ".dwo"), ending) }
 	file.path = rename(path)
-	g.split = &splitEdit{half: half, file: file, name: addition{data: append([]byte(rename(name)), 0)}}
+	g.split = &splitEdit{dwo: dwo, file: file, name: addition{data: append([]byte(rename(name)), 0)}}
 	return nil
 }
 
-// splitPath returns where a skeleton's .dwo file is, or else where it should be.
-func (g *group) splitPath(m *member) string {
-	name := g.text(m, atDwoName, atGNUDwoName)
-	places := []string{paths.Join(g.text(m, atCompDir), name), paths.Join(g.folder, name), paths.Join(g.folder, filepath.Base(name))}
-	if filepath.IsAbs(name) {
-		places[0] = name
-	}
-	return places[max(0, slices.IndexFunc(places, exists))]
-}
-
-func exists(path string) bool { _, err := os.Stat(path); return err == nil }
-
-// splitEnding ends the names of an output's .dwo files in folder. It holds a hash of the way from there to the
-// output, so that namesakes keep their own files, while the next rewrite to the same place replaces them.
-func splitEnding(folder, output string) string {
-	ending := "." + filepath.Base(output)
-	if way, _ := filepath.Rel(realPath(folder), realPath(paths.Folder(output))); way != "." {
-		ending += fmt.Sprintf(".%08x", uint32(xxh3.HashString(way)))
-	}
-	return ending + ".dwo"
-}
-
-// realPath is the one spelling of a folder. One that is missing fails later, when it is written to.
-func realPath(folder string) string {
-	folder, _ = filepath.EvalSymlinks(folder)
-	if !filepath.IsAbs(folder) {
-		working, _ := os.Getwd()
-		working, _ = filepath.EvalSymlinks(working)
-		folder = filepath.Join(working, folder)
-	}
-	return folder
-}
-
-// splitEdit is the change to a split unit. Its lists replace the old ones, as it has them to itself.
+// splitEdit is the change to a split unit. No other unit uses its lists, so the new ones replace them.
 type splitEdit struct {
-	half splitUnit
+	dwo splitUnit
 	// file is the new .dwo file, and name what the skeleton calls it. Otherwise the unit has a position in the package.
 	file     *splitFile
 	name     addition
@@ -107,31 +75,31 @@ type splitEdit struct {
 	abbrevs           addition
 	ranges, locations lists
 	id                uint64
-	// rangesBase is what the offsets of GNU's range lists count from, which are in the binary.
+	// Before DWARF 5, a split unit's range lists are in the binary. Its offsets to them count from rangesBase.
 	rangesBase uint64
 }
 
 func (g *group) updateSplit(m *member, skeleton *editor) error {
 	s := g.split
-	half := &s.half
-	units, err := readUnits(half.parts[splitInfo], unitCompile)
+	dwo := &s.dwo
+	units, err := readUnits(dwo.parts[splitInfo], unitCompile)
 	if err != nil || len(units) != 1 || units[0].encoding != m.encoding {
 		return errors.New("another half that does not match it")
 	}
 	s.id, s.rangesBase = g.newSplitID(m), m.root.number(atGNURangesBase)
 	e := &editor{
-		group: g, unit: &units[0], scratch: skeleton.scratch, base: skeleton.base, rebased: true,
-		abbrevSection: half.parts[splitAbbrev], newAbbrevs: &s.abbrevs, ranges: &s.ranges, locations: &s.locations,
+		group: g, unit: &units[0], scratch: skeleton.scratch, base: skeleton.base, lostBase: true,
+		abbrevSection: dwo.parts[splitAbbrev], newAbbrevs: &s.abbrevs, ranges: &s.ranges, locations: &s.locations,
 	}
 	e.prepareRoot = func(root *entry) { e.setSplitID(root, s.id) }
 	s.editor = e
 	if m.version < 5 {
-		s.ranges = lists{encoding: m.encoding, old: g.ranges.old, bias: s.rangesBase}
-		s.locations = lists{encoding: m.encoding, old: half.parts[splitLoc], format: gnuSplit, hasExpressions: true}
+		s.ranges = lists{encoding: m.encoding, imageBase: g.moves.imageBase, old: g.ranges.old, bias: s.rangesBase}
+		s.locations = lists{encoding: m.encoding, imageBase: g.moves.imageBase, old: dwo.parts[splitLoc], format: gnuSplit, hasExpressions: true}
 		return e.run()
 	}
-	s.ranges = lists{encoding: m.encoding, old: half.parts[splitRnglists], format: taggedSplit, isIndexed: true, needsIndex: true}
-	s.locations = lists{encoding: m.encoding, old: half.parts[splitLoclists], format: taggedSplit, hasExpressions: true}
+	s.ranges = lists{encoding: m.encoding, imageBase: g.moves.imageBase, old: dwo.parts[splitRnglists], format: taggedSplit, isIndexed: true, needsIndex: true}
+	s.locations = lists{encoding: m.encoding, imageBase: g.moves.imageBase, old: dwo.parts[splitLoclists], format: taggedSplit, hasExpressions: true}
 	for _, l := range []*lists{&s.ranges, &s.locations} {
 		if len(l.old) > 0 {
 			if err := l.useTable(uint64(lengthSize(m.offsetSize) + listHeaderRest)); err != nil {
@@ -161,16 +129,17 @@ func (s *splitEdit) place(g *group) error {
 	if names.offsets.parts == nil {
 		names.offsets.set(slices.Clone(names.offsets.data))
 	}
-	slot := readerAt(names.offsets.data, m.stringSlot(name))
-	if slot.bytes(uint64(m.offsetSize)); slot.bad || !name.isIndexedString() {
+	slot := wire.At(names.offsets.data, m.stringSlot(name))
+	slot.Bytes(uint64(m.offsetSize))
+	if slot.Err != nil || !name.isIndexedString() {
 		return errors.New("no room for the name of its new .dwo file")
 	}
-	putFixed(names.offsets.parts[0][slot.pos-m.offsetSize:slot.pos], s.name.base)
+	wire.PutFixed(names.offsets.parts[0][slot.Pos-m.offsetSize:slot.Pos], s.name.base)
 	return nil
 }
 
 func (s *splitEdit) finish() error {
-	parts := &s.half.parts
+	parts := &s.dwo.parts
 	replace := func(kind splitKind, l *lists) {
 		l.close()
 		l.base, parts[kind] = uint64(len(l.header)), slices.Concat(l.header, l.data)
@@ -187,7 +156,7 @@ func (s *splitEdit) finish() error {
 	} else if s.abbrevs.data != nil {
 		parts[splitAbbrev] = s.abbrevs.data
 	}
-	s.half.id, parts[splitInfo] = s.id, s.editor.out
+	s.dwo.id, parts[splitInfo] = s.id, s.editor.out
 	return s.editor.finish()
 }
 
@@ -206,16 +175,16 @@ func (u *updater) splitFiles(changed []*group) (list []SplitFile, err error) {
 		switch s := g.split; {
 		case s == nil:
 		case s.file == nil:
-			p.units[s.position] = s.half
+			p.units[s.position] = s.dwo
 		case written[s.file.path]:
 			return nil, fmt.Errorf("several units would need %s", s.file.path)
 		default:
 			written[s.file.path] = true
-			list = append(list, SplitFile{s.file.path, func(out io.Writer) error { return s.file.write(out, &s.half) }})
+			list = append(list, SplitFile{s.file.path, func(out io.Writer) error { return s.file.write(out, u.machine, &s.dwo) }})
 		}
 	}
 	if p != nil {
-		list = append(list, SplitFile{Write: p.write})
+		list = append(list, SplitFile{Write: func(out io.Writer) error { return p.write(out, u.machine) }})
 	}
 	return list, err
 }

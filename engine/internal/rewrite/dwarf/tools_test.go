@@ -12,10 +12,11 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // addresses returns the old and the new address of each copied byte, and of each jump.
-func (r rewritten) addresses() (before, after []uint32) {
+func (r rewritten) addresses() (before []vaddr.In, after []vaddr.Out) {
 	var pieces []addrmap.Piece
 	for _, f := range r.moves.Fragments {
 		pieces = append(pieces, f.Pieces...)
@@ -29,16 +30,24 @@ func (r rewritten) addresses() (before, after []uint32) {
 		}
 		for offset := range count {
 			if r.traits&large == 0 || i%8 == 0 {
-				old := p.Old + offset
+				old := vaddr.Add(p.Old, offset)
 				if p.Kind == addrmap.Inlined && offset > 0 {
 					// A call through a PLT entry's slot is longer than the call that it stands for. Their ends correspond.
-					old = max(p.Old, old+p.OldSize-p.Size)
+					old = max(p.Old, vaddr.Add(old, p.OldSize-p.Size))
 				}
-				before, after = append(before, old), append(after, p.New+offset)
+				before, after = append(before, old), append(after, vaddr.Add(p.New, offset))
 			}
 		}
 	}
 	return before, after
+}
+
+func hexLines[P vaddr.Place](addresses []P) string {
+	var text strings.Builder
+	for _, addr := range addresses {
+		fmt.Fprintf(&text, "%#x\n", addr)
+	}
+	return text.String()
 }
 
 func (r rewritten) compareSymbolizers(t *testing.T) {
@@ -55,14 +64,10 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 	unknown := regexp.MustCompile(`(?m)\?\?|:\?|^[\w.]+:0:0$`)
 	before, after := r.addresses()
 	for _, tool := range tools {
-		ask := func(binary string, addresses []uint32) []string {
-			var input strings.Builder
-			for _, addr := range addresses {
-				fmt.Fprintf(&input, "%#x\n", addr)
-			}
-			return regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, input.String(), tool+binary+" || test $? = 1"), ""), -1)[1:]
+		ask := func(binary string, addresses string) []string {
+			return regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, addresses, tool+binary+" || test $? = 1"), ""), -1)[1:]
 		}
-		want, got := ask("app", before), ask("out", after)
+		want, got := ask("app", hexLines(before)), ask("out", hexLines(after))
 		described := 0
 		for i := range before {
 			if unknown.MatchString(want[i]) {
@@ -128,12 +133,12 @@ func (r rewritten) compareSessions(t *testing.T) {
 }
 
 // described maps each address to the offsets of the entries whose lists hold it, each with its location.
-func (r rewritten) described(t *testing.T, binary string) map[uint32][]string {
+func (r rewritten) described(t *testing.T, binary string) map[uint64][]string {
 	entry := regexp.MustCompile(`^(0x[0-9a-f]+): +DW_TAG`)
 	location := regexp.MustCompile(`\[0x([0-9a-f]+), +0x([0-9a-f]+)\): (.*?)\)*$`)
 	// A pointer to a function changes with it.
 	pointer := regexp.MustCompile(`DW_OP_addr 0x[0-9a-f]+`)
-	found, offset := map[uint32][]string{}, ""
+	found, offset := map[uint64][]string{}, ""
 	for _, line := range strings.Split(run(t, r.dir, "", "llvm-dwarfdump --debug-info "+binary), "\n") {
 		if match := entry.FindStringSubmatch(line); match != nil {
 			offset = match[1]
@@ -141,7 +146,7 @@ func (r rewritten) described(t *testing.T, binary string) map[uint32][]string {
 			start, _ := strconv.ParseUint(match[1], 16, 32)
 			end, _ := strconv.ParseUint(match[2], 16, 32)
 			for addr := start; addr < end; addr++ {
-				found[uint32(addr)] = append(found[uint32(addr)], offset+" "+pointer.ReplaceAllString(match[3], "pointer"))
+				found[addr] = append(found[addr], offset+" "+pointer.ReplaceAllString(match[3], "pointer"))
 			}
 		}
 	}
@@ -155,8 +160,9 @@ func (r rewritten) compareLocations(t *testing.T) {
 	}
 	before, after := r.addresses()
 	for i := range before {
-		if !slices.Equal(want[before[i]], got[after[i]]) || got[before[i]] != nil {
-			t.Fatalf("at %#x variables were\n%q\nand at %#x they are\n%q", before[i], want[before[i]], after[i], got[after[i]])
+		old, moved := vaddr.Virtual(0, before[i]), vaddr.Virtual(0, after[i])
+		if !slices.Equal(want[old], got[moved]) || got[old] != nil {
+			t.Fatalf("at %#x variables were\n%q\nand at %#x they are\n%q", before[i], want[old], after[i], got[moved])
 		}
 	}
 }

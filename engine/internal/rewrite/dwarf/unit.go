@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // encoding is what the sizes of a unit's values depend on.
@@ -15,7 +17,7 @@ type unit struct {
 	data   []byte
 	offset uint64 // in the section
 	kind   byte
-	// id is the DWO ID or the type signature of the header, which has it at idAt.
+	// id is the header's DWO ID or type signature. The fields that end in At are positions in data.
 	id           uint64
 	abbrevOffset uint64
 	abbrevAt     int
@@ -24,11 +26,11 @@ type unit struct {
 
 // readUnits reads the headers of a section. Before DWARF 5 they don't say what they are, so kind does.
 func readUnits(section []byte, kind byte) (units []unit, err error) {
-	for r := (reader{data: section}); r.more(); {
-		start := r.pos
-		_, offsetSize := r.record()
-		u := unit{data: section[start:r.pos:r.pos], offset: uint64(start), kind: kind, encoding: encoding{offsetSize: offsetSize}}
-		if err = r.err(); err == nil {
+	for r := (wire.Reader{Data: section}); r.More(); {
+		start := r.Pos
+		_, offsetSize := readRecord(&r)
+		u := unit{data: section[start:r.Pos:r.Pos], offset: uint64(start), kind: kind, encoding: encoding{offsetSize: offsetSize}}
+		if err = readError(&r); err == nil {
 			err = u.readHeader()
 		}
 		if err != nil {
@@ -40,27 +42,29 @@ func readUnits(section []byte, kind byte) (units []unit, err error) {
 }
 
 func (u *unit) readHeader() error {
-	r := readerAt(u.data, uint64(lengthSize(u.offsetSize)))
-	if u.version = int(r.fixed(2)); u.version < 2 || u.version > 5 {
+	r := wire.At(u.data, uint64(lengthSize(u.offsetSize)))
+	if u.version = int(r.Fixed(2)); u.version < 2 || u.version > 5 {
 		return fmt.Errorf("DWARF version %d", u.version)
 	}
 	var pointerSize byte
 	if u.version == 5 {
-		u.kind, pointerSize = r.byte(), r.byte()
+		u.kind, pointerSize = r.Byte(), r.Byte()
 	}
-	u.abbrevAt = r.pos
-	if u.abbrevOffset = r.fixed(u.offsetSize); u.version < 5 {
-		pointerSize = r.byte()
+	u.abbrevAt = r.Pos
+	u.abbrevOffset = r.Fixed(u.offsetSize)
+	if u.version < 5 {
+		pointerSize = r.Byte()
 	}
 	if u.kind != unitCompile && u.kind != unitPartial {
-		u.idAt = r.pos
-		u.id = r.fixed(8)
+		u.idAt = r.Pos
+		u.id = r.Fixed(8)
 	}
 	if u.isType() {
-		r.fixed(u.offsetSize)
+		r.Fixed(u.offsetSize)
 	}
-	switch u.rootAt = r.pos; {
-	case r.bad:
+	u.rootAt = r.Pos
+	switch {
+	case r.Err != nil:
 		return errCutShort
 	case u.kind < unitCompile || u.kind > unitSplitType:
 		return fmt.Errorf("the unknown type %#x", u.kind)
@@ -76,15 +80,16 @@ func (u *unit) isType() bool { return u.kind == unitType || u.kind == unitSplitT
 
 // readRoot reads the unit's own entry, and no more abbreviations than that takes.
 func (u *unit) readRoot(abbrevSection []byte) (root entry, err error) {
-	r := readerAt(u.data, uint64(u.rootAt))
-	code := r.uleb()
+	r := wire.At(u.data, uint64(u.rootAt))
+	code := r.ULEB()
 	root.abbrev = &abbrev{}
 	if code == 0 {
 		return root, nil
 	}
 	var specs []spec
-	for table := readerAt(abbrevSection, u.abbrevOffset); root.code != code; specs = root.specs[:0] {
-		if *root.abbrev, _ = readAbbrev(&table, specs, u.encoding); root.code == 0 || table.bad {
+	for table := wire.At(abbrevSection, u.abbrevOffset); root.code != code; specs = root.specs[:0] {
+		*root.abbrev, _ = readAbbrev(&table, specs, u.encoding)
+		if root.code == 0 || table.Err != nil {
 			return root, errNoAbbrev
 		}
 	}

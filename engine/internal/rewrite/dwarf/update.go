@@ -20,13 +20,14 @@ import (
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
-// Rewrite is what debug information must follow.
+// Rewrite says what has moved, and where the files of split DWARF are.
 type Rewrite struct {
 	Index *index.Index
 	Moves *addrmap.Map
 	// Package is the path of the input's .dwp file, if it has one. Otherwise .dwo files are looked for, also in Folder.
 	Package, Folder string
-	// Spare, if set, is searched last. What is found there is taken to lie where the binary says.
+	// Spare, if set, is a folder that is searched last for .dwo files. The new file is still
+	// written where the binary says that the old one is.
 	Spare string
 	// Output is the path of the new binary, after which new .dwo files are named.
 	Output string
@@ -40,6 +41,7 @@ type updater struct {
 	info, abbrev, line, addr, ranges, rnglists, loc, loclists, aranges, frame, gdbIndex section
 
 	moves   *moves
+	machine elf.Machine
 	workers parallel.Workers
 	// addressBases are the starts of all address tables, in order.
 	addressBases []uint64
@@ -82,7 +84,7 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 // needs beside itself. Its errors say what in the input can't be updated.
 func Update(ctx context.Context, r Rewrite, image *elfwrite.Image) ([]SplitFile, error) {
 	file := r.Index.File
-	u := &updater{workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output, needs: r.Needs}
+	u := &updater{machine: elf.Machine(file.Header.Machine), workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output, needs: r.Needs}
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err
@@ -182,7 +184,8 @@ func (u *updater) groups() ([]*group, error) {
 		g := shared[key]
 		if g == nil || m.isSkeleton() {
 			g = &group{updater: u}
-			if groups = append(groups, g); key.addresses != 0 && !m.isSkeleton() {
+			groups = append(groups, g)
+			if key.addresses != 0 && !m.isSkeleton() {
 				shared[key] = g
 			}
 		}
@@ -252,7 +255,7 @@ func (u *updater) updateTables(moves *addrmap.Map) error {
 		}
 	}, func() {
 		if len(u.frame.data) > 0 {
-			data, err := unwind.DebugFrames(u.frame.data, u.moves.base, moves.Fragments, u.workers)
+			data, err := unwind.DebugFrames(u.frame.data, u.moves.imageBase, moves.Fragments, u.workers)
 			u.frame.append(data)
 			errs[2] = inSection(".debug_frame", err)
 		}

@@ -1,6 +1,7 @@
 package dwarf
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -10,9 +11,11 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// dwp is the content of a .dwp file. See DWARF 5, section 7.3.5.
+// dwp is the content of a package: a .dwp file, which joins the .dwo files of a program.
+// See DWARF 5, section 7.3.5.
 type dwp struct {
 	path    string
 	units   []splitUnit
@@ -47,33 +50,34 @@ func readPackage(path string) (*dwp, error) {
 }
 
 func (p *dwp) readIndex(sections map[string][]byte, name string) error {
-	r := reader{data: sections[name]}
-	if !r.more() {
+	r := wire.Reader{Data: sections[name]}
+	if !r.More() {
 		return nil
 	}
-	version, columns, count, slots := r.fixed(4), r.fixed(4), r.fixed(4), r.fixed(4)
+	version, columns, count, slots := r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4)
 	if version != gnuIndexVersion && version != 5 || columns > uint64(splitKinds) {
 		return fmt.Errorf("version %d, with %d columns", version, columns)
 	}
-	ids, rows, header := reader{data: r.bytes(8 * slots)}, reader{data: r.bytes(4 * slots)}, r.bytes(4*columns)
-	offsets, sizes := r.bytes(4*columns*count), r.bytes(4*columns*count)
-	for !r.bad && ids.more() {
-		id, row := ids.fixed(8), rows.fixed(4)
+	ids, rows, header := wire.Reader{Data: r.Bytes(8 * slots)}, wire.Reader{Data: r.Bytes(4 * slots)}, r.Bytes(4*columns)
+	offsets, sizes := r.Bytes(4*columns*count), r.Bytes(4*columns*count)
+	for r.Err == nil && ids.More() {
+		id, row := ids.Fixed(8), rows.Fixed(4)
 		if row == 0 {
 			continue
 		}
 		s := splitUnit{id: id, isType: name == typeIndex, isGNU: version == gnuIndexVersion}
-		offset, size := readerAt(offsets, 4*columns*(row-1)), readerAt(sizes, 4*columns*(row-1))
-		for column := (reader{data: header}); column.more(); {
-			number, kind := column.fixed(4), splitInfo
+		offset, size := wire.At(offsets, 4*columns*(row-1)), wire.At(sizes, 4*columns*(row-1))
+		for column := (wire.Reader{Data: header}); column.More(); {
+			number, kind := column.Fixed(4), splitInfo
 			for kind < splitKinds && kind.column(s.isGNU) != number {
 				kind++
 			}
 			if kind == splitKinds || number == 0 {
 				return fmt.Errorf("the column %d", number)
 			}
-			part := readerAt(sections[kind.name()], offset.fixed(4))
-			if s.parts[kind] = part.bytes(size.fixed(4)); part.bad || offset.bad {
+			part := wire.At(sections[kind.name()], offset.Fixed(4))
+			s.parts[kind] = part.Bytes(size.Fixed(4))
+			if part.Err != nil || offset.Err != nil {
 				return errCutShort
 			}
 		}
@@ -82,7 +86,7 @@ func (p *dwp) readIndex(sections map[string][]byte, name string) error {
 		}
 		p.units = append(p.units, s)
 	}
-	return r.err()
+	return readError(&r)
 }
 
 // packer lays out the sections of a package.
@@ -146,7 +150,7 @@ func (k *packer) index(all []splitUnit, types bool) []byte {
 	return slices.Concat(flat.Bytes(header), flat.Bytes(ids), flat.Bytes(slices.Concat(rows, columns, offsets, sizes)))
 }
 
-func (p *dwp) write(out io.Writer) error {
+func (p *dwp) write(out io.Writer, machine elf.Machine) error {
 	k := packer{placed: map[*byte]uint64{}}
 	units, types := k.index(p.units, false), k.index(p.units, true)
 	var object splitObject
@@ -159,5 +163,5 @@ func (p *dwp) write(out io.Writer) error {
 	object.add(splitStrings, p.strings)
 	object.add(unitIndex, units)
 	object.add(typeIndex, types)
-	return object.write(out)
+	return object.write(out, machine)
 }

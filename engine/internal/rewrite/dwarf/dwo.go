@@ -72,7 +72,8 @@ func readSplitSections(path string) (map[string][]byte, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: %s is damaged", path, s.Name)
 			}
-			if sections[s.Name] = data; before != nil {
+			sections[s.Name] = data
+			if before != nil {
 				sections[s.Name] = append(before, data...)
 			}
 		}
@@ -80,7 +81,7 @@ func readSplitSections(path string) (map[string][]byte, error) {
 	return sections, nil
 }
 
-// splitFile is a .dwo file, but for its compilation unit.
+// splitFile is what a .dwo file holds besides its compilation unit.
 type splitFile struct {
 	path string
 	// types holds the type units, for splitInfo and splitTypes.
@@ -93,18 +94,18 @@ func readSplitFile(path string) (*splitFile, splitUnit, error) {
 	if err != nil {
 		return nil, splitUnit{}, err
 	}
-	file, half, err := parseSplitFile(sections)
+	file, dwo, err := parseSplitFile(sections)
 	if err != nil {
 		err = fmt.Errorf("%s: %w", path, err)
 	}
-	return file, half, err
+	return file, dwo, err
 }
 
-func parseSplitFile(sections map[string][]byte) (file *splitFile, half splitUnit, err error) {
+func parseSplitFile(sections map[string][]byte) (file *splitFile, dwo splitUnit, err error) {
 	file = &splitFile{strings: sections[splitStrings]}
 	file.types[splitTypes] = sections[splitTypes.name()]
 	for kind := splitAbbrev; kind < splitKinds; kind++ {
-		half.parts[kind] = sections[kind.name()]
+		dwo.parts[kind] = sections[kind.name()]
 	}
 	units, err := readUnits(sections[splitInfo.name()], unitCompile)
 	for _, u := range units {
@@ -112,28 +113,28 @@ func parseSplitFile(sections map[string][]byte) (file *splitFile, half splitUnit
 			file.types[splitInfo] = append(file.types[splitInfo], u.data...)
 			continue
 		}
-		if half.parts[splitInfo] != nil {
-			return nil, half, errors.New("holds several compilation units")
+		if dwo.parts[splitInfo] != nil {
+			return nil, dwo, errors.New("holds several compilation units")
 		}
-		root, err := u.readRoot(half.parts[splitAbbrev])
+		root, err := u.readRoot(dwo.parts[splitAbbrev])
 		if err != nil {
-			return nil, half, fmt.Errorf("the unit at %#x has %w", u.offset, err)
+			return nil, dwo, fmt.Errorf("the unit at %#x has %w", u.offset, err)
 		}
-		half.id, half.parts[splitInfo] = (&member{&u, root}).splitID(), u.data
+		dwo.id, dwo.parts[splitInfo] = (&member{&u, root}).splitID(), u.data
 	}
-	return file, half, err
+	return file, dwo, err
 }
 
-func (f *splitFile) write(out io.Writer, half *splitUnit) error {
+func (f *splitFile) write(out io.Writer, machine elf.Machine, dwo *splitUnit) error {
 	var object splitObject
-	for kind, part := range half.parts {
+	for kind, part := range dwo.parts {
 		if splitKind(kind) < splitAbbrev {
 			part = slices.Concat(f.types[kind], part)
 		}
 		object.add(splitKind(kind).name(), part)
 	}
 	object.add(splitStrings, f.strings)
-	return object.write(out)
+	return object.write(out, machine)
 }
 
 // splitObject is the ELF form of a .dwo or .dwp file.
@@ -150,13 +151,13 @@ func (o *splitObject) add(name string, parts ...[]byte) {
 	}
 }
 
-func (o *splitObject) write(out io.Writer) error {
+func (o *splitObject) write(out io.Writer, machine elf.Machine) error {
 	o.add(".shstrtab", []byte{0})
 	names := &o.sections[len(o.sections)-1]
 	names.Type, names.Parts = uint32(elf.SHT_STRTAB), append(names.Parts, o.names)
 	file := elffile.Plain{Sections: slices.Insert(o.sections, 0, elffile.PlainSection{}), Header: elf.Header64{
 		Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
-		Type:  uint16(elf.ET_REL), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT),
+		Type:  uint16(elf.ET_REL), Machine: uint16(machine), Version: uint32(elf.EV_CURRENT),
 		Ehsize: elffile.HeaderSize, Shentsize: elffile.SectionSize, Shstrndx: uint16(len(o.sections)),
 	}}
 	return file.Write(out)

@@ -1,0 +1,119 @@
+package dwarf
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// Code and data move to addresses that no other number in a small library looks like.
+const (
+	oldCode, newCode, codeSize = 0x1000, 0x765_4000, 0x1000
+	oldData, newData, dataSize = 0x3000, newCode + codeSize, 0x2000
+)
+
+// swapped returns an updater with no sections yet, for a move in which each pair of 16-byte blocks is exchanged.
+func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
+	fragment := addrmap.Fragment{Function: oldCode, Start: newCode, Size: codeSize}
+	for offset := vaddr.Offset(0); offset < codeSize; offset += 16 {
+		fragment.Pieces = append(fragment.Pieces, addrmap.Piece{
+			Old: vaddr.At(fragment.Function, offset^16), New: vaddr.At(fragment.Start, offset), OldSize: 16, Size: 16,
+		})
+	}
+	part := movedPart{InRange: vaddr.Sized(fragment.Function, codeSize), padEnd: oldCode + codeSize}
+	part.gather([]*addrmap.Fragment{&fragment}, true)
+	// A fragment gets a record in .debug_frame only if old records cover all of it, so the map has small ones.
+	var moved addrmap.Map
+	for pair := range slices.Chunk(fragment.Pieces, 2) {
+		moved.Fragments = append(moved.Fragments, addrmap.Fragment{Function: oldCode, Start: pair[0].New, Size: 32, Pieces: pair})
+	}
+	return &updater{
+		moves:   &moves{imageBase: base, parts: []movedPart{part}, data: []addrmap.Move{{Old: oldData, New: newData, Size: dataSize}}},
+		workers: 1, strings: func() *stringSections { return &stringSections{} },
+		layoutID: func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },
+	}, &moved
+}
+
+// content returns the section as it would be written.
+func (s *section) content() []byte {
+	if s.parts == nil {
+		return s.data
+	}
+	return slices.Concat(s.parts...)
+}
+
+func compilers() []string {
+	return []string{"g++ -gdwarf-4 -B/usr/lib/llvm-19/bin", "g++ -gdwarf-5 -B/usr/lib/llvm-19/bin", "clang++-19 -gdwarf-5 -gdwarf-aranges"}
+}
+
+// library links a small library whose code lies in the moved range. One of its
+// functions is discarded, so that the debug information has tombstones.
+func library(t testing.TB, compiler string, base vaddr.Base) func(name string) []byte {
+	return compiled(t, fmt.Sprintf(`echo '__attribute__((visibility("hidden"))) int discarded(int x) { return x * x; }' |
+		%s -O2 -fno-exceptions -fno-asynchronous-unwind-tables -ffunction-sections -shared -fPIC testdata/other.cc -x c++ - \
+		-gno-record-gcc-switches -fuse-ld=lld -Wl,--gdb-index,--gc-sections,-z,separate-code,--image-base=%#x -o "$1"`, compiler, base))
+}
+
+// newAddresses counts the 8-byte words in data that point into the new code or data.
+func newAddresses(data []byte, base vaddr.Base) (count int) {
+	for ; len(data) >= 8; data = data[1:] {
+		if addr, ok := base.Out(binary.LittleEndian.Uint64(data)); ok && addr >= newCode && addr < newData+dataSize {
+			count++
+		}
+	}
+	return count
+}
+
+// TestBase links one library at 0 and at a high address. After the update, the two must differ only in the upper half of their addresses.
+func TestBase(t *testing.T) {
+	const high = 0x7a5b_0000_0000
+	const upperHalf, zeros = "\x5b\x7a\x00\x00", "\x00\x00\x00\x00"
+	for _, compiler := range compilers() {
+		t.Run(compiler, func(t *testing.T) {
+			update := func(base vaddr.Base) map[string]*section {
+				u, moved := swapped(base)
+				read := library(t, compiler, base)
+				for name, s := range u.byName() {
+					s.data = read(name)
+				}
+				_, err := u.updateUnits(t.Context())
+				if err := cmp.Or(err, u.updateTables(moved)); err != nil {
+					t.Fatal(err)
+				}
+				return u.byName()
+			}
+			atZero, atHigh := update(0), update(high)
+			for name, s := range atZero {
+				want, got := s.content(), atHigh[name].content()
+				if strings.ReplaceAll(string(got), upperHalf, zeros) != string(want) {
+					t.Errorf("%s depends on the base", name)
+				}
+				// That comparison would miss an address that was written without the base.
+				wantCount := newAddresses(want, 0)
+				if len(s.data) > 0 && name != ".debug_abbrev" && name != ".debug_info" && wantCount == 0 {
+					t.Errorf("%s has no new address", name)
+				}
+				if low := newAddresses(got, 0); low > 0 || newAddresses(got, high) != wantCount {
+					t.Errorf("%s has %d new addresses with the base and %d without, want %d with it", name, newAddresses(got, high), low, wantCount)
+				}
+			}
+		})
+	}
+}
+
+func TestTombstonesAreNotLive(t *testing.T) {
+	for _, base := range []vaddr.Base{0, 0x7fe0_0000, 0x7f00_0000_0000} {
+		for _, start := range []uint64{0, 1, math.MaxUint64 - 1, math.MaxUint64, uint64(base) + 1<<32 + oldCode} {
+			if r := liveRange(base, start, start+16); isLive(r) {
+				t.Errorf("with the base %#x, %#x becomes %x", base, start, r)
+			}
+		}
+	}
+}
