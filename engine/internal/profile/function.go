@@ -1,5 +1,15 @@
-// Package profile holds execution counts by function name and hash, never by
-// address, so that a profile outlives the build that it was recorded on.
+// Package profile is postlink's profile file, and the counts in it.
+//
+// Addresses change with every build, and a profile should last for many. So it identifies a function
+// by its name and by hashes of its code, and stores its whole graph, which lets the counts be
+// fitted to the function even after an edit. docs/profiles.md describes the file.
+//
+// The packages below this one bring counts in and take them to a binary:
+//
+//	other tools' files --formats--> unbound --ingest--> profile --match--> counts on today's graphs
+//
+// A function is "bound" once it has hashes and a graph. Package load runs these steps, and package
+// infer fills in the counts that ingest and match lack.
 package profile
 
 import "github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -11,7 +21,8 @@ type Function struct {
 	// Name is the symbol's name, without any "/N". Where an imported profile
 	// knows only the name's GUID, it is that number in decimal.
 	Name string
-	// Rank is 0 for a global, and otherwise the N of "name/N".
+	// Rank tells apart local symbols of one name: it is N for the Nth of them, which is spelled "name/N"
+	// as in BOLT. It is 0 for a global.
 	Rank uint32
 	// File and FileRank are the file and the N of "name/file/N". File may be empty.
 	File     string
@@ -64,7 +75,8 @@ type Edge struct {
 // Call is a direct, indirect or tail call that was executed.
 type Call struct {
 	// Block holds the call, Offset bytes from its start.
-	Block  uint32
+	Block uint32
+	// Offset counts as if the function's parts, such as "f" and "f.cold", lay end to end.
 	Offset vaddr.Offset
 	// Callee and CalleeRank are the Name and Rank of the function called.
 	Callee     string
@@ -109,9 +121,10 @@ const (
 	Branch
 	// Run counts the straight runs from From through the instruction at To.
 	Run
-	// Exit is a Branch at the end of another tool's block, which starts at From.
+	// Exit is like Branch, for tools that give only blocks: From is the start of the block that the branch ends.
 	Exit
-	// Uses counts calls of Target from the instruction that holds From, or with 0 from an unknown place.
+	// Uses counts calls of Target that were seen on stacks or at source lines. From is inside the call
+	// instruction, or 0 if that is not known.
 	Uses
 	// Heat is roughly the number of instructions that ran, anywhere in the function.
 	Heat

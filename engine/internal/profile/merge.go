@@ -44,7 +44,7 @@ func Merge(inputs []Weighted) []Function {
 // optimized can say how their blocks correspond. The zero value is ready to use.
 type Sum struct {
 	builds map[identity][]*Function
-	// texts has a copy of each string, as an input's point into its file.
+	// texts has a copy of each string, because an input's strings point into its file, which may be unmapped.
 	texts map[string]string
 }
 
@@ -134,7 +134,7 @@ func withoutCounts(f *Function) Function {
 }
 
 func (f *Function) add(other *Function, weight uint64) {
-	// What one exact run never reached is as cold as it was before the samples were added.
+	// The sum counts as sampled only if all inputs are: an exact run still shows which blocks are cold.
 	f.Sampled = f.Sampled && other.Sampled
 	f.Entries = Add(f.Entries, Scale(other.Entries, weight))
 	for i, block := range other.Blocks {
@@ -159,8 +159,8 @@ func (f *Function) AddRecord(r Record) { f.Records = append(makeRoom(f.Records, 
 // AddLine adds a line, in no particular order.
 func (f *Function) AddLine(l Line) { f.Lines = append(makeRoom(f.Lines, 1, Line.compare), l) }
 
-// makeRoom adds up a full list's repeats before it lets the list grow. It leaves
-// as much spare room as is in use, so that the list is not sorted often.
+// makeRoom makes room for more elements. If the list is full it first adds up its repeats, so that memory
+// grows only with the distinct elements. It then doubles the room, so that it does not sort often.
 func makeRoom[T any, P counted[T]](list []T, more int, compare func(a, b T) int) []T {
 	if len(list)+more <= cap(list) {
 		return list

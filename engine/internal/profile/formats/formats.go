@@ -1,4 +1,8 @@
-// Package formats recognises other tools' profiles by their content, and reads them.
+// Package formats reads the profiles of other tools.
+//
+// Users bring perf.data, pprof, LLVM and BOLT files, under any name and perhaps gzipped. [Read] tells
+// them apart by their content, and hands each to the subpackage for its format. All return the same
+// form, which package recording defines.
 package formats
 
 import (
@@ -22,8 +26,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
-// Gunzip returns the content of a gzip file, and any other data as it is. It takes off every layer:
-// pprof's files are gzipped to begin with, and its parser would unpack one without a limit.
+// Gunzip returns the content of a gzip file, and any other data as it is. It removes every layer of gzip,
+// because pprof's parser would unpack a remaining one with no limit on its size.
 func Gunzip(data []byte) (_ []byte, err error) {
 	const maxLayers = 4
 	for layer := 0; bytes.HasPrefix(data, []byte{0x1f, 0x8b}); layer++ {
@@ -95,7 +99,7 @@ func parse(data []byte, packedSize int, image *recording.Image) (recording.Recor
 	return r, nil
 }
 
-// checkTreeSize is the lower limit for pprof and YAML, whose parsers build a tree of up to a hundred times the data's size.
+// checkTreeSize applies a stricter limit to pprof and YAML, whose parsers build a tree of up to a hundred times the data's size.
 func checkTreeSize(data []byte, packedSize int) error {
 	const maxMiB, maxRatio = 16, 50
 	if len(data) > max(maxMiB<<20, maxRatio*packedSize) {

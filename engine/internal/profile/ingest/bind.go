@@ -1,6 +1,15 @@
-// Package ingest lays imported counts, which go by offset, address or source
-// line, over a binary's graphs. That gives them the hashes by which they
-// outlive the build.
+// Package ingest turns other tools' profiles into postlink's own.
+//
+// Those profiles count by address, offset or source line, so they mean something only for the build
+// that they were recorded on. Ingesting lays them over that same build's graphs. The result is
+// "bound": it has blocks, edges and hashes, like a profile from `postlink train`.
+//
+//	trace of an optimized binary --ToOriginal--> trace --Symbolize--> unbound --Bind--> bound
+//
+// Package match solves the next problem, which is to fit a bound profile to a later build. So ingest
+// trusts offsets and needs the recorded binary, while match trusts hashes and takes any build.
+//
+// [Replay] and [Accesses] go the opposite way, to export a profile for BOLT.
 package ingest
 
 import (
@@ -8,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -16,8 +26,8 @@ import (
 
 // Fit says what became of the imported counts.
 type Fit struct {
-	// Placed were found a place in the binary. Rough belong to a function whose
-	// code they do not fit, and say only how hot it is. Absent name no function.
+	// Placed counts were given to blocks and edges. Rough ones belong to a function whose code has changed,
+	// so they tell only how hot it is. Absent ones belong to a function that the binary lacks.
 	Placed, Rough, Absent float64
 	// Guessed sums the entries and block counts that were made up for each rough function.
 	Guessed map[index.FuncID]uint64
@@ -26,46 +36,51 @@ type Fit struct {
 // Total is the sum of the imported counts.
 func (f Fit) Total() float64 { return f.Placed + f.Rough + f.Absent }
 
-// piece is an unbound function with the range that its name means.
-type piece struct {
+// importedPart is an unbound function with the code that its name means. Other tools list
+// "f" and "f.cold" apart, so several of these may make up one of our functions.
+type importedPart struct {
 	*profile.Function
 	part index.FuncID
 }
 
-// Bind returns functions with the unbound ones bound to program. Those that it lacks,
-// or has no graph for, stay as they are. names is their name table, or nil.
-func Bind(program *cfg.Input, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
+// Bind gives each unbound function the graph and hashes that it has in program, with its counts on that graph.
+// A function that program lacks, or has no graph for, is returned as it is. model is for the
+// functions with index.ManyChecks. names is the name table that came with the functions, or nil.
+func Bind(program *cfg.Input, model cfg.BranchModel, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
 	x := program.Index
 	resolver := newResolver(x, functions, names)
 	var kept []profile.Function
-	var pieces []piece
+	var parts []importedPart
 	fit := Fit{Guessed: map[index.FuncID]uint64{}}
 	for i := range functions {
 		f := &functions[i]
 		if f.Bound() {
 			kept = append(kept, *f)
 		} else if part := resolver.find(f.Spelled()); part != index.None {
-			pieces = append(pieces, piece{f, part})
+			parts = append(parts, importedPart{f, part})
 		} else {
 			kept, fit.Absent = append(kept, *f), fit.Absent+Weight(f)
 		}
 	}
-	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(x.Owner(a.part), x.Owner(b.part)) })
-	var groups [][]piece
-	for start, end := 0, 1; start < len(pieces); end++ {
-		if end == len(pieces) || x.Owner(pieces[end].part) != x.Owner(pieces[start].part) {
-			groups, start = append(groups, pieces[start:end]), end
+	slices.SortStableFunc(parts, func(a, b importedPart) int { return cmp.Compare(x.Owner(a.part), x.Owner(b.part)) })
+	var groups [][]importedPart
+	for start, end := 0, 1; start < len(parts); end++ {
+		if end == len(parts) || x.Owner(parts[end].part) != x.Owner(parts[start].part) {
+			groups, start = append(groups, parts[start:end]), end
 		}
 	}
 
-	sources := readSources(x, pieces)
-	hasStacks := slices.ContainsFunc(pieces, func(p piece) bool { return slices.ContainsFunc(p.Records, isCallOnStack) })
+	sources := readSources(x, parts)
+	hasStacks := slices.ContainsFunc(parts, func(p importedPart) bool { return slices.ContainsFunc(p.Records, isCallOnStack) })
 	builders := program.Builders(workers)
 	bound, placed := make([]profile.Function, len(groups)), make([]bool, len(groups))
 	workers.Each(len(groups), func(worker, i int) {
 		builder := &builders[worker]
 		if graph, _ := builder.Borrow(x.Owner(groups[i][0].part)); graph != nil {
 			b := binder{Builder: builder, graph: graph, resolver: resolver, sources: sources, hasStacks: hasStacks}
+			if x.Funcs[graph.Func].Has(index.ManyChecks) {
+				b.model = &model
+			}
 			bound[i], placed[i] = b.function(groups[i])
 		}
 	})
@@ -107,7 +122,7 @@ func Weight(f *profile.Function) float64 {
 }
 
 const (
-	// instructionsPerSample gives estimates from few samples room to differ as whole numbers.
+	// instructionsPerSample is large so that the estimates from a few samples still differ after rounding.
 	instructionsPerSample = 1 << 12
 	instructionsPerBranch = 4
 )
@@ -120,12 +135,14 @@ type binder struct {
 	sources  sources
 	// hasStacks says that the profile's samples have their callers.
 	hasStacks bool
+	// model is nil for a function whose compiler has put the likely blocks first.
+	model *cfg.BranchModel
 }
 
 // function returns the bound function, and whether the records fit its code.
-func (b *binder) function(pieces []piece) (profile.Function, bool) {
-	counts, fits := b.fromBranches(pieces)
-	guessed, samplesFit := b.fromSamples(pieces, counts == nil)
+func (b *binder) function(parts []importedPart) (profile.Function, bool) {
+	counts, fits := b.fromBranches(parts)
+	guessed, samplesFit := b.fromSamples(parts, counts == nil)
 	switch {
 	case guessed == nil && counts == nil:
 		return profile.Function{}, fits
@@ -134,9 +151,9 @@ func (b *binder) function(pieces []piece) (profile.Function, bool) {
 	case guessed != nil:
 		add(counts, guessed)
 	}
-	counts.Indirect = append(counts.Indirect, b.unplacedCalls(pieces, counts, counts == guessed)...)
+	counts.Indirect = append(counts.Indirect, b.unplacedCalls(parts, counts, counts == guessed)...)
 	f := b.Record(counts)
-	for _, p := range pieces {
+	for _, p := range parts {
 		for _, access := range p.Accesses {
 			access.Offset += b.offsetOf(p.part)
 			f.Accesses = append(f.Accesses, access)
@@ -161,32 +178,34 @@ func (b *binder) newCounts() *cfg.Counts {
 }
 
 // offsetOf is where a part starts when the function's parts are laid end to end.
-func (b *binder) offsetOf(part index.FuncID) (offset uint32) {
+func (b *binder) offsetOf(part index.FuncID) (offset vaddr.Offset) {
 	for id, f := range b.Index.Parts(b.graph.Func) {
 		if id == part {
 			break
 		}
-		offset += f.Size
+		offset = vaddr.Add(offset, f.Size)
 	}
 	return offset
 }
 
-// address is where an offset in a part lies, or 0 if it is past the end.
-func (b *binder) address(part index.FuncID, offset uint32) uint32 {
-	if f := &b.Index.Funcs[part]; offset < f.Size {
-		return f.Addr + offset
+// address returns the address at an offset in a part, or 0 if that is past its end.
+func (b *binder) address(part index.FuncID, offset vaddr.Offset) vaddr.In {
+	if f := &b.Index.Funcs[part]; uint32(offset) < f.Size {
+		return vaddr.At(f.Addr, offset)
 	}
 	return 0
 }
 
-// unplacedCalls gives the callees that no direct call accounts for to the hottest indirect call.
-// With rough set, branch records count too, since their offsets were of no use.
-func (b *binder) unplacedCalls(pieces []piece, counts *cfg.Counts, rough bool) []cfg.CallCount {
-	var site uint32
+// unplacedCalls handles callees that are recorded without a usable call site. If the function has no direct
+// call of one, it is taken for a target of the hottest indirect call. rough says that the branch
+// records' offsets did not fit, so that their callees have no site either.
+func (b *binder) unplacedCalls(parts []importedPart, counts *cfg.Counts, rough bool) []cfg.CallCount {
+	var site vaddr.In
 	var siteCount uint64
 	direct := map[index.FuncID]bool{}
 	for _, call := range b.graph.Calls {
-		if direct[call.Callee] = true; call.Callee == index.None && counts.Blocks[call.Block] > siteCount {
+		direct[call.Callee] = true
+		if call.Callee == index.None && counts.Blocks[call.Block] > siteCount {
 			site, siteCount = call.Addr, counts.Blocks[call.Block]
 		}
 	}
@@ -195,7 +214,7 @@ func (b *binder) unplacedCalls(pieces []piece, counts *cfg.Counts, rough bool) [
 	}
 	var calls []cfg.CallCount
 	var total float64
-	for _, p := range pieces {
+	for _, p := range parts {
 		for _, r := range p.Records {
 			if r.Kind != profile.Uses && (!rough || r.Kind != profile.Branch || r.To != 0) {
 				continue
@@ -206,13 +225,13 @@ func (b *binder) unplacedCalls(pieces []piece, counts *cfg.Counts, rough bool) [
 		}
 	}
 	for i := range calls {
-		calls[i].Count = max(whole(float64(siteCount)*float64(calls[i].Count)/total), 1)
+		calls[i].Count = max(toCount(float64(siteCount)*float64(calls[i].Count)/total), 1)
 	}
 	return calls
 }
 
-// whole rounds an estimate to a count.
-func whole(estimate float64) uint64 {
+// toCount rounds an estimate to a count.
+func toCount(estimate float64) uint64 {
 	if !(estimate > 0) {
 		return 0
 	}

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats"
 	"github.com/postlink/postlink/engine/internal/profile/formats/fdata"
@@ -96,7 +98,7 @@ func traced(t *testing.T, compiler ...string) *subject {
 }
 
 // ran is how often valgrind saw an instruction run.
-func (s *subject) ran(addr uint32) (count uint64) {
+func (s *subject) ran(addr vaddr.In) (count uint64) {
 	for i := 1; i < len(s.branches); i++ {
 		if at := s.Bias() + uint64(addr); s.branches[i-1].To <= at && at <= s.branches[i].From {
 			count++
@@ -114,7 +116,7 @@ func (s *subject) bind(t *testing.T, data []byte) ([]profile.Function, Fit) {
 	if r.Trace != nil {
 		r.Functions = Symbolize(s.program.Index, r.Trace)
 	}
-	return Bind(s.program, r.Functions, r.Names, 0)
+	return Bind(s.program, golang.BranchModel(), r.Functions, r.Names, 0)
 }
 
 func (s *subject) graph(spelled string) (*cfg.Builder, *cfg.Graph) {
@@ -224,7 +226,7 @@ func countsOf(x *index.Index, f *profile.Function, graph *cfg.Graph) *cfg.Counts
 		}
 	}
 	for _, call := range f.Calls {
-		addr := graph.Blocks[call.Block].Addr + call.Offset
+		addr := vaddr.At(graph.Blocks[call.Block].Addr, call.Offset)
 		if i := slices.IndexFunc(graph.Calls, func(c cfg.Call) bool { return c.Addr == addr }); graph.Calls[i].Callee == index.None || graph.Calls[i].Edge >= 0 {
 			counts.Indirect = append(counts.Indirect, cfg.CallCount{Addr: addr, Callee: x.StartingAt(x.Ranked(call.Callee, call.CalleeRank).Addr), Count: call.Count})
 		}
@@ -298,7 +300,7 @@ func TestOtherSpellingsOfAName(t *testing.T) {
 	} {
 		named := profile.ParseName(name)
 		named.Entries = 1
-		if functions, _ := Bind(s.program, []profile.Function{named}, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
+		if functions, _ := Bind(s.program, golang.BranchModel(), []profile.Function{named}, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
 			t.Errorf("%s became %+v", name, functions[0])
 		}
 	}
@@ -313,7 +315,7 @@ func TestStoredTreeFindsTheSameSymbols(t *testing.T) {
 			t.Fatal(err)
 		}
 		names := StoredNames(p)
-		if bound, _ := Bind(s.program, unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
+		if bound, _ := Bind(s.program, golang.BranchModel(), unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
 			t.Errorf("%s became %+v, with the table %v", name, bound[0], names)
 		}
 	}

@@ -4,13 +4,15 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// maxMisfits is the share of a function's branch records that may match none of its branches. Hardware
-// records a few false ones. More mean that the code has changed, so those that match do so by chance.
+// maxMisfits is the share of a function's records that may match none of its branches, since hardware
+// records a few false ones. A larger share means that the code has changed, and then even the
+// records that do match are not to be trusted.
 const maxMisfits = 0.2
 
 // tally adds up branch records.
@@ -18,26 +20,27 @@ type tally struct {
 	*binder
 	*cfg.Counts
 	// seen says how often each instruction that ends no block was seen to run.
-	seen map[uint32]uint64
-	// covered says how many runs touched each block.
+	seen map[vaddr.In]uint64
+	// covered is how often each block is known to have run from records within it, apart from its edges.
 	covered []uint64
 	// fellThrough says that the records show fall-throughs, not just taken branches.
 	fellThrough bool
 }
 
 // fromBranches returns the counts that the branch records give, or nil if there are none or they do not fit.
-func (b *binder) fromBranches(pieces []piece) (counts *cfg.Counts, fits bool) {
-	t := tally{binder: b, Counts: b.newCounts(), seen: map[uint32]uint64{}, covered: make([]uint64, len(b.graph.Blocks))}
+func (b *binder) fromBranches(parts []importedPart) (counts *cfg.Counts, fits bool) {
+	t := tally{binder: b, Counts: b.newCounts(), seen: map[vaddr.In]uint64{}, covered: make([]uint64, len(b.graph.Blocks))}
 	var records, misfits, total, lost float64
-	for _, p := range pieces {
+	for _, p := range parts {
 		if p.part == b.graph.Func && !p.Sampled {
 			t.Entries = profile.Add(t.Entries, p.Entries)
 		}
 	}
-	for _, p := range pieces {
+	for _, p := range parts {
 		for _, r := range p.Records {
 			var ok bool
-			switch from := b.address(p.part, r.From); r.Kind {
+			from := b.address(p.part, r.From)
+			switch r.Kind {
 			case profile.Branch:
 				ok = t.branch(from, t.target(p.part, r), r.Count)
 			case profile.Exit:
@@ -48,7 +51,8 @@ func (b *binder) fromBranches(pieces []piece) (counts *cfg.Counts, fits bool) {
 			default:
 				continue
 			}
-			if records, total = records+1, total+float64(r.Count); !ok {
+			records, total = records+1, total+float64(r.Count)
+			if !ok {
 				misfits, lost = misfits+1, lost+float64(r.Count)
 			}
 		}
@@ -56,16 +60,16 @@ func (b *binder) fromBranches(pieces []piece) (counts *cfg.Counts, fits bool) {
 	if misfits > maxMisfits*records || lost > maxMisfits*total {
 		return nil, false
 	}
-	if !t.isInformed() {
+	if !t.showsPaths() {
 		return nil, true
 	}
 	t.complete()
 	return t.Counts, true
 }
 
-// isInformed reports whether the records say which way the function's branches went. They
+// showsPaths reports whether the records say which way the function's branches went. They
 // don't if the other tool could not follow them, or saw only calls.
-func (t *tally) isInformed() bool {
+func (t *tally) showsPaths() bool {
 	if slices.ContainsFunc(t.Edges, func(count uint64) bool { return count > 0 }) {
 		return true
 	}
@@ -74,7 +78,7 @@ func (t *tally) isInformed() bool {
 }
 
 // target returns the address that a record leads to, or 0 for one outside the binary.
-func (t *tally) target(part index.FuncID, r profile.Record) uint32 {
+func (t *tally) target(part index.FuncID, r profile.Record) vaddr.In {
 	if r.Target != "" {
 		if part = t.resolver.find(r.Target); part == index.None {
 			return 0
@@ -89,23 +93,24 @@ func (t *tally) target(part index.FuncID, r profile.Record) uint32 {
 func (t *tally) credit(edge int, count uint64) { t.Edges[edge] = profile.Add(t.Edges[edge], count) }
 
 // bodyEnd is the address after a block's last instruction, where its padding starts.
-func (t *tally) bodyEnd(id cfg.BlockID) uint32 {
+func (t *tally) bodyEnd(id cfg.BlockID) vaddr.In {
 	_, end := t.Instructions(id)
 	return t.Listing.Insts[end-1].End()
 }
 
 // entered returns the block that a branch to addr enters. Other tools see padding as a block of its own.
-func (t *tally) entered(addr uint32) (id cfg.BlockID, atStart bool) {
+func (t *tally) entered(addr vaddr.In) (id cfg.BlockID, atStart bool) {
 	if id = t.graph.BlockAt(addr); id == cfg.Exit {
 		return id, true
 	}
 	if block := &t.graph.Blocks[id]; addr >= t.bodyEnd(id) {
-		return t.graph.BlockAt(block.Addr + block.Size), true
+		return t.graph.BlockAt(vaddr.Add(block.Addr, block.Size)), true
 	}
 	return id, addr == t.graph.Blocks[id].Addr
 }
 
-func (t *tally) branch(from, to uint32, count uint64) (fits bool) {
+// branch counts a record of a jump, call, return or fall-through, and reports whether the code has such a branch.
+func (t *tally) branch(from, to vaddr.In, count uint64) (fits bool) {
 	i, _ := t.Listing.Find(from)
 	if i < 0 {
 		return false
@@ -115,8 +120,9 @@ func (t *tally) branch(from, to uint32, count uint64) (fits bool) {
 	next, atStart := t.entered(to)
 	switch {
 	case i >= end:
-		return true // within padding; the way into it has its own record
+		return true // within padding; the branch into it has its own record
 	case inst.Flow == amd64.Return:
+	// The record is of a fall-through, perhaps over padding.
 	case to >= inst.End() && (to == inst.End() || i == end-1 && next == block+1) && inst.Flow != amd64.Jump && inst.Flow != amd64.CondJump && inst.Flow != amd64.IndirectJump:
 		t.fellThrough = true
 		if i == end-1 && next != block {
@@ -152,7 +158,7 @@ func (t *tally) branch(from, to uint32, count uint64) (fits bool) {
 }
 
 // call notes a call's target, and reports whether instruction i can go there.
-func (t *tally) call(i int, to uint32, count uint64) (fits bool) {
+func (t *tally) call(i int, to vaddr.In, count uint64) (fits bool) {
 	inst, callee := &t.Listing.Insts[i], t.Index.EntryAt(to)
 	if callee == index.None {
 		return t.graph.BlockAt(to) == cfg.Exit
@@ -166,7 +172,7 @@ func (t *tally) call(i int, to uint32, count uint64) (fits bool) {
 	return true
 }
 
-// follow credits the way from the end of one block to another, or to Exit, if there is one.
+// follow credits the path from the end of one block to another, or to Exit, and reports whether there is one.
 func (t *tally) follow(from, to cfg.BlockID, count uint64) bool {
 	g := t.graph
 	if edge := t.edge(from, to); edge >= 0 {
@@ -174,7 +180,7 @@ func (t *tally) follow(from, to cfg.BlockID, count uint64) bool {
 		t.credit(edge, count)
 		return true
 	}
-	// A hub lies between, or a block of just a jump, which an optimizer has dropped.
+	// The path may lead through a hub, or through a block of only a jump, which the recorded binary may have lacked.
 	for edge, end := g.Out(from); edge < end; edge++ {
 		between := g.Edges[edge].To
 		if between == cfg.Exit || g.Blocks[between].Body != 0 || g.Blocks[between].Ending == cfg.CondJump {
@@ -201,7 +207,7 @@ func (t *tally) edge(from, to cfg.BlockID) int {
 }
 
 // exit credits a branch at the end of another tool's block, which may span several of ours or part of one.
-func (t *tally) exit(start, to uint32, count uint64) (fits bool) {
+func (t *tally) exit(start, to vaddr.In, count uint64) (fits bool) {
 	g := t.graph
 	first := g.BlockAt(start)
 	if first == cfg.Exit || start >= t.bodyEnd(first) {
@@ -224,7 +230,7 @@ func (t *tally) exit(start, to uint32, count uint64) (fits bool) {
 }
 
 // run credits the fall-throughs from start to end, unless a jump or return on the way shows that a branch was lost.
-func (t *tally) run(start, end uint32, count uint64) {
+func (t *tally) run(start, end vaddr.In, count uint64) {
 	first, _ := t.entered(start)
 	last := t.graph.BlockAt(end)
 	if first == cfg.Exit || last < first {
@@ -241,8 +247,9 @@ func (t *tally) run(start, end uint32, count uint64) {
 	}
 }
 
-// complete gives each block the most that its edges and instructions show, and
-// passes that on along the edges that the records leave out.
+// complete derives the blocks' counts: each gets the largest of its inflow, its outflow and what was seen
+// inside it. Many records have only taken branches, so what is missing from the outflow is then
+// given to the fall-through edge.
 func (t *tally) complete() {
 	g := t.graph
 	for addr, count := range t.seen {
@@ -277,12 +284,12 @@ func (t *tally) complete() {
 	t.Entries += t.Blocks[0] - in[0]
 }
 
-// isImplied reports whether what entered a block and was not seen to leave took its last edge.
+// isImplied reports whether flow that entered a block, and was not seen to leave it, must have taken its last edge.
 func (t *tally) isImplied(id cfg.BlockID, out uint64) bool {
 	switch block := &t.graph.Blocks[id]; block.Ending {
 	case cfg.FallThrough, cfg.Jump:
-		// A return into the next block leaves no record of the edge. But a call
-		// that is followed by a block that never ran did not return.
+		// If the block ends in a call, the return leaves no record of the edge, so the edge is implied.
+		// The exception is a call like exit(), which shows in that the next block never ran.
 		edge, _ := t.graph.Out(id)
 		return !block.Has(cfg.HasCall) || out > 0 || t.mayHaveRun(t.graph.Edges[edge].To)
 	case cfg.CondJump:
@@ -291,7 +298,7 @@ func (t *tally) isImplied(id cfg.BlockID, out uint64) bool {
 	return false
 }
 
-// mayHaveRun is false for a block that would have left a record, and did not.
+// mayHaveRun is false for a block that would have left a record if it had run, and left none.
 func (t *tally) mayHaveRun(id cfg.BlockID) bool {
 	if id == cfg.Exit {
 		return false

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -15,23 +16,23 @@ import (
 
 // row says which line, as a sample profile spells it, starts at an address.
 type row struct {
-	addr uint32
+	addr vaddr.In
 	line profile.Line
 }
 
 // sources is in address order.
 type sources []row
 
-func (s sources) within(start, end uint32) []row {
-	at := func(addr uint32) int { return sort.Search(len(s), func(i int) bool { return s[i].addr >= addr }) }
+func (s sources) within(start, end vaddr.In) []row {
+	at := func(addr vaddr.In) int { return sort.Search(len(s), func(i int) bool { return s[i].addr >= addr }) }
 	return s[at(start):at(end)]
 }
 
-// readSources returns the lines of the pieces that have line counts. Debug
-// information that is missing or can't be read leaves them with only their heat.
-func readSources(x *index.Index, pieces []piece) sources {
+// readSources reads from DWARF which line starts at which address, for the functions that have line counts.
+// If that is missing or unreadable it returns nil, and the profile then tells only how hot each function is.
+func readSources(x *index.Index, parts []importedPart) sources {
 	r := sourceReader{index: x, wanted: map[index.FuncID]bool{}, origins: map[dwarf.Offset]origin{}}
-	for _, p := range pieces {
+	for _, p := range parts {
 		if len(p.Lines) > 0 {
 			r.wanted[x.Owner(p.part)] = true
 		}
@@ -73,13 +74,14 @@ type scope struct {
 	firstLine int64
 }
 
-// relative is a line as LLVM counts it.
+// relative returns a line as LLVM's profiles number it: from the function's first, in 16 bits.
 func (s scope) relative(line int64) uint32 { return uint32(uint16(line - s.firstLine)) }
 
 type unitRow struct {
-	addr, discriminator uint32
-	line                int64
-	scope               scope
+	addr          vaddr.In
+	discriminator uint32
+	line          int64
+	scope         scope
 }
 
 type unitRows []unitRow
@@ -97,7 +99,10 @@ func (r *sourceReader) lineTable(unit *dwarf.Entry) unitRows {
 	table, _ := r.data.LineReader(unit)
 	var rows unitRows
 	for entry := (dwarf.LineEntry{}); table != nil && table.Next(&entry) == nil; {
-		addr := uint32(entry.Address)
+		addr, inImage := r.index.File.Base.In(entry.Address)
+		if !inImage {
+			continue
+		}
 		if n := len(rows); n > 0 && rows[n-1].addr == addr {
 			rows = rows[:n-1]
 		}
@@ -140,15 +145,16 @@ func (r *sourceReader) enter(entry *dwarf.Entry, rows unitRows, outer scope) sco
 		line, _ := entry.Val(dwarf.AttrCallLine).(int64)
 		inner.context = profile.InlineContext(outer.context, outer.relative(line), nametable.GUID(cmp.Or(source.linkageName, source.name)))
 	}
+	virtual := func(i int) uint64 { return vaddr.Virtual(r.index.File.Base, rows[i].addr) }
 	for _, span := range ranges {
-		for i := sort.Search(len(rows), func(i int) bool { return uint64(rows[i].addr) >= span[0] }); i < len(rows) && uint64(rows[i].addr) < span[1]; i++ {
+		for i := sort.Search(len(rows), func(i int) bool { return virtual(i) >= span[0] }); i < len(rows) && virtual(i) < span[1]; i++ {
 			rows[i].scope = inner
 		}
 	}
 	return inner
 }
 
-// origin is what a function's entry says, or else the entries that it refers to.
+// origin is a function's name and first line. An entry for an inlined call or a method's body has those in the entry that it refers to.
 type origin struct {
 	name, linkageName string
 	firstLine         int64

@@ -1,19 +1,21 @@
 package ingest
 
 import (
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Replay adds to trace the branches and fall-throughs that counts stand for, as
-// BOLT would see them. graph must be the builder's last.
+// Replay adds to trace the branches and fall-throughs that counts stand for, as BOLT would have recorded them.
+// It reads the instructions from builder, so graph must be the last that builder made.
 func Replay(builder *cfg.Builder, graph *cfg.Graph, counts *cfg.Counts, trace *recording.Trace) {
-	note := func(from, to uint32, count uint64) {
+	note := func(from, to vaddr.In, count uint64) {
 		recording.Count(trace.Branches, recording.Pair{From: from, To: to}, count)
 	}
-	// Each indirect jump takes the next of its hub's counts: which jump went where is not known.
+	// The counts don't say which of several jumps through one table went where. So each jump in turn takes
+	// from what is left of the table's counts.
 	left := append([]uint64(nil), counts.Edges...)
 	for id := range graph.Hubs() {
 		_, after := builder.Instructions(id)
@@ -59,11 +61,11 @@ func Accesses(x *index.Index, functions []profile.Function) (unbound []profile.F
 		}
 		for _, access := range f.Accesses {
 			for id, part := range x.Parts(x.EntryAt(name.Addr)) {
-				if access.Offset < part.Size {
+				if uint32(access.Offset) < part.Size {
 					unbound = append(unbound, profile.Function{Name: x.Text(x.NameOf(id)), Rank: x.NameOf(id).Rank, Accesses: []profile.Access{access}})
 					break
 				}
-				access.Offset -= part.Size
+				access.Offset -= vaddr.Offset(part.Size)
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/profile/formats/importtest"
@@ -121,7 +122,7 @@ func TestGuessesAboutGoCode(t *testing.T) {
 			_, graph := s.graph(caller)
 			trace.Callers[recording.Pair{From: callOf(graph, x.StartingAt(usual)), To: usual}] = 20
 		}
-		functions, _ := Bind(s.program, Symbolize(x, trace), nil, 0)
+		functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, 0)
 		f := importtest.Find(t, functions, name)
 		return float64(calls(f, "main.rare")), float64(calls(f, "main.usual"))
 	}
@@ -141,28 +142,28 @@ func TestGuessesAboutGoCode(t *testing.T) {
 }
 
 // A block with no count goes to the cold part, and samples are too few to say that of any but the runtime's own paths.
-func TestSamplesLeaveOnlySeldomGoBlocksCold(t *testing.T) {
+func TestSamplesLeaveOnlyUnlikelyGoBlocksCold(t *testing.T) {
 	s := buildGo(t)
 	x, trace := s.program.Index, recording.NewTrace()
 	trace.Samples[x.Lookup("main.farDown").Addr] = 1
-	functions, _ := Bind(s.program, Symbolize(x, trace), nil, 0)
+	functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, 0)
 	f := importtest.Find(t, functions, "main.farDown")
 	_, graph := s.graph("main.farDown")
-	seldom := 0
+	unlikely := 0
 	for id, block := range graph.Blocks[:graph.Hubs()] {
 		if block.Has(cfg.CallsCold) {
-			seldom++
+			unlikely++
 		}
 		if count := f.Blocks[id].Count; (count == 0) != block.Has(cfg.CallsCold) {
-			t.Errorf("block %d at %#x: count %d, seldom %t", id, block.Addr, count, block.Has(cfg.CallsCold))
+			t.Errorf("block %d at %#x: count %d, unlikely %t", id, block.Addr, count, block.Has(cfg.CallsCold))
 		}
 	}
-	if seldom < 2 {
-		t.Errorf("%d seldom blocks, want the bounds panic and stack growth", seldom)
+	if unlikely < 2 {
+		t.Errorf("%d unlikely blocks, want the bounds panic and stack growth", unlikely)
 	}
 }
 
-func callOf(graph *cfg.Graph, callee index.FuncID) uint32 {
+func callOf(graph *cfg.Graph, callee index.FuncID) vaddr.In {
 	for _, call := range graph.Calls {
 		if call.Callee == callee {
 			return call.Addr

@@ -1,12 +1,13 @@
 package ingest
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
-// A native compiler's layout shows what it expects of a branch.
+// A C or C++ compiler puts the path that it expects in a straight line, so the direction of a jump tells
+// the chance that it is taken.
 const (
 	forwardTaken  = 0.2
 	backwardTaken = 0.5
@@ -14,22 +15,12 @@ const (
 	rarely = 1e-3
 )
 
-// The layout of code with many checks shows next to nothing, so its shape has to. These are the odds
-// of a branch's way against the other, fitted to the counts of a linker and 13 test suites.
-const (
-	leavesLoopOdds = 0.37
-	// A detour is one block that leads to where the other way goes.
-	detourOdds = 0.45
-	// A cmp with 0 mostly finds an empty field or a flag that is off. The test of a register goes either way.
-	equalsZeroOdds, equalsOtherOdds = 2, 0.67
-	takenOdds                       = 0.9
-)
-
-// guesses returns the graph's edges, then the entry, then the other ways in and out.
+// guesses returns the edges with their chances before any sample is seen. The graph's own edges come first,
+// then the one into the entry, then those into landing pads and out of blocks that have no successor.
 func (b *binder) guesses() []infer.GuessedEdge {
 	g := b.graph
 	var depths []int32
-	if b.hasManyChecks() {
+	if b.model != nil {
 		depths = g.LoopDepths()
 	}
 	edges := make([]infer.GuessedEdge, len(g.Edges), len(g.Edges)+4)
@@ -55,7 +46,7 @@ func (b *binder) guesses() []infer.GuessedEdge {
 
 func (b *binder) chanceTaken(taken, other cfg.Edge, depths []int32) float64 {
 	main := &b.Index.Funcs[b.graph.Func]
-	isCold := func(id cfg.BlockID) bool { return b.graph.Blocks[id].Addr-main.Addr >= main.Size }
+	isCold := func(id cfg.BlockID) bool { return !vaddr.Sized(main.Addr, main.Size).Has(b.graph.Blocks[id].Addr) }
 	switch {
 	case taken.To == cfg.Exit:
 		return forwardTaken
@@ -64,10 +55,10 @@ func (b *binder) chanceTaken(taken, other cfg.Edge, depths []int32) float64 {
 		return 0
 	case other.To != cfg.Exit && b.graph.Blocks[other.To].Has(cfg.CallsCold):
 		return 1
-	case other.To != cfg.Exit && b.hasManyChecks():
-		forTaken := takenOdds * b.conditionOdds(taken.From) * b.wayOdds(taken, other, depths)
-		// The conversion stops the compiler from fusing, which would round differently on some machines.
-		return forTaken / (float64(forTaken) + b.wayOdds(other, taken, depths))
+	case other.To != cfg.Exit && b.model != nil:
+		forTaken := b.model.Taken * b.conditionOdds(taken.From) * b.edgeOdds(taken, other, depths)
+		// The float64 conversion forbids a fused multiply-add, which would round differently on some machines.
+		return forTaken / (float64(forTaken) + b.edgeOdds(other, taken, depths))
 	case isCold(taken.To) && !isCold(taken.From):
 		return rarely
 	case taken.To <= taken.From:
@@ -76,39 +67,30 @@ func (b *binder) chanceTaken(taken, other cfg.Edge, depths []int32) float64 {
 	return forwardTaken
 }
 
-// wayOdds goes by where a way leads.
-func (b *binder) wayOdds(way, other cfg.Edge, depths []int32) float64 {
-	if depths[way.To] < depths[way.From] {
-		return leavesLoopOdds
+// edgeOdds returns the odds of one edge of a conditional jump, by where it leads.
+func (b *binder) edgeOdds(edge, other cfg.Edge, depths []int32) float64 {
+	if depths[edge.To] < depths[edge.From] {
+		return b.model.LeavesLoop
 	}
-	if first, end := b.graph.Out(way.To); end == first+1 && b.graph.Edges[first].To == other.To {
-		return detourOdds
+	if first, end := b.graph.Out(edge.To); end == first+1 && b.graph.Edges[first].To == other.To {
+		return b.model.EntersThen
 	}
 	return 1
 }
 
-// conditionOdds returns those of a block's jump being taken, by what it tests.
+// conditionOdds returns the odds of a block's jump being taken, by what it tests.
 func (b *binder) conditionOdds(id cfg.BlockID) float64 {
 	first, end := b.Instructions(id)
-	for i := end - 2; i >= first; i-- {
-		inst, code := &b.Listing.Insts[i], b.Listing.Code(i)
-		if _, sets := inst.Flags(code); sets == 0 {
-			continue
-		}
-		if !inst.ComparesConstant() {
-			return 1
-		}
-		equal := equalsOtherOdds
-		if inst.Imm(code) == 0 {
-			equal = equalsZeroOdds
-		}
-		switch b.graph.Blocks[id].Cond {
-		case amd64.Equal:
-			return equal
-		case amd64.Equal.Invert():
-			return 1 / equal
-		}
+	constant, jumpsIfEqual, ok := b.Listing.EqualityTest(first, end, b.graph.Blocks[id].Cond)
+	if !ok {
 		return 1
 	}
-	return 1
+	equal := b.model.EqualsOther
+	if constant == 0 {
+		equal = b.model.EqualsZero
+	}
+	if jumpsIfEqual {
+		return equal
+	}
+	return 1 / equal
 }

@@ -8,35 +8,39 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
-// inlinedCalls gives back to the callees what their inlined copies ran. Otherwise the
-// next build would take them for cold. The map only says which call a copy stands for.
+// inlinedCalls credits to the callees what ran in their inlined copies. Otherwise the next build would take
+// them for cold. The map says only which call a copy replaces, so the copy and the callee are
+// decoded side by side to pair their instructions.
 type inlinedCalls struct {
 	*backMap
 	original, optimized *elffile.File
 	// copies is in output order.
 	copies []*copied
-	// exits holds a call's address with each place at which its copy calls the rest of the callee.
+	// A copy may hold only part of the callee, and call the rest. exits pairs the original call's
+	// address with each place in the callee at which its copy does so.
 	exits map[recording.Pair]bool
 }
 
 // copied is an instruction of an inlined call.
 type copied struct {
 	amd64.Inst
-	addr uint32
+	addr vaddr.Out
 	call *addrmap.Piece
-	// old is the callee's next instruction that is no jump or padding.
-	old uint32
+	// old is the callee's instruction that it was copied from. If it has none, as an added jump has not,
+	// old is the next one that was copied.
+	old vaddr.In
 	// ran counts its runs, taken its jumps, and entered the jumps to it from the same copy.
 	ran, taken, entered uint64
 }
 
 func findInlinedCalls(b *backMap, original, optimized *elffile.File) *inlinedCalls {
 	in := &inlinedCalls{backMap: b, original: original, optimized: optimized, exits: map[recording.Pair]bool{}}
-	seen := map[uint32]*copied{}
+	seen := map[vaddr.Out]*copied{}
 	for i := range b.pieces {
 		if call := &b.pieces[i]; call.Kind == addrmap.Inlined {
 			_, callee := decodeAt(original, call.Old)
@@ -48,28 +52,31 @@ func findInlinedCalls(b *backMap, original, optimized *elffile.File) *inlinedCal
 }
 
 // decodeAt returns an instruction, or a trap if there is none, and its target if it has one.
-func decodeAt(file *elffile.File, addr uint32) (inst amd64.Inst, target uint32) {
+func decodeAt(file *elffile.File, addr vaddr.In) (inst amd64.Inst, target vaddr.In) {
 	code := file.At(addr)
 	if !amd64.Decode(code, &inst) {
 		return amd64.Inst{Flow: amd64.Trap}, 0
 	}
-	return inst, addr + uint32(inst.Len) + uint32(inst.Imm(code))
+	return inst, inst.BranchOperand(code, addr).Target
 }
 
 // walk pairs the copy's instructions from now on with the callee's from old on.
-func (in *inlinedCalls) walk(call *addrmap.Piece, old, now uint32, seen map[uint32]*copied) {
+func (in *inlinedCalls) walk(call *addrmap.Piece, old vaddr.In, now vaddr.Out, seen map[vaddr.Out]*copied) {
 	for i := in.piece(now); i >= 0 && in.pieces[i].Old == call.Old && seen[now] == nil; i = in.piece(now) {
-		inst, target := decodeAt(in.optimized, now)
+		inst, decoded := decodeAt(in.optimized, asInput(now))
+		target := asOutput(decoded)
 		c := &copied{Inst: inst, addr: now, call: call, old: in.advance(call, old, 0)}
-		seen[now], now = c, now+uint32(inst.Len)
+		seen[now], now = c, vaddr.Add(now, uint32(inst.Len))
 		original, oldTarget := decodeAt(in.original, c.old)
-		switch next := c.old + uint32(original.Len); {
+		next := vaddr.Add(c.old, uint32(original.Len))
+		switch {
 		case inst.Flow == amd64.Jump:
 			now = target
 		case inst.Flow == amd64.Call:
 			in.exits[recording.Pair{From: call.Old, To: in.code(target)}] = true
 		case inst.Flow == amd64.CondJump:
-			if old = next; inst.Cond() != original.Cond() {
+			old = next
+			if inst.Cond() != original.Cond() {
 				old, oldTarget = oldTarget, next
 			}
 			in.walk(call, oldTarget, target, seen)
@@ -81,12 +88,14 @@ func (in *inlinedCalls) walk(call *addrmap.Piece, old, now uint32, seen map[uint
 	}
 }
 
-// advance passes what a copy leaves out, from old on, and records that as run count times.
-func (in *inlinedCalls) advance(call *addrmap.Piece, old uint32, count uint64) uint32 {
+// advance skips, from old on, the callee's instructions that a copy leaves out: padding and jumps. It returns
+// where it stops, and records those instructions, and a return that it stops at, as run count times.
+func (in *inlinedCalls) advance(call *addrmap.Piece, old vaddr.In, count uint64) vaddr.In {
 	const mostPassed = 64
 	for range mostPassed {
 		inst, target := decodeAt(in.original, old)
-		switch next := old + uint32(inst.Len); {
+		next := vaddr.Add(old, uint32(inst.Len))
+		switch {
 		case count > 0 && in.exits[recording.Pair{From: call.Old, To: old}]:
 			return old
 		case inst.IsNop() || inst.IsEndBranch():
@@ -96,7 +105,7 @@ func (in *inlinedCalls) advance(call *addrmap.Piece, old uint32, count uint64) u
 			record(in.trace.Branches, old, target, count)
 			old = target
 		case inst.Flow == amd64.Return:
-			record(in.trace.Branches, old, call.Old+call.OldSize, count)
+			record(in.trace.Branches, old, call.OldEnd(), count)
 			return old
 		default:
 			return old
@@ -105,19 +114,19 @@ func (in *inlinedCalls) advance(call *addrmap.Piece, old uint32, count uint64) u
 	return old
 }
 
-func record(counts map[recording.Pair]uint64, from, to uint32, count uint64) {
+func record(counts map[recording.Pair]uint64, from, to vaddr.In, count uint64) {
 	if count > 0 {
 		recording.Count(counts, recording.Pair{From: from, To: to}, count)
 	}
 }
 
 // from returns the copied instructions from addr on.
-func (in *inlinedCalls) from(addr uint32) []*copied {
+func (in *inlinedCalls) from(addr vaddr.Out) []*copied {
 	return in.copies[sort.Search(len(in.copies), func(i int) bool { return in.copies[i].addr >= addr }):]
 }
 
 // at returns the copied instruction at addr, or nil.
-func (in *inlinedCalls) at(addr uint32) *copied {
+func (in *inlinedCalls) at(addr vaddr.Out) *copied {
 	if list := in.from(addr); len(list) > 0 && list[0].addr == addr {
 		return list[0]
 	}
@@ -125,32 +134,33 @@ func (in *inlinedCalls) at(addr uint32) *copied {
 }
 
 // instruction returns the original's instruction that the one at addr does the work of.
-func (in *inlinedCalls) instruction(addr uint32) uint32 {
+func (in *inlinedCalls) instruction(addr vaddr.Out) vaddr.In {
 	if c := in.at(addr); c != nil {
 		return c.old
 	}
 	return in.code(addr)
 }
 
-// takeBranch reports whether it has accounted for a branch, as one from or into the middle of a copy.
-func (in *inlinedCalls) takeBranch(pair recording.Pair, count uint64) bool {
+// takeBranch counts a branch from a copy or into the middle of one. It returns false for any other.
+func (in *inlinedCalls) takeBranch(pair outPair, count uint64) bool {
 	from, to := in.at(pair.From), in.at(pair.To)
 	switch {
 	case from == nil && (to == nil || to.addr == to.call.New):
 		return false
 	case from == nil:
-		record(in.trace.Branches, in.code(pair.From), to.call.Old+to.call.OldSize, count)
+		record(in.trace.Branches, in.code(pair.From), to.call.OldEnd(), count)
 	case from.Flow == amd64.IndirectCall || from.Flow == amd64.IndirectJump:
 		record(in.trace.Branches, from.old, in.code(pair.To), count)
 	default:
-		if from.taken += count; to != nil && to.call == from.call {
+		from.taken += count
+		if to != nil && to.call == from.call {
 			to.entered += count
 		}
 	}
 	return true
 }
 
-func (in *inlinedCalls) countRun(pair recording.Pair, count uint64) {
+func (in *inlinedCalls) countRun(pair outPair, count uint64) {
 	for _, c := range in.from(pair.From) {
 		if c.addr > pair.To {
 			break
@@ -167,10 +177,11 @@ func (in *inlinedCalls) replay() {
 			in.jump(c.call, c.call.Old, callee, c.ran-min(c.ran, c.entered))
 		}
 		original, target := decodeAt(in.original, c.old)
-		next, onward := c.old+uint32(original.Len), c.ran
+		next, onward := vaddr.Add(c.old, uint32(original.Len)), c.ran
 		if c.Flow == amd64.CondJump {
 			taken := c.taken
-			if onward -= min(onward, taken); c.Cond() != original.Cond() {
+			onward -= min(onward, taken)
+			if c.Cond() != original.Cond() {
 				taken, onward = onward, taken
 			}
 			in.jump(c.call, c.old, target, taken)
@@ -182,7 +193,7 @@ func (in *inlinedCalls) replay() {
 	}
 }
 
-func (in *inlinedCalls) jump(call *addrmap.Piece, from, to uint32, count uint64) {
+func (in *inlinedCalls) jump(call *addrmap.Piece, from, to vaddr.In, count uint64) {
 	record(in.trace.Branches, from, to, count)
 	in.advance(call, to, count)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
-// placeLines makes blocks say what the line counts do, and reports whether any is above zero.
+// placeLines sets the blocks' samples from line counts, and reports whether any block ran.
 // A line's count is that of its hottest instruction, so a block ran at most as often as its coldest line.
 func (b *binder) placeLines(lines []profile.Line, blocks []infer.SampledBlock) bool {
 	if len(lines) == 0 {
@@ -26,7 +26,7 @@ func (b *binder) placeLines(lines []profile.Line, blocks []infer.SampledBlock) b
 				row.line.Discriminator = baseDiscriminator(row.line.Discriminator)
 				count, known = counts[row.line]
 			}
-			// A row lasts until the next, which may be some blocks on. Its own block is the one that is sure.
+			// A row may span several blocks, but only the one where it starts is sure to belong to that line.
 			block := b.graph.BlockAt(row.addr)
 			if before, seen := least[block]; known && block != cfg.Exit && (!seen || count < before) {
 				least[block] = count

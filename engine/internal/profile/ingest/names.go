@@ -96,7 +96,7 @@ func cutSuffix(name, suffix string) string {
 	return name
 }
 
-// find returns the range that starts at the symbol spelled so, or None.
+// find returns the code that starts at the symbol spelled "name", "name/N" or "name/file/N", or None.
 func (r *resolver) find(spelled string) index.FuncID {
 	if spelled == "" || spelled == profile.Unknown {
 		return index.None

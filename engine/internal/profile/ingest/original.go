@@ -4,12 +4,14 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
-// ToOriginal returns a trace of an optimized binary at the addresses of the binary that it was made from.
-// Data keeps its addresses, since its symbols moved with it.
+// ToOriginal translates a trace of an optimized binary to the addresses of the binary that it was made from.
+// Data addresses are not translated, since original, as restored, has the data's symbols at their new places.
 func ToOriginal(trace *recording.Trace, m *addrmap.Map, original, optimized *elffile.File) *recording.Trace {
 	b := backMap{Map: m, trace: recording.NewTrace()}
 	for _, fragment := range m.Fragments {
@@ -17,27 +19,39 @@ func ToOriginal(trace *recording.Trace, m *addrmap.Map, original, optimized *elf
 	}
 	inlined := findInlinedCalls(&b, original, optimized)
 	for addr, count := range trace.Samples {
-		recording.Count(b.trace.Samples, inlined.instruction(addr), count)
+		recording.Count(b.trace.Samples, inlined.instruction(asOutput(addr)), count)
 	}
-	for pair, count := range trace.Callers {
+	for recorded, count := range trace.Callers {
+		pair := asOutputs(recorded)
 		recording.Count(b.trace.Callers, recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}, count)
 	}
 	for pair, count := range trace.Accesses {
-		recording.Count(b.trace.Accesses, recording.Pair{From: inlined.instruction(pair.From), To: pair.To}, count)
+		recording.Count(b.trace.Accesses, recording.Pair{From: inlined.instruction(asOutput(pair.From)), To: pair.To}, count)
 	}
-	for pair, count := range trace.Branches {
-		if !inlined.takeBranch(pair, count) {
+	for recorded, count := range trace.Branches {
+		if pair := asOutputs(recorded); !inlined.takeBranch(pair, count) {
 			b.branch(pair, count)
 		}
 	}
 	for pair, count := range trace.Runs {
-		b.run(pair, count)
-		inlined.countRun(pair, count)
+		b.run(asOutputs(pair), count)
+		inlined.countRun(asOutputs(pair), count)
 	}
 	inlined.replay()
 	return b.trace
 }
 
+// asOutput and asInput change the point of view on an address in the optimized binary. That is the input of
+// the import, so the trace and the file have it as an In. It is the output of the map, where it is an Out.
+func asOutput(addr vaddr.In) vaddr.Out { return vaddr.Out(addr) }
+func asInput(addr vaddr.Out) vaddr.In  { return vaddr.In(addr) }
+
+// outPair is a recording.Pair in the optimized binary.
+type outPair struct{ From, To vaddr.Out }
+
+func asOutputs(p recording.Pair) outPair { return outPair{asOutput(p.From), asOutput(p.To)} }
+
+// backMap translates addresses of the optimized binary, and collects the original's trace.
 type backMap struct {
 	*addrmap.Map
 	// pieces is in output order.
@@ -46,46 +60,47 @@ type backMap struct {
 }
 
 // piece returns the position of the piece that holds addr, or -1 for code that did not move.
-func (b *backMap) piece(addr uint32) int {
-	i := sort.Search(len(b.pieces), func(i int) bool { return b.pieces[i].New+b.pieces[i].Size > addr })
+func (b *backMap) piece(addr vaddr.Out) int {
+	i := sort.Search(len(b.pieces), func(i int) bool { return b.pieces[i].NewEnd() > addr })
 	if i == len(b.pieces) || b.pieces[i].New > addr {
 		return -1
 	}
 	return i
 }
 
-func (b *backMap) code(addr uint32) uint32 {
+// code returns the original's address for one in the optimized binary, which is the same if the code did not move.
+func (b *backMap) code(addr vaddr.Out) vaddr.In {
 	if old, moved := b.Back(addr); moved {
 		return old
 	}
-	return addr
+	return asInput(addr)
 }
 
-func (b *backMap) branch(pair recording.Pair, count uint64) {
-	const endBranchSize = 4
+func (b *backMap) branch(pair outPair, count uint64) {
 	from := b.piece(pair.From)
 	old := recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}
 	switch {
-	case from < 0 && b.piece(pair.To) >= 0 && old.From-old.To <= endBranchSize:
-		// A forwarding jump. The call that led to it has been counted.
+	case from < 0 && b.piece(pair.To) >= 0 && vaddr.Distance(old.To, old.From) <= amd64.MaxForwardingOffset:
+		// This is the jump from a function's old entry to its new one. The call that led to it has been counted.
 	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
-		// An added jump is a way out of the input's code before it.
+		// The original has no such jump. It stands for leaving the original code that comes before it.
 		for from > 0 && b.pieces[from].Kind == addrmap.Added {
 			from--
 		}
-		old.From = b.pieces[from].Old + b.pieces[from].OldSize - 1
+		old.From = b.pieces[from].OldEnd() - 1
 		recording.Count(b.trace.Joins, old, count)
 	default:
 		recording.Count(b.trace.Branches, old, count)
 	}
 }
 
-// run cuts a run where the new order of blocks differs from the old.
-func (b *backMap) run(pair recording.Pair, count uint64) {
+// run counts a straight run of the optimized binary. Its blocks may lie apart in the original, so it
+// is cut into shorter runs there, with a join between each two.
+func (b *backMap) run(pair outPair, count uint64) {
 	first, last := b.piece(pair.From), b.piece(pair.To)
 	if first < 0 || last < 0 {
 		if first == last {
-			recording.Count(b.trace.Runs, pair, count)
+			recording.Count(b.trace.Runs, recording.Pair{From: asInput(pair.From), To: asInput(pair.To)}, count)
 		}
 		return
 	}
@@ -103,7 +118,8 @@ func (b *backMap) run(pair recording.Pair, count uint64) {
 			run.From = p.Old
 		}
 		// A piece may hold several blocks, of which the run covers only some.
-		if run.To = p.Old + p.OldSize - 1; i == last {
+		run.To = p.OldEnd() - 1
+		if i == last {
 			run.To = b.code(pair.To)
 		}
 		if i == first {

@@ -3,37 +3,32 @@ package ingest
 import (
 	"math"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/infer"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
-	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Costs are in instructions.
-const (
-	// arrivalCost is what reaching a block adds to its time: mispredicted branches show up there.
-	// Run-time checks are always predicted.
-	arrivalCost, checkedArrivalCost = 4, 1
-	// callCost is the time of a short callee.
-	callCost = 30
-)
+// blockCost is the time that reaching a block takes, in instructions. Mispredicted branches show up there.
+const blockCost = 4
 
-// fromSamples estimates counts from samples, source lines or the function's heat, or returns nil if
-// it has none. With rough set, branch records count as heat. fits says that the samples fell on instructions.
-func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fits bool) {
-	blocks, arrival := make([]infer.SampledBlock, len(b.graph.Blocks)), arrivalCost
-	if b.hasManyChecks() {
-		arrival = checkedArrivalCost
+// fromSamples estimates counts from samples, else from source lines, else from the function's heat alone. It
+// returns nil if there is none of these. rough says that the branch records could not be placed, so
+// that they count as heat. fits says that nearly all samples fell on the start of an instruction.
+func (b *binder) fromSamples(parts []importedPart, rough bool) (counts *cfg.Counts, fits bool) {
+	blocks, arrival := make([]infer.SampledBlock, len(b.graph.Blocks)), float64(blockCost)
+	if b.model != nil {
+		arrival = b.model.BlockCost
 	}
 	for id := range blocks {
 		if first, end := b.Instructions(cfg.BlockID(id)); end > first {
-			blocks[id].Cost = float64(end - first + arrival)
+			blocks[id].Cost = float64(end-first) + arrival
 		}
 	}
 	var placed, misplaced, unplaced, heat float64
 	calling := map[cfg.BlockID]float64{}
 	var lines []profile.Line
-	for _, p := range pieces {
+	for _, p := range parts {
 		lines = append(lines, p.Lines...)
 		if rough && !p.Sampled {
 			heat += float64(p.Entries) * instructionsPerBranch
@@ -63,8 +58,9 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 	fits = misplaced <= maxMisfits*(placed+misplaced)
 	switch {
 	case (placed > 0 || len(calling) > 0) && fits:
-		// A cache miss piles samples on one instruction, while a hot block has them all
-		// over. Squaring the mean of their roots keeps the second and discounts the first.
+		// A cache miss piles samples on one instruction, while a hot block has them on all. So far Samples is the
+		// sum of the square roots of the instructions' samples. Squaring that and dividing by the block's
+		// length gives back about the total if they are spread evenly, and much less for a pile.
 		for id, block := range blocks {
 			if block.Samples > block.Cost {
 				blocks[id].Samples *= block.Samples / block.Cost
@@ -75,32 +71,33 @@ func (b *binder) fromSamples(pieces []piece, rough bool) (counts *cfg.Counts, fi
 	case b.placeLines(lines, blocks):
 		return b.estimate(blocks, 1), fits
 	}
-	if heat += (placed + misplaced + unplaced) * instructionsPerSample; heat == 0 {
+	heat += (placed + misplaced + unplaced) * instructionsPerSample
+	if heat == 0 {
 		return nil, fits
 	}
-	// Far too little evidence to move the first guess, scaled up.
-	const trace = 1e-6
+	// Only the function's heat is known. A sample this small leaves the guessed flow as it is, and the scale then brings that up to the heat.
+	const tiny = 1e-6
 	for id := range blocks {
 		blocks[id].Samples = 0
 	}
-	blocks[0].Samples = trace
-	return b.estimate(blocks, heat/trace), fits
+	blocks[0].Samples = tiny
+	return b.estimate(blocks, heat/tiny), fits
 }
 
 func isCallOnStack(r profile.Record) bool { return r.Kind == profile.Uses && r.From != 0 }
 
 // addCalls adds what the samples' stacks show. calling has the samples below each block's calls.
 func (b *binder) addCalls(blocks []infer.SampledBlock, calling map[cfg.BlockID]float64) {
-	if !b.hasManyChecks() || !b.hasStacks {
+	if b.model == nil || !b.hasStacks {
 		// The block ran, but how often is not known.
 		for id := range calling {
 			blocks[id].Samples = max(blocks[id].Samples, 1)
 		}
 		return
 	}
-	// Such code keeps its frame pointers, so a call that is on no stack was rare.
+	// Code with a model keeps its frame pointers, so its stacks are whole, and a call that is on none was rare.
 	for _, call := range b.graph.Calls {
-		blocks[call.Block].Cost += callCost
+		blocks[call.Block].Cost += b.model.CallCost
 	}
 	// Many samples below a call mostly mean a slow callee.
 	for id, samples := range calling {
@@ -108,9 +105,7 @@ func (b *binder) addCalls(blocks []infer.SampledBlock, calling map[cfg.BlockID]f
 	}
 }
 
-func (b *binder) hasManyChecks() bool { return b.Index.Funcs[b.graph.Func].Has(index.ManyChecks) }
-
-func (b *binder) isInstruction(addr uint32) bool {
+func (b *binder) isInstruction(addr vaddr.In) bool {
 	i, _ := b.Listing.Find(addr)
 	return i >= 0
 }
@@ -118,15 +113,16 @@ func (b *binder) isInstruction(addr uint32) bool {
 // estimate returns the flow that explains the samples, each of which stands for scale instructions.
 func (b *binder) estimate(blocks []infer.SampledBlock, scale float64) *cfg.Counts {
 	g := b.graph
-	// The compiler has not set the cold paths apart, and samples can't either.
-	keepsAll := b.hasManyChecks()
+	// A block with no count goes to the cold part. Where the compiler has not set the cold paths apart, samples
+	// are too few to tell them either, so only the blocks that are known to be unlikely may round to 0.
+	keepsWarm := b.model != nil
 	edges := b.guesses()
 	flow := infer.FromSamples(blocks, edges)
 	counts := b.newCounts()
-	counts.Sampled, counts.Entries = true, max(whole(flow[len(g.Edges)]*scale), 1)
+	counts.Sampled, counts.Entries = true, max(toCount(flow[len(g.Edges)]*scale), 1)
 	for i, edge := range edges {
-		count := whole(flow[i] * scale)
-		if keepsAll && flow[i] > 0 && edge.From != infer.Outside && !g.Blocks[edge.From].Has(cfg.CallsCold) {
+		count := toCount(flow[i] * scale)
+		if keepsWarm && flow[i] > 0 && edge.From != infer.Outside && !g.Blocks[edge.From].Has(cfg.CallsCold) {
 			count = max(count, 1)
 		}
 		if i < len(g.Edges) {

@@ -7,14 +7,15 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Symbolize turns a trace's addresses into names and offsets. Branches, where it has any, replace its samples.
+// Symbolize turns a trace's addresses into names and offsets. If it has branches, its samples are ignored, as they tell less.
 func Symbolize(x *index.Index, trace *recording.Trace) []profile.Function {
-	n := namer{index: x, functions: map[index.FuncID]*profile.Function{}, sampled: len(trace.Branches)+len(trace.Runs) == 0}
+	n := symbolizer{index: x, functions: map[index.FuncID]*profile.Function{}, sampled: len(trace.Branches)+len(trace.Runs) == 0}
 	if n.sampled {
 		for addr, count := range trace.Samples {
 			n.record(addr, profile.Record{Kind: profile.Sample, Count: count})
@@ -33,7 +34,7 @@ func Symbolize(x *index.Index, trace *recording.Trace) []profile.Function {
 	}
 	for pair, count := range trace.Runs {
 		if id := n.named(pair.To); id != index.None && id == x.RangeAt(pair.From) {
-			n.record(pair.From, profile.Record{Kind: profile.Run, To: pair.To - x.Funcs[id].Addr, Count: count})
+			n.record(pair.From, profile.Record{Kind: profile.Run, To: vaddr.OffsetFrom(x.Funcs[id].Addr, pair.To), Count: count})
 		}
 	}
 	n.accesses(trace.Accesses)
@@ -46,21 +47,21 @@ func Symbolize(x *index.Index, trace *recording.Trace) []profile.Function {
 	return functions
 }
 
-type namer struct {
+type symbolizer struct {
 	index     *index.Index
 	functions map[index.FuncID]*profile.Function
 	sampled   bool
 }
 
 // named returns the range that holds addr, or None if it has no name.
-func (n *namer) named(addr uint32) index.FuncID {
+func (n *symbolizer) named(addr vaddr.In) index.FuncID {
 	if id := n.index.RangeAt(addr); id != index.None && n.index.NameOf(id) != nil {
 		return id
 	}
 	return index.None
 }
 
-func (n *namer) function(id index.FuncID) *profile.Function {
+func (n *symbolizer) function(id index.FuncID) *profile.Function {
 	if n.functions[id] == nil {
 		name := n.index.NameOf(id)
 		n.functions[id] = &profile.Function{Name: n.index.Text(name), Rank: name.Rank, Sampled: n.sampled}
@@ -68,18 +69,19 @@ func (n *namer) function(id index.FuncID) *profile.Function {
 	return n.functions[id]
 }
 
-func (n *namer) record(from uint32, r profile.Record) {
+func (n *symbolizer) record(from vaddr.In, r profile.Record) {
 	if id := n.named(from); id != index.None {
 		f := n.function(id)
-		r.From = from - n.index.Funcs[id].Addr
+		r.From = vaddr.OffsetFrom(n.index.Funcs[id].Addr, from)
 		f.Records = append(f.Records, r)
 	}
 }
 
-func (n *namer) branch(kind profile.RecordKind, pair recording.Pair, count uint64) {
+func (n *symbolizer) branch(kind profile.RecordKind, pair recording.Pair, count uint64) {
 	r := profile.Record{Kind: kind, Target: profile.Unknown, Count: count}
 	if target := n.named(pair.To); target != index.None {
-		if r.Target, r.To = "", pair.To-n.index.Funcs[target].Addr; target != n.index.RangeAt(pair.From) {
+		r.Target, r.To = "", vaddr.OffsetFrom(n.index.Funcs[target].Addr, pair.To)
+		if target != n.index.RangeAt(pair.From) {
 			r.Target = n.index.Spell(target)
 		}
 		if r.Target != "" && r.To == 0 {
@@ -89,7 +91,7 @@ func (n *namer) branch(kind profile.RecordKind, pair recording.Pair, count uint6
 	n.record(pair.From, r)
 }
 
-func (n *namer) accesses(accesses map[recording.Pair]uint64) {
+func (n *symbolizer) accesses(accesses map[recording.Pair]uint64) {
 	if len(accesses) == 0 {
 		return
 	}
@@ -106,7 +108,8 @@ func (n *namer) accesses(accesses map[recording.Pair]uint64) {
 		}
 		f, object := n.function(id), &objects[after-1]
 		f.Accesses = append(f.Accesses, profile.Access{
-			Offset: pair.From - x.Funcs[id].Addr, Symbol: x.Text(object), SymbolRank: object.Rank, SymbolOffset: pair.To - object.Addr, Count: count,
+			Offset: vaddr.OffsetFrom(x.Funcs[id].Addr, pair.From), Symbol: x.Text(object), SymbolRank: object.Rank,
+			SymbolOffset: vaddr.Distance(object.Addr, pair.To), Count: count,
 		})
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
@@ -98,7 +99,7 @@ func (l *loader) read(path string, data []byte) ([]profile.Function, error) {
 	if l.program == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := ingest.Bind(&l.program.Input, r.Functions, r.Names, l.job.Workers)
+	functions, fit := ingest.Bind(&l.program.Input, golang.BranchModel(), r.Functions, r.Names, l.job.Workers)
 	for id, count := range fit.Guessed {
 		l.guessed[id] = profile.Add(l.guessed[id], count)
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
-// ground is what two blocks were paired on.
-type ground uint8
+// evidence is why two blocks were paired, from the weakest reason to the strongest.
+type evidence uint8
 
 const (
-	byPlace ground = iota + 1
+	byPlace evidence = iota + 1
 	byCallee
 	byLooseHash
 	byStrictHash
@@ -20,21 +20,21 @@ const (
 
 // pairing says which block of an edited function was which.
 type pairing struct {
-	old, new *outline
+	old, new *blockGraph
 	// how runs parallel to the new blocks.
-	how []ground
+	how []evidence
 	// paired lists the new blocks that have a partner, in the order in which they got it.
 	paired []int32
 	keyed  []keyedBlock
 }
 
-// key tells blocks of both builds apart.
+// key has a hash for each block of the old build and of the new. Blocks with equal hashes may be paired.
 type key struct{ old, new []uint64 }
 
 // pairBlocks starts from the blocks that are unmistakable, by their code and its surroundings,
 // and works outwards along the edges, where far less is needed to tell blocks apart.
-func pairBlocks(old, new *outline) *pairing {
-	p := &pairing{old: old, new: new, how: make([]ground, len(new.blocks))}
+func pairBlocks(old, new *blockGraph) *pairing {
+	p := &pairing{old: old, new: new, how: make([]evidence, len(new.blocks))}
 	keys := func(hash func(*profile.Block) uint32) (keys [3]key) {
 		was, is := old.labels(hash), new.labels(hash)
 		for depth := range keys {
@@ -51,18 +51,18 @@ func pairBlocks(old, new *outline) *pairing {
 	}
 
 	// Short blocks, such as a test and a jump, are everywhere.
-	const telling = 16
+	const minSize = 16
 	p.add(0, 0)
 	p.anchor(strict[2], 0)
 	p.anchor(loose[2], 0)
-	p.anchor(strict[1], telling)
-	p.anchor(strict[0], 2*telling)
+	p.anchor(strict[1], minSize)
+	p.anchor(strict[0], 2*minSize)
 	p.grow(byHashes, false)
 	p.anchor(strict[1], 0)
 	p.anchorCalls()
 	p.anchor(loose[1], 0)
-	p.anchor(strict[0], telling)
-	p.anchor(loose[0], 2*telling)
+	p.anchor(strict[0], minSize)
+	p.anchor(loose[0], 2*minSize)
 	p.grow(byHashes, true)
 	p.grow(func(was, is []int32) { byHashes(was, is); p.pairLast(was, is) }, false)
 	return p
@@ -80,9 +80,9 @@ func (p *pairing) add(was, is int32) {
 	}
 }
 
-// anchor pairs the blocks of at least the given size that have a key to themselves.
+// anchor pairs the blocks of at least size bytes whose key is unique in the whole function.
 func (p *pairing) anchor(k key, size uint32) {
-	all := func(o *outline) (list []int32) {
+	all := func(o *blockGraph) (list []int32) {
 		for b := range int32(len(o.blocks)) {
 			if o.isOpen(b) && o.blocks[b].Size >= size {
 				list = append(list, b)
@@ -103,8 +103,8 @@ func (p *pairing) anchorCalls() {
 	}
 }
 
-// grow offers the neighbours of each pair to choose, including those of the pairs that this makes.
-// With adjacent, a block's neighbours in memory count too.
+// grow calls choose with the successors of each pair of blocks, and then with their predecessors. It goes on
+// with the pairs that choose adds. With adjacent, it also tries the blocks before and after in memory.
 func (p *pairing) grow(choose func(was, is []int32), adjacent bool) {
 	offer := func(was, is []int32) {
 		if slices.ContainsFunc(was, p.old.isOpen) && slices.ContainsFunc(is, p.new.isOpen) {
@@ -148,7 +148,8 @@ func (p *pairing) pairUnique(was, is []int32, k key) {
 		}
 	}
 	slices.SortFunc(list, func(a, b keyedBlock) int { return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.isNew, b.isNew)) })
-	for p.keyed = list; len(list) > 0; {
+	p.keyed = list
+	for len(list) > 0 {
 		n := 1
 		for n < len(list) && list[n].key == list[0].key {
 			n++
@@ -160,9 +161,9 @@ func (p *pairing) pairUnique(was, is []int32, k key) {
 	}
 }
 
-// pairLast pairs the only open blocks of two lists, if they branch alike.
+// pairLast pairs two blocks if each is the only open one in its list, and they have as many successors.
 func (p *pairing) pairLast(was, is []int32) {
-	only := func(o *outline, list []int32) int32 {
+	only := func(o *blockGraph, list []int32) int32 {
 		i := slices.IndexFunc(list, o.isOpen)
 		if i < 0 || slices.ContainsFunc(list[i+1:], o.isOpen) {
 			return unpaired
@@ -174,8 +175,8 @@ func (p *pairing) pairLast(was, is []int32) {
 	}
 }
 
-// recovered returns the sum of the old counts that have a place. Any two functions
-// have some blocks in like places, so those count only with trustPlaces.
+// recovered sums the counts of the old blocks that were paired. Even unrelated functions have blocks that
+// pair by their place alone, so those count only with trustPlaces.
 func (p *pairing) recovered(trustPlaces bool) (sum uint64) {
 	for was, block := range p.old.blocks {
 		if is := p.old.partner[p.old.onward[was]]; is != unpaired && (trustPlaces || p.how[is] > byPlace) {

@@ -36,7 +36,7 @@ func TestBlocksAreFoundAfterEditsAndReordering(t *testing.T) {
 		for i, edge := range oldEdges {
 			edges[i] = profile.Edge{From: uint32(place[edge.From]), To: uint32(place[edge.To])}
 		}
-		p := pairBlocks(newOutline(old, oldEdges), newOutline(blocks, edges))
+		p := pairBlocks(newGraph(old, oldEdges), newGraph(blocks, edges))
 		for was, is := range p.old.partner {
 			if is != unpaired && p.new.partner[is] != int32(was) {
 				t.Fatalf("block %d has two partners", is)

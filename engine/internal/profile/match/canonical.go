@@ -25,7 +25,7 @@ func stem(name string) string {
 
 // split returns a name without Rust's hashes, and the suffixes that follow it.
 func split(name string) (base, suffixes string) {
-	// Rust's first mangling ends a path with "17h", 16 digits and "E", and has dots inside it.
+	// Rust's legacy mangling ends with "17h", a hash of 16 digits and "E". It may have dots before that, which start no suffix.
 	const hashSize = 20
 	if strings.HasPrefix(name, "_ZN") {
 		for rest := name; ; {
@@ -43,7 +43,7 @@ func split(name string) (base, suffixes string) {
 	if dot := strings.IndexByte(name, '.'); dot > 0 {
 		base, suffixes = name[:dot], name[dot:]
 	}
-	// Its second has a hash for each crate, whose length shifts the back references.
+	// Rust's v0 mangling has a hash for each crate, whose length shifts the back references. Demangling removes both.
 	if strings.HasPrefix(base, "_R") {
 		const maxLengthBits = 14
 		base = demangle.Filter(base, demangle.MaxLength(maxLengthBits))

@@ -8,13 +8,14 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// distinctive is the size in bytes below which unrelated functions often have the same opcodes.
-const distinctive = 24
+// distinctiveSize is the size in bytes below which unrelated functions often have the same opcodes.
+const distinctiveSize = 24
 
-// matchHashes settles the records that have a strict hash to themselves, and proposes the functions that share one.
+// matchHashes matches a record and a function if no other on either side has their strict hash.
+// Where several do, or the code is tiny, they become candidates for the search.
 func (m *matcher) matchHashes(s *search) {
 	for _, g := range m.groupByHash(func(strict, _ uint64) uint64 { return strict }) {
-		if m.records[g.records[0]].size < distinctive || !m.settle(g, false) {
+		if m.records[g.records[0]].size < distinctiveSize || !m.settle(g, false) {
 			s.proposeAll(g.records, g.funcs, 0)
 			continue
 		}
@@ -22,11 +23,11 @@ func (m *matcher) matchHashes(s *search) {
 			m.records[r].Step = ByHash
 		}
 	}
-	m.followBuilds(m.strangers())
+	m.followBuilds(m.unmatchedNonTwins())
 }
 
 func (m *matcher) groupByHash(choose func(strict, loose uint64) uint64) []group {
-	records := m.strangers()
+	records := m.unmatchedNonTwins()
 	if len(records) == 0 {
 		return nil
 	}
@@ -46,20 +47,20 @@ func (m *matcher) groupByHash(choose func(strict, loose uint64) uint64) []group 
 // proposeLookalikes finds candidates that no caller leads to: by the loose hash, and by the hashes of their blocks.
 func (s *search) proposeLookalikes() {
 	for _, g := range s.groupByHash(func(_, loose uint64) uint64 { return loose }) {
-		s.proposeAll(g.records, g.funcs, sameKinds)
+		s.proposeAll(g.records, g.funcs, sameLooseHash)
 	}
-	// The search decodes all the cold code, so it must stand to gain something.
+	// Comparing blocks means decoding every unmatched function, so it is done only if this share of the counts is at stake.
 	const worthSearching = 0.005
 	var total, wanted float64
 	for r := range s.records {
 		total += float64(s.records[r].Total)
 	}
 	owners := map[uint32][]recordID{}
-	for _, r := range s.strangers() {
+	for _, r := range s.unmatchedNonTwins() {
 		for _, hash := range rareHashes(s.bodies[r].Blocks) {
 			owners[hash] = append(owners[hash], r)
 		}
-		if s.records[r].size >= distinctive {
+		if s.records[r].size >= distinctiveSize {
 			wanted += float64(s.records[r].Total)
 		}
 	}
@@ -70,7 +71,7 @@ func (s *search) proposeLookalikes() {
 	s.workers.Each(len(found), func(worker, f int) {
 		if builder := s.scratch[worker].Builder; s.isFree(index.FuncID(f)) {
 			if g, _ := builder.Borrow(index.FuncID(f)); g != nil {
-				found[f] = owning(rareHashes(builder.ProfileBlocks()), owners)
+				found[f] = recordsSharing(rareHashes(builder.ProfileBlocks()), owners)
 			}
 		}
 	})
@@ -83,9 +84,9 @@ func (s *search) proposeLookalikes() {
 
 // rareHashes returns the loose hashes of the blocks that are long enough to tell something.
 func rareHashes(blocks []profile.Block) (hashes []uint32) {
-	const telling = 12
+	const minSize = 12
 	for _, block := range blocks {
-		if block.Size >= telling {
+		if block.Size >= minSize {
 			hashes = append(hashes, block.LooseHash)
 		}
 	}
@@ -93,8 +94,8 @@ func rareHashes(blocks []profile.Block) (hashes []uint32) {
 	return slices.Compact(hashes)
 }
 
-// owning returns the records that have a good part of the hashes.
-func owning(hashes []uint32, owners map[uint32][]recordID) []recordID {
+// recordsSharing returns the records that have at least a quarter of the hashes. A hash that many records have is ignored.
+func recordsSharing(hashes []uint32, owners map[uint32][]recordID) []recordID {
 	const common, part = 16, 4
 	shared := map[recordID]int{}
 	for _, hash := range hashes {

@@ -1,8 +1,19 @@
-// Package match lays a profile over a binary's functions, which may have been
-// renamed or edited since it was recorded.
+// Package match fits a profile to a later build of the program.
 //
-// Imported counts must be bound first (package bind): of an unbound function only
-// the name and the entries are used.
+// Recording is slow, so a profile is used for weeks while the source changes: functions are renamed,
+// edited, added and removed. Matching finds for each function of the profile, called a record here,
+// the function that it has become. It tries the surest evidence first:
+//
+//	names.go    the same name and code, which is nearly all of a fresh profile
+//	hashes.go   the same code under another name
+//	search.go   similar code, in a similar place in the call graph
+//
+// It then copies the counts (apply.go). If the code was edited, it pairs the old blocks with the new
+// (blocks.go), and infers the counts of the rest (counts.go). A wrong match costs speed, never correctness.
+//
+// All of this needs the hashes and graphs of a bound profile. Package ingest gives those to other tools'
+// profiles, using the build that they were recorded on. Of a function that is still unbound, only
+// the name and the number of calls are used.
 package match
 
 import (
@@ -45,7 +56,7 @@ type Result struct {
 	Functions []Function
 	// Total is the sum of the profile's counts, and Matched that of those which were used.
 	Total, Matched uint64
-	// Steps divides Matched.
+	// Steps says how much of Matched each step found.
 	Steps [steps]uint64
 	// Outcomes runs parallel to the profile's functions.
 	Outcomes []Outcome
@@ -63,16 +74,16 @@ type Outcome struct {
 // recordID is the position of a function in the profile, which is called a record here.
 type recordID = int
 
-// record is what is known of one so far.
+// record is what is known so far about one function of the profile.
 type record struct {
 	Outcome
-	// twin says that several functions have its name, file and code.
+	// twin says that several functions have its name, file and code, as static functions from a header may.
 	twin bool
-	// likeness is how much of its code the function still has, from 0 to 1.
-	likeness float32
+	// similarity is how much of its code the function still has, from 0 to 1.
+	similarity float32
 	// size is that of its code, or 0 if the profile does not say.
 	size     uint32
-	laid     Function
+	applied  Function
 	indirect []indirectCall
 }
 
@@ -85,8 +96,9 @@ type matcher struct {
 	records []record
 	// taken marks the functions that have a record.
 	taken []bool
-	// left lists the records that have no function, and fresh those whose counts are not laid over theirs yet.
-	left, fresh []recordID
+	// remaining lists the records that may still have no function. pending lists those that have
+	// one, but whose counts are not applied to it yet.
+	remaining, pending []recordID
 }
 
 // scratch is one worker's memory.
@@ -104,8 +116,8 @@ func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (
 	}
 	m.matchPlainNames()
 	var err error
-	if len(m.left) == 0 {
-		_, err = m.layFresh()
+	if len(m.remaining) == 0 {
+		_, err = m.applyPending()
 	} else {
 		err = m.matchRest()
 	}
@@ -115,7 +127,7 @@ func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (
 	return m.result(), nil
 }
 
-// matchRest goes from the surest evidence to the weakest.
+// matchRest matches what plain names did not. Each round admits weaker evidence, and then follows the new matches through the call graph.
 func (m *matcher) matchRest() error {
 	s, err := m.newSearch()
 	if err != nil {
@@ -132,17 +144,17 @@ func (m *matcher) matchRest() error {
 	return nil
 }
 
-// give settles a record. Several may go to one function: its aliases, or its builds in a merged profile.
-func (m *matcher) give(r recordID, f index.FuncID, step Step) {
+// assign matches a record with a function. A function may get several: one for each alias, and for each build in a merged profile.
+func (m *matcher) assign(r recordID, f index.FuncID, step Step) {
 	m.records[r].Func, m.records[r].Step, m.taken[f] = f, step, true
-	m.fresh = append(m.fresh, r)
+	m.pending = append(m.pending, r)
 }
 
-func (m *matcher) isLeft(r recordID) bool { return m.records[r].Func == index.None }
+func (m *matcher) isUnmatched(r recordID) bool { return m.records[r].Func == index.None }
 
 func (m *matcher) unmatched() []recordID {
-	m.left = slices.DeleteFunc(m.left, func(r recordID) bool { return !m.isLeft(r) })
-	return m.left
+	m.remaining = slices.DeleteFunc(m.remaining, func(r recordID) bool { return !m.isUnmatched(r) })
+	return m.remaining
 }
 
 // isFree reports whether f is a named function that has no record yet.
@@ -159,11 +171,12 @@ func (m *matcher) sizeOf(f index.FuncID) (size uint32) {
 
 func (m *matcher) result() *Result {
 	result := &Result{Outcomes: make([]Outcome, len(m.records))}
-	foreign := m.isForeign()
+	otherProgram := m.isOtherProgram()
+	// Each is function<<32 | record, so that one sort of integers orders the records by function.
 	order := make([]uint64, 0, len(m.records))
 	for r := range m.records {
 		outcome := m.records[r].Outcome
-		if foreign {
+		if otherProgram {
 			outcome = Outcome{Func: index.None, Total: outcome.Total}
 		}
 		result.Outcomes[r], result.Total = outcome, profile.Add(result.Total, outcome.Total)
@@ -177,11 +190,11 @@ func (m *matcher) result() *Result {
 	slices.Sort(order)
 	result.Functions = make([]Function, 0, len(order))
 	for _, key := range order {
-		laid := &m.records[uint32(key)].laid
-		if n := len(result.Functions); n > 0 && result.Functions[n-1].ID == laid.ID {
-			addCounts(&result.Functions[n-1].Counts, &laid.Counts)
+		applied := &m.records[uint32(key)].applied
+		if n := len(result.Functions); n > 0 && result.Functions[n-1].ID == applied.ID {
+			addCounts(&result.Functions[n-1].Counts, &applied.Counts)
 		} else {
-			result.Functions = append(result.Functions, *laid)
+			result.Functions = append(result.Functions, *applied)
 		}
 	}
 	return result

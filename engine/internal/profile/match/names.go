@@ -6,7 +6,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// matchPlainNames settles the records whose name only one function has, with their code.
+// matchPlainNames matches each record whose name only one function has, if that has the same code.
 // That is nearly all of a fresh profile.
 func (m *matcher) matchPlainNames() {
 	m.workers.Each(len(m.records), func(_, r int) {
@@ -19,17 +19,17 @@ func (m *matcher) matchPlainNames() {
 		}
 		m.records[r].Func = found
 	})
-	m.fresh = make([]recordID, 0, len(m.records))
+	m.pending = make([]recordID, 0, len(m.records))
 	for r := range m.records {
-		if m.isLeft(r) {
-			m.left = append(m.left, r)
+		if m.isUnmatched(r) {
+			m.remaining = append(m.remaining, r)
 		} else {
-			m.give(r, m.records[r].Func, ByName)
+			m.assign(r, m.records[r].Func, ByName)
 		}
 	}
 }
 
-// identity is what a record, or one of a function's symbols, can be told by.
+// identity is what a record and a symbol are compared by. Leaving fields empty makes a looser key.
 type identity struct {
 	name, file string
 	hash       uint64
@@ -53,12 +53,13 @@ func (m *matcher) identityOf(r recordID) identity {
 	return identity{header.Name, sourceFile(header.File), header.Hash}
 }
 
-// matchNamesakes settles the other records whose names say which function they are, and proposes candidates for the rest.
+// matchNamesakes handles shared names and names whose suffixes changed. It groups records and symbols by
+// ever looser keys, and matches each group that leaves no choice. The rest become candidates for the search.
 func (m *matcher) matchNamesakes(s *search) {
 	var plain []recordID
 	var symbols []symbol
 	last := ""
-	for _, r := range m.left {
+	for _, r := range m.remaining {
 		header := m.p.Header(r)
 		if isNumberedByLinker(header.Name, header.File) {
 			continue
@@ -73,16 +74,16 @@ func (m *matcher) matchNamesakes(s *search) {
 	}
 	whole := func(id identity) identity { return id }
 	m.settleTwins(s, groupBy(plain, m.identityOf, symbols, whole))
-	if len(m.strangers()) == 0 {
+	if len(m.unmatchedNonTwins()) == 0 {
 		return
 	}
 
 	identities, symbols := m.canonicalNames()
 	groups := func(key func(identity) identity) []group {
-		return groupBy(m.strangers(), func(r recordID) identity { return identities[r] }, symbols, key)
+		return groupBy(m.unmatchedNonTwins(), func(r recordID) identity { return identities[r] }, symbols, key)
 	}
 	m.settleTwins(s, groups(whole))
-	m.followBuilds(m.strangers())
+	m.followBuilds(m.unmatchedNonTwins())
 	byFile := func(id identity) identity { return identity{name: id.name, file: id.file} }
 	for _, g := range groups(byFile) {
 		if g.file != "" {
@@ -106,15 +107,15 @@ func (m *matcher) matchNamesakes(s *search) {
 	}
 }
 
-// strangers returns the records that are left, but for those known to be one of some twins.
-func (m *matcher) strangers() []recordID {
+// unmatchedNonTwins returns the records that looser evidence may match. A twin can only be one of its identical namesakes.
+func (m *matcher) unmatchedNonTwins() []recordID {
 	return slices.DeleteFunc(slices.Clone(m.unmatched()), func(r recordID) bool { return m.records[r].twin })
 }
 
-// canonicalNames returns the identities of the records that are left, and the symbols that have their stems.
+// canonicalNames returns the canonical identities of the remaining records, and the symbols that share a stem with one.
 func (m *matcher) canonicalNames() (map[recordID]identity, []symbol) {
 	identities, stems := map[recordID]identity{}, map[string]bool{}
-	for _, r := range m.left {
+	for _, r := range m.remaining {
 		id := m.identityOf(r)
 		stems[stem(id.name)], id.name = true, canonical(id.name)
 		identities[r] = id
@@ -166,7 +167,8 @@ func groupBy(records []recordID, identityOf func(recordID) identity, symbols []s
 	return groups
 }
 
-// settle gives a group's records to its function if there is no choice. With shared, that may have a record already.
+// settle matches a group's records if only one function is possible, and reports whether it did.
+// With shared, a group's only function is taken even if it has a record already.
 func (m *matcher) settle(g group, shared bool) bool {
 	if !shared || len(g.funcs) != 1 {
 		g.funcs = slices.DeleteFunc(slices.Clone(g.funcs), func(f index.FuncID) bool { return !m.isFree(f) })
@@ -175,7 +177,7 @@ func (m *matcher) settle(g group, shared bool) bool {
 		}
 	}
 	for _, r := range g.records {
-		m.give(r, g.funcs[0], ByName)
+		m.assign(r, g.funcs[0], ByName)
 	}
 	return true
 }
@@ -192,7 +194,8 @@ func (m *matcher) settleTwins(s *search, groups []group) {
 	}
 }
 
-// areBuilds reports whether two records are of one symbol. The profile keeps such records side by side.
+// areBuilds reports whether two records are different builds of one symbol, as a merged profile may hold.
+// Such records are next to each other in the profile.
 func (m *matcher) areBuilds(r, other recordID) bool {
 	a, b := m.p.Header(r), m.p.Header(other)
 	return a.Name == b.Name && a.Rank == b.Rank && a.File == b.File && a.FileRank == b.FileRank
@@ -201,12 +204,12 @@ func (m *matcher) areBuilds(r, other recordID) bool {
 // followBuilds gives each of the records to the function that another build of its symbol went to.
 func (m *matcher) followBuilds(records []recordID) {
 	follow := func(r, other recordID) {
-		if m.isLeft(r) && other >= 0 && other < len(m.records) && !m.isLeft(other) && m.areBuilds(r, other) {
+		if m.isUnmatched(r) && other >= 0 && other < len(m.records) && !m.isUnmatched(other) && m.areBuilds(r, other) {
 			step := m.records[other].Step
 			if step == ByHash {
 				step = ByCalls
 			}
-			m.give(r, m.records[other].Func, step)
+			m.assign(r, m.records[other].Func, step)
 		}
 	}
 	for _, r := range records {
@@ -245,8 +248,8 @@ func (m *matcher) matchByRank(records []recordID) {
 			last = header.Name
 		}
 		f, found := places[placeOf(header.Name, header.File, header.Rank, header.FileRank)]
-		if found && m.isLeft(r) && m.isFree(f) && (!m.records[r].twin || m.x.Funcs[f].Hash == header.Hash) {
-			m.give(r, f, ByName)
+		if found && m.isUnmatched(r) && m.isFree(f) && (!m.records[r].twin || m.x.Funcs[f].Hash == header.Hash) {
+			m.assign(r, f, ByName)
 		}
 	}
 	m.followBuilds(records)
@@ -255,7 +258,7 @@ func (m *matcher) matchByRank(records []recordID) {
 // recordNamed returns the record that a call names, if possible a build that has a function.
 func (m *matcher) recordNamed(name string, rank uint32) (r recordID, found bool) {
 	first, end := m.p.Ranked(name, rank)
-	for r = first; r+1 < end && m.isLeft(r); {
+	for r = first; r+1 < end && m.isUnmatched(r); {
 		r++
 	}
 	return r, first < end

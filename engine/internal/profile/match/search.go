@@ -7,23 +7,23 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// clues are the reasons, besides like code, to take a function for a record's.
+// clues are the reasons, besides similar code, to think that a record has become a function.
 type clues uint8
 
 const (
-	// sameSite says that the call which led to the record leads to the function now.
+	// sameSite says that a call which went to the record goes to the function now.
 	sameSite clues = 1 << iota
 	// sameCaller says that the record's caller calls the function somewhere.
 	sameCaller
 	sameName
-	// sameKinds says that their loose hashes are equal.
-	sameKinds
+	// sameLooseHash says that their loose hashes are equal.
+	sameLooseHash
 )
 
-// A candidate's score, in hundredths, is its likeness and the worth of its clues. It must
-// be enough, and lead all rivals for the record and for the function, so no tie is ever settled.
+// A candidate's score is its similarity in percent, plus the worth of its clues. To win, it must reach
+// minScore, and beat by minMargin every rival for the same record or function. A tie matches nothing.
 const (
-	enough, lead = 70, 10
+	minScore, minMargin = 70, 10
 	// calleesWorth is for calling all that the record called.
 	calleesWorth = 30
 	// maxPairs bounds the candidates that one clue may bring.
@@ -50,15 +50,15 @@ type hint struct {
 
 type candidate struct {
 	hint
-	likeness float32
-	score    int
+	similarity float32
+	score      int
 }
 
-// search weighs candidates for the records that names and hashes left open. Each one
-// that it settles tells of its callees, so the matches spread down the call graph.
+// search weighs candidates for the records that names and hashes left unmatched. Each match gives
+// clues about its callees, so the matches spread down the call graph.
 type search struct {
 	*matcher
-	// bodies and recorded hold the records that were left at the start.
+	// bodies has the decoded records that were unmatched at the start. recorded and built cache sketches.
 	bodies   map[recordID]*profile.Function
 	recorded map[recordID]sketch
 	built    map[index.FuncID]sketch
@@ -75,11 +75,11 @@ func (m *matcher) newSearch() (*search, error) {
 		matcher: m, bodies: map[recordID]*profile.Function{}, recorded: map[recordID]sketch{}, built: map[index.FuncID]sketch{},
 		candidates: map[pair]*candidate{}, ofRecord: map[recordID][]*candidate{}, ofFunc: map[index.FuncID][]*candidate{},
 	}
-	bodies := make([]profile.Function, len(m.left))
-	for i, r := range m.left {
+	bodies := make([]profile.Function, len(m.remaining))
+	for i, r := range m.remaining {
 		s.bodies[r] = &bodies[i]
 	}
-	return s, m.workers.Try(len(m.left), func(_, i int) error { return m.read(m.left[i], &bodies[i]) })
+	return s, m.workers.Try(len(m.remaining), func(_, i int) error { return m.read(m.remaining[i], &bodies[i]) })
 }
 
 func (s *search) proposeAll(records []recordID, funcs []index.FuncID, why clues) {
@@ -100,8 +100,9 @@ func hintsFor(records []recordID, funcs []index.FuncID, why clues) (hints []hint
 	return hints
 }
 
-func (s *search) isOpen(p pair) bool { return s.isLeft(p.r) && s.isFree(p.f) }
+func (s *search) isOpen(p pair) bool { return s.isUnmatched(p.r) && s.isFree(p.f) }
 
+// propose adds a candidate, or a clue to one. It ignores pairs whose sizes differ too much to be one function.
 func (s *search) propose(r recordID, f index.FuncID, why clues) {
 	const growth, slack = 3, 64
 	p := pair{r, f}
@@ -113,7 +114,7 @@ func (s *search) propose(r recordID, f index.FuncID, why clues) {
 	}
 	c := s.candidates[p]
 	if c == nil {
-		c = &candidate{hint: hint{pair: p}, likeness: -1}
+		c = &candidate{hint: hint{pair: p}, similarity: -1}
 		s.candidates[p], s.ofRecord[r], s.ofFunc[f] = c, append(s.ofRecord[r], c), append(s.ofFunc[f], c)
 	} else if c.clues&why == why {
 		return
@@ -122,25 +123,28 @@ func (s *search) propose(r recordID, f index.FuncID, why clues) {
 	s.changed = append(s.changed, c)
 }
 
-// spread settles what it can, and lays the counts of all that is settled.
+// spread applies the counts of the new matches, takes the clues that their calls give, and matches the
+// winners. It repeats that until nothing new is matched.
 func (s *search) spread() error {
-	// A settled record may break a tie among others. That is looked for only so often, since it takes a pass over all.
+	// A match removes a rival, which may break a tie among other candidates. Finding those takes a pass
+	// over all of them, so the number of passes is limited.
 	for passes := 4; ; {
-		hints, err := s.layFresh()
+		hints, err := s.applyPending()
 		if err != nil {
 			return err
 		}
 		for _, h := range hints {
 			s.propose(h.r, h.f, h.clues)
 		}
-		if s.decide(); len(s.fresh) == 0 && passes > 0 {
+		s.decide()
+		if len(s.pending) == 0 && passes > 0 {
 			passes--
 			for _, r := range s.unmatched() {
 				s.changed = append(s.changed, s.ofRecord[r]...)
 			}
 			s.decide()
 		}
-		if len(s.fresh) == 0 {
+		if len(s.pending) == 0 {
 			return nil
 		}
 	}
@@ -160,40 +164,40 @@ func (s *search) decide() {
 	s.workers.Each(len(records), func(_, i int) { s.score(records[i]) })
 
 	var winners []*candidate
-	leaders := map[index.FuncID]*candidate{}
+	winnerOf := map[index.FuncID]*candidate{}
 	for _, r := range records {
-		best := s.leader(s.ofRecord[r])
+		best := s.clearWinner(s.ofRecord[r])
 		if best == nil {
 			continue
 		}
-		if _, known := leaders[best.f]; !known {
-			leaders[best.f] = s.leader(s.ofFunc[best.f])
+		if _, known := winnerOf[best.f]; !known {
+			winnerOf[best.f] = s.clearWinner(s.ofFunc[best.f])
 		}
-		if leaders[best.f] == best {
+		if winnerOf[best.f] == best {
 			winners = append(winners, best)
 		}
 	}
 	for _, c := range winners {
 		if c.clues&sameName != 0 || s.records[c.r].twin {
-			s.give(c.r, c.f, ByName)
+			s.assign(c.r, c.f, ByName)
 		} else {
-			s.give(c.r, c.f, ByCalls)
+			s.assign(c.r, c.f, ByCalls)
 		}
 	}
 }
 
-// leader returns the open candidate that clearly wins among rivals, or nil.
-func (s *search) leader(rivals []*candidate) (best *candidate) {
+// clearWinner returns the open candidate that clearly wins among rivals, or nil.
+func (s *search) clearWinner(rivals []*candidate) (best *candidate) {
 	for _, c := range rivals {
 		if s.isOpen(c.pair) && (best == nil || c.score > best.score) {
 			best = c
 		}
 	}
-	if best == nil || best.score < enough {
+	if best == nil || best.score < minScore {
 		return nil
 	}
 	for _, c := range rivals {
-		if c.score > best.score-lead && s.isOpen(c.pair) && (c.f != best.f || !s.areBuilds(c.r, best.r)) {
+		if c.score > best.score-minMargin && s.isOpen(c.pair) && (c.f != best.f || !s.areBuilds(c.r, best.r)) {
 			return nil
 		}
 	}
@@ -205,7 +209,7 @@ func (s *search) sketchChanged() {
 	var funcs []index.FuncID
 	for _, c := range s.changed {
 		if s.x.Funcs[c.f].Hash == s.bodies[c.r].Hash {
-			c.likeness = 1
+			c.similarity = 1
 			continue
 		}
 		if _, known := s.recorded[c.r]; !known {
@@ -240,11 +244,13 @@ func (s *search) score(r recordID) {
 		if !s.isOpen(c.pair) {
 			continue
 		}
-		if c.likeness < 0 {
-			c.likeness = likeness(s.recorded[r], s.built[c.f])
+		if c.similarity < 0 {
+			c.similarity = similarity(s.recorded[r], s.built[c.f])
 		}
 		calls := calleesWorth * s.countCalled(c.f, callees) / max(len(callees), 1)
-		if c.score = int(100*c.likeness) + c.clues.worth() + calls; s.records[r].size < distinctive && c.clues&^sameKinds == 0 && calls == 0 {
+		c.score = int(100*c.similarity) + c.clues.worth() + calls
+		// Tiny functions resemble each other by chance, so they need a clue from a name or a call.
+		if s.records[r].size < distinctiveSize && c.clues&^sameLooseHash == 0 && calls == 0 {
 			c.score = 0
 		}
 	}

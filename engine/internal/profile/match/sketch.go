@@ -6,13 +6,14 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
-// Levels of likeness. Unrelated functions seldom reach the first.
+// Levels of similarity. Unrelated functions rarely reach `related`.
 const (
 	related = 0.3
 	alike   = 0.5
 )
 
-// sketch is a function's blocks in no order: each one's loose hash above its weight, sorted.
+// sketch is a function's blocks without their order. Each is looseHash<<32 | weight, and they are sorted,
+// so that one pass over two sketches finds the blocks that they share.
 type sketch []uint64
 
 func sketchOf(blocks []profile.Block) sketch {
@@ -26,8 +27,8 @@ func sketchOf(blocks []profile.Block) sketch {
 	return s
 }
 
-// likeness returns the share of two functions' code that is in blocks which both have.
-func likeness(a, b sketch) float32 {
+// similarity returns the share of two functions' code that is in blocks which both have.
+func similarity(a, b sketch) float32 {
 	var shared, total uint64
 	for _, block := range slices.Concat(a, b) {
 		total += uint64(uint32(block))

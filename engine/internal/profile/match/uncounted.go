@@ -7,11 +7,13 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Uncounted returns the functions that stay because the program looks at its own code, and that may have
-// run unseen, the largest first. A function that stays is counted only where code that can move calls it.
+// Uncounted returns the functions that may have run without being counted, the largest first.
+//
+// A function can't be instrumented if the program looks at its code or address. Its calls are then counted
+// only in its callers, so any use of it other than a branch from instrumented code goes unseen.
 func (r *Result) Uncounted(x *index.Index) (ids []index.FuncID) {
-	type ways struct{ counted, uncounted, listed bool }
-	into := make([]ways, len(x.Funcs))
+	type uses struct{ counted, uncounted, listed bool }
+	into := make([]uses, len(x.Funcs))
 	for i := range r.Functions {
 		into[r.Functions[i].ID].listed = true
 	}

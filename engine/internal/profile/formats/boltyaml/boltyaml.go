@@ -1,5 +1,7 @@
-// Package boltyaml reads BOLT's YAML profiles. Their hashes depend on LLVM's
-// opcode tables, so only the block offsets that those hashes embed are used.
+// Package boltyaml reads BOLT's YAML profiles.
+//
+// They identify blocks by hashes that depend on LLVM's opcode tables, which postlink can't compute.
+// But the low 16 bits of a block's hash are those of its offset, and that is enough to place it.
 package boltyaml
 
 import (
@@ -11,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
@@ -39,10 +42,10 @@ type block struct {
 	Instructions uint64 `yaml:"insns"`
 	Hash, Events uint64
 	Calls        []struct {
-		Offset uint32 `yaml:"off"`
-		Callee uint32 `yaml:"fid"`
-		Entry  uint32 `yaml:"disc"`
-		Count  uint64 `yaml:"cnt"`
+		Offset vaddr.Offset `yaml:"off"`
+		Callee uint32       `yaml:"fid"`
+		Entry  uint32       `yaml:"disc"`
+		Count  uint64       `yaml:"cnt"`
 	}
 	Successors []struct {
 		ID    uint32 `yaml:"bid"`
@@ -148,18 +151,18 @@ func (c *converter) samples(b block) uint64 {
 }
 
 // offsets places each block by the low 16 bits of its hash.
-func (c *converter) offsets(f function) (map[uint32]uint32, error) {
-	offsets := make(map[uint32]uint32, len(f.Blocks))
-	var previous uint32
+func (c *converter) offsets(f function) (map[uint32]vaddr.Offset, error) {
+	offsets := make(map[uint32]vaddr.Offset, len(f.Blocks))
+	var previous vaddr.Offset
 	for _, b := range f.Blocks {
 		if b.Hash == 0 && b.ID != 0 {
 			return nil, fmt.Errorf("block %d of %s has no hash to place it by; write the profile with a newer BOLT, or as .fdata", b.ID, f.Name)
 		}
-		offset := uint32(uint16(b.Hash))
-		// Take the nearest offset with those bits. It may lie behind: the block that
-		// BOLT adds for a conditional tail call comes last, with its branch's offset.
+		offset := vaddr.Offset(uint16(b.Hash))
+		// In a function over 64 KiB, take the offset with those bits that is nearest to the previous block. It may
+		// be lower: the block that BOLT adds for a conditional tail call comes last, with its branch's offset.
 		if nearest := int64(previous) + int64(int16(offset-previous)); c.addressOrder && nearest > 0 {
-			offset = uint32(nearest)
+			offset = vaddr.Offset(nearest)
 		}
 		offsets[b.ID], previous = offset, offset
 	}

@@ -1,10 +1,16 @@
-// Package fdata reads and writes BOLT's .fdata text format.
+// Package fdata reads and writes BOLT's .fdata text format, so that one recording serves both tools.
+//
+// A line counts a branch between two places, each a kind of symbol, a name and a hexadecimal offset.
+// Here main's call at offset 0x1a went to step 300 times, with no mispredictions:
+//
+//	1 main 1a 1 step 0 0 300
 package fdata
 
 import (
 	"strconv"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
@@ -32,11 +38,13 @@ func Read(text string) (recording.Recording, error) {
 	var samples, branches bool
 	for line := range recording.Lines(text) {
 		f := fields{rest: line.Text}
-		switch header := f; header.next() {
+		peek := f
+		switch peek.next() {
 		case "boltedcollection":
 			continue
 		case "no_lbr":
-			if samples = true; branches {
+			samples = true
+			if branches {
 				return recording.Recording{}, line.Expected("more branches; give samples as a file of their own")
 			}
 			continue
@@ -51,8 +59,9 @@ func Read(text string) (recording.Recording, error) {
 			addAccess(&functions, from, data, count)
 		case samples:
 			form = sampleForm
-			if count := f.number(10, 64); from.isSymbol() {
-				functions.Record(from.name, profile.Record{Kind: profile.Sample, From: uint32(from.offset), Count: count})
+			count := f.number(10, 64)
+			if from.isSymbol() {
+				functions.Record(from.name, profile.Record{Kind: profile.Sample, From: vaddr.Offset(from.offset), Count: count})
 			}
 		default:
 			to, _, count := f.location(), f.number(10, 64), f.number(10, 64)
@@ -68,7 +77,7 @@ func Read(text string) (recording.Recording, error) {
 }
 
 func addBranch(functions *recording.Functions, from, to location, count uint64) {
-	record := profile.Record{Kind: profile.Branch, From: uint32(from.offset), To: uint32(to.offset), Count: count}
+	record := profile.Record{Kind: profile.Branch, From: vaddr.Offset(from.offset), To: vaddr.Offset(to.offset), Count: count}
 	switch {
 	case !to.isSymbol():
 		record.Target, record.To = profile.Unknown, 0
@@ -89,7 +98,7 @@ func addAccess(functions *recording.Functions, at, data location, count uint64) 
 	}
 	f, symbol := functions.Named(at.name), profile.ParseName(data.name)
 	f.Accesses = append(f.Accesses, profile.Access{
-		Offset: uint32(at.offset), Symbol: symbol.Name, SymbolRank: max(symbol.Rank, symbol.FileRank),
+		Offset: vaddr.Offset(at.offset), Symbol: symbol.Name, SymbolRank: max(symbol.Rank, symbol.FileRank),
 		SymbolOffset: uint32(data.offset), Count: count,
 	})
 }
@@ -100,7 +109,7 @@ type location struct {
 	offset uint64
 }
 
-// isSymbol is false too for a PLT stub, which BOLT names but which has no symbol.
+// isSymbol reports whether the location is in one of the binary's symbols. BOLT also names PLT stubs, which have none.
 func (l location) isSymbol() bool {
 	return l.kind%kindMemory != 0 && !strings.HasSuffix(l.name, "@PLT")
 }

@@ -123,7 +123,7 @@ func Open(t testing.TB, path string) *Program {
 func (p *Program) Address(name string) vaddr.In {
 	for _, s := range p.symbols {
 		if s.Name == name {
-			return uint32(s.Value)
+			return p.file.Address(s.Value)
 		}
 	}
 	return 0
@@ -132,7 +132,7 @@ func (p *Program) Address(name string) vaddr.In {
 // SymbolAt names the symbol that holds an address.
 func (p *Program) SymbolAt(address vaddr.In) string {
 	for _, s := range p.symbols {
-		if uint64(address)-s.Value < s.Size {
+		if vaddr.Virtual(p.file.Base, address)-s.Value < s.Size {
 			return s.Name
 		}
 	}

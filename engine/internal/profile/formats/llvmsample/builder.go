@@ -1,5 +1,8 @@
-// Package llvmsample reads LLVM's sample profiles, which count source lines,
-// in their text and extensible binary forms.
+// Package llvmsample reads LLVM's sample profiles, in their text and extensible binary forms.
+//
+// They are made for a compiler, so they count source lines and not addresses, with the lines of
+// inlined calls nested inside their callers. This package flattens them into [profile.Line] values,
+// and package ingest finds their blocks through the binary's debug information.
 package llvmsample
 
 import (

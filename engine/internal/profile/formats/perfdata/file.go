@@ -1,4 +1,8 @@
-// Package perfdata reads the files and streams that `perf record` writes.
+// Package perfdata reads the files and streams that `perf record` writes, without needing perf.
+//
+// A recording has run-time addresses from many processes, each of which may have loaded the binary
+// at another place. So it is read twice: first to follow each process's mappings through time
+// (processes.go), and then to count the samples that fell in the binary (samples.go).
 package perfdata
 
 import (

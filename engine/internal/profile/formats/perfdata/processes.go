@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
@@ -17,8 +18,8 @@ type mapping struct{ start, end, bias uint64 }
 // memory is where one process has the binary.
 type memory []mapping
 
-// code returns the link-time address of an instruction, or recording.Outside.
-func (m memory) code(address uint64, image *recording.Image) uint32 {
+// code converts the run-time address of an instruction to an input address, or recording.Outside.
+func (m memory) code(address uint64, image *recording.Image) vaddr.In {
 	for _, mapped := range m {
 		if address >= mapped.start && address < mapped.end {
 			return image.Inside(address - mapped.bias)
@@ -28,7 +29,7 @@ func (m memory) code(address uint64, image *recording.Image) uint32 {
 }
 
 // data does the same for any address. It goes by the code's bias, since .bss is not mapped from the file.
-func (m memory) data(address uint64, image *recording.Image) uint32 {
+func (m memory) data(address uint64, image *recording.Image) vaddr.In {
 	for _, mapped := range m {
 		if linked := image.Inside(address - mapped.bias); linked != recording.Outside {
 			return linked
@@ -46,19 +47,20 @@ type change struct {
 	isImage     bool
 }
 
-type era struct {
+// snapshot is a process's memory from one time until its next change.
+type snapshot struct {
 	since  uint64
 	memory memory
 }
 
 // processes holds each process's memory through time, because records from
 // different CPUs are not in order in the file.
-type processes map[uint32][]era
+type processes map[uint32][]snapshot
 
 func (p processes) at(pid uint32, time uint64) memory {
-	eras := p[pid]
-	if i := sort.Search(len(eras), func(i int) bool { return eras[i].since > time }); i > 0 {
-		return eras[i-1].memory
+	snapshots := p[pid]
+	if i := sort.Search(len(snapshots), func(i int) bool { return snapshots[i].since > time }); i > 0 {
+		return snapshots[i-1].memory
 	}
 	return nil
 }
@@ -79,7 +81,7 @@ func (p processes) apply(c change) {
 		}
 	}
 	if !slices.Equal(before, after) {
-		p[c.pid] = append(p[c.pid], era{c.time, after})
+		p[c.pid] = append(p[c.pid], snapshot{c.time, after})
 	}
 }
 
@@ -148,7 +150,7 @@ func (r *processReader) mmap(rec record, c *wire.Reader, next *change) bool {
 		executable = c.U64()&protExec != 0
 	}
 	path := readPath(c)
-	// Anonymous code over the binary's is a copy of it in huge pages.
+	// A program may map an anonymous copy of its code, in huge pages, over the original. The old mapping still describes it.
 	if !executable || strings.HasPrefix(path, "//anon") || strings.HasPrefix(path, "/anon_hugepage") {
 		return false
 	}

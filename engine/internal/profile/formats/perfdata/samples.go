@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
@@ -23,7 +24,8 @@ func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 	c := counter{image: image, trace: recording.NewTrace()}
 	var visited uint64
 	err = f.each(func(r record) bool {
-		if visited++; r.kind != recordSample {
+		visited++
+		if r.kind != recordSample {
 			return true
 		}
 		e := f.events.of(r)
@@ -31,9 +33,11 @@ func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 		if !e.timed() {
 			s.time = visited
 		}
-		if c.memory = processes.at(s.pid, s.time); ok && len(c.memory) > 0 {
+		c.memory = processes.at(s.pid, s.time)
+		if ok && len(c.memory) > 0 {
 			c.sample(s)
-			// Branches take the place of the samples, so a stack that leaves out those of loops must not count as such.
+			// A trace with any branches has its samples ignored. So a stack of only calls must not count as branches:
+			// it says nothing of the paths inside functions.
 			if e.hasBranches() {
 				c.branches(s.branches, e.branchType&branchAny != 0)
 			} else if e.hasCalls() {
@@ -52,7 +56,7 @@ type counter struct {
 	memory memory
 }
 
-func (c *counter) code(field []byte) uint32 {
+func (c *counter) code(field []byte) vaddr.In {
 	return c.memory.code(binary.LittleEndian.Uint64(field), c.image)
 }
 
@@ -85,9 +89,10 @@ func (c *counter) calls(stack []byte) {
 	}
 }
 
-// branches counts a branch stack. Only if it is complete did the code run straight between its entries.
+// branches counts a branch stack. complete says that it has every taken branch, so the code ran
+// straight from each entry's target to the next one's source.
 func (c *counter) branches(stack []byte, complete bool) {
-	var next uint32 = recording.Outside
+	var next vaddr.In = recording.Outside
 	for ; len(stack) > 0; stack = stack[entrySize:] {
 		from, to := c.code(stack), c.code(stack[8:])
 		if from != recording.Outside || to != recording.Outside {

@@ -1,4 +1,7 @@
-// Package pprof reads pprof's CPU profiles: by address if they and the binary allow it, else by name.
+// Package pprof reads pprof's CPU profiles.
+//
+// A sample's address tells which block ran, but can be used only with the binary. Without that,
+// or in a profile that has no addresses, the names still tell which functions are hot.
 package pprof
 
 import (
@@ -9,6 +12,7 @@ import (
 
 	pb "github.com/google/pprof/profile"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
@@ -101,7 +105,7 @@ func byAddress(p *pb.Profile, counts []uint64, image *recording.Image) (recordin
 	if len(biases) == 0 {
 		return recording.Recording{}, image.NotAmong(files)
 	}
-	place := func(l *pb.Location) uint32 {
+	place := func(l *pb.Location) vaddr.In {
 		if bias, ok := biases[l.Mapping]; ok {
 			return image.Inside(l.Address - bias)
 		}

@@ -1,10 +1,14 @@
-// Package preagg reads BOLT's pre-aggregated text format, which counts branches and samples by address.
+// Package preagg reads BOLT's pre-aggregated text format, in which tools other than perf hand over their counts.
+//
+// A line is a letter for its kind, virtual addresses in hexadecimal, and a count: "B 401020 401100 7 0"
+// is a branch that was taken 7 times and never mispredicted.
 package preagg
 
 import (
 	"strconv"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 )
 
@@ -70,7 +74,7 @@ func (r *reader) record(kind string, addresses int, fields []string) (ok bool) {
 	default:
 		ok = counts == 1 && addresses > 0
 	}
-	var at [3]uint32
+	var at [3]vaddr.In
 	var numbers [2]uint64
 	for i := 0; ok && i < len(fields); i++ {
 		if i < addresses {
@@ -104,13 +108,13 @@ func isRunOnly(from string) bool {
 	return from == "-1" || strings.EqualFold(strings.TrimPrefix(from, "0x"), "ffffffffffffffff")
 }
 
-func (r *reader) run(start, end uint32, count uint64) {
+func (r *reader) run(start, end vaddr.In, count uint64) {
 	if start != recording.Outside && start <= end {
 		recording.Count(r.trace.Runs, recording.Pair{From: start, To: end}, count)
 	}
 }
 
-func (r *reader) location(field string) (address uint32, ok bool) {
+func (r *reader) location(field string) (address vaddr.In, ok bool) {
 	buildID, digits, hasID := strings.Cut(field, ":")
 	if !hasID {
 		digits = field

@@ -13,7 +13,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// Image is what a reader must know of a binary to pick out and place its addresses.
+// Image is what a reader must know of a binary to tell its addresses from those of other code in the process.
 type Image struct {
 	Path string
 	// realName is set if Path is a symbolic link to a file of another name, which is the one that the kernel reports.
@@ -22,8 +22,9 @@ type Image struct {
 	BuildID string
 	// Code lists the executable segments in address order.
 	Code []Segment
-	// Start and End bound all segments.
+	// Start and End are the virtual addresses, as linked, that bound all segments.
 	Start, End uint64
+	base       vaddr.Base
 }
 
 // Segment is an executable PT_LOAD.
@@ -33,7 +34,7 @@ type Segment struct{ Offset, Address, Size uint64 }
 func ImageOf(path string, file *elffile.File) *Image {
 	note, _ := file.BuildID()
 	start, end := file.Extent()
-	m := &Image{Path: path, BuildID: hex.EncodeToString(note.Desc), Start: uint64(start), End: uint64(end)}
+	m := &Image{Path: path, BuildID: hex.EncodeToString(note.Desc), Start: vaddr.Virtual(file.Base, start), End: vaddr.Virtual(file.Base, end), base: file.Base}
 	if resolved, err := filepath.EvalSymlinks(path); err == nil && filepath.Base(resolved) != filepath.Base(path) {
 		m.realName = filepath.Base(resolved)
 	}
@@ -45,9 +46,9 @@ func ImageOf(path string, file *elffile.File) *Image {
 	return m
 }
 
-// Bias is what the loader added to link-time addresses, given that it mapped
-// the file from offset on, executable, at start. It is not start-offset: lld
-// and mold give code addresses that differ from its place in the file.
+// Bias returns what the loader added to the addresses as linked, given an executable mapping of the file
+// from offset on at start. That is not simply start-offset, because lld and mold give code an
+// address that differs from its offset in the file.
 func (m *Image) Bias(start, offset uint64) (bias uint64, ok bool) {
 	for _, s := range m.Code {
 		if s.Offset&^(elffile.PageSize-1) <= offset && offset < s.Offset+s.Size {
@@ -57,12 +58,13 @@ func (m *Image) Bias(start, offset uint64) (bias uint64, ok bool) {
 	return bias, ok
 }
 
-// Inside returns a link-time address, or Outside if the binary does not span it.
+// Inside converts a virtual address, as linked, to an input address. It returns Outside if the binary does not span it.
 func (m *Image) Inside(address uint64) vaddr.In {
 	if address < m.Start || address >= m.End {
 		return Outside
 	}
-	return uint32(address)
+	inside, _ := m.base.In(address)
+	return inside
 }
 
 // Is reports whether a recorded file is this binary: by build-id where both
@@ -79,7 +81,7 @@ func (m *Image) Is(file, buildID string) bool {
 
 // HasName reports whether a recorded path ends in the binary's name.
 func (m *Image) HasName(file string) bool {
-	// Profilers that read /proc/PID/maps take over its marks for a removed file and for a newline.
+	// /proc/PID/maps appends " (deleted)" to a removed file and escapes newlines, and some profilers copy that.
 	listed := strings.ReplaceAll(strings.TrimSuffix(file, " (deleted)"), `\012`, "\n")
 	return slices.ContainsFunc([]string{path.Base(file), path.Base(listed)}, func(name string) bool {
 		return name == path.Base(m.Path) || name == m.realName

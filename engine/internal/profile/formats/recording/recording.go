@@ -1,4 +1,8 @@
-// Package recording is what the readers of other tools' profiles have in common.
+// Package recording is the common form into which other tools' profiles are read.
+//
+// Those formats differ in syntax, but say one of two things. Some count by function name and offset
+// or source line; they become unbound [profile.Function] values. The others count by address; they
+// become a [Trace], which needs the binary's [Image]. Package ingest takes both from there.
 package recording
 
 import (
@@ -11,7 +15,7 @@ import (
 
 // Recording is the content of one imported file.
 type Recording struct {
-	// Functions are unbound: they go by name.
+	// Functions are set for a file that goes by name. They are unbound: they have no hashes or graphs yet.
 	Functions []profile.Function
 	// Names, if the file has a name table, covers the functions and their callees.
 	Names nametable.Table
@@ -22,23 +26,24 @@ type Recording struct {
 // ErrNeedsBinary is returned for a file that goes by address when there is no Image.
 var ErrNeedsBinary = errors.New("it holds addresses, so it needs the binary that it was recorded on: postlink profile BIN FILE -o PROFILE")
 
-// Outside stands for every address that is not in the binary.
+// Outside stands for every address that is not in the binary. No code is at 0, whatever the base.
 const Outside = 0
 
-// Pair is two link-time addresses.
+// Pair is two addresses in the binary.
 type Pair struct{ From, To vaddr.In }
 
-// Trace holds counts at the link-time addresses of one binary.
+// Trace holds counts by address in one binary, with the load bias taken off.
 type Trace struct {
 	// Samples are the instructions that a clock or an event counter interrupted.
 	Samples map[vaddr.In]uint64
-	// Callers pairs an address in a call instruction with an address in the function that it was calling when a sample fell.
+	// Callers come from the samples' stacks. From is inside a call instruction, and To is in the function that it called.
 	Callers map[Pair]uint64
 	// Branches were taken; either end may be Outside.
 	Branches map[Pair]uint64
-	// Runs went straight from From through the instruction at To.
+	// Runs executed all code from From through the instruction at To, with no taken branch.
 	Runs map[Pair]uint64
-	// Joins went from the block that holds From to To, by a branch or not.
+	// Joins left the block that holds From for To, where it is not known whether by a branch or by falling
+	// through. They come from an optimized binary, whose blocks are in another order than the original's.
 	Joins map[Pair]uint64
 	// Accesses pair an instruction with the data that it touched.
 	Accesses map[Pair]uint64

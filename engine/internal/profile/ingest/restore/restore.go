@@ -1,6 +1,8 @@
-// Package restore recovers from an optimized binary enough of the one that it
-// was made from to give its functions their old names, graphs and hashes. The
-// result is for reading profiles only: it would not run.
+// Package restore rebuilds the input of a rewrite from its output.
+//
+// Samples from production are of the optimized binary, and its input may be long gone. But a profile
+// needs the input's names, graphs and hashes. The old code is still in the output, so undoing the
+// patches to it gives those back. The result is for reading profiles only: it would not run.
 package restore
 
 import (
@@ -31,19 +33,18 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	if err != nil {
 		return nil, err
 	}
-	entries := oldEntries(moves)
-	// An entry is looked up first: if its first jump was dropped, its code stands for that jump's target.
-	back := func(addr uint32) (uint32, bool) {
-		if old, isEntry := entries[uint64(addr)]; isEntry {
-			return uint32(old), true
+	entries := oldEntries(moves, file.Base)
+	// back takes an address in optimized, which is the map's output. Entries are looked up first: if a
+	// function began with a jump that was dropped, the map leads from its entry to that jump's target.
+	back := func(addr vaddr.In) (vaddr.In, bool) {
+		if old, isEntry := entries[vaddr.Virtual(optimized.Base, addr)]; isEntry {
+			return optimized.Address(old), true
 		}
-		return moves.Back(addr)
+		return moves.Back(vaddr.Out(addr))
 	}
 	for _, ref := range slices.Concat(x.Refs, x.Pointers) {
-		// A relative field moves by as much as an absolute one.
-		if old, moved := back(ref.Target); moved && ref.Field != amd64.Rel8 && len(file.At(ref.Site)) >= 4 {
-			field := file.At(ref.Site)
-			binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+old-ref.Target)
+		if old, moved := back(ref.Target); moved {
+			ref.Field.Retarget(file.At(ref.Site), ref.Target, old)
 		}
 	}
 	for _, o := range moves.Overwrites {
@@ -59,19 +60,19 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 
 // restorePointers stands in for the static relocations, which a rewrite drops. Without them the
 // labels of computed gotos are unknown, so every word of data that points into code is taken for an address.
-func restorePointers(file *elffile.File, back func(uint32) (uint32, bool)) {
+func restorePointers(file *elffile.File, back func(vaddr.In) (vaddr.In, bool)) {
 	for _, section := range file.Loaded {
 		var found []elffile.Relocation
 		for at := elffile.AlignUp(section.Addr, 8) - section.Addr; !section.IsCode() && at+8 <= uint64(len(section.Data)); at += 8 {
-			value := binary.LittleEndian.Uint64(section.Data[at:])
-			if value >= vaddr.Limit {
+			target, inImage := file.Base.In(binary.LittleEndian.Uint64(section.Data[at:]))
+			if !inImage {
 				continue
 			}
-			if old, moved := back(uint32(value)); moved {
-				value = uint64(old)
+			if old, moved := back(target); moved {
+				target = old
 			}
-			if home := file.SectionAt(uint32(value)); home != nil && home.IsCode() {
-				binary.LittleEndian.PutUint64(section.Data[at:], value)
+			if home := file.SectionAt(target); home != nil && home.IsCode() {
+				binary.LittleEndian.PutUint64(section.Data[at:], vaddr.Virtual(file.Base, target))
 				found = append(found, amd64.PointerRelocation(section.Addr+at))
 			}
 		}
@@ -80,17 +81,19 @@ func restorePointers(file *elffile.File, back func(uint32) (uint32, bool)) {
 	}
 }
 
-// oldEntries maps each moved function's new entry to its old one.
-func oldEntries(moves *addrmap.Map) map[uint64]uint64 {
-	entries, seen := map[uint64]uint64{}, map[uint32]bool{}
+// oldEntries maps each moved function's new entry to its old one, as virtual addresses like the symbols' values.
+func oldEntries(moves *addrmap.Map, base vaddr.Base) map[uint64]uint64 {
+	entries, seen := map[uint64]uint64{}, map[vaddr.In]bool{}
 	for _, fragment := range moves.Fragments {
 		if !seen[fragment.Function] {
-			entries[uint64(fragment.Start)], seen[fragment.Function] = uint64(fragment.Function), true
+			entries[vaddr.Virtual(base, fragment.Start)] = vaddr.Virtual(base, fragment.Function)
+			seen[fragment.Function] = true
 		}
 	}
 	return entries
 }
 
+// restoreSymbols points each moved function's symbols back at its old body, and undoes the ".orig" names.
 func restoreSymbols(file *elffile.File, entries map[uint64]uint64) {
 	// kept holds the symbol of each moved function's old body.
 	kept := map[uint64]elffile.Symbol{}
@@ -127,7 +130,7 @@ func isOldEntry(kept map[uint64]elffile.Symbol, sym *elffile.Symbol) bool {
 func restoreSections(file *elffile.File, moves *addrmap.Map) {
 	headers := flat.Records[elf.Section64](file.Data[file.Header.Shoff:])
 	for _, fragment := range moves.Fragments {
-		if section := file.SectionAt(fragment.Start); section != nil {
+		if section := file.SectionAt(vaddr.In(fragment.Start)); section != nil {
 			headers[section.Index].Flags = 0
 		}
 	}

@@ -3,6 +3,7 @@ package match
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/ingest"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -26,37 +27,38 @@ func (m *matcher) read(id recordID, recorded *profile.Function) error {
 	return nil
 }
 
-// layFresh lays the counts of the newly settled records over their functions. It returns what their calls say of others.
-func (m *matcher) layFresh() ([]hint, error) {
-	// In address order, the code and its unwind tables are read front to back.
-	order := make([]uint64, len(m.fresh))
-	for i, r := range m.fresh {
+// applyPending puts the counts of the newly matched records on their functions' graphs.
+// It returns the clues that their calls give about other records.
+func (m *matcher) applyPending() ([]hint, error) {
+	// Each is function<<32 | record. Sorted, they read the code and its unwind tables front to back.
+	order := make([]uint64, len(m.pending))
+	for i, r := range m.pending {
 		order[i] = uint64(m.records[r].Func)<<32 | uint64(r)
 	}
 	slices.Sort(order)
-	m.fresh = m.fresh[:0]
+	m.pending = m.pending[:0]
 	hints := make([][]hint, len(order))
 	err := m.workers.Try(len(order), func(worker, i int) error {
 		id, s := recordID(uint32(order[i])), &m.scratch[worker]
 		err := m.read(id, &s.recorded)
 		if err == nil {
-			hints[i] = m.lay(&m.records[id], s)
+			hints[i] = m.apply(&m.records[id], s)
 		}
 		return err
 	})
 	return slices.Concat(hints...), err
 }
 
-func (m *matcher) lay(r *record, s *scratch) []hint {
-	f, recorded := &r.laid, &s.recorded
+func (m *matcher) apply(r *record, s *scratch) []hint {
+	f, recorded := &r.applied, &s.recorded
 	f.ID, f.Counts = r.Func, cfg.Counts{Entries: recorded.Entries, Sampled: recorded.Sampled}
 	f.Graph, f.Immovable = s.Build(f.ID)
-	r.Matched, r.likeness = r.Total, 1
+	r.Matched, r.similarity = r.Total, 1
 	unchanged := m.x.Funcs[f.ID].Hash == recorded.Hash
 	switch {
 	case f.Graph == nil:
 		if !unchanged {
-			r.likeness = 0
+			r.similarity = 0
 		}
 		return nil
 	case !recorded.Bound():
@@ -69,10 +71,10 @@ func (m *matcher) lay(r *record, s *scratch) []hint {
 		r.Step = ByBlocks
 	}
 	blocks := s.ProfileBlocks()
-	r.likeness = likeness(sketchOf(recorded.Blocks), sketchOf(blocks))
-	p := pairBlocks(m.recordedOutline(recorded), builtOutline(f.Graph, blocks))
+	r.similarity = similarity(sketchOf(recorded.Blocks), sketchOf(blocks))
+	p := pairBlocks(m.recordedGraph(recorded), builtGraph(f.Graph, blocks))
 	inferCounts(f.Graph, p, &f.Counts)
-	r.Matched = min(r.Total, profile.Add(recorded.Entries, p.recovered(r.likeness >= related)))
+	r.Matched = min(r.Total, profile.Add(recorded.Entries, p.recovered(r.similarity >= related)))
 	return append(m.followCalls(r, recorded, p), m.otherCallees(f.Graph, recorded)...)
 }
 
@@ -106,15 +108,16 @@ func copyCounts(g *cfg.Graph, recorded *profile.Function, counts *cfg.Counts) bo
 
 // indirectCall is a recorded target of the call at addr. Its function is known only when all are matched.
 type indirectCall struct {
-	addr, rank uint32
-	callee     string
-	count      uint64
+	addr   vaddr.In
+	rank   uint32
+	callee string
+	count  uint64
 }
 
 func (m *matcher) resolveIndirect(r *record) {
 	for _, call := range r.indirect {
 		if callee := m.callee(call.callee, call.rank); callee != index.None {
-			r.laid.Counts.Indirect = append(r.laid.Counts.Indirect, cfg.CallCount{Addr: call.addr, Callee: callee, Count: call.count})
+			r.applied.Counts.Indirect = append(r.applied.Counts.Indirect, cfg.CallCount{Addr: call.addr, Callee: callee, Count: call.count})
 		}
 	}
 }

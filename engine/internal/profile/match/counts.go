@@ -8,15 +8,15 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
-func (g ground) trust() uint8 {
-	return [...]uint8{byPlace: 3, byCallee: 8, byLooseHash: 8, byStrictHash: 12}[g]
+func (e evidence) trust() uint8 {
+	return [...]uint8{byPlace: 3, byCallee: 8, byLooseHash: 8, byStrictHash: 12}[e]
 }
 
 // inference gathers what is known of an edited function's counts, and guesses the rest.
 type inference struct {
 	g      *cfg.Graph
 	blocks []infer.Estimate
-	// edges starts with the graph's. The ways in and the other ways out follow.
+	// edges starts with the graph's. Those from and to the outside follow.
 	edges []infer.Edge
 }
 
@@ -49,7 +49,7 @@ func inferCounts(g *cfg.Graph, p *pairing, counts *cfg.Counts) {
 				}
 			}
 		}
-		// The same test and the same jump go the same way, wherever that leads now.
+		// An unchanged block is taken to branch as it did, even if its successors could not be paired.
 		if !known && p.how[is] == byStrictHash && end-first == 2 && len(p.old.next[was]) == 2 {
 			for i, count := range p.old.counts[was] {
 				in.edges[first+i].Estimate = infer.Estimate{Count: count, Trust: byPlace.trust()}
@@ -105,7 +105,7 @@ func (in *inference) guess() {
 		left, weights := in.blocks[id].Count, 0.0
 		weight := func(i int) float64 {
 			if to := in.edges[i].To; to != infer.Outside && in.blocks[to].Trust > 0 {
-				// A block with a count takes what it still lacks, before any that has none.
+				// A successor with a known count first gets the flow that it still lacks. Others share what is left.
 				const preference, least = 4, 0.01
 				lacks := in.blocks[to].Count - min(in.blocks[to].Count, arriving[to])
 				return (float64(min(lacks, in.blocks[id].Count)) + least) * preference
@@ -113,13 +113,15 @@ func (in *inference) guess() {
 			return float64(in.blocks[id].Count) * in.expected(i)
 		}
 		for i := first; i < end; i++ {
-			if left -= min(left, in.edges[i].Count); in.edges[i].Trust == 0 {
+			left -= min(left, in.edges[i].Count)
+			if in.edges[i].Trust == 0 {
 				weights += weight(i)
 			}
 		}
 		for i := first; i < end && left > 0; i++ {
 			if edge := &in.edges[i]; edge.Trust == 0 {
-				if edge.Count = uint64(float64(min(left, infer.MaxCount)) * min(weight(i)/weights, 1)); edge.To != infer.Outside {
+				edge.Count = uint64(float64(min(left, infer.MaxCount)) * min(weight(i)/weights, 1))
+				if edge.To != infer.Outside {
 					arriving[edge.To] = profile.Add(arriving[edge.To], edge.Count)
 				}
 			}
@@ -145,7 +147,7 @@ func (in *inference) expected(i int) float64 {
 	return odds
 }
 
-// forwardOrder returns the blocks that the entry leads to, each before those that it leads to, loops aside.
+// forwardOrder returns the reachable blocks in reverse postorder.
 func (in *inference) forwardOrder() (order []cfg.BlockID) {
 	type visit struct {
 		id   cfg.BlockID
@@ -161,7 +163,8 @@ func (in *inference) forwardOrder() (order []cfg.BlockID) {
 			continue
 		}
 		to := in.g.Edges[first+top.done].To
-		if top.done++; to != cfg.Exit && !seen[to] {
+		top.done++
+		if to != cfg.Exit && !seen[to] {
 			seen[to], stack = true, append(stack, visit{id: to})
 		}
 	}

@@ -10,11 +10,11 @@ import (
 
 const unpaired = -1
 
-// outline is one build of a function, as far as its blocks can be compared with another's.
-type outline struct {
+// blockGraph is one build of a function, in a form that is the same for a record and for the binary.
+type blockGraph struct {
 	blocks []profile.Block
-	// A block of only a jump comes and goes with the layout, so edges lead past it, to its
-	// entry in onward. That of any other block is itself.
+	// A block of only a jump comes and goes with the layout, so edges skip it. onward has the target of
+	// each such block, and for any other block that block itself.
 	onward []int32
 	// next and previous hold each block's neighbours, and counts runs parallel to next.
 	next, previous [][]int32
@@ -25,31 +25,31 @@ type outline struct {
 	partner []int32
 }
 
-func (m *matcher) recordedOutline(f *profile.Function) *outline {
-	o := newOutline(f.Blocks, f.Edges)
+func (m *matcher) recordedGraph(f *profile.Function) *blockGraph {
+	o := newGraph(f.Blocks, f.Edges)
 	for _, call := range f.Calls {
 		o.addCall(int32(call.Block), m.callee(call.Callee, call.CalleeRank))
 	}
 	return o
 }
 
-func builtOutline(g *cfg.Graph, blocks []profile.Block) *outline {
+func builtGraph(g *cfg.Graph, blocks []profile.Block) *blockGraph {
 	edges := make([]profile.Edge, 0, len(g.Edges))
 	for _, edge := range g.Edges {
 		if edge.To != cfg.Exit {
 			edges = append(edges, profile.Edge{From: uint32(edge.From), To: uint32(edge.To)})
 		}
 	}
-	o := newOutline(blocks, edges)
+	o := newGraph(blocks, edges)
 	for _, call := range g.Calls {
 		o.addCall(int32(call.Block), call.Callee)
 	}
 	return o
 }
 
-func newOutline(blocks []profile.Block, edges []profile.Edge) *outline {
+func newGraph(blocks []profile.Block, edges []profile.Edge) *blockGraph {
 	n := len(blocks)
-	o := &outline{
+	o := &blockGraph{
 		blocks: blocks, onward: make([]int32, n), partner: make([]int32, n), callers: map[index.FuncID]int32{},
 		next: make([][]int32, n), previous: make([][]int32, n), counts: make([][]uint64, n),
 	}
@@ -73,7 +73,7 @@ func newOutline(blocks []profile.Block, edges []profile.Edge) *outline {
 	return o
 }
 
-func (o *outline) addCall(block int32, callee index.FuncID) {
+func (o *blockGraph) addCall(block int32, callee index.FuncID) {
 	if other, known := o.callers[callee]; known && other != block {
 		block = unpaired
 	}
@@ -83,12 +83,12 @@ func (o *outline) addCall(block int32, callee index.FuncID) {
 }
 
 // isOpen reports whether b is a block that still needs a partner.
-func (o *outline) isOpen(b int32) bool {
+func (o *blockGraph) isOpen(b int32) bool {
 	return b >= 0 && int(b) < len(o.blocks) && o.partner[b] == unpaired && o.onward[b] == b
 }
 
-// labels returns a hash of each block, and two that take in ever more of the graph around it.
-func (o *outline) labels(hash func(*profile.Block) uint32) (labels [3][]uint64) {
+// labels returns three hashes for each block: of the block alone, with its neighbours, and with theirs too.
+func (o *blockGraph) labels(hash func(*profile.Block) uint32) (labels [3][]uint64) {
 	const odd = 0x9e3779b97f4a7c15
 	mix := func(h uint64) uint64 { return bits.RotateLeft64(h*odd, 31) * odd }
 	for depth := range labels {

@@ -9,8 +9,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// NothingMovableRan returns the functions that stay, if the profile has nothing but start-up code because the program's
-// own could not be counted. Otherwise it returns nil.
+// NothingMovableRan explains a profile that has only start-up code. If that is because the program's own
+// functions can't be moved, and so were not counted, it returns those functions. Otherwise it returns nil.
 func NothingMovableRan(program *cfg.Input, p *profile.Profile, workers parallel.Workers) *Result {
 	for id := range p.Len() {
 		if !isStartup(p.Header(id).Name) {
@@ -26,8 +26,9 @@ func NothingMovableRan(program *cfg.Input, p *profile.Profile, workers parallel.
 	return all
 }
 
-// isForeign reports whether all that matched is what any two programs have in common.
-func (m *matcher) isForeign() bool {
+// isOtherProgram reports whether the profile is of another program: nothing matched but start-up code,
+// and perhaps a main that only shares its name.
+func (m *matcher) isOtherProgram() bool {
 	var main *record
 	var total uint64
 	sharesNames := false
@@ -39,10 +40,10 @@ func (m *matcher) isForeign() bool {
 		total = profile.Add(total, r.Total)
 		named := r.Step == ByName || r.Step == ByBlocks
 		switch {
-		case m.isLeft(id):
+		case m.isUnmatched(id):
 		case header.Name == "main":
 			main = r
-		case named && (r.likeness >= related || r.size == 0), r.likeness >= alike && r.size >= distinctive:
+		case named && (r.similarity >= related || r.size == 0), r.similarity >= alike && r.size >= distinctiveSize:
 			return false
 		case named:
 			sharesNames = true
@@ -51,8 +52,8 @@ func (m *matcher) isForeign() bool {
 	if main == nil {
 		return true
 	}
-	isTheProgram := main.likeness >= alike && main.Matched > total/2
-	return !isTheProgram && !(sharesNames && main.likeness >= alike)
+	isTheProgram := main.similarity >= alike && main.Matched > total/2
+	return !isTheProgram && !(sharesNames && main.similarity >= alike)
 }
 
 // isStartup knows the functions that the C runtime's object files put in every program.
