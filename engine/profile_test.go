@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/importtest"
@@ -127,7 +128,7 @@ func TestSamplesInAnInlinedCopyAreTheCallees(t *testing.T) {
 	for _, fragment := range moves.Fragments {
 		for _, piece := range fragment.Pieces {
 			if piece.Kind == addrmap.Inlined {
-				trace.Samples[piece.New] = 1
+				trace.Samples[vaddr.In(piece.New)] = 1
 			}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 )
 
@@ -157,8 +158,8 @@ func checkCounts(t *testing.T, number int, f profile.Function, offsets []byte, t
 		}
 		return total
 	}
-	labelAt := func(offset uint32) (label int) {
-		for label = first; label+1 < end && binary.LittleEndian.Uint32(offsets[4*(label+1):]) <= offset; {
+	labelAt := func(offset vaddr.Offset) (label int) {
+		for label = first; label+1 < end && binary.LittleEndian.Uint32(offsets[4*(label+1):]) <= uint32(offset); {
 			label++
 		}
 		return label
@@ -176,7 +177,7 @@ func checkCounts(t *testing.T, number int, f profile.Function, offsets []byte, t
 	edges := map[[2]int]uint64{}
 	for _, edge := range f.Edges {
 		if from, to := f.Blocks[edge.From], f.Blocks[edge.To]; from.Size > 0 && to.Size > 0 {
-			edges[[2]int{labelAt(from.Offset + from.Size - 1), labelAt(to.Offset)}] += edge.Count
+			edges[[2]int{labelAt(vaddr.Add(from.Offset, from.Size-1)), labelAt(to.Offset)}] += edge.Count
 		}
 	}
 	for edge, count := range edges {

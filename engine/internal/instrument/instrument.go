@@ -1,11 +1,24 @@
-// Package instrument puts counters on the edges off a spanning tree of each
-// function's graph, and works the other counts out from them.
+// Package instrument decides where a program gets its counters.
+//
+// A profile needs the count of every edge between blocks, but a counter on each would be slow, and
+// most are not needed: a block is left as often as it is entered, so the counts depend on each other.
+//
+//	   | 10               Counting the entry (10) and A->B (3) is enough.
+//	   A                  Then A->C is 10 - 3, B->D is 3, C->D is 7,
+//	3 / \                 and D returns 10 times.
+//	 B   C
+//	  \ /
+//	   D
+//
+// In general the edges of any spanning tree can be derived from the others. So the tree is made of
+// the edges that are likely to be hot (tree.go), and each of the others gets a probe, a few
+// instructions that add one to a counter (probes.go). A probe must keep the flags that are
+// live (flags.go). Package counters does the subtracting, once the program has run.
 package instrument
 
 import (
 	"errors"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -17,10 +30,7 @@ import (
 // ErrNothingMoves is for a binary in which no function can be given counters, such as one that hashes all its code.
 var ErrNothingMoves = errors.New("has no function that can be moved; see why with 'postlink optimize --shuffle=1'")
 
-// The runtime and the counter file must agree on the size of a site. This compiles only if they do.
-var _ [counters.SiteWords]uint64 = [amd64.TargetSiteWords]uint64{}
-
-// Program is the instrumented code of a binary.
+// Program lists the counters of an instrumented binary.
 type Program struct {
 	// Counters and Sites are the numbers of plain counters and of target sites.
 	Counters, Sites int
@@ -29,6 +39,7 @@ type Program struct {
 	functions []function
 }
 
+// function is what is kept of a function once its plan has been assembled.
 type function struct {
 	counters, sites int
 	// description is the graph as the counter file holds it.
@@ -53,7 +64,7 @@ func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), work
 			pending = append(pending, index.FuncID(id))
 		}
 	}
-	// The few functions that turn out to pass flags to one another are done again.
+	// The few functions that turn out to pass flags to one another are planned again.
 	for ; len(pending) > 0; pending = conventions.learn(pending, p.functions) {
 		workers.Each(len(pending), func(worker, i int) {
 			if g, _ := builders[worker].Borrow(pending[i]); g != nil {
@@ -74,10 +85,10 @@ func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), work
 // CountersAt returns where each function counts, if the counters start at addr and the target sites follow them.
 func (p *Program) CountersAt(addr vaddr.Out) []plan.Counters {
 	all := make([]plan.Counters, len(p.functions))
-	site := vaddr.Add(addr, 8*uint32(p.Counters))
+	site := vaddr.Add(addr, counters.WordSize*uint32(p.Counters))
 	for i, f := range p.functions {
 		all[i] = plan.Counters{FirstCounter: addr, FirstSite: site}
-		addr, site = vaddr.Add(addr, 8*uint32(f.counters)), vaddr.Add(site, 8*amd64.TargetSiteWords*uint32(f.sites))
+		addr, site = vaddr.Add(addr, counters.WordSize*uint32(f.counters)), vaddr.Add(site, counters.WordSize*counters.SiteWords*uint32(f.sites))
 	}
 	return all
 }

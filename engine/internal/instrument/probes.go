@@ -5,41 +5,47 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// planner places one function's probes at a time. Its slices are scratch space.
+// The runtime and the counter file must agree on the size of a site. This compiles only if they do.
+var _ [counters.SiteWords]uint64 = [amd64.TargetSiteWords]uint64{}
+
+// planner places one function's probes at a time. Its slices keep their memory from one function to the next.
 type planner struct {
 	builder     *cfg.Builder
 	conventions *flagConventions
 	graph       *cfg.Graph
 	style       amd64.ProbeStyle
+	result      plan.Function
 
+	// These serve to choose the arcs that are counted.
 	arcs                []arc
 	blockHeat, edgeHeat []float32
 	isHeader            []bool
-	// entering counts the edges into each block.
-	entering, sets []int32
-	order          []uint64
-	live           []amd64.FlagSet
-	effects        []effect
-	// These serve spreadLiveFlags.
+	edgesInto, sets     []int32
+	order               []uint64
+
+	// live has the flags that are live at the start of each block. The others serve to compute it.
+	live                  []amd64.FlagSet
+	effects               []effect
 	lastInto, earlierInto []int32
 	gained                []cfg.BlockID
 
-	// probes holds each block's, and inline the stub that follows each block.
-	probes        [][]plan.Probe
-	inline        []plan.Node
-	entry, others []plan.Node
-	stubProbes    []plan.Probe
-	// hasSite runs parallel to the graph's calls.
+	// probes has those inside each block, and stubProbes those of all stubs.
+	probes     [][]plan.Probe
+	stubProbes []plan.Probe
+	// code and links hold the content of all the probes.
+	code  []byte
+	links []amd64.Link
+	// The new code is the entry's stub if it has one, each block followed by its stubAfter, and then lastStubs.
+	nodes, stubAfter, lastStubs []plan.Node
+	// hasSite says for each of the graph's calls whether its targets are recorded.
 	hasSite []bool
-	result  plan.Function
-	code    []byte
-	links   []amd64.Link
 
 	// These serve describe.
 	describedArcs  []counters.Arc
@@ -47,7 +53,7 @@ type planner struct {
 	buffer         []byte
 }
 
-// plan instruments the builder's last graph. The plan lasts until the next call.
+// plan instruments the graph that the builder has just made. The next call reuses the plan's memory.
 func (p *planner) plan(g *cfg.Graph) (*plan.Function, function) {
 	p.graph, p.style = g, amd64.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.NoRedZone) {
@@ -61,7 +67,7 @@ func (p *planner) plan(g *cfg.Graph) (*plan.Function, function) {
 	for id := range p.probes {
 		p.probes[id] = p.probes[id][:0]
 	}
-	p.inline, p.entry, p.others = flat.Cleared(p.inline, len(g.Blocks)), p.entry[:0], p.others[:0]
+	p.stubAfter, p.nodes, p.lastStubs = flat.Cleared(p.stubAfter, len(g.Blocks)), p.nodes[:0], p.lastStubs[:0]
 	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
 	p.result = plan.Function{Graph: g, Align: 16, Probes: p.probes, Stubs: p.result.Stubs[:0], EdgeStubs: flat.Cleared(p.result.EdgeStubs, len(g.Edges))}
 	for _, a := range p.arcs {
@@ -73,41 +79,42 @@ func (p *planner) plan(g *cfg.Graph) (*plan.Function, function) {
 	f.sites = p.recordTargets()
 	f.description = p.describe()
 
-	nodes := p.entry
 	for id := range g.Hubs() {
 		slices.SortStableFunc(p.probes[id], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
-		if nodes = append(nodes, plan.Node{Block: id}); p.inline[id].Stub != 0 {
-			nodes = append(nodes, p.inline[id])
+		p.nodes = append(p.nodes, plan.Node{Block: id})
+		if p.stubAfter[id].Stub != 0 {
+			p.nodes = append(p.nodes, p.stubAfter[id])
 		}
 	}
-	p.entry = append(nodes, p.others...)
-	p.result.Fragments = [][]plan.Node{p.entry}
+	p.nodes = append(p.nodes, p.lastStubs...)
+	p.result.Fragments = [][]plan.Node{p.nodes}
 	return &p.result, f
 }
 
-// counter returns a probe that adds one. It changes all flags but the carry.
-func (p *planner) counter(addr, word uint32, live amd64.FlagSet) plan.Probe {
+// counter returns a probe that adds one to the function's counter number word, before the instruction at addr.
+func (p *planner) counter(addr vaddr.In, word uint32, live amd64.FlagSet) plan.Probe {
 	code, links := len(p.code), len(p.links)
-	p.code, p.links = p.style.AppendCount(p.code, p.links, live&^amd64.CF != 0)
+	p.code, p.links = p.style.AppendCount(p.code, p.links, amd64.CountingChanges(live))
 	return plan.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
 }
 
-// count puts an arc's counter in its source or target, if either has no other such arc, or else in a stub.
+// count places an arc's probe where it runs exactly when the arc is taken: at the end of a source that
+// has no other successor, at the start of a target that has no other predecessor, or else in a stub.
 func (p *planner) count(a arc, word uint32) {
 	g, insts := p.graph, p.builder.Listing.Insts
 	if a.from != cfg.Exit && a.from < g.Hubs() {
 		block := &g.Blocks[a.from]
 		switch _, end := p.builder.Instructions(a.from); block.Ending {
 		case cfg.FallThrough, cfg.Jump:
-			p.probes[a.from] = append(p.probes[a.from], p.counter(block.Addr+block.Body, word, p.liveAfter(a.from)))
+			p.probes[a.from] = append(p.probes[a.from], p.counter(vaddr.Add(block.Addr, block.Body), word, p.liveAfter(a.from)))
 			return
 		case cfg.IndirectJump, cfg.Stop:
 			p.probes[a.from] = append(p.probes[a.from], p.counter(insts[end-1].Addr, word, p.liveAfter(a.from)))
 			return
 		}
 	}
-	if a.to != cfg.Exit && p.waysInto(a.to) == 1 {
-		// What marks a branch target, and what other tools patch, stays at the start.
+	if a.to != cfg.Exit && p.arcsInto(a.to) == 1 {
+		// The probe goes after the mark that lets an indirect branch land here, and after any no-ops, which a tracer may patch.
 		i, end := p.builder.Instructions(a.to)
 		for i+1 < end && (insts[i].IsEndBranch() || insts[i].IsNop()) {
 			i++
@@ -122,17 +129,19 @@ func (p *planner) count(a arc, word uint32) {
 	p.addStub(a, word)
 }
 
-func (p *planner) waysInto(id cfg.BlockID) int32 {
-	ways := p.entering[id]
+// arcsInto counts the edges into a block, and the arcs from a caller and from the unwinder.
+func (p *planner) arcsInto(id cfg.BlockID) int32 {
+	arcs := p.edgesInto[id]
 	if id == 0 {
-		ways++
+		arcs++
 	}
 	if p.graph.Blocks[id].Has(cfg.LandingPad) {
-		ways++
+		arcs++
 	}
-	return ways
+	return arcs
 }
 
+// addStub makes an arc pass through a new block that holds only its probe.
 func (p *planner) addStub(a arc, word uint32) {
 	g, l := p.graph, &p.builder.Listing
 	var stub plan.Stub
@@ -140,9 +149,10 @@ func (p *planner) addStub(a arc, word uint32) {
 	var live amd64.FlagSet
 	probes := len(p.stubProbes)
 	if isBranch {
-		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, g.Blocks[a.from].Addr+g.Blocks[a.from].Body, p.liveOn(g.Edges[a.edge])
+		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body), p.liveOn(g.Edges[a.edge])
 	} else {
 		stub.Origin, live = g.Blocks[a.to].Addr, p.live[a.to]
+		// The stub becomes the target of an indirect branch, so it needs the block's mark for that.
 		if first, _ := p.builder.Instructions(a.to); l.Insts[first].IsEndBranch() {
 			p.stubProbes = append(p.stubProbes, plan.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
 		}
@@ -156,10 +166,11 @@ func (p *planner) addStub(a arc, word uint32) {
 	}
 	switch {
 	case isBranch && (int(a.edge)+1 == len(g.Edges) || g.Edges[a.edge+1].From != a.from):
-		p.inline[a.from] = node
+		// A block's last edge is the one that falls through, and goes on doing so.
+		p.stubAfter[a.from] = node
 		return
-	case a.edge < 0 && a.to == 0 && len(p.entry) == 0:
-		p.entry = append(p.entry, node)
+	case a.edge < 0 && a.to == 0 && len(p.nodes) == 0:
+		p.nodes = append(p.nodes, node)
 		return
 	case a.edge < 0:
 		if p.result.PadStubs == nil {
@@ -167,7 +178,7 @@ func (p *planner) addStub(a arc, word uint32) {
 		}
 		p.result.PadStubs[a.to] = node.Stub
 	}
-	p.others = append(p.others, node)
+	p.lastStubs = append(p.lastStubs, node)
 }
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.
@@ -180,7 +191,8 @@ func (p *planner) recordTargets() (sites int) {
 		}
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
-		if p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i)); p.hasSite[n] {
+		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i))
+		if p.hasSite[n] {
 			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords), IsSite: true}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}

@@ -57,11 +57,11 @@ func (p *planner) estimate() {
 	const trips, hottest = 8, 1e9
 	g := p.graph
 	p.blockHeat, p.edgeHeat = flat.Cleared(p.blockHeat, len(g.Blocks)), flat.Cleared(p.edgeHeat, len(g.Edges))
-	p.entering = flat.Cleared(p.entering, len(g.Blocks))
+	p.edgesInto = flat.Cleared(p.edgesInto, len(g.Blocks))
 	isHeader := flat.Cleared(p.isHeader, len(g.Blocks))
 	for _, edge := range g.Edges {
 		if edge.To != cfg.Exit {
-			p.entering[edge.To]++
+			p.edgesInto[edge.To]++
 			isHeader[edge.To] = isHeader[edge.To] || edge.To <= edge.From && edge.From < g.Hubs()
 		}
 	}

@@ -23,7 +23,7 @@ func sample() []byte {
 	data := make([]byte, pageSize+l.CountersSize())
 	copy(data, l.Header())
 	for i, word := range []uint64{7, 1 << 40, 5, 0x2000, 3, 0x1000, 1, 0x2000, 0, 0x3000, 16: 9} {
-		binary.LittleEndian.PutUint64(data[pageSize+i*wordSize:], word)
+		binary.LittleEndian.PutUint64(data[pageSize+i*WordSize:], word)
 	}
 	return append(data, l.Description...)
 }

@@ -65,7 +65,7 @@ func parseHeader(data []byte) (*header, error) {
 	if h.Version != version {
 		return nil, fmt.Errorf("counter file of version %d, but this postlink reads version %d; use the postlink that instrumented the program", h.Version, version)
 	}
-	if h.Checksum != xxh3.Hash(data[:headerSize-wordSize]) {
+	if h.Checksum != xxh3.Hash(data[:headerSize-WordSize]) {
 		return nil, damaged("its header has the wrong checksum")
 	}
 	return h, nil
@@ -95,7 +95,7 @@ func damaged(cause string) error {
 
 // Count returns plain counter i.
 func (f *File) Count(i int) uint64 {
-	return binary.LittleEndian.Uint64(f.words[i*wordSize:])
+	return binary.LittleEndian.Uint64(f.words[i*WordSize:])
 }
 
 // Targets returns the targets that have a slot at a site, by address.

@@ -113,7 +113,7 @@ func resetFile(path string) error {
 	}
 	// Each word is zeroed at once: done byte by byte, a running program could carry into a byte that
 	// was already zeroed. The sites' slots are freed too, or the targets of a warm-up would keep later ones out.
-	words := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&parsed.words[0])), len(parsed.words)/wordSize)
+	words := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&parsed.words[0])), len(parsed.words)/WordSize)
 	for i := range words {
 		if words[i].Load() != 0 {
 			words[i].Store(0)

@@ -24,17 +24,19 @@ const (
 	version   = 1
 	extension = ".counters"
 	pageSize  = 4096
-	wordSize  = 8
 	// maxName leaves room in a file name of 255 bytes for the ID, the
 	// extension and the number that the file has while it is being made.
 	maxName = 200
 )
 
+// WordSize is the size of a counter in bytes.
+const WordSize = 8
+
 // A site has slots of two words each: a count, and the address of the target that it is for, or 0
 // while the slot is free. One more word counts the targets that found no slot or are outside the binary.
 const (
 	siteSlots = 7
-	// SiteWords is the size of a site.
+	// SiteWords is the size of a site in words.
 	SiteWords = 2*siteSlots + 1
 )
 
@@ -76,7 +78,7 @@ func (l Layout) Header() []byte {
 	copy(h.Magic[:], magic)
 	copy(h.Binary[:], l.Binary)
 	data, _ := binary.Append(nil, binary.LittleEndian, h) // fails only for a type of no fixed size
-	fields := data[:len(data)-wordSize]
+	fields := data[:len(data)-WordSize]
 	return binary.LittleEndian.AppendUint64(fields, xxh3.Hash(fields))
 }
 
@@ -87,7 +89,7 @@ func (l Layout) FileName() string {
 
 // CountersSize is the size of the counter words in bytes: whole pages, and at least one.
 func (l Layout) CountersSize() int {
-	return max(l.siteWord(l.Sites)*wordSize+pageSize-1, pageSize) &^ (pageSize - 1)
+	return max(l.siteWord(l.Sites)*WordSize+pageSize-1, pageSize) &^ (pageSize - 1)
 }
 
 // siteWord is the index of a site's first word.
