@@ -26,7 +26,7 @@ func Instrument(ctx context.Context, options InstrumentOptions) error {
 	})
 }
 
-// instrument takes from runtime where the counters go, and fills in the rest.
+// instrument is the whole pipeline. runtime says where the counters go; the rest of it is filled in.
 func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) error {
 	if err := j.Ledger.Write(to); err != nil {
 		return err
@@ -38,8 +38,9 @@ func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) er
 	if err := j.Stage("instrument"); err != nil {
 		return err
 	}
+	// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
 	code := asm.NewStream(b.Index, j.Workers)
-	program := instrument.Build(&b.Input, code.Add, j.Workers)
+	probes := instrument.Build(&b.Input, code.Add, j.Workers)
 	text := code.Text()
 	if len(text.Hot) == 0 {
 		return fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
@@ -48,9 +49,10 @@ func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) er
 	if err := j.Stage("link"); err != nil {
 		return err
 	}
-	linked, err := rewrite.Instrumented(b, text, program, runtime, j.Workers)
+	linked, err := rewrite.Instrumented(b, text, probes, runtime, j.Workers)
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
+	// Addresses are final.
 	return output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
 }

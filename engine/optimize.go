@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -53,7 +54,7 @@ func Optimize(ctx context.Context, options OptimizeOptions) (result *Report, err
 	return result, err
 }
 
-// optimize is the whole pipeline.
+// optimize is the whole pipeline: program, counts, plan, code, layout and map, file, proof. Each pass only reads what those before it made.
 func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	writeReport, err := report.FormatOf(o.ReportFile)
 	if err != nil {
@@ -75,20 +76,17 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The counts are final: each function that ran has its graph, or a reason to stay.
 
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	var decided *plan.Plan
-	if o.Shuffle != 0 {
-		decided = opt.Shuffled(&b.Input, matched.Functions, o.Shuffle, j.Workers)
-	} else {
-		decided = opt.ByProfile(&b.Input, matched.Functions, j.Workers)
-	}
-
+	decided := j.planCode(b, matched, o.Shuffle)
 	code := asm.Assemble(b.Index, decided, j.Workers)
+	// Sizes are final, which the order of the functions depends on.
 	text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
-
+	// This is the plan's last use, so its memory is free before linking needs more.
+	figures := codeFigures(b, matched, decided)
 	data, err := j.planData(b, p, matched, o)
 	if err != nil {
 		return nil, err
@@ -101,18 +99,20 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}
-	// From here on, addresses are final.
+	// Addresses are final, and all other tables are written from the map.
+
 	out, moves := output.New(j.Job, b.Mapping, o.Output), linked.Map
 
 	// A program may allow nothing to move, as one does that hashes all its code. That is no error: it optimizes to a copy of itself.
-	isCopy := len(decided.Functions) == 0 && data == nil && !o.needsRewrite()
+	isCopy := figures.Moved == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {
 		if err := out.UpdateDebug(b.Index, linked.Image, moves, o.debugOptions(b)); err != nil {
 			return nil, err
 		}
 	}
 
-	summary := newReport(b, matched, decided, linked)
+	figures.Hot = linked.HotCode
+	summary := report.New(filepath.Base(b.Path), figures)
 	summary.Warnings = j.Warnings
 	if data != nil {
 		summary.AddData(b.Index, data, moves)
@@ -128,6 +128,21 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	summary.Warnings = j.Warnings
 	return publicReport(summary), err
+}
+
+func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle uint64) *plan.Plan {
+	if shuffle != 0 {
+		return opt.Shuffled(&b.Input, matched.Functions, shuffle, j.Workers)
+	}
+	return opt.ByProfile(&b.Input, matched.Functions, j.Workers)
+}
+
+// codeFigures returns what the report needs of a plan.
+func codeFigures(b *program.Program, matched *match.Result, decided *plan.Plan) report.Code {
+	return report.Code{
+		Index: b.Index, Matched: matched, Moved: len(decided.Functions),
+		TakenBranches: report.Change{Before: decided.TakenBefore, After: decided.TakenAfter},
+	}
 }
 
 // needsRewrite reports whether the options change a file even if none of its code moves.

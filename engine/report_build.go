@@ -1,21 +1,8 @@
 package engine
 
 import (
-	"path/filepath"
-
-	"github.com/postlink/postlink/engine/internal/plan"
-	"github.com/postlink/postlink/engine/internal/profile/match"
-	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/report"
-	"github.com/postlink/postlink/engine/internal/rewrite"
 )
-
-func newReport(b *program.Program, matched *match.Result, decided *plan.Plan, linked *rewrite.Result) *report.Report {
-	return report.New(filepath.Base(b.Path), report.Code{
-		Index: b.Index, Matched: matched, Moved: len(decided.Functions), Hot: linked.HotCode,
-		TakenBranches: report.Change{Before: decided.TakenBefore, After: decided.TakenAfter},
-	})
-}
 
 // publicReport copies a report into the types that this package exports.
 func publicReport(r *report.Report) *Report {

@@ -3,16 +3,18 @@ package order
 import (
 	"cmp"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// Edge is a jump or fall-through between two blocks. Give those never taken
-// too: they tell which branches are conditional and keep cold runs together.
+// Edge is a jump or fall-through between two blocks. Edges that were never taken
+// matter too: they tell which branches are conditional, and keep cold runs together.
 type Edge struct {
 	From, To int32
 	Count    uint64
 }
 
-// maxBlockChain is the most blocks that scored merges put in a chain.
+// maxBlockChain is the most blocks that the merger puts in one chain. It bounds the cost of rating a merge.
 const maxBlockChain = 512
 
 // Scratch is working memory that one goroutine can reuse from function to function.
@@ -46,7 +48,7 @@ func (t *extTSP) addJumps(edges []Edge) {
 		// A jump to itself scores the same in every order.
 		if e.Count > 0 && e.From != e.To {
 			t.arcs = append(t.arcs, arc{
-				from: e.From, to: e.To, site: uint32(t.places[e.From].size),
+				from: e.From, to: e.To, site: vaddr.Offset(t.places[e.From].size),
 				count: float64(e.Count), conditional: t.blocks[e.From].successors > 1,
 			})
 		}
@@ -89,7 +91,7 @@ func (t *extTSP) joinLeftovers(edges []Edge) {
 	if len(open) == 0 {
 		return
 	}
-	// As unsigned, the step to the next block is least and steps back are greatest.
+	// Among equal counts, prefer the input's own fall-through, then short steps forward. As unsigned numbers, steps back come last.
 	slices.SortStableFunc(open, func(a, b Edge) int {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(uint32(a.To-a.From), uint32(b.To-b.From)))
 	})
@@ -112,7 +114,7 @@ func (t *extTSP) joinFollowers() {
 			t.blocks[b.follower].follows = true
 		}
 	}
-	// What the first round leaves are cycles, which open at their lowest chain.
+	// The first round starts at blocks that follow none. That leaves only cycles, which the second round cuts at their lowest chain.
 	for _, cycles := range [...]bool{false, true} {
 		for id := range t.chains {
 			c := &t.chains[id]

@@ -1,9 +1,15 @@
-// Package order orders basic blocks and functions. It takes sizes and counts
-// and returns a permutation; it knows nothing of machine code.
+// Package order finds a good order for basic blocks, and for functions.
 //
-// Both orders come from one greedy scheme: every node starts as a chain of its
-// own, and the two chains that gain most from being one are merged until no
-// merge gains anything. They differ in what a gain is.
+// Code runs fastest when the likely successor of a block comes right after it, and when a callee lies
+// near its callers. Not every such wish can be met, and finding the best order is NP-hard, so both orders
+// come from one greedy scheme. Every node starts as a chain of its own, and the two chains that gain
+// most from being joined are merged, until no merge gains anything:
+//
+//	A -90-> C -90-> D       [A] [B] [C] [D]  ->  [A C] [B] [D]  ->  [A C D] [B]
+//	A -10-> B -10-> D
+//
+// The two orders differ in what a gain is: see exttsp.go for blocks, and functions.go. The package
+// takes sizes and counts, returns a permutation, and knows nothing of machine code.
 package order
 
 import (
@@ -17,7 +23,7 @@ type Node struct {
 	Count uint64
 }
 
-// none ends the linked lists, which are threaded through slices by index.
+// none is no index. It ends the linked lists, whose links are indices into slices.
 const none = -1
 
 // place says where a node currently lies.
@@ -78,7 +84,7 @@ func (s *partition) insert(host, guest, after int32) {
 	g.length = 0
 }
 
-// rotate makes the node last, which is not the tail yet, end its chain.
+// rotate cuts a chain behind the node last, which must not be its tail, and swaps the two parts.
 func (s *partition) rotate(id, last int32) {
 	c := &s.chains[id]
 	s.places[c.tail].next = c.head
@@ -102,11 +108,11 @@ func (s *partition) renumber(id, from int32, offset int64) {
 	}
 }
 
-// order lists all nodes: the chain first, unless that is none, then the others
-// by falling density.
+// order lists all nodes. The chain with the ID first leads, unless that is none,
+// and the others follow by falling density (count per byte).
 func (s *partition) order(first int32) []int32 {
-	// The IDs borrow the end of the result. No chain is empty, so the nodes
-	// written from the front never overtake the IDs still to be read.
+	// To save an allocation, the chains' IDs are sorted at the end of the result. No chain is
+	// empty, so the nodes written from the front never overtake the IDs still to be read.
 	order := make([]int32, len(s.places))
 	start := len(order)
 	for id := len(s.chains) - 1; id >= 0; id-- {

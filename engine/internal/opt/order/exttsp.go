@@ -10,9 +10,9 @@ const (
 	unconditionalWeight = 1.05
 )
 
-// maxSeamSearch is the most blocks of a chain in which every seam is tried as a
-// cut. Longer chains are cut only where that makes a new fall-through: going on
-// to 128 blocks adds under 0.05% to the score, and 20 times the time for a switch.
+// In a chain of up to maxSeamSearch blocks, a cut is tried at every seam: between any two neighbours
+// that don't fall through. Longer chains are cut only where that makes a new fall-through.
+// A limit of 128 adds under 0.05% to the score, and takes 20 times as long for a large switch.
 const maxSeamSearch = 32
 
 // score rates a jump whose target lies distance bytes past the end of its source.
@@ -30,17 +30,18 @@ func (a *arc) score(distance int64) float64 {
 	return 0
 }
 
+// block is what ordering knows of a basic block.
 type block struct {
 	successors, predecessors int32
 	follower                 int32 // the block that must come next
 	follows                  bool  // it is some block's follower
 
-	// Facts about a cut behind the block, kept until its chain changes.
-	previous  int32
+	// The rest caches facts about a cut behind the block, which hold until its chain changes.
+	previous  int32   // the block before it in its chain
 	fallCount float64 // of the fall-through that the cut would break
 	rotation  float64 // gain within the chain if the parts swap places
-	rotatedAt int32   // the chain's clock when rotation was computed
-	surveyed  int32   // in a chain's head: the same for previous and fallCount
+	rotatedAt int32   // the chain's lastMerge when rotation was computed
+	surveyed  int32   // in a chain's first block: its lastMerge when survey last ran
 }
 
 // extTSP is the objective for blocks.
@@ -54,11 +55,11 @@ type search struct {
 	*extTSP
 	between     arcList
 	host, guest int32
-	plan        plan
+	splice      splice
 	gain        float64
 }
 
-func (t *extTSP) best(l *link) (plan, float64) {
+func (t *extTSP) best(l *link) (splice, float64) {
 	x, y := l.ends[0], l.ends[1]
 	if t.chains[y].earliest < t.chains[x].earliest {
 		x, y = y, x
@@ -68,13 +69,13 @@ func (t *extTSP) best(l *link) (plan, float64) {
 	s.tryAppend(y, x)
 	s.tryCuts(x, y)
 	s.tryCuts(y, x)
-	return s.plan, s.gain
+	return s.splice, s.gain
 }
 
 func (s *search) offer(gain float64, last, after int32) {
 	// The margin keeps rounding from deciding a tie.
 	if gain > s.gain*(1+1e-12) {
-		s.gain, s.plan = gain, plan{s.host, s.guest, last, after}
+		s.gain, s.splice = gain, splice{s.host, s.guest, last, after}
 	}
 }
 
@@ -85,7 +86,7 @@ func (s *search) tryAppend(host, guest int32) {
 	}
 }
 
-// tryCuts tries the promising places to cut host in two.
+// tryCuts tries the promising places to cut host in two: where guest would gain a fall-through, and at the seams.
 func (s *search) tryCuts(host, guest int32) {
 	s.host, s.guest = host, guest
 	h, g := &s.chains[host], &s.chains[guest]
@@ -114,15 +115,15 @@ func (s *search) tryCuts(host, guest int32) {
 
 // survey brings previous and fallCount up to date for the blocks of a chain.
 func (t *extTSP) survey(id int32) {
-	head, around := t.chains[id].head, &t.around[id]
-	if t.blocks[head].surveyed == around.changed {
+	head, adjacent := t.chains[id].head, &t.adjacent[id]
+	if t.blocks[head].surveyed == adjacent.lastMerge {
 		return
 	}
-	t.blocks[head].surveyed = around.changed
+	t.blocks[head].surveyed = adjacent.lastMerge
 	for previous, n := int32(none), head; n != none; previous, n = n, t.places[n].next {
 		t.blocks[n].previous, t.blocks[n].fallCount = previous, 0
 	}
-	for i := around.inner.head; i != none; i = t.arcs[i].next {
+	for i := adjacent.inner.head; i != none; i = t.arcs[i].next {
 		if a := &t.arcs[i]; t.places[a.from].next == a.to {
 			t.blocks[a.from].fallCount += a.count
 		}
@@ -141,7 +142,8 @@ func (s *search) tryCut(last int32) {
 	entry := s.places[0].chain
 
 	if entry != s.guest {
-		// Parting the host can only lose, and at least most of the fall-through.
+		// Putting guest between the parts can only lower the host's own score, by at least most
+		// of the fall-through that it breaks. That bound often spares computing the exact loss.
 		gain := s.scoreBetween(cut, 0, guestSize, cut)
 		if gain-b.fallCount*(1-nearWeight) > s.gain {
 			s.offer(gain+s.gainWithin(cut, guestSize), none, last)
@@ -150,8 +152,8 @@ func (s *search) tryCut(last int32) {
 	if entry == s.host {
 		return
 	}
-	if changed := s.around[s.host].changed; b.rotatedAt != changed {
-		b.rotation, b.rotatedAt = s.gainWithin(cut, -hostSize), changed
+	if lastMerge := s.adjacent[s.host].lastMerge; b.rotatedAt != lastMerge {
+		b.rotation, b.rotatedAt = s.gainWithin(cut, -hostSize), lastMerge
 	}
 	s.offer(b.rotation+s.scoreBetween(cut, guestSize+hostSize-cut, guestSize-cut, 0), last, none)
 	if entry != s.guest {
@@ -184,7 +186,7 @@ func (s *search) scoreBetween(cut, front, back, guest int64) float64 {
 // blocks from cut on move by shift.
 func (s *search) gainWithin(cut, shift int64) float64 {
 	total := 0.0
-	for i := s.around[s.host].inner.head; i != none; i = s.arcs[i].next {
+	for i := s.adjacent[s.host].inner.head; i != none; i = s.arcs[i].next {
 		a := &s.arcs[i]
 		from, to := s.places[a.from].offset, s.places[a.to].offset
 		if (from < cut) == (to < cut) {

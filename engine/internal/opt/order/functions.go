@@ -1,11 +1,15 @@
 package order
 
-import "math"
+import (
+	"math"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // Call is a call site and one of its targets.
 type Call struct {
 	From, To int32
-	Offset   uint32 // of the call in From
+	Offset   vaddr.Offset // of the call in From
 	Count    uint64
 }
 
@@ -13,7 +17,7 @@ type Call struct {
 const (
 	maxFunctionChain = 128
 	cachePage        = 2048 // bytes; the cache holds 16 such pages
-	missWeight       = 0.25 // of a miss, against the nearness of calls
+	missWeight       = 0.25 // the cost of a cache miss, relative to the gain from a call that is near
 )
 
 // OrderFunctions returns the IDs of all nodes in cache-directed order: functions
@@ -51,11 +55,11 @@ func OrderFunctions(nodes []Node, calls []Call) []int32 {
 type cacheModel struct {
 	merger
 	perWork  float64 // turns a count into a share of all work
-	missCost float64 // of all work missing the cache, in the unit of calls
+	missCost float64 // the cost if all work missed the cache, in the same unit as calls
 	apart    float64 // the nearness of functions in different chains
 }
 
-// nearness falls with the fourth root of the distance.
+// nearness is what one call gains from spanning only so many bytes. It falls with the fourth root of the distance.
 func nearness(distance int64) float64 {
 	return 1 / math.Sqrt(math.Sqrt(max(math.Abs(float64(distance)), 0.1)))
 }
@@ -71,7 +75,8 @@ func (c *cacheModel) misses(count float64, size int64) float64 {
 	return share * elsewhere
 }
 
-func (c *cacheModel) best(l *link) (plan, float64) {
+// best tries the two chains in both orders. Unlike chains of blocks, they are never cut.
+func (c *cacheModel) best(l *link) (splice, float64) {
 	first, second := l.ends[0], l.ends[1]
 	if c.chains[second].earliest < c.chains[first].earliest {
 		first, second = second, first
@@ -92,7 +97,7 @@ func (c *cacheModel) best(l *link) (plan, float64) {
 	// Small chains go first: they put little distance between others.
 	gain := (max(kept, swapped) + c.missCost*saved) / float64(min(x.size, y.size))
 	if swapped > kept {
-		return plan{second, first, none, y.tail}, gain
+		return splice{second, first, none, y.tail}, gain
 	}
-	return plan{first, second, none, x.tail}, gain
+	return splice{first, second, none, x.tail}, gain
 }

@@ -3,13 +3,15 @@ package order
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // arc is an executed jump or call.
 type arc struct {
 	from, to    int32
-	next        int32  // in its arcList
-	site        uint32 // offset in from at which control leaves
+	next        int32        // in its arcList
+	site        vaddr.Offset // offset in from at which control leaves
 	count       float64
 	conditional bool
 }
@@ -22,9 +24,9 @@ type link struct {
 	next      [2]int32 // the following link of each end
 	collision int32    // the following link in its hash bucket
 	arcs      arcList  // empty once the link is gone
-	ticket    int32    // of its valid entry in the queue
-	rated     int32    // the clock when plan was made
-	plan      plan
+	version   int32    // grows with each rating, so that older entries in the queue can be told
+	rated     int32    // the clock when splice was made
+	splice    splice
 }
 
 // side returns the index of the chain in l.ends.
@@ -35,23 +37,23 @@ func (l *link) side(id int32) int {
 	return 1
 }
 
-// plan is a way to merge two chains: host is rotated to end in the node last,
+// splice is a way to merge two chains: host is rotated to end in the node last,
 // then guest is inserted behind the node after. Either may be none, for no
 // rotation and for the front.
-type plan struct{ host, guest, last, after int32 }
+type splice struct{ host, guest, last, after int32 }
 
-// neighbourhood is what the merger knows of a chain beyond its nodes.
-type neighbourhood struct {
-	links   int32   // the first of them; the list keeps those that are gone
-	degree  int32   // the length of that list
-	inner   arcList // arcs with both ends in the chain
-	changed int32   // the clock at its last merge
+// adjacency is what the merger knows of a chain beyond its nodes.
+type adjacency struct {
+	links     int32   // the chain's first link; dead links stay in the list
+	degree    int32   // the length of that list
+	inner     arcList // arcs with both ends in the chain
+	lastMerge int32   // the clock at its last merge
 }
 
 // objective rates merges.
 type objective interface {
 	// best returns the best way to merge the ends of a link, and its gain.
-	best(l *link) (plan, float64)
+	best(l *link) (splice, float64)
 }
 
 // minGain is the gain below which a merge is taken for rounding noise.
@@ -64,12 +66,12 @@ const minGain = 1e-9
 // on reaching the top; links that took over arcs are rated at once.
 type merger struct {
 	partition
-	around  []neighbourhood // by chain
-	arcs    []arc
-	links   []link
-	buckets []int32 // a hash table of links by their ends
-	queue   queue
-	clock   int32 // counts merges, from 1
+	adjacent []adjacency // by chain
+	arcs     []arc
+	links    []link
+	buckets  []int32 // a hash table of links by their ends
+	queue    queue
+	clock    int32 // counts merges, from 1
 
 	goal      objective
 	maxLength int32 // in nodes, of a merged chain; bounds the cost of a rating
@@ -82,34 +84,35 @@ func (m *merger) merge(goal objective, maxLength int32) {
 	for id := range int32(len(m.links)) {
 		m.enqueue(id, m.rate(id))
 	}
-	// Around a hub, each merge lowers thousands of like gains a little. Settling for
-	// a near best, ever sooner until the next merge, saves rating them all each time.
+	// If one chain has thousands of links, as a large switch does, each merge lowers all their gains a little,
+	// and rating them all again would take quadratic time. So the more links in a row turn out worse
+	// than queued, the more loss is accepted in the next, down to half of its queued gain.
 	const patience, leastShare = 64, 0.5
-	setbacks := 0
+	worseInARow := 0
 	for len(m.queue) > 0 {
 		top := m.queue.pop()
 		l := &m.links[top.link]
-		if l.arcs.head == none || l.ticket != top.ticket {
+		if l.arcs.head == none || l.version != top.version {
 			continue
 		}
-		if l.rated < max(m.around[l.ends[0]].changed, m.around[l.ends[1]].changed) {
-			if gain := m.rate(top.link); gain < top.gain*max(1-float64(setbacks)/patience, leastShare) {
+		if l.rated < max(m.adjacent[l.ends[0]].lastMerge, m.adjacent[l.ends[1]].lastMerge) {
+			if gain := m.rate(top.link); gain < top.gain*max(1-float64(worseInARow)/patience, leastShare) {
 				m.enqueue(top.link, gain)
-				setbacks++
+				worseInARow++
 				continue
 			}
 		}
 		m.apply(top.link)
-		setbacks = 0
+		worseInARow = 0
 	}
 }
 
 // connect gathers the arcs into links.
 func (m *merger) connect() {
 	m.clock = 1
-	m.around = resize(m.around, len(m.places))
-	for i := range m.around {
-		m.around[i] = neighbourhood{links: none, inner: arcList{none, none}, changed: m.clock}
+	m.adjacent = resize(m.adjacent, len(m.places))
+	for i := range m.adjacent {
+		m.adjacent[i] = adjacency{links: none, inner: arcList{none, none}, lastMerge: m.clock}
 	}
 	m.buckets = resize(m.buckets, 1<<bits.Len(uint(len(m.arcs))))
 	for i := range m.buckets {
@@ -122,7 +125,7 @@ func (m *merger) connect() {
 		a.next = none
 		ends := [2]int32{m.places[a.from].chain, m.places[a.to].chain}
 		if ends[0] == ends[1] {
-			m.moveArcs(&m.around[ends[0]].inner, &alone)
+			m.moveArcs(&m.adjacent[ends[0]].inner, &alone)
 		} else if entry := m.find(ends); *entry != none {
 			m.moveArcs(&m.links[*entry].arcs, &alone)
 		} else {
@@ -154,18 +157,18 @@ func (m *merger) find(ends [2]int32) *int32 {
 // attach adds a link to the list of one of its ends.
 func (m *merger) attach(id int32, side int) {
 	l := &m.links[id]
-	end := &m.around[l.ends[side]]
+	end := &m.adjacent[l.ends[side]]
 	l.next[side], end.links = end.links, id
 	end.degree++
 }
 
-// rate plans the merge over a link and returns its gain.
+// rate finds the best way to merge the ends of a link, and returns its gain.
 func (m *merger) rate(id int32) (gain float64) {
 	l := &m.links[id]
 	l.rated = m.clock
-	l.ticket++
+	l.version++
 	if m.fits(l) {
-		l.plan, gain = m.goal.best(l)
+		l.splice, gain = m.goal.best(l)
 	}
 	return gain
 }
@@ -176,34 +179,34 @@ func (m *merger) fits(l *link) bool {
 
 func (m *merger) enqueue(id int32, gain float64) {
 	if gain > minGain {
-		m.queue.push(candidate{gain, id, m.links[id].ticket})
+		m.queue.push(candidate{gain, id, m.links[id].version})
 	}
 }
 
-// apply carries out the plan of a link.
+// apply merges the ends of a link, in the way that rate found best.
 func (m *merger) apply(id int32) {
 	l := &m.links[id]
-	kept, gone := l.plan.host, l.plan.guest
-	if l.plan.last != none {
-		m.rotate(kept, l.plan.last)
+	kept, gone := l.splice.host, l.splice.guest
+	if l.splice.last != none {
+		m.rotate(kept, l.splice.last)
 	}
-	m.insert(kept, gone, l.plan.after)
+	m.insert(kept, gone, l.splice.after)
 	// The shorter list of links moves, so that none moves more than log n times.
-	if m.around[kept].degree < m.around[gone].degree {
+	if m.adjacent[kept].degree < m.adjacent[gone].degree {
 		m.rename(kept, gone)
 		kept, gone = gone, kept
 	}
 	m.clock++
-	m.around[kept].changed = m.clock
-	m.moveArcs(&m.around[kept].inner, &m.around[gone].inner)
-	m.moveArcs(&m.around[kept].inner, &l.arcs)
+	m.adjacent[kept].lastMerge = m.clock
+	m.moveArcs(&m.adjacent[kept].inner, &m.adjacent[gone].inner)
+	m.moveArcs(&m.adjacent[kept].inner, &l.arcs)
 	*m.find(l.ends) = l.collision
 	m.moveLinks(kept, gone)
 }
 
 // moveLinks hands the links of one chain to another.
 func (m *merger) moveLinks(to, from int32) {
-	for following := m.around[from].links; following != none; {
+	for following := m.adjacent[from].links; following != none; {
 		id, l := following, &m.links[following]
 		side := l.side(from)
 		following = l.next[side]

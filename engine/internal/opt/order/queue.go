@@ -2,9 +2,9 @@ package order
 
 // candidate is a link waiting to be merged, with the gain last seen for it.
 type candidate struct {
-	gain   float64
-	link   int32
-	ticket int32 // void unless it is still the link's
+	gain    float64
+	link    int32
+	version int32 // the entry is stale if the link has another version by now
 }
 
 func (c candidate) before(d candidate) bool {
