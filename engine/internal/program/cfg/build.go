@@ -112,7 +112,7 @@ func (b *Builder) Instructions(id BlockID) (first, end int) {
 func (b *Builder) markEntries() index.Reason {
 	l := &b.Listing
 	b.marks = flat.Cleared(b.marks, len(l.Insts))
-	enter := func(addr uint32, flags mark) (ok, inside bool) {
+	enter := func(addr vaddr.In, flags mark) (ok, inside bool) {
 		i, inside := l.Find(addr)
 		if i >= 0 {
 			b.marks[i] |= entered | flags
@@ -179,7 +179,7 @@ func (b *Builder) divide() {
 			last--
 		}
 		block := b.describe(&insts[first], &insts[last])
-		block.Size, block.Flags = insts[next-1].End()-block.Addr, b.marks[first]&^(entered|startsPart)
+		block.Size, block.Flags = vaddr.Distance(block.Addr, insts[next-1].End()), b.marks[first]&^(entered|startsPart)
 		// A trap straight after a return or an indirect jump stops speculation.
 		if block.JumpSize == 0 && next > last+1 && insts[last].Stops() && !insts[last+1].IsNop() {
 			block.Body += uint32(insts[last+1].Len)
@@ -228,7 +228,7 @@ func (b *Builder) describe(first, last *amd64.Located) Block {
 	case amd64.Return:
 		block.Ending = Stop
 	}
-	block.Body = last.End() - uint32(block.JumpSize) - first.Addr
+	block.Body = vaddr.Distance(first.Addr, last.End()) - uint32(block.JumpSize)
 	return block
 }
 

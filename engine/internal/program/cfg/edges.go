@@ -5,11 +5,12 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // edgeTo returns an edge to the block that starts at addr, or out of the function.
-func (b *Builder) edgeTo(from BlockID, addr uint32) Edge {
+func (b *Builder) edgeTo(from BlockID, addr vaddr.In) Edge {
 	if i, _ := b.Listing.Find(addr); i >= 0 && b.marks[i] != 0 {
 		return Edge{From: from, To: b.blockOf[i]}
 	}
@@ -57,13 +58,13 @@ func (b *Builder) connect() (unknownJumps bool) {
 			b.edges = append(b.edges, Edge{From: id, To: hub})
 		case FallThrough:
 			// A signal handler may step over a trap, into the next block.
-			if l.Insts[last].Flow == amd64.Trap && b.edgeTo(id, block.Addr+block.Size).To == Exit {
+			if l.Insts[last].Flow == amd64.Trap && b.edgeTo(id, block.End()).To == Exit {
 				block.Ending = Stop
 			}
 		}
 		if block.Ending == FallThrough || block.Ending == CondJump {
 			edge := Edge{From: id, To: id + 1}
-			if after := block.Addr + block.Size; id+1 == g.Hubs() || b.blocks[id+1].Addr != after {
+			if after := block.End(); id+1 == g.Hubs() || b.blocks[id+1].Addr != after {
 				edge = b.edgeTo(id, after)
 			}
 			b.edges = append(b.edges, edge)
@@ -136,7 +137,7 @@ func (b *Builder) collectRefs() {
 }
 
 type switchHubs struct {
-	ofJump map[uint32]BlockID
+	ofJump map[vaddr.In]BlockID
 	end    BlockID
 }
 
@@ -148,7 +149,7 @@ func (b *Builder) assignHubs() switchHubs {
 	if len(g.Tables) == 0 {
 		return hubs
 	}
-	hubs.ofJump = map[uint32]BlockID{}
+	hubs.ofJump = map[vaddr.In]BlockID{}
 	shared := false
 	for _, part := range b.Index.Parts(g.Func) {
 		for _, s := range b.Index.SwitchesOf(part) {

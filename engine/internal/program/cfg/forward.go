@@ -66,38 +66,38 @@ func (b *Builder) isClosed() bool {
 func (b *Builder) roomAtEntry(size uint32, closed bool) uint32 {
 	insts, g, f := b.Listing.Insts, b.graph, &b.Index.Funcs[b.graph.Func]
 	start := g.Forwarding.Addr
-	i, end := 0, start
+	i, end, jumpEnd := 0, start, vaddr.Add(start, size)
 	if start != f.Addr {
 		i = 1
 	}
-	for ; end < start+size && end < f.End(); i++ {
+	for ; end < jumpEnd && end < f.End(); i++ {
 		if end > start && b.marks[i] != 0 && (!closed || b.marks[i] != entered || b.isCase(end)) {
 			return 0
 		}
 		end = insts[i].End()
 	}
 	// Code that runs off the function's end goes through the padding.
-	if end < start+size && !insts[i-1].Stops() {
+	if end < jumpEnd && !insts[i-1].Stops() {
 		return 0
 	}
-	if end = max(end, start+size); end > b.paddingEnd() {
+	if end = max(end, jumpEnd); end > b.paddingEnd() {
 		return 0
 	}
-	return end - start
+	return vaddr.Distance(start, end)
 }
 
-func (b *Builder) isCase(addr uint32) bool {
+func (b *Builder) isCase(addr vaddr.In) bool {
 	return slices.ContainsFunc(b.graph.Tables, func(t Table) bool {
 		return slices.ContainsFunc(t.Cases, func(e Edge) bool { return e.To != Exit && b.blocks[e.To].Addr == addr })
 	})
 }
 
 // paddingEnd returns where the padding after the function's first part ends.
-func (b *Builder) paddingEnd() uint32 {
+func (b *Builder) paddingEnd() vaddr.In {
 	funcs, id := b.Index.Funcs, int(b.graph.Func)
 	end := b.Index.File.SectionAt(funcs[id].Addr).End()
 	if id+1 < len(funcs) {
-		end = min(end, funcs[id+1].Addr-uint32(funcs[id+1].PrefixSize))
+		end = min(end, funcs[id+1].Addr-vaddr.In(funcs[id+1].PrefixSize))
 	}
 	return end
 }
@@ -105,7 +105,7 @@ func (b *Builder) paddingEnd() uint32 {
 // deadBytes returns the bytes of a closed function's first part that follow its forwarding jump.
 func (b *Builder) deadBytes() vaddr.InRange {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
-	span := vaddr.InRange{Start: max(f.Addr+hookSize, g.Forwarding.Addr+uint32(g.Forwarding.Size)), End: f.End()}
+	span := vaddr.InRange{Start: max(f.Addr+hookSize, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size))), End: f.End()}
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}

@@ -83,6 +83,9 @@ const (
 	CallsCold
 )
 
+// End is the address after the block and its padding.
+func (b *Block) End() vaddr.In { return vaddr.Add(b.Addr, b.Size) }
+
 // Has reports whether any of the flags is set.
 func (b *Block) Has(flags BlockFlags) bool { return b.Flags&flags != 0 }
 
@@ -137,7 +140,7 @@ func (g *Graph) BlockAt(addr vaddr.In) BlockID {
 	// The first part may lie anywhere, and the others are in address order.
 	for _, run := range [...][2]BlockID{{0, g.parts[1]}, {g.parts[1], g.Hubs()}} {
 		blocks := g.Blocks[run[0]:run[1]]
-		n := sort.Search(len(blocks), func(n int) bool { return blocks[n].Addr+blocks[n].Size > addr })
+		n := sort.Search(len(blocks), func(n int) bool { return blocks[n].End() > addr })
 		if n < len(blocks) && blocks[n].Addr <= addr {
 			return run[0] + BlockID(n)
 		}

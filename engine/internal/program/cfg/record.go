@@ -3,6 +3,7 @@ package cfg
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -20,7 +21,7 @@ func Identify(x *index.Index, id index.FuncID) profile.Function {
 // ProfileBlocks returns the blocks of the last graph as a profile holds them, without counts. They last until the next call.
 func (b *Builder) ProfileBlocks() []profile.Block {
 	b.hashed = b.hashed[:0]
-	offset := uint32(0)
+	offset := vaddr.Offset(0)
 	for id, block := range b.graph.Blocks {
 		hasher := index.NewHasher()
 		for i, end := b.Instructions(BlockID(id)); i < end; i++ {
@@ -28,7 +29,7 @@ func (b *Builder) ProfileBlocks() []profile.Block {
 		}
 		strict, loose := hasher.Sums()
 		b.hashed = append(b.hashed, profile.Block{Offset: offset, Size: block.Size, Hash: uint32(strict), LooseHash: uint32(loose ^ loose>>32)})
-		offset += block.Size
+		offset = vaddr.Add(offset, block.Size)
 	}
 	return b.hashed
 }
@@ -49,7 +50,7 @@ func (b *Builder) Record(counts *Counts) profile.Function {
 	for _, call := range g.CallCounts(counts) {
 		if block, callee := g.BlockAt(call.Addr), b.Index.NameOf(call.Callee); callee != nil && block != Exit {
 			f.Calls = append(f.Calls, profile.Call{
-				Block: uint32(block), Offset: call.Addr - g.Blocks[block].Addr,
+				Block: uint32(block), Offset: vaddr.OffsetFrom(g.Blocks[block].Addr, call.Addr),
 				Callee: b.Index.Text(callee), CalleeRank: callee.Rank, Count: call.Count,
 			})
 		}

@@ -21,10 +21,10 @@ type builder struct {
 	// absoluteSites has a bit for each address in code at which the linker wrote an absolute address.
 	absoluteSites bitmap
 	// relativeWords are the addresses of the PC-relative words in data.
-	relativeWords []uint32
+	relativeWords []vaddr.In
 	// biased holds the fields whose relocations name data, but whose values fall in code because of an addend, as
 	// `table - 1970` may.
-	biased map[uint32]bool
+	biased map[vaddr.In]bool
 	// fromGOT holds the fields in each range that give an address as its distance from the GOT, as the large code model does.
 	fromGOT map[FuncID][]Ref
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
@@ -34,12 +34,12 @@ type builder struct {
 	// and _end.
 	code      vaddr.InRange
 	image     vaddr.InRange
-	imageEnds []uint32
+	imageEnds []vaddr.In
 	// profilerStart is gprof's start-up code, or None. It uses the bounds of the code only to size its tables, which
 	// is harmless.
 	profilerStart FuncID
 	// markerAt holds a marker's symbol by its address.
-	markerAt map[uint32]uint32
+	markerAt map[vaddr.In]uint32
 	// cells are the code addresses stored in data, sorted by where they are stored. objects are the variables, in
 	// address order.
 	cells   []cell
@@ -47,7 +47,7 @@ type builder struct {
 	// installers are the functions that install signal handlers, and handlers those that may run in one.
 	installers, handlers map[FuncID]bool
 	// imports holds the GOT slots and PLT entries of each function that has some.
-	imports map[imported][]uint32
+	imports map[imported][]vaddr.In
 }
 
 // Build indexes a binary. Checksum is left empty, since only a stored index needs it.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -91,7 +92,7 @@ func Open(data []byte, file *elffile.File, workers parallel.Workers) (*Index, er
 	x := &Index{
 		File: file, Facts: h.Facts,
 		Funcs: flat.Records[Func](parts[1]), Refs: flat.Records[Ref](parts[3]), Pointers: flat.Records[Ref](parts[5]),
-		Labels: flat.Records[uint32](parts[7]), Tables: flat.Records[Table](parts[9]), Switches: flat.Records[Switch](parts[11]),
+		Labels: flat.Records[vaddr.In](parts[7]), Tables: flat.Records[Table](parts[9]), Switches: flat.Records[Switch](parts[11]),
 		Names: flat.Records[Name](parts[13]),
 	}
 	x.directory = newDirectory(x.Funcs)

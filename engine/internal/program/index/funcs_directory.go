@@ -8,11 +8,12 @@ import (
 
 // directory finds the range at an address in about one step.
 type directory struct {
-	start, size uint32
+	start vaddr.In
+	size  uint32
 	// first holds, for each bucket of addresses, the first range that ends after the bucket's start.
 	first []FuncID
 	// spans repeats the ranges' bounds, packed for the cache.
-	spans []struct{ start, end uint32 }
+	spans []vaddr.InRange
 }
 
 const bucketBits = 8
@@ -21,25 +22,28 @@ func newDirectory(funcs []Func) directory {
 	if len(funcs) == 0 {
 		return directory{}
 	}
-	d := directory{start: funcs[0].Addr, size: funcs[len(funcs)-1].End() - funcs[0].Addr}
+	d := directory{start: funcs[0].Addr, size: vaddr.Distance(funcs[0].Addr, funcs[len(funcs)-1].End())}
 	d.first = make([]FuncID, 0, d.size>>bucketBits+1)
-	d.spans = make([]struct{ start, end uint32 }, len(funcs))
+	d.spans = make([]vaddr.InRange, len(funcs))
 	for id := range funcs {
-		d.spans[id].start, d.spans[id].end = funcs[id].Addr, funcs[id].End()
-		for d.start+uint32(len(d.first))<<bucketBits < funcs[id].End() {
+		d.spans[id] = funcs[id].Range()
+		for vaddr.Add(d.start, uint32(len(d.first))<<bucketBits) < funcs[id].End() {
 			d.first = append(d.first, FuncID(id))
 		}
 	}
 	return d
 }
 
+// covers reports whether addr lies between the start of the first range and the end of the last.
+func (d *directory) covers(addr vaddr.In) bool { return vaddr.Distance(d.start, addr) < d.size }
+
 // from returns the first range that ends after addr, or None outside the code.
 func (d *directory) from(addr vaddr.In) FuncID {
-	if addr-d.start >= d.size {
+	if !d.covers(addr) {
 		return None
 	}
 	id := d.first[(addr-d.start)>>bucketBits]
-	for d.spans[id].end <= addr {
+	for d.spans[id].End <= addr {
 		id++
 	}
 	return id
@@ -47,7 +51,7 @@ func (d *directory) from(addr vaddr.In) FuncID {
 
 // RangeAt returns the function or part that holds addr, or None.
 func (x *Index) RangeAt(addr vaddr.In) FuncID {
-	if id := x.directory.from(addr); id != None && x.directory.spans[id].start <= addr {
+	if id := x.directory.from(addr); id != None && x.directory.spans[id].Start <= addr {
 		return id
 	}
 	return None
@@ -55,7 +59,7 @@ func (x *Index) RangeAt(addr vaddr.In) FuncID {
 
 // StartingAt returns the function or part that starts at addr, or None.
 func (x *Index) StartingAt(addr vaddr.In) FuncID {
-	if id := x.directory.from(addr); id != None && x.directory.spans[id].start == addr {
+	if id := x.directory.from(addr); id != None && x.directory.spans[id].Start == addr {
 		return id
 	}
 	return None

@@ -70,7 +70,7 @@ func buildNames(file *elffile.File, workers parallel.Workers) []Name {
 	names, next := make([]Name, len(symbols)), ends
 	for i, symbol := range symbols {
 		bucket, sym := hashes[i]>>(64-bucketHashBits), &table.List[symbol]
-		names[next[bucket]] = Name{Hash: hashes[i], Addr: uint32(sym.Value), Symbol: symbol}
+		names[next[bucket]] = Name{Hash: hashes[i], Addr: file.Address(sym.Value), Symbol: symbol}
 		if sym.IsLocal() {
 			n := &names[next[bucket]]
 			n.File, n.Rank = files.before(symbol), 1
@@ -232,7 +232,7 @@ func (x *Index) Spell(id FuncID) string {
 	if n := x.NameOf(id); n != nil {
 		return x.SpellName(n)
 	}
-	return fmt.Sprintf("%#x", x.Funcs[id].Addr)
+	return fmt.Sprintf("%#x", vaddr.Virtual(x.File.Base, x.Funcs[id].Addr))
 }
 
 // SpellName is Spell for any symbol.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -19,7 +20,7 @@ func (b *builder) findRanges() {
 			continue
 		}
 		if sym.IsFunction() {
-			keys = append(keys, sym.Value<<32|uint64(i))
+			keys = append(keys, uint64(b.File.Address(sym.Value))<<32|uint64(i))
 		}
 		if !sym.IsFunction() || sym.Size == 0 {
 			b.markers = append(b.markers, uint32(i))
@@ -31,7 +32,7 @@ func (b *builder) findRanges() {
 		if !section.IsCode() {
 			continue
 		}
-		first, _ := slices.BinarySearch(keys, section.Addr<<32)
+		first, _ := slices.BinarySearch(keys, uint64(section.Start())<<32)
 		end, _ := slices.BinarySearch(keys, uint64(section.End())<<32)
 		b.divideSection(section, keys[first:end])
 	}
@@ -41,32 +42,32 @@ func (b *builder) findRanges() {
 // divideSection adds the ranges of one code section. Each key is address<<32 | symbol, and they are sorted.
 func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	firstID, covered := len(b.Funcs), section.Start()
-	addGap := func(end uint32) {
-		if !IsPadding(section.Data[covered-section.Start() : end-section.Start()]) {
+	addGap := func(end vaddr.In) {
+		if !amd64.IsFiller(section.Data[covered-section.Start() : end-section.Start()]) {
 			b.addRange(covered, end, 0, Unnamed)
 		}
 	}
 	for len(keys) > 0 {
-		addr, symbol := uint32(keys[0]>>32), uint32(keys[0])
-		for ; len(keys) > 0 && uint32(keys[0]>>32) == addr; keys = keys[1:] {
+		addr, symbol := vaddr.In(keys[0]>>32), uint32(keys[0])
+		for ; len(keys) > 0 && vaddr.In(keys[0]>>32) == addr; keys = keys[1:] {
 			if b.outranks(uint32(keys[0]), symbol) {
 				symbol = uint32(keys[0])
 			}
 		}
 		size := b.File.Symbols.List[symbol].Size
-		end, why := addr+uint32(min(size, uint64(section.End()-addr))), Movable
+		end, why := vaddr.Add(addr, uint32(min(size, uint64(section.End()-addr)))), Movable
 		if addr < covered {
 			// GCC leaves the symbol of an empty cold part on whatever comes next, which is no entry.
 			if last := &b.Funcs[len(b.Funcs)-1]; size > 0 || !b.isPartName(symbol) {
 				covered = max(covered, end)
-				last.Size, last.Immovable, last.Flags = covered-last.Addr, SeveralEntries, Unpatchable
+				last.Size, last.Immovable, last.Flags = vaddr.Distance(last.Addr, covered), SeveralEntries, Unpatchable
 			}
 			continue
 		}
 		if size == 0 {
 			end, why = section.End(), NoSize
 			if len(keys) > 0 {
-				end = uint32(keys[0] >> 32)
+				end = vaddr.In(keys[0] >> 32)
 			}
 		}
 		addGap(addr)
@@ -89,28 +90,12 @@ func (b *builder) outranks(symbol, other uint32) bool {
 	return s.Size > o.Size || s.Size == o.Size && !s.IsLocal() && o.IsLocal()
 }
 
-func (b *builder) addRange(start, end, symbol uint32, why Reason) {
-	f := Func{Addr: start, Size: end - start, Name: NoName, Parent: None, NextPart: None, Immovable: why}
+func (b *builder) addRange(start, end vaddr.In, symbol uint32, why Reason) {
+	f := Func{Addr: start, Size: vaddr.Distance(start, end), Name: NoName, Parent: None, NextPart: None, Immovable: why}
 	if why != Movable {
 		f.Flags = Unpatchable
 	}
 	b.Funcs, b.mainSymbol = append(b.Funcs, f), append(b.mainSymbol, symbol)
-}
-
-// IsPadding reports whether code holds only NOPs, traps and zeros.
-func IsPadding(code []byte) bool {
-	var inst amd64.Inst
-	for len(code) > 0 {
-		switch {
-		case code[0] == 0 || code[0] == amd64.TrapByte:
-			code = code[1:]
-		case amd64.Decode(code, &inst) && inst.IsNop():
-			code = code[inst.Len:]
-		default:
-			return false
-		}
-	}
-	return true
 }
 
 // nameRanges gives each range the name of its main symbol.

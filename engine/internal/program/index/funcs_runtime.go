@@ -1,9 +1,6 @@
 package index
 
-import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
-)
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
 
 // Runtime is what a language's runtime, such as Go's, knows of its own code. It stands in for relocations and unwind tables.
 type Runtime struct {
@@ -55,8 +52,8 @@ func (b *builder) addRuntimePointers() {
 		return
 	}
 	for _, site := range b.runtime.Pointers {
-		if target, ok := b.word(uint64(site), amd64.Abs64); ok && b.StartingAt(target) != None {
-			b.addPointer(uint64(site), amd64.Abs64)
+		if target, ok := b.word(site, pointerField); ok && b.StartingAt(target) != None {
+			b.addPointer(site, pointerField)
 		}
 	}
 	for i := range b.Pointers {
@@ -72,7 +69,7 @@ func (b *builder) addRuntimeJumpTables() {
 		return
 	}
 	for _, site := range b.runtime.JumpTableEntries(b.Index) {
-		b.addPointer(uint64(site), amd64.Abs64)
+		b.addPointer(site, pointerField)
 	}
 	b.sortPointers()
 }

@@ -165,6 +165,12 @@ type Ref struct {
 	Fixed bool
 }
 
+// The field of a pointer in data, and its size.
+const (
+	pointerField = amd64.Abs64
+	pointerSize  = 8
+)
+
 // Use says what is done with an address.
 type Use uint8
 
@@ -204,6 +210,12 @@ type Table struct {
 	Entries, MaxEntries uint32
 }
 
+// IsAbsolute reports whether the entries are addresses and not offsets.
+func (t *Table) IsAbsolute() bool { return t.EntrySize == pointerSize }
+
+// Range returns the addresses of the table's first n entries.
+func (t *Table) Range(n uint32) vaddr.InRange { return vaddr.Sized(t.Addr, n*t.EntrySize) }
+
 // Switch says that the indirect jump at Jump goes through a table, which the field at Site names.
 type Switch struct {
 	Jump, Site vaddr.In
@@ -227,6 +239,9 @@ func (x *Index) Owner(id FuncID) FuncID {
 	}
 	return id
 }
+
+// Code returns the bytes of a range.
+func (x *Index) Code(f *Func) []byte { return x.File.At(f.Addr)[:f.Size] }
 
 // RefsOf returns the references from one range.
 func (x *Index) RefsOf(id FuncID) []Ref {

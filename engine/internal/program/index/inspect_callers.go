@@ -1,6 +1,9 @@
 package index
 
-import "github.com/postlink/postlink/engine/internal/arch/amd64"
+import (
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // keepInspectedCallers keeps the bytes of the direct callers of a function that reads through its return address, for
 // example to decode the call, or to find arguments that follow it.
@@ -8,14 +11,14 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 	reads := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(worker, id int) {
 		f := &b.Funcs[id]
-		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.File.At(f.Addr)[:f.Size]) {
+		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.Code(f)) {
 			return
 		}
 		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {
 			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&amd64.MaybeStale == 0
 		}
 	})
-	entries := map[uint32]bool{}
+	entries := map[vaddr.In]bool{}
 	for id, f := range b.Funcs {
 		if reads[id] {
 			entries[f.Addr] = true

@@ -15,7 +15,7 @@ import (
 
 // cell is a word of data, at place, that holds the code address value, or holds a pointer that leads to it.
 type cell struct {
-	place, value uint32
+	place, value vaddr.In
 	// path leads from the word's content to the address.
 	path amd64.Path
 }
@@ -51,8 +51,8 @@ func (b *builder) findCells() {
 		if r.Symbol == 0 {
 			continue
 		}
-		if sym := &b.File.DynamicSymbols.List[r.Symbol]; b.File.Home(sym) != nil && b.isWatched(uint32(sym.Value)+uint32(r.Addend)) {
-			b.cells = append(b.cells, cell{place: uint32(r.Addr), value: uint32(sym.Value) + uint32(r.Addend)})
+		if sym := &b.File.DynamicSymbols.List[r.Symbol]; b.File.Home(sym) != nil && b.isWatched(b.symbolPlus(sym, r.Addend)) {
+			b.cells = append(b.cells, cell{place: b.File.Address(r.Addr), value: b.symbolPlus(sym, r.Addend)})
 		}
 	}
 	slices.SortFunc(b.cells, compareCells)
@@ -75,7 +75,7 @@ func (b *builder) findObjects() {
 		}
 		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
 			name := symbols.Name(uint32(i))
-			span := vaddr.Between(uint32(sym.Value), uint32(min(sym.Value+sym.Size, uint64(home.End()))))
+			span := vaddr.Between(b.File.Address(sym.Value), b.File.Address(min(sym.Value+sym.Size, home.Addr+home.Size)))
 			b.objects = append(b.objects, object{span, strings.HasPrefix(name, "_ZTV") || strings.HasPrefix(name, "_ZTC")})
 		}
 	}
@@ -88,7 +88,7 @@ func (b *builder) findObjects() {
 }
 
 // objectAt returns the object that holds addr, or an empty one.
-func (b *builder) objectAt(addr uint32) object {
+func (b *builder) objectAt(addr vaddr.In) object {
 	if i := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > addr }) - 1; i >= 0 && b.objects[i].Has(addr) {
 		return b.objects[i]
 	}

@@ -13,7 +13,7 @@ import (
 
 // funcOperand is an instruction's field that gives a function's address.
 type funcOperand struct {
-	site     uint32
+	site     vaddr.In
 	function FuncID
 }
 
@@ -36,34 +36,25 @@ func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 			}
 		}
 	}
-	operands = slices.DeleteFunc(operands, func(t funcOperand) bool { return isCalled[t.function] || !b.isInert(t.function) })
+	operands = slices.DeleteFunc(operands, func(t funcOperand) bool {
+		return isCalled[t.function] || !amd64.IsTrivialFunction(b.Code(&b.Funcs[t.function]))
+	})
 	for i := 1; i < len(operands); i++ {
 		first, last := min(operands[i-1].function, operands[i].function), max(operands[i-1].function, operands[i].function)
 		span := vaddr.Between(b.Funcs[first].Addr, b.Funcs[last].End())
-		if operands[i].site-operands[i-1].site <= together && span.End-span.Start <= maxDoubtfulRange && slices.Contains(isCalled[first:last], true) {
+		if operands[i].site-operands[i-1].site <= together && span.Size() <= maxDoubtfulRange && slices.Contains(isCalled[first:last], true) {
 			ranges = append(ranges, span)
 		}
 	}
 	return ranges
 }
 
-// isInert reports whether a function runs straight to its return, with no use of what an argument may point to.
-func (b *builder) isInert(id FuncID) bool {
-	var inst amd64.Inst
-	for code := b.File.At(b.Funcs[id].Addr)[:b.Funcs[id].Size]; amd64.Decode(code, &inst); code = code[inst.Len:] {
-		if m, _ := inst.Memory(code); inst.Flow != amd64.Next || inst.MayFault(code) && m.Base != amd64.RBP {
-			return inst.Flow == amd64.Return
-		}
-	}
-	return false
-}
-
 // findCodeWriters returns the functions that make memory executable, and those that call them, a few calls up.
 // A function's address that such a one stores away is likely to be patched or copied.
-func (b *builder) findCodeWriters(near func(addr uint32) []amd64.Located) map[FuncID]bool {
+func (b *builder) findCodeWriters(near func(addr vaddr.In) []amd64.Located) map[FuncID]bool {
 	const levels, protExec, protAll = 3, 4, 7
-	writers, entries := map[FuncID]bool{}, map[uint32]bool{}
-	add := func(site uint32) {
+	writers, entries := map[FuncID]bool{}, map[vaddr.In]bool{}
+	add := func(site vaddr.In) {
 		if id := b.Owner(b.RangeAt(site)); b.Funcs[id].Name != NoName && !writers[id] {
 			writers[id], entries[b.Funcs[id].Addr] = true, true
 		}
@@ -90,8 +81,8 @@ func (b *builder) findCodeWriters(near func(addr uint32) []amd64.Located) map[Fu
 // keepEscaping keeps the bytes of a function whose address is stored through a pointer by code that also writes code
 // or installs a signal handler. A function that is never called by name is exempt, as it is most likely a callback.
 func (j *rangeFinder) keepEscaping(inspections []inspection) {
-	writers := j.findCodeWriters(func(addr uint32) []amd64.Located { return j.instructionsNear(addr, nearby) })
-	stored := map[uint32]bool{}
+	writers := j.findCodeWriters(func(addr vaddr.In) []amd64.Located { return j.instructionsNear(addr, nearby) })
+	stored := map[vaddr.In]bool{}
 	for _, in := range inspections {
 		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
 			stored[in.value] = true

@@ -16,7 +16,7 @@ import (
 type inspection struct {
 	event
 	// value is the address, and origin the instruction that got hold of it.
-	value, origin uint32
+	value, origin vaddr.In
 	// table is the array that the address was loaded from, or empty.
 	table vaddr.InRange
 	// wasLoaded says that the origin took the address from data.
@@ -74,7 +74,7 @@ func (b *builder) findInspections(followers []follower) (all []inspection) {
 
 // isWatched reports whether an address is worth following: it is in code, or is an end of the image and so may be used
 // as a bound of all code.
-func (b *builder) isWatched(addr uint32) bool {
+func (b *builder) isWatched(addr vaddr.In) bool {
 	if addr-b.code.Start <= b.code.End-b.code.Start {
 		return !b.runtime.Code.Has(addr) && (b.RangeAt(addr) != None || b.isCodeAddress(addr))
 	}
@@ -89,17 +89,17 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	var inst amd64.Inst
 	start, code := b.Funcs[id].Addr, b.File.At(b.Funcs[id].Addr)
 	// seek decodes up to the instruction that holds a field. The references are in order, so all of this is one pass.
-	seek := func(site uint32) {
-		for start+uint32(inst.Len) <= site {
-			start, code = start+uint32(inst.Len), code[inst.Len:]
+	seek := func(site vaddr.In) {
+		for vaddr.Add(start, uint32(inst.Len)) <= site {
+			start, code = vaddr.Add(start, uint32(inst.Len)), code[inst.Len:]
 			if !amd64.Decode(code, &inst) {
 				inst = amd64.Inst{Len: 1}
 			}
 		}
 	}
-	field := func(site uint32) amd64.Reg {
+	field := func(site vaddr.In) amd64.Reg {
 		seek(site)
-		if site == start+uint32(inst.DispOff) && inst.DispSize > 0 {
+		if site == vaddr.Add(start, uint32(inst.DispOff)) && inst.DispSize > 0 {
 			return amd64.Displacement
 		}
 		return amd64.Immediate
@@ -117,7 +117,7 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 			}
 		case ref.Use == Call && len(from.results) > 0:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
-				found.add(b, f, state{ref.Site + ref.Field.Size(), c.path}, c.value, vaddr.InRange{})
+				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
 			}
 		case ref.Use.IsBranch():
 		case b.isWatched(ref.Target):
@@ -145,12 +145,12 @@ func (b *builder) mayBeAddress(ref *Ref, from FuncID) bool {
 }
 
 // isNamedPlace reports whether a symbol stands at a watched address.
-func (b *builder) isNamedPlace(addr uint32) bool {
+func (b *builder) isNamedPlace(addr vaddr.In) bool {
 	return b.isWatched(addr) && (b.StartingAt(addr) != None || b.isMarker(addr) || addr < b.code.Start || addr >= b.code.End)
 }
 
 // add follows one address.
-func (found *findings) add(b *builder, f *follower, start state, value uint32, table vaddr.InRange) {
+func (found *findings) add(b *builder, f *follower, start state, value vaddr.In, table vaddr.InRange) {
 	uses := f.follow(start, 0)
 	for _, e := range uses.events {
 		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}
@@ -167,7 +167,7 @@ func (found *findings) add(b *builder, f *follower, start state, value uint32, t
 			break
 		}
 		offset, rest := global.path.Split()
-		found.globals = append(found.globals, cell{global.addr + uint32(offset), value, rest})
+		found.globals = append(found.globals, cell{vaddr.Add(global.addr, uint32(offset)), value, rest})
 	}
 	if owner := b.Owner(b.RangeAt(start.addr)); owner != None {
 		for _, result := range uses.results {

@@ -22,7 +22,7 @@ const (
 
 // state is a value at a path, before the instruction at addr.
 type state struct {
-	addr uint32
+	addr vaddr.In
 	path amd64.Path
 }
 
@@ -37,7 +37,7 @@ type valueUses struct {
 
 // event is a use of the value as something other than the target of a call.
 type event struct {
-	at     uint32
+	at     vaddr.In
 	effect amd64.Effect
 	// calls is how many calls away from the start it happens.
 	calls uint8
@@ -46,9 +46,9 @@ type event struct {
 // follower is one worker's state.
 type follower struct {
 	*Index
-	byteFunctions map[uint32]byteFunction
+	byteFunctions map[vaddr.In]byteFunction
 	cells         []cell
-	noReturn      map[uint32]bool
+	noReturn      map[vaddr.In]bool
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
 }
@@ -112,11 +112,11 @@ func (f *follower) run(s state, depth, limit int) (steps int) {
 	l, code := &f.levels[depth], f.File.At(s.addr)
 	var inst amd64.Inst
 	for steps = 1; steps <= limit && amd64.Decode(code, &inst); steps++ {
-		end := s.addr + uint32(inst.Len)
+		end := vaddr.Add(s.addr, uint32(inst.Len))
 		next, effect, stored := inst.Follow(code, s.path, l.next[:0])
 		l.next = next
 		if effect&amd64.StoresGlobally != 0 {
-			l.globals = appendNew(l.globals, state{fixedAddress(&inst, code, end), stored})
+			l.globals = appendNew(l.globals, state{inst.StaticOperand(code, s.addr, f.File.Base), stored})
 		}
 		effect &^= amd64.StoresGlobally
 		if effect&amd64.Compares != 0 && amd64.TestsOrder(code[inst.Len:]) {
@@ -151,22 +151,14 @@ func appendNew[T comparable](list []T, item T) []T {
 	return list
 }
 
-// fixedAddress returns the address of a memory operand that has no base register.
-func fixedAddress(inst *amd64.Inst, code []byte, end uint32) uint32 {
-	if inst.RIPRelative() {
-		return end + uint32(inst.Disp(code))
-	}
-	return uint32(inst.Disp(code))
-}
-
 // branch sends the value on past a change of flow.
 func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
-	l, end := &f.levels[depth], s.addr+uint32(inst.Len)
-	target := end + uint32(inst.Imm(code))
+	l, end := &f.levels[depth], vaddr.Add(s.addr, uint32(inst.Len))
+	target := inst.BranchOperand(code, s.addr).Target
 	if inst.Flow == amd64.IndirectCall || inst.Flow == amd64.IndirectJump {
 		target = 0
 		if inst.RIPRelative() {
-			target = fixedAddress(inst, code, end)
+			target = inst.StaticOperand(code, s.addr, f.File.Base)
 		}
 	}
 	known, isKnown := f.byteFunctions[target]
@@ -227,7 +219,7 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 	}
 }
 
-func (f *follower) mayReturn(target uint32) bool {
+func (f *follower) mayReturn(target vaddr.In) bool {
 	if id := f.StartingAt(target); id != None && f.Funcs[id].Name != NoName {
 		return f.Funcs[id].Has(returns | fallsOff)
 	}
@@ -235,7 +227,7 @@ func (f *follower) mayReturn(target uint32) bool {
 }
 
 // call adds what a callee does with its argument.
-func (f *follower) call(argument state, end uint32, depth int) {
+func (f *follower) call(argument state, end vaddr.In, depth int) {
 	l := &f.levels[depth]
 	callee := l.callees[argument]
 	if callee == nil {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // The code of a shared library can't be read, so a few of its functions are known by name.
@@ -37,8 +38,8 @@ var byteFunctions = []struct {
 }
 
 // findByteFunctions returns them by the addresses through which they are called.
-func (b *builder) findByteFunctions() map[uint32]byteFunction {
-	byName, found := map[string]byteFunction{}, map[uint32]byteFunction{}
+func (b *builder) findByteFunctions() map[vaddr.In]byteFunction {
+	byName, found := map[string]byteFunction{}, map[vaddr.In]byteFunction{}
 	for _, group := range byteFunctions {
 		for _, name := range strings.Fields(group.names) {
 			byName[name] = group.byteFunction
@@ -54,8 +55,8 @@ func (b *builder) findByteFunctions() map[uint32]byteFunction {
 }
 
 // findNoReturn returns the addresses through which the library functions that never return are called.
-func (b *builder) findNoReturn() map[uint32]bool {
-	found := map[uint32]bool{}
+func (b *builder) findNoReturn() map[vaddr.In]bool {
+	found := map[vaddr.In]bool{}
 	for key, targets := range b.imports {
 		if slices.Contains(noReturn, key.name) || strings.HasPrefix(key.name, "_ZSt") && strings.Contains(key.name, "__throw_") {
 			for _, addr := range targets {

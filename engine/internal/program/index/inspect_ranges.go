@@ -29,7 +29,7 @@ const (
 
 // bound is an address that may be one end of a range of code.
 type bound struct {
-	addr uint32
+	addr vaddr.In
 	// effects are all the ways in which the program uses the address.
 	effects amd64.Effect
 	// maxRange is the size of the largest range that it could plausibly be an end of.
@@ -46,11 +46,11 @@ func (b *builder) keepInspected() {
 		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.value, b.value), cmp.Compare(a.origin, b.origin), cmp.Compare(a.effect, b.effect), cmp.Compare(a.calls, b.calls), cmp.Compare(a.table.Start, b.table.Start))
 	})
 	inspections = slices.DeleteFunc(inspections, b.isLabelArithmetic)
-	totals := map[[2]uint32]amd64.Effect{}
+	totals := map[[2]vaddr.In]amd64.Effect{}
 	for _, in := range inspections {
-		totals[[2]uint32{in.origin, in.value}] |= in.effect
+		totals[[2]vaddr.In{in.origin, in.value}] |= in.effect
 	}
-	j := rangeFinder{builder: b, totals: totals, ends: map[uint32]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
+	j := rangeFinder{builder: b, totals: totals, ends: map[vaddr.In]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
 	for rest := inspections; len(rest) > 0; {
 		n, user := 1, b.RangeAt(rest[0].at)
 		for n < len(rest) && b.RangeAt(rest[n].at) == user {
@@ -88,9 +88,9 @@ func (b *builder) isLabelArithmetic(in inspection) bool {
 type rangeFinder struct {
 	*builder
 	// totals holds the effects on each value, by its origin and itself.
-	totals map[[2]uint32]amd64.Effect
+	totals map[[2]vaddr.In]amd64.Effect
 	// ends has the addresses that are known to be ends of ranges.
-	ends map[uint32]rangeEnd
+	ends map[vaddr.In]rangeEnd
 	// extents remembers the lowest and highest address in each array.
 	extents map[vaddr.InRange]vaddr.InRange
 	// lone are the comparisons for order whose other end was not found.
@@ -119,7 +119,7 @@ type tableUse struct {
 }
 
 func (j *rangeFinder) total(in inspection) amd64.Effect {
-	return j.totals[[2]uint32{in.origin, in.value}]
+	return j.totals[[2]vaddr.In{in.origin, in.value}]
 }
 
 // pairBounds finds the ranges that one function works with. The inspections are in the order of their instructions.
@@ -129,7 +129,7 @@ func (j *rangeFinder) pairBounds(inspections []inspection) {
 	type group struct {
 		// Both ends come from one function, the holder. at is where they meet, or 0 for comparisons for order.
 		holder FuncID
-		at     uint32
+		at     vaddr.In
 	}
 	var order []group
 	groups := map[group][]inspection{}
@@ -172,7 +172,7 @@ func (j *rangeFinder) boundsOf(inspections []inspection) (bounds []bound) {
 			}
 			j.extents[in.table] = extent
 		}
-		for _, addr := range []uint32{min(in.value, extent.Start), max(in.value, extent.End)} {
+		for _, addr := range []vaddr.In{min(in.value, extent.Start), max(in.value, extent.End)} {
 			bounds = append(bounds, bound{addr, j.total(in), j.maxRange(in)})
 		}
 	}
@@ -211,7 +211,7 @@ func (j *rangeFinder) pair(bounds []bound) bool {
 	for _, b := range bounds {
 		span, effects, maxRange = vaddr.Between(min(span.Start, b.addr), max(span.End, b.addr)), effects|b.effects, min(maxRange, b.maxRange)
 	}
-	if span.Start >= span.End || span.End-span.Start > maxRange {
+	if span.Start >= span.End || span.Size() > maxRange {
 		return false
 	}
 	// Code that subtracts two addresses and only writes through one is making a jump from that one to the other. What
@@ -261,9 +261,9 @@ func (j *rangeFinder) pairMarkers(inspections []inspection) {
 			delete(names, in.value)
 		}
 	}
-	unseen := func(addr uint32) bound { return bound{addr, amd64.Subtracts, maxMarkerRange} }
-	byUser := map[uint32][]bound{}
-	add := func(user, addr uint32) {
+	unseen := func(addr vaddr.In) bound { return bound{addr, amd64.Subtracts, maxMarkerRange} }
+	byUser := map[vaddr.In][]bound{}
+	add := func(user, addr vaddr.In) {
 		if names[addr] != "" && !j.isPaired(addr) {
 			byUser[user] = append(byUser[user], unseen(addr))
 		}
@@ -278,7 +278,7 @@ func (j *rangeFinder) pairMarkers(inspections []inspection) {
 			add(cmp.Or(j.objectAt(c.place).Start, c.place), c.value)
 		}
 	}
-	var single []uint32
+	var single []vaddr.In
 	for _, user := range slices.Sorted(maps.Keys(byUser)) {
 		if !j.pair(byUser[user]) {
 			for _, b := range byUser[user] {
@@ -345,13 +345,13 @@ func (j *rangeFinder) keepLoneBounds() {
 
 // takesDataAddress reports whether a function refers to the variable that ends at addr. If so, addr is the end of that
 // variable, even if it is also the end of the image.
-func (b *builder) takesDataAddress(id FuncID, addr uint32) bool {
+func (b *builder) takesDataAddress(id FuncID, addr vaddr.In) bool {
 	last := b.objectAt(addr - 1).InRange
 	if next := b.objectAt(addr).InRange; next.End != 0 {
 		last = vaddr.Between(cmp.Or(last.Start, addr+1), next.End)
 	}
 	if id != None && !b.KnowsPointers() && last.End != 0 {
-		return bytes.Contains(b.File.At(b.Funcs[id].Addr)[:b.Funcs[id].Size], binary.LittleEndian.AppendUint32(nil, last.Start))
+		return bytes.Contains(b.Code(&b.Funcs[id]), binary.LittleEndian.AppendUint32(nil, uint32(vaddr.Virtual(b.File.Base, last.Start))))
 	}
 	return id == None || slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Target != addr && last.Has(ref.Target) })
 }
@@ -362,13 +362,13 @@ func (j *rangeFinder) keepTarget(in inspection) {
 	if in.effect&amd64.ReadsThrough != 0 && !j.isPaired(in.value) && j.mayLoop(in) {
 		length = j.likelyLength(in)
 	}
-	keep := func(addr uint32) {
+	keep := func(addr vaddr.In) {
 		switch {
 		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
 		case j.total(in)&(touches|amd64.Subtracts) == 0:
 			j.keptPlaces = append(j.keptPlaces, vaddr.Between(addr, addr+1))
 		default:
-			j.keptBytes = append(j.keptBytes, vaddr.Between(addr, addr+length))
+			j.keptBytes = append(j.keptBytes, vaddr.Sized(addr, length))
 		}
 	}
 	keep(in.value)
@@ -386,14 +386,10 @@ func (j *rangeFinder) keepTarget(in inspection) {
 
 // mayLoop reports whether a read is one of many: by a pointer that advances, by an index, or in a library function.
 func (j *rangeFinder) mayLoop(in inspection) bool {
-	var inst amd64.Inst
-	code := j.File.At(in.at)
-	amd64.Decode(code, &inst)
-	m, ok := inst.Memory(code)
-	return j.total(in)&amd64.UsesOffset != 0 || !ok || m.Index != amd64.NoReg || inst.Flow != amd64.Next || in.at == in.origin
+	return j.total(in)&amd64.UsesOffset != 0 || in.at == in.origin || !amd64.AccessesOnePlace(j.File.At(in.at))
 }
 
-func (j *rangeFinder) isPaired(addr uint32) bool { return j.ends[addr] != 0 }
+func (j *rangeFinder) isPaired(addr vaddr.In) bool { return j.ends[addr] != 0 }
 
 // likelyLength guesses how many bytes a loop reads from a code address: the largest constant in the instructions near
 // the read or near where the address was taken, or else a page.
@@ -403,11 +399,11 @@ func (j *rangeFinder) likelyLength(in inspection) uint32 {
 	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Immovable == Unnamed {
 		return 1 // constants among the code
 	}
-	for _, addr := range []uint32{in.origin, in.at} {
+	for _, addr := range []vaddr.In{in.origin, in.at} {
 		for _, inst := range j.instructionsNear(addr, near) {
 			constant, ok := inst.Constant(j.File.Data[inst.Offset:])
-			if !j.File.IsPIC() && constant > int64(in.value) {
-				constant -= int64(in.value) // the end's address
+			if start := int64(vaddr.Virtual(j.File.Base, in.value)); !j.File.IsPIC() && constant > start {
+				constant -= start // the end's address
 			}
 			if ok && constant <= longest {
 				length = max(length, constant)
@@ -421,7 +417,7 @@ func (j *rangeFinder) likelyLength(in inspection) uint32 {
 }
 
 // instructionsNear returns those that start at most so many bytes from addr, with no call between.
-func (j *rangeFinder) instructionsNear(addr, distance uint32) []amd64.Located {
+func (j *rangeFinder) instructionsNear(addr vaddr.In, distance uint32) []amd64.Located {
 	id := j.RangeAt(addr)
 	if id == None {
 		return nil
@@ -432,15 +428,15 @@ func (j *rangeFinder) instructionsNear(addr, distance uint32) []amd64.Located {
 		listing.Append(j.Funcs[id].Addr, j.File.Offset(j.Funcs[id].Addr), j.Funcs[id].Size)
 		j.listings[id] = listing
 	}
-	from := func(addr uint32) int {
+	from := func(addr vaddr.In) int {
 		return sort.Search(len(listing.Insts), func(i int) bool { return listing.Insts[i].Addr >= addr })
 	}
 	insts, first, end := listing.Insts, from(addr), from(addr)
 	isCall := func(i int) bool { return insts[i].Flow == amd64.Call || insts[i].Flow == amd64.IndirectCall }
-	for first > 0 && addr-insts[first-1].Addr <= distance && !isCall(first-1) {
+	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !isCall(first-1) {
 		first--
 	}
-	for end < len(insts) && insts[end].Addr-addr <= distance && !isCall(end) {
+	for end < len(insts) && vaddr.Distance(addr, insts[end].Addr) <= distance && !isCall(end) {
 		end++
 	}
 	return insts[first:end]

@@ -28,7 +28,7 @@ func (b *builder) applyConventions() {
 		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
 			f.Flags |= AddressPinned
 		}
-		if f.Size <= 16 && isJumpSlot(b.File.At(f.Addr)[:f.Size]) {
+		if amd64.IsCheckedJumpSlot(b.Code(f)) {
 			b.keepInPlace(FuncID(id), InUnknownTable)
 		}
 	}
@@ -47,7 +47,7 @@ func (b *builder) applyConventions() {
 // keepEmbeddedBuiltins protects V8's builtins, which it finds by their offsets in one blob.
 func (b *builder) keepEmbeddedBuiltins() {
 	for _, blob := range slices.Concat(b.Named("v8_Default_embedded_blob_code_"), b.Named("v8_Default_embedded_blob_code_data_")) {
-		end := blob.Addr + uint32(b.File.Symbols.List[blob.Symbol].Size)
+		end := vaddr.Add(blob.Addr, uint32(b.File.Symbols.List[blob.Symbol].Size))
 		for id := range b.Funcs {
 			if n := b.NameOf(FuncID(id)); n != nil && strings.HasPrefix(b.Text(n), "Builtins_") {
 				end = max(end, b.Funcs[id].End())
@@ -69,38 +69,15 @@ func (b *builder) keepFaultingEntries() {
 	}
 }
 
-func (b *builder) mayFault(addr uint32) bool {
-	var inst amd64.Inst
-	code := b.File.At(addr)
-	return amd64.Decode(code, &inst) && inst.MayFault(code)
-}
-
-// isJumpSlot matches a jump padded with traps: an entry of a table that control-flow integrity checks by address.
-func isJumpSlot(code []byte) bool {
-	var inst amd64.Inst
-	if amd64.Decode(code, &inst) && inst.IsEndBranch() {
-		code = code[inst.Len:]
-	}
-	return amd64.Decode(code, &inst) && inst.Flow == amd64.Jump && len(code) > int(inst.Len)+1 && code[inst.Len] == amd64.TrapByte
-}
+// mayFault reports whether the instruction at addr can raise a signal.
+func (b *builder) mayFault(addr vaddr.In) bool { return amd64.StartMayFault(b.File.At(addr)) }
 
 // keepTypeHashes protects the hash that -fsanitize=kcfi puts before each entry, and checks before an indirect call.
 // The hash is the operand of a mov in a tiny function of its own, and moving that would overwrite it with a jump.
 func (b *builder) keepTypeHashes() {
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && isLoneImmediate(b.File.At(f.Addr)[:f.Size]) {
+		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && amd64.IsTypeHash(b.Code(f)) {
 			b.keepInPlace(id, DataInCode)
 		}
 	}
-}
-
-// isLoneImmediate reports whether code is padding but for one instruction with a 32-bit immediate.
-func isLoneImmediate(code []byte) bool {
-	var inst amd64.Inst
-	for ; amd64.Decode(code, &inst); code = code[inst.Len:] {
-		if !inst.IsPadding() {
-			return inst.ImmSize == 4 && IsPadding(code[inst.Len:])
-		}
-	}
-	return false
 }

@@ -33,8 +33,8 @@ func (b *builder) keepDoubtfulLabels() {
 // data, such as `per_year - 1970`, may then fall inside a function by chance. A real label is stored in a table that
 // its function refers to; any other keeps the function in place.
 func (b *builder) keepStrayLabels() {
-	targets := map[FuncID][]uint32{}
-	runStart, previous, previousOwner := uint32(0), uint32(0), None
+	targets := map[FuncID][]vaddr.In{}
+	runStart, previous, previousOwner := vaddr.In(0), vaddr.In(0), None
 	for _, c := range b.cells {
 		owner := b.Owner(b.RangeAt(c.value))
 		if _, isLabel := slices.BinarySearch(b.Labels, c.value); !isLabel {
@@ -59,7 +59,7 @@ func (b *builder) keepStrayLabels() {
 }
 
 // targetsOf returns, in order, all that a function refers to.
-func (b *builder) targetsOf(id FuncID) (targets []uint32) {
+func (b *builder) targetsOf(id FuncID) (targets []vaddr.In) {
 	for part := range b.Parts(id) {
 		for _, ref := range b.RefsOf(part) {
 			targets = append(targets, ref.Target)

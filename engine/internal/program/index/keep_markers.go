@@ -35,22 +35,22 @@ func (b *builder) findBounds() {
 	for _, n := range b.Named("__gmon_start__") {
 		b.profilerStart = b.StartingAt(n.Addr)
 	}
-	b.markerAt = map[uint32]uint32{}
+	b.markerAt = map[vaddr.In]uint32{}
 	for _, symbol := range b.markers {
-		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.runtime.Code.Has(uint32(sym.Value)) {
-			b.markerAt[uint32(sym.Value)] = symbol
+		if sym := &b.File.Symbols.List[symbol]; !sym.IsFunction() && !b.runtime.Code.Has(b.File.Address(sym.Value)) {
+			b.markerAt[b.File.Address(sym.Value)] = symbol
 		}
 	}
 }
 
-func (b *builder) isMarker(addr uint32) bool {
+func (b *builder) isMarker(addr vaddr.In) bool {
 	_, ok := b.markerAt[addr]
 	return ok
 }
 
 // boundaryMarkers returns the names of the markers that stand between functions, by their addresses.
-func (b *builder) boundaryMarkers() map[uint32]string {
-	names := map[uint32]string{}
+func (b *builder) boundaryMarkers() map[vaddr.In]string {
+	names := map[vaddr.In]string{}
 	isFunction := func(id FuncID) bool { return id != None && b.Funcs[id].Name != NoName }
 	for addr, symbol := range b.markerAt {
 		before, after := b.RangeAt(addr-1), b.RangeAt(addr)
@@ -64,7 +64,7 @@ func (b *builder) boundaryMarkers() map[uint32]string {
 // applyMarker keeps the addresses of a marker's neighbours: it may stand for the start of what follows or the end of what went before.
 func (b *builder) applyMarker(symbol uint32) {
 	sym := &b.File.Symbols.List[symbol]
-	addr := uint32(sym.Value)
+	addr := b.File.Address(sym.Value)
 	if b.isPartName(symbol) || sym.IsFunction() || slices.Contains(textEndNames, b.File.Symbols.Name(symbol)) {
 		return
 	}

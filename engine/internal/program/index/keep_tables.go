@@ -44,7 +44,7 @@ func (b *builder) keepListedInTables() {
 	const sledSize = 32
 	if sleds := b.File.Section("xray_instr_map"); sleds != nil {
 		for at := 0; at+sledSize <= len(sleds.Data); at += sledSize {
-			b.keepInPlace(b.RangeAt(sleds.Start()+uint32(at)+binary.LittleEndian.Uint32(sleds.Data[at:])), InUnknownTable)
+			b.keepInPlace(b.RangeAt(vaddr.Add(sleds.Start(), uint32(at)+binary.LittleEndian.Uint32(sleds.Data[at:]))), InUnknownTable)
 		}
 	}
 }
@@ -74,7 +74,7 @@ func (b *builder) keepPointedInto(section *elffile.Section) {
 }
 
 // unrelocatedPlaces returns the addresses in code that tables may hold where no relocation shows it.
-func (b *builder) unrelocatedPlaces() (places []uint32) {
+func (b *builder) unrelocatedPlaces() (places []vaddr.In) {
 	var tables []vaddr.InRange
 	for _, section := range b.File.Loaded {
 		if isCustomSection(section) && !isPatchTable(section) && !section.Is(elf.SHT_NOTE) {
@@ -82,12 +82,12 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 		}
 	}
 	// Among ordinary data, assembly and linker scripts leave a symbol with no type at either end of a table.
-	var starts []uint32
+	var starts []vaddr.In
 	for i := range b.File.Symbols.List {
 		sym := &b.File.Symbols.List[i]
 		if home := b.File.Home(sym); sym.Type() == elf.STT_NOTYPE && home != nil && !home.IsCode() && home.Is(elf.SHT_PROGBITS) && !isUnwindSection(home) &&
 			!strings.HasPrefix(b.File.Symbols.Name(uint32(i)), ".L") { // mold keeps the compiler's labels of constants
-			starts = append(starts, uint32(sym.Value))
+			starts = append(starts, b.File.Address(sym.Value))
 		}
 	}
 	slices.Sort(starts)
@@ -127,17 +127,19 @@ func (b *builder) unrelocatedPlaces() (places []uint32) {
 // placesIn returns the code addresses that a table of unknown format may hold. It tries three readings of the 32-bit
 // words: as addresses, as offsets from each word, and as offsets from the table's start. Any data has a few words that
 // lead to code by chance, so a reading counts only if one word in eight does.
-func (b *builder) placesIn(table vaddr.InRange) (places []uint32) {
+func (b *builder) placesIn(table vaddr.InRange) (places []vaddr.In) {
 	const wordsPerEntry = 8
 	data := b.File.At(table.Start)
 	data = data[:min(len(data), int(table.End-table.Start))]
-	for _, reading := range []struct{ base, step uint32 }{{0, 0}, {table.Start, 1}, {table.Start, 0}} {
-		if reading.base == 0 && b.File.IsPIC() {
-			continue
-		}
+	readings := []struct{ base, step vaddr.In }{{table.Start, 1}, {table.Start, 0}}
+	if !b.File.IsPIC() {
+		// An absolute address is an offset from virtual address 0.
+		readings = append(readings, struct{ base, step vaddr.In }{b.File.Address(0), 0})
+	}
+	for _, reading := range readings {
 		before := len(places)
-		for at := uint32(0); int(at)+4 <= len(data); at += 4 {
-			if target := reading.base + at*reading.step + binary.LittleEndian.Uint32(data[at:]); b.RangeAt(target) != None && !b.inJumpTable(table.Start+at) {
+		for at := vaddr.In(0); int(at)+4 <= len(data); at += 4 {
+			if target := reading.base + at*reading.step + vaddr.In(binary.LittleEndian.Uint32(data[at:])); b.RangeAt(target) != None && !b.inJumpTable(table.Start+at) {
 				places = append(places, target)
 			}
 		}
@@ -148,13 +150,13 @@ func (b *builder) placesIn(table vaddr.InRange) (places []uint32) {
 	return places
 }
 
-func (b *builder) inJumpTable(addr uint32) bool {
+func (b *builder) inJumpTable(addr vaddr.In) bool {
 	i := sort.Search(len(b.Tables), func(i int) bool { return b.Tables[i].Addr > addr }) - 1
-	return i >= 0 && addr-b.Tables[i].Addr < b.Tables[i].MaxEntries*b.Tables[i].EntrySize
+	return i >= 0 && b.Tables[i].Range(b.Tables[i].MaxEntries).Has(addr)
 }
 
 // keepPlaces keeps the functions in which an instruction starts at one of the addresses.
-func (b *builder) keepPlaces(places []uint32) {
+func (b *builder) keepPlaces(places []vaddr.In) {
 	slices.Sort(places)
 	var listing amd64.Listing
 	listed := None
@@ -187,13 +189,13 @@ func (b *builder) guessRelativeWords() {
 	words := slices.DeleteFunc(b.relativeWords, b.inJumpTable)
 	bases := b.findBases(words, vtableHeader)
 	var pinned []vaddr.InRange
-	runStart, previous := uint32(0), uint32(0)
+	runStart, previous := vaddr.In(0), vaddr.In(0)
 	for _, site := range words {
 		data := b.File.At(site)
 		if len(data) < 4 {
 			continue
 		}
-		offset := binary.LittleEndian.Uint32(data)
+		offset := vaddr.In(binary.LittleEndian.Uint32(data))
 		if site-previous > vtableHeader {
 			runStart = site
 		}
@@ -225,7 +227,7 @@ func (b *builder) guessRelativeWords() {
 
 // findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
 // most so many bytes before one.
-func (b *builder) findBases(words []uint32, before uint32) (bases []uint32) {
+func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In) {
 	for i := 0; i < len(b.Refs) && len(words) > 0; i++ {
 		if ref := &b.Refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {
 			if next, _ := slices.BinarySearch(words, ref.Target); words[next]-ref.Target <= before {
@@ -238,7 +240,7 @@ func (b *builder) findBases(words []uint32, before uint32) (bases []uint32) {
 }
 
 // keepEither keeps the functions that a relative word leads into, counted from itself or from its table.
-func (b *builder) keepEither(fromSelf, fromTable uint32, section *elffile.Section) {
+func (b *builder) keepEither(fromSelf, fromTable vaddr.In, section *elffile.Section) {
 	if section == nil || section.Name == kcfiTraps {
 		return
 	}

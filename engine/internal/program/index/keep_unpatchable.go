@@ -1,8 +1,9 @@
 package index
 
 import (
-	"encoding/binary"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // fixUnpatchableRefs marks the references in unpatchable ranges as fixed, and pins whatever those ranges may refer to.
@@ -26,18 +27,14 @@ func (b *builder) fixRefsOf(id FuncID) {
 	}
 	// Data among the instructions may have made the decoder miss references, so any bytes that it did not take for a
 	// field may be one.
-	code := b.File.At(f.Addr)[:f.Size]
-	for at := uint32(0); at+4 <= f.Size; at++ {
-		for len(refs) > 0 && refs[0].Site < f.Addr+at {
+	for site, targets := range amd64.PossibleRelativeFields(b.Code(f), f.Addr) {
+		for len(refs) > 0 && refs[0].Site < site {
 			refs = refs[1:]
 		}
-		if len(refs) > 0 && refs[0].Site == f.Addr+at {
-			continue
-		}
-		// Zeros are padding, and would seem to lead to whatever follows.
-		if offset := binary.LittleEndian.Uint32(code[at:]); offset != 0 {
-			b.mark(b.StartingAt(f.Addr+at+offset), AddressPinned)
-			b.mark(b.StartingAt(f.Addr+at+offset+4), AddressPinned)
+		if len(refs) == 0 || refs[0].Site != site {
+			for _, target := range targets {
+				b.mark(b.StartingAt(target), AddressPinned)
+			}
 		}
 	}
 }

@@ -22,7 +22,7 @@ func (b *builder) classifyReferences() {
 		if ref.Func != None && isPart[ref.Func] {
 			ref.Func = None
 		}
-		return ref.Target-b.directory.start < b.directory.size && (ref.Func == None || !ref.Use.IsBranch() || ref.Fixed)
+		return b.directory.covers(ref.Target) && (ref.Func == None || !ref.Use.IsBranch() || ref.Fixed)
 	}
 	for id := range FuncID(len(b.Funcs)) {
 		refs := b.RefsOf(id)

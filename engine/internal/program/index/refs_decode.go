@@ -60,12 +60,12 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		addr, end = f.Addr, f.End()
 	)
 	for addr < end {
-		if !amd64.Decode(code, &inst) || uint32(inst.Len) > end-addr {
+		if !amd64.Decode(code, &inst) || uint32(inst.Len) > vaddr.Distance(addr, end) {
 			fail(Undecodable, Unpatchable)
 			addr, code = addr+1, code[1:]
 			continue
 		}
-		next := addr + uint32(inst.Len)
+		next := vaddr.Add(addr, uint32(inst.Len))
 		if hasher.Add(&inst) || !inst.IsPadding() {
 			lastFlow = inst.Flow
 		}
@@ -83,7 +83,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			ref := refTo(inst.BranchOperand(code, addr), Jump)
 			if inst.Flow == amd64.Call {
 				ref.Use = Call
-			} else if ref.Target-f.Addr < f.Size {
+			} else if f.Range().Has(ref.Target) {
 				break
 			}
 			ref.Fixed = !ref.Field.Reaches(b.File.Base)
@@ -134,10 +134,11 @@ func useOf(inst *amd64.Inst) Use {
 
 // appendAbsolute adds the instruction's absolute fields that have relocations. One without that equals a function's
 // address may still be an address, and is added as a Guess.
-func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr uint32, code []byte) []Ref {
+func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr vaddr.In, code []byte) []Ref {
 	add := func(offset, size uint8, use Use) {
 		operand, inRange := amd64.AbsoluteOperand(code[offset:], size, b.File.Base, vaddr.Add(addr, uint32(offset)))
 		ref := refTo(operand, use)
+		ref.Fixed = ref.Field.MayOverflow(b.File.Base, ref.Target)
 		if !b.absoluteSites.has(ref.Site) {
 			if !inRange || !b.mayBeUnrelocated(ref.Target) {
 				return
@@ -156,7 +157,7 @@ func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr uint32, code
 }
 
 // mayBeUnrelocated reports whether a number with no relocation is worth recording as a possible address.
-func (b *builder) mayBeUnrelocated(number uint32) bool {
+func (b *builder) mayBeUnrelocated(number vaddr.In) bool {
 	if b.HasRelocations {
 		return b.StartingAt(number) != None
 	}

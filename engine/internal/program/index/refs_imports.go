@@ -14,43 +14,40 @@ import (
 
 // findImports lists the GOT slots and PLT entries of each function that has some, by its name or by the address of its ifunc resolver.
 func (b *builder) findImports() {
-	entries := map[uint32]uint32{}
+	entries := map[vaddr.In]vaddr.In{}
 	for _, section := range b.File.Loaded {
 		if !section.IsPLT() {
 			continue
 		}
-		size := uint32(16)
-		if section.Entsize == 8 {
-			size = 8
-		}
+		size := amd64.PLTEntrySize(section)
 		for id := range b.rangesIn(vaddr.Between(section.Start(), section.End())) {
 			for _, ref := range b.RefsOf(id) {
-				entries[ref.Target] = ref.Site - (ref.Site-section.Start())%size
+				entries[ref.Target] = ref.Site - vaddr.In(vaddr.Distance(section.Start(), ref.Site)%size)
 			}
 		}
 	}
-	b.imports = map[imported][]uint32{}
+	b.imports = map[imported][]vaddr.In{}
 	for r := range b.symbolicRelocations {
-		key := imported{resolver: uint32(r.Addend)}
+		key := imported{resolver: b.File.Address(uint64(r.Addend))}
 		if r.Symbol != 0 {
 			key = imported{name: b.File.DynamicSymbols.Name(r.Symbol)}
 		}
-		if entry, ok := entries[uint32(r.Addr)]; ok {
+		if entry, ok := entries[b.File.Address(r.Addr)]; ok {
 			b.imports[key] = append(b.imports[key], entry)
 		}
 		if !amd64.IsSymbolPointer(r) {
-			b.imports[key] = append(b.imports[key], uint32(r.Addr))
+			b.imports[key] = append(b.imports[key], b.File.Address(r.Addr))
 		}
 	}
 }
 
 type imported struct {
 	name     string
-	resolver uint32
+	resolver vaddr.In
 }
 
 // callTargets returns the entries, PLT entries and GOT slots through which a function is called.
-func (b *builder) callTargets(name string) []uint32 {
+func (b *builder) callTargets(name string) []vaddr.In {
 	targets := slices.Clone(b.imports[imported{name: name}])
 	for _, n := range b.Named(name) {
 		if b.RangeAt(n.Addr) != None {
@@ -78,8 +75,8 @@ func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
 }
 
 // targetSet returns the addresses through which any of some functions is called.
-func (b *builder) targetSet(names ...string) map[uint32]bool {
-	set := map[uint32]bool{}
+func (b *builder) targetSet(names ...string) map[vaddr.In]bool {
+	set := map[vaddr.In]bool{}
 	for _, name := range names {
 		for _, addr := range b.callTargets(name) {
 			set[addr] = true
@@ -89,7 +86,7 @@ func (b *builder) targetSet(names ...string) map[uint32]bool {
 }
 
 // sitesOf returns the fields in code that refer to any of the addresses.
-func (b *builder) sitesOf(addresses map[uint32]bool) (sites []uint32) {
+func (b *builder) sitesOf(addresses map[vaddr.In]bool) (sites []vaddr.In) {
 	if len(addresses) == 0 {
 		return nil
 	}

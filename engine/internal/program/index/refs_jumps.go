@@ -3,7 +3,6 @@ package index
 import (
 	"cmp"
 	"debug/elf"
-	"encoding/binary"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -67,19 +66,18 @@ func (b *builder) jumpingFunctions() (ids []FuncID) {
 // isJumpThunk matches what hardened code jumps to in place of an indirect jump:
 // a retpoline, which starts with a call into itself, or a fence and the jump.
 func (b *builder) isJumpThunk(id FuncID) bool {
-	const fenceAndJump = 8
 	f, refs := &b.Funcs[id], b.RefsOf(id)
 	if len(refs) == 0 {
-		return f.Has(JumpsIndirectly) && f.Size <= fenceAndJump
+		return f.Has(JumpsIndirectly) && f.Size <= amd64.FencedJumpSize
 	}
-	return refs[0].Use == Call && refs[0].Site == f.Addr+1 && refs[0].Target-f.Addr < f.Size
+	return refs[0].Use == Call && refs[0].Site == f.Addr+amd64.CallFieldOffset && f.Range().Has(refs[0].Target)
 }
 
 // holdsOwnAddress reports whether any four bytes of a range spell an address inside it or its parent.
 func (b *builder) holdsOwnAddress(id FuncID) bool {
 	f, owner := &b.Funcs[id], &b.Funcs[b.Owner(id)]
-	for code := b.File.At(f.Addr)[:f.Size]; len(code) >= 4; code = code[1:] {
-		if word := binary.LittleEndian.Uint32(code); word-f.Addr < f.Size || word-owner.Addr < owner.Size {
+	for code := b.Code(f); len(code) >= 4; code = code[1:] {
+		if word := b.addressEndingIn(code); f.Range().Has(word) || owner.Range().Has(word) {
 			return true
 		}
 	}
@@ -91,12 +89,12 @@ type jumpData struct {
 	*builder
 	// starts are the addresses that those functions refer to, in order. Tables have no symbols, so each is taken to
 	// end at the next of these.
-	starts []uint32
+	starts []vaddr.In
 	// labelWords holds the words in data with each function's labels, in address order.
 	labelWords map[FuncID][]labelWord
 }
 
-type labelWord struct{ place, label uint32 }
+type labelWord struct{ place, label vaddr.In }
 
 func (b *builder) newJumpData(ids []FuncID) *jumpData {
 	d := &jumpData{builder: b, labelWords: map[FuncID][]labelWord{}}
@@ -125,7 +123,7 @@ func (b *builder) newJumpData(ids []FuncID) *jumpData {
 }
 
 // endOf returns where the variable at addr seems to end.
-func (d *jumpData) endOf(addr uint32) uint32 {
+func (d *jumpData) endOf(addr vaddr.In) vaddr.In {
 	if next, _ := slices.BinarySearch(d.starts, addr+1); next < len(d.starts) {
 		return d.starts[next]
 	}
@@ -140,14 +138,14 @@ func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
 	}
 	c := &amd64.Context{
 		Absolute: !d.File.IsPIC(),
-		IsWritable: func(addr uint32) bool {
+		IsWritable: func(addr vaddr.In) bool {
 			s := d.File.SectionAt(addr)
 			return s != nil && s.Has(elf.SHF_WRITE)
 		},
-		Cases: func(addr, entrySize, limit uint32) []int {
+		Cases: func(addr vaddr.In, entrySize, limit uint32) []int {
 			return d.cases(&Table{Addr: addr, EntrySize: entrySize, MaxEntries: limit}, listing)
 		},
-		StoredLabels: func(addr uint32, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
+		StoredLabels: func(addr vaddr.In, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
 	}
 	// With no relocations, a label in an immediate would keep its old value.
 	hidesLabels := !d.KnowsPointers() && listing.NamesOwnCode()
@@ -185,7 +183,7 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 		for _, ref := range d.RefsOf(partID) {
 			if ref.Use == Label {
 				c.LabelSites = append(c.LabelSites, ref.Site)
-			} else if ref.Use == Address && ref.Func == None && ref.Target-part.Addr < part.Size {
+			} else if ref.Use == Address && ref.Func == None && part.Range().Has(ref.Target) {
 				hasAnchor = hasAnchor || amd64.IsAnchor(d.File, ref.Target)
 			}
 		}
@@ -195,10 +193,10 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 
 // storedLabels returns the positions in listing of the labels that are stored at addr: in the whole variable, or else
 // only in its first word.
-func (d *jumpData) storedLabels(words []labelWord, addr uint32, whole bool, listing *amd64.Listing) (labels []int) {
+func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, listing *amd64.Listing) (labels []int) {
 	// An array of 256 labels may start with unused elements.
 	const maxLead = 256 * 8
-	first, exact := slices.BinarySearchFunc(words, addr, func(w labelWord, addr uint32) int { return cmp.Compare(w.place, addr) })
+	first, exact := slices.BinarySearchFunc(words, addr, func(w labelWord, addr vaddr.In) int { return cmp.Compare(w.place, addr) })
 	if first == len(words) || !exact && (!whole || words[first].place-addr >= maxLead) {
 		return nil
 	}
@@ -228,7 +226,7 @@ func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 	data := d.File.At(t.Addr)
 	count := uint32(1)
 	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.MaxEntries == 0 || len(cases) < int(t.MaxEntries)); i++ {
-		target := entry(data, t, i)
+		target := d.entry(data, t, i)
 		position, inside := listing.Find(target)
 		switch {
 		case position > 0: // with only the entry, it is a table of functions
@@ -240,7 +238,7 @@ func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 		}
 		// Finding the end takes a search, which is put off until the first entry has shown that this may be a table.
 		if i == 0 {
-			count = (d.endOf(t.Addr) - t.Addr) / t.EntrySize
+			count = vaddr.Distance(t.Addr, d.endOf(t.Addr)) / t.EntrySize
 		}
 	}
 	return cases

@@ -26,7 +26,7 @@ func isPatchTable(s *elffile.Section) bool {
 func (b *builder) readUnrelocatedSites() {
 	for _, table := range b.siteTables() {
 		for at := 0; at+8 <= len(table.Data) && !table.IsCode(); at += 8 {
-			b.addPointer(table.Addr+uint64(at), amd64.Abs64)
+			b.addPointer(vaddr.Add(table.Start(), uint32(at)), pointerField)
 		}
 	}
 }
@@ -69,7 +69,7 @@ func (x *Index) SiteOwner(addr vaddr.In) FuncID {
 	if id == None || int(id)+1 == len(x.Funcs) {
 		return id
 	}
-	if f := &x.Funcs[id]; f.Has(Unpatchable) && f.Addr < addr && f.End()-addr <= maxPrefix && IsPadding(x.File.At(addr)[:f.End()-addr]) {
+	if f := &x.Funcs[id]; f.Has(Unpatchable) && f.Addr < addr && f.End()-addr <= maxPrefix && amd64.IsFiller(x.File.At(addr)[:f.End()-addr]) {
 		return id + 1
 	}
 	return id

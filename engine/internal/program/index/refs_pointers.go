@@ -32,7 +32,9 @@ func (b *builder) readRelocations() error {
 			b.readDynamic(section)
 		case section.Is(elffile.SectionRELR) || section.Is(elffile.SectionAndroidRELR):
 			for addr := range section.PackedAddresses() {
-				b.addPointer(addr, amd64.Abs64)
+				if site, ok := file.Base.In(addr); ok {
+					b.addPointer(site, pointerField)
+				}
 			}
 		case section.Is(elf.SHT_REL) || section.Is(elffile.SectionAndroidRELA) || section.Is(elffile.SectionCREL):
 			err = fmt.Errorf("has dynamic relocations in an unsupported form (%q); link it without -z rel or --pack-dyn-relocs=android", section.Name)
@@ -89,49 +91,54 @@ func mergeRuns(refs []Ref) []Ref {
 	return refs
 }
 
-// word reads the field at addr, if the file has it and it could be an address.
-func (b *builder) word(addr uint64, field amd64.Field) (uint32, bool) {
-	site, ok := b.File.Base.In(addr)
-	if !ok {
-		return 0, false
-	}
+// word returns the address in the field at site. It reports false if the file has no bytes there, or if they are no address.
+func (b *builder) word(site vaddr.In, field amd64.Field) (vaddr.In, bool) {
 	return field.Read(b.File.At(site), b.File.Base, site)
 }
 
-func (b *builder) addPointer(site uint64, field amd64.Field) {
+// addressEndingIn returns the address whose low 32 bits start data. A search for addresses in bytes of unknown
+// meaning looks at these alone, as that finds both the short and the long form.
+func (x *Index) addressEndingIn(data []byte) vaddr.In {
+	return x.File.Address(uint64(binary.LittleEndian.Uint32(data)))
+}
+
+// addPointer records the field at site, unless it is null or no address.
+func (b *builder) addPointer(site vaddr.In, field amd64.Field) {
 	if target, ok := b.word(site, field); ok && target != 0 {
-		b.Pointers = append(b.Pointers, Ref{Site: uint32(site), Target: target, Field: field, Use: Address})
+		b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Field: field, Use: Address, Fixed: field.MayOverflow(b.File.Base, target)})
 		// Only a text relocation puts a pointer in code.
-		if id := b.RangeAt(uint32(site)); id != None {
+		if id := b.RangeAt(site); id != None {
 			b.keepBytes(id, UnsupportedRelocation)
 			b.Pointers[len(b.Pointers)-1].Fixed = true
 		}
 	}
 }
 
+// readDynamic adds the pointers that the loader fills in. The address of each is in its relocation's addend.
 func (b *builder) readDynamic(section *elffile.Section) {
 	list := flat.Records[elffile.Relocation](section.Data)
 	b.Pointers = slices.Grow(b.Pointers, len(list))
-	var copies []uint64
-	for i, r := range list {
-		if id := b.RangeAt(uint32(r.Addr)); id != None {
-			b.keepBytes(id, UnsupportedRelocation)
+	var copies []vaddr.In
+	for i := range list {
+		r := &list[i]
+		slot, inImage := b.File.Base.In(r.Addr)
+		patched := b.RangeAt(slot)
+		if patched != None {
+			b.keepBytes(patched, UnsupportedRelocation)
 		}
-		if kind := amd64.KindOf(&r); kind != amd64.RelocRelative && kind != amd64.RelocIRelative || uint64(r.Addend) >= vaddr.Limit {
+		target, ok := b.File.Base.In(uint64(r.Addend))
+		if kind := amd64.KindOf(r); !ok || kind != amd64.RelocRelative && kind != amd64.RelocIRelative {
 			continue
 		}
-		ref := Ref{Site: section.Start() + uint32(i*elffile.RelocationSize+elffile.AddendOffset), Target: uint32(r.Addend), Field: amd64.Abs64, Use: Address}
-		if b.RangeAt(uint32(r.Addr)) != None {
-			ref.Fixed = true
-		}
-		b.Pointers = append(b.Pointers, ref)
-		// Most linkers write the addend in its place as well.
-		if value, ok := b.word(r.Addr, amd64.Abs64); ok && value == ref.Target {
-			copies = append(copies, r.Addr)
+		addend := vaddr.Add(section.Start(), uint32(i*elffile.RelocationSize+elffile.AddendOffset))
+		b.Pointers = append(b.Pointers, Ref{Site: addend, Target: target, Field: pointerField, Use: Address, Fixed: patched != None})
+		// Most linkers write the addend in the slot as well.
+		if value, ok := b.word(slot, pointerField); inImage && ok && value == target {
+			copies = append(copies, slot)
 		}
 	}
-	for _, addr := range copies {
-		b.addPointer(addr, amd64.Abs64)
+	for _, slot := range copies {
+		b.addPointer(slot, pointerField)
 	}
 }
 
@@ -140,22 +147,23 @@ func (b *builder) readDynamic(section *elffile.Section) {
 func (x *Index) SlotOf(pointer *Ref) vaddr.In {
 	if section := x.File.SectionAt(pointer.Site); section != nil && section.Is(elf.SHT_RELA) &&
 		(pointer.Site-section.Start())%elffile.RelocationSize == elffile.AddendOffset {
-		return binary.LittleEndian.Uint32(section.Data[pointer.Site-section.Start()-elffile.AddendOffset:])
+		return x.File.Address(binary.LittleEndian.Uint64(section.Data[pointer.Site-section.Start()-elffile.AddendOffset:]))
 	}
 	return pointer.Site
 }
 
+// readDynamicTables adds the addresses in the dynamic section and the dynamic symbols, which have no relocations.
 func (b *builder) readDynamicTables() {
 	const valueOffset, entrySize = 8, 16
 	for _, tag := range []elf.DynTag{elf.DT_INIT, elf.DT_FINI} {
 		if i := b.File.DynamicEntry(tag); i >= 0 {
-			b.addPointer(uint64(b.File.DynamicAddr)+uint64(i*entrySize+valueOffset), amd64.Abs64)
+			b.addPointer(vaddr.Add(b.File.DynamicAddr, uint32(i*entrySize+valueOffset)), pointerField)
 		}
 	}
 	table := &b.File.DynamicSymbols
 	for i := range table.List {
 		if b.File.Home(&table.List[i]) != nil && table.Section.Has(elf.SHF_ALLOC) {
-			b.addPointer(table.Section.Addr+uint64(i*elffile.SymbolSize+valueOffset), amd64.Abs64)
+			b.addPointer(vaddr.Add(table.Section.Start(), uint32(i*elffile.SymbolSize+valueOffset)), pointerField)
 		}
 	}
 }
@@ -171,8 +179,8 @@ func (b *builder) readUnrelocated() {
 		}
 		isGOT := section.Name == ".got" || section.Name == ".got.plt"
 		for site := elffile.AlignUp(section.Start(), 8); site+8 <= section.End(); site += 8 {
-			value := binary.LittleEndian.Uint64(section.Data[site-section.Start():])
-			if value >= vaddr.Limit || value == 0 {
+			value, ok := b.File.Base.In(binary.LittleEndian.Uint64(section.Data[site-section.Start():]))
+			if !ok || value == 0 {
 				continue
 			}
 			for len(known) > 0 && known[0].Site < site {
@@ -181,11 +189,11 @@ func (b *builder) readUnrelocated() {
 			switch {
 			case len(known) > 0 && known[0].Site == site:
 			case isGOT:
-				b.addPointer(uint64(site), amd64.Abs64)
-			case b.StartingAt(uint32(value)) != None, !b.HasRelocations && b.isNamedPlace(uint32(value)) && b.RangeAt(uint32(value)) == None:
-				b.guess(site, uint32(value), amd64.Abs64)
-			case !b.HasRelocations && b.RangeAt(uint32(value)) != None:
-				b.innerWords = append(b.innerWords, cell{place: site, value: uint32(value)})
+				b.addPointer(site, pointerField)
+			case b.StartingAt(value) != None, !b.HasRelocations && b.isNamedPlace(value) && b.RangeAt(value) == None:
+				b.guess(site, value, pointerField)
+			case !b.HasRelocations && b.RangeAt(value) != None:
+				b.innerWords = append(b.innerWords, cell{place: site, value: value})
 			}
 		}
 	}

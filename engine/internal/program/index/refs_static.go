@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -33,8 +34,8 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 }
 
 func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
-	sym, site := &b.File.Symbols.List[r.Symbol], uint32(r.Addr)
-	target := uint32(sym.Value) + uint32(r.Addend)
+	sym, site := &b.File.Symbols.List[r.Symbol], b.File.Address(r.Addr)
+	target := b.symbolPlus(sym, r.Addend)
 	switch amd64.KindOf(r) {
 	case amd64.RelocAbsolute:
 		if r.Addend != 0 {
@@ -45,11 +46,11 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		case inCode:
 			b.absoluteSites.add(site)
 		default:
-			b.addPointer(r.Addr, amd64.AbsoluteField(r))
+			b.addPointer(site, amd64.AbsoluteField(r))
 		}
 	case amd64.RelocPCRelative:
 		if inCode {
-			b.pinOffsetFrom(sym, site, b.File.Address(sym.Value+uint64(amd64.OperandOffset(r))))
+			b.pinOffsetFrom(sym, site, b.symbolPlus(sym, amd64.OperandOffset(r)))
 			break
 		}
 		b.pinSymbol(sym)
@@ -57,43 +58,51 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	case amd64.RelocThroughGOT:
 		// The linker may have turned the load into an immediate.
 		if inCode && !b.File.IsPIC() && b.File.Home(sym) != nil {
-			if value, ok := b.word(r.Addr, amd64.Abs32); ok && uint64(value) == sym.Value {
+			if value, ok := b.word(site, amd64.Abs32); ok && value == b.File.Address(sym.Value) {
 				b.absoluteSites.add(site)
 			}
 		}
 	case amd64.RelocNone, amd64.RelocNoAddress:
 	case amd64.RelocFromGOT:
-		b.guess(site, target, amd64.Abs64)
+		b.guess(site, target, pointerField)
 		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
 	case amd64.RelocToGOT:
-		if !amd64.IsAnchor(b.File, site-uint32(r.Addend)) {
+		if !amd64.IsAnchor(b.File, site-vaddr.In(r.Addend)) {
 			b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		}
 	default:
 		// The field depends on its own place, or may.
 		b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		b.pinSymbol(sym)
-		b.guess(site, target, amd64.Abs64)
+		b.guess(site, target, pointerField)
 	}
 }
 
+// symbolPlus returns a symbol's address plus an offset. For a symbol below the image's base, such as an undefined one, it returns no address of the image.
+func (b *builder) symbolPlus(sym *elffile.Symbol, offset int64) vaddr.In {
+	if sym.Value < uint64(b.File.Base) {
+		return vaddr.Limit
+	}
+	return b.File.Address(sym.Value + uint64(offset))
+}
+
 // guess records a field that refers to target in a way that can't be patched.
-func (b *builder) guess(site, target uint32, field amd64.Field) {
+func (b *builder) guess(site, target vaddr.In, field amd64.Field) {
 	b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Field: field, Use: Guess, Fixed: true})
 }
 
 func (b *builder) pinSymbol(sym *elffile.Symbol) {
 	if sym.Type() != elf.STT_SECTION && b.File.Home(sym) != nil {
-		b.mark(b.RangeAt(uint32(sym.Value)), AddressPinned)
+		b.mark(b.RangeAt(b.File.Address(sym.Value)), AddressPinned)
 	}
 }
 
 // pinOffsetFrom handles a relocation for `symbol + n`. Its value may lie in a function that the program does not mean,
 // so patching it to follow that function would be wrong.
-func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
+func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target vaddr.In) {
 	home := b.File.Home(sym)
 	// An entry of such a jump table is written as `function + n`, and means just that.
-	if id := b.RangeAt(target); id != None && b.Funcs[id].Has(JumpsByLabels) && sym.Value == uint64(b.Funcs[id].Addr) {
+	if id := b.RangeAt(target); id != None && b.Funcs[id].Has(JumpsByLabels) && sym.Value == vaddr.Virtual(b.File.Base, b.Funcs[id].Addr) {
 		return
 	}
 	// `table - n`, folded from `table[i - n]`, may fall on code by chance, and must not follow it.
@@ -107,7 +116,7 @@ func (b *builder) pinOffsetFrom(sym *elffile.Symbol, site, target uint32) {
 	if sym.IsFunction() && home != nil {
 		b.pinSymbol(sym)
 		b.mark(b.StartingAt(target), AddressPinned)
-		if id := b.RangeAt(uint32(sym.Value)); id != None && id == b.RangeAt(target) && target != b.Funcs[id].Addr {
+		if id := b.RangeAt(b.File.Address(sym.Value)); id != None && id == b.RangeAt(target) && target != b.Funcs[id].Addr {
 			b.keepInPlace(id, InnerAddress)
 		}
 	}

@@ -2,7 +2,6 @@ package index
 
 import (
 	"cmp"
-	"encoding/binary"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -22,21 +21,16 @@ func (x *Index) List(id FuncID, listing *amd64.Listing) bool {
 }
 
 // Entry returns where entry i of the table leads, or 0 past the end of its section.
-func (x *Index) Entry(t *Table, i uint32) vaddr.In { return entry(x.File.At(t.Addr), t, i) }
+func (x *Index) Entry(t *Table, i uint32) vaddr.In { return x.entry(x.File.At(t.Addr), t, i) }
 
-func entry(data []byte, t *Table, i uint32) vaddr.In {
-	if uint64(i+1)*uint64(t.EntrySize) > uint64(len(data)) {
-		return 0
-	}
-	if t.EntrySize == 4 {
-		return t.Addr + binary.LittleEndian.Uint32(data[4*i:])
-	}
-	return uint32(min(binary.LittleEndian.Uint64(data[8*i:]), vaddr.Limit))
+// entry is Entry for a caller that has the table's bytes at hand.
+func (x *Index) entry(data []byte, t *Table, i uint32) vaddr.In {
+	return amd64.JumpTableTarget(data, x.File.Base, t.Addr, t.EntrySize, i)
 }
 
 // isCodeAddress reports whether addr is in a code section or at its very end, where a switch's unreachable case may
 // lead.
-func (b *builder) isCodeAddress(addr uint32) bool {
+func (b *builder) isCodeAddress(addr vaddr.In) bool {
 	if b.RangeAt(addr) != None {
 		return true
 	}
@@ -64,12 +58,12 @@ func (b *builder) boundTables(dispatches []amd64.Dispatch) {
 		t := &b.Tables[i]
 		data, bound, limit := b.File.At(t.Addr), t.Entries, uint32(vaddr.Limit)
 		if i+1 < len(b.Tables) {
-			limit = (b.Tables[i+1].Addr - t.Addr) / t.EntrySize
+			limit = vaddr.Distance(t.Addr, b.Tables[i+1].Addr) / t.EntrySize
 		}
 		for n := range min(max(limit, bound), uint32(len(data))/t.EntrySize) {
-			target := entry(data, t, n)
+			target := b.entry(data, t, n)
 			// A table of labels may have null entries.
-			if target == 0 && t.EntrySize == 8 {
+			if target == 0 && t.IsAbsolute() {
 				continue
 			} else if !b.isCodeAddress(target) {
 				break
