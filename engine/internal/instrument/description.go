@@ -5,8 +5,8 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/describe"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
-	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -23,7 +23,8 @@ func (p *planner) describe() []byte {
 			Callee: int32(call.Callee), HasSite: p.hasSite[i], Arc: call.Edge,
 		})
 	}
-	p.buffer = counters.AppendGraph(p.buffer[:0], p.builder.ProfileBlocks(), p.describedArcs, p.describedCalls)
+	p.describedBlocks = describe.AppendBlocks(p.describedBlocks[:0], p.builder)
+	p.buffer = counters.AppendGraph(p.buffer[:0], p.describedBlocks, p.describedArcs, p.describedCalls)
 	return slices.Clone(p.buffer)
 }
 
@@ -38,7 +39,7 @@ func (p *Program) Description(resolve func(*index.Ref) vaddr.Out) []byte {
 		id := index.FuncID(i)
 		var identity profile.Function
 		if x.NameOf(id) != nil && x.Funcs[id].Parent == index.None {
-			identity = cfg.Identify(x, id)
+			identity = describe.Identify(x, id)
 		}
 		addr := resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
 		out = counters.AppendFunction(out, counters.Function{Identity: &identity, Addr: addr, Counters: f.counters, Sites: f.sites, Graph: f.description})

@@ -7,6 +7,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -48,9 +49,10 @@ type planner struct {
 	hasSite []bool
 
 	// These serve describe.
-	describedArcs  []counters.Arc
-	describedCalls []counters.Call
-	buffer         []byte
+	describedBlocks []profile.Block
+	describedArcs   []counters.Arc
+	describedCalls  []counters.Call
+	buffer          []byte
 }
 
 // plan instruments the graph that the builder has just made. The next call reuses the plan's memory.

@@ -1,18 +1,16 @@
-// Package cfg divides a function into basic blocks, so that they can be counted and put in another order.
+// Package program loads a linked binary. It is the first phase of every operation.
 //
-// Lifting instructions into another form would be slow, and would need exact knowledge of every one. So a block is
-// just a range of the input's bytes, which is later copied as it is. Only its closing jump is left out, to be made
-// anew for the block's new place:
+// What later phases need to know of a binary comes from several places that depend on each other:
+// a stripped binary may have its symbols in a kept link or in Go's tables, the index needs Go's
+// tables and may be stored already, and the user may rule out functions by name. [Load] puts these
+// together once, into a [Program] that later phases only read.
 //
-//	|<------------------ Size ------------------>|
-//	|<------- Body ------->|<-JumpSize->|        |
-//	  mov ...; cmp ...       jne target   padding
+//	mapped file -> Open -> Binary -> Load -> Program
+//	                 |                 |
+//	             linkstore      golang, index, unwind
 //
-// An indirect jump leads to a hub, an empty block with an edge to each possible target. An interpreter with n computed
-// gotos and n labels then has 2n edges and not n*n.
-//
-// Building a graph is also the last check that a function can move, and finds out whether a jump to the new code fits
-// at the old entry.
+// Package index finds the functions and every reference to them. Package cfg divides one function
+// into blocks, and is run on demand, since most functions of a large program never need it.
 package program
 
 import (

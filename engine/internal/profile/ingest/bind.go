@@ -19,6 +19,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/describe"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -152,7 +153,7 @@ func (b *binder) function(parts []importedPart) (profile.Function, bool) {
 		add(counts, guessed)
 	}
 	counts.Indirect = append(counts.Indirect, b.unplacedCalls(parts, counts, counts == guessed)...)
-	f := b.Record(counts)
+	f := describe.Function(b.Builder, counts)
 	for _, p := range parts {
 		for _, access := range p.Accesses {
 			access.Offset += b.offsetOf(p.part)

@@ -70,7 +70,7 @@ func (m *matcher) apply(r *record, s *scratch) []hint {
 	if r.Step == ByName {
 		r.Step = ByBlocks
 	}
-	blocks := s.ProfileBlocks()
+	blocks := s.describeBlocks()
 	r.similarity = similarity(sketchOf(recorded.Blocks), sketchOf(blocks))
 	p := pairBlocks(m.recordedGraph(recorded), builtGraph(f.Graph, blocks))
 	inferCounts(f.Graph, p, &f.Counts)

@@ -69,9 +69,9 @@ func (s *search) proposeLookalikes() {
 	}
 	found := make([][]recordID, len(s.x.Funcs))
 	s.workers.Each(len(found), func(worker, f int) {
-		if builder := s.scratch[worker].Builder; s.isFree(index.FuncID(f)) {
+		if builder := &s.scratch[worker]; s.isFree(index.FuncID(f)) {
 			if g, _ := builder.Borrow(index.FuncID(f)); g != nil {
-				found[f] = recordsSharing(rareHashes(builder.ProfileBlocks()), owners)
+				found[f] = recordsSharing(rareHashes(builder.describeBlocks()), owners)
 			}
 		}
 	})

@@ -21,6 +21,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/describe"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -105,6 +106,13 @@ type matcher struct {
 type scratch struct {
 	*cfg.Builder
 	recorded profile.Function
+	blocks   []profile.Block
+}
+
+// describeBlocks returns the blocks of the last graph as a profile holds them, in memory that the next call reuses.
+func (s *scratch) describeBlocks() []profile.Block {
+	s.blocks = describe.AppendBlocks(s.blocks[:0], s.Builder)
+	return s.blocks
 }
 
 // Profile gives each function of the profile to at most one of the program's.

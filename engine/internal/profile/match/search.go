@@ -222,7 +222,7 @@ func (s *search) sketchChanged() {
 	sketches := make([]sketch, len(funcs))
 	s.workers.Each(len(funcs), func(worker, i int) {
 		if g, _ := s.scratch[worker].Borrow(funcs[i]); g != nil {
-			sketches[i] = sketchOf(s.scratch[worker].ProfileBlocks())
+			sketches[i] = sketchOf(s.scratch[worker].describeBlocks())
 		}
 	})
 	for i, f := range funcs {

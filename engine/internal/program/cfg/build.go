@@ -6,7 +6,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -25,7 +24,6 @@ type Builder struct {
 	blocks []Block
 	edges  []Edge
 	calls  []Call
-	hashed []profile.Block
 	// Keeps two builders in one slice off each other's cache lines.
 	_ [64]byte
 }
@@ -65,6 +63,9 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 		return nil, index.UnsupportedUnwind
 	}
 	b.collectRefs()
+	if b.tableFieldMayOverflow() {
+		return nil, index.UnsupportedRelocation
+	}
 	if why := b.markEntries(); why != index.Movable {
 		return nil, why
 	}
@@ -100,12 +101,24 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	return g, index.Movable
 }
 
+// Graph returns the graph that the builder made last.
+func (b *Builder) Graph() *Graph { return b.graph }
+
 // Instructions returns the positions in Listing at which a block of the last graph starts and ends.
 func (b *Builder) Instructions(id BlockID) (first, end int) {
 	if int(id) >= len(b.spans) {
 		return 0, 0
 	}
 	return int(b.spans[id].first), int(b.spans[id].end)
+}
+
+// BlockHashes returns the hashes of a block of the last graph: of its opcodes in order, and of its operations in any order.
+func (b *Builder) BlockHashes(id BlockID) (strict, loose uint64) {
+	hasher := index.NewHasher()
+	for i, end := b.Instructions(id); i < end; i++ {
+		hasher.Add(&b.Listing.Insts[i].Inst)
+	}
+	return hasher.Sums()
 }
 
 // markEntries finds the instructions that are reached other than from the one before.

@@ -123,7 +123,7 @@ func (b *Builder) collectRefs() {
 				g.Tables = append(g.Tables, Table{Table: *table, Cases: cases})
 			}
 			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.FuncID(numbers[s.Table]), Use: index.JumpTable}
-			if table.EntrySize == 8 {
+			if table.IsAbsolute() {
 				ref.Field = amd64.Abs32
 			}
 			refs = append(refs, ref)
@@ -133,7 +133,20 @@ func (b *Builder) collectRefs() {
 		refs = append(refs, x.RefsOf(id)...)
 	}
 	slices.SortStableFunc(refs, func(a, b index.Ref) int { return cmp.Compare(a.Site, b.Site) })
+	// Where the index has the same field, it knows whether that is a wide one, as the large code model uses.
+	for i := 1; i < len(refs); i++ {
+		for j := i - 1; j >= 0 && refs[j].Site == refs[i].Site && refs[i].Field.IsPointer(); j-- {
+			refs[j].Field = refs[i].Field
+		}
+	}
 	g.Refs = slices.CompactFunc(refs, func(a, b index.Ref) bool { return a.Site == b.Site })
+}
+
+// tableFieldMayOverflow reports whether a field that names a jump table may be too narrow for the address of the table's copy.
+func (b *Builder) tableFieldMayOverflow() bool {
+	return len(b.graph.Tables) > 0 && slices.ContainsFunc(b.graph.Refs, func(ref index.Ref) bool {
+		return ref.Use == index.JumpTable && ref.Field.MayOverflow(b.Index.File.Base, ref.Target)
+	})
 }
 
 type switchHubs struct {

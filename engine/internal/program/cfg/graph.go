@@ -1,5 +1,18 @@
-// Package cfg divides a function into basic blocks. A block is a range of the
-// input's bytes: nothing is lifted.
+// Package cfg divides a function into basic blocks, so that they can be counted and put in another order.
+//
+// Lifting instructions into another form would be slow, and would need exact knowledge of every one. So a block is
+// just a range of the input's bytes, which is later copied as it is. Only its closing jump is left out, to be made
+// anew for the block's new place:
+//
+//	|<------------------ Size ------------------>|
+//	|<------- Body ------->|<-JumpSize->|        |
+//	  mov ...; cmp ...       jne target   padding
+//
+// An indirect jump leads to a hub, an empty block with an edge to each possible target. An interpreter with n computed
+// gotos and n labels then has 2n edges and not n*n.
+//
+// Building a graph is also the last check that a function can move, and finds out whether a jump to the new code fits
+// at the old entry.
 package cfg
 
 import (

@@ -15,7 +15,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 3
+	version = 4
 	arrays  = 7
 )
 

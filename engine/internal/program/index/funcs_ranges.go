@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -43,7 +42,7 @@ func (b *builder) findRanges() {
 func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	firstID, covered := len(b.Funcs), section.Start()
 	addGap := func(end vaddr.In) {
-		if !amd64.IsFiller(section.Data[covered-section.Start() : end-section.Start()]) {
+		if !isFiller(section.Data[covered-section.Start() : end-section.Start()]) {
 			b.addRange(covered, end, 0, Unnamed)
 		}
 	}

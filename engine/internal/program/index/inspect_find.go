@@ -141,7 +141,7 @@ func (b *builder) mayBeAddress(ref *Ref, from FuncID) bool {
 	if ref.Use == Guess || b.biased[ref.Site] {
 		return !b.HasRelocations && b.isNamedPlace(ref.Target)
 	}
-	return b.Owner(b.RangeAt(ref.Target)) != b.Owner(from) || !amd64.IsAnchor(b.File, ref.Target)
+	return b.Owner(b.RangeAt(ref.Target)) != b.Owner(from) || !b.isAnchor(ref.Target)
 }
 
 // isNamedPlace reports whether a symbol stands at a watched address.

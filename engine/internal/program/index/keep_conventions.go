@@ -69,9 +69,6 @@ func (b *builder) keepFaultingEntries() {
 	}
 }
 
-// mayFault reports whether the instruction at addr can raise a signal.
-func (b *builder) mayFault(addr vaddr.In) bool { return amd64.StartMayFault(b.File.At(addr)) }
-
 // keepTypeHashes protects the hash that -fsanitize=kcfi puts before each entry, and checks before an indirect call.
 // The hash is the operand of a mov in a tiny function of its own, and moving that would overwrite it with a jump.
 func (b *builder) keepTypeHashes() {

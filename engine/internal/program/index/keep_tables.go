@@ -8,7 +8,6 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -158,8 +157,7 @@ func (b *builder) inJumpTable(addr vaddr.In) bool {
 // keepPlaces keeps the functions in which an instruction starts at one of the addresses.
 func (b *builder) keepPlaces(places []vaddr.In) {
 	slices.Sort(places)
-	var listing amd64.Listing
-	listed := None
+	var listing rangeListing
 	for _, addr := range places {
 		id := b.RangeAt(addr)
 		f := &b.Funcs[id]
@@ -168,12 +166,7 @@ func (b *builder) keepPlaces(places []vaddr.In) {
 		case f.Addr == addr:
 			f.Flags |= AddressPinned | AddressTaken
 		default:
-			if listed != id {
-				listed = id
-				listing.Reset(b.File)
-				listing.Append(f.Addr, b.File.Offset(f.Addr), f.Size)
-			}
-			if i, _ := listing.Find(addr); i >= 0 {
+			if i, _ := listing.of(b.Index, id).Find(addr); i >= 0 {
 				b.keepInPlace(id, InUnknownTable)
 			}
 		}

@@ -1,10 +1,6 @@
 package index
 
-import (
-	"slices"
-
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
-)
+import "slices"
 
 // forwardingBytes is how many bytes at a function's start may be overwritten by the jump to its new code, and by the
 // traps that fill up the last instruction.
@@ -54,7 +50,7 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	owner := b.Owner(id)
 	own := b.Owner(from) == owner
 	switch {
-	case own && ref.Use == Address && ref.Field.IsRelative() && amd64.IsAnchor(b.File, ref.Target):
+	case own && ref.Use == Address && ref.Field.IsRelative() && b.isAnchor(ref.Target):
 		// The large code model finds the GOT by adding a constant to the function's own address. That constant is not
 		// patched, so the address must not be either.
 		ref.Func = None

@@ -184,7 +184,7 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 			if ref.Use == Label {
 				c.LabelSites = append(c.LabelSites, ref.Site)
 			} else if ref.Use == Address && ref.Func == None && part.Range().Has(ref.Target) {
-				hasAnchor = hasAnchor || amd64.IsAnchor(d.File, ref.Target)
+				hasAnchor = hasAnchor || d.isAnchor(ref.Target)
 			}
 		}
 	}

@@ -67,7 +67,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		b.guess(site, target, pointerField)
 		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
 	case amd64.RelocToGOT:
-		if !amd64.IsAnchor(b.File, site-vaddr.In(r.Addend)) {
+		if !b.isAnchor(site - vaddr.In(r.Addend)) {
 			b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		}
 	default:

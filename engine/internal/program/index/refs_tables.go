@@ -9,17 +9,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// List decodes all parts of a function into listing, and reports whether it could.
-func (x *Index) List(id FuncID, listing *amd64.Listing) bool {
-	listing.Reset(x.File)
-	for _, part := range x.Parts(id) {
-		if !listing.Append(part.Addr, x.File.Offset(part.Addr), part.Size) {
-			return false
-		}
-	}
-	return true
-}
-
 // Entry returns where entry i of the table leads, or 0 past the end of its section.
 func (x *Index) Entry(t *Table, i uint32) vaddr.In { return x.entry(x.File.At(t.Addr), t, i) }
 
