@@ -22,17 +22,13 @@ type artifact struct {
 	writtenTo string   // where the command leaves the file, if not at path
 	inputs    []string // if any: an earlier run's file is reused while these are unchanged
 
-	cost   cost // of making it, perhaps in an earlier run
-	reused bool
-	tried  bool
-	err    error
+	cost  cost // of making it; zero if an earlier run did
+	tried bool
+	err   error
 }
 
 // stamp lies beside a kept artifact and says what it was made from.
-type stamp struct {
-	Key  uint64
-	Cost cost
-}
+type stamp struct{ Key uint64 }
 
 func (a *artifact) keepWhileSame(inputs ...string) { a.inputs = inputs }
 
@@ -61,11 +57,8 @@ func (a *artifact) reuse() bool {
 	if err != nil || json.Unmarshal(data, &old) != nil || len(a.inputs) == 0 {
 		return false
 	}
-	if key, err := a.key(); err != nil || key != old.Key {
-		return false
-	}
-	a.cost, a.reused = old.Cost, true
-	return true
+	key, err := a.key()
+	return err == nil && key == old.Key
 }
 
 // make runs the command.
@@ -86,7 +79,7 @@ func (a *artifact) make(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(stamp{key, a.cost})
+	data, err := json.Marshal(stamp{key})
 	if err != nil {
 		return err
 	}

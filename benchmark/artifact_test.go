@@ -26,8 +26,8 @@ func TestArtifactIsReusedOnlyWhileUpToDate(t *testing.T) {
 		if err := need(t.Context(), a); err != nil {
 			t.Fatal(err)
 		}
-		if a.reused != run.reused || a.cost.Wall == 0 {
-			t.Errorf("%s: reused is %v, cost is %+v", run.why, a.reused, a.cost)
+		if reused := a.cost.Wall == 0; reused != run.reused {
+			t.Errorf("%s: reused is %v, cost is %+v", run.why, reused, a.cost)
 		}
 	}
 }

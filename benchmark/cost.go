@@ -86,7 +86,7 @@ func measureTools(ctx context.Context, b *subject) (*toolSteps, error) {
 	}
 	// A step that alone exceeded the budget when this run made its file is not run again.
 	for step, a := range map[*step]*artifact{&t.boltInstrument: b.boltInstrumented, &t.boltOptimize: b.boltBuild} {
-		if budget > 0 && a.cost.Wall > budget && !a.reused {
+		if budget > 0 && a.cost.Wall > budget {
 			step.costs = []cost{a.cost}
 		}
 	}
