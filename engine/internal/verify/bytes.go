@@ -7,39 +7,48 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // explain records that a check has covered new bytes of the output.
-func (w *worker) explain(start, end uint32) { w.explained = append(w.explained, span{start, end}) }
+func (w *worker) explain(start, end vaddr.Out) {
+	w.explained = append(w.explained, vaddr.Between(start, end))
+}
 
-// checkOldBytes compares all that the input loads, but for the code, which has been compared.
+// explainSection explains all of a section of the output.
+func (c *checker) explainSection(s *elffile.Section) {
+	r := c.out.rangeOf(s)
+	c.serial().explain(r.Start, r.End)
+}
+
+// checkOldBytes compares all that the input loads, except for the code, which checkOldCode has compared.
 func (c *checker) checkOldBytes() error {
-	// The build ID must change, and means nothing but that.
+	// The build ID has to change, and any value will do.
 	if note, s := c.in.BuildID(); s != nil && s.Has(elf.SHF_ALLOC) {
-		c.excused.add(s.Start()+uint32(note.Offset), uint32(len(note.Desc)))
+		c.excused.add(vaddr.Add(s.Start(), uint32(note.Offset)), uint32(len(note.Desc)))
 	}
 	var runs []run
-	add := func(addr uint32, before, after []byte) {
+	add := func(addr vaddr.In, before, after []byte) {
 		const chunkSize = 1 << 20
 		for at := 0; at < len(before); at += chunkSize {
 			end := min(at+chunkSize, len(before))
-			runs = append(runs, run{old: addr + uint32(at), before: before[at:end], after: after[at:end]})
+			runs = append(runs, run{old: vaddr.Add(addr, uint32(at)), before: before[at:end], after: after[at:end]})
 		}
 	}
 	for i, p := range c.in.Loads() {
-		before, after := content(c.in, p), content(c.out, c.keptLoads[i])
+		before, after := content(c.in.File, p), content(c.out.File, c.keptLoads[i])
 		at := uint64(0)
 		compareUpTo := func(end uint64) {
 			if at < end {
-				add(uint32(p.Vaddr+at), before[at:end], after[at:])
+				add(c.in.Address(p.Vaddr+at), before[at:end], after[at:])
 				at = end
 			}
 		}
 		// The headers have been checked.
 		if p.Off <= elffile.HeaderSize {
 			if at = elffile.HeaderSize - p.Off; !c.tableHasMoved() {
-				at = tableEnd(c.out) - p.Off
+				at = tableEnd(c.out.File) - p.Off
 			}
 		}
 		for _, s := range c.in.Loaded {
@@ -51,7 +60,7 @@ func (c *checker) checkOldBytes() error {
 			if !s.IsCode() {
 				add(s.Start(), s.Data, c.kept[s.Index].Data)
 				if at < end && slices.Max(after[at:end]) != 0 {
-					return c.fault(uint32(p.Vaddr+at), "has been vacated, but is not empty")
+					return c.fault(c.in.Address(p.Vaddr+at), "has been vacated, but is not empty")
 				}
 			}
 			at = end
@@ -69,7 +78,7 @@ func (c *checker) compareData(r *run) error {
 			continue
 		}
 		for i := at; i < end; i++ {
-			if addr := r.old + uint32(i); r.before[i] != r.after[i] && !c.excused.has(addr) {
+			if addr := vaddr.Add(r.old, uint32(i)); r.before[i] != r.after[i] && !c.excused.Has(addr) {
 				return c.fault(addr, "has changed from %#02x to %#02x for no reason", r.before[i], r.after[i])
 			}
 		}
@@ -77,22 +86,22 @@ func (c *checker) compareData(r *run) error {
 	return nil
 }
 
-// checkNewBytes shows that whatever else the output loads is filler, and that no byte serves two ends.
+// checkNewBytes shows that whatever else the output loads is filler, and that no byte is explained twice.
 func (c *checker) checkNewBytes() error {
-	explained := gather(c, func(w *worker) []span { return w.explained })
-	slices.SortFunc(explained, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	explained := gather(c, func(w *worker) []vaddr.OutRange { return w.explained })
+	slices.SortFunc(explained, func(a, b vaddr.OutRange) int { return cmp.Compare(a.Start, b.Start) })
 	for _, p := range c.addedLoads {
-		data, start := content(c.out, p), uint32(p.Vaddr)
-		at, end := start, start+uint32(len(data))
-		for ; len(explained) > 0 && explained[0].start < end; explained = explained[1:] {
+		data, start := content(c.out.File, p), c.out.Address(p.Vaddr)
+		at, end := start, vaddr.Add(start, uint32(len(data)))
+		for ; len(explained) > 0 && explained[0].Start < end; explained = explained[1:] {
 			s := explained[0]
-			if s.start < at || s.end > end {
-				return c.fault(s.start, "overlaps other code or data")
+			if s.Start < at || s.End > end {
+				return c.faultOut(s.Start, "overlaps other code or data")
 			}
-			if err := c.checkFiller(at, data[at-start:s.start-start]); err != nil {
+			if err := c.checkFiller(at, data[at-start:s.Start-start]); err != nil {
 				return err
 			}
-			at = s.end
+			at = s.End
 		}
 		if err := c.checkFiller(at, data[at-start:]); err != nil {
 			return err
@@ -102,16 +111,16 @@ func (c *checker) checkNewBytes() error {
 }
 
 // checkFiller wants traps in code, and zeros elsewhere.
-func (c *checker) checkFiller(addr uint32, data []byte) error {
+func (c *checker) checkFiller(addr vaddr.Out, data []byte) error {
 	for len(data) > 0 {
 		size, filler := 1, byte(0)
 		if s := c.out.SectionAt(addr); s != nil && s.IsCode() {
-			size, filler = min(len(data), int(s.End()-addr)), amd64.TrapByte
+			size, filler = min(len(data), int(c.out.rangeOf(s).End-addr)), amd64.TrapByte
 		}
 		if i := slices.IndexFunc(data[:size], func(b byte) bool { return b != filler }); i >= 0 {
-			return c.fault(addr+uint32(i), "holds the byte %#02x, which nothing accounts for", data[i])
+			return c.faultOut(vaddr.Add(addr, uint32(i)), "holds the byte %#02x, which nothing accounts for", data[i])
 		}
-		addr, data = addr+uint32(size), data[size:]
+		addr, data = vaddr.Add(addr, uint32(size)), data[size:]
 	}
 	return nil
 }

@@ -120,9 +120,9 @@ type state struct {
 	others int64
 }
 
-// row is a state that holds from start up to the next row.
+// row is a state that holds from pc up to the next row.
 type row struct {
-	start uint32
+	pc    uint64
 	state state
 }
 
@@ -174,7 +174,8 @@ func (in *interpreter) setRule(s *state, register uint64, r rule) {
 		set = append(set, otherRule{register, r})
 		slices.SortFunc(set, func(a, b otherRule) int { return int(a.register) - int(b.register) })
 	}
-	if s.others = 0; len(set) > 0 {
+	s.others = 0
+	if len(set) > 0 {
 		s.others = in.number(directive{expression: string(flat.Bytes(set))})
 		in.otherSets[s.others] = set
 	}
@@ -230,7 +231,7 @@ func (in *interpreter) appendRows(rows []row, e *frameEntry) ([]row, bool) {
 	}
 	initial, offset := now, uint64(0)
 	addRow := func() {
-		rows = append(rows, row{uint32(e.start + offset), now})
+		rows = append(rows, row{e.begin + offset, now})
 		if s := &rows[len(rows)-1].state; s.frameExpression != 0 {
 			s.frameRegister, s.frameOffset = 0, 0
 		}

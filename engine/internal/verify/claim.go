@@ -9,17 +9,18 @@ import (
 	"sync"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// function is a function that the address map says has moved.
+// function is a function that the address map claims has moved.
 type function struct {
 	// home is the range that starts with its old entry.
 	home *codeRange
 	// newEntry is the start of its first fragment.
-	newEntry  uint32
+	newEntry  vaddr.Out
 	fragments []*addrmap.Fragment
-	// forward is the bytes that a jump to the new entry has taken. It may be empty.
-	forward span
+	// forward is the bytes at the old entry that a jump to the new one has overwritten. It is empty if there is no such jump.
+	forward vaddr.InRange
 	// isRetired says that the old body must never run again.
 	isRetired bool
 	// copies are the copied pieces in the order of their old addresses, once copyOf has needed them.
@@ -35,14 +36,14 @@ type function struct {
 func (c *checker) readClaim() error {
 	fragments := c.claim.Fragments
 	// With this capacity, pointers to functions stay valid.
-	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[uint32]*function, len(fragments)/2)
+	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[vaddr.In]*function, len(fragments)/2)
 	for i := range fragments {
 		fragment := &fragments[i]
 		f := c.byEntry[fragment.Function]
 		if f == nil {
 			home := c.rangeAt(fragment.Function)
-			if home == nil || home.symbol == 0 || home.start != fragment.Function {
-				return fmt.Errorf("the address map has a function at %#x, where the input has none", fragment.Function)
+			if home == nil || home.symbol == 0 || home.Start != fragment.Function {
+				return c.errorf("the address map has a function at %#x, where the input has none", fragment.Function)
 			}
 			c.functions = append(c.functions, function{home: home, newEntry: fragment.Start})
 			f = &c.functions[len(c.functions)-1]
@@ -58,14 +59,15 @@ func (c *checker) readClaim() error {
 }
 
 func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
-	whole := span{fragment.Pieces[0].New, fragment.Start + fragment.Size}
+	whole := vaddr.Between(fragment.Pieces[0].New, vaddr.Add(fragment.Start, fragment.Size))
 	if fragment.Size == 0 || !c.isNewCode(whole) {
-		return fmt.Errorf("%#x to %#x is not new code", whole.start, whole.end)
+		return c.errorf("%#x to %#x is not new code", whole.Start, whole.End)
 	}
-	c.serial().explain(whole.start, whole.end)
-	lead, pieces := splitLead(fragment)
-	if lead != nil && (len(f.fragments) > 1 || lead.Kind != addrmap.Copy || lead.New+lead.Size != fragment.Start || lead.Old+lead.Size != fragment.Function) {
-		return fmt.Errorf("the bytes at %#x did not stand before its entry", lead.New)
+	c.serial().explain(whole.Start, whole.End)
+	prefix, pieces := splitPrefix(fragment)
+	if prefix != nil && (len(f.fragments) > 1 || prefix.Kind != addrmap.Copy ||
+		prefix.NewEnd() != fragment.Start || vaddr.Add(prefix.Old, prefix.Size) != fragment.Function) {
+		return c.errorf("the bytes at %#x did not stand before its entry", prefix.New)
 	}
 	r := f.home
 	for i := range pieces {
@@ -73,15 +75,15 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 		if p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold {
 			continue
 		}
-		if !r.has(p.Old) {
+		if !r.Has(p.Old) {
 			r = c.rangeAt(p.Old)
 		}
-		if r == nil || r.symbol == 0 || p.OldSize == 0 || p.Old+p.OldSize > r.end || r.owner != nil && r.owner != f {
-			return fmt.Errorf("%#x to %#x is not its code", p.Old, p.Old+p.OldSize)
+		if r == nil || r.symbol == 0 || p.OldSize == 0 || vaddr.Add(p.Old, p.OldSize) > r.End || r.owner != nil && r.owner != f {
+			return c.errorf("%#x to %#x is not its code", p.Old, vaddr.Add(p.Old, p.OldSize))
 		}
 		if r.owner == nil {
 			r.owner = f
-			c.watched.add(r.start, r.size())
+			c.watched.add(r.Start, r.Size())
 		}
 	}
 	if f.home.owner != f {
@@ -90,31 +92,32 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 	return nil
 }
 
-// splitLead takes off the bytes that are kept before a function's entry, if there are any.
-func splitLead(fragment *addrmap.Fragment) (lead *addrmap.Piece, code []addrmap.Piece) {
+// splitPrefix takes off the piece that lies before a function's entry, such as a type hash, if there is one.
+func splitPrefix(fragment *addrmap.Fragment) (prefix *addrmap.Piece, code []addrmap.Piece) {
 	if first := &fragment.Pieces[0]; first.New < fragment.Start {
 		return first, fragment.Pieces[1:]
 	}
 	return nil, fragment.Pieces
 }
 
-func spanOf(fragment *addrmap.Fragment) span {
-	return span{fragment.Start, fragment.Start + fragment.Size}
+func fragmentRange(fragment *addrmap.Fragment) vaddr.OutRange {
+	return vaddr.Between(fragment.Start, vaddr.Add(fragment.Start, fragment.Size))
 }
 
 // fragmentAt returns the position of the fragment that holds the output's addr, or -1.
-func (c *checker) fragmentAt(addr uint32) int {
+func (c *checker) fragmentAt(addr vaddr.Out) int {
 	fragments := c.claim.Fragments
 	i := sort.Search(len(fragments), func(i int) bool { return fragments[i].Start > addr }) - 1
-	if i < 0 || !spanOf(&fragments[i]).has(addr) {
+	if i < 0 || !fragmentRange(&fragments[i]).Has(addr) {
 		return -1
 	}
 	return i
 }
 
 // pieceAt returns the piece that holds addr, which must lie in the fragment.
-func pieceAt(fragment *addrmap.Fragment, addr uint32) *addrmap.Piece {
-	// Every jump asks, and this form of the search has no branch to mispredict.
+func pieceAt(fragment *addrmap.Fragment, addr vaddr.Out) *addrmap.Piece {
+	// This runs for every jump, so it is a binary search with no branch to mispredict.
+	// The shift gives all ones if addr lies below the middle piece.
 	pieces, first := fragment.Pieces, 0
 	for n := len(pieces); n > 1; n -= n / 2 {
 		first += n / 2 &^ int((int64(addr)-int64(pieces[first+n/2].New))>>63)
@@ -123,19 +126,19 @@ func pieceAt(fragment *addrmap.Fragment, addr uint32) *addrmap.Piece {
 }
 
 // copyOf returns where the input's byte at addr was copied to, or else addr.
-func (c *checker) copyOf(addr uint32) uint32 {
-	// A function's lead lies in the range before its own.
+func (c *checker) copyOf(addr vaddr.In) vaddr.Out {
+	// A function's prefix lies in the range before its own, so the next range's owner may have copied addr too.
 	near := c.rangesFrom(addr)
 	for _, r := range near[:min(len(near), 2)] {
 		if r.owner == nil {
 			continue
 		}
 		copies := r.owner.copiedPieces()
-		if i := sort.Search(len(copies), func(i int) bool { return copies[i].Old > addr }) - 1; i >= 0 && addr-copies[i].Old < copies[i].Size {
-			return copies[i].New + addr - copies[i].Old
+		if i := sort.Search(len(copies), func(i int) bool { return copies[i].Old > addr }) - 1; i >= 0 && vaddr.Sized(copies[i].Old, copies[i].Size).Has(addr) {
+			return vaddr.At(copies[i].New, vaddr.OffsetFrom(copies[i].Old, addr))
 		}
 	}
-	return addr
+	return vaddr.Unmoved(addr)
 }
 
 func (f *function) copiedPieces() []addrmap.Piece {

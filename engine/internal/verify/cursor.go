@@ -18,8 +18,8 @@ const (
 // cursor reads unwind data. After a failure it is bad, and yields zeros.
 type cursor struct {
 	data []byte
-	// addr is the address of data's first byte.
-	addr uint32
+	// addr is the virtual address of data's first byte.
+	addr uint64
 	bad  bool
 }
 
@@ -31,7 +31,7 @@ func (r *cursor) take(n uint64) []byte {
 		return nil
 	}
 	taken := r.data[:n]
-	r.data, r.addr = r.data[n:], r.addr+uint32(n)
+	r.data, r.addr = r.data[n:], r.addr+n
 	return taken
 }
 
@@ -102,7 +102,7 @@ func (r *cursor) number(encoding byte) uint64 {
 	}
 }
 
-// pointer is a decoded address, with all that decides what a reader makes of it. The zero value is null.
+// pointer is a decoded virtual address, with all that decides what a reader makes of it. The zero value is null.
 type pointer struct {
 	addr uint64
 	// indirect says that the address is that of a word which holds the pointer.
@@ -110,16 +110,16 @@ type pointer struct {
 }
 
 // pointer reads an encoded pointer that belongs to the function at start.
-func (r *cursor) pointer(encoding byte, start uint32) pointer {
+func (r *cursor) pointer(encoding byte, start uint64) pointer {
 	site := r.addr
 	value := r.number(encoding)
 	p := pointer{value, encoding&encodingIndirect != 0}
 	switch encoding & baseMask {
 	case 0:
 	case basePC:
-		p.addr += uint64(site)
+		p.addr += site
 	case baseFunction:
-		p.addr += uint64(start)
+		p.addr += start
 	default:
 		r.fail()
 	}

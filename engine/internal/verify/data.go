@@ -4,40 +4,41 @@ import (
 	"bytes"
 	"cmp"
 	"debug/elf"
-	"fmt"
 	"slices"
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // dataMoves is the moved data, in the order of its old and of its new addresses.
 type dataMoves struct {
 	byOld, byNew []addrmap.Move
-	// oldEnd is where the input ends. A biased address may lie beyond it, where there was nothing to lose.
-	oldEnd uint32
+	// oldEnd is where the input ends. Data that moves to beyond it overwrites nothing.
+	oldEnd vaddr.Out
 }
 
 // address returns where the input's byte at addr is now.
-func (d *dataMoves) address(addr uint32) uint32 {
-	i := sort.Search(len(d.byOld), func(i int) bool { return d.byOld[i].Old+d.byOld[i].Size > addr })
+func (d *dataMoves) address(addr vaddr.In) vaddr.Out {
+	i := sort.Search(len(d.byOld), func(i int) bool { return vaddr.Add(d.byOld[i].Old, d.byOld[i].Size) > addr })
 	if i < len(d.byOld) && d.byOld[i].Old <= addr {
-		return addr - d.byOld[i].Old + d.byOld[i].New
+		return vaddr.At(d.byOld[i].New, vaddr.OffsetFrom(d.byOld[i].Old, addr))
 	}
-	return addr
+	return vaddr.Unmoved(addr)
 }
 
 // isLost reports whether the byte at addr stayed, and other data has taken its place.
-func (d *dataMoves) isLost(addr uint32) bool {
-	i := sort.Search(len(d.byNew), func(i int) bool { return d.byNew[i].New+d.byNew[i].Size > addr })
-	return addr < d.oldEnd && i < len(d.byNew) && d.byNew[i].New <= addr && d.address(addr) == addr
+func (d *dataMoves) isLost(addr vaddr.In) bool {
+	now := vaddr.Unmoved(addr)
+	i := sort.Search(len(d.byNew), func(i int) bool { return vaddr.Add(d.byNew[i].New, d.byNew[i].Size) > now })
+	return now < d.oldEnd && i < len(d.byNew) && d.byNew[i].New <= now && d.address(addr) == now
 }
 
 // together reports whether two bytes are still the same distance apart.
-func (d *dataMoves) together(a, b uint32) bool {
-	return d.address(a)-a == d.address(b)-b && !d.isLost(a) && !d.isLost(b)
+func (d *dataMoves) together(a, b vaddr.In) bool {
+	return vaddr.Distance(d.address(a), d.address(b)) == vaddr.Distance(a, b) && !d.isLost(a) && !d.isLost(b)
 }
 
 // putDataBack checks where the moved data went, and then replaces the output with a copy in which it is
@@ -47,37 +48,38 @@ func (c *checker) putDataBack() error {
 		return nil
 	}
 	d := &c.data
-	_, d.oldEnd = c.in.Extent()
+	d.oldEnd = c.oldEnd
 	d.byOld = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.Old, b.Old) })
 	d.byNew = slices.SortedFunc(slices.Values(c.claim.Data), func(a, b addrmap.Move) int { return cmp.Compare(a.New, b.New) })
 	for i, m := range d.byOld {
 		if err := c.checkDataMove(m); err != nil {
 			return err
 		}
-		if i > 0 && (d.byOld[i-1].Old+d.byOld[i-1].Size > m.Old || d.byNew[i-1].New+d.byNew[i-1].Size > d.byNew[i].New) {
+		if i > 0 && (vaddr.Add(d.byOld[i-1].Old, d.byOld[i-1].Size) > m.Old || vaddr.Add(d.byNew[i-1].New, d.byNew[i-1].Size) > d.byNew[i].New) {
 			return c.fault(m.Old, "is moved data that overlaps other moved data")
 		}
 	}
-	restored, err := elffile.Parse(bytes.Clone(c.out.Data))
+	copied, err := elffile.Parse(bytes.Clone(c.out.Data))
 	if err != nil {
 		return err
 	}
+	restored := image[vaddr.Out]{copied}
 	for _, m := range d.byNew {
 		// A pointer to the end may belong to it too.
 		c.watched.add(m.Old, m.Size+1)
-		if before := bytesAt(c.in, m.New, m.Size); m.New < d.oldEnd {
-			c.watched.add(m.New, m.Size)
+		if before := c.in.bytes(inInput(m.New), m.Size); m.New < d.oldEnd {
+			c.watched.add(inInput(m.New), m.Size)
 			copy(restored.At(m.New), before)
 		} else if c.out.At(m.New) != nil {
-			c.serial().explain(m.New, m.New+m.Size)
+			c.serial().explain(m.New, vaddr.Add(m.New, m.Size))
 			// The old copy gets the same patches, and would otherwise go unchecked.
-			if !bytes.Equal(bytesAt(c.out, m.Old, m.Size), bytesAt(c.out, m.New, m.Size)) {
+			if !bytes.Equal(c.out.bytes(vaddr.Unmoved(m.Old), m.Size), c.out.bytes(m.New, m.Size)) {
 				return c.fault(m.Old, "has changed in one of its two copies")
 			}
 		}
 	}
 	for _, m := range d.byOld {
-		copy(restored.At(m.Old), bytesAt(c.out, m.New, m.Size))
+		copy(restored.At(vaddr.Unmoved(m.Old)), c.out.bytes(m.New, m.Size))
 	}
 	for _, table := range c.in.Loaded {
 		if !table.Is(elf.SHT_RELA) {
@@ -85,7 +87,8 @@ func (c *checker) putDataBack() error {
 		}
 		after := flat.Records[elffile.Relocation](restored.Sections[c.kept[table.Index].Index].Data)
 		for i, r := range flat.Records[elffile.Relocation](table.Data) {
-			if place := uint32(r.Addr); after[i].Addr != uint64(d.address(place)) || d.isLost(place) {
+			place, inRange := c.in.inRange(r.Addr)
+			if !inRange && after[i].Addr != r.Addr || inRange && (after[i].Addr != c.out.virtual(d.address(place)) || d.isLost(place)) {
 				return c.fault(place, "has a dynamic relocation that did not follow it")
 			}
 			after[i].Addr = r.Addr
@@ -105,9 +108,9 @@ func (c *checker) putDataBack() error {
 // checkDataMove shows that data has gone from plain data to the same section, or to a new one of the same kind.
 func (c *checker) checkDataMove(m addrmap.Move) error {
 	from, to := c.in.SectionAt(m.Old), c.out.SectionAt(m.New)
-	if from == nil || to == nil || m.Size == 0 || m.Size > from.End()-m.Old || m.Size > to.End()-m.New ||
+	if from == nil || to == nil || m.Size == 0 || m.Size > vaddr.Distance(m.Old, from.End()) || m.Size > vaddr.Distance(m.New, c.out.rangeOf(to).End) ||
 		from.Has(elf.SHF_EXECINSTR|elf.SHF_TLS) || !from.Is(elf.SHT_PROGBITS) && !from.Is(elf.SHT_NOBITS) {
-		return fmt.Errorf("the address map moves %#x to %#x, which is not plain data", m.Old, m.New)
+		return c.errorf("the address map moves %#x to %#x, which is not plain data", m.Old, m.New)
 	}
 	const permissions = uint64(elf.SHF_WRITE | elf.SHF_EXECINSTR | elf.SHF_TLS)
 	relro := c.in.Segment(elf.PT_GNU_RELRO)
@@ -116,9 +119,9 @@ func (c *checker) checkDataMove(m addrmap.Move) error {
 		return c.fault(m.Old, "has moved to a section of another kind")
 	}
 	// What moved data covers without moving away must be padding.
-	for i, b := range bytesAt(c.in, m.New, m.Size) {
-		if b != 0 && c.data.isLost(m.New+uint32(i)) {
-			return c.fault(m.New+uint32(i), "has been overwritten by moved data")
+	for i, b := range c.in.bytes(inInput(m.New), m.Size) {
+		if b != 0 && c.data.isLost(inInput(vaddr.Add(m.New, uint32(i)))) {
+			return c.faultOut(vaddr.Add(m.New, uint32(i)), "has been overwritten by moved data")
 		}
 	}
 	return nil
@@ -139,13 +142,13 @@ func (c *checker) checkMovedObjects() error {
 		if home == nil || home.IsCode() || sym.Size == 0 {
 			continue
 		}
-		start, last := uint32(sym.Value), uint32(sym.Value+sym.Size-1)
-		if align := min(start&-start, uint32(home.Addralign)); !d.together(start, last) || align > 0 && d.address(start)%align != 0 {
+		start, last := c.in.Address(sym.Value), c.in.Address(sym.Value+sym.Size-1)
+		if align := min(sym.Value&-sym.Value, home.Addralign); !d.together(start, last) || align > 0 && c.out.virtual(d.address(start))%align != 0 {
 			return c.fault(start, "is %.200q, which has been cut, overwritten or misaligned", c.in.Symbols.Name(uint32(i)))
 		}
 	}
 	for _, sym := range c.in.DynamicSymbols.List {
-		if addr := uint32(sym.Value); c.in.Home(&sym) != nil && d.address(addr) != addr {
+		if addr := c.in.Address(sym.Value); c.in.Home(&sym) != nil && !same(addr, d.address(addr)) {
 			return c.fault(addr, "is exported, and has moved")
 		}
 	}

@@ -14,16 +14,16 @@ import (
 func (c *checker) checkDynamicTables() error {
 	const entrySize, valueOffset = 16, 8
 	for i, d := range c.in.Dynamic {
-		site := uint64(c.in.DynamicAddr) + uint64(i*entrySize+valueOffset)
+		site := c.in.virtual(c.in.DynamicAddr) + uint64(i*entrySize+valueOffset)
 		if tag := elf.DynTag(d.Tag); tag == elf.DT_INIT || tag == elf.DT_FINI {
 			if err := c.checkPointer(site, site, 8); err != nil {
 				return err
 			}
-		} else if namesTable(d) && !c.excused.has(uint32(site)) {
-			if now, _ := word(c.out, site, 4); now != c.placeOf(uint32(d.Val)) {
-				return c.fault(uint32(site), "%v no longer leads to its table", tag)
+		} else if old, ok := c.in.fromPointer(d.Val); ok && namesTable(d) && !c.excused.Has(c.in.Address(site)) {
+			if now, ok := c.out.pointer(site, 8); !ok || now != c.placeOf(old) {
+				return c.fault(c.in.Address(site), "%v no longer leads to its table", tag)
 			}
-			c.excused.add(uint32(site), 4)
+			c.excused.add(c.in.Address(site), 8)
 		}
 	}
 	return c.checkDynamicSymbols()
@@ -40,16 +40,17 @@ func (c *checker) checkDynamicSymbols() error {
 		if !want.InSection() || int(want.Shndx) >= len(c.kept) {
 			continue
 		}
-		got, site := after[i], table.Section.Start()+uint32(i*elffile.SymbolSize)
+		got, site := after[i], vaddr.Add(table.Section.Start(), uint32(i*elffile.SymbolSize))
 		home := c.kept[want.Shndx]
+		now, inRange := c.out.inRange(got.Value)
 		switch {
 		case home != nil && slices.Contains(c.evicted, &c.in.Sections[want.Shndx]):
 			want.Value += home.Addr - c.in.Sections[want.Shndx].Addr
-		case c.in.Home(&want) != nil && got.Value < vaddr.Limit:
-			c.serial().useValue(site+valueOffset, uint32(want.Value), uint32(got.Value))
+		case c.in.Home(&want) != nil && inRange:
+			c.serial().useValue(vaddr.Unmoved(site+valueOffset), c.in.Address(want.Value), now)
 			if got.Value != want.Value {
-				home = c.out.SectionAt(uint32(got.Value))
-				if f := c.byEntry[uint32(want.Value)]; f != nil {
+				home = c.out.SectionAt(now)
+				if f := c.byEntry[c.in.Address(want.Value)]; f != nil {
 					want.Size = uint64(f.fragments[0].Size)
 				}
 				want.Value = got.Value

@@ -14,6 +14,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -21,8 +22,8 @@ import (
 func (p *pair) find(function string, matches func(inst *amd64.Inst, code []byte, addr uint32) bool) (addr, end uint32) {
 	for _, fragment := range p.claim.Fragments {
 		var inst amd64.Inst
-		for addr = fragment.Start; fragment.Function == p.old(function) && addr < fragment.Start+fragment.Size; addr += uint32(inst.Len) {
-			if code := p.out.At(addr); !amd64.Decode(code, &inst) {
+		for addr = uint32(fragment.Start); uint32(fragment.Function) == p.old(function) && addr < uint32(fragment.End()); addr += uint32(inst.Len) {
+			if code := bytesAt(p.out, addr); !amd64.Decode(code, &inst) {
 				break
 			} else if matches(&inst, code, addr) {
 				return addr, addr + uint32(inst.Len)
@@ -45,8 +46,8 @@ func (p *pair) frame(start uint32) (addr uint32, data []byte) {
 	const headerSize, fixedSize = 12, 16
 	header := p.out.Section(".eh_frame_hdr")
 	entries := flat.Records[[2]uint32](header.Data[headerSize:])
-	addr = header.Start() + entries[slices.IndexFunc(entries, func(e [2]uint32) bool { return header.Start()+e[0] == start })][1]
-	record := p.out.At(addr)
+	addr = uint32(header.Start()) + entries[slices.IndexFunc(entries, func(e [2]uint32) bool { return uint32(header.Start())+e[0] == start })][1]
+	record := bytesAt(p.out, addr)
 	return addr + fixedSize, record[fixedSize : 4+flat.Records[uint32](record)[0]]
 }
 
@@ -55,9 +56,9 @@ func (p *pair) lsda() []byte {
 	call, _ := p.find("catcher", func(inst *amd64.Inst, code []byte, addr uint32) bool {
 		return inst.Flow == amd64.Call && addr+uint32(inst.Len)+uint32(inst.Imm(code)) == p.now("thrower")
 	})
-	fragment := p.claim.Fragments[slices.IndexFunc(p.claim.Fragments, func(f addrmap.Fragment) bool { return call-f.Start < f.Size })]
-	addr, data := p.frame(fragment.Start)
-	return p.out.At(addr + 1 + flat.Records[uint32](data[1:])[0])
+	fragment := p.claim.Fragments[slices.IndexFunc(p.claim.Fragments, func(f addrmap.Fragment) bool { return call-uint32(f.Start) < f.Size })]
+	addr, data := p.frame(uint32(fragment.Start))
+	return bytesAt(p.out, addr+1+flat.Records[uint32](data[1:])[0])
 }
 
 func (p *pair) segment(addr uint32) *elf.Prog64 {
@@ -78,15 +79,15 @@ func TestFaults(t *testing.T) {
 	}{
 		{"branch target", `in the new "chooser": leads to`, func(p *pair) {
 			_, end := p.find("chooser", hasFlow(amd64.CondJump))
-			p.out.At(end - 1)[0]++
+			bytesAt(p.out, end-1)[0]++
 		}},
 		{"inverted branch", `in the new "chooser": leads to`, func(p *pair) {
 			addr, end := p.find("chooser", hasFlow(amd64.CondJump))
-			p.out.At(addr)[(end-addr)/amd64.NearCondJumpSize] ^= 1
+			bytesAt(p.out, addr)[(end-addr)/amd64.NearCondJumpSize] ^= 1
 		}},
 		{"condition", `in the new "chooser": tests another condition`, func(p *pair) {
 			addr, end := p.find("chooser", hasFlow(amd64.CondJump))
-			p.out.At(addr)[(end-addr)/amd64.NearCondJumpSize] ^= 2
+			bytesAt(p.out, addr)[(end-addr)/amd64.NearCondJumpSize] ^= 2
 		}},
 		{"callee", `in the new "main": leads to .* in the new "compared", but in the input to`, func(p *pair) {
 			_, end := p.find("main", hasFlow(amd64.Call))
@@ -94,9 +95,9 @@ func TestFaults(t *testing.T) {
 		}},
 		{"displacement", `in the new "compared": refers to .* in ".rodata", but in the input to`, func(p *pair) {
 			_, end := p.find("compared", func(inst *amd64.Inst, _ []byte, _ uint32) bool { return inst.RIPRelative() })
-			p.out.At(end - 4)[0]++
+			bytesAt(p.out, end-4)[0]++
 		}},
-		{"opcode", `in the new "pinned": has the byte 0x8b, but the input has 0x89`, func(p *pair) { p.out.At(p.now("pinned"))[0] = 0x8b }},
+		{"opcode", `in the new "pinned": has the byte 0x8b, but the input has 0x89`, func(p *pair) { bytesAt(p.out, p.now("pinned"))[0] = 0x8b }},
 		{"inlined use of the stack", `in the new "inlining": does not do what the inlined function does at .* in "leaf"`, func(p *pair) {
 			// The first instruction comes to read RSP, in the input and in all its copies.
 			for _, file := range []*elffile.File{p.in, p.out} {
@@ -107,7 +108,7 @@ func TestFaults(t *testing.T) {
 			addr, _ := p.find("inlining", func(_ *amd64.Inst, code []byte, _ uint32) bool {
 				return bytes.HasPrefix(code, []byte("\x48\x89\xf0\x83\xff\x02"))
 			})
-			copy(p.out.At(addr), "\x90\xeb\xfd")
+			copy(bytesAt(p.out, addr), "\x90\xeb\xfd")
 		}},
 		{"marker after an inlined call", `in the new "marking": is not followed by endbr64`, func(p *pair) {
 			for _, file := range []*elffile.File{p.in, p.out} {
@@ -122,26 +123,26 @@ func TestFaults(t *testing.T) {
 		}},
 		{"slot of a PLT entry", `in the new "chooser": accesses`, func(p *pair) {
 			_, end := p.find("chooser", hasFlow(amd64.IndirectCall))
-			p.out.At(end - 4)[0] += 8
+			bytesAt(p.out, end-4)[0] += 8
 		}},
 		{"table entry", `jump table at .* of "chooser" leads to .* in entry 1,`, func(p *pair) {
-			table := p.out.At(p.claim.Tables[0].New)
+			table := bytesAt(p.out, p.claim.Tables[0].New)
 			copy(table[4:8], table)
 		}},
 		{"short table", `jump table at .* of "chooser" is too short`, func(p *pair) {
 			table := &p.claim.Tables[0]
-			clear(p.out.At(table.New)[5*4 : table.Size])
+			clear(bytesAt(p.out, table.New)[5*4 : table.Size])
 			table.Size = 5 * 4
 		}},
 		{"pointer left behind", `in ".data": has .* in "compared", but .* must move together`, func(p *pair) {
 			p.setPointer(p.old("stored"), p.old("compared"))
 		}},
 		{"address in old code left behind", `in "unmoved": has .* in "compared", but .* must move together`, func(p *pair) {
-			copy(p.out.At(p.old("unmoved")), p.in.At(p.old("unmoved"))[:p.symbol(p.in, "unmoved").Size])
+			copy(bytesAt(p.out, p.old("unmoved")), bytesAt(p.in, p.old("unmoved"))[:p.symbol(p.in, "unmoved").Size])
 		}},
 		{"label left behind", `in "stepper", but .* must move together`, func(p *pair) {
 			place := p.old("_ZZ7stepperE5steps")
-			p.setPointer(place, flat.Records[uint32](p.in.At(place))[0])
+			p.setPointer(place, flat.Records[uint32](bytesAt(p.in, place))[0])
 		}},
 		{"branch under a forwarding jump", `in "tail": leads to .* in "pinned", which a forwarding jump has overwritten`, func(p *pair) {
 			end := p.old("tail") + uint32(p.symbol(p.in, "tail").Size)
@@ -158,7 +159,7 @@ func TestFaults(t *testing.T) {
 			put(p.in, end-4, p.old("probed")-end)
 			put(p.out, end-4, p.old("probed")-end)
 		}},
-		{"forwarding jump", `in "pinned": has no jump to the function's new entry`, func(p *pair) { p.out.At(p.old("pinned"))[1]++ }},
+		{"forwarding jump", `in "pinned": has no jump to the function's new entry`, func(p *pair) { bytesAt(p.out, p.old("pinned"))[1]++ }},
 		{"new CFI", `in the new "compared": unwinds differently`, func(p *pair) {
 			const defineOffset = 0x0e
 			_, data := p.frame(p.now("compared"))
@@ -200,10 +201,10 @@ func TestFaults(t *testing.T) {
 		{"evicted section", `in ".interp": has changed from`, func(p *pair) { p.out.Section(".interp").Data[1]++ }},
 		{"lost fragment", `the address map|leads to|has an FDE`, func(p *pair) { p.claim.Fragments = p.claim.Fragments[:len(p.claim.Fragments)-1] }},
 		{"writable code", `segment at .* has the permissions .*PF_W.*, and had`, func(p *pair) { p.segment(p.old("main")).Flags |= uint32(elf.PF_W) }},
-		{"executable tables", `new segment at .* has the permissions PF_X`, func(p *pair) { p.segment(p.claim.Tables[0].New).Flags |= uint32(elf.PF_X) }},
+		{"executable tables", `new segment at .* has the permissions PF_X`, func(p *pair) { p.segment(uint32(p.claim.Tables[0].New)).Flags |= uint32(elf.PF_X) }},
 		{"symbol", `the symbol "main" at .* does not match`, func(p *pair) { p.symbol(p.out, "main").Size++ }},
 		{"moved data", `in ".data": has moved to a section of another kind`, func(p *pair) {
-			p.claim.Data = []addrmap.Move{{Old: p.old("stored"), New: p.claim.Tables[0].New, Size: 8}}
+			p.claim.Data = []addrmap.Move{{Old: vaddr.In(p.old("stored")), New: p.claim.Tables[0].New, Size: 8}}
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

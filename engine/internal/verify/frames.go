@@ -18,9 +18,9 @@ type frameIndex struct {
 	// old holds the input's, in address order.
 	old []*frameEntry
 	// moved holds those of the fragments, by their start.
-	moved map[uint32]*frameEntry
+	moved map[vaddr.Out]*frameEntry
 	// lsdas holds the addresses of the fragments' LSDAs, in order.
-	lsdas []uint32
+	lsdas []vaddr.Out
 }
 
 // checkFrameTables shows that the new .eh_frame starts with the old one's records, and that its header lists them all.
@@ -31,7 +31,7 @@ func (c *checker) checkFrameTables() error {
 	read := func(s *elffile.Section, into **records, err *error) func() {
 		return func() {
 			if s != nil && s.Has(elf.SHF_ALLOC) {
-				*into, *err = readRecords(s.Data, s.Start())
+				*into, *err = readRecords(s.Data, s.Addr)
 			}
 		}
 	}
@@ -44,10 +44,10 @@ func (c *checker) checkFrameTables() error {
 	if !slices.Contains(c.added, section) {
 		return c.checkNoFrames(before)
 	}
-	if after.firstEnd != section.End()-4 || len(after.frames) < len(before.frames) || len(after.commons) < len(before.commons) {
+	if after.firstEnd != section.Addr+section.Size-4 || len(after.frames) < len(before.frames) || len(after.commons) < len(before.commons) {
 		return errors.New("the new .eh_frame lacks records, or does not end at its terminator")
 	}
-	c.serial().explain(section.Start(), section.End())
+	c.explainSection(section)
 	if err := c.compareOldRecords(before, after); err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (c *checker) checkFrameTables() error {
 
 // checkNoFrames checks an output that has no unwind tables of its own.
 func (c *checker) checkNoFrames(before *records) error {
-	old, now := segmentsOf(c.in, elf.PT_GNU_EH_FRAME), segmentsOf(c.out, elf.PT_GNU_EH_FRAME)
+	old, now := segmentsOf(c.in.File, elf.PT_GNU_EH_FRAME), segmentsOf(c.out.File, elf.PT_GNU_EH_FRAME)
 	for i := range old {
 		old[i].Off += c.slideAt(old[i].Vaddr)
 	}
@@ -71,21 +71,24 @@ func (c *checker) checkNoFrames(before *records) error {
 
 // describesCode is false for the FDEs that linkers leave of discarded functions.
 func (c *checker) describesCode(e frameEntry) bool {
-	return e.size > 0 && (e.start|e.size) < vaddr.Limit && isCode(c.in, uint32(e.start))
+	start, ok := c.in.inRange(e.begin)
+	return ok && e.size > 0 && e.size < vaddr.Limit && c.in.isCode(start)
 }
 
 func (c *checker) compareOldRecords(before, after *records) error {
 	for i, old := range before.commons {
 		if now := after.commons[i]; now.commonFacts != old.commonFacts || !sameProgram(old.initial, now.initial, old) {
-			return c.fault(now.addr, "differs from the input's CIE at %#x", old.addr)
+			return c.faultOut(c.out.Address(now.addr), "differs from the input's CIE at %#x", old.addr)
 		}
 	}
 	return c.each(len(before.frames), func(_ *worker, i int) error {
 		old, now := &before.frames[i], &after.frames[i]
 		// The start of a discarded function's FDE is garbage, which wraps around.
-		sameStart := now.start == old.start || old.start >= vaddr.Limit && now.start >= vaddr.Limit
+		_, oldInRange := c.in.inRange(old.begin)
+		_, newInRange := c.out.inRange(now.begin)
+		sameStart := now.begin == old.begin || !oldInRange && !newInRange
 		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program, now.program, old.common) {
-			return c.fault(uint32(old.start), "has an FDE at %#x that differs from the input's", now.addr)
+			return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
 		}
 		return nil
 	})
@@ -113,20 +116,23 @@ func sameProgram(old, now cursor, common *commonEntry) bool {
 }
 
 func (c *checker) indexNewFrames(frames []frameEntry) error {
-	c.frames.moved = make(map[uint32]*frameEntry, len(frames))
-	_, oldEnd := c.in.Extent()
+	c.frames.moved = make(map[vaddr.Out]*frameEntry, len(frames))
 	for i := range frames {
 		e := &frames[i]
-		at := c.fragmentAt(uint32(e.start))
-		if at < 0 || (e.start|e.size|e.lsda) >= vaddr.Limit || e.code() != spanOf(&c.claim.Fragments[at]) || c.frames.moved[uint32(e.start)] != nil || e.hasSpareData {
-			return c.fault(uint32(e.start), "has an FDE at %#x that does not cover one run of new code", e.addr)
+		start, startInRange := c.out.inRange(e.begin)
+		lsda, hasLSDA := c.out.inRange(e.lsda)
+		at := c.fragmentAt(start)
+		if at < 0 || !startInRange || e.size >= vaddr.Limit || e.lsda != 0 && !hasLSDA ||
+			vaddr.Sized(start, uint32(e.size)) != fragmentRange(&c.claim.Fragments[at]) || c.frames.moved[start] != nil || e.hasSpareData {
+			return c.faultOut(start, "has an FDE at %#x that does not cover one run of new code", e.addr)
 		}
 		// Nothing relocates the new tables.
 		if encodings := e.common.commonFacts; c.in.IsPIC() && (isAbsolute(encodings.codeEncoding) || isAbsolute(encodings.lsdaEncoding) || isAbsolute(encodings.personalityEncoding)) {
-			return c.fault(uint32(e.start), "has an FDE with absolute addresses")
+			return c.faultOut(start, "has an FDE with absolute addresses")
 		}
-		if c.frames.moved[uint32(e.start)] = e; e.lsda >= uint64(oldEnd) {
-			c.frames.lsdas = append(c.frames.lsdas, uint32(e.lsda))
+		c.frames.moved[start] = e
+		if hasLSDA && lsda >= c.oldEnd {
+			c.frames.lsdas = append(c.frames.lsdas, lsda)
 		}
 	}
 	slices.Sort(c.frames.lsdas)
@@ -139,29 +145,31 @@ func isAbsolute(encoding byte) bool { return encoding&baseMask == 0 }
 func (c *checker) checkFrameHeader(section *elffile.Section, before, after *records) error {
 	// Version 1, with the only encodings for which libgcc does a binary search.
 	const usual = "\x01\x1b\x03\x3b"
-	segments, header := segmentsOf(c.out, elf.PT_GNU_EH_FRAME), c.out.Section(".eh_frame_hdr")
+	segments, header := segmentsOf(c.out.File, elf.PT_GNU_EH_FRAME), c.out.Section(".eh_frame_hdr")
 	if !slices.Contains(c.added, header) || len(segments) != 1 || segments[0] != (elf.Prog64{
 		Type: uint32(elf.PT_GNU_EH_FRAME), Flags: uint32(elf.PF_R), Off: header.Off, Vaddr: header.Addr, Paddr: header.Addr, Filesz: header.Size, Memsz: header.Size, Align: 4,
 	}) {
 		return errors.New("PT_GNU_EH_FRAME does not lead to the new .eh_frame_hdr")
 	}
-	r := cursor{data: header.Data, addr: header.Start()}
+	r := cursor{data: header.Data, addr: header.Addr}
 	if string(r.take(4)) != usual || r.pointer(usual[1], 0).addr != section.Addr || r.fixed(4)*8 != uint64(len(r.data)) || r.bad {
-		return c.fault(header.Start(), "does not start as a table of the new .eh_frame")
+		return c.faultOut(c.out.Address(header.Addr), "does not start as a table of the new .eh_frame")
 	}
-	c.serial().explain(header.Start(), header.End())
-	type entry struct{ start, frame uint32 }
+	c.explainSection(header)
+	type entry struct{ begin, frame int32 }
 	entries, listed := flat.Records[entry](r.data), make([]bool, len(after.frames))
-	at, previous := 0, uint32(0)
+	at, previous := 0, uint64(0)
 	for n, e := range entries {
-		start, addr := e.start+header.Start(), e.frame+header.Start()
-		if at++; at >= len(after.frames) || after.frames[at].addr != addr {
+		start, addr := header.Addr+uint64(e.begin), header.Addr+uint64(e.frame)
+		at++
+		if at >= len(after.frames) || after.frames[at].addr != addr {
 			at = sort.Search(len(after.frames), func(i int) bool { return after.frames[i].addr >= addr })
 		}
-		if at == len(after.frames) || after.frames[at].addr != addr || after.frames[at].start != uint64(start) || after.frames[at].size == 0 || start < previous || listed[at] {
-			return c.fault(r.addr+uint32(8*n), "is out of order, or does not lead to the FDE of %s", c.describe(start))
+		if at == len(after.frames) || after.frames[at].addr != addr || after.frames[at].begin != start || after.frames[at].size == 0 || start < previous || listed[at] {
+			return c.faultOut(c.out.Address(r.addr+uint64(8*n)), "is out of order, or does not lead to the FDE of %s", c.describeOut(c.out.Address(start)))
 		}
-		if listed[at], previous = true, start; at < len(before.frames) {
+		listed[at], previous = true, start
+		if at < len(before.frames) {
 			c.frames.old = append(c.frames.old, &before.frames[at])
 		}
 	}
@@ -170,17 +178,17 @@ func (c *checker) checkFrameHeader(section *elffile.Section, before, after *reco
 			continue
 		}
 		// Functions that were folded into one may each have left an FDE.
-		if twin := c.oldFrameBefore(uint32(e.start)); twin == nil || twin.start != e.start {
-			return c.fault(uint32(e.start), "has an FDE that .eh_frame_hdr does not list")
+		if twin := c.oldFrameBefore(c.in.Address(e.begin)); twin == nil || twin.begin != e.begin {
+			return c.faultOut(c.out.Address(e.begin), "has an FDE that .eh_frame_hdr does not list")
 		}
 	}
 	return nil
 }
 
 // oldFrameBefore returns the input's last FDE that starts at or before addr, or nil.
-func (c *checker) oldFrameBefore(addr uint32) *frameEntry {
+func (c *checker) oldFrameBefore(addr vaddr.In) *frameEntry {
 	old := c.frames.old
-	if i := sort.Search(len(old), func(i int) bool { return old[i].start > uint64(addr) }); i > 0 {
+	if i := sort.Search(len(old), func(i int) bool { return old[i].begin > c.in.virtual(addr) }); i > 0 {
 		return old[i-1]
 	}
 	return nil

@@ -30,18 +30,18 @@ func (p *pair) module() []uint64 {
 
 // goEntries returns the new pairs of an offset in the code and one in the records, from a function's on.
 func (p *pair) goEntries(function string) [][2]uint32 {
-	entries := flat.Records[[2]uint32](p.out.At(uint32(p.module()[16])))
+	entries := flat.Records[[2]uint32](bytesAt(p.out, uint32(p.module()[16])))
 	return entries[slices.IndexFunc(entries, func(e [2]uint32) bool { return e[0] == p.now(function)-uint32(p.module()[22]) }):]
 }
 
 // goRecord returns the words from a function's new record on.
 func (p *pair) goRecord(function string) []uint32 {
-	return flat.Records[uint32](p.out.At(uint32(p.module()[13]) + p.goEntries(function)[0][1]))
+	return flat.Records[uint32](bytesAt(p.out, uint32(p.module()[13])+p.goEntries(function)[0][1]))
 }
 
 // goTable returns the table that a word of a function's new record names.
 func (p *pair) goTable(function string, word int) []byte {
-	return p.out.At(uint32(p.module()[10]) + p.goRecord(function)[word])
+	return bytesAt(p.out, uint32(p.module()[10])+p.goRecord(function)[word])
 }
 
 // undo gives the first changed word of the constants that now holds value its old content.
@@ -69,7 +69,7 @@ func TestGoFaults(t *testing.T) {
 		{"last module", fixed, `must point to`, func(p *pair) { put(p.out, p.old("runtime.lastmoduledatap"), p.old("runtime.firstmoduledata")) }},
 		{"module with data", fixed, `more than tables of code`, func(p *pair) { p.module()[67] = 0 }},
 		{"bounds", fixed, `not between their module's bounds`, func(p *pair) { p.module()[21]-- }},
-		{"bucket", fixed, `buckets don't lead to`, func(p *pair) { p.out.At(uint32(p.module()[19]))[24] += 40 }},
+		{"bucket", fixed, `buckets don't lead to`, func(p *pair) { bytesAt(p.out, uint32(p.module()[19]))[24] += 40 }},
 		{"entry", fixed, `would take for another function's`, func(p *pair) { p.goEntries("main.choose")[1][0] = p.goEntries("main.choose")[0][0] + 1 }},
 		{"name", fixed, `"main.choose": has a Go record with another name`, func(p *pair) { p.goRecord("main.choose")[1]++ }},
 		{"recovery", fixed, `"main.rescue": has a Go record .* place to recover at`, func(p *pair) { p.goRecord("main.rescue")[3]++ }},

@@ -13,34 +13,40 @@ import (
 )
 
 // goModule is Go 1.26's runtime.moduledata, as words, in a file.
-type goModule struct {
-	file  *elffile.File
+type goModule[P vaddr.Place] struct {
+	file  image[P]
 	words [goModuleWords]uint64
 }
 
-// Positions in a module. A slice takes three.
+// These are the positions of moduledata's fields, in words. A slice takes three.
 const (
-	goHeader, goNames, goUnits, goFiles, goValues, goRecords, goEntries = 0, 1, 4, 7, 10, 13, 16
-	goBuckets, goMinPC, goMaxPC, goText                                 = 19, 20, 21, 22
-	goTypes, goFuncData, goItabs, goFlags, goNext, goModuleWords        = 37, 40, 48, 67, 73, 74
+	goPCHeader, goFuncNameTab, goCUTab, goFileTab, goPCTab, goPCLnTable, goFTab = 0, 1, 4, 7, 10, 13, 16
+	goFindFuncTab, goMinPC, goMaxPC, goText                                     = 19, 20, 21, 22
+	goTypes, goGoFunc, goItabLinks, goFlags, goNext, goModuleWords              = 37, 40, 48, 67, 73, 74
 )
 
-// goEntry gives the code from an offset on to a record.
-type goEntry struct{ offset, record uint32 }
+// goFuncTab is runtime.functab: the code from entryOff on belongs to the record at funcOff.
+type goFuncTab struct{ entryOff, funcOff uint32 }
 
 // slice returns the bytes of the slice at a position, or nil.
-func (m *goModule) slice(at int, elementSize uint64) []byte {
-	if addr, length := m.words[at], m.words[at+1]; addr < vaddr.Limit && length < vaddr.Limit/elementSize {
-		return bytesAt(m.file, uint32(addr), uint32(length*elementSize))
+func (m *goModule[P]) slice(at int, elementSize uint64) []byte {
+	addr, ok := m.file.inRange(m.words[at])
+	if length := m.words[at+1]; ok && length < vaddr.Limit/elementSize {
+		return m.file.bytes(addr, uint32(length*elementSize))
 	}
 	return nil
 }
 
-func (m *goModule) code() span { return span{uint32(m.words[goMinPC]), uint32(m.words[goMaxPC])} }
+func (m *goModule[P]) address(at int) P { return m.file.Address(m.words[at]) }
+
+func (m *goModule[P]) code() vaddr.Range[P] {
+	return vaddr.Between(m.address(goMinPC), m.address(goMaxPC))
+}
 
 // goState is what is known of a Go program whose code has moved.
 type goState struct {
-	old, now goTables
+	old goTables[vaddr.In]
+	now goTables[vaddr.Out]
 	// functions are those of the claim that the old module describes.
 	functions []*function
 }
@@ -56,25 +62,25 @@ func (c *checker) checkGoModule() error {
 	}
 	old := c.oldGoModule(section)
 	for i := range c.functions {
-		if f := &c.functions[i]; old.code().has(f.home.start) {
+		if f := &c.functions[i]; old.code().Has(f.home.Start) {
 			f.isGo, c.golang.functions = true, append(c.golang.functions, f)
 		}
 	}
 	if len(c.golang.functions) == 0 {
 		return nil
 	}
-	addr, _ := word(c.out, section.Addr+8*goNext, 8)
+	addr, _ := c.out.pointer(section.Addr+8*goNext, 8)
 	home := c.out.SectionAt(addr)
-	if old.words[goNext] != 0 || !slices.Contains(c.added, home) || !home.Has(elf.SHF_WRITE) || addr%8 != 0 || bytesAt(c.out, addr, 8*goModuleWords) == nil {
+	if old.words[goNext] != 0 || !slices.Contains(c.added, home) || !home.Has(elf.SHF_WRITE) || addr%8 != 0 || c.out.bytes(addr, 8*goModuleWords) == nil {
 		return errors.New("the Go runtime is not told of the new code")
 	}
-	now := goModule{c.out, flat.Records[[goModuleWords]uint64](c.out.At(addr))[0]}
+	now := goModule[vaddr.Out]{c.out, flat.Records[[goModuleWords]uint64](c.out.At(addr))[0]}
 	c.serial().explain(addr, addr+8*goModuleWords)
 	c.golang.old, c.golang.now = newGoTables(old), newGoTables(now)
-	err := c.checkNewPointer(section.Start()+8*goNext, uint64(addr))
+	err := c.checkNewPointer(vaddr.Unmoved(section.Start()+8*goNext), c.out.virtual(addr))
 	// Plugins and JIT compilers add their modules after this one.
 	if last := c.symbolNamed("runtime.lastmoduledatap"); last != 0 && err == nil {
-		err = c.checkNewPointer(last, uint64(addr))
+		err = c.checkNewPointer(vaddr.Unmoved(last), c.out.virtual(addr))
 	}
 	if err == nil {
 		err = c.checkGoModuleFields(addr)
@@ -85,8 +91,8 @@ func (c *checker) checkGoModule() error {
 	return err
 }
 
-func (c *checker) oldGoModule(section *elffile.Section) goModule {
-	m := goModule{c.in, flat.Records[[goModuleWords]uint64](section.Data)[0]}
+func (c *checker) oldGoModule(section *elffile.Section) goModule[vaddr.In] {
+	m := goModule[vaddr.In]{c.in, flat.Records[[goModuleWords]uint64](section.Data)[0]}
 	for _, table := range c.in.Loaded {
 		if !table.Is(elf.SHT_RELA) {
 			continue
@@ -100,29 +106,29 @@ func (c *checker) oldGoModule(section *elffile.Section) goModule {
 	return m
 }
 
-func (c *checker) checkGoModuleFields(addr uint32) error {
+func (c *checker) checkGoModuleFields(addr vaddr.Out) error {
 	old, now := &c.golang.old.words, &c.golang.now.words
 	// With the flag "bad", the runtime looks for no types or data in it.
-	want := [goModuleWords]uint64{goFlags: 1 << 8, goText: old[goText], goFuncData: old[goFuncData]}
-	copy(want[:goValues], old[:])
-	copy(want[goValues:goText], now[goValues:])
-	for _, at := range []int{goValues, goRecords, goEntries} {
+	want := [goModuleWords]uint64{goFlags: 1 << 8, goText: old[goText], goGoFunc: old[goGoFunc]}
+	copy(want[:goPCTab], old[:])
+	copy(want[goPCTab:goText], now[goPCTab:])
+	for _, at := range []int{goPCTab, goPCLnTable, goFTab} {
 		want[at+2] = want[at+1]
 	}
 	if want != *now {
-		return c.fault(addr, "is a Go module that does not share the first one's names and data, or has more than tables of code")
+		return c.faultOut(addr, "is a Go module that does not share the first one's names and data, or has more than tables of code")
 	}
-	for _, at := range []uint32{goHeader, goNames, goUnits, goFiles, goValues, goRecords, goEntries, goBuckets, goMinPC, goMaxPC, goText, goFuncData} {
-		if err := c.checkNewPointer(addr+8*at, now[at]); err != nil {
+	for _, at := range []uint32{goPCHeader, goFuncNameTab, goCUTab, goFileTab, goPCTab, goPCLnTable, goFTab, goFindFuncTab, goMinPC, goMaxPC, goText, goGoFunc} {
+		if err := c.checkNewPointer(vaddr.Add(addr, 8*at), now[at]); err != nil {
 			return err
 		}
 	}
-	// Only the offsets that are checked lead into the tables.
-	tables := c.out.SectionAt(uint32(now[goEntries]))
+	// The whole section counts as explained: the runtime reads it only through offsets that checkGoTables follows.
+	tables := c.out.SectionAt(c.golang.now.address(goFTab))
 	if !slices.Contains(c.added, tables) || tables.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-		return c.fault(addr, "is a Go module whose tables are not new constants")
+		return c.faultOut(addr, "is a Go module whose tables are not new constants")
 	}
-	c.serial().explain(tables.Start(), tables.End())
+	c.explainSection(tables)
 	return nil
 }
 
@@ -130,39 +136,40 @@ func (c *checker) checkGoModuleFields(addr uint32) error {
 func (c *checker) checkGoLookup() error {
 	const bucketSize, parts, partSize = 20, 16, 256
 	t := &c.golang.now
-	code, text, last := t.code(), uint32(t.words[goText]), len(t.entries)-1
-	if _, oldEnd := c.in.Extent(); last < 1 || code.start < oldEnd || code != (span{text + t.entries[0].offset, text + t.entries[last].offset}) ||
-		!sort.SliceIsSorted(t.entries, func(i, j int) bool { return t.entries[i].offset < t.entries[j].offset }) {
+	code, text, last := t.code(), t.address(goText), len(t.ftab)-1
+	if last < 1 || code.Start < c.oldEnd || code != vaddr.Between(vaddr.Add(text, t.ftab[0].entryOff), vaddr.Add(text, t.ftab[last].entryOff)) ||
+		!sort.SliceIsSorted(t.ftab, func(i, j int) bool { return t.ftab[i].entryOff < t.ftab[j].entryOff }) {
 		return errors.New("the new Go functions are not listed in order, or not between their module's bounds")
 	}
-	buckets := bytesAt(c.out, uint32(t.words[goBuckets]), (code.size()+parts*partSize-1)/(parts*partSize)*bucketSize)
-	for part := uint32(0); part*partSize < code.size(); part++ {
+	buckets := c.out.bytes(t.address(goFindFuncTab), (code.Size()+parts*partSize-1)/(parts*partSize)*bucketSize)
+	for part := uint32(0); part*partSize < code.Size(); part++ {
 		r := cursor{data: buckets}
 		r.take(uint64(part / parts * bucketSize))
 		first := r.fixed(4)
 		r.take(uint64(part % parts))
-		if first += r.fixed(1); r.bad || first >= uint64(last) || text+t.entries[first].offset > code.start+part*partSize {
-			return c.fault(code.start+part*partSize, "is Go code that the runtime's buckets don't lead to")
+		first += r.fixed(1)
+		if r.bad || first >= uint64(last) || vaddr.Add(text, t.ftab[first].entryOff) > vaddr.Add(code.Start, part*partSize) {
+			return c.faultOut(vaddr.Add(code.Start, part*partSize), "is Go code that the runtime's buckets don't lead to")
 		}
 	}
 	for i, fragment := range c.claim.Fragments {
-		if !c.owners[i].isGo && fragment.Start < code.end && code.start < fragment.Start+fragment.Size {
-			return c.fault(fragment.Start, "is not Go code, but lies among it")
+		if !c.owners[i].isGo && fragment.Start < code.End && code.Start < vaddr.Add(fragment.Start, fragment.Size) {
+			return c.faultOut(fragment.Start, "is not Go code, but lies among it")
 		}
 	}
 	// In FIPS mode, the program hashes this code.
 	start, end := c.symbolNamed("go:textfipsstart"), c.symbolNamed("go:textfipsend")
-	if !bytes.Equal(bytesAt(c.in, start, end-start), bytesAt(c.out, start, end-start)) {
+	if !bytes.Equal(c.in.bytes(start, vaddr.Distance(start, end)), c.out.bytes(vaddr.Unmoved(start), vaddr.Distance(start, end))) {
 		return c.fault(start, "starts Go's FIPS module, which has changed")
 	}
 	return nil
 }
 
 // symbolNamed returns the address of one of the input's symbols, or 0.
-func (c *checker) symbolNamed(name string) uint32 {
+func (c *checker) symbolNamed(name string) vaddr.In {
 	for i := range c.in.Symbols.List {
 		if sym := &c.in.Symbols.List[i]; c.in.Home(sym) != nil && c.in.Symbols.Name(uint32(i)) == name {
-			return uint32(sym.Value)
+			return c.in.Address(sym.Value)
 		}
 	}
 	return 0

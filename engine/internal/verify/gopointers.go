@@ -8,6 +8,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // checkGoPointers finds the addresses of Go code that no relocation shows.
@@ -15,11 +16,12 @@ func (c *checker) checkGoPointers() error {
 	if len(c.golang.functions) == 0 {
 		return nil
 	}
-	if c.findGoMethods(); c.in.IsPIC() {
+	c.findGoMethods()
+	if c.in.IsPIC() {
 		return nil
 	}
 	for _, words := range append(c.goItabs(), append(c.goJumpTables(), c.symbolRun(c.symbolNamed("go:funcdesc"), "", "·f"))...) {
-		for site := uint64(words.start); site+8 <= uint64(words.end); site += 8 {
+		for site := c.in.virtual(words.Start); site+8 <= c.in.virtual(words.End); site += 8 {
 			if err := c.checkPointer(site, site, 8); err != nil {
 				return err
 			}
@@ -31,8 +33,8 @@ func (c *checker) checkGoPointers() error {
 			continue
 		}
 		for at := -s.Start() % 8; int(at)+8 <= len(s.Data); at += 8 {
-			if value := binary.LittleEndian.Uint64(s.Data[at:]); value>>32 == 0 && c.watched.has(uint32(value)) && !c.excused.has(s.Start()+at) {
-				c.keepEntry(s.Start()+at, uint32(value))
+			if value, ok := c.in.fromPointer(binary.LittleEndian.Uint64(s.Data[at:])); ok && c.watched.Has(value) && !c.excused.Has(s.Start()+at) {
+				c.keepEntry(s.Start()+at, value)
 			}
 		}
 	}
@@ -40,12 +42,12 @@ func (c *checker) checkGoPointers() error {
 }
 
 // symbolRun returns the data from start up to the first symbol that lacks the prefix or the suffix.
-func (c *checker) symbolRun(start uint32, prefix, suffix string) span {
-	run := span{start, start + uint32(len(c.in.At(start)))}
+func (c *checker) symbolRun(start vaddr.In, prefix, suffix string) vaddr.InRange {
+	run := vaddr.Between(start, vaddr.Add(start, uint32(len(c.in.At(start)))))
 	for i := range c.in.Symbols.List {
-		if addr := uint32(c.in.Symbols.List[i].Value); addr != start && run.has(addr) {
+		if addr := c.in.fromNumber(c.in.Symbols.List[i].Value); addr != start && run.Has(addr) {
 			if name := c.in.Symbols.Name(uint32(i)); !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, suffix) {
-				run.end = addr
+				run.End = addr
 			}
 		}
 	}
@@ -53,24 +55,24 @@ func (c *checker) symbolRun(start uint32, prefix, suffix string) span {
 }
 
 // goItabs returns the methods of each interface table.
-func (c *checker) goItabs() (lists []span) {
+func (c *checker) goItabs() (lists []vaddr.InRange) {
 	const methodsOffset, countOffset = 24, 64
-	for _, itab := range flat.Records[uint64](c.golang.old.slice(goItabs, 8)) {
-		kind, _ := word(c.in, itab, 8)
-		count, _ := word(c.in, uint64(kind)+countOffset, 8)
-		start := uint32(itab) + methodsOffset
-		lists = append(lists, span{start, start + uint32(len(bytesAt(c.in, start, 8*count)))})
+	for _, itab := range flat.Records[uint64](c.golang.old.slice(goItabLinks, 8)) {
+		kind, _ := c.in.word(itab, 8)
+		count, _ := c.in.word(kind+countOffset, 8)
+		start := c.in.Address(itab) + methodsOffset
+		lists = append(lists, vaddr.Between(start, vaddr.Add(start, uint32(len(c.in.bytes(start, uint32(8*min(count, vaddr.Limit/8))))))))
 	}
 	return lists
 }
 
 // goJumpTables returns the constants that a moved function jumps through, as far as they lead back into it.
-func (c *checker) goJumpTables() (tables []span) {
+func (c *checker) goJumpTables() (tables []vaddr.InRange) {
 	var inst amd64.Inst
 	for _, f := range c.golang.functions {
 		// If the last instruction took an address, that is start, and it went to holders.
-		start, holders := uint32(0), amd64.RegSet(0)
-		for addr := f.home.start; f.jumpsIndirectly && addr < f.home.end && amd64.Decode(c.in.At(addr), &inst); addr += uint32(inst.Len) {
+		start, holders := vaddr.In(0), amd64.RegSet(0)
+		for addr := f.home.Start; f.jumpsIndirectly && addr < f.home.End && amd64.Decode(c.in.At(addr), &inst); addr = vaddr.Add(addr, uint32(inst.Len)) {
 			code := c.in.At(addr)
 			if m, ok := inst.Memory(code); ok && inst.Flow == amd64.IndirectJump && holders.Has(m.Base) && m.Scale == 8 && m.Disp == 0 {
 				tables = append(tables, c.wordsInto(f, start))
@@ -78,8 +80,9 @@ func (c *checker) goJumpTables() (tables []span) {
 			if inst.IsNop() {
 				continue
 			}
-			if holders = 0; inst.RIPRelative() && inst.Access() == amd64.NoAccess {
-				start, holders = addr+uint32(inst.Len)+uint32(inst.Disp(code)), inst.Writes(code)
+			holders = 0
+			if inst.RIPRelative() && inst.Access() == amd64.NoAccess {
+				start, holders = vaddr.Add(addr, uint32(inst.Len)+uint32(inst.Disp(code))), inst.Writes(code)
 			}
 		}
 	}
@@ -87,11 +90,11 @@ func (c *checker) goJumpTables() (tables []span) {
 }
 
 // wordsInto returns the constants from start on that lead into a function.
-func (c *checker) wordsInto(f *function, start uint32) span {
-	words := span{start, start}
+func (c *checker) wordsInto(f *function, start vaddr.In) vaddr.InRange {
+	words := vaddr.Between(start, start)
 	if s := c.in.SectionAt(start); s != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-		for target, _ := word(c.in, uint64(start), 8); f.home.has(target); target, _ = word(c.in, uint64(words.end), 8) {
-			words.end += 8
+		for target, _ := c.in.pointer(c.in.virtual(start), 8); f.home.Has(target); target, _ = c.in.pointer(c.in.virtual(words.End), 8) {
+			words.End += 8
 		}
 	}
 	return words
@@ -102,14 +105,14 @@ func (c *checker) wordsInto(f *function, start uint32) span {
 func (c *checker) findGoMethods() {
 	const unreachable = ^uint32(0)
 	old := &c.golang.old
-	types, text := c.symbolRun(uint32(old.words[goTypes]), "type", ""), uint32(old.words[goText])
-	data := bytesAt(c.in, types.start, types.size())
+	types, text := c.symbolRun(old.address(goTypes), "type", ""), old.address(goText)
+	data := c.in.bytes(types.Start, types.Size())
 	words := flat.Records[uint32](data)
 	leadsTo := func(name, offset uint32) bool {
 		if offset == unreachable {
 			return true
 		}
-		f, ok := old.functionStarting(text + offset)
+		f, ok := old.functionStarting(vaddr.Add(text, offset))
 		r := cursor{data: data}
 		r.take(uint64(name) + 1)
 		suffix := r.take(r.unsigned())
@@ -117,14 +120,14 @@ func (c *checker) findGoMethods() {
 	}
 	for i := 0; i+4 <= len(words); i++ {
 		name, code := words[i], words[i+2:i+4]
-		if c.byEntry[text+code[0]] == nil && c.byEntry[text+code[1]] == nil || !leadsTo(name, code[0]) || !leadsTo(name, code[1]) {
+		if c.byEntry[vaddr.Add(text, code[0])] == nil && c.byEntry[vaddr.Add(text, code[1])] == nil || !leadsTo(name, code[0]) || !leadsTo(name, code[1]) {
 			continue
 		}
 		for j, offset := range code {
-			if site := types.start + 4*uint32(i+2+j); offset != unreachable {
-				now, _ := word(c.out, uint64(site), 4)
+			if site := vaddr.Add(types.Start, 4*uint32(i+2+j)); offset != unreachable {
+				now, _ := c.out.word(c.in.virtual(site), 4)
 				c.excused.add(site, 4)
-				c.serial().useValue(site, text+offset, text+now)
+				c.serial().useValue(vaddr.Unmoved(site), vaddr.Add(text, offset), vaddr.Add(vaddr.Unmoved(text), uint32(now)))
 			}
 		}
 	}

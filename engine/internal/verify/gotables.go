@@ -8,26 +8,27 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // goTables reads a module's tables as the runtime does.
-type goTables struct {
-	goModule
-	entries []goEntry
+type goTables[P vaddr.Place] struct {
+	goModule[P]
+	ftab []goFuncTab
 }
 
-func newGoTables(m goModule) goTables {
-	return goTables{m, flat.Records[goEntry](m.slice(goEntries, 8))}
+func newGoTables[P vaddr.Place](m goModule[P]) goTables[P] {
+	return goTables[P]{m, flat.Records[goFuncTab](m.slice(goFTab, 8))}
 }
 
-// goRecord is a runtime._func. Records are compared whole, which would pass over a field with no name.
+// goRecord is a runtime._func. Even unused fields have names, since == ignores blank ones.
 //
 //nolint:unused // See above.
 type goRecord struct {
-	entry, name, arguments, resume uint32
-	frameSizes, files, lines       uint32
-	tableCount, unit, startLine    uint32
-	kind, flags, _, dataCount      uint8
+	entry, name, args, deferreturn uint32
+	pcsp, pcfile, pcln             uint32
+	npcdata, cuOffset, startLine   uint32
+	funcID, flag, _, nfuncdata     uint8
 }
 
 type goFunction struct {
@@ -37,72 +38,73 @@ type goFunction struct {
 }
 
 // Positions in a function's tables and data.
-const goFrameSizes, goFileTable, goLineTable, goInlining, goInlineTree = 0, 1, 2, 5, 3
+const goPCSP, goPCFile, goPCLn, goInlTreeIndex, goInlTree = 0, 1, 2, 5, 3
 
 // entryAt returns the entry that holds addr, or nil.
-func (t *goTables) entryAt(addr uint32) *goEntry {
-	i := sort.Search(len(t.entries), func(i int) bool { return t.entries[i].offset > addr-uint32(t.words[goText]) })
-	if !t.code().has(addr) || i == 0 || i == len(t.entries) {
+func (t *goTables[P]) entryAt(addr P) *goFuncTab {
+	i := sort.Search(len(t.ftab), func(i int) bool { return t.ftab[i].entryOff > vaddr.Distance(t.address(goText), addr) })
+	if !t.code().Has(addr) || i == 0 || i == len(t.ftab) {
 		return nil
 	}
-	return &t.entries[i-1]
+	return &t.ftab[i-1]
 }
 
 // functionStarting returns the function whose entry is addr.
-func (t *goTables) functionStarting(addr uint32) (f goFunction, ok bool) {
+func (t *goTables[P]) functionStarting(addr P) (f goFunction, ok bool) {
 	const fixedWords = 11
-	e, records := t.entryAt(addr), t.slice(goRecords, 1)
-	if e == nil || e.record%4 != 0 || int(e.record)+4*fixedWords > len(records) {
+	e, records := t.entryAt(addr), t.slice(goPCLnTable, 1)
+	if e == nil || e.funcOff%4 != 0 || int(e.funcOff)+4*fixedWords > len(records) {
 		return f, false
 	}
-	f.goRecord = flat.Records[goRecord](records[e.record:])[0]
-	rest := flat.Records[uint32](records[e.record:])[fixedWords:]
-	if int(f.tableCount)+int(f.dataCount) > len(rest) || uint32(t.words[goText])+f.entry != addr {
+	f.goRecord = flat.Records[goRecord](records[e.funcOff:])[0]
+	rest := flat.Records[uint32](records[e.funcOff:])[fixedWords:]
+	if int(f.npcdata)+int(f.nfuncdata) > len(rest) || vaddr.Add(t.address(goText), f.entry) != addr {
 		return f, false
 	}
-	f.tables, f.data = append([]uint32{f.frameSizes, f.files, f.lines}, rest[:f.tableCount]...), rest[f.tableCount:][:f.dataCount]
+	f.tables, f.data = append([]uint32{f.pcsp, f.pcfile, f.pcln}, rest[:f.npcdata]...), rest[f.npcdata:][:f.nfuncdata]
 	return f, true
 }
 
-func (t *goTables) nameOf(f *goFunction) []byte {
-	names := t.slice(goNames, 1)
+func (t *goTables[P]) nameOf(f *goFunction) []byte {
+	names := t.slice(goFuncNameTab, 1)
 	name, _, _ := bytes.Cut(names[min(int(f.name), len(names)):], []byte{0})
 	return name
 }
 
 // goValueTable holds the runs of a pc-value table.
-type goValueTable []goValueRun
+type goValueTable[P vaddr.Place] []goValueRun[P]
 
-type goValueRun struct {
-	end   uint32
+type goValueRun[P vaddr.Place] struct {
+	end   P
 	value int32
 }
 
 // valueTable decodes a table of the function at entry. Offset 0 has -1 everywhere.
-func (t *goTables) valueTable(offset, entry uint32) (runs goValueTable) {
+func (t *goTables[P]) valueTable(offset uint32, entry P) (runs goValueTable[P]) {
 	if offset == 0 {
-		return goValueTable{{^uint32(0), -1}}
+		return goValueTable[P]{{^P(0), -1}}
 	}
-	r := cursor{data: t.slice(goValues, 1)}
+	r := cursor{data: t.slice(goPCTab, 1)}
 	r.take(uint64(offset))
-	for last := (goValueRun{entry, -1}); ; runs = append(runs, last) {
+	for last := (goValueRun[P]{entry, -1}); ; runs = append(runs, last) {
 		change := uint32(r.unsigned())
 		if change == 0 && last.end != entry {
 			return runs
 		}
 		end := uint64(last.end) + r.unsigned()
-		if last = (goValueRun{uint32(end), last.value + int32(-(change&1)^change>>1)}); r.bad || end>>32 != 0 {
+		last = goValueRun[P]{P(end), last.value + int32(-(change&1)^change>>1)}
+		if r.bad || end>>32 != 0 {
 			return runs
 		}
 	}
 }
 
 // at returns the run that holds addr, or false past the end, where the runtime would throw.
-func (t goValueTable) at(addr uint32) (goValueRun, bool) {
+func (t goValueTable[P]) at(addr P) (goValueRun[P], bool) {
 	if i := sort.Search(len(t), func(i int) bool { return t[i].end > addr }); i < len(t) {
 		return t[i], true
 	}
-	return goValueRun{}, false
+	return goValueRun[P]{}, false
 }
 
 // checkGoTables shows that the runtime knows each new instruction as it knew the old.
@@ -121,58 +123,59 @@ func (c *checker) checkGoTables() error {
 // goComparison holds one function's tables before and after.
 type goComparison struct {
 	*checker
-	f                    *function
-	old, now             goFunction
-	oldTables, newTables []goValueTable
+	f         *function
+	old, now  goFunction
+	oldTables []goValueTable[vaddr.In]
+	newTables []goValueTable[vaddr.Out]
 }
 
-// owns reports whether the runtime finds the function for the span, and for the address after it.
-func (g *goComparison) owns(s span) bool {
+// owns reports whether the runtime finds the function for the range, and for the address after it.
+func (g *goComparison) owns(s vaddr.OutRange) bool {
 	t := &g.golang.now
-	e := t.entryAt(s.start)
-	return e != nil && e == t.entryAt(s.end) && e.record == t.entryAt(g.f.newEntry).record && s.start >= g.f.newEntry
+	e := t.entryAt(s.Start)
+	return e != nil && e == t.entryAt(s.End) && e.funcOff == t.entryAt(g.f.newEntry).funcOff && s.Start >= g.f.newEntry
 }
 
 func (g *goComparison) checkRecord() error {
 	const wrapper = 23
 	var known, described bool
-	g.old, known = g.golang.old.functionStarting(g.f.home.start)
-	if !known || g.old.flags != 0 || g.old.kind != 0 && g.old.kind != wrapper || g.old.frameSizes == 0 {
-		return g.fault(g.f.home.start, "has moved, but is assembly or special to the Go runtime")
+	g.old, known = g.golang.old.functionStarting(g.f.home.Start)
+	if !known || g.old.flag != 0 || g.old.funcID != 0 && g.old.funcID != wrapper || g.old.pcsp == 0 {
+		return g.fault(g.f.home.Start, "has moved, but is assembly or special to the Go runtime")
 	}
 	if slices.ContainsFunc(g.f.fragments, hasInlined) {
-		return g.fault(g.f.newEntry, "holds another function's code, which the Go runtime would take for its own")
+		return g.faultOut(g.f.newEntry, "holds another function's code, which the Go runtime would take for its own")
 	}
 	g.now, described = g.golang.now.functionStarting(g.f.newEntry)
-	if !described || slices.ContainsFunc(g.f.fragments, func(f *addrmap.Fragment) bool { return !g.owns(spanOf(f)) }) {
-		return g.fault(g.f.newEntry, "has code that the Go runtime would take for another function's")
+	if !described || slices.ContainsFunc(g.f.fragments, func(f *addrmap.Fragment) bool { return !g.owns(fragmentRange(f)) }) {
+		return g.faultOut(g.f.newEntry, "has code that the Go runtime would take for another function's")
 	}
 	want := g.old.goRecord
-	want.entry, want.frameSizes, want.files, want.lines = g.now.entry, g.now.frameSizes, g.now.files, g.now.lines
-	if want.resume != 0 {
-		want.resume = g.copyOf(g.f.home.start+want.resume) - g.f.newEntry
+	want.entry, want.pcsp, want.pcfile, want.pcln = g.now.entry, g.now.pcsp, g.now.pcfile, g.now.pcln
+	if want.deferreturn != 0 {
+		want.deferreturn = vaddr.Distance(g.f.newEntry, g.copyOf(vaddr.Add(g.f.home.Start, want.deferreturn)))
 	}
 	if want != g.now.goRecord {
-		return g.fault(g.f.newEntry, "has a Go record with another name, frame or place to recover at")
+		return g.faultOut(g.f.newEntry, "has a Go record with another name, frame or place to recover at")
 	}
 	for i, offset := range g.old.data {
-		if now := g.now.data[i]; now != offset && (i != goInlineTree || now == ^uint32(0) || offset == ^uint32(0)) {
-			return g.fault(g.f.newEntry, "has lost its Go funcdata %d", i)
+		if now := g.now.data[i]; now != offset && (i != goInlTree || now == ^uint32(0) || offset == ^uint32(0)) {
+			return g.faultOut(g.f.newEntry, "has lost its Go funcdata %d", i)
 		}
 	}
 	for i, offset := range g.old.tables {
-		g.oldTables = append(g.oldTables, g.golang.old.valueTable(offset, g.f.home.start))
+		g.oldTables = append(g.oldTables, g.golang.old.valueTable(offset, g.f.home.Start))
 		g.newTables = append(g.newTables, g.golang.now.valueTable(g.now.tables[i], g.f.newEntry))
 	}
 	return nil
 }
 
 // agree reports whether two addresses have one value in a table, and for how many bytes both keep it.
-func (g *goComparison) agree(table int, old, now uint32) (same bool, size uint32) {
-	old = min(old, g.f.home.end-1)
+func (g *goComparison) agree(table int, old vaddr.In, now vaddr.Out) (agrees bool, size uint32) {
+	old = min(old, g.f.home.End-1)
 	before, known := g.oldTables[table].at(old)
 	after, described := g.newTables[table].at(now)
-	return known && described && before.value == after.value, min(before.end-old, after.end-now)
+	return known && described && before.value == after.value, min(vaddr.Distance(old, before.end), vaddr.Distance(now, after.end))
 }
 
 func (g *goComparison) checkValues() error {
@@ -182,11 +185,11 @@ func (g *goComparison) checkValues() error {
 				for at := uint32(0); at < p.Size; {
 					old := p.Old
 					if p.Kind == addrmap.Copy {
-						old += at
+						old = vaddr.Add(old, at)
 					}
-					same, size := g.agree(table, old, p.New+at)
-					if !same {
-						return g.fault(p.New+at, "has another value than the input in the Go function's table %d", table)
+					agrees, size := g.agree(table, old, vaddr.Add(p.New, at))
+					if !agrees {
+						return g.faultOut(vaddr.Add(p.New, at), "has another value than the input in the Go function's table %d", table)
 					}
 					at += size
 				}
@@ -200,13 +203,13 @@ func (g *goComparison) checkValues() error {
 func (g *goComparison) checkReturnAddresses() error {
 	for _, fragment := range g.f.fragments {
 		for _, p := range fragment.Pieces {
-			if same, _ := g.agree(goFrameSizes, p.Old+p.Size, p.New+p.Size); same || p.Kind != addrmap.Copy {
+			if agrees, _ := g.agree(goPCSP, vaddr.Add(p.Old, p.Size), vaddr.Add(p.New, p.Size)); agrees || p.Kind != addrmap.Copy {
 				continue
 			}
 			var inst amd64.Inst
-			for code := bytesAt(g.in, p.Old, p.Size); amd64.Decode(code, &inst); code = code[inst.Len:] {
+			for code := g.in.bytes(p.Old, p.Size); amd64.Decode(code, &inst); code = code[inst.Len:] {
 				if len(code) == int(inst.Len) && (inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall) {
-					return g.fault(p.New+p.Size, "is a return address with another frame size than in the input")
+					return g.faultOut(vaddr.Add(p.New, p.Size), "is a return address with another frame size than in the input")
 				}
 			}
 		}
@@ -217,31 +220,31 @@ func (g *goComparison) checkReturnAddresses() error {
 // checkInlineTree shows that each inlined call has its name, and a mark with the file, line and parent of the old one.
 func (g *goComparison) checkInlineTree() error {
 	const mark, nodeSize = 2, 16
-	if len(g.old.data) <= goInlineTree || g.old.data[goInlineTree] == ^uint32(0) || len(g.oldTables) <= goInlining {
+	if len(g.old.data) <= goInlTree || g.old.data[goInlTree] == ^uint32(0) || len(g.oldTables) <= goInlTreeIndex {
 		return nil
 	}
 	count := uint32(0)
-	for _, run := range g.oldTables[goInlining] {
+	for _, run := range g.oldTables[goInlTreeIndex] {
 		count = max(count, uint32(run.value+1))
 	}
-	base := uint32(g.golang.old.words[goFuncData])
-	before := flat.Records[[4]uint32](bytesAt(g.in, base+g.old.data[goInlineTree], count*nodeSize))
-	after := flat.Records[[4]uint32](bytesAt(g.out, base+g.now.data[goInlineTree], count*nodeSize))
+	base := g.golang.old.address(goGoFunc)
+	before := flat.Records[[4]uint32](g.in.bytes(vaddr.Add(base, g.old.data[goInlTree]), count*nodeSize))
+	after := flat.Records[[4]uint32](g.out.bytes(vaddr.Add(vaddr.Unmoved(base), g.now.data[goInlTree]), count*nodeSize))
 	if len(before) != int(count) || len(after) != int(count) {
-		return g.fault(g.f.newEntry, "has an inline tree that is cut short")
+		return g.faultOut(g.f.newEntry, "has an inline tree that is cut short")
 	}
 	for i, want := range before {
-		old, now := g.f.home.start+want[mark], g.f.newEntry+after[i][mark]
+		old, now := vaddr.Add(g.f.home.Start, want[mark]), vaddr.Add(g.f.newEntry, after[i][mark])
 		want[mark] = after[i][mark]
-		ok := want == after[i] && g.owns(span{now, now + 1})
-		for _, table := range []int{goFileTable, goLineTable, goInlining} {
-			same, _ := g.agree(table, old, now)
+		ok := want == after[i] && g.owns(vaddr.Between(now, now+1))
+		for _, table := range []int{goPCFile, goPCLn, goInlTreeIndex} {
+			agrees, _ := g.agree(table, old, now)
 			// runtime.Callers returns the address after the mark's.
-			sameAfter, _ := g.agree(table, old+1, now+1)
-			ok = ok && same && sameAfter
+			agreesAfter, _ := g.agree(table, old+1, now+1)
+			ok = ok && agrees && agreesAfter
 		}
 		if !ok {
-			return g.fault(g.f.newEntry, "has another inlined call %d than the input", i)
+			return g.faultOut(g.f.newEntry, "has another inlined call %d than the input", i)
 		}
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -32,7 +31,9 @@ func (c *checker) tableHasMoved() bool { return c.out.Header.Phoff != c.in.Heade
 func (c *checker) checkHeaders() error {
 	want, got := c.in.Header, c.out.Header
 	want.Entry, want.Phoff, want.Phnum, want.Shoff, want.Shnum, want.Shstrndx = got.Entry, got.Phoff, got.Phnum, got.Shoff, got.Shnum, got.Shstrndx
-	if got != want || got.Entry >= vaddr.Limit {
+	_, hadEntry := c.in.inRange(c.in.Header.Entry)
+	_, hasEntry := c.out.inRange(got.Entry)
+	if got != want || got.Entry != c.in.Header.Entry && (!hadEntry || !hasEntry) || c.out.Base != c.in.Base {
 		return errors.New("the ELF header has changed")
 	}
 	if err := c.checkTablePlace(); err != nil {
@@ -44,12 +45,12 @@ func (c *checker) checkHeaders() error {
 // checkTablePlace shows that every way of finding the program headers leads to the same ones:
 // the file, the segment that loads them, and the ELF header's address plus e_phoff.
 func (c *checker) checkTablePlace() error {
-	offset, size := c.out.Header.Phoff, tableSize(c.out)
+	offset, size := c.out.Header.Phoff, tableSize(c.out.File)
 	base, wasLoaded := c.in.HeaderAddress()
 	if now, isLoaded := c.out.HeaderAddress(); now != base || isLoaded != wasLoaded {
 		return errors.New("the ELF header is no longer loaded where it was")
 	}
-	if addr, ok := loadedAt(c.out, offset, size); ok != wasLoaded || ok && addr != base+offset {
+	if addr, ok := loadedAt(c.out.File, offset, size); ok != wasLoaded || ok && addr != base+offset {
 		return errors.New("the program headers are not loaded where the ELF header says")
 	}
 	for _, s := range c.kept {
@@ -60,14 +61,14 @@ func (c *checker) checkTablePlace() error {
 	if !c.tableHasMoved() {
 		return nil
 	}
-	c.serial().explain(uint32(base+offset), uint32(base+offset+size))
+	c.serial().explain(c.out.Address(base+offset), c.out.Address(base+offset+size))
 	return errors.Join(c.checkOldTable(), c.checkTableLoads(base+offset))
 }
 
 // checkOldTable shows that each entry in the old place of a moved table is one of the new table, and of the type that it had.
 func (c *checker) checkOldTable() error {
-	size := tableSize(c.in)
-	addr, ok := loadedAt(c.in, c.in.Header.Phoff, size)
+	size := tableSize(c.in.File)
+	addr, ok := loadedAt(c.in.File, c.in.Header.Phoff, size)
 	if !ok {
 		return nil
 	}
@@ -78,10 +79,10 @@ func (c *checker) checkOldTable() error {
 	}
 	for i, p := range entries {
 		if p.Type != c.in.Segments[i].Type || !slices.Contains(c.out.Segments, p) {
-			return c.fault(uint32(addr), "holds a stale set of program headers")
+			return c.fault(c.in.Address(addr), "holds a stale set of program headers")
 		}
 	}
-	c.excused.add(uint32(addr), uint32(size))
+	c.excused.add(c.in.Address(addr), uint32(size))
 	return nil
 }
 

@@ -37,7 +37,7 @@ func TestHeaderFaults(t *testing.T) {
 			first := p.in.Segment(elf.PT_LOAD)
 			first.Vaddr, first.Memsz = first.Vaddr+elffile.HeaderSize, first.Memsz-elffile.HeaderSize
 		}},
-		{"shared page", moved, `does not fit its neighbours`, func(p *pair) { p.segment(p.out.Section(".phdr").Start()).Flags |= uint32(elf.PF_W) }},
+		{"shared page", moved, `does not fit its neighbours`, func(p *pair) { p.segment(uint32(p.out.Section(".phdr").Start())).Flags |= uint32(elf.PF_W) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := c.sample.clone(t)

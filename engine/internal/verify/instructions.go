@@ -6,14 +6,16 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // run is a run of the input's instructions with its counterpart in the output.
 type run struct {
-	old, now      uint32
+	old           vaddr.In
+	now           vaddr.Out
 	before, after []byte
-	// mover is nil for code that is in its old place.
-	mover *function
+	// moved is the function that the copy belongs to. It is nil for code that is in its old place.
+	moved *function
 	// next is the piece that follows moved code in its fragment, or nil.
 	next *addrmap.Piece
 }
@@ -28,8 +30,8 @@ func (w *worker) compareRun(r *run) (goesOn bool, err error) {
 	stopped := false
 	for at := uint32(0); at < size; {
 		if !amd64.Decode(code[at:], &inst) || uint32(inst.Len) > size-at {
-			if r.mover != nil {
-				return false, w.fault(r.now+at, "is a copy of %#x, which is no whole instruction", r.old+at)
+			if r.moved != nil {
+				return false, w.faultOut(vaddr.Add(r.now, at), "is a copy of %#x, which is no whole instruction", vaddr.Add(r.old, at))
 			}
 			at++
 			continue
@@ -43,21 +45,21 @@ func (w *worker) compareRun(r *run) (goesOn bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if r.mover != nil {
+		if r.moved != nil {
 			w.instructions++
-			r.mover.jumpsIndirectly = r.mover.jumpsIndirectly || inst.Flow == amd64.IndirectJump
+			r.moved.jumpsIndirectly = r.moved.jumpsIndirectly || inst.Flow == amd64.IndirectJump
 			// A trap straight after a return or a jump only stops speculation.
 			stopped = stops(&inst) || stopped && code[at] == amd64.TrapByte
-			// A signal handler may step over any other.
+			// A signal handler may resume after any other trap, so execution goes on unless the function ends there.
 			if inst.Flow == amd64.Trap {
-				stopped = w.endsRange(r.old + at + uint32(inst.Len))
+				stopped = w.endsRange(vaddr.Add(r.old, at+uint32(inst.Len)))
 			}
 		}
 		at += uint32(inst.Len)
 	}
 	if !bytes.Equal(w.expected, r.after) {
 		at := firstDifference(w.expected, r.after)
-		return false, w.fault(r.now+at, "has the byte %#02x, but the input has %#02x at %#x", r.after[at], r.before[at], r.old+at)
+		return false, w.faultOut(vaddr.Add(r.now, at), "has the byte %#02x, but the input has %#02x at %#x", r.after[at], r.before[at], vaddr.Add(r.old, at))
 	}
 	return !stopped, nil
 }
@@ -71,82 +73,105 @@ func firstDifference(a, b []byte) (at uint32) {
 
 func (w *worker) checkDirectBranch(r *run, at uint32, inst *amd64.Inst) error {
 	end := at + uint32(inst.Len)
-	old, now := r.old+end+uint32(inst.Imm(r.before[at:])), r.now+end+uint32(inst.Imm(r.after[at:]))
-	if old == now && r.mover == nil && (!w.overwritten.has(now) || w.shareFunction(r.old+at, now)) {
+	old, now := branchTarget(vaddr.Add(r.old, at), inst, r.before[at:]), branchTarget(vaddr.Add(r.now, at), inst, r.after[at:])
+	if same(old, now) && r.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(vaddr.Add(r.old, at), old)) {
 		return nil
 	}
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
-	// That a new entry stands for the old one is checked with its function.
-	if slot := w.entries.find(old); old != now && now != 0 && w.entries[slot].now == now {
+	// checkMovedCode shows once for each function that its new entry does what the old one did.
+	if slot := w.entries.find(old); !same(old, now) && now != 0 && w.entries[slot].now == now {
 		w.calledAnew[slot] = true
 		return nil
 	}
-	return w.checkBranch(r.now+at, old, now, r.mover)
+	return w.checkBranch(vaddr.Add(r.now, at), old, now, r.moved)
 }
 
-// checkOperands handles the fields that may hold an address. Addresses are
-// below 2 GiB, so the upper half of a 64-bit field is compared as plain bytes.
+// checkOperands checks the fields that may hold an address. It accepts a change to one by copying it to w.expected.
 func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
-	end := at + uint32(inst.Len)
-	field := func(offset uint8) (site, old, now uint32) {
-		site = at + uint32(offset)
-		copy(w.expected[site:site+4], r.after[site:])
-		return r.old + site, binary.LittleEndian.Uint32(r.before[site:]), binary.LittleEndian.Uint32(r.after[site:])
-	}
 	if inst.DispSize >= 4 {
-		site, old, now := field(inst.DispOff)
+		var (
+			field = at + uint32(inst.DispOff)
+			old   vaddr.In
+			now   vaddr.Out
+			ok    = true
+		)
 		if inst.RIPRelative() {
-			old, now = old+r.old+end, now+r.now+end
+			copy(w.expected[field:field+4], r.after[field:])
+			end := at + uint32(inst.Len)
+			old, now = vaddr.Add(r.old, end+binary.LittleEndian.Uint32(r.before[field:])), vaddr.Add(r.now, end+binary.LittleEndian.Uint32(r.after[field:]))
+			w.watchLandmark(vaddr.Add(r.old, at), inst.DispOff, old, inst)
+		} else {
+			old, now, ok = w.readAbsolute(r, field, uint32(inst.DispSize))
 		}
-		if inst.RIPRelative() {
-			w.watchLandmark(r.old+at, inst.DispOff, old, inst)
-		}
-		if old != now || w.watched.has(old) {
-			if err := w.checkMemoryOperand(r, at, inst, site, old, now); err != nil {
+		if ok && (!same(old, now) || w.watched.Has(old)) {
+			if err := w.checkMemoryOperand(r, at, inst, vaddr.Add(r.old, field), old, now); err != nil {
 				return err
 			}
 		}
 	}
-	if inst.ImmSize >= 4 && !w.in.IsPIC() {
-		site, old, now := field(inst.ImmOff)
-		if w.absolute.has(site) || !w.knowsPointers {
-			w.watchLandmark(r.old+at, inst.ImmOff, old, inst)
-		}
-		return w.checkNumber(r.now+at, w.absolute.has(site), old, now)
+	if inst.ImmSize < 4 || w.in.IsPIC() {
+		return nil
 	}
-	return nil
+	field := at + uint32(inst.ImmOff)
+	old, now, ok := w.readAbsolute(r, field, uint32(inst.ImmSize))
+	if !ok {
+		return nil
+	}
+	isAddress := w.absolute.Has(vaddr.Add(r.old, field))
+	if isAddress || !w.knowsPointers {
+		w.watchLandmark(vaddr.Add(r.old, at), inst.ImmOff, old, inst)
+	}
+	return w.checkNumber(vaddr.Add(r.now, at), isAddress, old, now)
 }
 
-func (w *worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, old, now uint32) error {
-	if r.mover != nil && w.useTable(r.mover, inst, r.before[at:], old, now) {
+// readAbsolute reads a field of 4 or 8 bytes as an address before and after, and leaves it to the caller to judge the change.
+// It reports false if the field is no address, or has changed by more than the results could show. Its bytes must then be the same.
+func (w *worker) readAbsolute(r *run, field, size uint32) (old vaddr.In, now vaddr.Out, ok bool) {
+	before, after, base := readField(r.before[field:], size), readField(r.after[field:], size), uint64(w.in.Base)
+	old, inRange := w.in.fromPointer(before)
+	switch {
+	case !inRange && base != 0 && !w.absolute.Has(vaddr.Add(r.old, field)):
+		return 0, 0, false
+	case (before-base)>>32 != (after-base)>>32:
+		return 0, 0, false
+	// The processor may extend the sign of a 4-byte field, so an address can't cross 2 GiB in one.
+	case size == 4 && base != 0 && (before^after)>>31 != 0:
+		return 0, 0, false
+	}
+	copy(w.expected[field:field+size], r.after[field:])
+	return old, w.out.Address(after), true
+}
+
+func (w *worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, old vaddr.In, now vaddr.Out) error {
+	if r.moved != nil && w.useTable(r.moved, inst, r.before[at:], old, now) {
 		return nil
 	}
-	// A distance is added to an anchor, which therefore keeps its value and leads nowhere.
-	if inst.RIPRelative() && inst.Access() == amd64.NoAccess && w.shareFunction(r.old+at, old) && w.isAnchor(old) {
-		if old != now {
-			return w.fault(r.now+at, "counts from %#x, but in the input from %#x", now, old)
+	// The large code model adds a constant to this address to find the GOT, so it must keep its old value.
+	if inst.RIPRelative() && inst.Access() == amd64.NoAccess && w.shareFunction(vaddr.Add(r.old, at), old) && w.isAnchor(old) {
+		if !same(old, now) {
+			return w.faultOut(vaddr.Add(r.now, at), "counts from %#x, but in the input from %#x", now, old)
 		}
 		return nil
 	}
-	if old != now && now != w.data.address(old) && inst.Access() != amd64.NoAccess {
-		return w.fault(r.now+at, "accesses %s, but in the input %s", w.describe(now), w.describe(old))
+	if !same(old, now) && now != w.data.address(old) && inst.Access() != amd64.NoAccess {
+		return w.faultOut(vaddr.Add(r.now, at), "accesses %s, but in the input %s", w.describeOut(now), w.describe(old))
 	}
-	return w.checkNumber(r.now+at, inst.RIPRelative() || w.absolute.has(site), old, now)
+	return w.checkNumber(vaddr.Add(r.now, at), inst.RIPRelative() || w.absolute.Has(site), old, now)
 }
 
 // shareFunction reports whether both addresses lie in one moved function.
-func (w *worker) shareFunction(a, b uint32) bool {
+func (w *worker) shareFunction(a, b vaddr.In) bool {
 	owner := w.ownerAt(b)
 	return owner != nil && owner == w.ownerAt(a)
 }
 
 // checkNumber lets a field change only if it is known to be an address.
-func (w *worker) checkNumber(site uint32, isAddress bool, old, now uint32) error {
+func (w *worker) checkNumber(site vaddr.Out, isAddress bool, old vaddr.In, now vaddr.Out) error {
 	switch {
 	case isAddress:
 		w.useValue(site, old, now)
-	case old != now:
-		return w.fault(site, "has the number %#x, but the input has %#x, with no relocation", now, old)
+	case !same(old, now):
+		return w.faultOut(site, "has the number %#x, but the input has %#x, with no relocation", now, old)
 	default:
 		w.mention(old)
 	}

@@ -6,31 +6,32 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // A program may look at its own code: hash it, patch it, or test addresses against it. No proof can rule that out.
 // These checks refuse a rewrite where the input shows it plainly, within a few instructions of taking the address.
 
-// look is a code address that the input uses as more than the target of a call.
-type look struct {
+// inspection is a code address that the input uses as more than the target of a call.
+type inspection struct {
 	// site is the instruction that takes the address.
-	site, addr uint32
-	how        lookKind
+	site, addr vaddr.In
+	how        inspectionKind
 }
 
-type lookKind uint8
+type inspectionKind uint8
 
 const (
-	accessed lookKind = 1 << iota // read or written through
-	ordered                       // compared for less or greater
+	accessed inspectionKind = 1 << iota // read or written through
+	ordered                             // compared for less or greater
 	subtracted
-	// ending goes with subtracted where something is subtracted from the address, which gives the length up to it.
+	// ending is set with subtracted for `address - x`, where the address is the end of what is measured.
 	ending
 )
 
 // findLandmarks lists the addresses that a program can name as bounds: entries, and symbols with no type.
 func (c *checker) findLandmarks() error {
-	c.landmarks, c.markers, c.biased = newAddressSet(c.in), newAddressSet(c.in), newAddressSet(c.in)
+	c.landmarks, c.markers, c.biased = newAddressSet(c.in.File), newAddressSet(c.in.File), newAddressSet(c.in.File)
 	for i := range c.workers {
 		c.workers[i].calledAnew = make([]bool, len(c.entries))
 	}
@@ -39,30 +40,30 @@ func (c *checker) findLandmarks() error {
 	for i := range c.in.Symbols.List {
 		sym := &c.in.Symbols.List[i]
 		if home := c.in.Home(sym); sym.IsFunction() && home != nil {
-			c.landmarks.add(uint32(sym.Value), 1)
+			c.landmarks.add(c.in.Address(sym.Value), 1)
 		} else if sym.Type() == elf.STT_NOTYPE && home != nil && (home.IsCode() || slices.Contains([]string{"_end", "end", "_edata", "edata"}, c.in.Symbols.Name(uint32(i)))) {
-			c.landmarks.add(uint32(sym.Value), 1)
-			c.markers.add(uint32(sym.Value), 1)
+			c.landmarks.add(c.in.Address(sym.Value), 1)
+			c.markers.add(c.in.Address(sym.Value), 1)
 		}
 	}
 	return nil
 }
 
 // watchLandmark follows an address that the input's instruction at site puts in a register.
-func (w *worker) watchLandmark(site uint32, field uint8, addr uint32, inst *amd64.Inst) {
-	if !w.landmarks.has(addr) || w.biased.has(site+uint32(field)) {
+func (w *worker) watchLandmark(site vaddr.In, field uint8, addr vaddr.In, inst *amd64.Inst) {
+	if !w.landmarks.Has(addr) || w.biased.Has(vaddr.Add(site, uint32(field))) {
 		return
 	}
 	code := w.in.At(site)
 	opcode, _, _ := registerForm(code)
 	if isOrderTest(code, inst) && !inst.RIPRelative() {
-		w.looks = append(w.looks, look{site, addr, ordered})
+		w.inspections = append(w.inspections, inspection{site, addr, ordered})
 	}
 	if opcode != leaOpcode && opcode != 0xc7 && opcode&^7 != 0xb8 || inst.Access() != amd64.NoAccess {
 		return
 	}
-	if how := w.followBriefly(site+uint32(inst.Len), inst.Writes(code), true); how != 0 {
-		w.looks = append(w.looks, look{site, addr, how})
+	if how := w.followBriefly(vaddr.Add(site, uint32(inst.Len)), inst.Writes(code), true); how != 0 {
+		w.inspections = append(w.inspections, inspection{site, addr, how})
 	}
 }
 
@@ -71,7 +72,8 @@ const leaOpcode = 0x8d
 // registerForm returns the opcode of an instruction in the one-byte map, or 0, and the two registers that its ModRM byte would name.
 func registerForm(code []byte) (opcode byte, reg, rm amd64.Reg) {
 	e := readEncoding(code)
-	if rm = amd64.NoReg; e.opcodeMap != legacy1 || e.prefix != "--" {
+	rm = amd64.NoReg
+	if e.opcodeMap != legacy1 || e.prefix != "--" {
 		return 0, rm, rm
 	}
 	if e.modrm>>6 == 3 {
@@ -81,7 +83,7 @@ func registerForm(code []byte) (opcode byte, reg, rm amd64.Reg) {
 }
 
 // followBriefly follows a value straight on from addr, in registers and one slot of the frame, and into the first call.
-func (w *worker) followBriefly(addr uint32, holders amd64.RegSet, mayCall bool) (how lookKind) {
+func (w *worker) followBriefly(addr vaddr.In, holders amd64.RegSet, mayCall bool) (how inspectionKind) {
 	const instructions = 10
 	const arguments = 1<<amd64.RDI | 1<<amd64.RSI | 1<<amd64.RDX | 1<<amd64.RCX | 1<<amd64.R8 | 1<<amd64.R9
 	var inst amd64.Inst
@@ -114,12 +116,12 @@ func (w *worker) followBriefly(addr uint32, holders amd64.RegSet, mayCall bool) 
 		case inst.Access() == amd64.Write || inst.Writes(code).Has(amd64.RBP):
 			slot = amd64.Memory{}
 		}
-		addr += uint32(inst.Len)
+		addr = vaddr.Add(addr, uint32(inst.Len))
 		switch {
 		case inst.Flow == amd64.Jump:
-			addr += uint32(inst.Imm(code))
+			addr = vaddr.Add(addr, uint32(inst.Imm(code)))
 		case inst.Flow == amd64.Call && mayCall:
-			return how | w.followBriefly(addr+uint32(inst.Imm(code)), holders&arguments, false)
+			return how | w.followBriefly(vaddr.Add(addr, uint32(inst.Imm(code))), holders&arguments, false)
 		case inst.Flow != amd64.Next && inst.Flow != amd64.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
 			return how
 		}
@@ -140,25 +142,25 @@ func testsOrder(code []byte) bool {
 	return e.opcode&0xa == 2 && (e.opcodeMap == legacy1 && group == 7 || e.opcodeMap == legacy0F && (group == 4 || group == 8 || group == 9))
 }
 
-// checkLooks shows that the code which the input looks at has not moved.
-func (c *checker) checkLooks() error {
-	looks := gather(c, func(w *worker) []look { return w.looks })
-	slices.SortFunc(looks, func(a, b look) int { return cmp.Compare(a.site, b.site) })
+// checkInspections shows that the code which the input looks at has not moved.
+func (c *checker) checkInspections() error {
+	inspections := gather(c, func(w *worker) []inspection { return w.inspections })
+	slices.SortFunc(inspections, func(a, b inspection) int { return cmp.Compare(a.site, b.site) })
 	// Most were seen in both the old code and its copy.
-	looks = slices.Compact(looks)
-	for i, l := range looks {
+	inspections = slices.Compact(inspections)
+	for i, l := range inspections {
 		user := c.rangeAt(l.site)
 		if user.owner != nil && user.owner.isGo || user.symbol != 0 && c.in.Symbols.Name(user.symbol) == "__gmon_start__" {
 			continue
 		}
-		if f := c.byEntry[l.addr]; f != nil && !f.isGo && !c.markers.has(l.addr) {
+		if f := c.byEntry[l.addr]; f != nil && !f.isGo && !c.markers.Has(l.addr) {
 			return c.fault(l.site, "looks at %s, which has moved", c.describe(l.addr))
 		}
-		if f := c.ownerAt(l.addr - 1); f != nil && !f.isGo && l.how&ending != 0 && c.markers.has(l.addr) {
+		if f := c.ownerAt(l.addr - 1); f != nil && !f.isGo && l.how&ending != 0 && c.markers.Has(l.addr) {
 			return c.fault(l.site, "measures up to the end of %s, which has moved", c.nameOf(f.home))
 		}
-		if i+1 < len(looks) && looks[i+1].site-l.site < 96 && user.has(looks[i+1].site) && l.how&looks[i+1].how&ordered != 0 {
-			if err := c.checkBetween(l.site, span{min(l.addr, looks[i+1].addr), max(l.addr, looks[i+1].addr)}); err != nil {
+		if i+1 < len(inspections) && inspections[i+1].site-l.site < 96 && user.Has(inspections[i+1].site) && l.how&inspections[i+1].how&ordered != 0 {
+			if err := c.checkBetween(l.site, vaddr.Between(min(l.addr, inspections[i+1].addr), max(l.addr, inspections[i+1].addr))); err != nil {
 				return err
 			}
 		}
@@ -166,25 +168,26 @@ func (c *checker) checkLooks() error {
 	return nil
 }
 
-// checkBetween shows that nothing has left a range. Out of one that holds all code, a function may move if no return address leads into it.
-func (c *checker) checkBetween(site uint32, bounds span) error {
+// checkBetween shows that no function has moved out of a range that the program compares addresses with.
+// If the range is all the code, one that makes no calls may move, since no return address can lie in it.
+func (c *checker) checkBetween(site vaddr.In, bounds vaddr.InRange) error {
 	const longestLibrary = 1 << 20
 	text := c.in.Section(".text")
-	isWhole := text != nil && bounds.start <= text.Start() && text.End() <= bounds.end
-	for _, r := range c.rangesFrom(bounds.start) {
-		if r.start >= bounds.end || !isWhole && bounds.size() > longestLibrary {
+	isWhole := text != nil && bounds.Start <= text.Start() && text.End() <= bounds.End
+	for _, r := range c.rangesFrom(bounds.Start) {
+		if r.Start >= bounds.End || !isWhole && bounds.Size() > longestLibrary {
 			break
 		}
-		if r.owner != nil && !r.owner.isGo && (!isWhole || c.hasCall(r.span)) {
-			return c.fault(site, "measures the code from %#x to %#x, out of which %s has moved", bounds.start, bounds.end, c.nameOf(&r))
+		if r.owner != nil && !r.owner.isGo && (!isWhole || c.hasCall(r.InRange)) {
+			return c.fault(site, "measures the code from %#x to %#x, out of which %s has moved", bounds.Start, bounds.End, c.nameOf(&r))
 		}
 	}
 	return nil
 }
 
-func (c *checker) hasCall(s span) bool {
+func (c *checker) hasCall(s vaddr.InRange) bool {
 	var inst amd64.Inst
-	for code := bytesAt(c.in, s.start, s.size()); amd64.Decode(code, &inst); code = code[inst.Len:] {
+	for code := c.in.bytes(s.Start, s.Size()); amd64.Decode(code, &inst); code = code[inst.Len:] {
 		if inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall {
 			return true
 		}
@@ -195,11 +198,11 @@ func (c *checker) hasCall(s span) bool {
 // checkExposedEntries shows that every call of a function whose address the input takes still enters it at
 // that address. A mock may write a jump there, and a signal handler may know a fault by it.
 func (c *checker) checkExposedEntries() error {
-	inlined := map[uint32]bool{}
-	for _, callee := range gather(c, func(w *worker) []uint32 { return w.inlinedCallees }) {
+	inlined := map[vaddr.In]bool{}
+	for _, callee := range gather(c, func(w *worker) []vaddr.In { return w.inlinedCallees }) {
 		inlined[callee] = true
 	}
-	isCalledAnew := func(entry uint32) bool {
+	isCalledAnew := func(entry vaddr.In) bool {
 		slot := c.entries.find(entry)
 		for i := range c.workers {
 			if c.workers[i].calledAnew[slot] {
@@ -212,9 +215,9 @@ func (c *checker) checkExposedEntries() error {
 		switch f := c.byEntry[u.old]; {
 		case f == nil || f.isGo:
 		case inlined[u.old]:
-			return c.fault(u.site, "has the address of %s, but a call of it is inlined", c.nameOf(f.home))
-		case u.old == u.now && isCalledAnew(u.old):
-			return c.fault(u.site, "has the old address of %s, but a call of it goes past that", c.nameOf(f.home))
+			return c.faultOut(u.site, "has the address of %s, but a call of it is inlined", c.nameOf(f.home))
+		case same(u.old, u.now) && isCalledAnew(u.old):
+			return c.faultOut(u.site, "has the old address of %s, but a call of it goes past that", c.nameOf(f.home))
 		}
 		return nil
 	})
@@ -222,7 +225,7 @@ func (c *checker) checkExposedEntries() error {
 
 // eachUse checks the recorded uses, and returns the error of the one with the lowest site.
 func (c *checker) eachUse(check func(use) error) (first error) {
-	lowest := ^uint32(0)
+	lowest := ^vaddr.Out(0)
 	for i := range c.workers {
 		for _, u := range c.workers[i].uses {
 			if u.site >= lowest {

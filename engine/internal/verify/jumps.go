@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // checkJumps shows that no moved function depends on the distances between its instructions. The other
@@ -13,45 +14,46 @@ import (
 func (c *checker) checkJumps() error {
 	suspects := map[*function]*labelFlow{}
 	var order []*labelFlow
-	flowOf := func(addr uint32) *labelFlow {
+	flowOf := func(addr vaddr.In) *labelFlow {
 		f := c.ownerAt(addr)
-		if f == nil || f.isGo || addr == f.home.start {
+		if f == nil || f.isGo || addr == f.home.Start {
 			return nil
 		}
 		if suspects[f] == nil {
-			suspects[f] = &labelFlow{checker: c, function: f, labels: map[uint32]bool{}, words: map[uint32]bool{}}
+			suspects[f] = &labelFlow{checker: c, function: f, labels: map[vaddr.In]bool{}, words: map[vaddr.In]bool{}}
 			order = append(order, suspects[f])
 		}
 		return suspects[f]
 	}
 	for _, u := range gather(c, func(w *worker) []use { return w.uses }) {
-		if u.old == u.now {
+		if same(u.old, u.now) {
 			continue
 		}
 		if l := flowOf(u.old); l != nil {
-			if l.labels[u.old] = true; !isCode(c.in, u.site) && !c.isNewCode(span{u.site, u.site}) {
-				l.words[u.site] = true
+			l.labels[u.old] = true
+			if !c.in.isCode(inInput(u.site)) && !c.isNewCode(vaddr.Between(u.site, u.site)) {
+				l.words[inInput(u.site)] = true
 			}
 		}
 	}
 	// Without relocations, a number may be a label too.
 	if !c.knowsPointers {
-		for _, addr := range gather(c, func(w *worker) []uint32 { return w.mentions }) {
+		for _, addr := range gather(c, func(w *worker) []vaddr.In { return w.mentions }) {
 			flowOf(addr)
 		}
 	}
 	for i := range c.ranges {
 		if l := suspects[c.ranges[i].owner]; l != nil {
-			l.parts = append(l.parts, c.ranges[i].span)
+			l.parts = append(l.parts, c.ranges[i].InRange)
 		}
 	}
-	copied := make(map[uint32]bool, len(c.claim.Tables))
+	copied := make(map[vaddr.In]bool, len(c.claim.Tables))
 	for _, t := range c.claim.Tables {
 		copied[t.Old] = true
 	}
-	slices.SortFunc(order, func(a, b *labelFlow) int { return cmp.Compare(a.function.home.start, b.function.home.start) })
+	slices.SortFunc(order, func(a, b *labelFlow) int { return cmp.Compare(a.function.home.Start, b.function.home.Start) })
 	return c.each(len(order), func(_ *worker, i int) error {
-		// The copy lets go of the instructions afterwards.
+		// Work on a copy, so that the decoded instructions can be freed afterwards.
 		l := *order[i]
 		l.copied = copied
 		return l.check()
@@ -59,15 +61,15 @@ func (c *checker) checkJumps() error {
 }
 
 // labelFlow follows values through one function of the input, along its direct jumps.
-// It reports only what happens on such a way, so it does not guess where an indirect jump leads.
+// It reports only what happens on such a path, so it does not guess where an indirect jump leads.
 type labelFlow struct {
 	*checker
 	function *function
-	parts    []span
+	parts    []vaddr.InRange
 	// labels are the function's labels that have a new value, and words the places in data that hold one.
-	labels, words map[uint32]bool
+	labels, words map[vaddr.In]bool
 	// copied holds the jump tables that have a copy.
-	copied map[uint32]bool
+	copied map[vaddr.In]bool
 
 	steps []step
 	// tableHolders are the registers that hold a copied table's address anywhere in the function.
@@ -92,7 +94,7 @@ func bitOf(r amd64.Reg) places {
 	return 1 << r
 }
 
-// trait is something that a value may be.
+// trait is something that a value may be, on at least one path.
 type trait uint8
 
 const (
@@ -112,7 +114,7 @@ const (
 
 type traits uint8
 
-func (t traits) has(one trait) bool { return t>>one&1 != 0 }
+func (t traits) Has(one trait) bool { return t>>one&1 != 0 }
 
 // holders says which places may hold a value with each trait.
 type holders [traitCount]places
@@ -128,7 +130,8 @@ func (h *holders) get(from places) (t traits) {
 
 func (h *holders) set(to places, t traits) {
 	for one := range h {
-		if h[one] &^= to; t.has(trait(one)) {
+		h[one] &^= to
+		if t.Has(trait(one)) {
 			h[one] |= to
 		}
 	}
@@ -138,8 +141,10 @@ func (h *holders) set(to places, t traits) {
 type step struct {
 	amd64.Inst
 	move
-	addr   uint32
-	before holders
+	addr vaddr.In
+	// operand is the address that the memory operand names, and immediate the one that the immediate may be.
+	operand, immediate vaddr.In
+	before             holders
 }
 
 func (l *labelFlow) check() error {
@@ -148,7 +153,7 @@ func (l *labelFlow) check() error {
 		return nil
 	}
 	l.findTableHolders()
-	if entry, ok := l.find(l.function.home.start); ok {
+	if entry, ok := l.find(l.function.home.Start); ok {
 		l.steps[entry].before[isNoTable] = ^stackSlots
 	}
 	l.slots = map[amd64.Memory]places{}
@@ -173,7 +178,7 @@ func (l *labelFlow) check() error {
 			}
 		}
 		if s.Flow == amd64.Jump || s.Flow == amd64.CondJump {
-			if to, ok := l.find(s.addr + uint32(s.Len) + uint32(s.imm)); ok {
+			if to, ok := l.find(vaddr.Add(s.addr, uint32(s.Len)+uint32(s.imm))); ok {
 				send(to)
 			}
 		}
@@ -186,37 +191,45 @@ func (l *labelFlow) check() error {
 
 func (l *labelFlow) decode() {
 	for _, part := range l.parts {
-		for addr, code := part.start, l.in.At(part.start); addr < part.end; {
+		for addr, code := part.Start, l.in.At(part.Start); addr < part.End; {
 			s := step{addr: addr}
 			if !amd64.Decode(code, &s.Inst) {
 				break
 			}
 			s.move = readMove(&s.Inst, code)
+			s.operand, s.immediate = l.in.fromNumber(uint64(s.memory.Disp)), l.in.fromNumber(uint64(s.imm))
+			if s.memory.RIP {
+				s.operand = vaddr.Add(addr, uint32(s.Len)+uint32(s.memory.Disp))
+			}
+			if s.ImmSize == 4 {
+				s.immediate = l.in.fromNumber(uint64(uint32(s.imm)))
+			}
 			l.hasFrame = l.hasFrame || s.action == copies && s.to == amd64.RBP && s.from == amd64.RSP
 			l.steps = append(l.steps, s)
-			addr, code = addr+uint32(s.Len), code[s.Len:]
+			addr, code = vaddr.Add(addr, uint32(s.Len)), code[s.Len:]
 		}
 	}
 }
 
-func (l *labelFlow) find(addr uint32) (int, bool) {
+func (l *labelFlow) find(addr vaddr.In) (int, bool) {
 	i := sort.Search(len(l.steps), func(i int) bool { return l.steps[i].addr >= addr })
 	return i, i < len(l.steps) && l.steps[i].addr == addr
 }
 
 func (l *labelFlow) runsOn(i int) bool {
 	s := &l.steps[i]
-	return !stops(&s.Inst) && i+1 < len(l.steps) && l.steps[i+1].addr == s.addr+uint32(s.Len)
+	return !stops(&s.Inst) && i+1 < len(l.steps) && l.steps[i+1].addr == vaddr.Add(s.addr, uint32(s.Len))
 }
 
-// findTableHolders takes the stack for one place, and ignores the order of instructions.
+// findTableHolders finds the registers that may hold a copied table's address.
+// It treats all stack slots as one, and ignores the order of instructions.
 func (l *labelFlow) findTableHolders() {
 	for before := ^places(0); before != l.tableHolders; {
 		before = l.tableHolders
 		for i := range l.steps {
 			s := &l.steps[i]
 			switch {
-			case s.action == takesAddress && l.copied[s.target()], s.action == pops && l.tableHolders&stackSlots != 0,
+			case s.action == takesAddress && l.copied[s.operand], s.action == pops && l.tableHolders&stackSlots != 0,
 				(s.action == copies || s.action == mayCopy) && l.tableHolders&s.place(s.from) != 0:
 				l.tableHolders |= s.place(s.to)
 			case s.action == pushes && l.tableHolders&bitOf(s.from) != 0:
@@ -234,14 +247,6 @@ func (s *step) place(r amd64.Reg) places {
 	return bitOf(r)
 }
 
-// target returns the address in the memory operand's displacement.
-func (s *step) target() uint32 {
-	if s.memory.RIP {
-		return s.addr + uint32(s.Len) + uint32(s.memory.Disp)
-	}
-	return uint32(s.memory.Disp)
-}
-
 // slot reports whether the memory operand is a word of the frame, and returns its bit if it has one.
 func (l *labelFlow) slot(m amd64.Memory, number bool) (places, bool) {
 	if m.Index != amd64.NoReg || m.Base != amd64.RSP && (m.Base != amd64.RBP || !l.hasFrame) {
@@ -254,7 +259,7 @@ func (l *labelFlow) slot(m amd64.Memory, number bool) (places, bool) {
 }
 
 // constant returns the traits of an address or a number in an instruction.
-func (l *labelFlow) constant(addr uint32) traits {
+func (l *labelFlow) constant(addr vaddr.In) traits {
 	t := traits(1 << isNoTable)
 	if l.words[addr] {
 		t |= 1 << pointsToLabel
@@ -281,8 +286,8 @@ func (l *labelFlow) value(s *step, r amd64.Reg, h *holders) traits {
 		}
 		return h.get(slot)
 	}
-	named := (s.memory.RIP || s.DispSize >= 4 && !l.in.IsPIC()) && l.words[s.target()]
-	if named || h.get(bitOf(s.memory.Base)|bitOf(s.memory.Index)).has(pointsToLabel) {
+	named := (s.memory.RIP || s.DispSize >= 4 && !l.in.IsPIC()) && l.words[s.operand]
+	if named || h.get(bitOf(s.memory.Base)|bitOf(s.memory.Index)).Has(pointsToLabel) {
 		return 1<<isLabel | 1<<isNoTable
 	}
 	return 1<<isOpaque | 1<<isNoTable
@@ -292,7 +297,7 @@ func (l *labelFlow) apply(i int, h *holders) error {
 	s := &l.steps[i]
 	var immediate traits
 	if s.ImmSize >= 4 && !l.in.IsPIC() {
-		immediate = l.constant(uint32(s.imm))
+		immediate = l.constant(s.immediate)
 	}
 	result := traits(1 << isNoTable)
 	switch s.action {
@@ -303,7 +308,7 @@ func (l *labelFlow) apply(i int, h *holders) error {
 		}
 		// The call may not return, and what follows it may have another use for a register.
 		h[isLabel], h[followsCall], h[pointsToLabel] = 0, 0, 0
-		if given.has(isLabel) {
+		if given.Has(isLabel) {
 			h[isMadeFromLabel] |= bitOf(amd64.RAX)
 		}
 		return nil
@@ -316,22 +321,23 @@ func (l *labelFlow) apply(i int, h *holders) error {
 	case pops:
 		result = 0
 	case takesAddress:
-		if result = l.constant(s.target()); l.copied[s.target()] {
+		result = l.constant(s.operand)
+		if l.copied[s.operand] {
 			result = 0
 		}
 	case takesNumber:
 		result |= immediate
 	case compares:
-		if both := immediate | l.operands(s, h); both.has(followsCall) && both.has(wasReturnedTo) {
+		if both := immediate | l.operands(s, h); both.Has(followsCall) && both.Has(wasReturnedTo) {
 			return l.fault(s.addr, "compares a return address with a label, which may no longer follow the call")
 		}
 	case mixes:
 		// Hardened code sets bits only while the processor speculates, which does no harm to a label that has moved.
-		if !l.operands(s, h).has(isLabel) {
+		if !l.operands(s, h).Has(isLabel) {
 			result |= 1 << isCalculated
 		}
 	case adds:
-		if (immediate | l.operands(s, h)).has(isLabel) {
+		if (immediate | l.operands(s, h)).Has(isLabel) {
 			return l.fault(s.addr, "does arithmetic on a label, whose distance from the others has changed")
 		}
 		if !l.addsToTable(i, h) {
@@ -366,7 +372,7 @@ func (l *labelFlow) addsToTable(i int, h *holders) bool {
 		return false
 	}
 	for _, r := range []amd64.Reg{s.to, s.from} {
-		if l.tableHolders&s.place(r) != 0 && !l.value(s, r, h).has(isNoTable) {
+		if l.tableHolders&s.place(r) != 0 && !l.value(s, r, h).Has(isNoTable) {
 			return true
 		}
 	}
@@ -374,7 +380,7 @@ func (l *labelFlow) addsToTable(i int, h *holders) bool {
 	return l.isLoadedThrough(i, bitOf(s.to), bitOf(s.from)) || l.isLoadedThrough(i, bitOf(s.from), bitOf(s.to))
 }
 
-// isLoadedThrough reports whether, on the straight way to instruction i, entry is loaded through the value that base has there.
+// isLoadedThrough reports whether, on the straight path to instruction i, entry is loaded through the value that base has there.
 func (l *labelFlow) isLoadedThrough(i int, entry, base places) bool {
 	const reach = 64
 	for at := i - 1; at >= max(i-reach, 0) && l.runsOn(at); at-- {
@@ -391,15 +397,15 @@ func (l *labelFlow) isLoadedThrough(i int, entry, base places) bool {
 }
 
 func (l *labelFlow) checkTarget(s *step, target traits) error {
-	// With so few labels, the others must be distances from these, even if another function adds them.
+	// A function with fewer labels than this probably finds its other targets as distances from them.
 	const fewest = 3
 	switch {
 	case len(l.labels) == 0:
-	case target.has(isCalculated):
+	case target.Has(isCalculated):
 		return l.fault(s.addr, "jumps to an address that it calculates, but its labels have moved")
-	case target.has(isMadeFromLabel):
+	case target.Has(isMadeFromLabel):
 		return l.fault(s.addr, "jumps to an address that a callee may count from one of its labels, which have moved")
-	case target.has(isOpaque) && len(l.labels) < fewest && len(l.words) == 0 && s.memory.Scale != 8:
+	case target.Has(isOpaque) && len(l.labels) < fewest && len(l.words) == 0 && s.memory.Scale != 8:
 		return l.fault(s.addr, "jumps to an address from memory that may count from one of its labels, which have moved")
 	}
 	return nil

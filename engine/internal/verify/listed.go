@@ -2,10 +2,10 @@ package verify
 
 import (
 	"debug/elf"
-	"encoding/binary"
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -17,13 +17,13 @@ func (c *checker) checkListedPlaces() error {
 		if !s.Is(elf.SHT_PROGBITS) || s.IsCode() || isPatchTable(s) {
 			continue
 		}
-		var places []uint32
+		var places []vaddr.In
 		if isStackMap(s) {
-			places = readWords(s, 8, false)
+			places = c.readWords(s, 8, false)
 		} else if strings.HasPrefix(s.Name, ".") {
 			continue
-		} else if places = readWords(s, 4, true); !c.areAllCode(places) {
-			if places = readWords(s, 8, false); c.in.IsPIC() || !c.areAllCode(places) {
+		} else if places = c.readWords(s, 4, true); !c.areAllCode(places) {
+			if places = c.readWords(s, 8, false); c.in.IsPIC() || !c.areAllCode(places) {
 				places = nil
 			}
 		}
@@ -38,7 +38,7 @@ func (c *checker) checkListedPlaces() error {
 		return nil
 	}
 	return c.eachUse(func(u use) error {
-		if i := slices.IndexFunc(tables, func(s *elffile.Section) bool { return span{s.Start(), s.End()}.has(u.site) }); i >= 0 {
+		if i := slices.IndexFunc(tables, func(s *elffile.Section) bool { return s.Range().Has(inInput(u.site)) }); i >= 0 {
 			return c.checkListedPlace(tables[i], u.old)
 		}
 		return nil
@@ -51,25 +51,26 @@ func isPatchTable(s *elffile.Section) bool {
 
 func isStackMap(s *elffile.Section) bool { return s.Name == ".llvm_stackmaps" }
 
-func (c *checker) checkListedPlace(table *elffile.Section, place uint32) error {
-	if f := c.ownerAt(place); f != nil && !f.isGo && isStackMap(table) == (place == f.home.start) && (isStackMap(table) || c.rangeAt(place).start != place) {
+func (c *checker) checkListedPlace(table *elffile.Section, place vaddr.In) error {
+	if f := c.ownerAt(place); f != nil && !f.isGo && isStackMap(table) == (place == f.home.Start) && (isStackMap(table) || c.rangeAt(place).Start != place) {
 		return c.fault(place, "has moved, but %q lists it", table.Name)
 	}
 	return nil
 }
 
-// readWords returns the low halves of a section's words of a size, as addresses or as offsets from themselves.
-func readWords(s *elffile.Section, size int, relative bool) (places []uint32) {
+// readWords returns the addresses that a section's words of a size would stand for. A relative word counts from its own place.
+func (c *checker) readWords(s *elffile.Section, size int, relative bool) (places []vaddr.In) {
 	for at := 0; at+size <= len(s.Data); at += size {
-		place := binary.LittleEndian.Uint32(s.Data[at:])
+		value := readField(s.Data[at:], uint32(size))
+		place := c.in.fromNumber(value)
 		if relative {
-			place += s.Start() + uint32(at)
+			place = vaddr.Add(s.Start(), uint32(at)+uint32(value))
 		}
 		places = append(places, place)
 	}
 	return places
 }
 
-func (c *checker) areAllCode(places []uint32) bool {
-	return len(places) > 1 && !slices.ContainsFunc(places, func(place uint32) bool { return !isCode(c.in, place) })
+func (c *checker) areAllCode(places []vaddr.In) bool {
+	return len(places) > 1 && !slices.ContainsFunc(places, func(place vaddr.In) bool { return !c.in.isCode(place) })
 }

@@ -2,14 +2,14 @@ package verify
 
 // callSite is a run of code that an exception may pass through.
 type callSite struct {
-	span
+	begin, limit uint64
 	// pad is 0 if there is nothing to run. action is 0 for a cleanup, or else one more than an offset among the actions.
 	pad    uint64
 	action uint64
 }
 
-// memory returns the bytes from an address to the end of its section.
-type memory func(addr uint32) []byte
+// memory returns a cursor from a virtual address to the end of its section.
+type memory func(addr uint64) cursor
 
 // exceptionTable is the header of an LSDA, as the personality routines of GCC, LLVM and Rust read it.
 type exceptionTable struct {
@@ -19,33 +19,34 @@ type exceptionTable struct {
 	actions, types uint64
 }
 
-func readExceptionHeader(r *cursor, function uint32) exceptionTable {
-	t := exceptionTable{padBase: pointer{addr: uint64(function)}, padEncoding: r.byte()}
+func readExceptionHeader(r *cursor, function uint64) exceptionTable {
+	t := exceptionTable{padBase: pointer{addr: function}, padEncoding: r.byte()}
 	if t.padEncoding != encodingOmit {
 		t.padBase = r.pointer(t.padEncoding, function)
 	}
 	if t.typeEncoding = r.byte(); t.typeEncoding != encodingOmit {
 		distance := r.unsigned()
-		t.types = uint64(r.addr) + distance
+		t.types = r.addr + distance
 	}
 	t.siteEncoding = r.byte()
 	size := r.unsigned()
-	if t.actions = uint64(r.addr) + size; t.padBase.indirect || t.siteEncoding > formatMask || size > uint64(len(r.data)) {
+	t.actions = r.addr + size
+	if t.padBase.indirect || t.siteEncoding > formatMask || size > uint64(len(r.data)) {
 		r.fail()
 	}
 	return t
 }
 
 // readExceptionTable reads the LSDA of code, and appends its call sites, which are in order.
-func readExceptionTable(sites []callSite, r cursor, code span) (exceptionTable, []callSite, bool) {
-	t := readExceptionHeader(&r, code.start)
-	for reached := uint64(0); !r.bad && uint64(r.addr) < t.actions && !t.isFollowedByPart(r, code); {
+func readExceptionTable(sites []callSite, r cursor, code *frameEntry) (exceptionTable, []callSite, bool) {
+	t := readExceptionHeader(&r, code.begin)
+	for reached := uint64(0); !r.bad && r.addr < t.actions && !t.isFollowedByPart(r, code); {
 		start, size, pad, action := r.number(t.siteEncoding), r.number(t.siteEncoding), r.number(t.siteEncoding), r.unsigned()
-		if limit := uint64(code.size()); start < reached || start > limit || size > limit-start || uint64(r.addr) > t.actions {
+		if limit := code.size; start < reached || start > limit || size > limit-start || r.addr > t.actions {
 			return t, sites, false
 		}
 		reached = start + size
-		site := callSite{span: span{code.start + uint32(start), code.start + uint32(reached)}}
+		site := callSite{begin: code.begin + start, limit: code.begin + reached}
 		if pad != 0 {
 			site.pad, site.action = t.padBase.addr+pad, action
 		}
@@ -58,10 +59,10 @@ func readExceptionTable(sites []callSite, r cursor, code span) (exceptionTable, 
 
 // isFollowedByPart reports whether the header of another part of the function comes next. With
 // basic-block sections, LLVM counts the later parts' tables among the call sites of the earlier ones.
-func (t *exceptionTable) isFollowedByPart(r cursor, code span) bool {
+func (t *exceptionTable) isFollowedByPart(r cursor, code *frameEntry) bool {
 	const alignment = 4
 	for skipped := 0; skipped < alignment && len(r.data) > 0; skipped++ {
-		if next := r; r.data[0] == t.padEncoding && readExceptionHeader(&next, code.start) == *t && !next.bad {
+		if next := r; r.data[0] == t.padEncoding && readExceptionHeader(&next, code.begin) == *t && !next.bad {
 			return true
 		}
 		if r.byte() != 0 {
@@ -81,13 +82,7 @@ type catchStep struct {
 const maxCatchSteps = 1 << 16
 
 // appendCatches appends all that an action chain says. An exception specification is followed by its types.
-func (t *exceptionTable) appendCatches(steps []catchStep, m memory, function uint32, action uint64) ([]catchStep, bool) {
-	at := func(addr uint64) cursor {
-		if addr>>32 != 0 {
-			return cursor{}
-		}
-		return cursor{data: m(uint32(addr)), addr: uint32(addr)}
-	}
+func (t *exceptionTable) appendCatches(steps []catchStep, at memory, function uint64, action uint64) ([]catchStep, bool) {
 	ok := true
 	addType := func(filter uint64) {
 		size := encodedSize(t.typeEncoding)
@@ -110,9 +105,10 @@ func (t *exceptionTable) appendCatches(steps []catchStep, m memory, function uin
 			}
 			steps, ok = append(steps, catchStep{}), ok && !list.bad && t.typeEncoding != encodingOmit
 		}
-		from := uint64(r.addr)
+		from := r.addr
 		distance := r.signed()
-		if ok, next = ok && !r.bad && len(steps) < maxCatchSteps, from+uint64(distance); distance == 0 {
+		ok, next = ok && !r.bad && len(steps) < maxCatchSteps, from+uint64(distance)
+		if distance == 0 {
 			break
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/verify"
 )
@@ -93,8 +94,13 @@ func (p *pair) symbol(file *elffile.File, name string) *elffile.Symbol {
 	return nil
 }
 
-func (p *pair) old(name string) uint32 { return uint32(p.symbol(p.in, name).Value) }
+func (p *pair) old(name string) uint32 { return uint32(p.in.Address(p.symbol(p.in, name).Value)) }
 
-func (p *pair) now(name string) uint32 { return uint32(p.symbol(p.out, name).Value) }
+func (p *pair) now(name string) uint32 { return uint32(p.out.Address(p.symbol(p.out, name).Value)) }
 
-func put(file *elffile.File, addr, value uint32) { binary.LittleEndian.PutUint32(file.At(addr), value) }
+// bytesAt takes any kind of address, since the tests work theirs out from raw fields of either file.
+func bytesAt[P vaddr.Place](file *elffile.File, addr P) []byte { return file.At(vaddr.In(addr)) }
+
+func put(file *elffile.File, addr, value uint32) {
+	binary.LittleEndian.PutUint32(bytesAt(file, addr), value)
+}

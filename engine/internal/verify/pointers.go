@@ -2,7 +2,6 @@ package verify
 
 import (
 	"debug/elf"
-	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -43,34 +42,30 @@ func (c *checker) checkPointers() error {
 	return nil
 }
 
-// word reads a field of 4 or 8 bytes, if the file has it and it could be an address.
-func word(file *elffile.File, site uint64, size uint32) (uint32, bool) {
-	data := bytesAt(file, uint32(site), size)
-	if site >= vaddr.Limit || data == nil || size == 8 && binary.LittleEndian.Uint32(data[4:]) != 0 {
-		return 0, false
-	}
-	return binary.LittleEndian.Uint32(data), true
-}
-
-// checkPointer checks the field at site, whose address the program finds at place.
+// checkPointer checks the field at site, whose value the program finds at place. Both are virtual addresses.
+// They differ for the addend of a dynamic relocation, which the loader stores elsewhere.
 func (c *checker) checkPointer(site, place uint64, size uint32) error {
-	old, ok := word(c.in, site, size)
-	if !ok || c.excused.has(uint32(site)) {
+	field := c.in.Address(site)
+	old, ok := c.in.pointer(site, size)
+	if !ok || c.excused.Has(field) {
 		return nil
 	}
-	now, _ := word(c.out, uint64(c.placeOf(uint32(site))), 4)
-	if old != now {
-		c.excused.add(uint32(site), 4)
+	now, ok := c.out.pointer(c.out.virtual(c.placeOf(field)), size)
+	if !ok {
+		return c.fault(field, "held the address of %s, and now holds none", c.describe(old))
 	}
-	if s := c.in.SectionAt(uint32(place)); s != nil && isPatchTable(s) {
-		return c.checkPatchSite(uint32(place), old, now)
+	if !same(old, now) {
+		c.excused.add(field, size)
 	}
-	c.serial().useValue(uint32(place), old, now)
+	if s := c.in.SectionAt(c.in.Address(place)); s != nil && isPatchTable(s) {
+		return c.checkPatchSite(c.in.Address(place), old, now)
+	}
+	c.serial().useValue(vaddr.Unmoved(c.in.Address(place)), old, now)
 	return nil
 }
 
 // checkPatchSite checks an address at which a tracer may change the code.
-func (c *checker) checkPatchSite(site, old, now uint32) error {
+func (c *checker) checkPatchSite(site, old vaddr.In, now vaddr.Out) error {
 	if want := c.copyOf(old); now != want {
 		return c.fault(site, "has %#x for the patch site %s, which is now at %#x", now, c.describe(old), want)
 	}
@@ -79,8 +74,8 @@ func (c *checker) checkPatchSite(site, old, now uint32) error {
 
 func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
 	for i, r := range flat.Records[elffile.Relocation](s.Data) {
-		if c.watched.has(uint32(r.Addr)) && c.ownerAt(uint32(r.Addr)) != nil {
-			return c.fault(uint32(r.Addr), "has moved, but the loader relocates only the original")
+		if c.watched.Has(c.in.Address(r.Addr)) && c.ownerAt(c.in.Address(r.Addr)) != nil {
+			return c.fault(c.in.Address(r.Addr), "has moved, but the loader relocates only the original")
 		}
 		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE {
 			continue
@@ -89,7 +84,7 @@ func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
 			return err
 		}
 		// Most linkers write the addend in its place as well.
-		if value, ok := word(c.in, r.Addr, 8); ok && int64(value) == r.Addend {
+		if value, ok := c.in.word(r.Addr, 8); ok && int64(value) == r.Addend {
 			if err := c.checkPointer(r.Addr, r.Addr, 8); err != nil {
 				return err
 			}
@@ -129,17 +124,17 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 	return nil
 }
 
-// checkStaticRelocation takes values from the bytes, as a kept relocation may be stale after relaxation.
+// checkStaticRelocation reads values from the bytes, not from the relocation, which is stale if the linker relaxed the instruction.
 func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Section) error {
-	sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
+	sym, site := &c.in.Symbols.List[r.Symbol], c.in.Address(r.Addr)
 	kind := plainType(r)
 	// An offset from data is no function's address, even where it equals one.
 	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
 		c.biased.add(site, 1)
 		if kind == elf.R_X86_64_PC32 && s.IsCode() {
-			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend)+4)
+			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend))+4)
 		} else if kind == elf.R_X86_64_64 || kind == elf.R_X86_64_32 || kind == elf.R_X86_64_32S {
-			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend))
+			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
 		}
 	}
 	if kind == elf.R_X86_64_PC32 && s.IsCode() {
@@ -150,7 +145,7 @@ func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sectio
 		switch {
 		case c.in.IsPIC() || sym.Shndx == uint16(elf.SHN_ABS):
 		case s.IsCode():
-			c.addAbsoluteField(site)
+			c.addAbsoluteField(site, kind == elf.R_X86_64_64)
 		case kind == elf.R_X86_64_64:
 			return c.checkPointer(r.Addr, r.Addr, 8)
 		default:
@@ -158,18 +153,18 @@ func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sectio
 		}
 	case elf.R_X86_64_GOTPCREL, elf.R_X86_64_GOTPCRELX, elf.R_X86_64_REX_GOTPCRELX:
 		// The linker may have made the load an immediate.
-		if value, ok := word(c.in, r.Addr, 4); ok && !c.in.IsPIC() && s.IsCode() && uint64(value) == sym.Value && value != 0 {
-			c.addAbsoluteField(site)
+		if value, ok := c.in.word(r.Addr, 4); ok && !c.in.IsPIC() && s.IsCode() && value == sym.Value && value != 0 {
+			c.addAbsoluteField(site, false)
 		}
 	case elf.R_X86_64_PC32, elf.R_X86_64_PLT32:
 		// Without a function's symbol, a word among the constants may count from the start of a jump table.
 		if sym.IsFunction() {
-			c.keepEntry(site, uint32(sym.Value))
+			c.keepEntry(site, c.in.Address(sym.Value))
 		} else if !strings.Contains(s.Name, "rodata") {
-			c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend))
+			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
 		}
 	case elf.R_X86_64_PC64, elf.R_X86_64_GOTPC64, elf.R_X86_64_GOTPCREL64:
-		if kind == elf.R_X86_64_GOTPC64 && c.isAnchor(site-uint32(r.Addend)) {
+		if kind == elf.R_X86_64_GOTPC64 && c.isAnchor(site-vaddr.In(r.Addend)) {
 			break
 		}
 		if c.ownerAt(site) != nil {
@@ -177,24 +172,32 @@ func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sectio
 		}
 		fallthrough
 	case elf.R_X86_64_GOTOFF64:
-		c.keepEntry(site, uint32(sym.Value)+uint32(r.Addend))
+		c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
 	}
 	return nil
 }
 
-// keepEntry records that the field at site, which is never patched, refers to addr, if that is a moved function.
-func (c *checker) keepEntry(site, addr uint32) {
+// keepEntry records that the field at site, which is never patched, refers to addr.
+// If that is the entry of a moved function, checkValues then demands that its address stays the same everywhere.
+func (c *checker) keepEntry(site, addr vaddr.In) {
 	if c.byEntry[addr] != nil {
-		c.serial().useValue(site, addr, addr)
+		c.serial().useValue(vaddr.Unmoved(site), addr, vaddr.Unmoved(addr))
 	}
 }
 
-// addAbsoluteField notes an address in code. It may be data there, which decoding would miss.
-func (c *checker) addAbsoluteField(site uint32) {
+// addAbsoluteField notes an absolute address in a code section.
+// It records the use at once, since the field may be data among the code, which decoding would miss.
+func (c *checker) addAbsoluteField(site vaddr.In, isWide bool) {
 	c.absolute.add(site, 1)
-	if old, ok := word(c.in, uint64(site), 4); ok && c.watched.has(old) && !c.overwritten.has(site+3) {
-		now, _ := word(c.out, uint64(site), 4)
-		c.serial().useValue(site, old, now)
+	size := uint32(4)
+	if isWide {
+		size = 8
+	}
+	// The upper halves are compared with the rest of the code.
+	before, ok := c.in.word(c.in.virtual(site), size)
+	if old := c.in.Address(before); ok && c.watched.Has(old) && !c.overwritten.Has(site+3) {
+		after, _ := c.out.word(c.in.virtual(site), size)
+		c.serial().useValue(vaddr.Unmoved(site), old, c.out.Address(after))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -26,19 +27,19 @@ func (c *checker) checkProbes() error {
 		return nil
 	}
 	expected := slices.Clone(before.Data)
-	expect := func(offset uint64, addr uint32) {
-		binary.LittleEndian.PutUint32(expected[offset:], addr)
+	expect := func(offset uint64, addr vaddr.Out) {
+		binary.LittleEndian.PutUint64(expected[offset:], c.out.virtual(addr))
 		if before.Has(elf.SHF_ALLOC) {
-			c.excused.add(before.Start()+uint32(offset), 4)
+			c.excused.add(vaddr.Add(before.Start(), uint32(offset)), 8)
 		}
 	}
 	for offset, addr := range c.in.Probes() {
 		expect(offset, c.copyOf(addr))
 		switch f := c.ownerAt(addr); {
 		case f == nil:
-		case c.copyOf(addr) == addr:
+		case same(addr, c.copyOf(addr)):
 			return c.fault(addr, "is a USDT probe that the function's new code lacks")
-		case f.forward.size() == 0 && !c.knowsPointers:
+		case f.forward.Size() == 0 && !c.knowsPointers:
 			return c.fault(addr, "is a USDT probe in old code that may still run, where no tracer will look")
 		}
 	}

@@ -3,11 +3,13 @@ package verify
 import (
 	"slices"
 	"sort"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // codeRange is a run of the input's code that is decoded from its start: a function, a part of one, or what lies between.
 type codeRange struct {
-	span
+	vaddr.InRange
 	// symbol is 0 between functions.
 	symbol uint32
 	// owner is the moved function that has code from the range, or nil.
@@ -17,10 +19,10 @@ type codeRange struct {
 // findRanges divides all the input's code by its function symbols.
 func (c *checker) findRanges() error {
 	symbols := c.in.Symbols.List
-	var keys []uint64 // address, then symbol
+	var keys []uint64 // address<<32 | symbol, so that one integer sort orders by address
 	for i := range symbols {
 		if sym := &symbols[i]; sym.IsFunction() && c.in.Home(sym) != nil {
-			keys = append(keys, sym.Value<<32|uint64(i))
+			keys = append(keys, uint64(c.in.Address(sym.Value))<<32|uint64(i))
 		}
 	}
 	slices.Sort(keys)
@@ -29,15 +31,15 @@ func (c *checker) findRanges() error {
 		if !section.IsCode() {
 			continue
 		}
-		first, _ := slices.BinarySearch(keys, section.Addr<<32)
+		first, _ := slices.BinarySearch(keys, uint64(section.Start())<<32)
 		last, _ := slices.BinarySearch(keys, uint64(section.End())<<32)
 		covered := section.Start()
 		for _, key := range keys[first:last] {
-			start, symbol := uint32(key>>32), uint32(key)
-			end := start + uint32(min(symbols[symbol].Size, uint64(section.End()-start)))
+			start, symbol := vaddr.In(key>>32), uint32(key)
+			end := vaddr.Add(start, uint32(min(symbols[symbol].Size, uint64(section.End()-start))))
 			if start < covered {
 				covered = max(covered, end)
-				c.ranges[len(c.ranges)-1].end = covered
+				c.ranges[len(c.ranges)-1].End = covered
 				continue
 			}
 			c.addRange(covered, start, 0)
@@ -49,27 +51,27 @@ func (c *checker) findRanges() error {
 	return nil
 }
 
-func (c *checker) addRange(start, end, symbol uint32) {
+func (c *checker) addRange(start, end vaddr.In, symbol uint32) {
 	if start < end {
-		c.ranges = append(c.ranges, codeRange{span: span{start, end}, symbol: symbol})
+		c.ranges = append(c.ranges, codeRange{InRange: vaddr.Between(start, end), symbol: symbol})
 	}
 }
 
 // rangesFrom returns the ranges that end above addr.
-func (c *checker) rangesFrom(addr uint32) []codeRange {
-	return c.ranges[sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].end > addr }):]
+func (c *checker) rangesFrom(addr vaddr.In) []codeRange {
+	return c.ranges[sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].End > addr }):]
 }
 
 // rangeAt returns the range that holds addr, or nil.
-func (c *checker) rangeAt(addr uint32) *codeRange {
-	if rest := c.rangesFrom(addr); len(rest) > 0 && rest[0].has(addr) {
+func (c *checker) rangeAt(addr vaddr.In) *codeRange {
+	if rest := c.rangesFrom(addr); len(rest) > 0 && rest[0].Has(addr) {
 		return &rest[0]
 	}
 	return nil
 }
 
 // ownerAt returns the moved function that the input's addr belongs to, or nil.
-func (c *checker) ownerAt(addr uint32) *function {
+func (c *checker) ownerAt(addr vaddr.In) *function {
 	if r := c.rangeAt(addr); r != nil {
 		return r.owner
 	}

@@ -68,7 +68,7 @@ func FuzzFrames(f *testing.F) {
 			if !sameProgram(e.program, e.program, e.common) {
 				t.Error("a program differs from itself")
 			}
-			if rows, ok := in.appendRows(nil, e); ok && (len(rows) == 0 || rows[0].start != uint32(e.start)) {
+			if rows, ok := in.appendRows(nil, e); ok && (len(rows) == 0 || rows[0].pc != e.begin) {
 				t.Error("the rows don't start with the FDE")
 			}
 		}
@@ -80,18 +80,18 @@ const sampleTable = "\xff\x03\x12\x01\x04\x04\x05\x20\x01" + "\x01\x01\x7f\x00" 
 
 func readSample(data []byte) (sites []callSite, steps []catchStep, ok bool) {
 	const addr = 0x2000
-	table, sites, ok := readExceptionTable(nil, cursor{data: data, addr: addr}, span{0x1000, 0x1100})
+	table, sites, ok := readExceptionTable(nil, cursor{data: data, addr: addr}, &frameEntry{begin: 0x1000, size: 0x100})
 	if !ok || len(sites) == 0 {
 		return nil, nil, false
 	}
-	steps, ok = table.appendCatches(nil, func(at uint32) []byte { return data[min(uint32(len(data)), at-addr):] }, 0x1000, sites[0].action)
+	steps, ok = table.appendCatches(nil, func(at uint64) cursor { return cursor{data: data[min(uint64(len(data)), at-addr):], addr: at} }, 0x1000, sites[0].action)
 	return sites, steps, ok
 }
 
 func TestExceptionTable(t *testing.T) {
 	sites, steps, ok := readSample([]byte(sampleTable))
 	wantSteps := []catchStep{{1, pointer{addr: 0x11}}, {filter: -1}, {2, pointer{addr: 0x22}}, {}}
-	if !ok || !slices.Equal(sites, []callSite{{span{0x1004, 0x1009}, 0x1020, 1}}) || !slices.Equal(steps, wantSteps) {
+	if !ok || !slices.Equal(sites, []callSite{{0x1004, 0x1009, 0x1020, 1}}) || !slices.Equal(steps, wantSteps) {
 		t.Errorf("got %v, %v, %v", sites, steps, ok)
 	}
 }
@@ -100,12 +100,12 @@ func FuzzExceptionTable(f *testing.F) {
 	f.Add([]byte(sampleTable))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		sites, _, _ := readSample(data)
-		reached := uint32(0x1000)
+		reached := uint64(0x1000)
 		for _, site := range sites {
-			if site.start < reached || site.end <= site.start || site.end > 0x1100 {
+			if site.begin < reached || site.limit <= site.begin || site.limit > 0x1100 {
 				t.Errorf("bad call site %x", site)
 			}
-			reached = site.end
+			reached = site.limit
 		}
 	})
 }

@@ -8,7 +8,7 @@ import (
 // commonEntry is a CIE: what a group of FDEs share.
 type commonEntry struct {
 	commonFacts
-	addr    uint32
+	addr    uint64
 	number  int // its position among the CIEs
 	initial cursor
 }
@@ -23,28 +23,30 @@ type commonFacts struct {
 	augmented, signalFrame                          bool
 }
 
-// frameEntry is an FDE: how to unwind one run of code.
+// frameEntry is an FDE: how to unwind one run of code. Like all that is read from unwind tables, its addresses are virtual ones.
 type frameEntry struct {
 	common            *commonEntry
 	program           cursor
-	start, size, lsda uint64
-	addr              uint32
+	begin, size, lsda uint64
+	addr              uint64
 	// hasSpareData says that some of its augmentation data means nothing.
 	hasSpareData bool
 }
 
-func (e *frameEntry) code() span { return span{uint32(e.start), uint32(e.start + e.size)} }
+func (e *frameEntry) limit() uint64 { return e.begin + e.size }
+
+func (e *frameEntry) covers(virtual uint64) bool { return virtual-e.begin < e.size }
 
 // records is the content of an .eh_frame section, in its order.
 type records struct {
 	commons []*commonEntry
 	frames  []frameEntry
 	// firstEnd is the address of the first terminator, or 0.
-	firstEnd uint32
+	firstEnd uint64
 }
 
 // readRecords reads on past terminators, which some linkers leave between their inputs' records.
-func readRecords(data []byte, addr uint32) (*records, error) {
+func readRecords(data []byte, addr uint64) (*records, error) {
 	const usualRecordSize = 48
 	all := &records{frames: make([]frameEntry, 0, len(data)/usualRecordSize)}
 	for r := (cursor{data: data, addr: addr}); len(r.data) >= 4; {
@@ -72,7 +74,7 @@ func readRecords(data []byte, addr uint32) (*records, error) {
 	return all, nil
 }
 
-func readCommon(r *cursor, addr uint32) *commonEntry {
+func readCommon(r *cursor, addr uint64) *commonEntry {
 	c := &commonEntry{addr: addr, commonFacts: commonFacts{version: r.byte(), personalityEncoding: encodingOmit, lsdaEncoding: encodingOmit}}
 	letters := r.take(uint64(slices.Index(r.data, 0)))
 	r.byte()
@@ -85,7 +87,8 @@ func readCommon(r *cursor, addr uint32) *commonEntry {
 	} else {
 		c.returnColumn = r.unsigned()
 	}
-	if c.augmented = len(letters) > 0; c.augmented {
+	c.augmented = len(letters) > 0
+	if c.augmented {
 		data := r.split(r.unsigned())
 		for _, letter := range letters[1:] {
 			switch letter {
@@ -110,15 +113,16 @@ func readCommon(r *cursor, addr uint32) *commonEntry {
 	return c
 }
 
-func readFrame(r *cursor, addr uint32, common *commonEntry) frameEntry {
-	e := frameEntry{addr: addr, common: common, start: r.pointer(common.codeEncoding, 0).addr, size: r.number(common.codeEncoding)}
+func readFrame(r *cursor, addr uint64, common *commonEntry) frameEntry {
+	e := frameEntry{addr: addr, common: common, begin: r.pointer(common.codeEncoding, 0).addr, size: r.number(common.codeEncoding)}
 	if common.augmented {
 		data := r.split(r.unsigned())
 		if common.lsdaEncoding != encodingOmit && len(data.data) > 0 {
-			e.lsda = data.pointer(common.lsdaEncoding, uint32(e.start)).addr
+			e.lsda = data.pointer(common.lsdaEncoding, e.begin).addr
 		}
 		// Only a personality routine reads the LSDA.
-		if e.hasSpareData = len(data.data) > 0; common.personalityEncoding == encodingOmit {
+		e.hasSpareData = len(data.data) > 0
+		if common.personalityEncoding == encodingOmit {
 			e.lsda = 0
 		}
 		if data.bad {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -12,13 +13,12 @@ import (
 func (c *checker) pairSections() error {
 	c.kept = make([]*elffile.Section, len(c.in.Sections))
 	c.added = slices.Clone(c.out.Loaded)
-	_, oldEnd := c.in.Extent()
 	for _, old := range c.in.Loaded {
 		i := slices.IndexFunc(c.added, func(s *elffile.Section) bool {
 			return s.Addr == old.Addr && (s.Name == old.Name || s.Name == old.Name+".orig")
 		})
 		if i < 0 && c.mayEvict(old) {
-			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool { return s.Name == old.Name && s.Start() >= oldEnd })
+			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool { return s.Name == old.Name && c.out.rangeOf(s).Start >= c.oldEnd })
 			c.evicted = append(c.evicted, old)
 		}
 		if i < 0 {
@@ -32,13 +32,13 @@ func (c *checker) pairSections() error {
 	}
 	for _, old := range c.evicted {
 		c.watched.add(old.Start(), uint32(old.Size))
-		c.serial().explain(c.kept[old.Index].Start(), c.kept[old.Index].End())
+		c.explainSection(c.kept[old.Index])
 	}
 	return c.checkEvictedAreUnread()
 }
 
-// checkEvictedAreUnread looks for the signs of a reader that remain where references can't be
-// found: a note that is not the toolchain's, or a symbol other than that of glibc's ABI note.
+// checkEvictedAreUnread refuses to let a section move if the program may read it. Without relocations no reference would show
+// that, so it goes by two signs: a note that is not the toolchain's, or a symbol other than that of glibc's ABI note.
 func (c *checker) checkEvictedAreUnread() error {
 	for _, s := range c.evicted {
 		for note := range s.Notes() {
@@ -57,7 +57,7 @@ func (c *checker) checkEvictedAreUnread() error {
 	return nil
 }
 
-// mayEvict reports whether the section is one that is found only through a header.
+// mayEvict reports whether the section may move, as the loader finds it only through a program header or the dynamic section.
 func (c *checker) mayEvict(s *elffile.Section) bool {
 	return s.Data != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) && (s.Is(elf.SHT_NOTE) || s.Name == ".interp" ||
 		slices.ContainsFunc(c.in.Dynamic, func(d elf.Dyn64) bool { return namesTable(d) && d.Val == s.Addr }))
@@ -73,17 +73,16 @@ func namesTable(d elf.Dyn64) bool {
 }
 
 // placeOf returns the output address of the input's byte at addr.
-func (c *checker) placeOf(addr uint32) uint32 {
+func (c *checker) placeOf(addr vaddr.In) vaddr.Out {
 	for _, s := range c.evicted {
-		if (span{s.Start(), s.End()}).has(addr) {
-			return addr + c.kept[s.Index].Start() - s.Start()
+		if s.Range().Has(addr) {
+			return vaddr.At(c.out.rangeOf(c.kept[s.Index]).Start, vaddr.OffsetFrom(s.Start(), addr))
 		}
 	}
-	return addr
+	return vaddr.Unmoved(addr)
 }
 
-// isNewCode reports whether the span lies in one of the output's own code sections.
-func (c *checker) isNewCode(s span) bool {
-	_, oldEnd := c.in.Extent()
-	return s.start >= oldEnd && isCode(c.out, s.start) && bytesAt(c.out, s.start, s.size()) != nil
+// isNewCode reports whether the range lies in one of the output's own code sections.
+func (c *checker) isNewCode(s vaddr.OutRange) bool {
+	return s.Start >= c.oldEnd && c.out.isCode(s.Start) && c.out.bytes(s.Start, s.Size()) != nil
 }

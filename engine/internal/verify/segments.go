@@ -38,7 +38,7 @@ func (c *checker) checkOldSegments() error {
 		got := c.addedLoads[i]
 		c.keptLoads, c.addedLoads = append(c.keptLoads, got), slices.Delete(c.addedLoads, i, i+1)
 		// A segment that is shorter than the new program headers grows to hold them.
-		if size := tableEnd(c.out); want.Off == 0 && want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize && !c.tableHasMoved() {
+		if size := tableEnd(c.out.File); want.Off == 0 && want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize && !c.tableHasMoved() {
 			want.Filesz, want.Memsz = size, size
 		}
 		slide := got.Off - want.Off
@@ -73,8 +73,7 @@ func (c *checker) slideAt(addr uint64) (slide uint64) {
 
 // checkNewSegments shows that each new segment has pages of its own, the input's alignment, and only the permissions that its sections need.
 func (c *checker) checkNewSegments() error {
-	_, oldEnd := c.in.Extent()
-	end := uint64(oldEnd)
+	end := c.out.virtual(c.oldEnd)
 	for _, p := range c.addedLoads {
 		if slices.Contains(c.tableLoads, p) {
 			continue
@@ -122,17 +121,18 @@ func (c *checker) checkOtherSegments() error {
 			return elf.ProgType(p.Type) == elf.PT_LOAD || elf.ProgType(p.Type) == elf.PT_GNU_EH_FRAME
 		})
 	}
-	before, after := others(c.in), others(c.out)
+	before, after := others(c.in.File), others(c.out.File)
 	if len(before) != len(after) {
 		return errors.New("a program header was added or lost")
 	}
 	for i, want := range before {
 		kind := elf.ProgType(want.Type)
-		switch home := c.in.SectionAt(uint32(want.Vaddr)); {
+		switch home := c.in.SectionAt(c.in.Address(want.Vaddr)); {
 		case kind == elf.PT_PHDR:
 			want.Off, want.Filesz = c.out.Header.Phoff, uint64(len(c.out.Segments))*elffile.SegmentSize
-			if want.Memsz = want.Filesz; c.tableHasMoved() {
-				want.Vaddr, _ = loadedAt(c.out, want.Off, want.Filesz)
+			want.Memsz = want.Filesz
+			if c.tableHasMoved() {
+				want.Vaddr, _ = loadedAt(c.out.File, want.Off, want.Filesz)
 				want.Paddr = want.Vaddr
 			}
 		case want.Memsz == 0 || kind == elf.PT_GNU_STACK:
@@ -140,7 +140,7 @@ func (c *checker) checkOtherSegments() error {
 			want.Off = after[i].Off
 		case home != nil && slices.Contains(c.evicted, home):
 			now := c.kept[home.Index]
-			if last := uint32(want.Vaddr + want.Filesz - 1); c.placeOf(last)-last != now.Start()-home.Start() {
+			if last := want.Vaddr + want.Filesz - 1; c.out.virtual(c.placeOf(c.in.Address(last)))-last != now.Addr-home.Addr {
 				return fmt.Errorf("the sections of %v were moved apart", kind)
 			}
 			want.Off = now.Off + want.Vaddr - home.Addr

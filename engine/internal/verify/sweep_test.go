@@ -12,6 +12,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -87,12 +88,12 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		return was == 0 && (mask == advanceBy0 || mask == advance1 || mask == advance4) || mask == moreDigits && next == 0
 	case s.IsCode():
 		// The operand of a NOP that pads.
-		addr := s.Start() + uint32(offset-s.Off)
+		addr := vaddr.Out(s.Start()) + vaddr.Out(offset-s.Off)
 		for _, fragment := range p.claim.Fragments {
 			for _, piece := range fragment.Pieces {
 				var inst amd64.Inst
-				if piece.Kind == addrmap.Added && addr-piece.New < piece.Size {
-					return amd64.Decode(p.out.At(piece.New), &inst) && inst.IsNop()
+				if piece.Kind == addrmap.Added && vaddr.Distance(piece.New, addr) < piece.Size {
+					return amd64.Decode(bytesAt(p.out, piece.New), &inst) && inst.IsNop()
 				}
 			}
 		}

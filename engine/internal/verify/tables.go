@@ -4,21 +4,21 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/binary"
-	"fmt"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // tableIndex finds the claimed copies of jump tables.
 type tableIndex struct {
-	byNew map[uint32]int
+	byNew map[vaddr.Out]int
 	// ends holds the address after each original.
-	ends map[uint32]bool
+	ends map[vaddr.In]bool
 }
 
-// tableUse says that a function refers to a copy, as to a table of offsets (4) or addresses (8).
+// tableUse says that a function refers to a copy, whose entries are offsets of 4 bytes or addresses of 8.
 type tableUse struct {
 	table     int
 	entrySize uint32
@@ -28,41 +28,40 @@ type tableUse struct {
 }
 
 func (c *checker) indexTables() error {
-	c.tables = tableIndex{map[uint32]int{}, map[uint32]bool{}}
-	_, oldEnd := c.in.Extent()
+	c.tables = tableIndex{map[vaddr.Out]int{}, map[vaddr.In]bool{}}
 	for i, t := range c.claim.Tables {
-		if t.Size == 0 || t.New < oldEnd || bytesAt(c.in, t.Old, t.Size) == nil || bytesAt(c.out, t.New, t.Size) == nil ||
+		if t.Size == 0 || t.New < c.oldEnd || c.in.bytes(t.Old, t.Size) == nil || c.out.bytes(t.New, t.Size) == nil ||
 			c.in.SectionAt(t.Old).Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-			return fmt.Errorf("the address map has a jump table at %#x that is no copy of constants", t.New)
+			return c.errorf("the address map has a jump table at %#x that is no copy of constants", t.New)
 		}
-		c.tables.byNew[t.New], c.tables.ends[t.Old+t.Size] = i, true
-		c.watched.add(t.Old+t.Size, 1)
-		next := c.afterNulls(t.Old + t.Size)
+		c.tables.byNew[t.New], c.tables.ends[vaddr.Add(t.Old, t.Size)] = i, true
+		c.watched.add(vaddr.Add(t.Old, t.Size), 1)
+		next := c.afterNulls(vaddr.Add(t.Old, t.Size))
 		c.tables.ends[next] = true
 		c.watched.add(next, 1)
-		c.serial().explain(t.New, t.New+t.Size)
+		c.serial().explain(t.New, vaddr.Add(t.New, t.Size))
 	}
 	return nil
 }
 
 // afterNulls skips the null pointers at the end of a table, which may be holes in it.
-func (c *checker) afterNulls(end uint32) uint32 {
+func (c *checker) afterNulls(end vaddr.In) vaddr.In {
 	for data := c.in.At(end - 1)[1:]; len(data) >= 8 && binary.LittleEndian.Uint64(data) == 0; data = data[8:] {
 		end += 8
 	}
 	return end
 }
 
-// mention notes that something may refer to addr. If a table ends there, other data starts.
-// If it is moved code, and no relocation can say so, it may be a label.
-func (w *worker) mention(addr uint32) {
-	if w.watched.has(addr) && (w.tables.ends[addr] || !w.knowsPointers) {
+// mention notes that something may refer to addr. That matters in two cases. If a jump table is said to end there,
+// it shows that other data starts. And in moved code, without relocations, addr may be a label.
+func (w *worker) mention(addr vaddr.In) {
+	if w.watched.Has(addr) && (w.tables.ends[addr] || !w.knowsPointers) {
 		w.mentions = append(w.mentions, addr)
 	}
 }
 
-// useTable reports whether the instruction's operand was led from a jump table to its copy.
-func (w *worker) useTable(user *function, inst *amd64.Inst, code []byte, old, now uint32) bool {
+// useTable reports whether the instruction's operand was changed from a jump table to its copy, and records that use.
+func (w *worker) useTable(user *function, inst *amd64.Inst, code []byte, old vaddr.In, now vaddr.Out) bool {
 	i, ok := w.tables.byNew[now]
 	if !ok || w.claim.Tables[i].Old != old {
 		return false
@@ -85,7 +84,7 @@ func (w *worker) useTable(user *function, inst *amd64.Inst, code []byte, old, no
 func (c *checker) checkTables() error {
 	uses := gather(c, func(w *worker) []tableUse { return w.tableUses })
 	slices.SortFunc(uses, func(a, b tableUse) int {
-		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.entrySize, b.entrySize), cmp.Compare(a.user.home.start, b.user.home.start), cmp.Compare(a.base, b.base))
+		return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.entrySize, b.entrySize), cmp.Compare(a.user.home.Start, b.user.home.Start), cmp.Compare(a.base, b.base))
 	})
 	uses = slices.Compact(uses)
 	used := make([]bool, len(c.claim.Tables))
@@ -93,62 +92,69 @@ func (c *checker) checkTables() error {
 		used[u.table] = true
 	}
 	if i := slices.Index(used, false); i >= 0 {
-		return c.fault(c.claim.Tables[i].New, "is a copied jump table that nothing uses")
+		return c.faultOut(c.claim.Tables[i].New, "is a copied jump table that nothing uses")
 	}
-	mentions := gather(c, func(w *worker) []uint32 { return w.mentions })
+	mentions := gather(c, func(w *worker) []vaddr.In { return w.mentions })
 	slices.Sort(mentions)
 	return c.each(len(uses), func(_ *worker, i int) error {
 		t := c.claim.Tables[uses[i].table]
-		end := t.Old + t.Size
+		end := vaddr.Add(t.Old, t.Size)
 		_, bounded := slices.BinarySearch(mentions, end)
 		if !bounded && uses[i].entrySize == 8 {
 			end = c.afterNulls(end)
 			_, bounded = slices.BinarySearch(mentions, end)
 		}
-		return c.checkTable(t, uses[i], end-t.Old, bounded)
+		return c.checkTable(t, uses[i], vaddr.Distance(t.Old, end), bounded)
 	})
 }
 
-// checkTable checks one copy. bounded says that other data starts at the offset end, where the original is said to end.
-func (c *checker) checkTable(t addrmap.Move, u tableUse, end uint32, bounded bool) error {
+// checkTable checks one copy. bounded says that other data starts length bytes after the original, where that is said to end.
+func (c *checker) checkTable(t addrmap.Move, u tableUse, length uint32, bounded bool) error {
 	fault := func(format string, args ...any) error {
-		return fmt.Errorf("the jump table at %#x of %s %s", t.New, c.nameOf(u.user.home), fmt.Sprintf(format, args...))
+		return c.errorf("the jump table at %#x of %s %w", t.New, c.nameOf(u.user.home), c.errorf(format, args...))
 	}
 	if t.Size%u.entrySize != 0 || !u.user.jumpsIndirectly {
 		return fault("is not used as one")
 	}
-	entry := func(data []byte, base, at uint32) uint64 {
-		if u.entrySize == 8 {
-			return binary.LittleEndian.Uint64(data[at:])
-		}
-		return uint64(base + binary.LittleEndian.Uint32(data[at:]))
-	}
 	before, after := c.in.At(t.Old), c.out.At(t.New)
 	// Only if all entries lead into the function are they sure to be its cases.
-	allOwn, reader := u.base != 0, uint32(0)
+	allOwn, reader := u.base != 0, vaddr.In(0)
 	for at := uint32(0); at < t.Size; at += u.entrySize {
-		old, now := entry(before, t.Old, at), entry(after, t.New, at)
+		old, oldUpper := tableEntry(c.in, t.Old, before[at:], u.entrySize)
+		now, newUpper := tableEntry(c.out, t.New, after[at:], u.entrySize)
 		// A copy may be longer than the table. Its further entries lead anywhere, and are never used.
-		if old != now && ((old|now)>>32 != 0 || !c.leadsAlike(uint32(old), uint32(now), u.user)) {
-			return fault("leads to %s in entry %d, but in the input to %s", c.describe(uint32(now)), at/u.entrySize, c.describe(uint32(old)))
+		changed := !same(old, now) || oldUpper != newUpper
+		if changed && (oldUpper|newUpper != 0 || !c.leadsAlike(old, now, u.user)) {
+			return fault("leads to %s in entry %d, but in the input to %s", c.describeOut(now), int(at/u.entrySize), c.describe(old))
 		}
-		if allOwn = allOwn && old != now && c.ownerAt(uint32(old)) == u.user; allOwn && reader == 0 && readsBeside(u.base, t.Size, c.in.At(uint32(old))) {
-			reader = uint32(old)
+		allOwn = allOwn && changed && c.ownerAt(old) == u.user
+		if allOwn && reader == 0 && readsBeside(u.base, t.Size, c.in.At(old)) {
+			reader = old
 		}
-		if old == now && c.overwritten.has(uint32(old)) && c.ownerAt(uint32(old)) == u.user {
+		if !changed && c.overwritten.Has(old) && c.ownerAt(old) == u.user {
 			return fault("leads to %#x, which a forwarding jump has overwritten", old)
 		}
 	}
 	if allOwn && reader != 0 {
 		return fault("lacks the data beside the original, which the case at %s reads", c.describe(reader))
 	}
-	if !bounded && uint32(len(before))-end >= u.entrySize {
+	if !bounded && uint32(len(before))-length >= u.entrySize {
 		// The end of a function is where its unreachable cases lead.
-		if next := entry(before, t.Old, end); next>>32 == 0 && (c.ownerAt(uint32(next)) == u.user || c.ownerAt(uint32(next)-1) == u.user) {
-			return fault("is too short: the original goes on with %s", c.describe(uint32(next)))
+		if next, upper := tableEntry(c.in, t.Old, before[length:], u.entrySize); upper == 0 && (c.ownerAt(next) == u.user || c.ownerAt(next-1) == u.user) {
+			return fault("is too short: the original goes on with %s", c.describe(next))
 		}
 	}
 	return nil
+}
+
+// tableEntry returns where the entry at the start of data leads. An entry of 4 bytes counts from the table.
+// One of 8 is a virtual address, which is far outside the image if upper is not 0.
+func tableEntry[P vaddr.Place](file image[P], table P, data []byte, size uint32) (target P, upper uint32) {
+	value := readField(data, size)
+	if size == 4 {
+		return table + P(value), 0
+	}
+	return file.Address(value), uint32((value - uint64(file.Base)) >> 32)
 }
 
 // straightRun is how many instructions are looked at before a switch's jump, and in each case.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // unwinder is a worker's memory for the unwind facts of one function.
@@ -16,7 +15,7 @@ type unwinder struct {
 	old                  []*frame
 	now                  frame
 	oldSteps, movedSteps []catchStep
-	// further finds those of old that come after the first fewFrames.
+	// further indexes old beyond its first fewFrames elements.
 	further map[*frameEntry]*frame
 }
 
@@ -31,36 +30,36 @@ type frame struct {
 	sites []callSite
 }
 
-func (w *worker) loadFrame(f *frame, file *elffile.File, e *frameEntry) error {
+func (w *worker) loadFrame(f *frame, at memory, e *frameEntry) error {
 	var ok bool
 	f.frameEntry, f.sites = e, f.sites[:0]
 	if f.rows, ok = w.unwinder.appendRows(f.rows[:0], e); !ok {
-		return w.fault(uint32(e.start), "has CFI that can't be read, in the FDE at %#x", e.addr)
+		return w.faultOut(w.out.Address(e.begin), "has CFI that can't be read, in the FDE at %#x", e.addr)
 	}
 	if e.lsda != 0 {
-		if f.table, f.sites, ok = readExceptionTable(f.sites, cursor{data: file.At(uint32(e.lsda)), addr: uint32(e.lsda)}, e.code()); !ok {
-			return w.fault(uint32(e.start), "has a call-site table at %#x that can't be read", e.lsda)
+		if f.table, f.sites, ok = readExceptionTable(f.sites, at(e.lsda), e); !ok {
+			return w.faultOut(w.out.Address(e.begin), "has a call-site table at %#x that can't be read", e.lsda)
 		}
 	}
 	return nil
 }
 
 // oldFrame returns the input's FDE that covers addr, or nil.
-func (w *worker) oldFrame(addr uint32) (*frame, error) {
+func (w *worker) oldFrame(addr vaddr.In) (*frame, error) {
 	u := &w.unwinder
 	for _, f := range u.old[:min(len(u.old), fewFrames)] {
-		if f.code().has(addr) {
+		if f.covers(w.in.virtual(addr)) {
 			return f, nil
 		}
 	}
 	e := w.oldFrameBefore(addr)
-	if e == nil || !e.code().has(addr) {
+	if e == nil || !e.covers(w.in.virtual(addr)) {
 		return nil, nil
 	}
 	if f := u.further[e]; f != nil {
 		return f, nil
 	}
-	// The frames of earlier functions lend their memory.
+	// Reuse the memory of a frame from an earlier function, if there is one.
 	if u.old = slices.Grow(u.old, 1)[:len(u.old)+1]; u.old[len(u.old)-1] == nil {
 		u.old[len(u.old)-1] = &frame{}
 	}
@@ -71,34 +70,34 @@ func (w *worker) oldFrame(addr uint32) (*frame, error) {
 		}
 		u.further[e] = f
 	}
-	if err := w.loadFrame(f, w.in, e); err != nil {
+	if err := w.loadFrame(f, w.in.cursorAt, e); err != nil {
 		return nil, err
 	}
 	for _, site := range f.sites {
-		if pad := uint32(site.pad); w.overwritten.has(pad) && !w.isRetired(pad) {
-			return nil, w.fault(uint32(site.pad), "is a landing pad that a forwarding jump has overwritten")
+		if pad := w.in.fromNumber(site.pad); w.overwritten.Has(pad) && !w.isRetired(pad) {
+			return nil, w.fault(pad, "is a landing pad that a forwarding jump has overwritten")
 		}
 	}
 	return f, nil
 }
 
 // stateAt returns the state at addr, which the frame must cover, and the address up to which it holds.
-func (f *frame) stateAt(addr uint32) (*state, uint32) {
-	i := sort.Search(len(f.rows), func(i int) bool { return f.rows[i].start > addr })
+func (f *frame) stateAt(addr uint64) (*state, uint64) {
+	i := sort.Search(len(f.rows), func(i int) bool { return f.rows[i].pc > addr })
 	if i == len(f.rows) {
-		return &f.rows[i-1].state, f.code().end
+		return &f.rows[i-1].state, f.limit()
 	}
-	return &f.rows[i-1].state, f.rows[i].start
+	return &f.rows[i-1].state, f.rows[i].pc
 }
 
 // siteAt returns the call site or the gap that starts at addr. An exception in a gap ends the program.
-func (f *frame) siteAt(addr uint32) (site callSite, isGap bool) {
-	rest := callSite{span: span{addr, f.code().end}}
-	switch i := sort.Search(len(f.sites), func(i int) bool { return f.sites[i].end > addr }); {
+func (f *frame) siteAt(addr uint64) (site callSite, isGap bool) {
+	rest := callSite{begin: addr, limit: f.limit()}
+	switch i := sort.Search(len(f.sites), func(i int) bool { return f.sites[i].limit > addr }); {
 	case i == len(f.sites):
 		return rest, f.lsda != 0
-	case f.sites[i].start > addr:
-		rest.end = f.sites[i].start
+	case f.sites[i].begin > addr:
+		rest.limit = f.sites[i].begin
 		return rest, true
 	default:
 		return f.sites[i], false
@@ -114,7 +113,7 @@ func (w *worker) checkUnwinding(f *function) error {
 		var now *frame
 		if e := w.frames.moved[fragment.Start]; e != nil {
 			now = &u.now
-			if err := w.loadFrame(now, w.out, e); err != nil {
+			if err := w.loadFrame(now, w.out.cursorAt, e); err != nil {
 				return err
 			}
 			if err := w.explainExceptionTable(now); err != nil {
@@ -122,7 +121,7 @@ func (w *worker) checkUnwinding(f *function) error {
 			}
 			personalities = append(personalities, e.common.personality)
 		}
-		_, pieces := splitLead(fragment)
+		_, pieces := splitPrefix(fragment)
 		for i := range pieces {
 			if err := w.checkPieceUnwinding(f, &pieces[i], now); err != nil {
 				return err
@@ -132,7 +131,7 @@ func (w *worker) checkUnwinding(f *function) error {
 	// Code with no personality routine may share an FDE with a part that has one.
 	for _, p := range personalities {
 		if p != (pointer{}) && !slices.ContainsFunc(u.old, func(old *frame) bool { return old.common.personality == p }) {
-			return w.fault(f.newEntry, "has a personality routine that its original lacks")
+			return w.faultOut(f.newEntry, "has a personality routine that its original lacks")
 		}
 	}
 	return nil
@@ -144,17 +143,18 @@ func (w *worker) explainExceptionTable(f *frame) error {
 	if f.lsda == 0 {
 		return nil
 	}
-	start, end := uint32(f.lsda), uint32(f.table.actions)
+	start, end := w.out.Address(f.lsda), w.out.Address(f.table.actions)
 	i, isNew := slices.BinarySearch(w.frames.lsdas, start)
 	if !isNew || w.in.IsPIC() && isAbsolute(f.table.typeEncoding) {
-		return w.fault(uint32(f.start), "has a call-site table at %#x that was not made for its place", start)
+		return w.faultOut(w.out.Address(f.begin), "has a call-site table at %#x that was not made for its place", start)
 	}
 	// LLVM's libunwind warns of such a base at each throw, and compiler-rt's personality routine ignores it.
 	if f.table.padEncoding != encodingOmit {
-		return w.fault(uint32(f.start), "has a call-site table at %#x with its own base for landing pads", start)
+		return w.faultOut(w.out.Address(f.begin), "has a call-site table at %#x with its own base for landing pads", start)
 	}
 	if slices.ContainsFunc(f.sites, func(s callSite) bool { return s.action != 0 }) {
-		if end = w.out.SectionAt(start).End(); i+1 < len(w.frames.lsdas) {
+		end = w.out.rangeOf(w.out.SectionAt(start)).End
+		if i+1 < len(w.frames.lsdas) {
 			end = min(end, w.frames.lsdas[i+1])
 		}
 	}
@@ -167,66 +167,68 @@ func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) 
 		return w.checkAddedUnwinding(f, p, now)
 	}
 	for done := uint32(0); done < p.Size; {
-		from, to, rest := p.Old, p.New+done, p.Size-done
+		from, to, rest := p.Old, vaddr.Add(p.New, done), p.Size-done
 		if p.Kind == addrmap.Copy {
-			from += done
+			from = vaddr.Add(from, done)
 		}
 		old, err := w.oldFrame(from)
 		switch {
 		case err != nil:
 			return err
-		case old == nil && (now == nil || p.Kind == addrmap.Copy && isPadding(bytesAt(w.in, from, rest))):
+		case old == nil && (now == nil || p.Kind == addrmap.Copy && isPadding(w.in.bytes(from, rest))):
 			return nil
 		case old == nil || now == nil:
-			return w.fault(to, "or its original at %#x has no unwind information, while the other has", from)
+			return w.faultOut(to, "or its original at %#x has no unwind information, while the other has", from)
 		}
 		// The new code is compared from here to the next change on either side.
-		oldEnd, newEnd, err := w.compareUnwinding(f, old, now, from, to)
+		oldLimit, newLimit, err := w.compareUnwinding(f, old, now, from, to)
 		if err != nil {
 			return err
 		}
-		step := newEnd - to
+		step := uint32(newLimit - w.out.virtual(to))
 		if p.Kind == addrmap.Copy {
-			step = min(step, oldEnd-from)
+			step = min(step, uint32(oldLimit-w.in.virtual(from)))
 		}
 		done += step
 	}
 	return nil
 }
 
-// compareUnwinding compares one address, and returns up to where each side says the same.
-func (w *worker) compareUnwinding(f *function, old, now *frame, from, to uint32) (oldEnd, newEnd uint32, err error) {
-	oldState, oldEnd := old.stateAt(from)
-	newState, newEnd := now.stateAt(to)
+// compareUnwinding compares one address, and returns the virtual address up to which each side says the same.
+func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, to vaddr.Out) (oldLimit, newLimit uint64, err error) {
+	oldState, oldLimit := old.stateAt(w.in.virtual(from))
+	newState, newLimit := now.stateAt(w.out.virtual(to))
 	a, b := old.common, now.common
 	if *oldState != *newState || a.returnColumn != b.returnColumn || a.signalFrame != b.signalFrame {
-		return 0, 0, w.fault(to, "unwinds differently from its original at %#x", from)
+		return 0, 0, w.faultOut(to, "unwinds differently from its original at %#x", from)
 	}
 	if a.personality != b.personality && (a.personality != pointer{} || old.lsda != 0) {
-		return 0, 0, w.fault(to, "has another personality routine than its original at %#x", from)
+		return 0, 0, w.faultOut(to, "has another personality routine than its original at %#x", from)
 	}
 	if old.lsda == 0 && now.lsda == 0 {
-		return oldEnd, newEnd, nil
+		return oldLimit, newLimit, nil
 	}
-	oldSite, oldGap := old.siteAt(from)
-	newSite, newGap := now.siteAt(to)
+	oldSite, oldGap := old.siteAt(w.in.virtual(from))
+	newSite, newGap := now.siteAt(w.out.virtual(to))
+	oldPad, oldInRange := w.in.inRange(oldSite.pad)
+	newPad, newInRange := w.out.inRange(newSite.pad)
 	switch {
 	case oldGap != newGap || (oldSite.pad == 0) != (newSite.pad == 0):
-		err = w.fault(to, "is not covered by a call site as its original at %#x is", from)
+		err = w.faultOut(to, "is not covered by a call site as its original at %#x is", from)
 	case oldSite.pad == 0:
-	case (oldSite.pad|newSite.pad) >= vaddr.Limit || !w.leadsAlike(uint32(oldSite.pad), uint32(newSite.pad), f):
-		err = w.fault(to, "has the landing pad %s, but its original has %s", w.describe(uint32(newSite.pad)), w.describe(uint32(oldSite.pad)))
+	case !oldInRange || !newInRange || !w.leadsAlike(oldPad, newPad, f):
+		err = w.faultOut(to, "has the landing pad %s, but its original has %s", w.describeOut(newPad), w.describe(oldPad))
 	case !w.catchesAlike(old, now, oldSite.action, newSite.action):
-		err = w.fault(to, "catches other exceptions than its original at %#x", from)
+		err = w.faultOut(to, "catches other exceptions than its original at %#x", from)
 	}
-	return min(oldEnd, oldSite.end), min(newEnd, newSite.end), err
+	return min(oldLimit, oldSite.limit), min(newLimit, newSite.limit), err
 }
 
 func (w *worker) catchesAlike(old, now *frame, oldAction, newAction uint64) bool {
 	u := &w.unwinder
 	var oldOK, newOK bool
-	u.oldSteps, oldOK = old.table.appendCatches(u.oldSteps[:0], w.in.At, uint32(old.start), oldAction)
-	u.movedSteps, newOK = now.table.appendCatches(u.movedSteps[:0], w.out.At, uint32(now.start), newAction)
+	u.oldSteps, oldOK = old.table.appendCatches(u.oldSteps[:0], w.in.cursorAt, old.begin, oldAction)
+	u.movedSteps, newOK = now.table.appendCatches(u.movedSteps[:0], w.out.cursorAt, now.begin, newAction)
 	return oldOK && newOK && slices.Equal(u.oldSteps, u.movedSteps)
 }
 
@@ -237,19 +239,19 @@ func (w *worker) checkAddedUnwinding(f *function, p *addrmap.Piece, now *frame) 
 	}
 	// After a function's last instruction, the state is that of its last row.
 	from := p.Old
-	if e := w.oldFrameBefore(from); w.ownerAt(from) != f || e == nil || !e.code().has(from) {
+	if e := w.oldFrameBefore(from); w.ownerAt(from) != f || e == nil || !e.covers(w.in.virtual(from)) {
 		if e = w.oldFrameBefore(from - 1); e != nil {
-			from = min(from, e.code().end) - 1
+			from = min(from, w.in.Address(e.limit())) - 1
 		}
 	}
 	old, err := w.oldFrame(from)
 	if err != nil {
 		return err
 	}
-	if newState, end := now.stateAt(p.New); old != nil && end >= p.New+p.Size {
-		if oldState, _ := old.stateAt(from); *oldState == *newState {
+	if newState, end := now.stateAt(w.out.virtual(p.New)); old != nil && end >= w.out.virtual(p.NewEnd()) {
+		if oldState, _ := old.stateAt(w.in.virtual(from)); *oldState == *newState {
 			return nil
 		}
 	}
-	return w.fault(p.New, "is added code that unwinds differently from the input at %#x", p.Old)
+	return w.faultOut(p.New, "is added code that unwinds differently from the input at %#x", p.Old)
 }

@@ -5,14 +5,19 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // use is an address taken as a value, which a program may compare with another.
-type use struct{ old, now, site uint32 }
+type use struct {
+	old vaddr.In
+	// site is where the output holds the value.
+	now, site vaddr.Out
+}
 
 // useValue records an address for checkValues, if anything about it may have changed.
-func (w *worker) useValue(site, old, now uint32) {
-	if old != now || w.watched.has(old) {
+func (w *worker) useValue(site vaddr.Out, old vaddr.In, now vaddr.Out) {
+	if !same(old, now) || w.watched.Has(old) {
 		w.uses = append(w.uses, use{old, now, site})
 	}
 }
@@ -26,7 +31,7 @@ func (c *checker) checkValues() error {
 		}
 		return cmp.Or(cmp.Compare(a.now, b.now), cmp.Compare(a.site, b.site))
 	})
-	labels := labelChecker{checker: c, first: map[*function]use{}, counts: map[*function]int{}, byNew: map[uint32]use{}}
+	labels := labelChecker{checker: c, first: map[*function]use{}, counts: map[*function]int{}, byNew: map[vaddr.Out]use{}}
 	for i, u := range uses {
 		if i > 0 && uses[i-1].old == u.old && uses[i-1].now == u.now {
 			continue
@@ -38,7 +43,7 @@ func (c *checker) checkValues() error {
 		if i > 0 && uses[i-1].old == u.old {
 			return c.disagreement(uses[i-1], u)
 		}
-		if f != nil && u.old != f.home.start {
+		if f != nil && u.old != f.home.Start {
 			if err := labels.add(u, f); err != nil {
 				return err
 			}
@@ -48,37 +53,37 @@ func (c *checker) checkValues() error {
 }
 
 func (c *checker) disagreement(a, b use) error {
-	return c.fault(a.site, "has %#x for %s, but %s has %#x for %#x; such addresses must move together", a.now, c.describe(a.old), c.describe(b.site), b.now, b.old)
+	return c.faultOut(a.site, "has %#x for %s, but %s has %#x for %#x; such addresses must move together", a.now, c.describe(a.old), c.describeOut(b.site), b.now, b.old)
 }
 
 // checkValue checks an address that lies in the moved function f, or with nil elsewhere.
 func (c *checker) checkValue(u use, f *function) error {
-	if want := c.data.address(u.old); want != u.old || c.data.isLost(u.old) {
-		if u.now != want || want == u.old {
-			return c.fault(u.site, "has %#x for %s, which is now at %#x", u.now, c.describe(u.old), want)
+	if want := c.data.address(u.old); !same(u.old, want) || c.data.isLost(u.old) {
+		if u.now != want || same(u.old, want) {
+			return c.faultOut(u.site, "has %#x for %s, which is now at %#x", u.now, c.describe(u.old), want)
 		}
 		return nil
 	}
-	if u.old == u.now {
+	if same(u.old, u.now) {
 		c.serial().mention(u.old)
-		if f != nil && c.overwritten.has(u.old) {
-			return c.fault(u.site, "refers to %s, which %s", c.describe(u.old), c.whyLost(u.old))
+		if f != nil && c.overwritten.Has(u.old) {
+			return c.faultOut(u.site, "refers to %s, which %s", c.describe(u.old), c.whyLost(u.old))
 		}
-		if c.placeOf(u.old) != u.old {
-			return c.fault(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
+		if !same(u.old, c.placeOf(u.old)) {
+			return c.faultOut(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
 		}
 		return nil
 	}
 	switch {
 	case f == nil,
-		u.old == f.home.start && u.now != f.newEntry,
-		u.old != f.home.start && (!f.jumpsIndirectly || !c.isNewCode(span{u.now, u.now}) || !c.leadsAlike(u.old, u.now, f)),
+		u.old == f.home.Start && u.now != f.newEntry,
+		u.old != f.home.Start && (!f.jumpsIndirectly || !c.isNewCode(vaddr.Between(u.now, u.now)) || !c.leadsAlike(u.old, u.now, f)),
 		isEndBranch(c.in.At(u.old)) && !isEndBranch(c.out.At(u.now)):
-		return c.fault(u.site, "refers to %s, but in the input to %s", c.describe(u.now), c.describe(u.old))
+		return c.faultOut(u.site, "refers to %s, but in the input to %s", c.describeOut(u.now), c.describe(u.old))
 	case !c.knowsPointers && !f.isGo:
-		return c.fault(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
-	case u.old == f.home.start && u.now%2 > u.old%2:
-		return c.fault(u.now, "is odd, so that C++ would take its address for a virtual function's offset")
+		return c.faultOut(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
+	case u.old == f.home.Start && u.now%2 == 1 && u.old%2 == 0:
+		return c.faultOut(u.now, "is odd, so that C++ would take its address for a virtual function's offset")
 	}
 	return nil
 }
@@ -92,31 +97,31 @@ func isEndBranch(code []byte) bool {
 type labelChecker struct {
 	*checker
 	first  map[*function]use
-	byNew  map[uint32]use
+	byNew  map[vaddr.Out]use
 	counts map[*function]int
 }
 
 func (l *labelChecker) add(u use, f *function) error {
 	if other, taken := l.byNew[u.now]; taken {
-		return l.fault(u.now, "stands for two labels, %#x and %#x", other.old, u.old)
+		return l.faultOut(u.now, "stands for two labels, %#x and %#x", other.old, u.old)
 	}
 	l.byNew[u.now] = u
 	l.counts[f]++
 	if first, known := l.first[f]; !known {
 		l.first[f] = u
-	} else if (first.old == first.now) != (u.old == u.now) {
+	} else if (same(first.old, first.now)) != (same(u.old, u.now)) {
 		return l.disagreement(first, u)
 	}
 	return nil
 }
 
-// checkLone refuses to take a single address inside a function for a label, unless a relocation says so:
-// computed gotos have several, and a biased pointer to data may lie in code by chance.
+// checkLone refuses a new value for a function's only label, unless relocations show that it is one.
+// Computed gotos use several labels, while a pointer such as `table - n` may fall into code by chance.
 func (l *labelChecker) checkLone() error {
 	for i := range l.functions {
 		f := &l.functions[i]
-		if u := l.first[f]; l.counts[f] == 1 && u.old != u.now && !l.hasRelocations && !f.isGo {
-			return l.fault(u.site, "has a new value for %s, which may be no label", l.describe(u.old))
+		if u := l.first[f]; l.counts[f] == 1 && !same(u.old, u.now) && !l.hasRelocations && !f.isGo {
+			return l.faultOut(u.site, "has a new value for %s, which may be no label", l.describe(u.old))
 		}
 	}
 	return nil

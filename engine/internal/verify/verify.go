@@ -1,22 +1,27 @@
-// Package verify proves a rewrite from its input and output alone.
+// Package verify proves that a rewritten binary behaves as its input does, from the two files alone.
 //
-// It shares the ELF view, the instruction decoder and the reader of the address
-// map with the rewriter, and must import no more of it: a fault in shared code
-// would hide itself. The map only says where to look.
+// A bug in the rewriter may show only on a rare path, long after the binary has shipped. So a second program
+// checks the result, with readers and rules of its own. It shares only the ELF view, the instruction
+// decoder and the reader of the address map: a bug in shared code would hide itself. The map is
+// only a claim, which says where to look.
 //
-// Every loaded byte of the output needs a reason. A check that proves a change
-// to the input's bytes adds them to excused, and one that proves new bytes calls
-// explain. The last checks refuse whatever is left.
+// Every loaded byte of the output needs a reason:
+//
+//	[ the input's image                    ][ new code, tables and data       ]
+//	  unchanged, or "excused" by a check      "explained" by a check, or filler
+//	  that proved the change right
+//
+// [Check] lists the checks in order. The last two refuse any byte that is left.
 package verify
 
 import (
 	"context"
 	"debug/elf"
 	"errors"
-	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -30,7 +35,10 @@ var ErrUnrelated = errors.New("its segments are those of another program")
 
 // checker holds what the checks have established so far.
 type checker struct {
-	in, out *elffile.File
+	in  image[vaddr.In]
+	out image[vaddr.Out]
+	// oldEnd is where the input ends. All that the output loads from there on is new.
+	oldEnd  vaddr.Out
 	claim   *addrmap.Map
 	pool    parallel.Workers
 	workers []worker
@@ -42,56 +50,59 @@ type checker struct {
 	kept []*elffile.Section
 	// added holds the output's other loaded sections.
 	added []*elffile.Section
-	// evicted holds the input's sections that made room for program headers.
+	// evicted holds the input's sections that were moved to the end, to make room for more program headers.
 	evicted []*elffile.Section
 
 	ranges    []codeRange
 	functions []function
-	byEntry   map[uint32]*function
+	byEntry   map[vaddr.In]*function
 	entries   entryTable
-	// owners runs parallel to the claim's fragments.
+	// owners holds the function of each of the claim's fragments.
 	owners []*function
 	tables tableIndex
 	frames frameIndex
 	data   dataMoves
 	golang goState
 	// addedRelocations holds the addends of the new dynamic relocations that no check has claimed yet, by place.
-	addedRelocations map[uint32]uint64
+	addedRelocations map[vaddr.Out]uint64
 
 	// These are sets of input addresses.
-	overwritten addressSet // by a forwarding jump, after its first byte; and all retired code
+	overwritten addressSet // must never run: what a forwarding jump covers after its first byte, and retired bodies
 	watched     addressSet // references to these are recorded even if unchanged
 	absolute    addressSet // fields in code that the linker filled with an address
 	excused     addressSet // may differ in the output
-	landmarks   addressSet // entries, markers and the image's bounds
-	markers     addressSet // symbols with no type
+	landmarks   addressSet // addresses that a program can name as bounds: entries, markers and the image's start
+	markers     addressSet // symbols with no type, such as etext
 	biased      addressSet // fields whose relocation adds an offset to an address of data
 	// knowsPointers says that relocations show every address that the input holds.
 	knowsPointers bool
-	// hasRelocations says that they also show what each was made from.
+	// hasRelocations says that the input was linked with --emit-relocs, so that they also show each address's symbol.
 	hasRelocations bool
 }
 
 // worker holds one goroutine's findings and scratch space.
 type worker struct {
 	*checker
-	uses      []use
-	mentions  []uint32
-	tableUses []tableUse
-	looks     []look
-	// inlinedCallees holds old entries. calledAnew runs parallel to entries, and marks the new entries that are called directly.
-	inlinedCallees []uint32
-	calledAnew     []bool
-	explained      []span
-	instructions   int
+	uses        []use
+	mentions    []vaddr.In
+	tableUses   []tableUse
+	inspections []inspection
+	// inlinedCallees holds the old entries of the functions that were inlined.
+	inlinedCallees []vaddr.In
+	// calledAnew says of each slot in entries whether a branch goes straight to the new entry.
+	calledAnew   []bool
+	explained    []vaddr.OutRange
+	instructions int
 
+	// expected is the input's code with the changes that have been proved right so far.
 	expected []byte
 	unwinder unwinder
 }
 
 // Check proves that out behaves as in does. claim is the address map that out carries.
 func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool parallel.Workers) (Summary, error) {
-	c := &checker{in: in, out: out, claim: claim, pool: pool, workers: make([]worker, pool.Count())}
+	_, oldEnd := in.Extent()
+	c := &checker{in: image[vaddr.In]{in}, out: image[vaddr.Out]{out}, oldEnd: vaddr.Unmoved(oldEnd), claim: claim, pool: pool, workers: make([]worker, pool.Count())}
 	for i := range c.workers {
 		c.workers[i].checker = c
 	}
@@ -126,7 +137,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkTables,
 		c.checkJumps,
 		c.checkTypeHashes,
-		c.checkLooks,
+		c.checkInspections,
 		c.checkExposedEntries,
 		c.checkListedPlaces,
 		c.checkSymbols,
@@ -158,29 +169,4 @@ func gather[T any](c *checker, of func(*worker) []T) (all []T) {
 		all = append(all, of(&c.workers[i])...)
 	}
 	return all
-}
-
-// fault returns an error about an address of the old image or of the new code.
-func (c *checker) fault(addr uint32, format string, args ...any) error {
-	return fmt.Errorf("%s: %s", c.describe(addr), fmt.Sprintf(format, args...))
-}
-
-// describe names the function or section at addr.
-func (c *checker) describe(addr uint32) string {
-	if i := c.fragmentAt(addr); i >= 0 && i < len(c.owners) {
-		return fmt.Sprintf("%#x in the new %s", addr, c.nameOf(c.owners[i].home))
-	}
-	if r := c.rangeAt(addr); r != nil && r.symbol != 0 {
-		return fmt.Sprintf("%#x in %s", addr, c.nameOf(r))
-	}
-	for _, file := range []*elffile.File{c.in, c.out} {
-		if s := file.SectionAt(addr); s != nil {
-			return fmt.Sprintf("%#x in %q", addr, s.Name)
-		}
-	}
-	return fmt.Sprintf("%#x", addr)
-}
-
-func (c *checker) nameOf(r *codeRange) string {
-	return fmt.Sprintf("%.200q", c.in.Symbols.Name(r.symbol))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // findForwardingJumps finds the old entries that now jump to the new ones, and the bytes that this has cost.
@@ -15,19 +16,19 @@ func (c *checker) findForwardingJumps() error {
 	for i := range c.functions {
 		f := &c.functions[i]
 		var inst amd64.Inst
-		start := f.home.start
+		start := f.home.Start
 		if amd64.Decode(c.in.At(start), &inst) && inst.IsEndBranch() {
-			start += uint32(inst.Len)
+			start = vaddr.Add(start, uint32(inst.Len))
 		}
-		j, ok := decodeJump(bytesAt(c.out, start, amd64.NearJumpSize), start)
-		if !ok || j.Flow != amd64.Jump || j.Len != amd64.NearJumpSize || j.taken != f.newEntry || start >= f.home.end {
+		j, ok := decodeJump(c.out.bytes(vaddr.Unmoved(start), amd64.NearJumpSize), vaddr.Unmoved(start))
+		if !ok || j.Flow != amd64.Jump || j.Len != amd64.NearJumpSize || j.taken != f.newEntry || start >= f.home.End {
 			continue
 		}
 		if err := c.measureForwardingJump(f, start); err != nil {
 			return err
 		}
-		c.overwritten.add(start+1, f.forward.size()-1)
-		found = append(found, addrmap.Overwrite{Addr: start, Bytes: bytesAt(c.in, start, f.forward.size())})
+		c.overwritten.add(start+1, f.forward.Size()-1)
+		found = append(found, addrmap.Overwrite{Addr: start, Bytes: c.in.bytes(start, f.forward.Size())})
 	}
 	slices.SortFunc(found, func(a, b addrmap.Overwrite) int { return cmp.Compare(a.Addr, b.Addr) })
 	for i, listed := range c.claim.Overwrites {
@@ -45,37 +46,37 @@ func (c *checker) findForwardingJumps() error {
 }
 
 // measureForwardingJump shows that the jump takes whole instructions, or padding that nothing runs into.
-func (c *checker) measureForwardingJump(f *function, start uint32) error {
+func (c *checker) measureForwardingJump(f *function, start vaddr.In) error {
 	var inst amd64.Inst
 	end, jumpEnd := start, start+amd64.NearJumpSize
-	for ; end < min(jumpEnd, f.home.end); end += uint32(inst.Len) {
-		if !amd64.Decode(bytesAt(c.in, end, f.home.end-end), &inst) {
+	for ; end < min(jumpEnd, f.home.End); end = vaddr.Add(end, uint32(inst.Len)) {
+		if !amd64.Decode(c.in.bytes(end, vaddr.Distance(end, f.home.End)), &inst) {
 			return c.fault(end, "is under a forwarding jump, and no instruction")
 		}
 	}
 	if end < jumpEnd {
 		after := c.rangeAt(end)
-		if !stops(&inst) || after == nil || after.symbol != 0 || after.end < jumpEnd || !isPadding(bytesAt(c.in, end, after.size())) {
+		if !stops(&inst) || after == nil || after.symbol != 0 || after.End < jumpEnd || !isPadding(c.in.bytes(end, after.Size())) {
 			return c.fault(start, "has a forwarding jump that overwrites what follows the function")
 		}
 		end = jumpEnd
 	}
-	for i, b := range bytesAt(c.out, jumpEnd, end-jumpEnd) {
+	for i, b := range c.out.bytes(vaddr.Unmoved(jumpEnd), vaddr.Distance(jumpEnd, end)) {
 		if b != amd64.TrapByte {
-			return c.fault(jumpEnd+uint32(i), "is the rest of an instruction under a forwarding jump, and no trap")
+			return c.fault(vaddr.Add(jumpEnd, uint32(i)), "is the rest of an instruction under a forwarding jump, and no trap")
 		}
 	}
-	f.forward = span{start, end}
+	f.forward = vaddr.Between(start, end)
 	return nil
 }
 
-// retireOldCode finds the old bodies that jump to bytes which their forwarding jumps have taken.
-// It counts those, and the others that are retired, as overwritten, so that nothing else may lead there.
+// retireOldCode retires each old body that can no longer run, because it branches into the bytes under its own
+// forwarding jump. All retired bodies then count as overwritten, so that later checks refuse any path into them.
 func (c *checker) retireOldCode() error {
 	spoiled := make([]bool, len(c.ranges))
 	c.pool.Each(len(c.ranges), func(_, i int) {
 		r := &c.ranges[i]
-		spoiled[i] = r.owner != nil && r.owner.forward.size() > 0 && c.branchesInto(r.span, span{r.owner.forward.start + 1, r.owner.forward.end})
+		spoiled[i] = r.owner != nil && r.owner.forward.Size() > 0 && c.branchesInto(r.InRange, vaddr.Between(r.owner.forward.Start+1, r.owner.forward.End))
 	})
 	for i := range c.ranges {
 		if spoiled[i] {
@@ -87,24 +88,24 @@ func (c *checker) retireOldCode() error {
 		if r.owner == nil || !r.owner.isRetired {
 			continue
 		}
-		// The first byte of a part is also where the code before it ends, with a call that never returns.
-		start := r.start + 1
-		if forward := r.owner.forward; r == r.owner.home && forward.size() > 0 {
-			start = forward.end
+		// A part's first byte is left out: the code before it may end with a call that never returns, and so seem to run into it.
+		start := r.Start + 1
+		if forward := r.owner.forward; r == r.owner.home && forward.Size() > 0 {
+			start = forward.End
 		} else if r == r.owner.home {
-			start = r.start
+			start = r.Start
 		}
-		c.overwritten.add(start, max(r.end, start)-start)
+		c.overwritten.add(start, vaddr.Distance(start, max(r.End, start)))
 	}
 	return nil
 }
 
 // branchesInto reports whether a direct branch in the input's code leads to one of the targets.
-func (c *checker) branchesInto(code, targets span) bool {
+func (c *checker) branchesInto(code, targets vaddr.InRange) bool {
 	var inst amd64.Inst
-	text := c.in.At(code.start)
-	for at := uint32(0); at < code.size() && amd64.Decode(text[at:], &inst); at += uint32(inst.Len) {
-		if inst.Flow != amd64.Next && inst.IsDirectBranch() && targets.has(code.start+at+uint32(inst.Len)+uint32(inst.Imm(text[at:]))) {
+	text := c.in.At(code.Start)
+	for at := uint32(0); at < code.Size() && amd64.Decode(text[at:], &inst); at += uint32(inst.Len) {
+		if inst.Flow != amd64.Next && inst.IsDirectBranch() && targets.Has(branchTarget(vaddr.Add(code.Start, at), &inst, text[at:])) {
 			return true
 		}
 	}
@@ -112,40 +113,40 @@ func (c *checker) branchesInto(code, targets span) bool {
 }
 
 // isRetired reports whether addr lies in an old body that must never run again.
-func (c *checker) isRetired(addr uint32) bool {
+func (c *checker) isRetired(addr vaddr.In) bool {
 	f := c.ownerAt(addr)
 	return f != nil && f.isRetired
 }
 
-// whyLost ends a sentence about an overwritten address.
-func (c *checker) whyLost(addr uint32) string {
-	if f := c.ownerAt(addr); f != nil && !f.forward.has(addr) {
+// whyLost says why an overwritten address is unusable, as the end of a sentence.
+func (c *checker) whyLost(addr vaddr.In) string {
+	if f := c.ownerAt(addr); f != nil && !f.forward.Has(addr) {
 		return "must never run again, as a forwarding jump has spoiled its function or a USDT probe has left it"
 	}
 	return "a forwarding jump has overwritten"
 }
 
 // checkOldCode shows that the code that stayed has changed only in its
-// references. Unchanged code is decoded too, for those that should have changed.
+// references. Unchanged code is decoded too, to find references that should have changed.
 func (c *checker) checkOldCode() error {
 	return c.each(len(c.ranges), func(w *worker, i int) error {
-		whole := c.ranges[i].span
+		whole := c.ranges[i].InRange
 		// A forwarding jump may reach into the next range.
 		for _, r := range c.ranges[max(i-1, 0) : i+1] {
-			if r.owner == nil || r.owner.home.span != r.span || r.owner.forward.end <= whole.start {
+			if r.owner == nil || r.owner.home.InRange != r.InRange || r.owner.forward.End <= whole.Start {
 				continue
 			}
 			forward := r.owner.forward
-			if err := w.compareInPlace(span{whole.start, max(whole.start, forward.start)}); err != nil {
+			if err := w.compareInPlace(vaddr.Between(whole.Start, max(whole.Start, forward.Start))); err != nil {
 				return err
 			}
-			whole.start = min(forward.end, whole.end)
+			whole.Start = min(forward.End, whole.End)
 		}
 		return w.compareInPlace(whole)
 	})
 }
 
-func (w *worker) compareInPlace(s span) error {
-	_, err := w.compareRun(&run{old: s.start, now: s.start, before: bytesAt(w.in, s.start, s.size()), after: bytesAt(w.out, s.start, s.size())})
+func (w *worker) compareInPlace(s vaddr.InRange) error {
+	_, err := w.compareRun(&run{old: s.Start, now: vaddr.Unmoved(s.Start), before: w.in.bytes(s.Start, s.Size()), after: w.out.bytes(vaddr.Unmoved(s.Start), s.Size())})
 	return err
 }

@@ -5,12 +5,13 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // checkMovedCode shows that each new function does what its original does.
 func (c *checker) checkMovedCode() error {
-	if old, now := uint32(c.in.Header.Entry), uint32(c.out.Header.Entry); !c.leadsAlike(old, now, nil) {
-		return c.fault(now, "is the entry point, but that of the input is %s", c.describe(old))
+	if old, now := c.in.Address(c.in.Header.Entry), c.out.Address(c.out.Header.Entry); !c.leadsAlike(old, now, nil) {
+		return c.faultOut(now, "is the entry point, but that of the input is %s", c.describe(old))
 	}
 	return c.each(len(c.functions), func(w *worker, i int) error {
 		f := &c.functions[i]
@@ -22,7 +23,7 @@ func (c *checker) checkMovedCode() error {
 		if err := w.checkInlinedCalls(f); err != nil {
 			return err
 		}
-		if err := c.checkBranch(f.newEntry, f.home.start, f.newEntry, f); err != nil {
+		if err := c.checkBranch(f.newEntry, f.home.Start, f.newEntry, f); err != nil {
 			return err
 		}
 		return w.checkUnwinding(f)
@@ -30,14 +31,14 @@ func (c *checker) checkMovedCode() error {
 }
 
 func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
-	lead, pieces := splitLead(fragment)
-	if lead != nil && !bytes.Equal(bytesAt(w.in, lead.Old, lead.Size), bytesAt(w.out, lead.New, lead.Size)) {
-		return w.fault(fragment.Start, "lacks the bytes that stood before its entry")
+	prefix, pieces := splitPrefix(fragment)
+	if prefix != nil && !bytes.Equal(w.in.bytes(prefix.Old, prefix.Size), w.out.bytes(prefix.New, prefix.Size)) {
+		return w.faultOut(fragment.Start, "lacks the bytes that stood before its entry")
 	}
 	text := w.out.At(fragment.Start)
 	for i := range pieces {
 		p := &pieces[i]
-		r := run{old: p.Old, now: p.New, before: bytesAt(w.in, p.Old, p.OldSize), after: text[p.New-fragment.Start:][:p.Size], mover: f}
+		r := run{old: p.Old, now: p.New, before: w.in.bytes(p.Old, p.OldSize), after: text[p.New-fragment.Start:][:p.Size], moved: f}
 		if i+1 < len(pieces) {
 			r.next = &pieces[i+1]
 		}
@@ -60,37 +61,37 @@ func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
 func (w *worker) checkCopy(r *run) error {
 	goesOn, err := w.compareRun(r)
 	if goesOn {
-		return w.checkFallThrough(r, r.old+uint32(len(r.before)))
+		return w.checkFallThrough(r, vaddr.Add(r.old, uint32(len(r.before))))
 	}
 	return err
 }
 
 // endsRange reports whether only padding follows the input's instruction that ends at addr.
-func (c *checker) endsRange(addr uint32) bool {
-	return isPadding(bytesAt(c.in, addr, c.rangeAt(addr-1).end-addr))
+func (c *checker) endsRange(addr vaddr.In) bool {
+	return isPadding(c.in.bytes(addr, vaddr.Distance(addr, c.rangeAt(addr-1).End)))
 }
 
 // checkFallThrough shows that running off the end of a piece does what going to old did.
-func (w *worker) checkFallThrough(r *run, old uint32) error {
+func (w *worker) checkFallThrough(r *run, old vaddr.In) error {
 	if p := r.next; p != nil && p.Old == old && p.OldSize > 0 && p.Size > 0 {
 		return nil
 	}
-	return w.checkBranch(r.now, old, r.now+uint32(len(r.after)), r.mover)
+	return w.checkBranch(r.now, old, vaddr.Add(r.now, uint32(len(r.after))), r.moved)
 }
 
 // jump is a direct jump, conditional or not.
-type jump struct {
+type jump[P vaddr.Place] struct {
 	amd64.Inst
-	taken, next uint32
+	taken, next P
 }
 
 // decodeJump reads the jump that code, at addr, starts with.
-func decodeJump(code []byte, addr uint32) (j jump, ok bool) {
+func decodeJump[P vaddr.Place](code []byte, addr P) (j jump[P], ok bool) {
 	if !amd64.Decode(code[:cap(code)], &j.Inst) || int(j.Len) > len(code) || j.Flow != amd64.Jump && j.Flow != amd64.CondJump {
 		return j, false
 	}
-	j.next = addr + uint32(j.Len)
-	j.taken = j.next + uint32(j.Imm(code))
+	j.next = addr + P(j.Len)
+	j.taken = branchTarget(addr, &j.Inst, code)
 	return j, true
 }
 
@@ -99,41 +100,41 @@ func (w *worker) checkJump(r *run) error {
 	w.instructions++
 	old, ok := decodeJump(r.before, r.old)
 	if !ok || int(old.Len) != len(r.before) {
-		return w.fault(r.now, "stands for a jump at %#x, where the input has none", r.old)
+		return w.faultOut(r.now, "stands for a jump at %#x, where the input has none", r.old)
 	}
 	if len(r.after) == 0 && old.Flow == amd64.Jump {
 		return w.checkFallThrough(r, old.taken)
 	}
 	now, ok := decodeJump(r.after, r.now)
 	if !ok || int(now.Len) != len(r.after) || now.Flow != old.Flow || !now.IsPlainJump() {
-		return w.fault(r.now, "is not the kind of jump that the input has at %#x", r.old)
+		return w.faultOut(r.now, "is not the kind of jump that the input has at %#x", r.old)
 	}
 	if old.Flow == amd64.CondJump {
 		if now.Cond() == old.Cond()^1 { // the lowest bit negates a condition
 			old.taken, old.next = old.next, old.taken
 		} else if now.Cond() != old.Cond() {
-			return w.fault(r.now, "tests another condition than the input at %#x", r.old)
+			return w.faultOut(r.now, "tests another condition than the input at %#x", r.old)
 		}
 		if err := w.checkFallThrough(r, old.next); err != nil {
 			return err
 		}
 	}
-	return w.checkBranch(r.now, old.taken, now.taken, r.mover)
+	return w.checkBranch(r.now, old.taken, now.taken, r.moved)
 }
 
-// checkAdded allows only NOPs, traps and plain jumps. Where they lead is
-// checked by whatever leads to them; this shows that they unwind as the right place does.
+// checkAdded allows only NOPs, traps and plain jumps. Whichever branch leads to them has checked where they go.
+// This shows that they lead to the piece's Old address, whose unwind rules they are given.
 func (w *worker) checkAdded(r *run, endsItsOrigin bool) error {
 	var inst amd64.Inst
 	for at := 0; at < len(r.after); at += int(inst.Len) {
-		code, addr := r.after[at:], r.now+uint32(at)
+		code, addr := r.after[at:], vaddr.Add(r.now, uint32(at))
 		if j, ok := decodeJump(code, addr); ok && j.Flow == amd64.Jump && j.IsPlainJump() {
 			inst = j.Inst
 		} else if !amd64.Decode(code, &inst) || !inst.IsPadding() {
-			return w.fault(addr, "is added code, but neither padding nor a jump")
+			return w.faultOut(addr, "is added code, but neither padding nor a jump")
 		}
 		if code[0] != amd64.TrapByte && (at > 0 || !endsItsOrigin) {
-			if err := w.checkBranch(addr, r.old, addr, r.mover); err != nil {
+			if err := w.checkBranch(addr, r.old, addr, r.moved); err != nil {
 				return err
 			}
 		}

@@ -6,16 +6,18 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// ties is what the input's relocations say of its data.
+// ties is what the input's relocations say of which data belongs together. For example, code
+// may reach an object as `symbol + 8`, or as an offset in its section, with no symbol at all.
 type ties struct {
 	// named says of each symbol whether a relocation names it.
 	named []bool
 	// ambiguous holds, for a section, the site of an address that is given as an offset in it.
 	// A compiler may have added any constant to that, so it may belong to any static there.
-	ambiguous map[*elffile.Section]uint32
+	ambiguous map[*elffile.Section]vaddr.In
 }
 
 // checkDataTies shows that objects have moved with all that relocations tie them to.
@@ -23,7 +25,7 @@ func (c *checker) checkDataTies() error {
 	if len(c.claim.Data) == 0 {
 		return nil
 	}
-	t := ties{named: make([]bool, len(c.in.Symbols.List)), ambiguous: map[*elffile.Section]uint32{}}
+	t := ties{named: make([]bool, len(c.in.Symbols.List)), ambiguous: map[*elffile.Section]vaddr.In{}}
 	for i := range c.in.Sections {
 		if err := c.checkTies(&c.in.Sections[i], &t); err != nil {
 			return err
@@ -31,28 +33,28 @@ func (c *checker) checkDataTies() error {
 	}
 	for i := range c.in.Symbols.List {
 		sym := &c.in.Symbols.List[i]
-		if site, ok := t.ambiguous[c.in.Home(sym)]; ok && sym.Size > 0 && !t.named[i] && !c.data.stayed(uint32(sym.Value)) {
+		if site, ok := t.ambiguous[c.in.Home(sym)]; ok && sym.Size > 0 && !t.named[i] && !c.data.stayed(c.in.Address(sym.Value)) {
 			return c.fault(site, "holds an address that may belong to %.200q, which has moved", c.in.Symbols.Name(uint32(i)))
 		}
 	}
 	for _, m := range c.data.byNew {
-		if site, ok := t.ambiguous[c.in.SectionAt(m.Old)]; ok && m.New < c.data.oldEnd && !c.data.isVacated(m.New, m.New+m.Size) {
-			return c.fault(site, "holds an address that may belong to data with no symbol at %s, which has been overwritten", c.describe(m.New))
+		if site, ok := t.ambiguous[c.in.SectionAt(m.Old)]; ok && m.New < c.data.oldEnd && !c.data.isVacated(inInput(m.New), inInput(vaddr.Add(m.New, m.Size))) {
+			return c.fault(site, "holds an address that may belong to data with no symbol at %s, which has been overwritten", c.describeOut(m.New))
 		}
 	}
 	return nil
 }
 
 // stayed reports whether the byte at addr is still there.
-func (d *dataMoves) stayed(addr uint32) bool { return d.address(addr) == addr && !d.isLost(addr) }
+func (d *dataMoves) stayed(addr vaddr.In) bool { return same(addr, d.address(addr)) && !d.isLost(addr) }
 
 // isVacated reports whether all the input's bytes from start up to end have moved away.
-func (d *dataMoves) isVacated(start, end uint32) bool {
+func (d *dataMoves) isVacated(start, end vaddr.In) bool {
 	for moves := addrmap.MovedData(d.byOld).From(start); start < end; moves = moves[1:] {
 		if len(moves) == 0 || moves[0].Old > start {
 			return false
 		}
-		start = moves[0].Old + moves[0].Size
+		start = vaddr.Add(moves[0].Old, moves[0].Size)
 	}
 	return true
 }
@@ -62,8 +64,8 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 	d := &c.data
 	if table.Is(elffile.SectionRELR) || table.Is(elffile.SectionAndroidRELR) {
 		for place := range table.PackedAddresses() {
-			if !d.stayed(uint32(place)) {
-				return c.fault(uint32(place), "has moved, but its packed relocation has not")
+			if !d.stayed(c.in.Address(place)) {
+				return c.fault(c.in.Address(place), "has moved, but its packed relocation has not")
 			}
 		}
 	}
@@ -80,8 +82,8 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 			continue
 		}
 		t.named[r.Symbol] = true
-		sym, site := &c.in.Symbols.List[r.Symbol], uint32(r.Addr)
-		target, ok := uint32(sym.Value)+uint32(r.Addend), true
+		sym, site := &c.in.Symbols.List[r.Symbol], c.in.Address(r.Addr)
+		target, ok := c.in.Address(sym.Value+uint64(r.Addend)), true
 		switch kind := elf.R_X86_64(r.Type); {
 		case kind == elf.R_X86_64_PC32 && inCode:
 			// Other instructions use the very address that they hold, and decoding has checked those.
@@ -90,14 +92,14 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 			}
 			target += 4
 		case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
-			ok = d.stayed(site) && (sym.Type() == elf.STT_SECTION && isCode(c.in, uint32(sym.Value)) || d.stayed(target))
+			ok = d.stayed(site) && (sym.Type() == elf.STT_SECTION && c.in.isCode(c.in.Address(sym.Value)) || d.stayed(target))
 		case kind != elf.R_X86_64_64 && kind != elf.R_X86_64_32 && kind != elf.R_X86_64_32S:
 			continue
 		}
 		switch home := c.in.Home(sym); {
 		case home == nil || home.IsCode():
 		case sym.Type() != elf.STT_SECTION:
-			ok = ok && d.together(uint32(sym.Value), target)
+			ok = ok && d.together(c.in.Address(sym.Value), target)
 		default:
 			t.ambiguous[home] = site
 			isEnd := home.Start() < target && target <= home.End()
@@ -111,8 +113,8 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 }
 
 // isLeaField reports whether the RIP-relative field at site is that of a lea. VPERMB and VPERMW have the same opcode, behind an EVEX prefix.
-func (c *checker) isLeaField(site uint32) bool {
+func (c *checker) isLeaField(site vaddr.In) bool {
 	const evex = 0x62
-	opcode, prefix := bytesAt(c.in, site-2, 1), bytesAt(c.in, site-6, 1)
+	opcode, prefix := c.in.bytes(site-2, 1), c.in.bytes(site-6, 1)
 	return opcode != nil && opcode[0] == amd64.LeaOpcode && (prefix == nil || prefix[0] != evex)
 }
