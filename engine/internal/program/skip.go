@@ -61,6 +61,7 @@ func WholeNames(patterns []string) (*regexp.Regexp, error) {
 	return regexp.Compile("^(?:(?:" + strings.Join(patterns, ")|(?:") + "))$")
 }
 
+// fitsAny reports whether a pattern matches the whole of one of the names.
 func fitsAny(pattern string, names map[string]bool) bool {
 	if names[pattern] {
 		return true

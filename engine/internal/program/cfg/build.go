@@ -24,6 +24,8 @@ type Builder struct {
 	blocks []Block
 	edges  []Edge
 	calls  []Call
+	// tableNumbers holds the position of each jump table in the graph, by its address.
+	tableNumbers map[vaddr.In]int
 	// Keeps two builders in one slice off each other's cache lines.
 	_ [64]byte
 }

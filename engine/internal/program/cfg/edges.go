@@ -110,19 +110,19 @@ func (b *Builder) collectRefs() {
 		return
 	}
 	var refs []index.Ref
-	numbers := map[uint32]int{}
+	b.tableNumbers = map[vaddr.In]int{}
 	for _, part := range x.Parts(g.Func) {
 		for _, s := range x.SwitchesOf(part) {
 			table := &x.Tables[s.Table]
-			if _, known := numbers[s.Table]; !known {
-				numbers[s.Table] = len(g.Tables)
+			if _, known := b.tableNumbers[table.Addr]; !known {
+				b.tableNumbers[table.Addr] = len(g.Tables)
 				cases := make([]Edge, table.MaxEntries)
 				for i := range cases {
 					cases[i].Addr = x.Entry(table, uint32(i))
 				}
 				g.Tables = append(g.Tables, Table{Table: *table, Cases: cases})
 			}
-			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.FuncID(numbers[s.Table]), Use: index.JumpTable}
+			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.None, Use: index.JumpTable}
 			if table.IsAbsolute() {
 				ref.Field = amd64.Abs32
 			}
@@ -166,7 +166,7 @@ func (b *Builder) assignHubs() switchHubs {
 	shared := false
 	for _, part := range b.Index.Parts(g.Func) {
 		for _, s := range b.Index.SwitchesOf(part) {
-			hub := g.Hubs() + BlockID(g.RefsIn(s.Site, s.Site+1)[0].Func)
+			hub := g.Hubs() + BlockID(b.tableNumbers[g.RefsIn(s.Site, s.Site+1)[0].Target])
 			if other, known := hubs.ofJump[s.Jump]; known && other != hub {
 				shared = true
 			}

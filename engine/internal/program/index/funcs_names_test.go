@@ -14,6 +14,12 @@ import (
 // linkSources assembles each source as an object of its own, and indexes their link.
 func linkSources(t *testing.T, sources ...string) *Index {
 	t.Helper()
+	return linkWith(t, nil, sources...)
+}
+
+// linkWith is linkSources with more options for the link.
+func linkWith(t *testing.T, options []string, sources ...string) *Index {
+	t.Helper()
 	dir := t.TempDir()
 	command := []string{"-nostdlib", "-static", "-Wl,--emit-relocs", "-o", filepath.Join(dir, "app")}
 	for i, source := range append(sources, ".globl _start\n"+asmFunction("_start", "ud2")) {
@@ -23,7 +29,7 @@ func linkSources(t *testing.T, sources ...string) *Index {
 		}
 		command = append(command, path)
 	}
-	if out, err := exec.Command("gcc", command...).CombinedOutput(); err != nil {
+	if out, err := exec.Command("gcc", append(command, options...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	data, err := os.ReadFile(filepath.Join(dir, "app"))

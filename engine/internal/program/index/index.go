@@ -193,7 +193,8 @@ const (
 	// function's. It is never patched. If it is an offset from an unknown base, Target assumes that it counts from the
 	// field.
 	Guess
-	// JumpTable names a switch's table. Only graphs have it, with the table's number as Func.
+	// JumpTable says that Target is a switch's table, which is copied along with the function. Only a graph's
+	// references have this use.
 	JumpTable
 )
 

@@ -14,23 +14,29 @@ import (
 type Tables struct {
 	Bytes []byte
 	moves []addrmap.Move
-	// first holds, for each function with tables, the position of its first one in moves.
-	first map[index.FuncID]int
+	// copies holds the address of each copy. Functions that share a table get one each.
+	copies map[tableOf]vaddr.Out
+}
+
+// tableOf is a jump table of the input, with a function that uses it.
+type tableOf struct {
+	function index.FuncID
+	table    vaddr.In
 }
 
 // Tables returns the jump tables, laid out from start on in the order of their functions.
 func (l *Layout) Tables(start vaddr.Out) *Tables {
-	tables := &Tables{first: map[index.FuncID]int{}}
+	tables := &Tables{copies: map[tableOf]vaddr.Out{}}
 	for _, p := range l.fragments {
 		if !p.IsEntry() || len(p.Code.Tables) == 0 {
 			continue
 		}
 		f := l.functions[p.Code.Func]
-		tables.first[f.Func] = len(tables.moves)
 		for _, t := range f.Tables {
 			padding := -len(tables.Bytes) & int(t.EntrySize-1)
 			tables.Bytes = append(tables.Bytes, make([]byte, padding)...)
 			addr := vaddr.Add(start, uint32(len(tables.Bytes)))
+			tables.copies[tableOf{f.Func, t.Addr}] = addr
 			tables.moves = append(tables.moves, addrmap.Move{Old: t.Addr, New: addr, Size: t.MaxEntries * t.EntrySize})
 			for _, c := range t.Cases {
 				tables.Bytes = amd64.AppendTableEntry(tables.Bytes, t.EntrySize, l.index.File.Base, addr, l.caseTarget(f, c))
@@ -88,7 +94,7 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 	for i := range p.InputFixups {
 		fix := &p.InputFixups[i]
 		if fix.Ref.Use == index.JumpTable {
-			write(fix.Ref.Field, fix.Site, tables.moves[tables.first[f.Func]+int(fix.Ref.Func)].New)
+			write(fix.Ref.Field, fix.Site, tables.copies[tableOf{f.Func, fix.Ref.Target}])
 		} else {
 			write(fix.Ref.Field, fix.Site, l.Resolve(&fix.Ref))
 		}
