@@ -26,7 +26,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	segments.StartSegment(elf.PF_R | elf.PF_W)
 	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize(), vaddr.Limit)))
 	code := placeCode(input, segments, text, link.Options{Relays: true})
-	relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
+	frames, relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
 
 	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.
 	counterFile.Description = probes.Description(code.layout.Resolve)
@@ -42,7 +42,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	}
 
 	targets := link.Probes{Counters: probes.CountersAt(runtime.Counters), Runtime: runtime.Addr}
-	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames}, workers)
+	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames, frames: frames}, workers)
 	if err != nil {
 		return nil, err
 	}
@@ -70,13 +70,16 @@ type edit struct {
 }
 
 // makeRoomForRelays ends the FDE of each relay's host at the relay, which gets an FDE of its own.
-// It returns the changes that the input's code and unwind table need.
-func makeRoomForRelays(relays []link.Relay, table *unwind.Table) (edits []edit) {
+// It returns the table with those FDEs, and the changes that the input's code and .eh_frame need.
+func makeRoomForRelays(relays []link.Relay, table *unwind.Table) (shortened *unwind.Table, edits []edit) {
+	var ends []vaddr.In
 	for _, r := range relays {
 		edits = append(edits, edit{r.Entry, r.Short}, edit{r.Addr, r.Near})
-		if field, size, changed := table.EndAt(r.Addr); changed {
-			edits = append(edits, edit{field, binary.LittleEndian.AppendUint32(nil, size)})
-		}
+		ends = append(ends, r.Addr)
 	}
-	return edits
+	shortened, fields := table.Shortened(ends)
+	for _, field := range fields {
+		edits = append(edits, edit{field.Addr, binary.LittleEndian.AppendUint32(nil, field.Size)})
+	}
+	return shortened, edits
 }

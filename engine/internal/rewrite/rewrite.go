@@ -10,6 +10,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
@@ -93,6 +94,8 @@ type extras struct {
 	probes       link.Probes
 	// runtimeFrames describe the runtime that the probes call.
 	runtimeFrames []unwind.Placed
+	// frames, if set, takes the place of the input's unwind table.
+	frames *unwind.Table
 }
 
 // link adds the read-only segment with the tables about the new code, fills that code in, and makes the input refer to it.
@@ -107,7 +110,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	var err error
 	var patches [][]link.Patch
 	workers.Run(func() {
-		err = c.segments.AddFrames(c.input.Unwind, append(c.layout.Frames(), e.runtimeFrames...))
+		err = c.segments.AddFrames(cmp.Or(e.frames, c.input.Unwind), append(c.layout.Frames(), e.runtimeFrames...))
 	}, func() {
 		for _, text := range []textSection{c.hot, c.cold} {
 			text.room.Parts = [][]byte{c.layout.Text(text.Section, tables, e.probes, workers)}

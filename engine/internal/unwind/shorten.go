@@ -8,26 +8,37 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// EndAt makes the FDE that covers addr end there, if there is one, so that other code with an FDE
-// of its own can be put after addr. The input's .eh_frame stays in the output and needs the same change,
-// so EndAt returns the address of the FDE's size field there, and the new value for its four bytes.
-func (t *Table) EndAt(addr vaddr.In) (field vaddr.In, size uint32, changed bool) {
-	i := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].Start >= addr }) - 1
-	if i < 0 || t.FDEs[i].End <= addr {
-		return 0, 0, false
+// SizeField is the new value for the four bytes at Addr, which hold the size of an FDE's code.
+type SizeField struct {
+	Addr vaddr.In
+	Size uint32
+}
+
+// Shortened returns a table in which the FDE that covers each of the addresses ends there, so that
+// other code with an FDE of its own can be put at that address. The input's .eh_frame stays in
+// the output and needs the same change, so Shortened also returns the fields to overwrite there, in order.
+func (t *Table) Shortened(ends []vaddr.In) (*Table, []SizeField) {
+	if len(ends) == 0 {
+		return t, nil
 	}
-	fde := &t.FDEs[i]
-	width := t.cies[fde.cie].codeEncoding.size()
-	if width < 4 {
-		return 0, 0, false
+	short := &Table{FDEs: slices.Clone(t.FDEs), image: t.image, data: slices.Clone(t.data), addr: t.addr, cies: t.cies, runs: t.runs}
+	short.scratch.New = t.scratch.New
+	var fields []SizeField
+	for _, end := range ends {
+		i := sort.Search(len(short.FDEs), func(i int) bool { return short.FDEs[i].Start >= end }) - 1
+		if i < 0 || short.FDEs[i].End <= end {
+			continue
+		}
+		fde := &short.FDEs[i]
+		width := t.cies[fde.cie].codeEncoding.size()
+		if width < 4 {
+			continue
+		}
+		const lengthAndCIE = 8
+		offset, size := fde.Offset+lengthAndCIE+uint32(width), vaddr.Distance(fde.Start, end)
+		fde.End = end
+		binary.LittleEndian.PutUint32(short.data[offset:], size)
+		fields = append(fields, SizeField{vaddr.Add(t.addr, offset), size})
 	}
-	if !t.ownsData {
-		t.data, t.ownsData = slices.Clone(t.data), true
-	}
-	const lengthAndCIE = 8
-	offset := fde.Offset + lengthAndCIE + uint32(width)
-	fde.End = addr
-	size = vaddr.Distance(fde.Start, addr)
-	binary.LittleEndian.PutUint32(t.data[offset:], size)
-	return vaddr.Add(t.addr, offset), size, true
+	return short, fields
 }

@@ -48,8 +48,6 @@ type Table struct {
 	cies    []cie // in section order
 	runs    []run // the section without its terminators
 	scratch sync.Pool
-	// ownsData says that data is a copy, which may be changed.
-	ownsData bool
 }
 
 // run is a sequence of records with no terminator among them. It lies from start up to end in

@@ -165,3 +165,17 @@ func TestDamagedSections(t *testing.T) {
 		}
 	}
 }
+
+func TestShortenedLeavesTheTableAlone(t *testing.T) {
+	s := new(section).addNearCIE().addNearFDE(0x100, 16).addNearFDE(0x200, 16)
+	table, data := s.table(), slices.Clone(s.data)
+	short, fields := table.Shortened([]vaddr.In{0x108, 0x10c, 0x180, 0x200})
+	if !bytes.Equal(s.data, data) || table.FDEs[0].End != 0x110 || len(fields) != 1 {
+		t.Fatalf("the first FDE now ends at %#x, and the fields are %x", table.FDEs[0].End, fields)
+	}
+	binary.LittleEndian.PutUint32(s.data[fields[0].Addr-sectionAddr:], fields[0].Size)
+	want := []vaddr.InRange{{Start: 0x100, End: 0x108}, {Start: 0x200, End: 0x210}}
+	if got := rangesOf(short.FDEs); !slices.Equal(got, want) || !slices.Equal(rangesOf(s.table().FDEs), want) || !bytes.Equal(short.data, s.data) {
+		t.Errorf("the FDEs are %x, and %x in the patched input, want %x", got, rangesOf(s.table().FDEs), want)
+	}
+}
