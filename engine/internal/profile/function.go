@@ -59,7 +59,7 @@ func (f *Function) Total() uint64 {
 // Block is a basic block, or with Size 0 a hub: the node through which
 // indirect jumps reach the targets of one dispatch table.
 type Block struct {
-	// Offset runs through the function's ranges laid end to end, the entry's first.
+	// Offset counts as if the function's parts, such as "f" and "f.cold", lay end to end.
 	Offset          vaddr.Offset
 	Size            uint32
 	Hash, LooseHash uint32
@@ -75,8 +75,7 @@ type Edge struct {
 // Call is a direct, indirect or tail call that was executed.
 type Call struct {
 	// Block holds the call, Offset bytes from its start.
-	Block uint32
-	// Offset counts as if the function's parts, such as "f" and "f.cold", lay end to end.
+	Block  uint32
 	Offset vaddr.Offset
 	// Callee and CalleeRank are the Name and Rank of the function called.
 	Callee     string

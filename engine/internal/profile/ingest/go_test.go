@@ -65,7 +65,7 @@ func againstTheOdds() {
 }
 
 //go:noinline
-func detour(a, b int) {
+func ifWithoutElse(a, b int) {
 	if a < b {
 		rare()
 	}
@@ -85,7 +85,7 @@ func farDown(list []int) {
 func main() {
 	farDown([]int{0})
 	leavesLoop(nil)
-	detour(kind, debug)
+	ifWithoutElse(kind, debug)
 	flagIsOff()
 	oneOfMany()
 	againstTheOdds()
@@ -126,7 +126,7 @@ func TestGuessesAboutGoCode(t *testing.T) {
 		f := importtest.Find(t, functions, name)
 		return float64(calls(f, "main.rare")), float64(calls(f, "main.usual"))
 	}
-	for name, most := range map[string]float64{"main.leavesLoop": 1.1, "main.flagIsOff": 0.7, "main.oneOfMany": 0.8, "main.detour": 0.35} {
+	for name, most := range map[string]float64{"main.leavesLoop": 1.1, "main.flagIsOff": 0.7, "main.oneOfMany": 0.8, "main.ifWithoutElse": 0.35} {
 		if rare, usual := estimated(name, 1); rare == 0 || rare > most*usual {
 			t.Errorf("%s: %g rare calls to %g usual ones", name, rare, usual)
 		}
@@ -135,8 +135,8 @@ func TestGuessesAboutGoCode(t *testing.T) {
 	if rare, usual := estimated("main.againstTheOdds", 1, "main.againstTheOdds"); rare > usual/3 {
 		t.Errorf("the stacks did not overrule the guess: %g rare calls to %g usual ones", rare, usual)
 	}
-	without, _ := estimated("main.detour", 5)
-	if with, _ := estimated("main.detour", 5, "main.oneOfMany"); with > without/2 {
+	without, _ := estimated("main.ifWithoutElse", 5)
+	if with, _ := estimated("main.ifWithoutElse", 5, "main.oneOfMany"); with > without/2 {
 		t.Errorf("a call that is on no stack: %g with stacks, %g without", with, without)
 	}
 }

@@ -64,7 +64,8 @@ func (m *matcher) matchNamesakes(s *search) {
 		if isNumberedByLinker(header.Name, header.File) {
 			continue
 		}
-		if plain = append(plain, r); header.Name != last {
+		plain = append(plain, r)
+		if header.Name != last {
 			named := m.x.Named(header.Name)
 			for i := range named {
 				symbols = append(symbols, m.symbolOf(&named[i], header.Name))
