@@ -320,3 +320,26 @@ func TestStoredTreeFindsTheSameSymbols(t *testing.T) {
 		}
 	}
 }
+
+func TestSamplesAtHighAddresses(t *testing.T) {
+	p := importtest.Compile(t, source, "gcc", "-g", "-mcmodel=large", "-no-pie", "-nostartfiles", "-Wl,-emain,-Ttext-segment=0x100000000")
+	s := open(t, p)
+	x := s.program.Index
+	step := vaddr.Virtual(x.File.Base, p.Address("step"))
+	if step>>32 == 0 {
+		t.Fatalf("step is at %#x", step)
+	}
+	for name, data := range map[string][]byte{
+		// The second sample is 4 GiB away, in some other mapping.
+		"pre-aggregated": fmt.Appendf(nil, "S %x 7\nS %x 9\n", step, vaddr.Virtual(x.File.Base, p.Address("odd"))+1<<32),
+		"perf.data":      p.StackRecording(0, []importtest.Sample{{IP: step}, {IP: step + 1<<32}}),
+	} {
+		if functions, fit := s.bind(t, data); len(functions) != 1 || functions[0].Name != "step" || fit.Placed != fit.Total() {
+			t.Errorf("%s: %+v, %+v", name, functions, fit)
+		}
+	}
+	withLines := importedPart{&profile.Function{Lines: []profile.Line{{Line: 1, Count: 1}}}, x.StartingAt(p.Address("step"))}
+	if rows := readSources(x, []importedPart{withLines}); len(rows.within(p.Address("step"), p.Address("step")+1)) == 0 {
+		t.Errorf("no line starts at step: %+v", rows)
+	}
+}
