@@ -236,7 +236,7 @@ func (in *interpreter) appendRows(rows []row, e *frameEntry) ([]row, bool) {
 			s.frameRegister, s.frameOffset = 0, 0
 		}
 	}
-	for r := e.program; len(r.data) > 0; {
+	for r := e.program(); len(r.data) > 0; {
 		switch d := readDirective(&r, e.common); {
 		case r.bad, d.op != cfaAdvance && !in.apply(&now, &initial, d):
 			return rows, false

@@ -87,7 +87,7 @@ func (c *checker) compareOldRecords(before, after *records) error {
 		_, oldInRange := c.in.inRange(old.begin)
 		_, newInRange := c.out.inRange(now.begin)
 		sameStart := now.begin == old.begin || !oldInRange && !newInRange
-		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program, now.program, old.common) {
+		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program(), now.program(), old.common) {
 			return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
 		}
 		return nil

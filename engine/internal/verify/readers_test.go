@@ -65,7 +65,7 @@ func FuzzFrames(f *testing.F) {
 		var in interpreter
 		for i := range all.frames {
 			e := &all.frames[i]
-			if !sameProgram(e.program, e.program, e.common) {
+			if !sameProgram(e.program(), e.program(), e.common) {
 				t.Error("a program differs from itself")
 			}
 			if rows, ok := in.appendRows(nil, e); ok && (len(rows) == 0 || rows[0].pc != e.begin) {

@@ -26,12 +26,16 @@ type commonFacts struct {
 // frameEntry is an FDE: how to unwind one run of code. Like all that is read from unwind tables, its addresses are virtual ones.
 type frameEntry struct {
 	common            *commonEntry
-	program           cursor
 	begin, size, lsda uint64
 	addr              uint64
+	// cfi starts cfiOffset bytes after addr. A cursor in its place would make each of a great many entries larger.
+	cfi       []byte
+	cfiOffset uint32
 	// hasSpareData says that some of its augmentation data means nothing.
 	hasSpareData bool
 }
+
+func (e *frameEntry) program() cursor { return cursor{data: e.cfi, addr: e.addr + uint64(e.cfiOffset)} }
 
 func (e *frameEntry) limit() uint64 { return e.begin + e.size }
 
@@ -129,6 +133,6 @@ func readFrame(r *cursor, addr uint64, common *commonEntry) frameEntry {
 			r.fail()
 		}
 	}
-	e.program = *r
+	e.cfi, e.cfiOffset = r.data, uint32(r.addr-addr)
 	return e
 }
