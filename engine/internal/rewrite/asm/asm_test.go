@@ -1,0 +1,117 @@
+package asm
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/program/programtest"
+)
+
+// 0: test %edi, %edi; je 2.  1: inc %eax.  2: ret.
+const branch = "85ff 7402  ffc0  c3"
+
+// assembleFirst assembles a program's first function, and checks that the pieces of each fragment cover it exactly.
+func assembleFirst(t *testing.T, p *programtest.Program, f plan.Function) *Code {
+	t.Helper()
+	f.Graph = p.Graphs[0]
+	code := Assemble(p.Index, &plan.Plan{Functions: []plan.Function{f}}, 1)[0]
+	for _, fragment := range code.Fragments {
+		covered := uint32(0)
+		for _, piece := range fragment.Pieces {
+			if uint32(piece.Offset) != covered {
+				t.Errorf("piece %+v does not start at %d", piece, covered)
+			}
+			covered += piece.Size
+		}
+		if covered != fragment.Size() {
+			t.Errorf("the pieces cover %d of %d bytes", covered, fragment.Size())
+		}
+	}
+	return code
+}
+
+func wantBytes(t *testing.T, f *Fragment, want string) {
+	t.Helper()
+	if !bytes.Equal(f.Bytes, programtest.Bytes(t, want)) {
+		t.Errorf("the code is %x, want %s", f.Bytes, want)
+	}
+}
+
+func TestJumpsFollowTheOrder(t *testing.T) {
+	for _, c := range []struct {
+		name  string
+		nodes []plan.Node
+		want  string
+	}{
+		{"unchanged", []plan.Node{{Block: 0}, {Block: 1}, {Block: 2}}, branch},
+		{"inverted, with a jump back", []plan.Node{{Block: 0}, {Block: 2}, {Block: 1}}, "85ff 7501  c3  ffc0 ebfb"},
+		{"aligned", []plan.Node{{Block: 0}, {Block: 1}, {Block: 2, Align: 8, MaxPadding: 2}}, "85ff 7404  ffc0  6690 c3"},
+		{"too far from aligned", []plan.Node{{Block: 0}, {Block: 1}, {Block: 2, Align: 8, MaxPadding: 1}}, branch},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			code := assembleFirst(t, programtest.New(t, branch), plan.Function{Fragments: [][]plan.Node{c.nodes}})
+			wantBytes(t, &code.Fragments[0], c.want)
+		})
+	}
+}
+
+func TestJumpIsShortExactlyAsFarAsItReaches(t *testing.T) {
+	const cld = "fc"
+	nodes := [][]plan.Node{{{Block: 0}, {Block: 1}, {Block: 2}}}
+	reach := strings.Repeat(cld, 127)
+	code := assembleFirst(t, programtest.New(t, "0f847f000000"+reach+"c3"), plan.Function{Fragments: nodes})
+	wantBytes(t, &code.Fragments[0], "747f"+reach+"c3")
+	tooFar := "0f8480000000" + reach + cld + "c3"
+	code = assembleFirst(t, programtest.New(t, tooFar), plan.Function{Fragments: nodes})
+	wantBytes(t, &code.Fragments[0], tooFar)
+}
+
+func TestJumpsBetweenFragmentsWaitForAddresses(t *testing.T) {
+	code := assembleFirst(t, programtest.New(t, branch), plan.Function{Fragments: [][]plan.Node{{{Block: 0}, {Block: 2}}, {{Block: 1}}}, Align: 64})
+	hot, cold := &code.Fragments[0], &code.Fragments[1]
+	wantBytes(t, hot, "85ff 0f8500000000  c3")
+	wantBytes(t, cold, "ffc0 e900000000")
+	if !slices.Equal(hot.JumpFixups, []JumpFixup{{4, Position{1, 0}}}) || !slices.Equal(cold.JumpFixups, []JumpFixup{{3, Position{0, 8}}}) {
+		t.Errorf("the fixups are %v and %v", hot.JumpFixups, cold.JumpFixups)
+	}
+	if hot.Align != 64 || cold.Align != 1 {
+		t.Errorf("the alignments are %d and %d, want 64 and 1", hot.Align, cold.Align)
+	}
+}
+
+func TestProbesAndStubs(t *testing.T) {
+	entry := programtest.Addr(0)
+	code := assembleFirst(t, programtest.New(t, branch), plan.Function{
+		Fragments: [][]plan.Node{{{Block: 0}, {Block: 1}, {Block: 2}, {Block: 2, Stub: 1}}},
+		Probes:    [][]plan.Probe{1: {{Addr: entry + 4, Code: []byte{0xf8}}}, 2: nil},
+		Stubs:     []plan.Stub{{Origin: entry + 2, Probes: []plan.Probe{{Code: []byte{0xf9}}}}},
+		EdgeStubs: []plan.StubID{1, 0, 0},
+	})
+	wantBytes(t, &code.Fragments[0], "85ff 7404  f8 ffc0  c3  f9 ebfc")
+}
+
+func TestInlinedCall(t *testing.T) {
+	// push %rax; call; pop %rcx; ret. The callee has a fast path, and then one that needs a frame.
+	p := programtest.New(t, "50 e8fa000000 59 c3", "85ff 7403  8b07 c3  53 5b c3")
+	call, callee := programtest.Addr(0)+1, programtest.Addr(1)
+	body := &plan.Body{OutOfLine: 2, Cold: 3, Steps: []plan.Step{
+		{Kind: plan.CopyAndBranch, Addr: callee, Size: 2, Cond: p.Graphs[1].Blocks[0].Cond, Next: 1, Taken: 2},
+		{Kind: plan.Copy, Addr: callee + 4, Size: 2, Next: plan.Return},
+		{Kind: plan.CallResume, Addr: callee + 7, Next: plan.Return},
+	}}
+	code := assembleFirst(t, p, plan.Function{Fragments: [][]plan.Node{{{Block: 0}}}, Inlines: []plan.Inline{{Addr: call, Size: 5, Body: body}}})
+	f := &code.Fragments[0]
+	wantBytes(t, f, "50  85ff 7404 8b07  59 c3  e800000000 ebf7")
+	if want := []ResumeFixup{{10, index.FuncID(1), callee + 7}}; !slices.Equal(f.ResumeFixups, want) || len(f.InputFixups) > 0 {
+		t.Errorf("the fixups are %v and %v, want only %v", f.ResumeFixups, f.InputFixups, want)
+	}
+	want := []Piece{{call - 1, 0, 1, 1, addrmap.Copy}, {call, 1, 5, 6, addrmap.Inlined}, {call + 5, 7, 2, 2, addrmap.Copy}, {call, 9, 0, 7, addrmap.InlinedCold}}
+	if !slices.Equal(f.Pieces, want) {
+		t.Errorf("the pieces are %v, want %v", f.Pieces, want)
+	}
+}
