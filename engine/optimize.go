@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"runtime"
 
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -85,8 +86,9 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	code := asm.Assemble(b.Index, decided, j.Workers)
 	// Sizes are final, which the order of the functions depends on.
 	text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
-	// This is the plan's last use, so its memory is free before linking needs more.
 	figures := codeFigures(b, matched, decided)
+	// That was the plan's last use. Collecting now lets linking reuse its memory, where the heap would otherwise grow.
+	runtime.GC()
 	data, err := j.planData(b, p, matched, o)
 	if err != nil {
 		return nil, err

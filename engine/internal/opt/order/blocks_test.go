@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 func sized(size uint32, counts ...uint64) []Node {
@@ -156,7 +158,7 @@ func TestArbitraryGraphsGiveRepeatablePermutations(t *testing.T) {
 		edges, calls := make([]Edge, rng.IntN(3*len(nodes))), []Call(nil)
 		for i := range edges {
 			e := Edge{rng.Int32N(int32(len(nodes))), rng.Int32N(int32(len(nodes))), rng.Uint64N(3) * rng.Uint64N(100)}
-			edges[i], calls = e, append(calls, Call{e.From, e.To, rng.Uint32N(100), e.Count})
+			edges[i], calls = e, append(calls, Call{e.From, e.To, vaddr.Offset(rng.Uint32N(100)), e.Count})
 		}
 		blocks, functions := new(Scratch).OrderBlocks(nodes, edges), OrderFunctions(nodes, calls)
 		checkPermutation(t, blocks, len(nodes))

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 func TestOrderFunctions(t *testing.T) {
@@ -43,7 +45,7 @@ func randomProgram(rng *rand.Rand, n int) ([]Node, []Call) {
 			to = (from + 1 + rng.IntN(50)) % n
 		}
 		count := 1 + rng.Uint64N(1<<rng.IntN(16))
-		calls[i] = Call{int32(from), int32(to), rng.Uint32N(nodes[from].Size), count}
+		calls[i] = Call{int32(from), int32(to), vaddr.Offset(rng.Uint32N(nodes[from].Size)), count}
 		nodes[from].Count += count * 10
 		nodes[to].Count += count * uint64(nodes[to].Size)
 	}
