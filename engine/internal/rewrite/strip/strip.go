@@ -1,5 +1,8 @@
-// Package strip leaves out of a linked file what a linker's strip options would have.
-// Nothing that is loaded moves.
+// Package strip removes from a linked file what a linker's strip options would have left out.
+//
+// A rewrite needs the symbols and gains from the relocations, but many builds link with -s. So postlink-cc
+// takes such options off the link, and applies them here afterwards. Nothing that is loaded moves, in memory
+// or in the file, so a profile of the stripped program also fits the unstripped one.
 package strip
 
 import (
@@ -18,21 +21,22 @@ type Options struct {
 	Debug, Symbols bool
 	// Labels are the assembler's own symbols, whose names start with ".L".
 	Labels bool
-	// Relocations are those that --emit-relocs kept. If they stay, a symbol that is left out only loses its name.
+	// Relocations are those that --emit-relocs kept. They refer to symbols by number,
+	// so while they stay, a symbol that should go only loses its name.
 	Relocations bool
 	// SectionHeaders is the section table, with every section that is not loaded.
 	SectionHeaders bool
 	// Retain, unless it is nil, names the only symbols that stay.
 	Retain []string
-	// NewBuildID derives the build ID from what is left. The linker's also depends on what is
-	// left out, such as the paths in the debug information.
+	// NewBuildID derives the build ID from what remains. The linker's ID also depends on
+	// what is removed, such as the paths in the debug information.
 	NewBuildID bool
 }
 
 // Stripped is the content of a stripped file.
 type Stripped struct {
 	Parts [][]byte
-	// BuildID is the ID's place in Parts, or nil if there is none.
+	// BuildID is the bytes of Parts that hold the ID, or nil if there is none.
 	BuildID []byte
 }
 
@@ -46,7 +50,7 @@ type stripper struct {
 	loaded []byte
 }
 
-// File strips a file. The result points into it.
+// File strips a file. The result shares memory with it.
 func File(file *elffile.File, o Options) Stripped {
 	s := &stripper{Options: o, file: file, numbers: make([]uint32, len(file.Sections))}
 	s.loaded = slices.Clone(file.Data[:loadedEnd(file)])
@@ -74,6 +78,7 @@ func File(file *elffile.File, o Options) Stripped {
 	return result
 }
 
+// loadedEnd returns the file offset after the headers and all segments.
 func loadedEnd(file *elffile.File) uint64 {
 	end := max(elffile.HeaderSize, file.Header.Phoff+uint64(len(file.Segments))*elffile.SegmentSize)
 	for _, p := range file.Segments {
@@ -111,6 +116,7 @@ func isDebug(name string) bool {
 		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
+// renumber returns a section's new number, or 0 if it is removed.
 func (s *stripper) renumber(old uint32) uint32 {
 	if int(old) >= len(s.numbers) {
 		return 0
@@ -138,11 +144,13 @@ func (s *stripper) layOut() [][]byte {
 	headers := make([]elf.Section64, len(s.sections))
 	for i := 1; i < len(s.sections); i++ {
 		section, h := &s.sections[i], s.sections[i].Section64
-		if h.Link = s.renumber(h.Link); section.Is(elf.SHT_RELA) || section.IsStaticRelocations() || section.Has(elf.SHF_INFO_LINK) {
+		h.Link = s.renumber(h.Link)
+		if section.Is(elf.SHT_RELA) || section.IsStaticRelocations() || section.Has(elf.SHF_INFO_LINK) {
 			h.Info = s.renumber(h.Info)
 		}
 		if !section.Has(elf.SHF_ALLOC) || len(section.Data) > 0 && s.inLoaded(section) == nil {
-			if h.Off = add(section.Data, h.Addralign); section.Data != nil {
+			h.Off = add(section.Data, h.Addralign)
+			if section.Data != nil {
 				h.Size = uint64(len(section.Data))
 			}
 		} else if section.Size == 0 {
@@ -157,6 +165,7 @@ func (s *stripper) layOut() [][]byte {
 // nameSections makes a table of section names that lacks those of the dropped ones.
 func (s *stripper) nameSections(table *elffile.Section) {
 	names := []byte{0}
+	// Some tools keep the names of symbols in the same table, and those must keep their offsets.
 	if symbols := s.file.Symbols.Section; symbols != nil && !s.Symbols && int(symbols.Link) == table.Index {
 		names = slices.Clone(table.Data)
 	}

@@ -42,7 +42,8 @@ func (s *stripper) rewriteSymbols() {
 			offsets[name], names = offset, append(append(names, name...), 0)
 		}
 		sym.Name = offset
-		if symbols = append(symbols, sym); i < int(old.Section.Info) {
+		symbols = append(symbols, sym)
+		if i < int(old.Section.Info) {
 			locals = len(symbols)
 		}
 	}
@@ -65,7 +66,7 @@ func (s *stripper) followSection(sym *elffile.Symbol) bool {
 
 func (s *stripper) dropsSymbol(sym *elffile.Symbol, name string) bool {
 	if sym.Type() == elf.STT_SECTION {
-		return s.Relocations // Only they use these.
+		return s.Relocations // Only relocations use section symbols.
 	}
 	return sym.IsLocal() && s.Labels && strings.HasPrefix(name, ".L")
 }
