@@ -123,8 +123,6 @@ func checkRewritable(file *elffile.File) error {
 		return errors.New("is an instrumented binary; name the one that it was made from, or if a 'train --in-place' was killed, run that again")
 	case moves != nil || err != nil:
 		return errors.New("is already optimized; name the binary that it was made from, or link it again")
-	case file.Base != 0:
-		return errors.New("is loaded above 2 GiB, out of the reach of moved code; link it lower")
 	case file.Section(".note.bolt_info") != nil:
 		return errors.New("was rewritten by BOLT; name the binary that it was made from")
 	}
