@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/order"
 )
 
@@ -72,7 +73,7 @@ func (p *planner) orderByTime(hot []*cluster) []*cluster {
 	for both, count := range p.affinity {
 		a, isA := nodeOf[both[0]]
 		if b, isB := nodeOf[both[1]]; isA && isB {
-			links = append(links, order.Call{From: min(a, b), To: max(a, b), Offset: nodes[min(a, b)].Size / 2, Count: count})
+			links = append(links, order.Call{From: min(a, b), To: max(a, b), Offset: vaddr.Offset(nodes[min(a, b)].Size / 2), Count: count})
 		}
 	}
 	slices.SortFunc(links, func(a, b order.Call) int { return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To)) })
