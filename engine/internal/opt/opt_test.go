@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/plan/plantest"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/program/programtest"
 )
 
 const (
@@ -48,7 +48,7 @@ func TestBlockOrder(t *testing.T) {
 		{"much cold code is split off", largeBranch, 100, 0, [][]cfg.BlockID{{0, 2}, {1}}, 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			p := programtest.New(t, c.code)
+			p := plantest.New(t, c.code)
 			got := ByProfile(&p.Input, []match.Function{p.Ran(0, 100, c.taken, c.notTaken)}, 1)
 			if blocks := blocksOf(&got.Functions[0]); !reflect.DeepEqual(blocks, c.want) {
 				t.Errorf("fragments are %v, want %v", blocks, c.want)
@@ -61,7 +61,7 @@ func TestBlockOrder(t *testing.T) {
 }
 
 func TestOnlyHotLoopsAreAligned(t *testing.T) {
-	p := programtest.New(t, loop)
+	p := plantest.New(t, loop)
 	for _, c := range []struct {
 		entries, repeats uint64
 		want             uint8
@@ -74,7 +74,7 @@ func TestOnlyHotLoopsAreAligned(t *testing.T) {
 }
 
 func TestInlinedCallNoLongerAttracts(t *testing.T) {
-	p := programtest.New(t, callsNext, "31c0 c3")
+	p := plantest.New(t, callsNext, "31c0 c3")
 	functions := []match.Function{p.Ran(0, 7), p.Ran(1, 7), {ID: 2}}
 	got := ByProfile(&p.Input, functions, 1)
 	if caller := got.Functions[0]; len(got.Functions) != 2 || len(caller.Inlines) != 1 || len(caller.Calls) != 0 {
@@ -106,7 +106,7 @@ func TestOrderPutsACalleeAfterItsCaller(t *testing.T) {
 }
 
 func TestShuffleKeepsEveryBlockAndFollowsItsSeed(t *testing.T) {
-	p := programtest.New(t, strings.Repeat("85ff 7401 c3", 8)+"c3", loop)
+	p := plantest.New(t, strings.Repeat("85ff 7401 c3", 8)+"c3", loop)
 	functions := []match.Function{p.Ran(0, 0), p.Ran(1, 0)}
 	var last *plan.Plan
 	for seed := uint64(1); seed <= 20; seed++ {

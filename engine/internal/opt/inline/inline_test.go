@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/plan/plantest"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/program/programtest"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // choose returns what becomes of 100 calls from function 0 to function 1, whose edges have the given counts.
-func choose(p *programtest.Program, policy Policy, edges ...uint64) (*Inliner, []plan.Inline) {
+func choose(p *plantest.Program, policy Policy, edges ...uint64) (*Inliner, []plan.Inline) {
 	from, to := p.Ran(0, 100), p.Ran(1, 100, edges...)
 	in := New(p.Index, []*match.Function{&from, &to}, policy, 1)
 	return in, in.Choose(from.Graph, &from.Counts)
@@ -35,18 +35,18 @@ func kinds(body *plan.Body) (list []plan.StepKind) {
 }
 
 func TestLeafIsCopiedWithoutItsReturn(t *testing.T) {
-	_, got := choose(programtest.New(t, caller, leaf), Policy{})
-	if len(got) != 1 || got[0].Addr != programtest.Addr(0)+1 || got[0].Size != 5 {
+	_, got := choose(plantest.New(t, caller, leaf), Policy{})
+	if len(got) != 1 || got[0].Addr != plantest.Addr(0)+1 || got[0].Size != 5 {
 		t.Fatalf("chose %+v, want the one call", got)
 	}
-	if steps := got[0].Body.Steps; len(steps) != 1 || steps[0].Addr != programtest.Addr(1) || steps[0].Size != 3 || steps[0].Next != plan.Return {
+	if steps := got[0].Body.Steps; len(steps) != 1 || steps[0].Addr != plantest.Addr(1) || steps[0].Size != 3 || steps[0].Next != plan.Return {
 		t.Errorf("the steps are %+v, want the lea alone", steps)
 	}
 }
 
 func TestPathWithAFrameResumesInTheCallee(t *testing.T) {
 	for slow, wantCold := range map[uint64]int{0: 2, 1: 3} {
-		in, got := choose(programtest.New(t, caller, fastPath), Policy{}, slow, 100-slow)
+		in, got := choose(plantest.New(t, caller, fastPath), Policy{}, slow, 100-slow)
 		if len(got) != 1 {
 			t.Fatalf("chose %+v, want the one call", got)
 		}
@@ -61,7 +61,7 @@ func TestPathWithAFrameResumesInTheCallee(t *testing.T) {
 }
 
 func TestTailCallBecomesACall(t *testing.T) {
-	in, got := choose(programtest.New(t, caller, "31f6 e9f9000000", "53 5b c3"), Policy{}, 100)
+	in, got := choose(plantest.New(t, caller, "31f6 e9f9000000", "53 5b c3"), Policy{}, 100)
 	if len(got) != 1 || !slices.Equal(kinds(got[0].Body), []plan.StepKind{plan.Copy, plan.CallDirect}) || in.CalledInstead(1) != 2 {
 		t.Errorf("chose %+v, which calls function %d; want a copy that calls function 2", got, in.CalledInstead(1))
 	}
@@ -83,7 +83,7 @@ func TestCallsThatStay(t *testing.T) {
 		{name: "the bytes cost too much", caller: caller, callee: "b801000000 b902000000 c3", policy: Policy{BytePrice: 41}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			p := programtest.New(t, c.caller, c.callee)
+			p := plantest.New(t, c.caller, c.callee)
 			p.Index.Funcs[1].Flags |= c.flags
 			if _, got := choose(p, c.policy); len(got) > 0 {
 				t.Errorf("chose %+v", got)

@@ -8,15 +8,15 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/plan/plantest"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/program/programtest"
 )
 
 // 0: test %edi, %edi; je 2.  1: inc %eax.  2: ret.
 const branch = "85ff 7402  ffc0  c3"
 
 // assembleFirst assembles a program's first function, and checks that the pieces of each fragment cover it exactly.
-func assembleFirst(t *testing.T, p *programtest.Program, f plan.Function) *Code {
+func assembleFirst(t *testing.T, p *plantest.Program, f plan.Function) *Code {
 	t.Helper()
 	f.Graph = p.Graphs[0]
 	code := Assemble(p.Index, &plan.Plan{Functions: []plan.Function{f}}, 1)[0]
@@ -37,7 +37,7 @@ func assembleFirst(t *testing.T, p *programtest.Program, f plan.Function) *Code 
 
 func wantBytes(t *testing.T, f *Fragment, want string) {
 	t.Helper()
-	if !bytes.Equal(f.Bytes, programtest.Bytes(t, want)) {
+	if !bytes.Equal(f.Bytes, plantest.Bytes(t, want)) {
 		t.Errorf("the code is %x, want %s", f.Bytes, want)
 	}
 }
@@ -54,7 +54,7 @@ func TestJumpsFollowTheOrder(t *testing.T) {
 		{"too far from aligned", []plan.Node{{Block: 0}, {Block: 1}, {Block: 2, Align: 8, MaxPadding: 1}}, branch},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			code := assembleFirst(t, programtest.New(t, branch), plan.Function{Fragments: [][]plan.Node{c.nodes}})
+			code := assembleFirst(t, plantest.New(t, branch), plan.Function{Fragments: [][]plan.Node{c.nodes}})
 			wantBytes(t, &code.Fragments[0], c.want)
 		})
 	}
@@ -64,15 +64,15 @@ func TestJumpIsShortExactlyAsFarAsItReaches(t *testing.T) {
 	const cld = "fc"
 	nodes := [][]plan.Node{{{Block: 0}, {Block: 1}, {Block: 2}}}
 	reach := strings.Repeat(cld, 127)
-	code := assembleFirst(t, programtest.New(t, "0f847f000000"+reach+"c3"), plan.Function{Fragments: nodes})
+	code := assembleFirst(t, plantest.New(t, "0f847f000000"+reach+"c3"), plan.Function{Fragments: nodes})
 	wantBytes(t, &code.Fragments[0], "747f"+reach+"c3")
 	tooFar := "0f8480000000" + reach + cld + "c3"
-	code = assembleFirst(t, programtest.New(t, tooFar), plan.Function{Fragments: nodes})
+	code = assembleFirst(t, plantest.New(t, tooFar), plan.Function{Fragments: nodes})
 	wantBytes(t, &code.Fragments[0], tooFar)
 }
 
 func TestJumpsBetweenFragmentsWaitForAddresses(t *testing.T) {
-	code := assembleFirst(t, programtest.New(t, branch), plan.Function{Fragments: [][]plan.Node{{{Block: 0}, {Block: 2}}, {{Block: 1}}}, Align: 64})
+	code := assembleFirst(t, plantest.New(t, branch), plan.Function{Fragments: [][]plan.Node{{{Block: 0}, {Block: 2}}, {{Block: 1}}}, Align: 64})
 	hot, cold := &code.Fragments[0], &code.Fragments[1]
 	wantBytes(t, hot, "85ff 0f8500000000  c3")
 	wantBytes(t, cold, "ffc0 e900000000")
@@ -85,8 +85,8 @@ func TestJumpsBetweenFragmentsWaitForAddresses(t *testing.T) {
 }
 
 func TestProbesAndStubs(t *testing.T) {
-	entry := programtest.Addr(0)
-	code := assembleFirst(t, programtest.New(t, branch), plan.Function{
+	entry := plantest.Addr(0)
+	code := assembleFirst(t, plantest.New(t, branch), plan.Function{
 		Fragments: [][]plan.Node{{{Block: 0}, {Block: 1}, {Block: 2}, {Block: 2, Stub: 1}}},
 		Probes:    [][]plan.Probe{1: {{Addr: entry + 4, Code: []byte{0xf8}}}, 2: nil},
 		Stubs:     []plan.Stub{{Origin: entry + 2, Probes: []plan.Probe{{Code: []byte{0xf9}}}}},
@@ -97,8 +97,8 @@ func TestProbesAndStubs(t *testing.T) {
 
 func TestInlinedCall(t *testing.T) {
 	// push %rax; call; pop %rcx; ret. The callee has a fast path, and then one that needs a frame.
-	p := programtest.New(t, "50 e8fa000000 59 c3", "85ff 7403  8b07 c3  53 5b c3")
-	call, callee := programtest.Addr(0)+1, programtest.Addr(1)
+	p := plantest.New(t, "50 e8fa000000 59 c3", "85ff 7403  8b07 c3  53 5b c3")
+	call, callee := plantest.Addr(0)+1, plantest.Addr(1)
 	body := &plan.Body{OutOfLine: 2, Cold: 3, Steps: []plan.Step{
 		{Kind: plan.CopyAndBranch, Addr: callee, Size: 2, Cond: p.Graphs[1].Blocks[0].Cond, Next: 1, Taken: 2},
 		{Kind: plan.Copy, Addr: callee + 4, Size: 2, Next: plan.Return},

@@ -8,9 +8,9 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/plan/plantest"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/program/programtest"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 )
 
@@ -24,7 +24,7 @@ const (
 )
 
 // assemble returns the code of some functions, each as one fragment with its blocks in their old order.
-func assemble(p *programtest.Program, ids ...index.FuncID) []*asm.Fragment {
+func assemble(p *plantest.Program, ids ...index.FuncID) []*asm.Fragment {
 	stream := asm.NewStream(p.Index, 1)
 	for _, id := range ids {
 		var nodes []plan.Node
@@ -36,23 +36,23 @@ func assemble(p *programtest.Program, ids ...index.FuncID) []*asm.Fragment {
 	return stream.Text().Hot
 }
 
-func layOut(p *programtest.Program, fragments []*asm.Fragment, options Options) (*Layout, Section) {
+func layOut(p *plantest.Program, fragments []*asm.Fragment, options Options) (*Layout, Section) {
 	section := Place(p.Index, fragments, start)
 	return NewLayout(p.Index, []Section{section}, options), section
 }
 
 func TestMovedCallerCallsMovedCallee(t *testing.T) {
-	p := programtest.New(t, caller, callee)
+	p := plantest.New(t, caller, callee)
 	fragments := assemble(p, 0, 1)
 	l, section := layOut(p, fragments, Options{})
-	want := programtest.Bytes(t, "50 e80a000000 59 c3  cccccccccccccccc"+callee)
+	want := plantest.Bytes(t, "50 e80a000000 59 c3  cccccccccccccccc"+callee)
 	if got := l.Text(section, l.Tables(0), Probes{}, 2); !bytes.Equal(got, want) {
 		t.Errorf("the text is %x, want %x", got, want)
 	}
-	if got := l.Map(l.Tables(0), 2).Fragments[1]; got.Function != programtest.Addr(1) || got.Start != start+16 || got.Pieces[0].New != start+16 {
+	if got := l.Map(l.Tables(0), 2).Fragments[1]; got.Function != plantest.Addr(1) || got.Start != start+16 || got.Pieces[0].New != start+16 {
 		t.Errorf("the callee's fragment is %+v", got)
 	}
-	if got := l.Site(programtest.Addr(0) + 6); got != start+6 {
+	if got := l.Site(plantest.Addr(0) + 6); got != start+6 {
 		t.Errorf("the pop is now at %#x", got)
 	}
 	if !reflect.DeepEqual(fragments, assemble(p, 0, 1)) {
@@ -61,10 +61,10 @@ func TestMovedCallerCallsMovedCallee(t *testing.T) {
 }
 
 func TestWhereReferencesLead(t *testing.T) {
-	old := vaddr.Unmoved(programtest.Addr(1))
+	old := vaddr.Unmoved(plantest.Addr(1))
 	// The old caller's call, and then `jmp start` at the old entry, in two overlapping halves.
-	call := Patch{programtest.Addr(0) + 2, uint32(start) - 0x1006}
-	forward := []Patch{{programtest.Addr(1), 0x000efbe9}, {programtest.Addr(1) + 1, 0x00000efb}}
+	call := Patch{plantest.Addr(0) + 2, uint32(start) - 0x1006}
+	forward := []Patch{{plantest.Addr(1), 0x000efbe9}, {plantest.Addr(1) + 1, 0x00000efb}}
 	for _, c := range []struct {
 		name            string
 		flags           index.Flags
@@ -77,10 +77,10 @@ func TestWhereReferencesLead(t *testing.T) {
 		{"the program may patch the old entry", index.AddressPinned | index.AddressTaken, old, old, forward},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			p := programtest.New(t, caller, callee)
+			p := plantest.New(t, caller, callee)
 			p.Index.Funcs[1].Flags = c.flags
 			l, _ := layOut(p, assemble(p, 1), Options{})
-			if branch, pointer := l.Branch(programtest.Addr(1)), l.Pointer(programtest.Addr(1)); branch != c.branch || pointer != c.pointer {
+			if branch, pointer := l.Branch(plantest.Addr(1)), l.Pointer(plantest.Addr(1)); branch != c.branch || pointer != c.pointer {
 				t.Errorf("a call leads to %#x and a pointer to %#x, want %#x and %#x", branch, pointer, c.branch, c.pointer)
 			}
 			if got := slices.Concat(l.Patches(2)...); !slices.Equal(got, c.patches) {
@@ -92,7 +92,7 @@ func TestWhereReferencesLead(t *testing.T) {
 
 func TestRoomAfterAFragment(t *testing.T) {
 	for flags, want := range map[index.Flags]uint32{0: 6, index.NeedsByteAfter: 7, index.AddressTaken: 14} {
-		p := programtest.New(t, callee)
+		p := plantest.New(t, callee)
 		p.Index.Funcs[0].Flags = flags
 		if got := Place(p.Index, assemble(p, 0), start).Size(); got != want {
 			t.Errorf("with flags %#x the section has %d bytes, want %d", flags, got, want)
@@ -101,24 +101,24 @@ func TestRoomAfterAFragment(t *testing.T) {
 }
 
 func TestJumpTables(t *testing.T) {
-	p := programtest.New(t, caller, callee)
+	p := plantest.New(t, caller, callee)
 	fragments := assemble(p, 0)
-	cases := []asm.Case{{New: asm.Position{Offset: 6}}, {Leaves: true, Exit: programtest.Addr(1)}, {}}
+	cases := []asm.Case{{New: asm.Position{Offset: 6}}, {Leaves: true, Exit: plantest.Addr(1)}, {}}
 	fragments[0].Code.Tables = []asm.Table{{Table: index.Table{EntrySize: 4}, Cases: cases}, {Table: index.Table{EntrySize: 8}, Cases: cases[:1]}}
 	l, _ := layOut(p, fragments, Options{})
-	want := programtest.Bytes(t, "06f0ffff 00e1ffff 00f0ffff  00000000  0620000000000000")
+	want := plantest.Bytes(t, "06f0ffff 00e1ffff 00f0ffff  00000000  0620000000000000")
 	if got := l.Tables(0x3000).Bytes; !bytes.Equal(got, want) {
 		t.Errorf("the tables are %x, want %x", got, want)
 	}
 }
 
 func TestRelayOnlyWithinReach(t *testing.T) {
-	host, tiny := programtest.Addr(0), programtest.Addr(1)
+	host, tiny := plantest.Addr(0), plantest.Addr(1)
 	for deadEnd, want := range map[vaddr.In][]Relay{
 		tiny:       {{Entry: tiny, Addr: tiny - 126, Short: []byte{0xeb, 0x80}, Near: []byte{0xe9, 0x89, 0x0f, 0, 0}}},
 		tiny - 122: nil,
 	} {
-		p := programtest.New(t, callee, "c3")
+		p := plantest.New(t, callee, "c3")
 		p.Index.Funcs[0].Flags, p.Index.Funcs[1].Flags = 0, index.AddressPinned
 		p.Graphs[0].Forwarding = cfg.Forwarding{Addr: host, Size: 5, Dead: vaddr.Between(host+16, deadEnd)}
 		p.Graphs[1].Forwarding = cfg.Forwarding{Addr: tiny, Short: true}

@@ -1,6 +1,6 @@
-// Package programtest makes small programs out of machine code in hex, so that the
+// Package plantest makes small programs out of machine code in hex, so that the
 // phases after loading can be tested without a compiler, a linker or a file.
-package programtest
+package plantest
 
 import (
 	"debug/elf"
