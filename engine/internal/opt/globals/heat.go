@@ -134,7 +134,7 @@ func (p *planner) addSamples(samples []profile.Access) {
 	for _, sample := range samples {
 		name := p.index.Ranked(sample.Symbol, sample.SymbolRank)
 		if name != nil && sample.Count > 0 && uint64(sample.SymbolOffset) < p.index.File.Symbols.List[name.Symbol].Size {
-			p.access(vaddr.Add(name.Addr, uint32(sample.SymbolOffset)), heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
+			p.access(vaddr.Add(name.Addr, sample.SymbolOffset), heat{reads: profile.Scale(sample.Count, max(1, counted/sampled))})
 		}
 	}
 }
