@@ -195,7 +195,7 @@ func (c *checker) hasCall(s vaddr.InRange) bool {
 	return false
 }
 
-// checkExposedEntries shows that every call of a function whose address the input takes still enters it at
+// checkExposedEntries shows that every call of a function whose address an instruction takes still enters it at
 // that address. A mock may write a jump there, and a signal handler may know a fault by it.
 func (c *checker) checkExposedEntries() error {
 	inlined := map[vaddr.In]bool{}
@@ -213,7 +213,7 @@ func (c *checker) checkExposedEntries() error {
 	}
 	return c.eachUse(func(u use) error {
 		switch f := c.byEntry[u.old]; {
-		case f == nil || f.isGo:
+		case f == nil || f.isGo || !c.out.isCode(u.site):
 		case inlined[u.old]:
 			return c.faultOut(u.site, "has the address of %s, but a call of it is inlined", c.nameOf(f.home))
 		case same(u.old, u.now) && isCalledAnew(u.old):

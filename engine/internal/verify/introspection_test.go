@@ -31,8 +31,10 @@ func TestIntrospection(t *testing.T) {
 	}
 	pointAt := func(function string) func(*pair) {
 		return func(p *pair) {
-			(&pair{TB: t, out: p.in}).setPointer(p.old("stored"), p.old(function))
-			p.setPointer(p.old("stored"), p.old(function))
+			const leaSize = 7
+			end := p.old("taker") + leaSize
+			put(p.in, end-4, p.old(function)-end)
+			put(p.out, end-4, p.old(function)-end)
 		}
 	}
 	for _, c := range []struct {

@@ -15,7 +15,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 4
+	version = 5
 	arrays  = 7
 )
 

@@ -97,7 +97,9 @@ func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 // IsExposed reports whether the program holds the function's address and may do more than call it, such as patch the
 // code there or compare it with a fault's address. Every call must then enter at that address: it can't be inlined,
 // nor skip the first instructions.
-func (f *Func) IsExposed() bool { return f.Flags&(AddressTaken|AddressOnlyCalled) == AddressTaken }
+func (f *Func) IsExposed() bool {
+	return f.Flags&(AddressTaken|AddressOnlyCalled|merelyListed) == AddressTaken
+}
 
 // Flags say how a function is used.
 type Flags uint32
@@ -145,6 +147,8 @@ const (
 	// Cold says that calls of the function are rare, because it reports a failure or grows the stack.
 	Cold
 
+	// merelyListed says that only data holds the function's address, and that the program can do nothing with it but call it.
+	merelyListed
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// returns says that the range has a return, or a jump that may lead to one.

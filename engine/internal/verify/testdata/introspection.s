@@ -38,6 +38,9 @@ function reader
 	.size reader, .-reader
 
 # These have no size, so they stay.
+function taker
+	lea taker(%rip), %rax
+	ret
 function low
 	ret
 function inner
@@ -67,8 +70,4 @@ function faulting
 	.p2align 2
 	.long 1b - ., 2b - .
 
-	.data
-	.type stored, @object
-stored:	.quad stored
-	.size stored, 8
 	.section .note.GNU-stack, "", @progbits

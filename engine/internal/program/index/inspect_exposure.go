@@ -1,0 +1,43 @@
+package index
+
+import (
+	"debug/elf"
+	"slices"
+)
+
+// findMerelyListed marks the functions whose addresses are only exported or listed in data, as in a vtable, in a program
+// that has no means to do more than call them. Patching an entry takes writable code, and learning a fault's address takes
+// a signal handler. An interpreter that exports its whole API has thousands of such functions, and gains much from inlining them.
+func (b *builder) findMerelyListed() {
+	const writableCode = elf.PF_W | elf.PF_X
+	hasWritableCode := slices.ContainsFunc(b.File.Loads(), func(p elf.Prog64) bool { return elf.ProgFlag(p.Flags)&writableCode == writableCode })
+	// Nothing is known of the programs that load a library.
+	if hasWritableCode || b.File.IsLibrary() || len(b.targetSet("mprotect", "pkey_mprotect")) > 0 {
+		return
+	}
+	held := make([]bool, len(b.Funcs))
+	for i := range b.Refs {
+		if ref := &b.Refs[i]; ref.Func != None && !ref.Use.IsBranch() {
+			held[ref.Func] = true
+		}
+	}
+	got := b.File.Section(".got")
+	for i := range b.Pointers {
+		ref := &b.Pointers[i]
+		if ref.Func == None {
+			continue
+		}
+		// Code gets an address from the GOT as it would from one of its own instructions.
+		isTakenByCode := b.code.Has(ref.Site) || got != nil && got.Range().Has(b.SlotOf(ref))
+		isExport := b.File.DynamicSymbols.Section != nil && b.File.DynamicSymbols.Section.Range().Has(ref.Site)
+		if isTakenByCode || !isExport && len(b.handlers) > 0 && b.mayFault(ref.Target) {
+			held[ref.Func] = true
+		}
+		b.mark(ref.Func, merelyListed)
+	}
+	for id := range b.Funcs {
+		if held[id] {
+			b.Funcs[id].Flags &^= merelyListed
+		}
+	}
+}
