@@ -6,6 +6,15 @@
 // linked. That halves the index. Sizes and counts are plain numbers.
 package vaddr
 
+// In is an address in the input.
+type In uint32
+
+// Out is an address in the output.
+type Out uint32
+
+// Offset is a position counted from the start of a function, a fragment or a table.
+type Offset uint32
+
 // Limit is the first address that is out of range. Below it, any two are within a 32-bit displacement of each other.
 const Limit = 1 << 31
 
