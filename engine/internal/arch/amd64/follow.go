@@ -40,7 +40,7 @@ const inMemory operand = 0xff
 // follower is the state of one call of Follow.
 type follower struct {
 	// Inst is the legacy form of an APX instruction, and destination its extra register or NoReg.
-	*Inst
+	Inst
 	destination Reg
 	written     RegSet
 	code        []byte
@@ -55,8 +55,12 @@ type follower struct {
 // Follow appends to out where the value at p may be after the instruction. Calls, jumps and returns are
 // left to the caller. It follows the moves and sums that compilers use for pointers, and loses the value in all else.
 func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Effect, stored Path) {
+	written := i.Writes(code)
+	if !written.Has(p.Reg) && i.ignores(p.Reg, code) {
+		return append(out, p), 0, Path{}
+	}
 	legacy, destination := i.demoted()
-	f := follower{Inst: &legacy, destination: destination, written: i.Writes(code), code: code, path: p, out: out}
+	f := follower{Inst: legacy, destination: destination, written: written, code: code, path: p, out: out}
 	f.memory, _ = i.Memory(code)
 	if p.Reg == Displacement {
 		f.memory = Memory{Base: Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}
@@ -71,6 +75,20 @@ func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Eff
 		f.effect |= MaybeStale
 	}
 	return f.out, f.effect, f.stored
+}
+
+// ignores is a quick test that the instruction reads nothing from a general register or through it. It errs towards false.
+// Most instructions have nothing to do with the one value that is being followed.
+func (i *Inst) ignores(r Reg, code []byte) bool {
+	low := uint8(r) & 7
+	if r >= NoReg || r == RAX || i.opcodeMap > map0F || i.opcodeMap == mapOneByte && i.opcode&^7 == 0x50 || i.digit() == low {
+		return false // RAX is implied by some opcodes, and a push names its register in the opcode
+	}
+	if i.mod() != 3 && i.modrm&7 == 4 {
+		sib := code[i.DispOff-1]
+		return sib&7 != low && (sib>>3&7 != low || r == RSP)
+	}
+	return i.modrm&7 != low
 }
 
 // apply does the work of Follow, and reports whether the value is also still at its old path.

@@ -16,6 +16,10 @@ func PassedSlots(before []byte, slot Path, out []Path) []Path {
 		}
 		first := len(out)
 		out, _, _ = inst.Follow(before[at:], slot, out)
+		if !slices.ContainsFunc(out[first:], Path.IsArgument) {
+			out = out[:first]
+			continue
+		}
 		kept := unwritten(before[at+int(inst.Len):])
 		out = out[:first+len(slices.DeleteFunc(out[first:], func(p Path) bool {
 			return !p.IsArgument() || p.Depth != slot.Depth || !kept.Has(p.Reg) || !kept.Has(slot.Reg)

@@ -161,7 +161,12 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 			target = inst.StaticOperand(code, s.addr, f.File.Base)
 		}
 	}
-	known, isKnown := f.byteFunctions[target]
+	// Most branches are short jumps within the function, and need no look-up.
+	var known byteFunction
+	isKnown := false
+	if inst.ImmSize != 1 {
+		known, isKnown = f.byteFunctions[target]
+	}
 	if effect := known.effectOn(s.path.Reg); effect != 0 && s.path.Depth == 0 {
 		l.note(event{s.addr, effect, uint8(depth)})
 	}
