@@ -22,12 +22,12 @@ type InstrumentOptions struct {
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *operation) error {
-		return j.instrument(options.Binary, options.Output, &amd64.RuntimeConfig{Dir: options.Counters})
+		return j.instrument(options.Binary, options.Output, amd64.RuntimeConfig{Dir: options.Counters})
 	})
 }
 
 // instrument is the whole pipeline. runtime says where the counters go; the rest of it is filled in.
-func (j *operation) instrument(path, to string, runtime *amd64.RuntimeConfig) error {
+func (j *operation) instrument(path, to string, runtime amd64.RuntimeConfig) error {
 	if err := j.Ledger.Write(to); err != nil {
 		return err
 	}

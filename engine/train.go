@@ -48,7 +48,7 @@ func Train(ctx context.Context, o TrainOptions) error {
 func (j *operation) instrumentForTraining(binary, output, countersDir string) (counterFile string, err error) {
 	// Some programs clear their environment, so the folder is built in.
 	runtime := amd64.RuntimeConfig{Dir: countersDir, IgnoreEnvironment: true}
-	err = run(j.Context, j.settings, binary, func(j *operation) error { return j.instrument(binary, output, &runtime) })
+	err = run(j.Context, j.settings, binary, func(j *operation) error { return j.instrument(binary, output, runtime) })
 	return runtime.FileName, err
 }
 

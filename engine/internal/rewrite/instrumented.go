@@ -20,7 +20,7 @@ import (
 
 // Instrumented links code that counts, with its counters and the runtime that keeps them in a file.
 // runtime says in which folder that file goes; the rest of it is filled in here.
-func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, runtime *amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
+func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, runtime amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
 	file, segments := input.Index.File, elfwrite.New(input.Index, workers)
 	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
 	segments.StartSegment(elf.PF_R | elf.PF_W)
@@ -33,7 +33,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	counterFile.ID = elffile.Sum(workers, counterFile.Description)
 	runtime.FileName, runtime.Library = counterFile.FileName(), file.IsLibrary()
 	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size), uint32(counterFile.Plain)
-	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(*runtime)))
+	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(runtime)))
 	imageStart, _ := file.Extent()
 	runtime.Addr, runtime.ImageStart, runtime.ImageEnd = runtimeCode.Start(), vaddr.Unmoved(imageStart), runtimeCode.Start()
 	runtimeFrames, err := input.Unwind.Adopt([]byte(amd64.RuntimeFrames), runtime.Addr)
@@ -59,7 +59,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	if runtime.Next, err = linked.Image.RunFirst(runtime.Start()); err != nil {
 		return nil, err
 	}
-	runtimeCode.Parts = [][]byte{amd64.Runtime(*runtime)}
+	runtimeCode.Parts = [][]byte{amd64.Runtime(runtime)}
 	return linked, nil
 }
 

@@ -67,7 +67,8 @@ type textSection struct {
 // placeCode starts the executable segment with the hot code, and then the cold.
 func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text, options link.Options) *placedCode {
 	c := &placedCode{input: input, segments: segments}
-	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot, text.Cold)
+	text = gotables.Group(input.Go, input.Index, text)
+	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
 	segments.StartSegment(elf.PF_R | elf.PF_X)
 	c.hot = c.placeSection(".text.postlink", text.Hot)
 	c.goModule = reserved.PlaceMarks()

@@ -46,20 +46,27 @@ type Reservation struct {
 // Module is a Reservation whose inline marks have addresses. It too may be nil.
 type Module struct{ reserved *Reservation }
 
+// Group returns text with its Go fragments at the end of the hot code and the start of the cold, where they
+// form one range. The runtime takes everything between a module's minpc and maxpc for Go code.
+func Group(p *golang.Program, x *index.Index, text asm.Text) asm.Text {
+	if p == nil {
+		return text
+	}
+	rank := func(f *asm.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
+	return asm.Text{
+		Hot:  slices.SortedStableFunc(slices.Values(text.Hot), func(a, b *asm.Fragment) int { return cmp.Compare(rank(a), rank(b)) }),
+		Cold: slices.SortedStableFunc(slices.Values(text.Cold), func(a, b *asm.Fragment) int { return cmp.Compare(rank(b), rank(a)) }),
+	}
+}
+
 // Reserve makes room for a moduledata. That gets a writable segment, since a plugin links itself to the last module.
-//
-// The runtime takes everything between a module's minpc and maxpc for Go code. So Reserve also
-// moves the Go fragments to the end of hot and to the start of cold, where they form one range.
-func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot, cold []*asm.Fragment) *Reservation {
+func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot []*asm.Fragment) *Reservation {
 	if p == nil {
 		return nil
 	}
-	rank := func(f *asm.Fragment) index.Flags { return x.Funcs[f.Code.Func].Flags & index.HasPCTables }
-	slices.SortStableFunc(hot, func(a, b *asm.Fragment) int { return cmp.Compare(rank(a), rank(b)) })
-	slices.SortStableFunc(cold, func(a, b *asm.Fragment) int { return cmp.Compare(rank(b), rank(a)) })
 	r := &Reservation{program: p, index: x, layout: layout}
 	for _, f := range hot {
-		if rank(f) != 0 && f.IsEntry() {
+		if x.Funcs[f.Code.Func].Has(index.HasPCTables) && f.IsEntry() {
 			// A function has HasPCTables only if both of these succeed.
 			function, _ := p.FuncAt(x.Funcs[f.Code.Func].Addr)
 			tree, _ := p.InlineTree(function)
