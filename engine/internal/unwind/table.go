@@ -57,7 +57,7 @@ type run struct{ start, end, newStart uint32 }
 // Parse indexes the section ehFrame, which lies at addr. It runs no CFI program.
 func Parse(ehFrame []byte, addr vaddr.In, image Image) (*Table, error) {
 	if uint64(addr)+uint64(len(ehFrame)) > math.MaxInt32 {
-		return nil, errors.New(".eh_frame ends above 2 GiB")
+		return nil, errors.New(".eh_frame ends more than 2 GiB into the image")
 	}
 	t := &Table{data: ehFrame, addr: addr, image: image}
 	t.scratch.New = func() any { return new(scratch) }

@@ -59,7 +59,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 	framesSize += terminatorSize
 	headerAddr := alignUp(framesAddr+framesSize, 4)
 	if headerAddr+headerSize(len(t.FDEs)+len(keys)) > math.MaxInt32 {
-		return Output{}, errors.New("the new unwind tables would end above 2 GiB")
+		return Output{}, errors.New("the new unwind tables would end more than 2 GiB into the image")
 	}
 
 	out := Output{

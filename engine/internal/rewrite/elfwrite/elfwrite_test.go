@@ -234,7 +234,7 @@ func TestFits(t *testing.T) {
 		{"0x400000", 1 << 30, "<nil>"},
 		{"0x400000", 1<<31 - 1<<20, "above 2 GiB"},
 		{"0x7e0000000000", 1 << 30, "<nil>"},
-		{"0x7e0000000000", 1<<31 - 1<<20, "above 2 GiB"},
+		{"0x7e0000000000", 1<<31 - 1<<20, "span more than 2 GiB"},
 		{"0xfff00000", 1 << 20, "4 GiB"},
 	} {
 		layout := New(build(t, "", "-static", "-Wl,-Ttext-segment="+c.start), 1)

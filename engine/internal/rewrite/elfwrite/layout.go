@@ -124,6 +124,9 @@ func (d *draft) Add(name string, align uint32, data []byte) *Section {
 // Fits fails if the output has grown so large that old and new code may be out of each other's reach.
 func (d *draft) Fits() error {
 	if d.next-uint64(d.file.Base) >= vaddr.Limit {
+		if d.file.Base != 0 {
+			return errors.New("would span more than 2 GiB with its moved code; allocate its largest arrays at run time")
+		}
 		return errors.New("would be loaded above 2 GiB with its moved code; allocate its largest arrays at run time")
 	}
 	// A program below 4 GiB may keep addresses in 32-bit words, which could not hold those of the new code.
