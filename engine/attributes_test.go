@@ -95,7 +95,8 @@ func TestInPlaceWithoutTheRightToGiveAway(t *testing.T) {
 	check(t, unix.Capget(&header, &sets[0]))
 	sets[0].Effective &^= 1<<unix.CAP_CHOWN | 1<<unix.CAP_FSETID
 	check(t, unix.Capset(&header, &sets[0]))
-	warnings := strings.Join(must(engine.Optimize(t.Context(), engine.OptimizeOptions{Binary: app, Output: app, Shuffle: 1})).Warnings, "\n")
+	options := engine.OptimizeOptions{Binary: app, Output: app, Shuffle: 1, ReportFile: app + ".json"}
+	warnings := strings.Join(must(engine.Optimize(t.Context(), options)).Warnings, "\n")
 	if user == os.Geteuid() {
 		expectOwnership(t, app, user, group, 0o6755)
 		return
@@ -103,5 +104,8 @@ func TestInPlaceWithoutTheRightToGiveAway(t *testing.T) {
 	expectOwnership(t, app, os.Geteuid(), os.Getegid(), 0o755)
 	if !strings.Contains(warnings, "lost its group, owner, set-ID bits") {
 		t.Errorf("warnings: %q", warnings)
+	}
+	if report := string(must(os.ReadFile(options.ReportFile))); !strings.Contains(report, "lost its group, owner, set-ID bits") {
+		t.Errorf("the report file lacks the warning: %s", report)
 	}
 }

@@ -115,13 +115,15 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 
 	figures.Hot = linked.HotCode
 	summary := report.New(filepath.Base(b.Path), figures)
-	summary.Warnings = j.Warnings
 	if data != nil {
 		summary.AddData(b.Index, data, moves)
 	}
 	if writeReport != nil {
 		summary.AddHeat(b.Index, matched, moves)
-		out.Add(o.ReportFile, func(file io.Writer) error { return writeReport(summary, file) })
+		out.AddReport(o.ReportFile, func(file io.Writer) error {
+			summary.Warnings = j.Warnings
+			return writeReport(summary, file)
+		})
 	}
 	if isCopy {
 		err = out.WriteCopy()

@@ -82,7 +82,7 @@ func (f *Files) addPackage(o DebugOptions, updated dwarf.SplitFile) error {
 	}
 	path, old := target+packageSuffix, FindPackage(f.input.Path, o.DWP)
 	if !files.SamePlace(f.input.Path, f.path) || o.DWP != "" && !files.SamePlace(old, path) {
-		f.Add(path, updated.Write)
+		f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Written) error { return updated.Write(file) })
 		return f.job.Ledger.Write(path)
 	}
 	m, err := f.job.Map(old)

@@ -27,6 +27,8 @@ type Files struct {
 	path  string
 
 	companions []companion
+	// reports are written after the companions, when no more warnings can come.
+	reports    []companion
 	splitFiles []dwarf.SplitFile
 }
 
@@ -35,9 +37,9 @@ func New(j *job.Job, input *files.Mapping, path string) *Files {
 	return &Files{job: j, input: input, path: path}
 }
 
-// Add has another file, such as a report, written together with the binary.
-func (f *Files) Add(path string, write func(io.Writer) error) {
-	f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Written) error { return write(file) })
+// AddReport has a report written together with the binary. The job has all its warnings when write is called.
+func (f *Files) AddReport(path string, write func(io.Writer) error) {
+	f.reports = append(f.reports, companion{path, func(file, _ *files.Pending, _ *elfwrite.Written) error { return write(file) }})
 }
 
 // companion is a file that belongs to the rewritten binary, and appears together with it.
@@ -62,18 +64,35 @@ func (f *Files) inherit(file *files.Pending, input *files.Mapping) error {
 // commit writes the companions, and then gives them and the binary their names.
 func (f *Files) commit(binary *files.Pending, written *elfwrite.Written) error {
 	var all []*files.Pending
-	for _, c := range f.companions {
-		pending, err := files.Create(c.path, 0o644)
-		if err != nil {
-			return err
+	defer func() {
+		for _, pending := range all {
+			pending.Discard()
 		}
-		defer pending.Discard()
-		if err := c.write(pending, binary, written); err != nil {
-			return files.Error(c.path, err)
+	}()
+	write := func(list []companion) error {
+		for _, c := range list {
+			pending, err := files.Create(c.path, 0o644)
+			if err != nil {
+				return err
+			}
+			all = append(all, pending)
+			if err := c.write(pending, binary, written); err != nil {
+				return files.Error(c.path, err)
+			}
 		}
-		all = append(all, pending)
+		return nil
 	}
-	if err := errors.Join(f.job.Context.Err(), f.job.CheckInputs(), f.inherit(binary, f.input)); err != nil {
+	if err := write(f.companions); err != nil {
+		return err
+	}
+	// The debug file's checksum is in the binary now. A later write could clear the set-ID bits that it inherits.
+	if err := f.inherit(binary, f.input); err != nil {
+		return err
+	}
+	if err := write(f.reports); err != nil {
+		return err
+	}
+	if err := errors.Join(f.job.Context.Err(), f.job.CheckInputs()); err != nil {
 		return err
 	}
 	if err := f.writeSplitFiles(); err != nil {
