@@ -38,7 +38,8 @@ func (r *Reader) Rest() []byte { return r.Data[r.Pos:] }
 
 // Fail records an error, unless there is one already.
 func (r *Reader) Fail(err error) {
-	if r.Pos = len(r.Data); r.Err == nil {
+	r.Pos = len(r.Data)
+	if r.Err == nil {
 		r.Err = err
 	}
 }

@@ -91,7 +91,8 @@ func segmentOf(kind elf.ProgType, flags elf.ProgFlag, align uint64, sections ...
 	first := sections[0]
 	p := elf.Prog64{Type: uint32(kind), Flags: uint32(flags), Off: first.Off, Vaddr: first.Addr, Paddr: first.Addr, Align: align}
 	for _, s := range sections {
-		if p.Memsz = s.Addr + s.Size - first.Addr; s.hasBytes() {
+		p.Memsz = s.Addr + s.Size - first.Addr
+		if s.hasBytes() {
 			p.Filesz = p.Memsz
 		}
 	}

@@ -28,9 +28,6 @@ type Section struct {
 // Start returns the first address of a loaded section.
 func (s *Section) Start() vaddr.Out { return vaddr.Out(s.Addr - uint64(s.base)) }
 
-// End returns the address after a loaded section.
-func (s *Section) End() vaddr.Out { return vaddr.Add(s.Start(), uint32(s.Size)) }
-
 // Set replaces the content of a section that is not loaded.
 func (s *Section) Set(parts ...[]byte) {
 	s.Parts, s.Size = append([][]byte{}, parts...), 0
