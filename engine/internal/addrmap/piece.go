@@ -38,3 +38,21 @@ func (p Piece) OldEnd() vaddr.In { return vaddr.Add(p.Old, p.OldSize) }
 
 // NewEnd returns the address after the piece.
 func (p Piece) NewEnd() vaddr.Out { return vaddr.Add(p.New, p.Size) }
+
+// LocalPiece is a Piece whose place is counted from the start of its fragment, which may have no address yet.
+type LocalPiece struct {
+	Old           vaddr.In
+	Offset        vaddr.Offset
+	OldSize, Size uint32
+	Kind          Kind
+}
+
+// At returns the piece as it is in a fragment that starts at an address.
+func (p LocalPiece) At(start vaddr.Out) Piece {
+	return Piece{Old: p.Old, New: vaddr.At(start, p.Offset), OldSize: p.OldSize, Size: p.Size, Kind: p.Kind}
+}
+
+// Local undoes LocalPiece.At.
+func (p Piece) Local(start vaddr.Out) LocalPiece {
+	return LocalPiece{Old: p.Old, Offset: vaddr.OffsetFrom(start, p.New), OldSize: p.OldSize, Size: p.Size, Kind: p.Kind}
+}

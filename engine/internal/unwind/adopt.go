@@ -29,7 +29,7 @@ func (t *Table) Adopt(ehFrame []byte, addr vaddr.Out) ([]Placed, error) {
 			f.cie.noRules, f.initial = true, blankState()
 		}
 		size := vaddr.Distance(fde.Start, fde.End)
-		d := f.Describe([]addrmap.Piece{{Old: fde.Start, OldSize: size, Size: size}})
+		d := f.Describe([]addrmap.LocalPiece{{Old: fde.Start, OldSize: size, Size: size}})
 		d.cie.template = choice.template
 		placed = append(placed, Placed{Start: vaddr.Unmoved(fde.Start), Size: size, Description: &d})
 	}

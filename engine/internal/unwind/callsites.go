@@ -33,7 +33,7 @@ type siteMapper struct {
 
 // add maps one piece. Added code gets the handler of the instruction that follows it. It throws
 // nothing itself, but a signal handler or asynchronous thread cancellation can unwind through it.
-func (m *siteMapper) add(p *addrmap.Piece) {
+func (m *siteMapper) add(p *addrmap.LocalPiece) {
 	for done := uint32(0); done < p.Size; {
 		old, size := vaddr.Add(p.Old, done), p.Size-done
 		if old < m.current.Start || old >= m.current.End {
@@ -42,7 +42,7 @@ func (m *siteMapper) add(p *addrmap.Piece) {
 		if p.Kind == addrmap.Copy {
 			size = min(size, vaddr.Distance(old, m.current.End))
 		}
-		start := vaddr.OffsetFrom(0, vaddr.Add(p.New, done))
+		start := vaddr.Add(p.Offset, done)
 		m.cover(start, vaddr.Add(start, size))
 		done += size
 	}

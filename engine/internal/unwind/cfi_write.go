@@ -16,8 +16,6 @@ type programWriter struct {
 	*rowTable
 	out       []byte
 	dataAlign int64
-	// start is the address of the fragment, or 0 while it has none.
-	start vaddr.Out
 	// now is the state that the CFI so far gives, from offset on.
 	now    state
 	offset vaddr.Offset
@@ -32,7 +30,7 @@ type programWriter struct {
 // An added piece takes the state at its Old address. If one part of the function ends there and another
 // starts, that is the state of the second. This is right if control falls through from the first part
 // to the second, and otherwise the piece never runs.
-func (w *programWriter) appendProgram(pieces []addrmap.Piece) []byte {
+func (w *programWriter) appendProgram(pieces []addrmap.LocalPiece) []byte {
 	t, row := w.rowTable, 0
 	for i := range pieces {
 		p := &pieces[i]
@@ -40,7 +38,7 @@ func (w *programWriter) appendProgram(pieces []addrmap.Piece) []byte {
 			continue
 		}
 		row = t.find(p.Old, row)
-		offset := vaddr.OffsetFrom(w.start, p.New)
+		offset := p.Offset
 		w.change(offset, &t.states[row])
 		if p.Kind == addrmap.Added {
 			w.followProbes(&t.states[row], vaddr.Add(offset, p.Size))

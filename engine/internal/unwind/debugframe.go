@@ -105,10 +105,15 @@ func DebugFrames(section []byte, base vaddr.Base, fragments []addrmap.Fragment, 
 			}
 		}
 		// Bytes that were kept in front of the function's entry are no code.
-		pieces := slices.DeleteFunc(slices.Clone(f.Pieces), func(p addrmap.Piece) bool { return p.New < f.Start })
+		pieces := make([]addrmap.LocalPiece, 0, len(f.Pieces))
+		for _, p := range f.Pieces {
+			if p.New >= f.Start {
+				pieces = append(pieces, p.Local(f.Start))
+			}
+		}
 		record := binary.LittleEndian.AppendUint32(make([]byte, 4, 64), uint32(len(section)))
 		record = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(record, vaddr.Virtual(base, f.Start)), uint64(f.Size))
-		w := programWriter{rowTable: &m.rowTable, out: record, start: f.Start, dataAlign: 1, now: blankState()}
+		w := programWriter{rowTable: &m.rowTable, out: record, dataAlign: 1, now: blankState()}
 		records[i] = endDebugRecord(w.appendProgram(pieces))
 		return nil
 	})

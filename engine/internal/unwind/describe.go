@@ -13,9 +13,9 @@ type Description struct {
 }
 
 // Describe encodes the FDE and call-site table for one output fragment. The pieces are in
-// output order, and cover the fragment without gaps as if it lay at address 0. The steps are those
+// output order, and cover the fragment without gaps. The steps are those
 // of the probes among them. It is safe for concurrent use.
-func (f *Frame) Describe(pieces []addrmap.Piece, steps ...ProbeStep) Description {
+func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...ProbeStep) Description {
 	if f == nil || len(f.rows.starts) == 0 {
 		return Description{}
 	}

@@ -138,9 +138,9 @@ func TestUnlikePartsMerge(t *testing.T) {
 }
 
 // pieces lays out pieces of the given kind, offset from base and size.
-func pieces(base vaddr.In, specs ...[3]uint32) (list []addrmap.Piece) {
+func pieces(base vaddr.In, specs ...[3]uint32) (list []addrmap.LocalPiece) {
 	for _, s := range specs {
-		list = append(list, addrmap.Piece{Kind: addrmap.Kind(s[0]), Old: vaddr.Add(base, s[1]), New: vaddr.Out(sizeOf(list)), Size: s[2]})
+		list = append(list, addrmap.LocalPiece{Kind: addrmap.Kind(s[0]), Old: vaddr.Add(base, s[1]), Offset: vaddr.Offset(sizeOf(list)), Size: s[2]})
 	}
 	return list
 }
@@ -184,7 +184,7 @@ func TestEqualCallSitesJoin(t *testing.T) {
 }
 
 // manyHandlers is a function of n calls, each with its own stack depth, and a chain through the handlers of all before it.
-func manyHandlers(t testing.TB, n int) (table *Table, ranges []vaddr.InRange, reversed []addrmap.Piece) {
+func manyHandlers(t testing.TB, n int) (table *Table, ranges []vaddr.InRange, reversed []addrmap.LocalPiece) {
 	m, ranges := assembleParts(t, fmt.Sprintf(`.text; .cfi_startproc; .cfi_personality 0x1b, routine; .cfi_lsda 0x1b, 1f
 		.rept %[1]d; .skip 8; .cfi_adjust_cfa_offset 8; .endr; .cfi_endproc
 		.section .rodata; 1: .byte 0xff, 0xff, 1; .uleb128 3f-2f
@@ -192,12 +192,12 @@ func manyHandlers(t testing.TB, n int) (table *Table, ranges []vaddr.InRange, re
 		3: .byte 0, 0; .rept %[1]d; .sleb128 0, -3; .endr
 		`, n))
 	for i := range uint32(n) {
-		reversed = append(reversed, addrmap.Piece{Old: ranges[0].End - vaddr.In(8*i+8), New: vaddr.Out(8 * i), OldSize: 8, Size: 8})
+		reversed = append(reversed, addrmap.LocalPiece{Old: ranges[0].End - vaddr.In(8*i+8), Offset: vaddr.Offset(8 * i), OldSize: 8, Size: 8})
 	}
 	return m.table, ranges, reversed
 }
 
-func rewrite(table *Table, ranges []vaddr.InRange, pieces []addrmap.Piece) Output {
+func rewrite(table *Table, ranges []vaddr.InRange, pieces []addrmap.LocalPiece) Output {
 	m := move{before: table}
 	m.add(must(table.Load(ranges)), pieces)
 	return must(table.Write(movedTables, m.placed, 1))
@@ -246,7 +246,7 @@ func TestCallSiteThatLooksLikeAHeader(t *testing.T) {
 func BenchmarkLibrary(b *testing.B) {
 	m := systemLibrary(b, "libstdc++.so.6")
 	functions, random := m.functions(), rand.New(rand.NewPCG(1, 0))
-	var fragments [][2][]addrmap.Piece
+	var fragments [][2][]addrmap.LocalPiece
 	for _, ranges := range functions {
 		fragments = append(fragments, shuffle(random, ranges))
 	}

@@ -118,7 +118,7 @@ func runOnNewTables(t *testing.T, m *image, seed uint64) string {
 				for vaddr.Add(start, size) < r.End && slices.ContainsFunc(frame.sites, func(s CallSite) bool { return s.Pad == vaddr.Add(start, size) }) {
 					size++
 				}
-				description := frame.Describe([]addrmap.Piece{{Old: start, OldSize: size, Size: size}})
+				description := frame.Describe([]addrmap.LocalPiece{{Old: start, OldSize: size, Size: size}})
 				placed = append(placed, Placed{vaddr.Unmoved(start), size, &description, vaddr.Unmoved})
 				start = vaddr.Add(start, size)
 			}

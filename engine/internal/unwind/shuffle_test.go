@@ -25,12 +25,12 @@ func movedPad(old vaddr.In) vaddr.Out { return vaddr.Unmoved(old) + movedCode }
 func asInput(addr vaddr.Out) vaddr.In { return vaddr.In(addr) }
 
 // shuffle cuts ranges into pieces, adds some, and deals them out to two fragments.
-func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.Piece) {
-	var pieces []addrmap.Piece
+func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.LocalPiece) {
+	var pieces []addrmap.LocalPiece
 	for _, r := range ranges {
 		for old := r.Start; old < r.End; {
 			size := min(1+random.Uint32N(max(48, r.Size()/8)), vaddr.Distance(old, r.End))
-			piece := addrmap.Piece{Old: old, OldSize: size, Size: size}
+			piece := addrmap.LocalPiece{Old: old, OldSize: size, Size: size}
 			switch random.IntN(6) {
 			case 0:
 				piece.Kind, piece.OldSize, piece.Size = addrmap.Branch, 1, 6
@@ -38,25 +38,26 @@ func shuffle(random *rand.Rand, ranges []vaddr.InRange) (fragments [2][]addrmap.
 				piece.Kind, piece.OldSize, piece.Size = addrmap.Added, 0, 5
 			}
 			pieces = append(pieces, piece)
-			old = piece.OldEnd()
+			old = vaddr.Add(piece.Old, piece.OldSize)
 		}
 	}
 	random.Shuffle(len(pieces), func(i, j int) { pieces[i], pieces[j] = pieces[j], pieces[i] })
 	var sizes [2]uint32
 	for _, piece := range pieces {
 		i := random.IntN(2)
-		piece.New = vaddr.Out(sizes[i])
+		piece.Offset = vaddr.Offset(sizes[i])
 		sizes[i] += piece.Size
 		fragments[i] = append(fragments[i], piece)
 	}
 	return fragments
 }
 
-func sizeOf(pieces []addrmap.Piece) uint32 {
+func sizeOf(pieces []addrmap.LocalPiece) uint32 {
 	if len(pieces) == 0 {
 		return 0
 	}
-	return vaddr.Distance(0, pieces[len(pieces)-1].NewEnd())
+	last := pieces[len(pieces)-1]
+	return uint32(last.Offset) + last.Size
 }
 
 // move is a rewrite of some functions' tables, read back.
@@ -64,12 +65,12 @@ type move struct {
 	before, after *Table
 	out           Output
 	placed        []Placed
-	pieces        [][]addrmap.Piece // of each placed fragment
-	frames        []*Frame          // likewise
+	pieces        [][]addrmap.LocalPiece // of each placed fragment
+	frames        []*Frame               // likewise
 	sharedActions bool
 }
 
-func (m *move) add(frame *Frame, pieces []addrmap.Piece) {
+func (m *move) add(frame *Frame, pieces []addrmap.LocalPiece) {
 	start := vaddr.Out(movedCode)
 	if n := len(m.placed); n > 0 {
 		start = vaddr.Add(m.placed[n-1].Start, m.placed[n-1].Size)
@@ -99,7 +100,7 @@ func (m *move) eachByte(fragment int, visit func(old, moved vaddr.In, kind addrm
 			if p.Kind == addrmap.Copy {
 				old = vaddr.Add(old, i)
 			}
-			visit(old, asInput(vaddr.Add(m.placed[fragment].Start+p.New, i)), p.Kind)
+			visit(old, asInput(vaddr.Add(p.At(m.placed[fragment].Start).New, i)), p.Kind)
 		}
 	}
 }

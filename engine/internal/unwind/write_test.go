@@ -132,7 +132,7 @@ func TestAddressesInOldCFIAreRebased(t *testing.T) {
 
 func TestNoFrames(t *testing.T) {
 	m := move{before: must(Parse(nil, 0, Image{}))}
-	m.add(must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)})), []addrmap.Piece{{Old: 0x100, OldSize: 16, Size: 16}})
+	m.add(must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)})), []addrmap.LocalPiece{{Old: 0x100, OldSize: 16, Size: 16}})
 	if err := m.write(); err != nil {
 		t.Fatal(err)
 	}

@@ -110,7 +110,12 @@ func TestInlinedCall(t *testing.T) {
 	if want := []ResumeFixup{{10, index.FuncID(1), callee + 7}}; !slices.Equal(f.ResumeFixups, want) || len(f.InputFixups) > 0 {
 		t.Errorf("the fixups are %v and %v, want only %v", f.ResumeFixups, f.InputFixups, want)
 	}
-	want := []Piece{{call - 1, 0, 1, 1, addrmap.Copy}, {call, 1, 5, 6, addrmap.Inlined}, {call + 5, 7, 2, 2, addrmap.Copy}, {call, 9, 0, 7, addrmap.InlinedCold}}
+	want := []addrmap.LocalPiece{
+		{Old: call - 1, Offset: 0, OldSize: 1, Size: 1, Kind: addrmap.Copy},
+		{Old: call, Offset: 1, OldSize: 5, Size: 6, Kind: addrmap.Inlined},
+		{Old: call + 5, Offset: 7, OldSize: 2, Size: 2, Kind: addrmap.Copy},
+		{Old: call, Offset: 9, OldSize: 0, Size: 7, Kind: addrmap.InlinedCold},
+	}
 	if !slices.Equal(f.Pieces, want) {
 		t.Errorf("the pieces are %v, want %v", f.Pieces, want)
 	}

@@ -58,9 +58,8 @@ type assembler struct {
 	calls  []inlinedCall
 
 	// out is the fragment that is being encoded.
-	out          Fragment
-	stackSteps   []amd64.StackStep
-	unwindPieces []addrmap.Piece
+	out        Fragment
+	stackSteps []amd64.StackStep
 	// Keeps two assemblers in one slice off each other's cache lines.
 	_ [64]byte
 }
@@ -88,7 +87,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)
 	if g.Forwarding.Short {
-		code.RelayUnwind = new(g.Frame.Describe([]addrmap.Piece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
+		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
 	}
 	return code
 }

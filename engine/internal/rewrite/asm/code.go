@@ -44,7 +44,7 @@ type Fragment struct {
 	Prefix []byte
 	Bytes  []byte
 	// Pieces say where each of the bytes came from.
-	Pieces []Piece
+	Pieces []addrmap.LocalPiece
 	Unwind unwind.Description
 
 	// These list the fields in Bytes that wait for an address, by what they lead to.
@@ -59,19 +59,6 @@ func (f *Fragment) Size() uint32 { return uint32(len(f.Bytes)) }
 
 // IsEntry reports whether the fragment starts with its function's entry.
 func (f *Fragment) IsEntry() bool { return f.Number == 0 }
-
-// Piece is an addrmap.Piece of a fragment that has no address yet.
-type Piece struct {
-	Old           vaddr.In
-	Offset        vaddr.Offset
-	OldSize, Size uint32
-	Kind          addrmap.Kind
-}
-
-// At returns the piece as it is in a fragment that starts at an address.
-func (p Piece) At(start vaddr.Out) addrmap.Piece {
-	return addrmap.Piece{Old: p.Old, New: vaddr.At(start, p.Offset), OldSize: p.OldSize, Size: p.Size, Kind: p.Kind}
-}
 
 // Position is a place in a function's new code.
 type Position struct {

@@ -33,14 +33,9 @@ func (a *assembler) encode(first, end int) Fragment {
 			a.encodeBlock(s)
 		}
 	}
-	// Unwind rules hold only distances, so any address for the fragment gives the same ones.
-	a.unwindPieces = a.unwindPieces[:0]
-	for _, p := range out.Pieces {
-		a.unwindPieces = append(a.unwindPieces, p.At(0))
-	}
 	return Fragment{
 		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(out.Pieces),
-		Unwind:      a.plan.Graph.Frame.Describe(a.unwindPieces, a.stackSteps...),
+		Unwind:      a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...),
 		InputFixups: slices.Clone(out.InputFixups), JumpFixups: slices.Clone(out.JumpFixups),
 		ResumeFixups: slices.Clone(out.ResumeFixups), ProbeFixups: slices.Clone(out.ProbeFixups),
 	}
@@ -101,7 +96,7 @@ func (a *assembler) endPiece(kind addrmap.Kind, old vaddr.In, oldSize uint32) {
 		}
 		start = vaddr.Add(last.Offset, last.Size)
 	}
-	a.out.Pieces = append(a.out.Pieces, Piece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, a.here())})
+	a.out.Pieces = append(a.out.Pieces, addrmap.LocalPiece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, a.here())})
 }
 
 // pad writes NOPs up to the slot's offset.
