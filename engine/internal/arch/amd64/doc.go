@@ -18,16 +18,21 @@
 //	decode*       lengths, operands, and the registers and flags that an instruction changes
 //	field         how bytes hold an address, and how to read and write it
 //	relocations   what each relocation type means
+//	data          how far a relocation's target may be from the variable that an instruction uses
 //	listing       the decoded instructions of one function
 //	idioms        small patterns of compilers' code, which jumps* and follow* match
+//	patterns      code that shows what a function is for, such as padding, a type hash or a PLT entry
 //	anchor        how the large code model finds the GOT
 //	jump*         switch tables, and the proof that an indirect jump goes only through one or to a label
 //	follow*       what one instruction does with a code address, to find programs that inspect their own code
 //	shape*        instructions without their registers and constants, to match a profile to another build
+//	profiling     what importing another tool's profile asks about instructions
 //	encode        jumps, calls and NOPs
-//	inline        which instructions may be copied into a caller
+//	linking       the reach of jumps, and the entries of new jump tables
+//	unwind        DWARF's numbers for registers
+//	inlin*        which instructions may be copied into a caller
 //	probe*        the counting code that instrumentation inserts
 //	runtime*      the start-up code and the routines that probes call
 //
-// The verifier may use only decode*, so that a wrong rule here is not also a wrong rule there.
+// The verifier may use only decode* and a few constants of encode, so that a wrong rule here is not also a wrong rule there.
 package amd64
