@@ -5,7 +5,7 @@
 // wrong binary, so in any doubt the function stays. The work depends on the binary alone, so an [Index] can be stored
 // and used again.
 //
-// [Build] does three jobs, and the files are named for them:
+// [Build] does four jobs, and the files are named for them:
 //
 //	funcs_*    divide the code into functions, with their names, parts and hashes
 //	refs_*     find the references in code and data, and the jump tables
@@ -29,7 +29,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// Index is flat and pointer-free, so that it can be used nearby from a mapped file.
+// Index is flat and pointer-free, so that it can be used straight from a mapped file.
 type Index struct {
 	File *elffile.File
 	Facts
