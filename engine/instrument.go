@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/rewrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
@@ -22,37 +21,38 @@ type InstrumentOptions struct {
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *operation) error {
-		return j.instrument(options.Binary, options.Output, amd64.RuntimeConfig{Dir: options.Counters})
+		_, err := j.instrument(options.Binary, options.Output, rewrite.CounterFolder{Path: options.Counters})
+		return err
 	})
 }
 
-// instrument is the whole pipeline. runtime says where the counters go; the rest of it is filled in.
-func (j *operation) instrument(path, to string, runtime amd64.RuntimeConfig) error {
+// instrument is the whole pipeline. It returns the name of the file that the output will count in.
+func (j *operation) instrument(path, to string, folder rewrite.CounterFolder) (counterFile string, err error) {
 	if err := j.Ledger.Write(to); err != nil {
-		return err
+		return "", err
 	}
 	b, err := j.loadBinary(path)
 	if err != nil {
-		return err
+		return "", err
 	}
 	if err := j.Stage("instrument"); err != nil {
-		return err
+		return "", err
 	}
 	// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
 	code := asm.NewStream(b.Index, j.Workers)
 	probes := instrument.Build(&b.Input, code.Add, j.Workers)
 	text := code.Text()
 	if len(text.Hot) == 0 {
-		return fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
+		return "", fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
 
 	if err := j.Stage("link"); err != nil {
-		return err
+		return "", err
 	}
-	linked, err := rewrite.Instrumented(b, text, probes, runtime, j.Workers)
+	linked, err := rewrite.Instrumented(b, text, probes, folder, j.Workers)
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	// Addresses are final.
-	return output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
+	return linked.CounterFile, output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
 }

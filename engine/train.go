@@ -5,10 +5,10 @@ import (
 	"errors"
 	"io"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/instrument/training"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
+	"github.com/postlink/postlink/engine/internal/rewrite"
 )
 
 // TrainOptions say what to train, and on what.
@@ -47,9 +47,12 @@ func Train(ctx context.Context, o TrainOptions) error {
 // instrumentForTraining is a job of its own, so that the binary is no longer mapped when it is swapped or rebuilt.
 func (j *operation) instrumentForTraining(binary, output, countersDir string) (counterFile string, err error) {
 	// Some programs clear their environment, so the folder is built in.
-	runtime := amd64.RuntimeConfig{Dir: countersDir, IgnoreEnvironment: true}
-	err = run(j.Context, j.settings, binary, func(j *operation) error { return j.instrument(binary, output, runtime) })
-	return runtime.FileName, err
+	folder := rewrite.CounterFolder{Path: countersDir, IgnoreEnvironment: true}
+	err = run(j.Context, j.settings, binary, func(j *operation) (err error) {
+		counterFile, err = j.instrument(binary, output, folder)
+		return err
+	})
+	return counterFile, err
 }
 
 // writeTrainedProfile is a job of its own, since the workload may have replaced the files in this one's ledger.

@@ -18,9 +18,17 @@ import (
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
+// CounterFolder says where an instrumented program puts its counter file.
+type CounterFolder struct {
+	// Path is empty for the program's own folder.
+	Path string
+	// IgnoreEnvironment keeps $POSTLINK_COUNTERS from naming another.
+	IgnoreEnvironment bool
+}
+
 // Instrumented links code that counts, with its counters and the runtime that keeps them in a file.
-// runtime says in which folder that file goes; the rest of it is filled in here.
-func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, runtime amd64.RuntimeConfig, workers parallel.Workers) (*Result, error) {
+func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, folder CounterFolder, workers parallel.Workers) (*Result, error) {
+	runtime := amd64.RuntimeConfig{Dir: folder.Path, IgnoreEnvironment: folder.IgnoreEnvironment}
 	file, segments := input.Index.File, elfwrite.New(input.Index, workers)
 	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
 	segments.StartSegment(elf.PF_R | elf.PF_W)
@@ -60,6 +68,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 		return nil, err
 	}
 	runtimeCode.Parts = [][]byte{amd64.Runtime(runtime)}
+	linked.CounterFile = runtime.FileName
 	return linked, nil
 }
 

@@ -36,6 +36,8 @@ type Result struct {
 	Map   *addrmap.Map
 	// HotCode runs from the first hot fragment to the end of the last.
 	HotCode vaddr.OutRange
+	// CounterFile is the name of the file that an instrumented program counts in.
+	CounterFile string
 }
 
 // Optimized links the reordered code, and the reordered data unless that is nil.
@@ -133,7 +135,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	if err := c.goModule.Write(image, c.layout, moves, workers); err != nil {
 		return nil, err
 	}
-	return &Result{image, moves, c.hot.Code()}, nil
+	return &Result{Image: image, Map: moves, HotCode: c.hot.Code()}, nil
 }
 
 // updateUSDT writes new addresses into the notes that tell tracers where the program's static probes are.

@@ -27,6 +27,14 @@ const (
 	encodingBits = 3
 )
 
+// These name the fields by their use, for the stages that don't know encodings.
+const (
+	// PointerField is a pointer in data, of PointerSize bytes.
+	PointerField, PointerSize = Abs64, 8
+	// OperandField is how code at a fixed address usually holds one.
+	OperandField = Abs32
+)
+
 func (f Field) encoding() Field { return f & (1<<encodingBits - 1) }
 
 // Size returns the number of bytes in the field.
@@ -111,6 +119,17 @@ func (i *Inst) BranchOperand(code []byte, addr vaddr.In) Operand {
 	}
 	return Operand{addr + vaddr.In(i.ImmOff), addr + vaddr.In(i.Len) + vaddr.In(i.Imm(code)), field}
 }
+
+// MayHoldAbsolute reports whether the instruction has a displacement, and an immediate, that could be an absolute address.
+func (i *Inst) MayHoldAbsolute() (displacement, immediate bool) {
+	return i.DispSize >= 4 && !i.RIPRelative(), i.ImmSize >= 4
+}
+
+// HasWideField is a quicker test that holds whenever MayHoldAbsolute finds either.
+func (i *Inst) HasWideField() bool { return i.DispSize|i.ImmSize >= 4 }
+
+// IsShortBranch reports whether a direct branch reaches only the code around it.
+func (i *Inst) IsShortBranch() bool { return i.ImmSize == 1 }
 
 // AbsoluteOperand takes a displacement or an immediate of four or eight bytes, which starts data, for an address.
 // It reports false if that lies outside any image at base. Writing the target back changes nothing, even then.

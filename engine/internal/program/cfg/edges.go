@@ -124,7 +124,7 @@ func (b *Builder) collectRefs() {
 			}
 			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.None, Use: index.JumpTable}
 			if table.IsAbsolute() {
-				ref.Field = amd64.Abs32
+				ref.Field = amd64.OperandField
 			}
 			refs = append(refs, ref)
 		}

@@ -171,8 +171,8 @@ type Ref struct {
 
 // The field of a pointer in data, and its size.
 const (
-	pointerField = amd64.Abs64
-	pointerSize  = 8
+	pointerField = amd64.PointerField
+	pointerSize  = amd64.PointerSize
 )
 
 // Use says what is done with an address.

@@ -164,7 +164,7 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 	// Most branches are short jumps within the function, and need no look-up.
 	var known byteFunction
 	isKnown := false
-	if inst.ImmSize != 1 {
+	if !inst.IsShortBranch() {
 		known, isKnown = f.byteFunctions[target]
 	}
 	if effect := known.effectOn(s.path.Reg); effect != 0 && s.path.Depth == 0 {

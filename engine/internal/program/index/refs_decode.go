@@ -97,7 +97,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			f.Flags |= JumpsIndirectly | returns
 			fallthrough
 		default:
-			if absolute && (inst.DispSize|inst.ImmSize) >= 4 {
+			if absolute && inst.HasWideField() {
 				refs = b.appendAbsolute(refs, &inst, addr, code)
 			}
 		}
@@ -147,10 +147,11 @@ func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr vaddr.In, co
 		}
 		refs = append(refs, ref)
 	}
-	if inst.DispSize >= 4 && !inst.RIPRelative() {
+	displacement, immediate := inst.MayHoldAbsolute()
+	if displacement {
 		add(inst.DispOff, inst.DispSize, useOf(inst))
 	}
-	if inst.ImmSize >= 4 {
+	if immediate {
 		add(inst.ImmOff, inst.ImmSize, Address)
 	}
 	return refs
@@ -176,9 +177,9 @@ func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
 		for len(known) > 0 && known[0].Site < site {
 			known = known[1:]
 		}
-		if word := code[site-f.Addr:]; len(word) >= 4 && (len(known) == 0 || known[0].Site != site || known[0].Field.IsRelative()) {
-			target, _ := amd64.Abs32.Read(word, b.File.Base, site)
-			refs = append(refs, Ref{Site: site, Target: target, Field: amd64.Abs32, Use: Address})
+		if word := code[site-f.Addr:]; len(word) >= int(amd64.OperandField.Size()) && (len(known) == 0 || known[0].Site != site || known[0].Field.IsRelative()) {
+			target, _ := amd64.OperandField.Read(word, b.File.Base, site)
+			refs = append(refs, Ref{Site: site, Target: target, Field: amd64.OperandField, Use: Address})
 		}
 	}
 	return refs

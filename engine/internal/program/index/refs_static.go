@@ -58,7 +58,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	case amd64.RelocThroughGOT:
 		// The linker may have turned the load into an immediate.
 		if inCode && !b.File.IsPIC() && b.File.Home(sym) != nil {
-			if value, ok := b.word(site, amd64.Abs32); ok && value == b.File.Address(sym.Value) {
+			if value, ok := b.word(site, amd64.OperandField); ok && value == b.File.Address(sym.Value) {
 				b.absoluteSites.add(site)
 			}
 		}

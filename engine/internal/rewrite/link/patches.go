@@ -47,7 +47,7 @@ func (l *Layout) appendPatches(list []Patch, ref *index.Ref, target vaddr.Out) [
 	base := l.index.File.Base
 	value := ref.Field.Value(base, vaddr.Unmoved(ref.Site), target)
 	list = append(list, Patch{ref.Site, uint32(value)})
-	if ref.Field == amd64.Abs64 && value>>32 != vaddr.Virtual(base, ref.Target)>>32 {
+	if ref.Field == amd64.PointerField && value>>32 != vaddr.Virtual(base, ref.Target)>>32 {
 		list = append(list, Patch{ref.Site + patchSize, uint32(value >> 32)})
 	}
 	return list
