@@ -1,8 +1,6 @@
 package opt
 
 import (
-	"slices"
-
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/inline"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -31,7 +29,7 @@ func (p *planner) remainingCalls(f *plan.Function, inliner *inline.Inliner) []pl
 		if block == cfg.Exit {
 			continue
 		}
-		if slices.ContainsFunc(f.InlinesIn(block), func(in plan.Inline) bool { return in.Addr == call.Addr }) {
+		if f.InlinesCall(block, call.Addr) {
 			call.Callee = inliner.CalledInstead(call.Callee)
 		}
 		if call.Callee != index.None {

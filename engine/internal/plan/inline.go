@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"slices"
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -22,11 +24,13 @@ type Inline struct {
 // InlinesIn returns the inlined calls of one block.
 func (f *Function) InlinesIn(block cfg.BlockID) []Inline {
 	rest := f.Inlines[sort.Search(len(f.Inlines), func(i int) bool { return f.Inlines[i].Block >= block }):]
-	n := 0
-	for n < len(rest) && rest[n].Block == block {
-		n++
-	}
-	return rest[:n]
+	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].Block > block })]
+}
+
+// InlinesCall reports whether the call at an address of the block is inlined. One block can hold very many.
+func (f *Function) InlinesCall(block cfg.BlockID, call vaddr.In) bool {
+	_, found := slices.BinarySearchFunc(f.InlinesIn(block), call, func(in Inline, addr vaddr.In) int { return cmp.Compare(in.Addr, addr) })
+	return found
 }
 
 // Body is the part of a callee that runs before it needs a stack frame, as a small graph of steps.
