@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -32,17 +33,22 @@ func linkWith(t *testing.T, options []string, sources ...string) *Index {
 	if out, err := exec.Command("gcc", append(command, options...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	data, err := os.ReadFile(filepath.Join(dir, "app"))
+	return indexFile(t, filepath.Join(dir, "app"), 0)
+}
+
+func indexFile(tb testing.TB, path string, workers parallel.Workers) *Index {
+	tb.Helper()
+	data, err := os.ReadFile(path)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 	file, err := elffile.Parse(data)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
-	x, err := Build(file, Runtime{}, 0)
+	x, err := Build(file, Runtime{}, workers)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 	return x
 }

@@ -2,13 +2,10 @@ package index
 
 import (
 	"bytes"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // FuzzOpen checks that no index is accepted for a binary but its own, as it was written.
@@ -19,23 +16,12 @@ func FuzzOpen(f *testing.F) {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		f.Fatalf("%v\n%s", err, output)
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		f.Fatal(err)
-	}
-	file, err := elffile.Parse(data)
-	if err != nil {
-		f.Fatal(err)
-	}
-	built, err := Build(file, Runtime{}, 1)
-	if err != nil {
-		f.Fatal(err)
-	}
+	built := indexFile(f, path, 1)
 	whole := bytes.Join(built.Encode(1), nil)
 	f.Add(whole)
 	f.Add(whole[:len(whole)-8])
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := Open(data, file, 1); (err == nil) != bytes.Equal(data, whole) {
+		if _, err := Open(data, built.File, 1); (err == nil) != bytes.Equal(data, whole) {
 			t.Fatalf("opening it gave %v", err)
 		}
 	})
