@@ -24,6 +24,11 @@ import (
 type Map struct {
 	// Fragments are in output order. A function's first one starts with its entry.
 	Fragments []Fragment
+	// Kept is the code of moved functions that still runs at its old address, in address order. The new code
+	// jumps to it, and it jumps back. The rest of an old body runs only if a reference was missed.
+	Kept []vaddr.InRange
+	// Inlines are the inlined copies of functions, in the order of their entries. The note does not store them.
+	Inlines []Inline
 	// Tables are the copied jump tables, whose originals stay in use by the old code.
 	// Data are the moved objects. Both are in output order.
 	Tables, Data []Move

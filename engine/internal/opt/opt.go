@@ -52,7 +52,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 
 func newInliner(input *cfg.Input, functions []*match.Function, policy inline.Policy, workers parallel.Workers) *inline.Inliner {
 	// A breakpoint in a function would miss its inlined copies. That leaves only PLT entries to inline.
-	if input.OneCopy {
+	if input.Index.File.Section(".debug_info") != nil {
 		functions = nil
 	}
 	return inline.New(input.Index, functions, policy, workers)

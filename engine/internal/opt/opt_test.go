@@ -80,10 +80,10 @@ func TestInlinedCallNoLongerAttracts(t *testing.T) {
 	if caller := got.Functions[0]; len(got.Functions) != 2 || len(caller.Inlines) != 1 || len(caller.Calls) != 0 {
 		t.Errorf("the plan is %+v, want two functions, with the call inlined", got)
 	}
-	p.OneCopy = true
+	p.Index.Funcs[1].Flags |= index.AddressTaken
 	caller := ByProfile(&p.Input, functions, 1).Functions[0]
 	if want := []plan.Call{{Callee: 1, Offset: 1, Count: 7}}; len(caller.Inlines) != 0 || !slices.Equal(caller.Calls, want) {
-		t.Errorf("with one copy the caller is %+v, want only the calls %v", caller, want)
+		t.Errorf("with an exposed callee the caller is %+v, want only the calls %v", caller, want)
 	}
 }
 

@@ -40,6 +40,8 @@ func (f *Function) InlinesCall(block cfg.BlockID, call vaddr.In) bool {
 //	Steps[OutOfLine:Cold]  other paths that ran     at the end of the call's fragment
 //	Steps[Cold:]           paths that never ran     at the end of the caller's last fragment
 type Body struct {
+	// Callee is index.None for a PLT entry.
+	Callee index.FuncID
 	// Steps start with the callee's entry.
 	Steps           []Step
 	OutOfLine, Cold int
@@ -49,6 +51,8 @@ type Body struct {
 type Step struct {
 	Addr vaddr.In
 	Size uint32
+	// Exit is the callee's jump or return that the step's own jumps, or its call, stand for. It is empty where the callee falls through.
+	Exit vaddr.InRange
 	// Refs are the address fields in the run.
 	Refs []index.Ref
 	Kind StepKind

@@ -60,7 +60,7 @@ func newCallee(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *callee {
 	if _, ok := copyable(x, g, 0); !ok {
 		return nil
 	}
-	b := builder{callee: &callee{tailCallee: index.None}, index: x, graph: g, counts: counts}
+	b := builder{callee: &callee{Body: plan.Body{Callee: g.Func}, tailCallee: index.None}, index: x, graph: g, counts: counts}
 	b.addBlock(0, counts.Entries)
 	// Either no likely path returns, or nothing was copied.
 	if b.OutOfLine == 0 || b.Steps[0].Kind == plan.CallResume {
@@ -142,7 +142,9 @@ func (b *builder) addEdge(i int, likely bool) int {
 		return known
 	}
 	if edge.To == cfg.Exit {
-		return b.addTailCall(target, count)
+		step := b.addTailCall(target, count)
+		b.Steps[step].Exit = closingJump(&g.Blocks[edge.From])
+		return step
 	}
 	run, ok := copyable(b.index, g, edge.To)
 	switch {
@@ -156,6 +158,11 @@ func (b *builder) addEdge(i int, likely bool) int {
 	step := b.addStep(target, plan.Step{Kind: plan.CallResume, Addr: target, Next: plan.Return})
 	b.endPath(count, savesNothing)
 	return step
+}
+
+func closingJump(block *cfg.Block) vaddr.InRange {
+	start := vaddr.Add(block.Addr, block.Body)
+	return vaddr.Between(start, vaddr.Add(start, uint32(block.JumpSize)))
 }
 
 func (b *builder) addTailCall(target vaddr.In, count uint64) int {
@@ -178,7 +185,8 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 	g, block := b.graph, &b.graph.Blocks[id]
 	run, _ := copyable(b.index, g, id)
 	b.copiedBytes += plan.BlockSize(block)
-	step := b.addStep(block.Addr, plan.Step{Addr: run.Start, Size: vaddr.Distance(run.Start, run.End), Refs: g.RefsIn(run.Start, run.End)})
+	exit := vaddr.Between(run.End, closingJump(block).End)
+	step := b.addStep(block.Addr, plan.Step{Addr: run.Start, Size: vaddr.Distance(run.Start, run.End), Exit: exit, Refs: g.RefsIn(run.Start, run.End)})
 	edge, _ := g.Out(id)
 	next := plan.Return
 	switch block.Ending {
@@ -186,7 +194,7 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 		b.endPath(count, savesCallAndReturn)
 	case cfg.IndirectJump:
 		refs := g.RefsIn(run.End, vaddr.Add(run.End, run.ExitSize()))
-		next = b.addStep(run.End, plan.Step{Kind: plan.CallIndirect, Addr: run.End, Size: run.ExitSize(), Refs: refs, Next: plan.Return})
+		next = b.addStep(run.End, plan.Step{Kind: plan.CallIndirect, Addr: run.End, Size: run.ExitSize(), Exit: exit, Refs: refs, Next: plan.Return})
 		b.endPath(count, savesJump)
 	case cfg.CondJump:
 		cond, taken, likelier := block.Cond, edge, edge+1

@@ -155,5 +155,5 @@ func pltBody(x *index.Index, addr vaddr.In, kind plan.StepKind) *plan.Body {
 	}
 	ref := index.Ref{Site: slot.Site, Target: slot.Target, Field: slot.Field, Func: index.None, Use: index.Read}
 	steps = append(steps, plan.Step{Kind: kind, Addr: run.End, Size: run.ExitSize(), Refs: []index.Ref{ref}, Next: plan.Return})
-	return &plan.Body{Steps: steps, OutOfLine: len(steps), Cold: len(steps)}
+	return &plan.Body{Callee: index.None, Steps: steps, OutOfLine: len(steps), Cold: len(steps)}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/plan/plantest"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -99,8 +100,8 @@ func TestInlinedCall(t *testing.T) {
 	// push %rax; call; pop %rcx; ret. The callee has a fast path, and then one that needs a frame.
 	p := plantest.New(t, "50 e8fa000000 59 c3", "85ff 7403  8b07 c3  53 5b c3")
 	call, callee := plantest.Addr(0)+1, plantest.Addr(1)
-	body := &plan.Body{OutOfLine: 2, Cold: 3, Steps: []plan.Step{
-		{Kind: plan.CopyAndBranch, Addr: callee, Size: 2, Cond: p.Graphs[1].Blocks[0].Cond, Next: 1, Taken: 2},
+	body := &plan.Body{Callee: 1, OutOfLine: 2, Cold: 3, Steps: []plan.Step{
+		{Kind: plan.CopyAndBranch, Addr: callee, Size: 2, Exit: vaddr.Sized(callee+2, 2), Cond: p.Graphs[1].Blocks[0].Cond, Next: 1, Taken: 2},
 		{Kind: plan.Copy, Addr: callee + 4, Size: 2, Next: plan.Return},
 		{Kind: plan.CallResume, Addr: callee + 7, Next: plan.Return},
 	}}
@@ -115,6 +116,14 @@ func TestInlinedCall(t *testing.T) {
 		{Old: call, Offset: 1, OldSize: 5, Size: 6, Kind: addrmap.Inlined},
 		{Old: call + 5, Offset: 7, OldSize: 2, Size: 2, Kind: addrmap.Copy},
 		{Old: call, Offset: 9, OldSize: 0, Size: 7, Kind: addrmap.InlinedCold},
+	}
+	copied := []InlinePiece{
+		{LocalPiece: addrmap.LocalPiece{Old: callee, Offset: 1, OldSize: 2, Size: 2, Kind: addrmap.Copy}},
+		{LocalPiece: addrmap.LocalPiece{Old: callee + 2, Offset: 3, OldSize: 2, Size: 2, Kind: addrmap.Branch}},
+		{LocalPiece: addrmap.LocalPiece{Old: callee + 4, Offset: 5, OldSize: 2, Size: 2, Kind: addrmap.Copy}},
+	}
+	if len(code.Inlines) != 1 || code.Inlines[0].Call != vaddr.Sized(call, 5) || !slices.Equal(code.Inlines[0].Pieces, copied) {
+		t.Errorf("the inlined copies are %v, want one with %v", code.Inlines, copied)
 	}
 	if !slices.Equal(f.Pieces, want) {
 		t.Errorf("the pieces are %v, want %v", f.Pieces, want)

@@ -86,6 +86,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)
+	code.Inlines = a.describeInlines()
 	if g.Forwarding.Short {
 		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
 	}

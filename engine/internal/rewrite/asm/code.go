@@ -28,6 +28,8 @@ type Code struct {
 	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
 	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
 	Labels, Pads, Resumed []Symbol
+	// Inlines are the copies of other functions in this one.
+	Inlines []Inline
 	// Forwarding is the room at the old entry for a jump to the new one.
 	Forwarding cfg.Forwarding
 	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump. See link.Options.
@@ -70,6 +72,19 @@ type Position struct {
 type Symbol struct {
 	Old vaddr.In
 	New Position
+}
+
+// Inline is an addrmap.Inline with no address yet.
+type Inline struct {
+	Callee index.FuncID
+	Call   vaddr.InRange
+	Pieces []InlinePiece
+}
+
+// InlinePiece is a piece of an inlined copy, in one of the caller's fragments.
+type InlinePiece struct {
+	Fragment int32
+	addrmap.LocalPiece
 }
 
 // Table is a jump table with its new targets.

@@ -122,3 +122,42 @@ func (a *assembler) encodeStep(i int) {
 		a.endPiece(addrmap.InlinedCold, call.Addr, 0)
 	}
 }
+
+// describeInlines says which of the callee's instructions each byte of an inlined function stands for.
+func (a *assembler) describeInlines() (inlines []Inline) {
+	var pieces []InlinePiece
+	for i := range a.calls {
+		c := &a.calls[i]
+		if c.Body.Callee == index.None {
+			continue
+		}
+		first := len(pieces)
+		for step := range c.Body.Steps {
+			pieces = appendStepPieces(pieces, &a.slots[c.jumpTo(step).slot])
+		}
+		inlines = append(inlines, Inline{c.Body.Callee, vaddr.Between(c.Addr, vaddr.Add(c.Addr, c.Size)), slices.Clip(pieces[first:])})
+	}
+	return inlines
+}
+
+func appendStepPieces(pieces []InlinePiece, s *slot) []InlinePiece {
+	step, at := s.step, s.Offset
+	add := func(kind addrmap.Kind, old vaddr.In, oldSize, size uint32) {
+		if size > 0 {
+			pieces = append(pieces, InlinePiece{s.Fragment, addrmap.LocalPiece{Kind: kind, Old: old, OldSize: oldSize, Offset: at, Size: size}})
+			at = vaddr.Add(at, size)
+		}
+	}
+	switch step.Kind {
+	case plan.CallResume:
+		return pieces
+	case plan.CallDirect, plan.CallIndirect:
+		add(addrmap.Branch, step.Exit.Start, step.Exit.Size(), s.body)
+	default:
+		add(addrmap.Copy, step.Addr, step.Size, step.Size)
+		add(addrmap.Added, step.Exit.Start, 0, s.body-step.Size)
+	}
+	add(addrmap.Branch, step.Exit.Start, step.Exit.Size(), uint32(s.jumps[conditional].size))
+	add(addrmap.Added, step.Exit.Start, 0, uint32(s.jumps[unconditional].size))
+	return pieces
+}

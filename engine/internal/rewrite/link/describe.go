@@ -1,6 +1,9 @@
 package link
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -10,7 +13,7 @@ import (
 
 // Map returns the address map, from which debug information and other tables about the code are rewritten.
 func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
-	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Overwrites: l.overwrites()}
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Inlines: l.inlines(), Overwrites: l.overwrites()}
 	workers.Each(len(l.fragments), func(_, i int) {
 		f := l.fragments[i]
 		entry := l.index.Funcs[f.Code.Func].Addr
@@ -24,6 +27,23 @@ func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
 		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: pieces}
 	})
 	return m
+}
+
+func (l *Layout) inlines() (inlines []addrmap.Inline) {
+	for _, f := range l.functions {
+		if f == nil {
+			continue
+		}
+		for _, in := range f.Inlines {
+			pieces := make([]addrmap.Piece, len(in.Pieces))
+			for i, p := range in.Pieces {
+				pieces[i] = p.At(f.addrs[p.Fragment])
+			}
+			inlines = append(inlines, addrmap.Inline{Caller: l.index.Funcs[f.Func].Addr, Callee: l.index.Funcs[in.Callee].Addr, Call: in.Call, Pieces: pieces})
+		}
+	}
+	slices.SortFunc(inlines, func(a, b addrmap.Inline) int { return cmp.Compare(a.Pieces[0].New, b.Pieces[0].New) })
+	return inlines
 }
 
 // Frames returns what the unwind tables need to know of the fragments and the relays.
