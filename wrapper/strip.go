@@ -84,7 +84,7 @@ func (c *command) strippingOf(output string) (o engine.StripOptions, forLinker [
 		Labels:         !slices.Contains(c.stripFlags, discardNone),
 		Symbols:        file.Section(".symtab") == nil,
 		Debug: !slices.ContainsFunc(file.Sections, func(s *elf.Section) bool {
-			return s.Flags&elf.SHF_ALLOC == 0 && strings.HasPrefix(s.Name, ".debug_")
+			return s.Flags&elf.SHF_ALLOC == 0 && s.Type != elf.SHT_NOTE && strings.HasPrefix(s.Name, ".debug_")
 		}),
 	}
 	if c.retainFile != "" || slices.Contains(c.stripFlags, discardAll) {

@@ -39,14 +39,14 @@ type newSegment struct {
 }
 
 // New starts an output with the input's sections. It drops those that a rewrite makes wrong:
-// the relocations that the linker kept, and the link to the input's debug file.
+// the relocations that the linker kept, the link to the input's debug file, and its MiniDebugInfo.
 func New(x *index.Index, workers parallel.Workers) *Layout {
 	file := x.File
 	_, end := file.Extent()
 	d := &draft{index: x, file: file, workers: workers, next: vaddr.Virtual(file.Base, end)}
 	for i := range file.Sections {
 		s := &file.Sections[i]
-		stale := s.IsStaticRelocations() || s.Name == ".gnu_debuglink" && !s.Has(elf.SHF_ALLOC)
+		stale := s.IsStaticRelocations() || s.IsDebugCompanion()
 		d.inputs = append(d.inputs, &Section{Section64: s.Section64, Name: s.Name, base: file.Base, input: s, dropped: stale})
 	}
 	return &Layout{d}

@@ -106,14 +106,16 @@ func (s *stripper) drops(section *elffile.Section) bool {
 		return s.Relocations || s.Symbols || int(section.Info) >= len(s.file.Sections) || !s.file.Sections[section.Info].Has(elf.SHF_ALLOC)
 	case symbols != nil && (section.Index == symbols.Index || section.Index == int(symbols.Link) || section.Link == uint32(symbols.Index)):
 		return s.Symbols
+	case section.Name == elffile.DebugLinkSection:
+		// The debug file has the old build ID.
+		return s.NewBuildID
 	}
-	return s.Debug && isDebug(section.Name)
+	return s.Debug && (section.IsDebug() || isDebugLeftover(section.Name))
 }
 
-func isDebug(name string) bool {
-	return name == ".gdb_index" || name == ".line" || slices.ContainsFunc(
-		[]string{".debug", ".zdebug", ".stab", ".gnu.debuglto_", ".gnu.linkonce.wi."},
-		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+// isDebugLeftover reports whether linkers strip a section as debug information, though no debugger of today reads it.
+func isDebugLeftover(name string) bool {
+	return name == ".line" || strings.HasPrefix(name, ".gnu.debuglto_") || strings.HasPrefix(name, ".gnu.linkonce.wi.")
 }
 
 // renumber returns a section's new number, or 0 if it is removed.
