@@ -3,15 +3,13 @@ package engine
 import (
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/base/files"
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // openBinary maps and parses a binary, without indexing it.
-func (j *operation) openBinary(path string) (*program.Binary, error) {
+func (j *operation) openBinary(path, debugPath string) (*program.Binary, error) {
 	m, err := j.Map(path)
 	if err != nil {
 		return nil, err
@@ -19,16 +17,7 @@ func (j *operation) openBinary(path string) (*program.Binary, error) {
 	if profile.Is(m.Data) || index.Is(m.Data) {
 		return nil, fmt.Errorf("%s: is a profile or an index, where the binary belongs; are the operands swapped?", path)
 	}
-	return program.Open(j.Job, m)
-}
-
-// openELF is openBinary for a caller that needs only the file.
-func (j *operation) openELF(path string) (*files.Mapping, *elffile.File, error) {
-	b, err := j.openBinary(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	return b.Mapping, b.File, nil
+	return program.Open(j.Job, m, debugPath)
 }
 
 // loadBinary is the first phase of an operation.
@@ -45,7 +34,7 @@ func (j *operation) load(path string, options program.Options) (*program.Program
 	if err := j.Stage("index"); err != nil {
 		return nil, err
 	}
-	b, err := j.openBinary(path)
+	b, err := j.openBinary(path, j.settings.InputDebugFile)
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,9 @@ type Settings struct {
 	Workers int
 	// Index is the path of the binary's index, if it has been made already.
 	Index string
+	// InputDebugFile is the separate debug file of a stripped binary, or a folder to search before /usr/lib/debug.
+	// Without it, the file is looked for where gdb does.
+	InputDebugFile string
 	// SkipFuncs are regular expressions. A function stays as it is if one matches the whole of its name.
 	SkipFuncs []string
 	// Protected are files that the caller has read for this operation, such as a list of SkipFuncs. No output may replace one.

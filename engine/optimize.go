@@ -31,6 +31,7 @@ type OptimizeOptions struct {
 	// StripDebug leaves out the debug information, and Strip the symbol table too.
 	StripDebug, Strip bool
 	// DebugFile, if set, gets the debug information and the symbols. Output links to it, and has no debug information itself.
+	// If Binary has such a file and nothing is to be stripped, the default is Output + ".debug".
 	DebugFile string
 	// DWP is the package of Binary's split DWARF, by default Binary + ".dwp". The updated one is written to
 	// Output + ".dwp". Without a package, each .dwo file that must change gets an updated copy beside it.
@@ -66,6 +67,11 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 
 	b, err := j.loadToOptimize(o.Binary)
+	if err != nil {
+		return nil, err
+	}
+
+	debug, err := j.debugOptions(b, o)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +114,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	// A program may allow nothing to move, as one does that hashes all its code. That is no error: it optimizes to a copy of itself.
 	isCopy := figures.Moved == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {
-		if err := out.UpdateDebug(b.Index, linked.Image, moves, o.debugOptions(b)); err != nil {
+		if err := out.UpdateDebug(b.Index, linked.Image, moves, debug); err != nil {
 			return nil, err
 		}
 	}
@@ -152,11 +158,16 @@ func codeFigures(b *program.Program, matched *match.Result, decided *plan.Plan) 
 // needsRewrite reports whether the options change a file even if none of its code moves.
 func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug || o.DebugFile != "" }
 
-func (o *OptimizeOptions) debugOptions(b *program.Program) output.DebugOptions {
-	return output.DebugOptions{
-		StripDebug: o.Strip || o.StripDebug, StripSymbols: o.Strip || b.HidesSymbols,
-		DebugFile: o.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
+// debugOptions decides where the debug information goes, and enters the new debug file in the ledger.
+func (j *operation) debugOptions(b *program.Program, o *OptimizeOptions) (debug output.DebugOptions, err error) {
+	debug = output.DebugOptions{
+		StripDebug: o.Strip || o.StripDebug || o.DebugFile != "", StripSymbols: o.Strip || b.HidesSymbols,
+		DebugFile: o.DebugFile, InputDebugFile: b.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
 	}
+	if b.DebugFileErr != nil && !o.Strip && !o.StripDebug {
+		j.Warn("%s: %v, so the output has no debug information; name the right one with --input-debug-file, or use --strip-debug", b.Path, b.DebugFileErr)
+	}
+	return debug, debug.EnterDebugFile(j.Ledger, o.Binary, o.Output)
 }
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
@@ -167,15 +178,10 @@ func (j *operation) enterFiles(o *OptimizeOptions) error {
 	if err := j.Ledger.Rewrite(o.Binary, o.Output); err != nil {
 		return err
 	}
-	for _, path := range []string{o.DebugFile, o.ReportFile} {
-		if path == "" {
-			continue
-		}
-		if err := j.Ledger.Write(path); err != nil {
-			return err
-		}
+	if o.ReportFile == "" {
+		return nil
 	}
-	return nil
+	return j.Ledger.Write(o.ReportFile)
 }
 
 // matchProfile returns the profile, or nil for a shuffle without one, and the functions to lay out.

@@ -48,8 +48,10 @@ func Train(ctx context.Context, o TrainOptions) error {
 func (j *operation) instrumentForTraining(binary, output, countersDir string) (counterFile string, err error) {
 	// Some programs clear their environment, so the folder is built in.
 	folder := rewrite.CounterFolder{Path: countersDir, IgnoreEnvironment: true}
-	err = run(j.Context, j.settings, binary, func(j *operation) (err error) {
-		counterFile, err = j.instrument(binary, output, folder)
+	err = run(j.Context, j.settings, binary, func(inner *operation) (err error) {
+		// No profile may replace what turns out to be an input, such as the binary's debug file.
+		inner.Ledger = j.Ledger
+		counterFile, err = inner.instrument(binary, output, folder)
 		return err
 	})
 	return counterFile, err

@@ -32,20 +32,24 @@ func (j *operation) verify(binary, optimized string) (*Proof, error) {
 	if err := j.Stage("verify"); err != nil {
 		return nil, err
 	}
-	original, in, err := j.openELF(binary)
+	original, err := j.openBinary(binary, j.settings.InputDebugFile)
+	if err == nil {
+		err = original.NeedSymbols()
+	}
 	if err != nil {
 		return nil, err
 	}
-	_, out, err := j.openELF(optimized)
+	rewritten, err := j.openBinary(optimized, "")
 	if err != nil {
 		return nil, err
 	}
+	in, out := original.File, rewritten.File
 	claim, err := addrmap.Read(out)
 	switch {
 	case in.Section(addrmap.NoteSection) != nil:
 		return nil, fmt.Errorf("%s: was written by postlink; name the original first, and the optimized binary second", binary)
 	case len(in.Symbols.List) == 0:
-		return nil, fmt.Errorf("%s: has no symbol table; name the original as it was before stripping", binary)
+		return nil, fmt.Errorf("%s: has no symbol table; name the original as it was before stripping, or its debug file with --input-debug-file", binary)
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", optimized, err)
 	case claim == nil && !original.IsAt(optimized) && bytes.Equal(in.Data, out.Data): // nothing could move

@@ -20,6 +20,7 @@ type commonFlags struct {
 func (c *commonFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVarP(&c.settings.Workers, "jobs", "j", 0, "use `N` threads (default: one for each core)")
+	flags.StringVar(&c.settings.InputDebugFile, "input-debug-file", "", "read a stripped binary's symbols and debug information from `FILE`, or find them in that folder (default: where gdb looks)")
 	flags.BoolVar(&c.time, "time", false, "show how long each stage took")
 	flags.BoolVarP(&c.quiet, "quiet", "q", false, "print only warnings and errors")
 }

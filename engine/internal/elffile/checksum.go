@@ -24,3 +24,14 @@ func Sum(workers parallel.Workers, parts ...[]byte) Checksum {
 	workers.Each(len(chunks), func(_, i int) { sums[i] = xxh3.Hash128(chunks[i]) })
 	return xxh3.Hash128(flat.Bytes(sums)).Bytes()
 }
+
+// Checksum returns the sum of the file's bytes, and of the symbols and relocations that it has from a debug file.
+func (f *File) Checksum(workers parallel.Workers) Checksum {
+	parts := [][]byte{f.Data}
+	for i := range f.Sections {
+		if s := &f.Sections[i]; s.Separate && !s.IsDebug() {
+			parts = append(parts, s.Data)
+		}
+	}
+	return Sum(workers, parts...)
+}

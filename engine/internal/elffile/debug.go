@@ -33,6 +33,11 @@ func (s *Section) IsDebugCompanion() bool {
 	return !s.Has(elf.SHF_ALLOC) && (s.Name == DebugLinkSection || s.Name == MiniDebugInfoSection)
 }
 
+// HasDWARF reports whether the file has DWARF's units. A stripped one may still have other debug sections, such as .debug_frame.
+func (f *File) HasDWARF() bool {
+	return f.Section(".debug_info") != nil || f.Section(".zdebug_info") != nil
+}
+
 // DebugLink returns the name and the CRC-32 of the file's debug file. The name is empty if there is no sound link.
 func (f *File) DebugLink() (name string, crc uint32) {
 	s := f.Section(DebugLinkSection)
@@ -57,4 +62,14 @@ func ParseDebugFile(data []byte) (*File, error) {
 		}
 	}
 	return f, nil
+}
+
+// SharedLinkStart reports whether the section names the file to which dwz has moved what several programs share,
+// in GNU's way or in that of DWARF 5. start is the offset of that file's path, which a zero byte ends.
+func (s *Section) SharedLinkStart() (start int, isLink bool) {
+	const versionAndFlagSize = 3
+	if s.Name == ".debug_sup" {
+		return versionAndFlagSize, len(s.Data) > versionAndFlagSize
+	}
+	return 0, s.Name == AltLinkSection
 }

@@ -48,6 +48,8 @@ type File struct {
 	DynamicAddr vaddr.In
 	// Loaded holds the sections that take up addresses, in address order.
 	Loaded []*Section
+	// Trailer is what was appended to the file after it was linked, such as an archive.
+	Trailer []byte
 }
 
 // Damaged is the error for a file that breaks the format.
@@ -157,15 +159,37 @@ func (f *File) readSections() error {
 		}
 	}
 	for i := range f.Sections {
-		s := &f.Sections[i]
-		s.Name = cString(f.Sections[f.Header.Shstrndx].Data, s.Section64.Name)
+		f.Sections[i].Name = cString(f.Sections[f.Header.Shstrndx].Data, headers[i].Name)
+	}
+	f.listLoaded()
+	f.findTrailer()
+	return nil
+}
+
+func (f *File) listLoaded() {
+	f.Loaded = nil
+	for i := range f.Sections {
 		// .tbss is left out: it has an address, but the next section may have the same one.
-		if s.Has(elf.SHF_ALLOC) && s.Size > 0 && (s.Data != nil || !s.Has(elf.SHF_TLS)) {
+		if s := &f.Sections[i]; s.Has(elf.SHF_ALLOC) && s.Size > 0 && (s.Data != nil || !s.Has(elf.SHF_TLS)) {
 			f.Loaded = append(f.Loaded, s)
 		}
 	}
 	slices.SortStableFunc(f.Loaded, func(a, b *Section) int { return cmp.Compare(a.Addr, b.Addr) })
-	return nil
+}
+
+func (f *File) findTrailer() {
+	end := f.Header.Shoff + uint64(len(f.Sections))*SectionSize
+	for _, p := range f.Loads() {
+		if p.Filesz > 0 {
+			end = max(end, p.Off+p.Filesz)
+		}
+	}
+	for i := range f.Sections {
+		if s := &f.Sections[i]; s.Data != nil {
+			end = max(end, s.Off+s.Size)
+		}
+	}
+	f.Trailer = f.Data[end:]
 }
 
 // checkLoaded makes sure that the sections show the bytes that the loader maps.

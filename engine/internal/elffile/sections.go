@@ -16,6 +16,8 @@ type Section struct {
 	base  vaddr.Base
 	// Data is nil for a section that takes no room in the file.
 	Data []byte
+	// Separate says that the section comes from the file's debug file, to which its offsets refer. See [File.Join].
+	Separate bool
 }
 
 // Has reports whether the section has the flag.

@@ -45,6 +45,16 @@ func (t *SymbolTable) HasName(i uint32) bool {
 	return offset < uint64(len(t.Strings)) && t.Strings[offset] != 0
 }
 
+// CountFunctions returns the number of functions that .symtab names.
+func (f *File) CountFunctions() (count int) {
+	for i := range f.Symbols.List {
+		if sym := &f.Symbols.List[i]; sym.IsFunction() && sym.InSection() && f.Symbols.HasName(uint32(i)) {
+			count++
+		}
+	}
+	return count
+}
+
 // Home returns the loaded section that defines the symbol. It returns nil for a symbol that is undefined, absolute
 // or thread-local, or whose value lies neither in its section nor at its end. If it is not nil, File.Address can convert the value.
 func (f *File) Home(sym *Symbol) *Section {

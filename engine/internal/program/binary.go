@@ -18,13 +18,17 @@ type Binary struct {
 	File *elffile.File
 	// HidesSymbols says that File has symbols which the user had stripped, so the output must not have them.
 	HidesSymbols bool
+	// DebugFile is the separate debug file from which File has sections, or nil.
+	DebugFile *files.Mapping
+	// DebugFileErr says why there is none, if the binary links to one or a wrong one was found.
+	DebugFileErr error
 
 	// content is the mapping that File points into.
 	content *files.Mapping
 }
 
-// Open parses a mapped binary and checks its headers.
-func Open(j *job.Job, m *files.Mapping) (*Binary, error) {
+// Open parses a mapped binary and checks its headers. debugPath, if set, is its debug file or a folder of such files.
+func Open(j *job.Job, m *files.Mapping, debugPath string) (*Binary, error) {
 	b := &Binary{Mapping: m, content: m}
 	var err error
 	if link := linkstore.Find(m.Path, m.Data); link != "" {
@@ -32,14 +36,25 @@ func Open(j *job.Job, m *files.Mapping) (*Binary, error) {
 			return nil, fmt.Errorf("%s: its unstripped link can't be read; link it again (%w)", m.Path, err)
 		}
 		stripped, err := elffile.Parse(m.Data)
-		b.HidesSymbols = err != nil || countFunctions(stripped) < countFunctions(b.File)
+		b.HidesSymbols = err != nil || stripped.CountFunctions() < b.File.CountFunctions()
 	} else if b.File, err = elffile.Parse(m.Data); err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Path, err)
+	}
+	if err := b.joinDebugFile(j, debugPath); err != nil {
+		return nil, err
 	}
 	if err := golang.RestoreSymbols(b.File); err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Path, err)
 	}
 	return b, nil
+}
+
+// NeedSymbols fails if the binary is left without symbols because its debug file is missing or wrong.
+func (b *Binary) NeedSymbols() error {
+	if len(b.File.Symbols.List) == 0 && b.DebugFileErr != nil {
+		return fmt.Errorf("%s: has no symbol table, and %w; name the right one with --input-debug-file", b.Path, b.DebugFileErr)
+	}
+	return nil
 }
 
 // MapELF maps and parses an ELF file as it is, without looking for its symbols elsewhere.
@@ -55,19 +70,12 @@ func MapELF(j *job.Job, path string) (*files.Mapping, *elffile.File, error) {
 	return m, file, nil
 }
 
-func countFunctions(file *elffile.File) (count int) {
-	for i := range file.Symbols.List {
-		if file.Symbols.List[i].IsFunction() && file.Symbols.HasName(uint32(i)) {
-			count++
-		}
-	}
-	return count
-}
-
 // releaseRelocations gives back the memory of the static relocations, which are large and have been read into the index.
 func (b *Binary) releaseRelocations() {
 	for i := range b.File.Sections {
-		if s := &b.File.Sections[i]; s.IsStaticRelocations() {
+		if s := &b.File.Sections[i]; s.IsStaticRelocations() && s.Separate {
+			b.DebugFile.Release(s.Off, s.Size)
+		} else if s.IsStaticRelocations() {
 			b.content.Release(s.Off, s.Size)
 		}
 	}

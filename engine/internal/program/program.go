@@ -1,13 +1,13 @@
 // Package program loads a linked binary. It is the first phase of every operation.
 //
 // What later phases need to know of a binary comes from several places that depend on each other:
-// a stripped binary may have its symbols in a kept link or in Go's tables, the index needs Go's
-// tables and may be stored already, and the user may rule out functions by name. [Load] puts these
+// a stripped binary may have its symbols in a kept link, a debug file or Go's tables, the index needs
+// Go's tables and may be stored already, and the user may rule out functions by name. [Load] puts these
 // together once, into a [Program] that later phases only read.
 //
 //	mapped file -> Open -> Binary -> Load -> Program
 //	                 |                 |
-//	             linkstore      golang, index, unwind
+//	       linkstore, debug file   golang, index, unwind
 //
 // Package index finds the functions and every reference to them. Package cfg divides one function
 // into blocks, and is run on demand, since most functions of a large program never need it.
@@ -38,6 +38,8 @@ type Program struct {
 type Options struct {
 	// IndexPath, if set, is a stored index of the binary. One of an older format is ignored.
 	IndexPath string
+	// DebugPath is for [Open].
+	DebugPath string
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.
 	SkipFuncs []string
 	// ForDebugger keeps a function in place if some callers would go on running its old code. Debug information
@@ -49,6 +51,9 @@ type Options struct {
 func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 	if err := checkRewritable(b.File); err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
+	}
+	if err := b.NeedSymbols(); err != nil {
+		return nil, err
 	}
 	p, err := read(j, b, options.IndexPath)
 	if err != nil {

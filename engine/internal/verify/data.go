@@ -59,7 +59,7 @@ func (c *checker) putDataBack() error {
 			return c.fault(m.Old, "is moved data that overlaps other moved data")
 		}
 	}
-	copied, err := elffile.Parse(bytes.Clone(c.out.Data))
+	copied, err := c.out.Reparse(bytes.Clone(c.out.Data))
 	if err != nil {
 		return err
 	}

@@ -56,8 +56,11 @@ func (l *loader) loadRecorded(path string, options program.Options) error {
 	if err != nil {
 		return err
 	}
-	binary, err := program.Open(l.job, m)
+	binary, err := program.Open(l.job, m, options.DebugPath)
 	if err != nil {
+		return err
+	}
+	if err := binary.NeedSymbols(); err != nil {
 		return err
 	}
 	file := binary.File

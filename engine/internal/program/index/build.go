@@ -53,7 +53,7 @@ type builder struct {
 // Build indexes a binary. Checksum is left empty, since only a stored index needs it.
 func Build(file *elffile.File, runtime Runtime, workers parallel.Workers) (*Index, error) {
 	if len(file.Symbols.List) == 0 {
-		return nil, errors.New("has no symbol table; optimize it first and strip it afterwards")
+		return nil, errors.New("has no symbol table; optimize it before it is stripped, or name its debug file with --input-debug-file")
 	}
 	b := &builder{Index: &Index{File: file}, workers: workers, runtime: runtime, biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}}
 	b.findFunctions()

@@ -40,7 +40,7 @@ func Is(data []byte) bool { return bytes.HasPrefix(data, []byte(magic)) }
 // Encode returns the index file in parts, most of which point into the index.
 func (x *Index) Encode(workers parallel.Workers) [][]byte {
 	h := []header{{Magic: [8]byte([]byte(magic)), Version: version, Facts: x.Facts}}
-	h[0].Checksum = elffile.Sum(workers, x.File.Data)
+	h[0].Checksum = x.File.Checksum(workers)
 	parts := [][]byte{flat.Bytes(h)[:summedFrom], flat.Bytes(h)[summedFrom:]}
 	for i, array := range [arrays][]byte{
 		flat.Bytes(x.Funcs), flat.Bytes(x.Refs), flat.Bytes(x.Pointers), flat.Bytes(x.Labels),
@@ -86,7 +86,7 @@ func Open(data []byte, file *elffile.File, workers parallel.Workers) (*Index, er
 	if len(rest) > 0 || elffile.Sum(workers, parts...) != h.Sum {
 		return nil, errDamaged
 	}
-	if elffile.Sum(workers, file.Data) != h.Checksum {
+	if file.Checksum(workers) != h.Checksum {
 		return nil, ErrOtherBinary
 	}
 	x := &Index{

@@ -72,7 +72,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 			f.add(s.Off, unpatched, s.input.Data)
 		}
 	}
-	f.add(header.Shoff, unpatched, flat.Bytes(headers), im.trailer())
+	f.add(header.Shoff, unpatched, flat.Bytes(headers), im.file.Trailer)
 	return f, nil
 }
 

@@ -40,14 +40,15 @@ type newSegment struct {
 
 // New starts an output with the input's sections. It drops those that a rewrite makes wrong:
 // the relocations that the linker kept, the link to the input's debug file, and its MiniDebugInfo.
+// What came from that debug file starts out stripped.
 func New(x *index.Index, workers parallel.Workers) *Layout {
 	file := x.File
 	_, end := file.Extent()
 	d := &draft{index: x, file: file, workers: workers, next: vaddr.Virtual(file.Base, end)}
 	for i := range file.Sections {
 		s := &file.Sections[i]
-		stale := s.IsStaticRelocations() || s.IsDebugCompanion()
-		d.inputs = append(d.inputs, &Section{Section64: s.Section64, Name: s.Name, base: file.Base, input: s, dropped: stale})
+		stale := s.IsStaticRelocations() || s.IsDebugCompanion() || i > 0 && s.Is(elf.SHT_NULL)
+		d.inputs = append(d.inputs, &Section{Section64: s.Section64, Name: s.Name, base: file.Base, input: s, dropped: stale, stripped: s.Separate})
 	}
 	return &Layout{d}
 }

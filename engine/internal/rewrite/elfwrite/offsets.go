@@ -108,14 +108,3 @@ func (im *Image) perfFinds(name string) bool {
 	s := im.file.Section(name)
 	return s != nil && (!im.Of(s).stripped || im.debugLink != nil)
 }
-
-// trailer returns what was appended to the input after it was linked, such as an archive.
-func (im *Image) trailer() []byte {
-	end := max(im.inputEnd(), im.file.Header.Shoff+uint64(len(im.file.Sections))*elffile.SectionSize)
-	for i := range im.file.Sections {
-		if s := &im.file.Sections[i]; s.Data != nil {
-			end = max(end, s.Off+s.Size)
-		}
-	}
-	return im.file.Data[end:]
-}

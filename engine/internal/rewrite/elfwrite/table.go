@@ -56,7 +56,7 @@ func (im *Image) linkSections(table []*Section) {
 	names := im.inputs[im.file.Header.Shstrndx]
 	var added []byte
 	for _, s := range table[1:] {
-		if s.input == nil || s.Name != s.input.Name {
+		if s.input == nil || s.input.Separate || s.Name != s.input.Name {
 			s.Section64.Name = uint32(names.Size) + uint32(len(added))
 			added = append(append(added, s.Name...), 0)
 		}

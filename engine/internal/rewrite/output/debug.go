@@ -16,10 +16,13 @@ import (
 	"github.com/postlink/postlink/internal/paths"
 )
 
-// DebugOptions say what becomes of the debug information and the symbols. They are those of engine.OptimizeOptions.
+// DebugOptions say what becomes of the debug information and the symbols. StripDebug and StripSymbols
+// take them out of the binary, and DebugFile, if set, gets them.
 type DebugOptions struct {
 	StripDebug, StripSymbols bool
 	DebugFile, DWP, SpareDWO string
+	// InputDebugFile is the input's separate debug file, or nil.
+	InputDebugFile *files.Mapping
 }
 
 // UpdateDebug strips the image as asked, and makes the debug information follow the moves if any file will hold it.
@@ -31,6 +34,7 @@ func (f *Files) UpdateDebug(x *index.Index, image *elfwrite.Image, moves *addrma
 	if err := f.job.Stage("debug"); err != nil {
 		return err
 	}
+	f.redirectSharedLinks(x.File, image, o)
 	// The names of the .dwo files turn up only as the units are read, so only then can one be found to clash with an output.
 	var clash atomic.Pointer[error]
 	source := dwarf.Rewrite{Index: x, Moves: moves, Package: FindPackage(f.input.Path, o.DWP), Folder: paths.Folder(f.input.Path), Spare: o.SpareDWO, Output: f.path, Workers: f.job.Workers}
@@ -115,7 +119,7 @@ const packageSuffix = ".dwp"
 
 // strip takes out of the output what the options don't want there.
 func (f *Files) strip(x *index.Index, image *elfwrite.Image, o DebugOptions) {
-	if o.StripDebug || o.DebugFile != "" {
+	if o.StripDebug {
 		for _, section := range dwarf.Sections(x.File) {
 			image.Of(section).Strip()
 		}

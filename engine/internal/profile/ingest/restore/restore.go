@@ -29,7 +29,7 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	if err != nil {
 		return nil, err
 	}
-	file, err := elffile.Parse(slices.Clone(optimized.Data))
+	file, err := optimized.Reparse(slices.Clone(optimized.Data))
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	}
 	restoreSymbols(file, entries)
 	restoreSections(file, moves)
-	if file, err = elffile.Parse(file.Data); err == nil && !file.IsPIC() {
+	if file, err = file.Reparse(file.Data); err == nil && !file.IsPIC() {
 		restorePointers(file, back)
 	}
 	return file, err
