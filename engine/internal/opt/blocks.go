@@ -23,6 +23,7 @@ type planner struct {
 	nodes   []order.Node
 	edges   []order.Edge
 	orderer order.Scratch
+	keeper  keeper
 
 	// position gives each block's place in the new order, and offset estimates its place in the new code.
 	position []int32
@@ -34,13 +35,15 @@ type planner struct {
 	takenBefore, takenAfter uint64
 }
 
-// layOut returns a function's fragments: the hot blocks in their best order, and then the cold ones in their old order.
-func (p *planner) layOut(x *index.Index, g *cfg.Graph, counts *cfg.Counts) [][]plan.Node {
+// layOut gives a function its fragments: the hot blocks in their best order, and then the cold ones that can't be kept, in their old order.
+func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
+	g := f.Graph
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
+	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return p.nodeOf[id] >= 0 })
 	hot, coldBytes := nodes, uint32(0)
 	for id := range g.Hubs() {
-		if p.nodeOf[id] < 0 {
+		if p.nodeOf[id] < 0 && !f.Keeps(id) {
 			nodes, coldBytes = append(nodes, plan.Node{Block: id}), coldBytes+plan.BlockSize(&g.Blocks[id])
 		}
 	}
@@ -48,9 +51,10 @@ func (p *planner) layOut(x *index.Index, g *cfg.Graph, counts *cfg.Counts) [][]p
 	p.alignLoops(hot)
 	p.padLoopJumps(x, hot)
 	if coldBytes < minColdBytes {
-		return [][]plan.Node{nodes}
+		f.Fragments = [][]plan.Node{nodes}
+	} else {
+		f.Fragments = [][]plan.Node{hot, nodes[len(hot):]}
 	}
-	return [][]plan.Node{hot, nodes[len(hot):]}
 }
 
 // appendHotBlocks picks the hot blocks, and appends them in their new order.
@@ -116,9 +120,13 @@ func (p *planner) hotEdges() []order.Edge {
 	return p.edges
 }
 
-// locate fills in position and offset.
+// locate fills in position and offset. Kept blocks come after all others.
 func (p *planner) locate(nodes []plan.Node) {
-	p.position, p.offset = flat.Cleared(p.position, len(nodes)), flat.Cleared(p.offset, len(nodes))
+	blocks := int(p.graph.Hubs())
+	p.position, p.offset = flat.Cleared(p.position, blocks), flat.Cleared(p.offset, blocks)
+	for id := range p.position {
+		p.position[id] = int32(len(nodes))
+	}
 	at := vaddr.Offset(0)
 	for i, node := range nodes {
 		p.position[node.Block], p.offset[node.Block] = int32(i), at

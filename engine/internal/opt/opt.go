@@ -39,8 +39,8 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
 		f := &p.Functions[i]
 		*f = plan.Function{Graph: g, Align: entryAlignment(counts.Entries, allCalls), Work: Work(g, counts)}
-		f.Fragments = planner.layOut(input.Index, g, counts)
 		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
+		planner.layOut(input.Index, f, counts)
 		f.Calls = planner.remainingCalls(f, inliner)
 		planner.countTakenJumps(f)
 	})

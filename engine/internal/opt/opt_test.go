@@ -120,6 +120,7 @@ func TestShuffleKeepsEveryBlockAndFollowsItsSeed(t *testing.T) {
 		last = got
 		for i := range got.Functions {
 			blocks := slices.Concat(blocksOf(&got.Functions[i])...)
+			blocks = append(blocks, keptOf(&got.Functions[i])...)
 			distinct := slices.Compact(slices.Sorted(slices.Values(blocks)))
 			if blocks[0] != 0 || len(blocks) != len(distinct) || len(blocks) != int(p.Graphs[i].Hubs()) {
 				t.Errorf("seed %d: function %d has the blocks %v, want each once and the entry first", seed, i, blocks)

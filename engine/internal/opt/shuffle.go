@@ -22,12 +22,16 @@ func Shuffled(input *cfg.Input, functions []match.Function, seed uint64, workers
 	})
 	inliner := newInliner(input, movable, inline.Policy{MinSaved: math.Inf(-1)}, workers)
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable)), Shuffle: seed}
-	workers.Each(len(movable), func(_, i int) {
-		g := movable[i].Graph
-		p.Functions[i] = plan.Function{
-			Graph: g, Fragments: shuffleBlocks(g, rand.New(rand.NewPCG(seed, uint64(g.Func)))),
-			Inlines: inliner.Choose(g, &movable[i].Counts), Resumed: inliner.Resumed(g.Func),
+	keepers := make([]keeper, workers.Count())
+	workers.Each(len(movable), func(worker, i int) {
+		g, f := movable[i].Graph, &p.Functions[i]
+		random := rand.New(rand.NewPCG(seed, uint64(g.Func)))
+		*f = plan.Function{Graph: g, Inlines: inliner.Choose(g, &movable[i].Counts), Resumed: inliner.Resumed(g.Func)}
+		// A block that moves takes many others along, so only a few are picked, and only in half of the functions.
+		if random.IntN(2) == 0 {
+			f.Kept = keepers[worker].choose(input.Index, f, func(id cfg.BlockID) bool { return id == 0 || random.IntN(8) == 0 })
 		}
+		f.Fragments = shuffleBlocks(f, random)
 	})
 	return p
 }
@@ -45,13 +49,17 @@ func randomCounts(g *cfg.Graph, random *rand.Rand) cfg.Counts {
 	return counts
 }
 
-func shuffleBlocks(g *cfg.Graph, random *rand.Rand) [][]plan.Node {
-	nodes := make([]plan.Node, g.Hubs())
-	for id := range nodes {
-		nodes[id] = plan.Node{Block: cfg.BlockID(id), Invert: random.IntN(2) == 0}
-		if random.IntN(16) == 0 {
-			nodes[id].Align, nodes[id].MaxPadding = 16, uint8(random.IntN(16))
+func shuffleBlocks(f *plan.Function, random *rand.Rand) [][]plan.Node {
+	var nodes []plan.Node
+	for id := range f.Graph.Hubs() {
+		if f.Keeps(id) {
+			continue
 		}
+		node := plan.Node{Block: id, Invert: random.IntN(2) == 0}
+		if random.IntN(16) == 0 {
+			node.Align, node.MaxPadding = 16, uint8(random.IntN(16))
+		}
+		nodes = append(nodes, node)
 	}
 	if len(nodes) == 1 {
 		return [][]plan.Node{nodes}

@@ -5,9 +5,9 @@
 // the plain data of this package, and rewrite/asm only reads it. A plan holds no output address, and
 // copies none of the input's code. It names blocks of a control-flow graph:
 //
-//	input:  A B C D      B never ran
-//	plan:   Fragments: {{A, C, D}, {B}}
-//	code:   A C D ... B  with jumps added and removed as that order needs
+//	input:  A B C D      B and D never ran
+//	plan:   Fragments: {{A, C}, {B}}, Kept: D
+//	code:   A C ... B    with jumps added and removed as that order needs
 package plan
 
 import (
@@ -29,8 +29,11 @@ type Plan struct {
 type Function struct {
 	Graph *cfg.Graph
 	// Fragments are the contiguous runs of the new code, such as its hot part and its cold part.
-	// The first starts with the entry. Every block and every stub is in exactly one of them.
+	// The first starts with the entry. Every stub, and every block that is not kept, is in exactly one of them.
 	Fragments [][]Node
+	// Kept says of each block whether it goes on running at its old address. It is nil if none does.
+	// A kept block leads to one that moves only by a near jump.
+	Kept []bool
 	// Align is the least alignment of the entry: a power of two, or 0.
 	Align uint32
 
@@ -52,6 +55,9 @@ type Function struct {
 	Work  uint64
 	Calls []Call
 }
+
+// Keeps reports whether a block goes on running at its old address.
+func (f *Function) Keeps(block cfg.BlockID) bool { return f.Kept != nil && f.Kept[block] }
 
 // Node is a block or a stub, at its place in a fragment.
 type Node struct {

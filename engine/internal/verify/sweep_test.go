@@ -3,6 +3,7 @@ package verify_test
 import (
 	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,8 +88,11 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		was, next := p.out.Data[offset], p.out.Data[offset+1]
 		return was == 0 && (mask == advanceBy0 || mask == advance1 || mask == advance4) || mask == moreDigits && next == 0
 	case s.IsCode():
-		// The operand of a NOP that pads.
 		addr := vaddr.Out(s.Start()) + vaddr.Out(offset-s.Off)
+		if p.makesDetour(addr, mask) {
+			return true
+		}
+		// The operand of a NOP that pads.
 		for _, fragment := range p.claim.Fragments {
 			for _, piece := range fragment.Pieces {
 				var inst amd64.Inst
@@ -99,6 +103,20 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		}
 	}
 	return false
+}
+
+// makesDetour matches a change to the low byte of a displacement, after which it leads to a near jump to the same target.
+func (p *pair) makesDetour(field vaddr.Out, mask byte) bool {
+	const nearJump = 0xe9
+	target := func(field vaddr.Out, mask byte) vaddr.Out {
+		return field + 4 + vaddr.Out(binary.LittleEndian.Uint32(bytesAt(p.out, field))^uint32(mask))
+	}
+	if len(bytesAt(p.out, field)) < 4 {
+		return false
+	}
+	stop := target(field, mask)
+	code := bytesAt(p.out, stop)
+	return len(code) >= amd64.NearJumpSize && code[0] == nearJump && target(stop+1, 0) == target(field, 0)
 }
 
 // changesOnlyAddedOrigins matches changes to the address map that give an added

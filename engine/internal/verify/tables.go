@@ -127,7 +127,7 @@ func (c *checker) checkTable(t addrmap.Move, u tableUse, length uint32, bounded 
 		if changed && (oldUpper|newUpper != 0 || !c.leadsAlike(old, now, u.user)) {
 			return fault("leads to %s in entry %d, but in the input to %s", c.describeOut(now), int(at/u.entrySize), c.describe(old))
 		}
-		allOwn = allOwn && changed && c.ownerAt(old) == u.user
+		allOwn = allOwn && c.ownerAt(old) == u.user
 		if allOwn && reader == 0 && readsBeside(u.base, t.Size, c.in.At(old)) {
 			reader = old
 		}

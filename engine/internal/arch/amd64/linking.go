@@ -15,7 +15,7 @@ const LongestEntryPatch = 14
 const BranchField, ProbeField = Rel32, Rel32
 
 // BranchSite returns where the field starts in the near jump or call that ends at end.
-func BranchSite(end vaddr.Offset) vaddr.Offset { return end - 4 }
+func BranchSite[P vaddr.Offset | vaddr.In](end P) P { return end - 4 }
 
 // ShortJumpReaches reports whether a short jump can go so many bytes from its own end.
 func ShortJumpReaches(distance int32) bool { return distance == int32(int8(distance)) }

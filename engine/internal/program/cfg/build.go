@@ -100,6 +100,8 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if f.IsExposed() && f.Has(index.AddressPinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
 		return nil, index.NoRoomForJump
 	}
+	// Tracers and Go's runtime know of just one body.
+	g.OldBodyCanRun = !f.Has(index.KeepNops|index.HasPCTables) && !b.branchesUnderForwarding()
 	return g, index.Movable
 }
 

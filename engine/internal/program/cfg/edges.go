@@ -61,6 +61,9 @@ func (b *Builder) connect() (unknownJumps bool) {
 			if l.Insts[last].Flow == amd64.Trap && b.edgeTo(id, block.End()).To == Exit {
 				block.Ending = Stop
 			}
+			if l.Insts[last].Flow == amd64.Call && b.Index.NeverReturns(l.BranchTarget(last)) {
+				block.Flags |= EndsInNoReturn
+			}
 		}
 		if block.Ending == FallThrough || block.Ending == CondJump {
 			edge := Edge{From: id, To: id + 1}

@@ -86,6 +86,21 @@ func (b *Builder) roomAtEntry(size uint32, closed bool) uint32 {
 	return vaddr.Distance(start, end)
 }
 
+// branchesUnderForwarding reports whether the jump at the old entry would cover the target of one of the function's own jumps.
+func (b *Builder) branchesUnderForwarding() bool {
+	forwarding := b.graph.Forwarding
+	for i := range b.Listing.Insts {
+		addr := b.Listing.Insts[i].Addr
+		if addr < b.Listing.Insts[0].Addr || addr >= vaddr.Add(forwarding.Addr, uint32(forwarding.Size)) {
+			break
+		}
+		if addr > forwarding.Addr && b.marks[i] != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *Builder) isCase(addr vaddr.In) bool {
 	return slices.ContainsFunc(b.graph.Tables, func(t Table) bool {
 		return slices.ContainsFunc(t.Cases, func(e Edge) bool { return e.To != Exit && b.blocks[e.To].Addr == addr })

@@ -42,6 +42,8 @@ type Graph struct {
 	Frame       *unwind.Frame
 	// Forwarding says whether a jump to the new code fits at the old entry.
 	Forwarding Forwarding
+	// OldBodyCanRun says that the new code may jump into the old blocks, apart from those near the entry.
+	OldBodyCanRun bool
 
 	// parts holds the first block of each part, and then the first hub.
 	parts []BlockID
@@ -94,10 +96,15 @@ const (
 	HasCall
 	// CallsCold says that the block calls a function that is rarely called, such as one that panics.
 	CallsCold
+	// EndsInNoReturn says that the block ends with a call that is not expected to return, so its edge is never taken.
+	EndsInNoReturn
 )
 
 // End is the address after the block and its padding.
 func (b *Block) End() vaddr.In { return vaddr.Add(b.Addr, b.Size) }
+
+// HasNearJump reports whether the block closes with a direct jump that can reach all of the image.
+func (b *Block) HasNearJump() bool { return b.JumpSize >= amd64.NearJumpSize }
 
 // Has reports whether any of the flags is set.
 func (b *Block) Has(flags BlockFlags) bool { return b.Flags&flags != 0 }

@@ -245,6 +245,17 @@ func (x *Index) Owner(id FuncID) FuncID {
 	return id
 }
 
+// NeverReturns reports whether addr is the entry of a function in which no instruction leads back to the caller.
+func (x *Index) NeverReturns(addr vaddr.In) bool {
+	id := x.EntryAt(addr)
+	for _, part := range x.Parts(id) {
+		if part.Has(returns | fallsOff) {
+			return false
+		}
+	}
+	return id != None
+}
+
 // Code returns the bytes of a range.
 func (x *Index) Code(f *Func) []byte { return x.File.At(f.Addr)[:f.Size] }
 

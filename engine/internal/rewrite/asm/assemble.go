@@ -86,6 +86,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)
+	a.listKept(code)
 	code.Inlines = a.describeInlines()
 	if g.Forwarding.Short {
 		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
@@ -120,18 +121,59 @@ func (a *assembler) indirectEntry(hub, block cfg.BlockID) Position {
 }
 
 func (a *assembler) tables() (tables []Table) {
-	for _, t := range a.plan.Graph.Tables {
+	g := a.plan.Graph
+	if len(g.Tables) == 0 {
+		return nil
+	}
+	// Kept blocks go on using the original.
+	needed := map[vaddr.In]bool{}
+	for _, ref := range g.Refs {
+		if ref.Use == index.JumpTable && !a.plan.Keeps(g.BlockAt(ref.Site)) {
+			needed[ref.Target] = true
+		}
+	}
+	for _, t := range g.Tables {
+		if !needed[t.Addr] {
+			continue
+		}
 		cases := make([]Case, len(t.Cases))
 		for i, edge := range t.Cases {
-			if edge.To == cfg.Exit {
+			switch {
+			case edge.To == cfg.Exit:
 				cases[i] = Case{Exit: edge.Addr, Leaves: true}
-			} else {
+			case a.plan.Keeps(edge.To):
+				cases[i] = Case{Exit: g.Blocks[edge.To].Addr, Leaves: true}
+			default:
 				cases[i] = Case{New: a.indirectEntry(t.Hub, edge.To)}
 			}
 		}
 		tables = append(tables, Table{t.Table, cases})
 	}
 	return tables
+}
+
+// listKept notes the code that goes on running in the old body, and its jumps to the new code.
+func (a *assembler) listKept(code *Code) {
+	g := a.plan.Graph
+	for id, kept := range a.plan.Kept {
+		if !kept {
+			continue
+		}
+		block := &g.Blocks[id]
+		if last := len(code.Kept) - 1; last >= 0 && code.Kept[last].End == block.Addr && g.IsSeamless(block.Addr) {
+			code.Kept[last].End = block.End()
+		} else {
+			code.Kept = append(code.Kept, vaddr.Between(block.Addr, block.End()))
+		}
+		edge, _ := g.Out(cfg.BlockID(id))
+		if !block.HasNearJump() {
+			continue
+		}
+		if to := g.Edges[edge].To; to != cfg.Exit && !a.plan.Keeps(to) {
+			end := vaddr.Add(block.Addr, block.Body+uint32(block.JumpSize))
+			code.Rejoins = append(code.Rejoins, Symbol{amd64.BranchSite(end), a.slots[a.slotOf[to]].Position})
+		}
+	}
 }
 
 // listSymbols notes where computed gotos, exceptions and inlined copies enter the code.
@@ -143,12 +185,14 @@ func (a *assembler) listSymbols(code *Code) {
 		if block.Has(cfg.Label) {
 			code.Labels = append(code.Labels, Symbol{block.Addr, a.indirectEntry(labelHub, id)})
 		}
-		if block.Has(cfg.LandingPad) {
+		if block.Has(cfg.LandingPad) && !a.plan.Keeps(id) {
 			code.Pads = append(code.Pads, Symbol{block.Addr, a.padSlot(id).Position})
 		}
 	}
 	for _, id := range a.plan.Resumed {
-		code.Resumed = append(code.Resumed, Symbol{g.Blocks[id].Addr, a.slots[a.slotOf[id]].Position})
+		if !a.plan.Keeps(id) {
+			code.Resumed = append(code.Resumed, Symbol{g.Blocks[id].Addr, a.slots[a.slotOf[id]].Position})
+		}
 	}
 	for _, list := range [][]Symbol{code.Labels, code.Pads, code.Resumed} {
 		slices.SortFunc(list, func(a, b Symbol) int { return cmp.Compare(a.Old, b.Old) })

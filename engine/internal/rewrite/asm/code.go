@@ -28,6 +28,9 @@ type Code struct {
 	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
 	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
 	Labels, Pads, Resumed []Symbol
+	// Kept is the code that goes on running in the old body. Rejoins are the fields of its jumps to the new code, with their targets.
+	Kept    []vaddr.InRange
+	Rejoins []Symbol
 	// Inlines are the copies of other functions in this one.
 	Inlines []Inline
 	// Forwarding is the room at the old entry for a jump to the new one.
@@ -93,7 +96,7 @@ type Table struct {
 	Cases []Case
 }
 
-// Case is an entry of a jump table. It leads to New, or if it Leaves the function, to whatever was at Exit.
+// Case is an entry of a jump table. It leads to New, or if it Leaves the new code, to whatever was at Exit.
 type Case struct {
 	New    Position
 	Exit   vaddr.In

@@ -39,6 +39,9 @@ func (a *assembler) jumpToBlock(block cfg.BlockID, exit vaddr.In) jump {
 	if block == cfg.Exit {
 		return jump{slot: outside, addr: exit, size: amd64.ShortJumpSize}
 	}
+	if a.plan.Keeps(block) {
+		return a.jumpToBlock(cfg.Exit, a.plan.Graph.Blocks[block].Addr)
+	}
 	return jumpToSlot(a.slotOf[block])
 }
 

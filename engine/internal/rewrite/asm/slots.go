@@ -45,7 +45,7 @@ func (a *assembler) fillSlots() {
 		a.starts = append(a.starts, len(a.slots))
 	}
 	for id := range g.Hubs() {
-		if g.Blocks[id].Has(cfg.LandingPad) {
+		if g.Blocks[id].Has(cfg.LandingPad) && !a.plan.Keeps(id) {
 			a.padSlot(id).isPad = true
 		}
 	}

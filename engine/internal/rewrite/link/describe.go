@@ -13,7 +13,7 @@ import (
 
 // Map returns the address map, from which debug information and other tables about the code are rewritten.
 func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
-	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Inlines: l.inlines(), Overwrites: l.overwrites()}
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Kept: l.kept(), Inlines: l.inlines(), Overwrites: l.overwrites()}
 	workers.Each(len(l.fragments), func(_, i int) {
 		f := l.fragments[i]
 		entry := l.index.Funcs[f.Code.Func].Addr
@@ -27,6 +27,16 @@ func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
 		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: pieces}
 	})
 	return m
+}
+
+func (l *Layout) kept() (kept []vaddr.InRange) {
+	for _, f := range l.functions {
+		if f != nil {
+			kept = append(kept, f.Kept...)
+		}
+	}
+	slices.SortFunc(kept, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
+	return kept
 }
 
 func (l *Layout) inlines() (inlines []addrmap.Inline) {
@@ -59,9 +69,5 @@ func (l *Layout) Frames() []unwind.Placed {
 }
 
 func (f *function) frame(addr vaddr.Out, size uint32, description *unwind.Description) unwind.Placed {
-	frame := unwind.Placed{Start: addr, Size: size, Description: description}
-	if len(f.Pads) > 0 {
-		frame.Pad = func(old vaddr.In) vaddr.Out { return f.find(f.Pads, old) }
-	}
-	return frame
+	return unwind.Placed{Start: addr, Size: size, Description: description, Pad: func(old vaddr.In) vaddr.Out { return f.find(f.Pads, old) }}
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 
@@ -39,7 +40,7 @@ func (l *Layout) Patches(workers parallel.Workers) [][]Patch {
 		}
 		scratch[worker], lists[i] = list, slices.Clone(list)
 	})
-	return append(lists, l.forwardingJumps())
+	return append(lists, l.rejoins(), l.forwardingJumps())
 }
 
 // appendPatches adds what makes a reference lead to target. The upper half of a pointer seldom changes, and then needs no patch.
@@ -51,6 +52,20 @@ func (l *Layout) appendPatches(list []Patch, ref *index.Ref, target vaddr.Out) [
 		list = append(list, Patch{ref.Site + patchSize, uint32(value >> 32)})
 	}
 	return list
+}
+
+// rejoins makes the jumps out of kept code lead to the new code.
+func (l *Layout) rejoins() (patches []Patch) {
+	for _, f := range l.functions {
+		if f == nil {
+			continue
+		}
+		for _, jump := range f.Rejoins {
+			patches = l.appendPatches(patches, &index.Ref{Site: jump.Old, Field: amd64.BranchField}, f.address(jump.New))
+		}
+	}
+	slices.SortFunc(patches, func(a, b Patch) int { return cmp.Compare(a.Addr, b.Addr) })
+	return patches
 }
 
 // forwardingJumps puts a jump to the new code at each old entry that may still be reached.
