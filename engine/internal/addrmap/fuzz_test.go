@@ -1,6 +1,7 @@
 package addrmap
 
 import (
+	"encoding/hex"
 	"reflect"
 	"testing"
 )
@@ -16,6 +17,8 @@ func FuzzDecode(f *testing.F) {
 		},
 	}}}
 	f.Add(sample.Encode())
+	uncompressed, _ := hex.DecodeString(version1)
+	f.Add(uncompressed)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, err := Decode(data)
 		if err != nil {

@@ -1,10 +1,9 @@
 package addrmap
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
@@ -18,8 +17,8 @@ const (
 	NoteType    = 1
 )
 
-// The note is a row of ULEB128 numbers. A list starts with its length. An address marked with Δ is stored
-// as its zigzag-encoded distance from the previous item, which is often 0 and so takes one byte.
+// The note is made of ULEB128 numbers, and columns.go says how those are stored. A list starts with its length. An address
+// marked with Δ is given as its distance from the previous item, which is often 0.
 //
 //	note:       version, instrumented, fragments, moves of tables, moves of data, overwrites
 //	fragment:   Function, ΔStart, bytes in front of Start, pieces
@@ -27,7 +26,7 @@ const (
 //	move:       Old, New, Size
 //	overwrite:  ΔAddr, length, bytes
 const (
-	noteVersion = 1
+	noteVersion = 2
 	kindBits    = 3
 )
 
@@ -49,124 +48,110 @@ var errDamaged = errors.New("has a damaged address map; optimize the original ag
 
 // Encode returns the content of the map's note.
 func (m *Map) Encode() []byte {
-	pieces := 0
-	for _, f := range m.Fragments {
-		pieces += len(f.Pieces)
-	}
-	out := make([]byte, 0, 4*pieces+16*len(m.Fragments))
-	put := func(n uint32) { out = wire.AppendULEB(out, uint64(n)) }
-	putDelta := func(distance uint32) { out = binary.AppendVarint(out, int64(int32(distance))) }
-	put(noteVersion)
+	var w columnWriter
 	if m.Instrumented {
-		put(1)
+		w.put(otherColumn, 1)
 	} else {
-		put(0)
+		w.put(otherColumn, 0)
 	}
-	put(uint32(len(m.Fragments)))
+	w.put(otherColumn, uint32(len(m.Fragments)))
 	var end vaddr.Out
-	for _, f := range m.Fragments {
-		put(uint32(f.Function))
-		putDelta(vaddr.Distance(end, f.Start))
-		put(vaddr.Distance(f.Pieces[0].New, f.Start))
-		put(uint32(len(f.Pieces)))
-		old := f.Function
-		for _, p := range f.Pieces {
-			put(p.Size<<kindBits | uint32(p.Kind))
-			putDelta(vaddr.Distance(old, p.Old))
-			if p.Kind == Branch || p.Kind == Inlined {
-				put(p.OldSize)
-			}
-			old = p.OldEnd()
-		}
-		end = f.End()
+	for i := range m.Fragments {
+		w.putFragment(&m.Fragments[i], end)
+		end = m.Fragments[i].End()
 	}
 	for _, moves := range [][]Move{m.Tables, m.Data} {
-		put(uint32(len(moves)))
+		w.put(otherColumn, uint32(len(moves)))
 		for _, move := range moves {
-			put(uint32(move.Old))
-			put(uint32(move.New))
-			put(move.Size)
+			w.put(otherColumn, uint32(move.Old))
+			w.put(otherColumn, uint32(move.New))
+			w.put(otherColumn, move.Size)
 		}
 	}
-	put(uint32(len(m.Overwrites)))
+	w.put(otherColumn, uint32(len(m.Overwrites)))
 	var previous vaddr.In
 	for _, o := range m.Overwrites {
-		putDelta(vaddr.Distance(previous, o.Addr))
-		put(uint32(len(o.Bytes)))
-		out, previous = append(out, o.Bytes...), o.Addr
+		w.putDelta(otherColumn, vaddr.Distance(previous, o.Addr))
+		w.put(otherColumn, uint32(len(o.Bytes)))
+		w[otherColumn], previous = append(w[otherColumn], o.Bytes...), o.Addr
 	}
-	return out
+	return w.appendTo([]byte{noteVersion})
+}
+
+func (w *columnWriter) putFragment(f *Fragment, previousEnd vaddr.Out) {
+	w.put(functionColumn, uint32(f.Function))
+	w.putDelta(startColumn, vaddr.Distance(previousEnd, f.Start))
+	w.put(otherColumn, vaddr.Distance(f.Pieces[0].New, f.Start))
+	w.put(pieceCountColumn, uint32(len(f.Pieces)))
+	previous := Piece{Kind: Added, Old: f.Function}
+	for _, p := range f.Pieces {
+		w.put(headColumn+column(previous.Kind), p.Size<<kindBits|uint32(p.Kind))
+		w.putDelta(oldColumn+column(p.Kind), vaddr.Distance(previous.OldEnd(), p.Old))
+		if p.Kind == Branch || p.Kind == Inlined {
+			w.put(oldSizeColumn+column(p.Kind), p.OldSize)
+		}
+		previous = p
+	}
 }
 
 // Decode reads the content of a map's note.
 func Decode(desc []byte) (*Map, error) {
-	r := &wire.Reader{Data: desc}
-	version := readNumber(r)
+	row := &wire.Reader{Data: desc}
+	version := row.ULEB()
 	if version > noteVersion {
 		return nil, fmt.Errorf("has an address map of version %d; use a newer postlink", version)
 	}
-	m := &Map{Instrumented: readNumber(r) != 0}
-	m.Fragments = make([]Fragment, r.Count(minItemSize))
+	r, ok := oneRow(row), version == 1
+	if version == noteVersion {
+		r, ok = inflateColumns(row.Rest())
+	}
+	if !ok {
+		return nil, errDamaged
+	}
+	m := &Map{Instrumented: r.number(otherColumn) != 0}
+	m.Fragments = make([]Fragment, r.count(otherColumn))
 	var end vaddr.Out
 	for i := range m.Fragments {
-		m.Fragments[i] = readFragment(r, end)
+		if m.Fragments[i], ok = r.fragment(end); !ok {
+			return nil, errDamaged
+		}
 		end = m.Fragments[i].End()
 	}
 	for _, moves := range []*[]Move{&m.Tables, &m.Data} {
-		for range r.Count(minItemSize) {
-			*moves = append(*moves, Move{vaddr.In(readNumber(r)), vaddr.Out(readNumber(r)), readNumber(r)})
+		for range r.count(otherColumn) {
+			*moves = append(*moves, Move{vaddr.In(r.number(otherColumn)), vaddr.Out(r.number(otherColumn)), r.number(otherColumn)})
 		}
 	}
 	var addr vaddr.In
-	for range r.Count(minItemSize) {
-		addr = vaddr.Add(addr, readDelta(r))
-		m.Overwrites = append(m.Overwrites, Overwrite{addr, r.Bytes(r.ULEB())})
+	for range r.count(otherColumn) {
+		addr = vaddr.Add(addr, r.delta(otherColumn))
+		m.Overwrites = append(m.Overwrites, Overwrite{addr, r[otherColumn].Bytes(r[otherColumn].ULEB())})
 	}
-	if version == 0 || r.Err != nil || r.More() {
+	if slices.ContainsFunc(r[:], func(c *wire.Reader) bool { return c.Err != nil || c.More() }) {
 		return nil, errDamaged
 	}
 	return m, nil
 }
 
-// minItemSize is the least number of bytes that an item of any list takes.
-const minItemSize = 2
-
-func readNumber(r *wire.Reader) uint32 {
-	value := r.ULEB()
-	if value > math.MaxUint32 {
-		r.Fail(wire.ErrRange)
-		return 0
-	}
-	return uint32(value)
-}
-
-// readDelta reads a distance. A negative one wraps around, and so does the sum that it is added to.
-func readDelta(r *wire.Reader) uint32 {
-	zigzag := readNumber(r)
-	return zigzag>>1 ^ -(zigzag & 1)
-}
-
-// readFragment checks all that Back's binary searches rely on: the fragment starts after the previous one, and no address wraps around.
-func readFragment(r *wire.Reader, previousEnd vaddr.Out) Fragment {
-	f := Fragment{Function: vaddr.In(readNumber(r)), Start: vaddr.Add(previousEnd, readDelta(r))}
-	at, old := f.Start-vaddr.Out(readNumber(r)), f.Function
-	valid := previousEnd <= at && at <= f.Start
-	f.Pieces = make([]Piece, r.Count(minItemSize))
+// fragment checks all that Back's binary searches rely on: the fragment starts after the previous one, and no address wraps around.
+func (r *columnReader) fragment(previousEnd vaddr.Out) (f Fragment, valid bool) {
+	f = Fragment{Function: vaddr.In(r.number(functionColumn)), Start: vaddr.Add(previousEnd, r.delta(startColumn))}
+	previous := Piece{Kind: Added, Old: f.Function, New: f.Start - vaddr.Out(r.number(otherColumn))}
+	valid = previousEnd <= previous.New && previous.New <= f.Start
+	f.Pieces = make([]Piece, r.count(pieceCountColumn))
 	for i := range f.Pieces {
-		head := readNumber(r)
-		p := Piece{Kind: Kind(head & (1<<kindBits - 1)), Size: head >> kindBits, New: at, Old: vaddr.Add(old, readDelta(r))}
+		head := r.number(headColumn + column(previous.Kind))
+		p := Piece{Kind: Kind(head % kinds), Size: head >> kindBits, New: previous.NewEnd()}
+		p.Old = vaddr.Add(previous.OldEnd(), r.delta(oldColumn+column(p.Kind)))
 		switch p.Kind {
 		case Copy:
 			p.OldSize = p.Size
 		case Branch, Inlined:
-			p.OldSize = readNumber(r)
+			p.OldSize = r.number(oldSizeColumn + column(p.Kind))
 		}
-		f.Pieces[i], at, old = p, p.NewEnd(), p.OldEnd()
-		valid = valid && p.Kind <= InlinedCold && p.Old <= old && p.New <= at
+		f.Pieces[i], previous = p, p
+		valid = valid && p.Kind <= InlinedCold && p.Old <= p.OldEnd() && p.New <= p.NewEnd()
 	}
-	if !valid || len(f.Pieces) == 0 || at < f.Start {
-		r.Fail(errDamaged)
-	}
-	f.Size = vaddr.Distance(f.Start, at)
-	return f
+	f.Size = vaddr.Distance(f.Start, previous.NewEnd())
+	return f, valid && len(f.Pieces) > 0 && previous.NewEnd() >= f.Start && !r.failed()
 }

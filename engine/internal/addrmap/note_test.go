@@ -1,23 +1,34 @@
 package addrmap
 
 import (
-	"bytes"
 	"encoding/hex"
+	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// version1 is the map of a small program, as an earlier postlink stored it. Optimized binaries
-// outlive the tool that wrote them, so it must never be made anew. The addresses below are from nm.
+// These are the map of one small program, as each version stored it. Optimized binaries
+// outlive the tool that wrote them, so they must never be made anew. The addresses below are from nm.
 const version1 = "" +
 	"010005f0248080030004280011000208006010d02018000a7000120428003b000590010011000290020033000520003c8701a0231a0012c8" +
 	"01001200388e0211000210510100026047110002289b01310006789a02010005189d021100024800208a01110002184fb021160001900200" +
 	"a0231c000a9001562a008001262a0010302900021818290002104629000201844080e0011c01c0840180a0011001c046054189f931c9"
 
-func TestVersion1(t *testing.T) {
-	stored, err := hex.DecodeString(version1)
+const version2 = "" +
+	"0204c0314a03411886e1f7ffb2a3b2ac30b3a00c12712522bba90c368216da443bb1b1ce112c2da7088816b2b512d823e40829932e47c811" +
+	"d2a6cb738103c0a68f69637d5b4c2d75e66d31764fdfbbd12adf5eadab6e30bfec068729f5e2d969df657969f9499894f7e1f6a10c164616" +
+	"aa301c364d531cb5f293fa33bec4e88feb8f7a6977ad5a4be67bad5500e7e001e0576fcffff6a799f8b157deaf6fe2b8000000c83240a02f" +
+	"03282449074e92849c03d80f00"
+
+func TestStoredVersions(t *testing.T) {
+	t.Run("1", func(t *testing.T) { testStored(t, version1) })
+	t.Run("2", func(t *testing.T) { testStored(t, version2) })
+}
+
+func testStored(t *testing.T, sample string) {
+	stored, err := hex.DecodeString(sample)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,8 +49,8 @@ func TestVersion1(t *testing.T) {
 	if want := []Move{{Old: 0x4240, New: 0x5000, Size: 16}}; !slices.Equal(m.Data, want) {
 		t.Errorf("the moved data is %x, want %x", m.Data, want)
 	}
-	if again := m.Encode(); !bytes.Equal(again, stored) {
-		t.Errorf("it is now stored as %x", again)
+	if again, err := Decode(m.Encode()); err != nil || !reflect.DeepEqual(again, m) {
+		t.Errorf("stored again, it is %+v (%v)", again, err)
 	}
 	for size := range stored {
 		if _, err := Decode(stored[:size]); err == nil {
