@@ -150,7 +150,7 @@ func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle 
 // codeFigures returns what the report needs of a plan.
 func codeFigures(b *program.Program, matched *match.Result, decided *plan.Plan) report.Code {
 	return report.Code{
-		Index: b.Index, Matched: matched, Moved: len(decided.Functions),
+		Index: b.Index, Matched: matched, Moved: len(decided.Functions), Inlining: report.CountInlining(decided),
 		TakenBranches: report.Change{Before: decided.TakenBefore, After: decided.TakenAfter},
 	}
 }

@@ -17,6 +17,10 @@ type Report struct {
 	Uncounted int `json:"uncounted"`
 	// Left lists the executed functions that stay in place, the most called first.
 	Left []LeftFunction `json:"left"`
+	// Inlined lists the functions that were inlined, the most called first.
+	Inlined []InlinedFunction `json:"inlined"`
+	// PLTSites counts the calls of imported functions that now go straight through the GOT.
+	PLTSites int `json:"pltSites"`
 	// TakenBranches counts direct jumps in the moved functions. HotPages counts the 4 KiB pages that hold their executed code.
 	TakenBranches Change `json:"takenBranches"`
 	HotPages      Change `json:"hotPages"`
@@ -39,6 +43,14 @@ type LeftFunction struct {
 	Why   string `json:"why"`
 	// Fix is what would let it move, if anything simple would.
 	Fix string `json:"fix,omitempty"`
+}
+
+// InlinedFunction is a function whose code replaces some of its calls.
+type InlinedFunction struct {
+	Symbol
+	// Sites counts those call instructions, and Calls how often the profile saw them run.
+	Sites int    `json:"sites"`
+	Calls uint64 `json:"calls"`
 }
 
 // Change is a figure before and after the rewrite.

@@ -7,11 +7,14 @@ import (
 // publicReport copies a report into the types that this package exports.
 func publicReport(r *report.Report) *Report {
 	return &Report{
-		Binary: r.Binary, Base: r.Base, Executed: r.Executed, Moved: r.Moved, Share: r.Share, Uncounted: r.Uncounted,
+		Binary: r.Binary, Base: r.Base, Executed: r.Executed, Moved: r.Moved, Share: r.Share, Uncounted: r.Uncounted, PLTSites: r.PLTSites,
 		TakenBranches: Change(r.TakenBranches), HotPages: Change(r.HotPages), Matching: Matching(r.Matching),
 		Warnings: r.Warnings, Notes: r.Notes, Heat: publicHeatMap(r.Heat), Data: publicData(r.Data),
 		Left: convert(r.Left, func(f report.LeftFunction) LeftFunction {
 			return LeftFunction{Symbol(f.Symbol), f.Calls, f.Why, f.Fix}
+		}),
+		Inlined: convert(r.Inlined, func(f report.InlinedFunction) InlinedFunction {
+			return InlinedFunction{Symbol(f.Symbol), f.Sites, f.Calls}
 		}),
 		Hottest: convert(r.Hottest, func(f report.HotFunction) HotFunction {
 			return HotFunction{Symbol(f.Symbol), f.Share, f.Calls, Change(f.Bytes)}

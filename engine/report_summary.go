@@ -22,6 +22,16 @@ func (r *Report) Summary() string {
 		fmt.Fprintf(&text, "taken branches: %v\n", r.TakenBranches)
 	}
 	fmt.Fprintf(&text, "hot pages: %v\n", r.HotPages)
+	if len(r.Inlined) > 0 {
+		sites := 0
+		for _, f := range r.Inlined {
+			sites += f.Sites
+		}
+		fmt.Fprintf(&text, "inlined: %s\n", report.DescribeInlined(r.Inlined[0].Name, len(r.Inlined), sites))
+	}
+	if r.PLTSites > 0 {
+		fmt.Fprintf(&text, "PLT bypassed: at %s\n", report.CallSites(r.PLTSites))
+	}
 	if r.Data != nil {
 		text.WriteString(r.Data.summary())
 	}

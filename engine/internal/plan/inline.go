@@ -17,6 +17,8 @@ type Inline struct {
 	// Addr and Size are those of the replaced instruction.
 	Addr vaddr.In
 	Size uint32
+	// Count is how often it ran.
+	Count uint64
 	// Body is shared by all the calls of one callee.
 	Body *Body
 }

@@ -21,6 +21,7 @@ type Code struct {
 	Hot   vaddr.OutRange
 	// TakenBranches counts the jumps that the profile takes in those functions.
 	TakenBranches Change
+	Inlining      Inlining
 }
 
 // New returns the report on the binary of the given name, without the parts that AddHeat and AddData fill in.
@@ -47,6 +48,7 @@ func New(binary string, c Code) *Report {
 		r.Share = moved / max(moved+left, 1)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
+	r.addInlined(x, c.Inlining)
 	r.addUncounted(x, matched.Uncounted(x))
 	return r
 }
@@ -96,14 +98,18 @@ func (r *Report) addUncounted(x *index.Index, ids []index.FuncID) {
 
 // DescribeLeft describes count functions that stay for one reason, by the name of the first.
 func DescribeLeft(name string, count int, why, fix string) string {
-	name = printable(name)
-	if count > 1 {
-		name += fmt.Sprintf(" and %d more", count-1)
-	}
 	if fix != "" {
 		why += "; " + fix
 	}
-	return name + " (" + why + ")"
+	return andMore(name, count) + " (" + why + ")"
+}
+
+// andMore names the first of count functions.
+func andMore(name string, count int) string {
+	if count > 1 {
+		return fmt.Sprintf("%s and %d more", printable(name), count-1)
+	}
+	return printable(name)
 }
 
 // relocationNotes says what linking with relocations would gain, if anything.

@@ -35,6 +35,7 @@ func (r *Report) writeJSON(out io.Writer) error {
 	const version = 1
 	// An empty list is easier on a reader than null.
 	r.Left, r.Notes, r.Warnings = append([]LeftFunction{}, r.Left...), append([]string{}, r.Notes...), append([]string{}, r.Warnings...)
+	r.Inlined = append([]InlinedFunction{}, r.Inlined...)
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", " ")
 	return encoder.Encode(struct {

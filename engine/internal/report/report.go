@@ -10,21 +10,23 @@ package report
 
 // Report says what a rewrite did.
 type Report struct {
-	Binary        string         `json:"binary"`
-	Base          uint64         `json:"base,omitempty"`
-	Executed      int            `json:"executed"`
-	Moved         int            `json:"moved"`
-	Share         float64        `json:"share"`
-	Uncounted     int            `json:"uncounted"`
-	Left          []LeftFunction `json:"left"`
-	TakenBranches Change         `json:"takenBranches"`
-	HotPages      Change         `json:"hotPages"`
-	Matching      Matching       `json:"matching"`
-	Warnings      []string       `json:"warnings"`
-	Hottest       []HotFunction  `json:"hottest"`
-	Heat          HeatMap        `json:"heat"`
-	Data          *DataReport    `json:"data,omitempty"`
-	Notes         []string       `json:"notes"`
+	Binary        string            `json:"binary"`
+	Base          uint64            `json:"base,omitempty"`
+	Executed      int               `json:"executed"`
+	Moved         int               `json:"moved"`
+	Share         float64           `json:"share"`
+	Uncounted     int               `json:"uncounted"`
+	Left          []LeftFunction    `json:"left"`
+	Inlined       []InlinedFunction `json:"inlined"`
+	PLTSites      int               `json:"pltSites"`
+	TakenBranches Change            `json:"takenBranches"`
+	HotPages      Change            `json:"hotPages"`
+	Matching      Matching          `json:"matching"`
+	Warnings      []string          `json:"warnings"`
+	Hottest       []HotFunction     `json:"hottest"`
+	Heat          HeatMap           `json:"heat"`
+	Data          *DataReport       `json:"data,omitempty"`
+	Notes         []string          `json:"notes"`
 }
 
 // LeftFunction is a function that was left alone.
@@ -33,6 +35,13 @@ type LeftFunction struct {
 	Calls uint64 `json:"calls"`
 	Why   string `json:"why"`
 	Fix   string `json:"fix,omitempty"`
+}
+
+// InlinedFunction is a function whose code replaces some of its calls.
+type InlinedFunction struct {
+	Symbol
+	Sites int    `json:"sites"`
+	Calls uint64 `json:"calls"`
 }
 
 // Change is a figure before and after the rewrite.

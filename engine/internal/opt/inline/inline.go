@@ -110,13 +110,13 @@ func (in *Inliner) appendChosen(chosen []plan.Inline, g *cfg.Graph, id cfg.Block
 		}
 		if body != nil {
 			call = amd64.InstructionAround(in.index.File.At(call), call, ref.Site)
-			chosen = append(chosen, plan.Inline{Block: id, Addr: call, Size: vaddr.Distance(call, returnAddress), Body: body})
+			chosen = append(chosen, plan.Inline{Block: id, Addr: call, Size: vaddr.Distance(call, returnAddress), Count: count, Body: body})
 		}
 	}
 	edge, _ := g.Out(id)
 	if block.Ending == cfg.Jump && g.Edges[edge].To == cfg.Exit {
 		if body := pltBody(in.index, g.Edges[edge].Addr, plan.JumpIndirect); body != nil {
-			chosen = append(chosen, plan.Inline{Block: id, Addr: end, Size: uint32(block.JumpSize), Body: body})
+			chosen = append(chosen, plan.Inline{Block: id, Addr: end, Size: uint32(block.JumpSize), Count: count, Body: body})
 		}
 	}
 	return chosen
