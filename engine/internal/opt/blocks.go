@@ -10,7 +10,7 @@ import (
 )
 
 // minColdBytes is the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
-const minColdBytes = 16
+const minColdBytes = 64
 
 // planner lays out one function at a time. Its slices are scratch space.
 type planner struct {

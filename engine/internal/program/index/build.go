@@ -85,6 +85,7 @@ func (b *builder) findReferences() error {
 	b.applyConventions()
 	b.classifyReferences()
 	b.workers.Run(b.findCells, b.findObjects, b.findImports)
+	b.findNoReturnImports()
 	b.keepDoubtfulLabels()
 	b.findSwitches()
 	return nil

@@ -22,6 +22,7 @@ package index
 
 import (
 	"iter"
+	"slices"
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -45,6 +46,8 @@ type Index struct {
 	Tables   []Table
 	Switches []Switch
 	Names    []Name
+	// NoReturnImports are the PLT entries and GOT slots of the library functions that never return, in order.
+	NoReturnImports []vaddr.In
 
 	directory directory
 }
@@ -245,8 +248,12 @@ func (x *Index) Owner(id FuncID) FuncID {
 	return id
 }
 
-// NeverReturns reports whether addr is the entry of a function in which no instruction leads back to the caller.
+// NeverReturns reports whether addr leads to a library function that never returns,
+// or is the entry of a function in which no instruction leads back to the caller.
 func (x *Index) NeverReturns(addr vaddr.In) bool {
+	if x.isNoReturnImport(addr) {
+		return true
+	}
 	id := x.EntryAt(addr)
 	for _, part := range x.Parts(id) {
 		if part.Has(returns | fallsOff) {
@@ -254,6 +261,11 @@ func (x *Index) NeverReturns(addr vaddr.In) bool {
 		}
 	}
 	return id != None
+}
+
+func (x *Index) isNoReturnImport(addr vaddr.In) bool {
+	_, found := slices.BinarySearch(x.NoReturnImports, addr)
+	return found
 }
 
 // Code returns the bytes of a range.

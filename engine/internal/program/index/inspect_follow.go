@@ -48,7 +48,6 @@ type follower struct {
 	*Index
 	byteFunctions map[vaddr.In]byteFunction
 	cells         []cell
-	noReturn      map[vaddr.In]bool
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
 }
@@ -66,9 +65,9 @@ type level struct {
 // newFollowers returns one for each worker.
 func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
-	byteFunctions, noReturn := b.findByteFunctions(), b.findNoReturn()
+	byteFunctions := b.findByteFunctions()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, noReturn: noReturn, cells: b.cells}
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells}
 	}
 	return followers
 }
@@ -228,7 +227,7 @@ func (f *follower) mayReturn(target vaddr.In) bool {
 	if id := f.StartingAt(target); id != None && f.Funcs[id].Name != NoName {
 		return f.Funcs[id].Has(returns | fallsOff)
 	}
-	return !f.noReturn[target]
+	return !f.isNoReturnImport(target)
 }
 
 // call adds what a callee does with its argument.

@@ -54,17 +54,13 @@ func (b *builder) findByteFunctions() map[vaddr.In]byteFunction {
 	return found
 }
 
-// findNoReturn returns the addresses through which the library functions that never return are called.
-func (b *builder) findNoReturn() map[vaddr.In]bool {
-	found := map[vaddr.In]bool{}
+func (b *builder) findNoReturnImports() {
 	for key, targets := range b.imports {
 		if slices.Contains(noReturn, key.name) || strings.HasPrefix(key.name, "_ZSt") && strings.Contains(key.name, "__throw_") {
-			for _, addr := range targets {
-				found[addr] = true
-			}
+			b.NoReturnImports = append(b.NoReturnImports, targets...)
 		}
 	}
-	return found
+	slices.Sort(b.NoReturnImports)
 }
 
 var noReturn = strings.Fields(`abort exit _exit __assert_fail __stack_chk_fail longjmp siglongjmp __longjmp_chk pthread_exit
