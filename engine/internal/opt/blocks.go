@@ -1,6 +1,8 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/order"
@@ -9,8 +11,14 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// minColdBytes is the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
-const minColdBytes = 64
+// minColdBytes returns the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
+// A function in which nothing ran often gains less by being dense.
+func minColdBytes(counts *cfg.Counts) uint32 {
+	if slices.Max(counts.Blocks) < minCount {
+		return 64
+	}
+	return 16
+}
 
 // planner lays out one function at a time. Its slices are scratch space.
 type planner struct {
@@ -50,7 +58,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	p.locate(nodes)
 	p.alignLoops(hot)
 	p.padLoopJumps(x, hot)
-	if coldBytes < minColdBytes {
+	if coldBytes < minColdBytes(counts) {
 		f.Fragments = [][]plan.Node{nodes}
 	} else {
 		f.Fragments = [][]plan.Node{hot, nodes[len(hot):]}

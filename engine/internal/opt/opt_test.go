@@ -45,11 +45,12 @@ func TestBlockOrder(t *testing.T) {
 		{"the likely block already follows", smallBranch, 10, 90, [][]cfg.BlockID{{0, 1, 2}}, 10},
 		{"the likely block is made to follow", smallBranch, 90, 10, [][]cfg.BlockID{{0, 2, 1}}, 10},
 		{"little cold code stays", smallBranch, 100, 0, [][]cfg.BlockID{{0, 2, 1}}, 0},
-		{"much cold code is split off", largeBranch, 100, 0, [][]cfg.BlockID{{0, 2}, {1}}, 0},
+		{"much cold code is split off", largeBranch, 1000, 0, [][]cfg.BlockID{{0, 2}, {1}}, 0},
+		{"but not off a function that seldom ran", largeBranch, 100, 0, [][]cfg.BlockID{{0, 2, 1}}, 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := plantest.New(t, c.code)
-			got := ByProfile(&p.Input, []match.Function{p.Ran(0, 100, c.taken, c.notTaken)}, 1)
+			got := ByProfile(&p.Input, []match.Function{p.Ran(0, c.taken+c.notTaken, c.taken, c.notTaken)}, 1)
 			if blocks := blocksOf(&got.Functions[0]); !reflect.DeepEqual(blocks, c.want) {
 				t.Errorf("fragments are %v, want %v", blocks, c.want)
 			}

@@ -43,7 +43,7 @@ type Options struct {
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.
 	SkipFuncs []string
 	// ForDebugger keeps a function in place if some callers would go on running its old code. Debug information
-	// describes one copy, so that must be the one that runs. A binary without any gets the same code.
+	// describes one copy, so that must be the one that runs.
 	ForDebugger bool
 }
 
@@ -60,7 +60,7 @@ func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 		return nil, err
 	}
 	b.releaseRelocations()
-	p.OneCopy = options.ForDebugger
+	p.OneCopy = options.ForDebugger && b.File.HasDWARF()
 	if len(options.SkipFuncs) > 0 {
 		if p.Skip, err = findSkipped(j, p.Index, options.SkipFuncs); err != nil {
 			return nil, err
