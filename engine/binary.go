@@ -26,8 +26,8 @@ func (j *operation) loadBinary(path string) (*program.Program, error) {
 }
 
 // loadToOptimize is loadBinary for an output whose debug information must stay true.
-func (j *operation) loadToOptimize(path string) (*program.Program, error) {
-	return j.load(path, program.Options{ForDebugger: true})
+func (j *operation) loadToOptimize(path, dwp string) (*program.Program, error) {
+	return j.load(path, program.Options{ForDebugger: true, Package: dwp})
 }
 
 func (j *operation) load(path string, options program.Options) (*program.Program, error) {

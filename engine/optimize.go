@@ -66,7 +66,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	b, err := j.loadToOptimize(o.Binary)
+	b, err := j.loadToOptimize(o.Binary, o.DWP)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func (j *operation) debugOptions(b *program.Program, o *OptimizeOptions) (debug 
 
 // enterFiles enters the files that the options name in the ledger, so that a clash is refused before any work.
 func (j *operation) enterFiles(o *OptimizeOptions) error {
-	if err := j.Ledger.Read(o.Profile, output.FindPackage(o.Binary, o.DWP)); err != nil {
+	if err := j.Ledger.Read(o.Profile, program.FindPackage(o.Binary, o.DWP)); err != nil {
 		return err
 	}
 	if err := j.Ledger.Rewrite(o.Binary, o.Output); err != nil {

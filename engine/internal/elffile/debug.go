@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"slices"
@@ -34,9 +35,12 @@ func (s *Section) IsDebugCompanion() bool {
 }
 
 // HasDWARF reports whether the file has DWARF's units. A stripped one may still have other debug sections, such as .debug_frame.
-func (f *File) HasDWARF() bool {
-	return f.Section(".debug_info") != nil || f.Section(".zdebug_info") != nil
-}
+func (f *File) HasDWARF() bool { return f.units() != nil }
+
+// HasSeparateDWARF reports whether the units are those of a debug file.
+func (f *File) HasSeparateDWARF() bool { return f.HasDWARF() && f.units().Separate }
+
+func (f *File) units() *Section { return cmp.Or(f.Section(".debug_info"), f.Section(".zdebug_info")) }
 
 // DebugLink returns the name and the CRC-32 of the file's debug file. The name is empty if there is no sound link.
 func (f *File) DebugLink() (name string, crc uint32) {
@@ -64,12 +68,24 @@ func ParseDebugFile(data []byte) (*File, error) {
 	return f, nil
 }
 
-// SharedLinkStart reports whether the section names the file to which dwz has moved what several programs share,
-// in GNU's way or in that of DWARF 5. start is the offset of that file's path, which a zero byte ends.
-func (s *Section) SharedLinkStart() (start int, isLink bool) {
-	const versionAndFlagSize = 3
-	if s.Name == ".debug_sup" {
-		return versionAndFlagSize, len(s.Data) > versionAndFlagSize
+// SharedLink leads to the file into which dwz has moved what several programs share.
+type SharedLink struct {
+	Section *Section
+	// Path is empty if there is no link. Before and After are the section's other bytes.
+	Path          string
+	Before, After []byte
+}
+
+// SharedLink reads the link that GNU defined, or that of DWARF 5.
+func (f *File) SharedLink() SharedLink {
+	s, start := f.Section(AltLinkSection), 0
+	if s == nil {
+		const versionAndFlagSize = 3
+		s, start = f.Section(".debug_sup"), versionAndFlagSize
 	}
-	return 0, s.Name == AltLinkSection
+	if s == nil || len(s.Data) < start || s.Has(elf.SHF_COMPRESSED) {
+		return SharedLink{}
+	}
+	path := cString(s.Data, uint32(start))
+	return SharedLink{s, path, s.Data[:start], s.Data[start+len(path):]}
 }

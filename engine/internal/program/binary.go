@@ -22,6 +22,8 @@ type Binary struct {
 	DebugFile *files.Mapping
 	// DebugFileErr says why there is none, if the binary links to one or a wrong one was found.
 	DebugFileErr error
+	// Package is the path of the package that holds its split DWARF, or empty.
+	Package string
 
 	// content is the mapping that File points into.
 	content *files.Mapping
@@ -29,7 +31,7 @@ type Binary struct {
 
 // Open parses a mapped binary and checks its headers. debugPath, if set, is its debug file or a folder of such files.
 func Open(j *job.Job, m *files.Mapping, debugPath string) (*Binary, error) {
-	b := &Binary{Mapping: m, content: m}
+	b := &Binary{Mapping: m, content: m, Package: FindPackage(m.Path, "")}
 	var err error
 	if link := linkstore.Find(m.Path, m.Data); link != "" {
 		if b.content, b.File, err = MapELF(j, link); err != nil {

@@ -44,7 +44,9 @@ func (b *Binary) joinDebugFile(j *job.Job, named string) error {
 			continue
 		}
 		m, err := j.Map(path)
-		if err != nil {
+		if errors.Is(err, files.ErrIsInput) {
+			return err
+		} else if err != nil {
 			first = cmp.Or(first, fmt.Errorf("its debug file can't be read (%w)", err))
 		} else if err := b.join(m); err != nil {
 			first = cmp.Or(first, fmt.Errorf("%s is not its debug file (%w)", path, err))
@@ -128,4 +130,22 @@ func checkIdentity(binary, debug *elffile.File) error {
 		return errors.New("no build ID and no " + elffile.DebugLinkSection + " ties the two together")
 	}
 	return nil
+}
+
+// PackageSuffix makes the name under which debuggers look for a binary's split DWARF.
+const PackageSuffix = ".dwp"
+
+// FindPackage returns the path of a binary's package of split DWARF, or "" if it has none. Named is the one that the user gave, if any.
+func FindPackage(binary, named string) string {
+	if named != "" {
+		return named
+	}
+	// Debuggers look beside a symbolic link, and beside the file behind it.
+	target, _ := files.Target(binary)
+	for _, path := range []string{binary, cmp.Or(target, binary)} {
+		if _, err := os.Stat(path + PackageSuffix); err == nil {
+			return path + PackageSuffix
+		}
+	}
+	return ""
 }

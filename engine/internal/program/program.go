@@ -14,6 +14,7 @@
 package program
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -40,6 +41,8 @@ type Options struct {
 	IndexPath string
 	// DebugPath is for [Open].
 	DebugPath string
+	// Package, if set, holds the split DWARF, in place of the package beside the binary.
+	Package string
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.
 	SkipFuncs []string
 	// ForDebugger keeps a function in place if some callers would go on running its old code. Debug information
@@ -61,6 +64,7 @@ func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 	}
 	b.releaseRelocations()
 	p.OneCopy = options.ForDebugger && b.File.HasDWARF()
+	p.Package = cmp.Or(options.Package, p.Package)
 	if len(options.SkipFuncs) > 0 {
 		if p.Skip, err = findSkipped(j, p.Index, options.SkipFuncs); err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -23,9 +24,10 @@ func NewLedger() *Ledger {
 	return &Ledger{inputs: map[ID]bool{}, replacedBy: map[ID]string{}, taken: map[place]bool{}}
 }
 
-func errIsInput(output string) error {
-	return fmt.Errorf("%s: is an input, and would be overwritten; name another output", output)
-}
+// ErrIsInput ends an operation, even if it could do without that input.
+var ErrIsInput = errors.New("is an input, and would be overwritten; name another output")
+
+func errIsInput(output string) error { return fmt.Errorf("%s: %w", output, ErrIsInput) }
 
 // Read enters inputs. One that is missing is left for its reader to report.
 func (l *Ledger) Read(inputs ...string) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/describe"
+	"github.com/postlink/postlink/engine/internal/profile/ingest/sourcelines"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -47,7 +48,8 @@ type importedPart struct {
 // Bind gives each unbound function the graph and hashes that it has in program, with its counts on that graph.
 // A function that program lacks, or has no graph for, is returned as it is. model is for the
 // functions with index.ManyChecks. names is the name table that came with the functions, or nil.
-func Bind(program *cfg.Input, model cfg.BranchModel, functions []profile.Function, names nametable.Table, workers parallel.Workers) ([]profile.Function, Fit) {
+// readLines is called only if they have line counts.
+func Bind(program *cfg.Input, model cfg.BranchModel, functions []profile.Function, names nametable.Table, readLines LineReader, workers parallel.Workers) ([]profile.Function, Fit) {
 	x := program.Index
 	resolver := newResolver(x, functions, names)
 	var kept []profile.Function
@@ -71,7 +73,7 @@ func Bind(program *cfg.Input, model cfg.BranchModel, functions []profile.Functio
 		}
 	}
 
-	sources := readSources(x, parts)
+	sources := readLines.of(x, parts)
 	hasStacks := slices.ContainsFunc(parts, func(p importedPart) bool { return slices.ContainsFunc(p.Records, isCallOnStack) })
 	builders := program.Builders(workers)
 	bound, placed := make([]profile.Function, len(groups)), make([]bool, len(groups))
@@ -133,7 +135,7 @@ type binder struct {
 	*cfg.Builder
 	graph    *cfg.Graph
 	resolver *resolver
-	sources  sources
+	sources  sourcelines.Table
 	// hasStacks says that the profile's samples have their callers.
 	hasStacks bool
 	// model is nil for a function whose compiler has put the likely blocks first.

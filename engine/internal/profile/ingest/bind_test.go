@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
@@ -16,7 +17,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/formats/fdata"
 	"github.com/postlink/postlink/engine/internal/profile/formats/importtest"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
+	"github.com/postlink/postlink/engine/internal/profile/ingest/sourcelines"
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -107,6 +110,16 @@ func (s *subject) ran(addr vaddr.In) (count uint64) {
 	return count
 }
 
+func (s *subject) lines(t *testing.T) LineReader {
+	return func(wanted func(vaddr.In) bool) sourcelines.Table {
+		table, err := sourcelines.Read(nil, &program.Binary{Mapping: &files.Mapping{Path: s.Path}, File: s.program.Index.File}, wanted)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return table
+	}
+}
+
 func (s *subject) bind(t *testing.T, data []byte) ([]profile.Function, Fit) {
 	t.Helper()
 	r, err := formats.Read(data, len(data), s.Image)
@@ -116,7 +129,7 @@ func (s *subject) bind(t *testing.T, data []byte) ([]profile.Function, Fit) {
 	if r.Trace != nil {
 		r.Functions = Symbolize(s.program.Index, r.Trace)
 	}
-	return Bind(s.program, golang.BranchModel(), r.Functions, r.Names, 0)
+	return Bind(s.program, golang.BranchModel(), r.Functions, r.Names, s.lines(t), 0)
 }
 
 func (s *subject) graph(spelled string) (*cfg.Builder, *cfg.Graph) {
@@ -300,7 +313,7 @@ func TestOtherSpellingsOfAName(t *testing.T) {
 	} {
 		named := profile.ParseName(name)
 		named.Entries = 1
-		if functions, _ := Bind(s.program, golang.BranchModel(), []profile.Function{named}, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
+		if functions, _ := Bind(s.program, golang.BranchModel(), []profile.Function{named}, nil, nil, 1); functions[0].Bound() != (want != "") || want != "" && functions[0].Spelled() != want {
 			t.Errorf("%s became %+v", name, functions[0])
 		}
 	}
@@ -315,7 +328,7 @@ func TestStoredTreeFindsTheSameSymbols(t *testing.T) {
 			t.Fatal(err)
 		}
 		names := StoredNames(p)
-		if bound, _ := Bind(s.program, golang.BranchModel(), unbound, names, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
+		if bound, _ := Bind(s.program, golang.BranchModel(), unbound, names, nil, 1); (names != nil) != usesTree || !bound[0].Bound() || bound[0].Name != "promoted.llvm.123" {
 			t.Errorf("%s became %+v, with the table %v", name, bound[0], names)
 		}
 	}
@@ -339,7 +352,7 @@ func TestSamplesAtHighAddresses(t *testing.T) {
 		}
 	}
 	withLines := importedPart{&profile.Function{Lines: []profile.Line{{Line: 1, Count: 1}}}, x.StartingAt(p.Address("step"))}
-	if rows := readSources(x, []importedPart{withLines}); len(rows.within(p.Address("step"), p.Address("step")+1)) == 0 {
+	if rows := s.lines(t).of(x, []importedPart{withLines}); len(rows.Within(p.Address("step"), p.Address("step")+1)) == 0 {
 		t.Errorf("no line starts at step: %+v", rows)
 	}
 }

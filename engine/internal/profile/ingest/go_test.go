@@ -122,7 +122,7 @@ func TestGuessesAboutGoCode(t *testing.T) {
 			_, graph := s.graph(caller)
 			trace.Callers[recording.Pair{From: callOf(graph, x.StartingAt(usual)), To: usual}] = 20
 		}
-		functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, 0)
+		functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, nil, 0)
 		f := importtest.Find(t, functions, name)
 		return float64(calls(f, "main.rare")), float64(calls(f, "main.usual"))
 	}
@@ -146,7 +146,7 @@ func TestSamplesLeaveOnlyUnlikelyGoBlocksCold(t *testing.T) {
 	s := buildGo(t)
 	x, trace := s.program.Index, recording.NewTrace()
 	trace.Samples[x.Lookup("main.farDown").Addr] = 1
-	functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, 0)
+	functions, _ := Bind(s.program, golang.BranchModel(), Symbolize(x, trace), nil, nil, 0)
 	f := importtest.Find(t, functions, "main.farDown")
 	_, graph := s.graph("main.farDown")
 	unlikely := 0

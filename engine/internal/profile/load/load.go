@@ -18,7 +18,9 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -27,6 +29,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
 	"github.com/postlink/postlink/engine/internal/profile/ingest"
 	"github.com/postlink/postlink/engine/internal/profile/ingest/restore"
+	"github.com/postlink/postlink/engine/internal/profile/ingest/sourcelines"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -44,6 +47,8 @@ type loader struct {
 	guessed map[index.FuncID]uint64
 	// misfits counts the inputs that lost a good share of their counts.
 	misfits int
+	// lostLines says that the user was warned of unreadable debug information.
+	lostLines bool
 }
 
 func newLoader(j *job.Job, p *program.Program) *loader {
@@ -102,7 +107,10 @@ func (l *loader) read(path string, data []byte) ([]profile.Function, error) {
 	if l.program == nil || !slices.ContainsFunc(r.Functions, func(f profile.Function) bool { return !f.Bound() }) {
 		return r.Functions, nil
 	}
-	functions, fit := ingest.Bind(&l.program.Input, golang.BranchModel(), r.Functions, r.Names, l.job.Workers)
+	functions, fit, err := l.bind(r)
+	if err != nil {
+		return nil, err
+	}
 	for id, count := range fit.Guessed {
 		l.guessed[id] = profile.Add(l.guessed[id], count)
 	}
@@ -118,6 +126,23 @@ func (l *loader) read(path string, data []byte) ([]profile.Function, error) {
 		l.job.Warn("%s: %.0f%% of its counts do not fit the code of %s; import it with the build that it was recorded on, and it will fit later ones", path, 100*lost, l.image.Path)
 	}
 	return functions, nil
+}
+
+// bind lays a recording's functions over the binary's blocks.
+func (l *loader) bind(r recording.Recording) ([]profile.Function, ingest.Fit, error) {
+	var err error
+	functions, fit := ingest.Bind(&l.program.Input, golang.BranchModel(), r.Functions, r.Names, func(wanted func(vaddr.In) bool) (table sourcelines.Table) {
+		table, err = sourcelines.Read(l.job, &l.program.Binary, wanted)
+		return table
+	}, l.job.Workers)
+	if errors.Is(err, files.ErrIsInput) {
+		return nil, fit, err
+	}
+	if err != nil && !l.lostLines {
+		l.lostLines = true
+		l.job.Warn("%s: has debug information that can't be read (%v), so line counts there tell only how hot a function is; build it again", l.program.Path, err)
+	}
+	return functions, fit, nil
 }
 
 // warnOfMisfits sums up the warnings that read has left out.

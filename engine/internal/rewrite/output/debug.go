@@ -2,14 +2,13 @@ package output
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/dwarf"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
@@ -34,10 +33,10 @@ func (f *Files) UpdateDebug(x *index.Index, image *elfwrite.Image, moves *addrma
 	if err := f.job.Stage("debug"); err != nil {
 		return err
 	}
-	f.redirectSharedLinks(x.File, image, o)
+	f.redirectSharedLink(x.File, image, o)
 	// The names of the .dwo files turn up only as the units are read, so only then can one be found to clash with an output.
 	var clash atomic.Pointer[error]
-	source := dwarf.Rewrite{Index: x, Moves: moves, Package: FindPackage(f.input.Path, o.DWP), Folder: paths.Folder(f.input.Path), Spare: o.SpareDWO, Output: f.path, Workers: f.job.Workers}
+	source := dwarf.Rewrite{Index: x, Moves: moves, Package: program.FindPackage(f.input.Path, o.DWP), Folder: paths.Folder(f.input.Path), Spare: o.SpareDWO, Output: f.path, Workers: f.job.Workers}
 	source.Needs = func(dwo string) {
 		if err := f.job.Ledger.Read(dwo); err != nil {
 			clash.Store(&err)
@@ -63,28 +62,13 @@ func (f *Files) UpdateDebug(x *index.Index, image *elfwrite.Image, moves *addrma
 	return nil
 }
 
-// FindPackage returns the path of a binary's package of split DWARF, or "" if it has none. Named is the one that the user gave, if any.
-func FindPackage(binary, named string) string {
-	if named != "" {
-		return named
-	}
-	// Debuggers look beside a symbolic link, and beside the file behind it.
-	target, _ := files.Target(binary)
-	for _, path := range []string{binary, cmp.Or(target, binary)} {
-		if _, err := os.Stat(path + packageSuffix); err == nil {
-			return path + packageSuffix
-		}
-	}
-	return ""
-}
-
 // addPackage has the updated package written beside the output. It replaces the old one only if the binary does.
 func (f *Files) addPackage(o DebugOptions, updated dwarf.SplitFile) error {
 	target, err := files.Target(f.path)
 	if err != nil {
 		return err
 	}
-	path, old := target+packageSuffix, FindPackage(f.input.Path, o.DWP)
+	path, old := target+program.PackageSuffix, program.FindPackage(f.input.Path, o.DWP)
 	if !files.SamePlace(f.input.Path, f.path) || o.DWP != "" && !files.SamePlace(old, path) {
 		f.addCompanion(path, func(file, _ *files.Pending, _ *elfwrite.Written) error { return updated.Write(file) })
 		return f.job.Ledger.Write(path)
@@ -113,9 +97,6 @@ func (f *Files) writeSplitFiles() error {
 		return files.Write(f.splitFiles[i].Path, content.Bytes())
 	})
 }
-
-// packageSuffix makes the name under which debuggers look for a binary's split DWARF.
-const packageSuffix = ".dwp"
 
 // strip takes out of the output what the options don't want there.
 func (f *Files) strip(x *index.Index, image *elfwrite.Image, o DebugOptions) {

@@ -1,9 +1,7 @@
 package output
 
 import (
-	"bytes"
 	"cmp"
-	"debug/elf"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -39,23 +37,15 @@ func (o *DebugOptions) EnterDebugFile(ledger *files.Ledger, input, output string
 	return fmt.Errorf("%s: is the debug file of %s, and would be overwritten; name another with --debug-file", o.DebugFile, input)
 }
 
-// redirectSharedLinks keeps the way to the file in which dwz has put what several programs share. That file
+// redirectSharedLink keeps the way to the file in which dwz has put what several programs share. That file
 // holds no addresses, and stays as it is. But a relative path to it starts at the file that holds the DWARF.
-func (f *Files) redirectSharedLinks(file *elffile.File, image *elfwrite.Image, o DebugOptions) {
-	for i := range file.Sections {
-		s := &file.Sections[i]
-		start, isLink := s.SharedLinkStart()
-		if !isLink || s.Has(elf.SHF_COMPRESSED) {
-			continue
-		}
-		holder := f.input
-		if s.Separate {
-			holder = o.InputDebugFile
-		}
-		name, rest, _ := bytes.Cut(s.Data[start:], []byte{0})
-		if path := redirect(string(name), holder.Path, cmp.Or(o.DebugFile, f.path)); path != string(name) {
-			image.Of(s).Set(s.Data[:start], append([]byte(path), 0), rest)
-		}
+func (f *Files) redirectSharedLink(file *elffile.File, image *elfwrite.Image, o DebugOptions) {
+	link, holder := file.SharedLink(), f.input
+	if file.HasSeparateDWARF() {
+		holder = o.InputDebugFile
+	}
+	if path := redirect(link.Path, holder.Path, cmp.Or(o.DebugFile, f.path)); path != link.Path {
+		image.Of(link.Section).Set(link.Before, []byte(path), link.After)
 	}
 }
 
