@@ -14,9 +14,26 @@ type spec struct {
 	name, form uint16
 	// width is the size of the value, or one of the constants below.
 	width int8
+	role  role
 	// constant is the value itself, for DW_FORM_implicit_const.
 	constant int64
 }
+
+// role says how a rewrite affects an attribute.
+type role uint8
+
+const (
+	isConstant role = iota
+	// isReference names an entry of the same unit, and isInfoReference one of any unit in .debug_info.
+	isReference
+	isInfoReference
+	isAddress
+	isExpression
+	isRangeList
+	isLocationList
+	// isCodeOffset counts from the start of a scope.
+	isCodeOffset
+)
 
 const (
 	widthLEB   = -1
@@ -46,6 +63,22 @@ func (enc encoding) spec(name, form uint16) spec {
 	case formSdata, formUdata, formRefUdata, formStrx, formAddrx, formLoclistx, formRnglistx, formGNUAddrIndex, formGNUStrIndex:
 		s.width = widthLEB
 	}
+	switch {
+	case form >= formRef1 && form <= formRefUdata:
+		s.role = isReference
+	case form == formRefAddr:
+		s.role = isInfoReference
+	case form == formAddr || s.isIndexedAddress():
+		s.role = isAddress
+	case s.holdsExpression():
+		s.role = isExpression
+	case name == atRanges:
+		s.role = isRangeList
+	case s.namesLocationList(enc):
+		s.role = isLocationList
+	case name == atStartScope || name == atEntryPC:
+		s.role = isCodeOffset
+	}
 	return s
 }
 
@@ -68,8 +101,6 @@ func (s *spec) isIndexedString() bool {
 	return s.form == formStrx || s.form >= formStrx1 && s.form <= formStrx4
 }
 
-func (s *spec) isAddress() bool { return s.form == formAddr || s.isIndexedAddress() }
-
 func (s *spec) namesLocation() bool {
 	switch s.name {
 	case atLocation, atStringLength, atReturnAddr, atMemberLocation, atFrameBase, atSegment, atStaticLink, atUseLocation, atVtableLocation:
@@ -78,11 +109,11 @@ func (s *spec) namesLocation() bool {
 	return false
 }
 
-func (s *spec) isLocationList(enc encoding) bool {
+func (s *spec) namesLocationList(enc encoding) bool {
 	return s.form == formLoclistx || s.namesLocation() && (s.form == formSecOffset || enc.version < 4 && (s.form == formData4 || s.form == formData8))
 }
 
-func (s *spec) isExpression() bool {
+func (s *spec) holdsExpression() bool {
 	switch s.form {
 	case formBlock, formBlock1, formBlock2, formBlock4:
 		// Before DWARF 4, only the name tells an expression from other bytes.
@@ -94,24 +125,38 @@ func (s *spec) isExpression() bool {
 
 // abbrev is an abbreviation: the tag and the attributes of the entries that start with its code.
 type abbrev struct {
-	code, tag uint64
-	children  byte
-	specs     []spec
-	// hasAddresses says that an attribute may hold an address, or point to a list that does.
-	hasAddresses bool
-	// size is that of the entry's values, or negative if it varies.
-	size int
-	// start and end are the declaration's offsets in its section.
-	start, end int
+	code, tag   uint64
+	hasChildren bool
+	specs       []spec
+	// steps lead over an entry that needs no editing, except for its 4-byte references. They are nil for other entries.
+	steps []step
+	// encoded is the declaration in its section.
+	encoded []byte
 }
+
+// step is a number of bytes to skip, and what comes after them.
+type step struct {
+	skip int32
+	then stepKind
+}
+
+type stepKind uint8
+
+const (
+	thenEnd stepKind = iota
+	thenReference
+	thenLEB
+	thenString
+)
 
 // readAbbrev reads a declaration, whose code is 0 at the table's end. It appends the specs to pool.
 func readAbbrev(r *wire.Reader, pool []spec, enc encoding) (abbrev, []spec) {
-	a := abbrev{start: r.Pos}
-	if a.code = r.ULEB(); a.code == 0 {
+	start := r.Pos
+	a := abbrev{code: r.ULEB()}
+	if a.code == 0 {
 		return a, pool
 	}
-	a.tag, a.children = r.ULEB(), r.Byte()
+	a.tag, a.hasChildren = r.ULEB(), r.Byte() != 0
 	first := len(pool)
 	for {
 		name, form := r.ULEB(), r.ULEB()
@@ -122,63 +167,67 @@ func readAbbrev(r *wire.Reader, pool []spec, enc encoding) (abbrev, []spec) {
 		if form == formImplicitConst {
 			s.constant = r.SLEB()
 		}
-		if s.width < 0 {
-			a.size = -1
-		} else if a.size >= 0 {
-			a.size += int(s.width)
-		}
-		a.hasAddresses = a.hasAddresses || s.isAddress() || s.isExpression() || s.isLocationList(enc) || s.name == atRanges || s.name == atStartScope
 		pool = append(pool, s)
 	}
-	a.specs, a.end = pool[first:], r.Pos
+	a.specs, a.encoded = pool[first:], r.Data[start:r.Pos]
 	return a, pool
 }
 
-// appendShape appends the shape that an edited entry needs. A shape is an encoded abbreviation without its code.
-func appendShape(dst []byte, a *abbrev, attributes []attribute, filler bool) []byte {
-	dst = append(wire.AppendULEB(dst, a.tag), a.children)
-	for i := range attributes {
-		if s := &attributes[i]; !s.dropped {
-			dst = wire.AppendULEB(wire.AppendULEB(dst, uint64(s.name)), uint64(s.form))
-			if s.form == formImplicitConst {
-				dst = wire.AppendSLEB(dst, s.constant)
-			}
+// planSteps sets the abbreviation's steps, if it can have any. It appends them to pool.
+func (a *abbrev) planSteps(pool []step) []step {
+	first, skip := len(pool), int32(0)
+	for _, s := range a.specs {
+		var then stepKind
+		switch {
+		case s.form == formRef4:
+			then = thenReference
+		case s.role != isConstant:
+			return pool[:first]
+		case s.width >= 0:
+			skip += int32(s.width)
+			continue
+		case s.width == widthLEB:
+			then = thenLEB
+		case s.form == formString:
+			then = thenString
+		default:
+			return pool[:first]
 		}
+		pool, skip = append(pool, step{skip, then}), 0
 	}
-	if filler {
-		dst = append(wire.AppendULEB(dst, atFiller), formBlock1)
-	}
-	return append(dst, 0, 0)
+	pool = append(pool, step{skip, thenEnd})
+	a.steps = pool[first:]
+	return pool
 }
 
-// abbrevTable is a unit's abbreviations, with those that are added for it.
+// abbrevTable is the abbreviations of some units, with those that are added for them.
 type abbrevTable struct {
-	section    []byte
-	start, end int
-	list       []abbrev
-	pool       []spec
+	// old is the table without its last byte.
+	old  []byte
+	list []abbrev
 	// Compilers number abbreviations 1, 2, 3, so a code is usually at list[code-1]. sparse has the index of any other.
 	sparse map[uint64]int
+	specs  []spec
+	steps  []step
 
-	// root is the root entry's declaration, and rootShape what replaces it.
-	root      *abbrev
-	rootShape []byte
-	// added is the new declarations, codes finds them by shape, and next is the first unused code.
+	// added is the new declarations, and next the first unused code.
 	added []byte
-	codes map[string]uint64
 	next  uint64
+	// codes finds a declaration by its shape, which is all of it but the code. It is filled when it is first needed.
+	codes map[string]uint64
+	shape []byte
 }
 
 func (t *abbrevTable) read(section []byte, u *unit) error {
 	r := wire.At(section, u.abbrevOffset)
-	*t = abbrevTable{section: section, start: r.Pos, list: t.list[:0], pool: t.pool[:0], sparse: map[uint64]int{}, codes: map[string]uint64{}}
-	for {
+	*t = abbrevTable{list: t.list[:0], specs: t.specs[:0], steps: t.steps[:0], sparse: map[uint64]int{}, next: 1}
+	for start := r.Pos; ; {
 		var a abbrev
-		a, t.pool = readAbbrev(&r, t.pool, u.encoding)
-		if a.code == 0 {
-			t.end = a.start
+		t.old = section[start:r.Pos]
+		if a, t.specs = readAbbrev(&r, t.specs, u.encoding); a.code == 0 {
 			return readError(&r)
 		}
+		t.steps = a.planSteps(t.steps)
 		t.list, t.next = append(t.list, a), max(t.next, a.code+1)
 		if a.code != uint64(len(t.list)) {
 			t.sparse[a.code] = len(t.list) - 1
@@ -196,34 +245,36 @@ func (t *abbrevTable) find(code uint64) *abbrev {
 	return nil
 }
 
-// codeFor returns a code that declares the shape and takes from minSize to maxSize bytes, or 0 if there is none.
-// A code can't be padded to a size, because LLVM assumes the shortest encoding.
-func (t *abbrevTable) codeFor(old *abbrev, shape []byte, minSize, maxSize int) uint64 {
-	fits := func(code uint64) bool { return minSize <= wire.ULEBSize(code) && wire.ULEBSize(code) <= maxSize }
-	// No other entry uses the root's abbreviation, so that one can be changed.
-	if old == t.root && fits(old.code) {
-		t.rootShape = slices.Clone(shape)
-		return old.code
+// codeFor returns a code that declares an entry as it now is.
+func (t *abbrevTable) codeFor(d *entry) uint64 {
+	if t.codes == nil {
+		t.codes = make(map[string]uint64, len(t.list))
+		for i := range t.list {
+			r := wire.Reader{Data: t.list[i].encoded}
+			code := r.ULEB()
+			t.codes[string(r.Rest())] = code
+		}
 	}
-	if code, ok := t.codes[string(shape)]; ok && fits(code) {
-		return code
+	shape := append(wire.AppendULEB(t.shape[:0], d.tag), 0)
+	if d.hasChildren {
+		shape[len(shape)-1] = 1
 	}
-	if !fits(t.next) {
-		return 0
+	for i := range d.attributes {
+		if a := &d.attributes[i]; !a.dropped {
+			shape = wire.AppendULEB(wire.AppendULEB(shape, uint64(a.name)), uint64(a.form))
+			if a.form == formImplicitConst {
+				shape = wire.AppendSLEB(shape, a.constant)
+			}
+		}
 	}
-	t.codes[string(shape)], t.added = t.next, append(wire.AppendULEB(t.added, t.next), shape...)
-	t.next++
-	return t.next - 1
+	t.shape = append(shape, 0, 0)
+	code, ok := t.codes[string(t.shape)]
+	if !ok {
+		code, t.next = t.next, t.next+1
+		t.codes[string(t.shape)], t.added = code, append(wire.AppendULEB(t.added, code), t.shape...)
+	}
+	return code
 }
 
-func (t *abbrevTable) changed() bool { return t.rootShape != nil || t.added != nil }
-
-// appendTo appends the unit's new table: the old declarations, then the added ones.
-func (t *abbrevTable) appendTo(dst []byte) []byte {
-	from := t.start
-	if t.rootShape != nil {
-		dst = append(wire.AppendULEB(append(dst, t.section[from:t.root.start]...), t.root.code), t.rootShape...)
-		from = t.root.end
-	}
-	return append(append(append(dst, t.section[from:t.end]...), t.added...), 0)
-}
+// encode returns the new table: the old declarations, then the added ones.
+func (t *abbrevTable) encode() []byte { return slices.Concat(t.old, t.added, []byte{0}) }

@@ -1,91 +1,89 @@
 package dwarf
 
 import (
+	"encoding/binary"
 	"errors"
+	"math/bits"
+	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// addressTable is a group's part of .debug_addr: virtual addresses, which entries name by index.
-//
-// One slot can serve as the end of a call and as the start of the next block, and those two may now
-// differ. So a slot takes the new value that its first user asks for, and a user that needs another gets a new slot.
-type addressTable struct {
-	old     []byte
-	values  []uint64
-	claimed []bool
-	added   map[uint64]uint64 // the index of each new slot, by its value
-}
+// oldAddresses is .debug_addr from the start of a unit's table on: virtual addresses, which entries name by index.
+type oldAddresses []byte
 
 var errAddressIndex = errors.New("an index outside its address table")
 
-func (t *addressTable) at(index uint64) (uint64, error) {
-	if index >= uint64(len(t.old)/addressSize) {
+func (t oldAddresses) at(index uint64) (uint64, error) {
+	if index >= uint64(len(t)/addressSize) {
 		return 0, errAddressIndex
 	}
-	r := wire.At(t.old, index*addressSize)
-	return r.Fixed(addressSize), nil
+	return binary.LittleEndian.Uint64(t[index*addressSize:]), nil
 }
 
-// of returns the old address that an attribute holds or names.
-func (t *addressTable) of(a *attribute) (uint64, error) {
+// of returns the address that an attribute holds or names.
+func (t oldAddresses) of(a *attribute) (uint64, error) {
 	if a.form == formAddr {
 		return a.value, nil
 	}
 	return t.at(a.value)
 }
 
-// bounds returns the old range of DW_AT_low_pc and DW_AT_high_pc. The second is an address or a size.
-func (t *addressTable) bounds(low, high *attribute) (start, end uint64, err error) {
+// bounds returns the range of DW_AT_low_pc and DW_AT_high_pc. The second is an address or a size.
+func (t oldAddresses) bounds(low, high *attribute) (start, end uint64, err error) {
 	start, err = t.of(low)
-	if err != nil || !high.isAddress() {
+	if err != nil || high.role != isAddress {
 		return start, start + high.value, err
 	}
 	end, err = t.of(high)
 	return start, end, err
 }
 
-// startEditing copies the old slots, so that they can change.
-func (t *addressTable) startEditing() {
-	count := len(t.old) / addressSize
-	t.values, t.claimed, t.added = make([]uint64, count), make([]bool, count), map[uint64]uint64{}
-	for i := range t.values {
-		t.values[i], _ = t.at(uint64(i))
+// addressTable collects the addresses that a new unit names by index.
+type addressTable struct {
+	values []uint64
+	// slots is a hash table of indexes in values, each plus one. It is quicker than a map, and most entries of clang's ask.
+	slots []int32
+}
+
+// reset empties the table, and then fills it with old addresses that must keep their indexes.
+func (t *addressTable) reset(kept oldAddresses) {
+	t.values = t.values[:0]
+	for ; len(kept) >= addressSize; kept = kept[addressSize:] {
+		t.values = append(t.values, binary.LittleEndian.Uint64(kept))
+	}
+	t.rehash()
+}
+
+func (t *addressTable) rehash() {
+	t.slots = flat.Cleared(t.slots, 4<<bits.Len(uint(len(t.values)|63)))
+	for i, addr := range t.values {
+		*t.slot(addr) = int32(i + 1)
 	}
 }
 
-// claim returns a slot that holds addr: the given one, unless that must hold something else.
-func (t *addressTable) claim(index, addr uint64) uint64 {
-	if t.claimed[index] && t.values[index] != addr {
-		return t.add(addr)
+func (t *addressTable) slot(addr uint64) *int32 {
+	for hash := addr * 0x9e3779b97f4a7c15 >> 32; ; hash++ {
+		if slot := &t.slots[hash&uint64(len(t.slots)-1)]; *slot == 0 || t.values[*slot-1] == addr {
+			return slot
+		}
 	}
-	t.claimed[index], t.values[index] = true, addr
-	return index
 }
 
-func (t *addressTable) add(addr uint64) uint64 {
-	index, ok := t.added[addr]
-	if !ok {
-		index = uint64(len(t.values))
-		t.values, t.added[addr] = append(t.values, addr), index
-	}
-	return index
-}
+func (t *addressTable) has(addr uint64) bool { return *t.slot(addr) != 0 }
 
-// set gives an address attribute a new value, and reports whether its form can hold that.
-// The attribute's old index must be valid.
-func (t *addressTable) set(a *attribute, addr uint64) bool {
-	if a.form == formAddr {
-		return a.set(addr)
+// index returns the index of an address, which it adds if need be.
+func (t *addressTable) index(addr uint64) uint64 {
+	slot := t.slot(addr)
+	if *slot != 0 {
+		return uint64(*slot - 1)
 	}
-	return a.set(t.claim(a.value, addr))
-}
-
-func (t *addressTable) setBounds(low, high *attribute, start, end uint64) bool {
-	if high.isAddress() {
-		return t.set(low, start) && t.set(high, end)
+	t.values = append(t.values, addr)
+	if *slot = int32(len(t.values)); 2*len(t.values) > len(t.slots) {
+		t.rehash()
 	}
-	return t.set(low, start) && high.set(end-start)
+	return uint64(len(t.values) - 1)
 }
 
 // tableAt returns a reader for a DWARF 5 table, which stands after the table's length. A unit points
@@ -107,13 +105,9 @@ func appendTableHeader(dst []byte, enc encoding, size int) []byte {
 	return append(appendLength(dst, enc.offsetSize, addressHeaderRest+size), 5, 0, addressSize, 0)
 }
 
-func (t *addressTable) encode(enc encoding) (a addition) {
+func (t *addressTable) encode(enc encoding) (header, data []byte) {
 	if enc.version == 5 {
-		a.header = appendTableHeader(nil, enc, addressSize*len(t.values))
+		header = appendTableHeader(nil, enc, addressSize*len(t.values))
 	}
-	a.data = make([]byte, 0, addressSize*len(t.values))
-	for _, value := range t.values {
-		a.data = wire.AppendFixed(a.data, addressSize, value)
-	}
-	return a
+	return header, slices.Clone(flat.Bytes(t.values))
 }

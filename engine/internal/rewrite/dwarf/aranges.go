@@ -7,19 +7,21 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// followAranges returns .debug_aranges with the new ranges. Nothing points into that section, so it is written anew.
-func followAranges(section []byte, t *translator) ([]byte, error) {
+// followAranges returns .debug_aranges with the new ranges.
+func (u *updater) followAranges(section []byte) ([][]byte, error) {
+	t := &translator{moves: u.moves}
 	const pairSize = 2 * addressSize
 	out := make([]byte, 0, 2*len(section))
 	for r := (wire.Reader{Data: section}); r.More(); {
 		start, first := r.Pos, len(out)
 		set, offsetSize := readRecord(&r)
-		version, _ := set.Fixed(2), set.Fixed(offsetSize)
+		version, unit := set.Fixed(2), set.Fixed(offsetSize)
 		if sizes := set.Fixed(2); set.Err == nil && (version != 2 || sizes != addressSize) {
 			return nil, fmt.Errorf("a table of version %d with addresses of %d bytes", version, byte(sizes))
 		}
 		set.Bytes(uint64((start - set.Pos) & (pairSize - 1)))
-		out = append(out, section[start:set.Pos]...)
+		header := set.Pos
+		out = append(out, section[start:header]...)
 		moved := false
 		t.reset()
 		for set.More() {
@@ -32,8 +34,9 @@ func followAranges(section []byte, t *translator) ([]byte, error) {
 		if set.Err != nil {
 			return nil, errCutShort
 		}
+		wire.PutFixed(out[first+lengthSize(offsetSize)+2:][:offsetSize], u.newOffset(unit))
 		if !moved {
-			out = append(out[:first], section[start:r.Pos]...)
+			out = append(out, section[header:r.Pos]...)
 			continue
 		}
 		for _, code := range t.sorted() {
@@ -42,5 +45,5 @@ func followAranges(section []byte, t *translator) ([]byte, error) {
 		out = append(out, make([]byte, pairSize)...)
 		setLength(out[first:], offsetSize)
 	}
-	return out, nil
+	return [][]byte{out}, nil
 }

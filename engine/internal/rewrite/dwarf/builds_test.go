@@ -26,6 +26,8 @@ const (
 	// binutils 2.40 and elfutils 0.188 can't read all that compilers write, also before a rewrite.
 	noBinutils
 	noElfutils
+	// LLVM 19 does not follow references into the file that dwz shares among programs.
+	noLLVM
 	// gdb 13 crashes on any package of DWARF 5.
 	noGDB
 	// gdb 13 misreads the location lists in clang's DWARF 5 .dwo files, so the same program unsplit is the reference.
@@ -44,13 +46,16 @@ func builds() []build {
 		{"gcc-3-gc", "g++ -O2 -gdwarf-3 -ffunction-sections -Wl,--gc-sections" + both, 0},
 		{"gcc-64-zlib", "g++ -O2 -g -gdwarf64 -gz" + both, noBinutils},
 		{"gcc-lto", "g++ -O2 -g -flto" + both, noBinutils | noElfutils},
+		{"gcc-dwz", "g++ -O2 -g3 -gpubnames" + both + " && dwz app && gdb-add-index app", 0},
+		{"gcc-dwz-alt", "g++ -O2 -g" + both + " && cp app twin && dwz -m common app twin", noLLVM},
+		{"gcc-5-types", "g++ -O2 -g -fdebug-types-section" + both, noElfutils},
 		{"gcc-split-5", "g++ -O2 -g -gsplit-dwarf" + both, split},
 		{"gcc-split-4-dwp", "g++ -O2 -gdwarf-4 -gsplit-dwarf -fdebug-types-section" + both + " && dwp -e app && rm *.dwo", split},
 		{"clang-5-names", "clang++ -O2 -g -gpubnames -fuse-ld=lld" + both, noBinutils | noElfutils},
 		{"clang-O0", "clang++ -O0 -g -fuse-ld=lld" + both, noBinutils | noElfutils},
 		{"clang-4-zstd", "clang++ -O2 -gdwarf-4 -gdwarf-aranges -fuse-ld=lld -Wl,--compress-debug-sections=zstd" + both, noElfutils},
 		{"clang-4-64", "clang++ -O2 -gdwarf-4 -gdwarf64 -fuse-ld=lld" + both, noBinutils | noElfutils},
-		{"clang-5-64", "clang++ -O2 -g -gdwarf64 -ffunction-sections -fuse-ld=lld" + both, noBinutils | noElfutils},
+		{"clang-5-64", "clang++ -O2 -g -gdwarf64 -fuse-ld=lld" + both, noBinutils | noElfutils},
 		{"clang-lto-gc", "clang++ -O2 -g -flto -ffunction-sections -fuse-ld=lld -Wl,--gc-sections,--gdb-index" + both, noBinutils | noElfutils},
 		{"clang-split-5-dwp", "clang++ -O2 -g -gsplit-dwarf -fuse-ld=lld" + both + " && llvm-dwp -e app -o app.dwp && rm *.dwo", split | noGDB},
 		{"clang-split-5", "clang++ -O2 -g -gsplit-dwarf -fdebug-types-section -gz -fuse-ld=lld" + both + " && clang++ -O2 -g -fuse-ld=lld app.cc other.cc -o unsplit", split | unsplitReference},
@@ -112,11 +117,12 @@ func TestToolsAgree(t *testing.T) {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			r := b.rewrite(t, uint64(i+1))
+			r.compareComplaints(t)
 			r.compareSymbolizers(t)
 			if b.traits&noGDB == 0 {
 				r.compareSessions(t)
 			}
-			if b.traits&(split|large) == 0 {
+			if b.traits&(split|large|noLLVM) == 0 {
 				r.compareLocations(t)
 			}
 		})

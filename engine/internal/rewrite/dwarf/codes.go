@@ -14,6 +14,7 @@ const (
 	tagCompileUnit  = 0x11
 	tagInlined      = 0x1d
 	tagSubprogram   = 0x2e
+	tagPartialUnit  = 0x3c
 	tagCallSite     = 0x48
 	tagGNUCallSite  = 0x4109
 )
@@ -43,17 +44,17 @@ const (
 	atAddrBase               = 0x73
 	atRnglistsBase           = 0x74
 	atDwoName                = 0x76
+	atMacros                 = 0x79
 	atCallReturnPC           = 0x7d
 	atLoclistsBase           = 0x8c
 	atGNUCallValue           = 0x2111
 	atGNUCallTargetClobbered = 0x2114
+	atGNUMacros              = 0x2119
 	atGNUDwoName             = 0x2130
 	atGNUDwoID               = 0x2131
 	atGNURangesBase          = 0x2132
 	atGNUAddrBase            = 0x2133
 	atGNULocationView        = 0x2137
-	// atFiller takes up spare bytes. It is the last vendor attribute, and readers skip those that they don't know.
-	atFiller = 0x3fff
 )
 
 const (
@@ -77,6 +78,7 @@ const (
 	formRef4          = 0x13
 	formRef8          = 0x14
 	formRefUdata      = 0x15
+	formIndirect      = 0x16
 	formSecOffset     = 0x17
 	formExprloc       = 0x18
 	formFlagPresent   = 0x19
@@ -99,6 +101,45 @@ const (
 	formGNUStrIndex   = 0x1f02
 	formGNURefAlt     = 0x1f20
 	formGNUStrpAlt    = 0x1f21
+)
+
+const (
+	opAddr               = 0x03
+	opBranch             = 0x28
+	opSkip               = 0x2f
+	opReg0               = 0x50
+	opBreg0              = 0x70
+	opRegx               = 0x90
+	opFbreg              = 0x91
+	opBregx              = 0x92
+	opCall2              = 0x98
+	opCall4              = 0x99
+	opCallRef            = 0x9a
+	opFormTLSAddress     = 0x9b
+	opFrameCFA           = 0x9c
+	opStackValue         = 0x9f
+	opImplicitPointer    = 0xa0
+	opAddrx              = 0xa1
+	opConstx             = 0xa2
+	opEntryValue         = 0xa3
+	opConstType          = 0xa4
+	opRegvalType         = 0xa5
+	opDerefType          = 0xa6
+	opXderefType         = 0xa7
+	opConvert            = 0xa8
+	opReinterpret        = 0xa9
+	opGNUPushTLS         = 0xe0
+	opGNUImplicitPointer = 0xf2
+	opGNUEntryValue      = 0xf3
+	opGNUConstType       = 0xf4
+	opGNURegvalType      = 0xf5
+	opGNUDerefType       = 0xf6
+	opGNUConvert         = 0xf7
+	opGNUReinterpret     = 0xf9
+	opGNUParameterRef    = 0xfa
+	opGNUAddrIndex       = 0xfb
+	opGNUConstIndex      = 0xfc
+	opGNUVariableValue   = 0xfd
 )
 
 // The kinds of entry in a location list. Range lists lack listDefault, and number the later kinds one lower.

@@ -120,7 +120,7 @@ func parseSplitFile(sections map[string][]byte) (file *splitFile, dwo splitUnit,
 		if err != nil {
 			return nil, dwo, fmt.Errorf("the unit at %#x has %w", u.offset, err)
 		}
-		dwo.id, dwo.parts[splitInfo] = (&member{&u, root}).splitID(), u.data
+		dwo.id, dwo.parts[splitInfo] = (&source{unit: &u, root: root}).splitID(), u.data
 	}
 	return file, dwo, err
 }

@@ -12,9 +12,9 @@ import (
 )
 
 // splitPath returns where a skeleton's .dwo file is, or else where it should be.
-func (g *group) splitPath(m *member) string {
-	name := g.text(m, atDwoName, atGNUDwoName)
-	places := []string{paths.Join(g.text(m, atCompDir), name), paths.Join(g.folder, name), paths.Join(g.folder, filepath.Base(name))}
+func (u *updater) splitPath(m *member) string {
+	name := m.text(m.root.find(atDwoName, atGNUDwoName))
+	places := []string{paths.Join(m.text(m.root.find(atCompDir)), name), paths.Join(u.folder, name), paths.Join(u.folder, filepath.Base(name))}
 	if filepath.IsAbs(name) {
 		places[0] = name
 	}

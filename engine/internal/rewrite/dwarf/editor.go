@@ -1,55 +1,47 @@
 package dwarf
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// editor makes the entries of one unit follow the code.
+// editor writes one unit anew. It copies the runs of entries that need no change, and edits the others one by one.
 type editor struct {
-	*group
-	*unit
-	*scratch
-	// out is the unit's new content.
-	out    []byte
-	fixups []fixup
-
-	abbrevSection     []byte
-	newAbbrevs        *addition
-	ranges, locations *lists
-	// base is the virtual address that the unit's lists count from, unless they set another.
-	base    uint64
-	hasBase bool
-	// lostBase says that the new unit has no such base, so every list must be written again.
-	lostBase bool
+	*source
+	*worker
+	abbrevs         *abbrevTable
+	hasAddressTable bool
+	// slack is how far an entry may move towards the unit's end while all references to it still fit their fields.
+	slack uint64
 	// prepareRoot makes the changes that only the root entry needs.
 	prepareRoot func(root *entry)
+
+	// copied is how much of the old unit has been dealt with. What comes after that moves by delta.
+	copied int
+	delta  int32
+	depth  int
 }
 
-// fixup is a field of a unit that points into something that we append to a section.
-// The field holds an offset from *base, which is known only once all groups are placed.
-type fixup struct {
-	base     *uint64
-	at, size int32
-}
-
-// scratch is a worker's memory, reused from unit to unit.
-type scratch struct {
+// worker is the memory of one goroutine, reused from unit to unit.
+type worker struct {
 	translator
-	abbrevs  abbrevTable
-	entry    entry
-	saved    []attribute
-	shape    []byte
-	items    []oldItem
-	newItems []newItem
+	abbrevTable, splitAbbrevs abbrevTable
+	newAddresses              addressTable
+	lines                     lineRewriter
+	spare                     [3]table
+
+	entry  entry
+	shifts []shift
+	// references are the positions in the new unit that hold an entry's old offset in four bytes.
+	references      []int32
+	items, newItems []item
+	expressions     expressions
 	// scopes are the old ranges of the functions and blocks in moved code.
-	scopes  []scope
-	buffers [3][]byte
-	lines   lineRewriter
+	scopes []scope
 }
 
 // scope is a range of a function, an inlined call or a lexical block.
@@ -59,177 +51,183 @@ type scope struct {
 	id uint32
 }
 
-// run edits a copy of the unit into out.
+// errNoSlack says that the unit must be written again, with wider references.
+var errNoSlack = errors.New("a reference that can't reach its entry")
+
+// run writes the unit and its lists into out.
 func (e *editor) run() error {
-	if err := e.abbrevs.read(e.abbrevSection, e.unit); err != nil {
+	out := &e.source.out
+	*out = newUnit{}
+	out.ranges.lists, out.locations.lists = &e.ranges, &e.locations
+	out.ranges.origin, out.locations.origin = &out.ranges.base, &out.locations.base
+	if e.isSplit() && e.version < 5 {
+		out.ranges.origin = nil
+	}
+	for i, t := range [...]*table{&out.info, &out.ranges.table, &out.locations.table} {
+		t.borrow(&e.spare[i])
+		defer t.giveBack(&e.spare[i])
+	}
+	e.shifts, e.references = append(e.shifts[:0], shift{}), e.references[:0]
+	e.copyUpTo(e.rootAt)
+	if err := e.walk(); err != nil {
 		return err
 	}
-	e.out = slices.Clone(e.data)
-	deferred, err := e.walk()
-	for i := 0; i < len(deferred) && err == nil; i++ {
-		r := wire.At(e.data, uint64(deferred[i]))
-		err = e.visit(&r, deferred[i], e.abbrevs.find(r.ULEB()))
+	e.copyUpTo(len(e.unit.data))
+	out.ranges.close()
+	out.locations.close()
+	out.offsets = newOffsetMap(e.shifts, len(e.unit.data))
+	if len(out.info.data) > 2*maxUnitSize-1 {
+		return errTooLarge
 	}
-	if err == nil && e.abbrevs.changed() {
-		wire.PutFixed(e.out[e.abbrevAt:][:e.offsetSize], uint64(len(e.newAbbrevs.data)))
-		e.fixups = append(e.fixups, fixup{&e.newAbbrevs.base, int32(e.abbrevAt), int32(e.offsetSize)})
-		e.newAbbrevs.data = e.abbrevs.appendTo(e.newAbbrevs.data)
+	setLength(out.info.data, e.offsetSize)
+	if e.isType() {
+		out.info.fixups = append(out.info.fixups, fixup{at: int32(e.rootAt - e.offsetSize), size: int8(e.offsetSize), kind: inUnit})
 	}
-	return err
+	if len(e.shifts) > 1 {
+		for _, at := range e.references {
+			field := out.info.data[at:]
+			binary.LittleEndian.PutUint32(field, uint32(out.offsets.find(uint64(binary.LittleEndian.Uint32(field)))))
+		}
+	}
+	if !out.info.resolveInUnit(&out.offsets) || !out.locations.resolveInUnit(&out.offsets) {
+		return errNoSlack
+	}
+	return nil
 }
 
-// walk visits the unit's entries, except for some that it returns the offsets of, to be visited last.
-//
-// Those may share a slot of the address table with a function or a call site. The first to ask keeps the slot,
-// and the other needs a new index, which may take more bytes. Functions and call sites have no room for that.
-func (e *editor) walk() (deferred []int, err error) {
-	r := wire.At(e.data, uint64(e.rootAt))
+// growth returns the most that an entry has moved towards the unit's end.
+func (e *editor) growth() (most int32) {
+	for _, s := range e.shifts {
+		most = max(most, s.delta)
+	}
+	return most
+}
+
+func (e *editor) copyUpTo(at int) {
+	info := &e.source.out.info
+	info.data, e.copied = append(info.data, e.unit.data[e.copied:at]...), at
+}
+
+// resumeAt says that what has been written stands for the old unit up to a position.
+func (e *editor) resumeAt(at int) {
+	e.copied = at
+	if delta := int32(len(e.source.out.info.data) - at); delta != e.delta {
+		e.delta, e.shifts = delta, append(e.shifts, shift{int32(at), delta})
+	}
+}
+
+func (e *editor) walk() (err error) {
+	r := wire.At(e.unit.data, uint64(e.rootAt))
 	for r.More() && err == nil {
 		at := r.Pos
 		code := r.ULEB()
 		if code == 0 {
+			e.depth--
 			continue
 		}
 		switch a := e.abbrevs.find(code); {
 		case a == nil:
 			err = errNoAbbrev
-		case at == e.rootAt:
-			e.abbrevs.root = a
+		case a.steps == nil || at == e.rootAt:
 			err = e.visit(&r, at, a)
-		case a == e.abbrevs.root:
-			err = errors.New("a unit inside a unit")
-		case !a.hasAddresses:
-			err = skipValues(&r, a)
-		case e.addresses.old != nil && canDefer(a):
-			deferred, err = append(deferred, at), skipValues(&r, a)
 		default:
-			err = e.visit(&r, at, a)
+			e.references = skipEntry(&r, a.steps, e.references, e.delta)
+			if a.hasChildren {
+				e.depth++
+			}
 		}
 	}
-	return deferred, errors.Join(err, readError(&r))
+	return cmp.Or(err, readError(&r))
 }
 
-// canDefer reports whether an entry uses the address table, and can do without its old slot.
-func canDefer(a *abbrev) bool {
-	return a.tag != tagSubprogram && a.tag != tagCallSite && a.tag != tagGNUCallSite &&
-		slices.ContainsFunc(a.specs, func(s spec) bool { return s.isIndexedAddress() })
-}
-
-// visit reads the entry at an offset, updates its attributes and stores it.
+// visit reads the entry at an offset, updates its attributes and writes it.
 func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	d := &e.entry
 	if err := d.read(r, at, a, e.encoding); err != nil {
 		return err
 	}
+	e.expressions.reset()
 	if at == e.rootAt {
 		e.prepareRoot(d)
 	}
-	low, high := d.find(atLowPC), d.find(atHighPC)
-	isScope := low != nil && high != nil && low.isAddress()
-	for i := range d.attributes {
-		if a := &d.attributes[i]; !isScope || a != low && a != high {
-			if err := e.followAttribute(d, a); err != nil {
-				return err
-			}
-		}
+	if err := e.follow(d); err != nil {
+		return err
 	}
-	if isScope {
-		return e.followScope(d, low, high)
-	}
-	if at == e.rootAt && low != nil {
-		e.addRangeTable(d, low)
-	}
-	return e.storeOrDrop(d)
-}
-
-// addRangeTable gives the unit a table of range lists, if its entries may need one. Their low_pc and high_pc
-// can take as little as two bytes together, which is room for an index in that table but not for an offset.
-// The root must point to the table, and finds the room by turning its 8-byte low_pc into an index too.
-func (e *editor) addRangeTable(root *entry, low *attribute) {
-	isTight := func(a abbrev) bool {
-		return slices.ContainsFunc(a.specs, func(s spec) bool { return s.name == atHighPC && s.width == widthLEB })
-	}
-	if e.version != 5 || e.ranges.isIndexed || low.form != formAddr || root.find(atAddrBase) == nil || !slices.ContainsFunc(e.abbrevs.list, isTight) {
-		return
-	}
-	slot := e.addresses.add(low.value)
-	*low = attribute{spec: e.spec(atLowPC, formAddrx), value: slot, size: wire.ULEBSize(slot)}
-	root.attributes = append(root.attributes, attribute{spec: e.offsetSpec(atRnglistsBase), size: e.offsetSize, base: &e.ranges.table})
-	root.reshaped, e.ranges.isIndexed = true, true
-	e.ranges.startEditing()
-}
-
-// storeOrDrop stores an entry. If that does not fit, it drops the addresses whose new index takes more bytes.
-func (e *editor) storeOrDrop(d *entry) error {
-	if e.store(d) {
-		return nil
-	}
-	for i := range d.attributes {
-		if d.attributes[i].grown {
-			d.drop(&d.attributes[i])
-		}
-	}
-	if e.store(d) {
-		return nil
-	}
-	return fmt.Errorf("no room for an address in the entry at %#x", d.at)
-}
-
-// finish applies the fixups, once the additions to the sections have been placed.
-func (e *editor) finish() error {
-	for _, f := range e.fixups {
-		field := e.out[f.at:][:f.size]
-		value := new(wire.Reader{Data: field}).Fixed(len(field)) + *f.base
-		if value>>(8*uint(f.size)) != 0 {
-			return errors.New("offsets that would pass 4 GiB")
-		}
-		wire.PutFixed(field, value)
+	e.copyUpTo(at)
+	e.write(d)
+	e.resumeAt(d.end)
+	if d.hasChildren {
+		e.depth++
 	}
 	return nil
 }
 
-// maxFiller is the size of the longest DW_FORM_block1.
-const maxFiller = 256
+// widen gives an attribute a form that can hold its new value.
+func (e *editor) widen(d *entry, a *attribute) {
+	form := a.form
+	switch {
+	case a.rewritten != 0:
+		if size := a.lengthSize(); size > 0 && len(e.expressions.list[a.rewritten].data)>>(8*size) != 0 {
+			form = formBlock
+		}
+	case a.width <= 0 || a.width >= 4:
+	case a.role == isReference && a.value+e.slack > 0xffff:
+		form = formRef4
+	case a.role == isReference && a.value+e.slack > 0xff:
+		form = formRef2
+	case a.value>>(8*a.width) == 0:
+	case a.role == isAddress:
+		form = formAddrx
+	default:
+		form = formData4
+	}
+	if form != a.form {
+		a.spec, d.reshaped = e.spec(a.name, form), true
+	}
+}
 
-// store writes the entry over its old bytes, and reports whether it fits there.
-func (e *editor) store(d *entry) bool {
-	room, reshaped := d.end-d.at, d.reshaped
+// write appends an entry to the new unit.
+func (e *editor) write(d *entry) {
 	for i := range d.attributes {
-		if a := &d.attributes[i]; !a.dropped {
-			room, reshaped = room-a.size, reshaped || a.grown
+		if a := &d.attributes[i]; a.raw == nil || a.role != isConstant {
+			e.widen(d, a)
 		}
 	}
-	// room is now what is left for the abbreviation code and the filler.
-	out, filler := e.out[:d.at+max(room, 0)], 0
-	if reshaped {
-		e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, true)
-		code := e.abbrevs.codeFor(d.abbrev, e.shape, room-maxFiller, room-1)
-		if code == 0 {
-			e.shape = appendShape(e.shape[:0], d.abbrev, d.attributes, false)
-			code = e.abbrevs.codeFor(d.abbrev, e.shape, room, room)
-		}
-		if code == 0 {
-			return false
-		}
-		out, filler = wire.AppendULEB(e.out[:d.at], code), room-wire.ULEBSize(code)
+	if d.reshaped {
+		d.code = e.abbrevs.codeFor(d)
 	}
+	info := &e.source.out.info
+	info.data = wire.AppendULEB(info.data, d.code)
 	for i := range d.attributes {
 		switch a := &d.attributes[i]; {
 		case a.dropped:
+		case a.base != nil:
+			info.appendField(fromBase, int(a.width), a.value, a.base)
+		case a.form == formRef4:
+			e.references = append(e.references, int32(len(info.data)))
+			info.data = binary.LittleEndian.AppendUint32(info.data, uint32(a.value))
+		case a.form == formRefUdata:
+			info.appendField(inUnitLEB, wire.ULEBSize(a.value+e.slack), a.value, nil)
+		case a.role == isReference:
+			info.appendField(inUnit, int(a.width), a.value, nil)
+		case a.role == isInfoReference:
+			info.appendField(e.infoReference(), int(a.width), a.value, nil)
+		case a.rewritten != 0:
+			e.appendExpression(info, a.lengthSize(), nil, a.rewritten)
 		case a.raw != nil:
-			out = append(out, a.raw...)
+			info.data = append(info.data, a.raw...)
 		case a.width == widthLEB:
-			out = wire.AppendPaddedULEB(out, a.size, a.value)
+			info.data = wire.AppendULEB(info.data, a.value)
 		default:
-			if a.base != nil {
-				e.fixups = append(e.fixups, fixup{a.base, int32(len(out)), int32(a.size)})
-			}
-			out = wire.AppendFixed(out, a.size, a.value)
+			info.data = wire.AppendFixed(info.data, int(a.width), a.value)
 		}
 	}
-	if filler > 0 {
-		clear(e.out[len(out):d.end])
-		e.out[len(out)] = byte(filler - 1)
+}
+
+// infoReference returns the kind of fixup for an offset in the unit's section. A split unit has its section to itself.
+func (e *editor) infoReference() fixupKind {
+	if e.isSplit() {
+		return inUnit
 	}
-	return true
+	return inInfo
 }

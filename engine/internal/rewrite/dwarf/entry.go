@@ -7,109 +7,122 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// attribute is one value of an entry, while that is being edited.
+// attribute is one value of an entry.
 type attribute struct {
 	spec
 	// value is the number, or for a block its length. The block is then the last bytes of raw.
 	value uint64
 	// raw is the encoded value. It is nil once value has been set.
-	raw  []byte
-	size int
+	raw []byte
 	// base, if set, is added to the value when the sections are laid out.
-	base    *uint64
-	dropped bool
-	// grown says that the value needs more bytes than it had.
-	grown bool
+	base *uint64
+	// rewritten is the index of the expression that replaces the block, or 0.
+	rewritten int32
+	dropped   bool
 }
 
-// set changes a number, and reports whether its form can hold it.
-func (a *attribute) set(value uint64) bool {
-	switch {
-	case a.width == widthLEB && a.form != formSdata:
-		a.grown = a.grown || wire.ULEBSize(value) > a.size
-		a.size = max(a.size, wire.ULEBSize(value))
-	case a.width <= 0 || value>>(8*uint(a.width)) != 0:
-		return false
-	}
-	a.value, a.raw = value, nil
-	return true
-}
+func (a *attribute) block() []byte { return a.raw[len(a.raw)-int(a.value):] }
 
-// setOffset makes the attribute point to offset in what will be added to a section at base.
+// setOffset makes the attribute point to an offset in the table that will lie at base.
 func (a *attribute) setOffset(offset int, base *uint64) {
 	a.value, a.raw, a.base = uint64(offset), nil, base
 }
 
-// entry is a debugging information entry. It never changes its place or size,
-// so that all references to it, and the accelerator tables, stay right.
+// entry is a debugging information entry.
 type entry struct {
-	*abbrev
+	code, tag  uint64
 	at, end    int
 	attributes []attribute
-	// reshaped says that the attributes no longer match the abbreviation.
+
+	hasChildren bool
+	// reshaped says that the entry no longer matches its code.
 	reshaped bool
 }
 
 // read reads the values of the entry whose code starts at the position at.
 func (d *entry) read(r *wire.Reader, at int, a *abbrev, enc encoding) error {
-	d.abbrev, d.at, d.reshaped = a, at, false
+	d.code, d.tag, d.hasChildren, d.at, d.reshaped = a.code, a.tag, a.hasChildren, at, false
 	d.attributes = slices.Grow(d.attributes[:0], len(a.specs))[:len(a.specs)]
 	for i := range a.specs {
+		out := &d.attributes[i]
+		out.spec, out.base, out.rewritten, out.dropped = a.specs[i], nil, 0, false
+		if out.form == formIndirect {
+			out.spec, d.reshaped = enc.spec(out.name, uint16(min(r.ULEB(), 0xffff))), true
+		}
 		start := r.Pos
-		value, err := readValue(r, &a.specs[i])
-		if err != nil {
+		if out.width > 0 {
+			out.value = r.Fixed(int(out.width))
+		} else if err := out.readOther(r); err != nil {
 			return err
 		}
-		out := &d.attributes[i]
-		out.spec, out.value, out.raw, out.size = a.specs[i], value, r.Data[start:r.Pos], r.Pos-start
-		out.base, out.dropped, out.grown = nil, false, false
+		out.raw = r.Data[start:r.Pos]
 	}
 	d.end = r.Pos
 	return readError(r)
 }
 
-// readValue reads an attribute, and returns what goes into attribute.value.
-func readValue(r *wire.Reader, s *spec) (uint64, error) {
+// readOther reads a value that is no number of a fixed size.
+func (a *attribute) readOther(r *wire.Reader) error {
 	var length uint64
 	switch {
-	case s.form == formImplicitConst:
-		return uint64(s.constant), nil
-	case s.width >= 0:
-		return r.Fixed(int(s.width)), nil
-	case s.width == widthLEB:
-		return r.ULEB(), nil
-	case s.form == formString:
+	case a.width == 0:
+		a.value = uint64(a.constant)
+		return nil
+	case a.width == widthLEB:
+		a.value = r.ULEB()
+		return nil
+	case a.form == formString:
 		r.CString()
-	case s.form == formExprloc, s.form == formBlock:
+	case a.form == formExprloc, a.form == formBlock:
 		length = r.ULEB()
-	case s.form == formBlock1:
-		length = r.Fixed(1)
-	case s.form == formBlock2:
-		length = r.Fixed(2)
-	case s.form == formBlock4:
-		length = r.Fixed(4)
-	case s.form == formData16:
+	case a.lengthSize() > 0:
+		length = r.Fixed(a.lengthSize())
+	case a.form == formData16:
 		length = 16
 	default:
-		return 0, fmt.Errorf("the attribute form %#x", s.form)
+		return fmt.Errorf("the attribute form %#x", a.form)
 	}
-	return uint64(len(r.Bytes(length))), nil
+	a.value = uint64(len(r.Bytes(length)))
+	return nil
 }
 
-// skipValues steps over an entry's values.
-func skipValues(r *wire.Reader, a *abbrev) error {
-	if a.size >= 0 {
-		r.Bytes(uint64(a.size))
-		return nil
+// lengthSize returns the size of a block's length, or 0 if that is a ULEB.
+func (s *spec) lengthSize() int {
+	switch s.form {
+	case formBlock1:
+		return 1
+	case formBlock2:
+		return 2
+	case formBlock4:
+		return 4
 	}
-	for i := range a.specs {
-		if s := &a.specs[i]; s.width >= 0 {
-			r.Bytes(uint64(s.width))
-		} else if _, err := readValue(r, s); err != nil {
-			return err
+	return 0
+}
+
+// skipEntry steps over the values of an entry that has steps. It appends the positions of its references, each plus delta.
+func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []int32 {
+	data, at := r.Data, r.Pos
+	for _, s := range steps {
+		switch at += int(s.skip); s.then {
+		case thenReference:
+			references = append(references, int32(at)+delta)
+			at += 4
+		case thenLEB:
+			for at < len(data) && data[at] >= 0x80 {
+				at++
+			}
+			at++
+		case thenString:
+			for at < len(data) && data[at] != 0 {
+				at++
+			}
+			at++
 		}
 	}
-	return nil
+	if r.Pos = at; at > len(data) {
+		r.Fail(wire.ErrTruncated)
+	}
+	return references
 }
 
 // find returns the attribute that has one of the names, or nil.
@@ -131,3 +144,15 @@ func (d *entry) number(names ...uint16) uint64 {
 }
 
 func (d *entry) drop(a *attribute) { a.dropped, d.reshaped = true, true }
+
+func (d *entry) add(a attribute) { d.attributes, d.reshaped = append(d.attributes, a), true }
+
+// replace gives an attribute another name or form.
+func (d *entry) replace(a *attribute, with attribute) { *a, d.reshaped = with, true }
+
+// setNumber changes a constant that is not signed.
+func (d *entry) setNumber(a *attribute, value uint64, enc encoding) {
+	if a.value, a.raw = value, nil; a.width <= 0 && a.form != formUdata {
+		a.spec, d.reshaped = enc.spec(a.name, formUdata), true
+	}
+}

@@ -1,115 +1,214 @@
 package dwarf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-const (
-	opAddr           = 0x03
-	opFormTLSAddress = 0x9b
-	opAddrx          = 0xa1
-	opGNUPushTLS     = 0xe0
-	opGNUAddrIndex   = 0xfb
-)
+// expressions holds those of one entry that had to be written anew. The first is not used.
+type expressions struct{ list []table }
 
-// followExpression updates the addresses in the expression at data[start:]. It returns data, or a changed copy of the same size.
-func (e *editor) followExpression(data []byte, start int) (out []byte, changed bool, err error) {
-	out = data
-	edit := func() []byte {
-		if !changed {
-			out, changed, e.changed = slices.Clone(data), true, true
-		}
-		return out
-	}
-	r := wire.At(data, uint64(start))
-	// Before one of these operators, the "address" is an offset in thread-local storage.
-	isTLS := func() bool { return r.More() && (data[r.Pos] == opFormTLSAddress || data[r.Pos] == opGNUPushTLS) }
-	for r.More() {
-		op := r.Byte()
-		switch at := r.Pos; op {
-		case opAddr:
-			old := r.Fixed(addressSize)
-			if addr := e.virtual(old, e.pointer); addr != old && r.Err == nil && !isTLS() {
-				wire.PutFixed(edit()[at:r.Pos], addr)
-			}
-		case opAddrx, opGNUAddrIndex:
-			index := r.ULEB()
-			old, err := e.addresses.at(index)
-			if err != nil || r.Err != nil {
-				return nil, false, errAddressIndex
-			}
-			addr := old
-			if !isTLS() {
-				addr = e.virtual(old, e.pointer)
-			}
-			e.changed = e.changed || addr != old
-			switch slot := e.addresses.claim(index, addr); {
-			case slot == index:
-			case wire.ULEBSize(slot) <= r.Pos-at:
-				wire.AppendPaddedULEB(edit()[:at], r.Pos-at, slot)
-			case !e.isMovedCode(old):
-				// The new index does not fit. A function's old address still works, but a variable's does not.
-				return nil, false, errors.New("no room for an address in an expression")
-			}
-		default:
-			if !skipOperands(&r, op, e.encoding) {
-				return nil, false, fmt.Errorf("the expression operator %#x", op)
-			}
-		}
-	}
-	return out, changed, readError(&r)
+func (x *expressions) reset() { x.list = x.list[:0] }
+
+// add returns the index of an empty expression.
+func (x *expressions) add() int32 {
+	i := max(len(x.list), 1)
+	x.list = slices.Grow(x.list, 2)[:i+1]
+	x.list[i].borrow(&x.list[i])
+	return int32(i)
 }
 
-// skipOperands steps over an operator's operands, and reports whether it knows the operator.
-// It does not skip a nested expression, as in DW_OP_entry_value, so the caller reads that next.
-func skipOperands(r *wire.Reader, op byte, enc encoding) bool {
+// appendExpression appends an expression after its length, which is a ULEB if lengthSize is 0.
+func (e *editor) appendExpression(to *table, lengthSize int, code []byte, rewritten int32) {
+	var fixups []fixup
+	if rewritten != 0 {
+		code, fixups = e.expressions.list[rewritten].data, e.expressions.list[rewritten].fixups
+	}
+	if lengthSize == 0 {
+		to.data = wire.AppendULEB(to.data, uint64(len(code)))
+	} else {
+		to.data = wire.AppendFixed(to.data, lengthSize, uint64(len(code)))
+	}
+	for _, f := range fixups {
+		f.at += int32(len(to.data))
+		to.fixups = append(to.fixups, f)
+	}
+	to.data = append(to.data, code...)
+}
+
+// followExpression writes an expression of the unit from anew, if it holds an address or names an entry.
+// It returns the index of the new one, or 0.
+func (e *editor) followExpression(code []byte, from *source) (rewritten int32, err error) {
+	for r := (wire.Reader{Data: code}); r.More(); {
+		switch op := r.Byte(); {
+		case skipPlainOperands(&r, op):
+		case op == opEntryValue || op == opGNUEntryValue:
+			r.ULEB()
+		default:
+			rewritten = e.expressions.add()
+			x := &e.expressions.list[rewritten]
+			if err = e.rewriteExpression(x, code, from, 0); err == nil && from.version < 5 && len(x.data) > math.MaxUint16 {
+				err = errLongExpression
+			}
+			return rewritten, err
+		}
+	}
+	return 0, nil
+}
+
+var errLongExpression = errors.New("an expression that would be too long")
+
+// rewriteExpression appends an expression whose operands may change their sizes.
+func (e *editor) rewriteExpression(x *table, code []byte, from *source, depth int) (err error) {
+	const maxDepth = 8
+	// Each shift starts after an operator that changed its size. branches are the old ends of those that jump.
+	var shifts []shift
+	var branches []int
+	start := len(x.data)
+	r := wire.Reader{Data: code}
+	for r.More() && err == nil {
+		at, before := r.Pos, len(x.data)
+		switch op := r.Byte(); {
+		case skipPlainOperands(&r, op):
+			x.data = append(x.data, code[at:r.Pos]...)
+			if op == opBranch || op == opSkip {
+				branches = append(branches, r.Pos)
+			}
+		case (op == opEntryValue || op == opGNUEntryValue) && depth < maxDepth:
+			// The length needs room before it is known. No operator grows more than an index that becomes an address.
+			inner := r.Bytes(r.ULEB())
+			size := wire.ULEBSize(5 * uint64(len(inner)))
+			x.data = wire.AppendPaddedULEB(append(x.data, op), size, 0)
+			err = e.rewriteExpression(x, inner, from, depth+1)
+			wire.AppendPaddedULEB(x.data[:before+1], size, uint64(len(x.data)-before-1-size))
+		default:
+			err = e.rewriteOperator(x, &r, op, from)
+		}
+		if len(x.data)-before != r.Pos-at {
+			shifts = append(shifts, shift{int32(r.Pos), int32(len(x.data) - start - r.Pos)})
+		}
+	}
+	if err != nil || r.Err != nil {
+		return cmp.Or(err, errCutShort)
+	}
+	moved := func(old int) int {
+		i, _ := slices.BinarySearchFunc(shifts, old+1, func(s shift, at int) int { return int(s.from) - at })
+		if i == 0 {
+			return old
+		}
+		return old + int(shifts[i-1].delta)
+	}
+	for _, end := range branches {
+		distance := moved(end+int(int16(code[end-2])|int16(code[end-1])<<8)) - moved(end)
+		if distance != int(int16(distance)) {
+			return errLongExpression
+		}
+		wire.PutFixed(x.data[start+moved(end)-2:][:2], uint64(distance))
+	}
+	return nil
+}
+
+// rewriteOperator appends an operator that holds an address or names an entry.
+func (e *editor) rewriteOperator(x *table, r *wire.Reader, op byte, from *source) (err error) {
+	x.data = append(x.data, op)
+	keep := func(skip func()) {
+		start := r.Pos
+		skip()
+		x.data = append(x.data, r.Data[start:r.Pos]...)
+	}
+	keepLEB := func() { keep(func() { r.ULEB() }) }
+	entryLEB := func() {
+		// 0 names no entry, but the generic type.
+		if old := r.ULEB(); old == 0 {
+			x.data = append(x.data, 0)
+		} else {
+			x.appendField(inUnitLEB, wire.ULEBSize(old+e.slack), old, nil)
+		}
+	}
+	switch op {
+	case opAddr:
+		x.data = wire.AppendFixed(x.data, addressSize, e.followOperand(r, r.Fixed(addressSize)))
+	case opAddrx, opGNUAddrIndex, opConstx, opGNUConstIndex:
+		var value uint64
+		if value, err = from.addresses.at(r.ULEB()); op == opAddrx || op == opGNUAddrIndex {
+			value = e.followOperand(r, value)
+		}
+		x.data = wire.AppendULEB(x.data, e.newAddresses.index(value))
+	case opCall2:
+		old, size := r.Fixed(2), 2
+		if old+e.slack > math.MaxUint16 {
+			x.data[len(x.data)-1], size = opCall4, 4
+		}
+		x.appendField(inUnit, size, old, nil)
+	case opCall4, opGNUParameterRef:
+		x.appendField(inUnit, 4, r.Fixed(4), nil)
+	case opCallRef, opGNUVariableValue, opImplicitPointer, opGNUImplicitPointer:
+		size := int(e.spec(0, formRefAddr).width)
+		x.appendField(e.infoReference(), size, r.Fixed(size), nil)
+		if op == opImplicitPointer || op == opGNUImplicitPointer {
+			keepLEB()
+		}
+	case opConvert, opReinterpret, opGNUConvert, opGNUReinterpret:
+		entryLEB()
+	case opConstType, opGNUConstType:
+		entryLEB()
+		keep(func() { r.Bytes(uint64(r.Byte())) })
+	case opRegvalType, opGNURegvalType:
+		keepLEB()
+		entryLEB()
+	case opDerefType, opXderefType, opGNUDerefType:
+		x.data = append(x.data, r.Byte())
+		entryLEB()
+	default:
+		if e.member.hasMovedCode || len(e.moves.data) > 0 {
+			return fmt.Errorf("the expression operator %#x", op)
+		}
+		keep(func() { r.Pos = len(r.Data) })
+	}
+	return err
+}
+
+// followOperand returns what has become of the address that r has just passed.
+func (e *editor) followOperand(r *wire.Reader, addr uint64) uint64 {
+	// Before one of these operators, the "address" is an offset in thread-local storage.
+	if r.More() && (r.Data[r.Pos] == opFormTLSAddress || r.Data[r.Pos] == opGNUPushTLS) {
+		return addr
+	}
+	return e.virtual(addr, e.pointer)
+}
+
+// skipPlainOperands steps over the operands of an operator that a rewrite leaves as it is. For any other it reports false.
+func skipPlainOperands(r *wire.Reader, op byte) bool {
 	const (
-		deref, const1u, const8s, constu, consts, pick, plusUconst, bra, skip = 0x06, 0x08, 0x0f, 0x10, 0x11, 0x15, 0x23, 0x28, 0x2f
-		breg0, regx, fbreg, bregx, piece, derefSize, xderefSize, nop         = 0x70, 0x90, 0x91, 0x92, 0x93, 0x94, 0x95, 0x96
-		pushObject, call2, call4, callRef, frameCFA, bitPiece                = 0x97, 0x98, 0x99, 0x9a, 0x9c, 0x9d
-		implicitValue, stackValue, implicitPointer, constx, entryValue       = 0x9e, 0x9f, 0xa0, 0xa2, 0xa3
-		constType, regvalType, derefType, xderefType, convert, reinterpret   = 0xa4, 0xa5, 0xa6, 0xa7, 0xa8, 0xa9
-		gnuUninit, gnuImplicitPointer, gnuEntryValue, gnuConstType           = 0xf0, 0xf2, 0xf3, 0xf4
-		gnuRegvalType, gnuDerefType, gnuConvert, gnuReinterpret              = 0xf5, 0xf6, 0xf7, 0xf9
-		gnuParameterRef, gnuConstIndex, gnuVariableValue                     = 0xfa, 0xfc, 0xfd
+		deref, const1u, const8s, constu, consts, pick, plusUconst = 0x06, 0x08, 0x0f, 0x10, 0x11, 0x15, 0x23
+		piece, derefSize, xderefSize, nop, pushObject             = 0x93, 0x94, 0x95, 0x96, 0x97
+		bitPiece, implicitValue, gnuUninit                        = 0x9d, 0x9e, 0xf0
 	)
 	switch op {
-	case deref, nop, pushObject, opFormTLSAddress, frameCFA, stackValue, opGNUPushTLS, gnuUninit:
+	case deref, nop, pushObject, opFormTLSAddress, opFrameCFA, opStackValue, opGNUPushTLS, gnuUninit:
 	case pick, derefSize, xderefSize:
 		r.Byte()
-	case bra, skip, call2:
+	case opBranch, opSkip:
 		r.Bytes(2)
-	case call4, gnuParameterRef:
-		r.Bytes(4)
-	case constu, consts, plusUconst, regx, fbreg, piece, constx, entryValue, convert, reinterpret, gnuEntryValue, gnuConvert, gnuReinterpret, gnuConstIndex:
+	case constu, consts, plusUconst, opRegx, opFbreg, piece:
 		r.ULEB()
-	case bregx, bitPiece, regvalType, gnuRegvalType:
+	case opBregx, bitPiece:
 		r.ULEB()
 		r.ULEB()
-	case derefType, xderefType, gnuDerefType:
-		r.Byte()
-		r.ULEB()
-	case callRef, gnuVariableValue, implicitPointer, gnuImplicitPointer:
-		r.Bytes(uint64(enc.spec(0, formRefAddr).width))
-		if op == implicitPointer || op == gnuImplicitPointer {
-			r.ULEB()
-		}
 	case implicitValue:
 		r.Bytes(r.ULEB())
-	case constType, gnuConstType:
-		r.ULEB()
-		r.Bytes(uint64(r.Byte()))
 	default:
 		if op >= const1u && op <= const8s {
 			r.Bytes(1 << ((op - const1u) / 2))
-		} else if op >= breg0 && op < regx {
+		} else if op >= opBreg0 && op < opRegx {
 			r.ULEB()
 		}
-		return op >= const1u && op < regx
+		return op >= const1u && op < opRegx
 	}
 	return true
 }

@@ -1,57 +1,68 @@
 package dwarf
 
 import (
+	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
-// readList returns the list that an attribute names, and whether a new one must be written for it.
-func (e *editor) readList(l *lists, a *attribute) (items []oldItem, mustRewrite bool, err error) {
-	e.items, mustRewrite, err = l.read(e.items[:0], a, e.base, &e.addresses)
-	moved := slices.ContainsFunc(e.items, func(it oldItem) bool { return e.hasMovedCode(it.code) })
-	e.changed = e.changed || moved
-	return e.items, mustRewrite || moved || e.lostBase, err
-}
-
 // followRanges updates DW_AT_ranges.
-func (e *editor) followRanges(d *entry, a *attribute) error {
-	items, mustRewrite, err := e.readList(e.ranges, a)
-	if err != nil || !mustRewrite {
+func (e *editor) followRanges(d *entry, a *attribute) (err error) {
+	if e.items, err = e.ranges.read(e.items[:0], a, e.source, e.imageBase); err != nil {
 		return err
 	}
-	e.reset()
-	for i := range items {
-		if isLive(items[i].code) {
-			e.addScope(d, items[i].code)
+	items, moved := e.newItems[:0], false
+	for i := 0; i < len(e.items) && !moved; i++ {
+		moved = e.hasMovedCode(e.items[i].code)
+	}
+	if moved {
+		e.reset()
+		for r := range joinedCode(e.items) {
+			e.addScope(d, r)
+		}
+		items = e.appendItems(items, e.entryFirst())
+	}
+	// The ranges of discarded code stay, since the entries for that code do, and must lie within their parents.
+	for i := range e.items {
+		if it := &e.items[i]; isLive(it.code) && !moved || !isLive(it.code) && it.start < it.end {
+			items = append(items, *it)
 		}
 	}
-	e.ranges.redirect(a, e.appendRanges(e.entryFirst()))
+	w := &e.source.out.ranges
+	w.refer(a, e.writeList(w, items))
+	e.newItems = items
 	return nil
 }
 
-// appendRanges adds a range list, and returns what an attribute must hold for it.
-func (e *editor) appendRanges(ranges []vaddr.OutRange) int {
-	e.newItems = e.newItems[:0]
-	for _, r := range ranges {
-		if isLive(r) {
-			e.newItems = append(e.newItems, newItem{code: r})
+// joinedCode yields the live ranges of a list, joined where one ends at the start of the next.
+func joinedCode(items []item) func(yield func(vaddr.InRange) bool) {
+	return func(yield func(vaddr.InRange) bool) {
+		for i := 0; i < len(items); i++ {
+			r := items[i].code
+			for ; i+1 < len(items) && items[i+1].code.Start == r.End; i++ {
+				r.End = items[i+1].code.End
+			}
+			if isLive(r) && !yield(r) {
+				return
+			}
 		}
 	}
-	return e.ranges.write(e.newItems, false, &e.addresses)
+}
+
+func (e *editor) appendItems(items []item, ranges []vaddr.OutRange) []item {
+	for _, r := range ranges {
+		start, end := virtualBounds(e.imageBase, r)
+		items = append(items, item{start: start, end: end})
+	}
+	return items
 }
 
 // followLocations updates an attribute that names a location list, and its views.
-func (e *editor) followLocations(d *entry, a *attribute) error {
-	l := e.locations
-	items, mustRewrite, err := e.readList(l, a)
-	for i := 0; i < len(items) && err == nil; i++ {
-		var changed bool
-		items[i].expression, changed, err = e.followExpression(items[i].expression, 0)
-		mustRewrite = mustRewrite || changed
-	}
-	if err != nil || !mustRewrite {
+func (e *editor) followLocations(d *entry, a *attribute) (err error) {
+	if e.items, err = e.locations.read(e.items[:0], a, e.source, e.imageBase); err != nil {
 		return err
 	}
 	var views *attribute
@@ -59,58 +70,97 @@ func (e *editor) followLocations(d *entry, a *attribute) error {
 		views = d.find(atGNULocationView)
 	}
 	if views != nil {
-		r := wire.At(l.old, views.value)
-		for i := range items {
-			items[i].views = [2]uint64{r.ULEB(), r.ULEB()}
+		r := wire.At(e.locations.old, views.value)
+		for i := range e.items {
+			e.items[i].views = [2]uint32{uint32(r.ULEB()), uint32(r.ULEB())}
 		}
 		if r.Err != nil || views.width < 4 {
 			return errCutShort
 		}
 	}
 	e.newItems = e.newItems[:0]
-	for i := range items {
-		e.followLocation(&items[i])
-	}
-	if views != nil {
-		// readelf looks for the views right before their list.
-		views.setOffset(len(l.data), &l.base)
-		for i := range e.newItems {
-			l.data = wire.AppendULEB(wire.AppendULEB(l.data, e.newItems[i].views[0]), e.newItems[i].views[1])
+	moved := false
+	for i := range e.items {
+		it := &e.items[i]
+		if !it.isDefault && !isLive(it.code) {
+			continue
+		}
+		if it.rewritten, err = e.followExpression(it.expression, e.source); err != nil {
+			return err
+		}
+		if e.hasMovedCode(it.code) {
+			moved = true
+			e.followLocation(it, &e.translator)
+		} else {
+			e.newItems = append(e.newItems, *it)
 		}
 	}
-	l.redirect(a, l.write(e.newItems, e.base == 0 && !e.lostBase && e.hasBase, &e.addresses))
+	if moved {
+		e.joinLocations()
+	}
+	w := &e.source.out.locations
+	if len(e.newItems) == 0 {
+		d.drop(a)
+	}
+	if views != nil && !slices.ContainsFunc(e.newItems, func(it item) bool { return it.views != [2]uint32{} }) {
+		d.drop(views)
+	} else if views != nil {
+		// readelf looks for the views right before their list.
+		views.setOffset(len(w.data), w.origin)
+		for i := range e.newItems {
+			w.data = wire.AppendULEB(wire.AppendULEB(w.data, uint64(e.newItems[i].views[0])), uint64(e.newItems[i].views[1]))
+		}
+	}
+	if !a.dropped {
+		w.refer(a, e.writeList(w, e.newItems))
+	}
 	return nil
 }
 
-// followLocation appends what becomes of one item to newItems.
-func (e *editor) followLocation(old *oldItem) {
-	it := newItem{expression: old.expression, views: old.views, isDefault: old.isDefault}
-	switch {
-	case !old.isDefault && !isLive(old.code):
-	case old.isDefault || !e.hasMovedCode(old.code):
-		it.code = unmoved(old.code)
-		e.newItems = append(e.newItems, it)
-	case old.code.Size() == 0:
+// followLocation appends what becomes of an item in moved code to newItems.
+func (e *editor) followLocation(old *item, t *translator) {
+	t.reset()
+	if old.code.Size() == 0 {
 		// An empty range still says something: it holds between two views of one address. gdb reads those at a function's entry.
-		it.code = vaddr.Sized(e.instruction(old.code.Start), 0)
-		e.newItems = append(e.newItems, it)
-	default:
-		e.reset()
-		e.add(old.code)
-		// A view number is valid only at the instruction that it was made for. The other new bounds get view 0.
-		var start, end vaddr.Out
-		if old.views != [2]uint64{} {
-			start, end = e.instruction(old.code.Start), e.instruction(old.code.End)
+		t.out = append(t.out, vaddr.Sized(t.instruction(old.code.Start), 0))
+	} else {
+		t.add(old.code)
+	}
+	// A view number is valid only at the instruction that it was made for. The other new bounds get view 0.
+	var start, end vaddr.Out
+	if old.views != [2]uint32{} {
+		start, end = t.instruction(old.code.Start), t.instruction(old.code.End)
+	}
+	for _, r := range t.sorted() {
+		e.newItems = append(e.newItems, *old)
+		it := &e.newItems[len(e.newItems)-1]
+		it.start, it.end = virtualBounds(e.imageBase, r)
+		if r.Start != start {
+			it.views[0] = 0
 		}
-		for _, r := range e.sorted() {
-			it.code, it.views = r, [2]uint64{}
-			if r.Start == start {
-				it.views[0] = old.views[0]
-			}
-			if r.End == end {
-				it.views[1] = old.views[1]
-			}
-			e.newItems = append(e.newItems, it)
+		if r.End != end {
+			it.views[1] = 0
 		}
 	}
+}
+
+// joinLocations puts newItems in address order, in which they take the fewest bytes, and joins those that say the same.
+func (e *editor) joinLocations() {
+	items := e.newItems
+	for i := 1; i < len(items); i++ {
+		if items[i].start < items[i-1].start {
+			slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(a.start, b.start) })
+			break
+		}
+	}
+	n := 0
+	for i := 1; i < len(items); i++ {
+		last, it := &items[n], &items[i]
+		if last.end == it.start && last.start < last.end && !last.isDefault && last.views[1] >= it.views[0] && bytes.Equal(last.expression, it.expression) {
+			last.end, last.views[1] = it.end, it.views[1]
+		} else if n++; n < i {
+			items[n] = *it
+		}
+	}
+	e.newItems = items[:min(n+1, len(items))]
 }

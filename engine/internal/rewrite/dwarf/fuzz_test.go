@@ -3,6 +3,8 @@ package dwarf
 import (
 	"bytes"
 	"debug/elf"
+	"errors"
+	"fmt"
 	"io"
 	"os/exec"
 	"path/filepath"
@@ -34,61 +36,73 @@ func compiled(f testing.TB, command string) func(name string) []byte {
 
 // entryHead is what an update must keep of an entry.
 type entryHead struct {
-	offset   int
-	tag      uint64
-	children byte
+	tag         uint64
+	hasChildren bool
+	// targets number the entries that it refers to, within their unit.
+	targets string
 }
 
-// entryHeads walks a unit as a debugger would. It also counts the entries that have a filler.
-func entryHeads(u *unit, abbrevSection []byte) (heads []entryHead, fillers int, err error) {
+// entryHeads walks a unit as a debugger would. It also counts the entries that have a range list.
+func entryHeads(u *unit, abbrevSection []byte) (heads []entryHead, lists int, err error) {
 	var table abbrevTable
 	if err := table.read(abbrevSection, u); err != nil {
 		return nil, 0, err
 	}
+	numbers, targets := map[uint64]int{}, map[int][]uint64{}
 	r := wire.At(u.data, uint64(u.rootAt))
 	for r.More() {
-		head := entryHead{offset: r.Pos}
+		var d entry
+		at := r.Pos
+		numbers[uint64(at)] = len(heads) + 1
 		if code := r.ULEB(); code != 0 {
 			a := table.find(code)
 			if a == nil {
 				return nil, 0, errNoAbbrev
 			}
-			if err := skipValues(&r, a); err != nil {
+			if err := d.read(&r, at, a, u.encoding); err != nil {
 				return nil, 0, err
 			}
-			if slices.ContainsFunc(a.specs, func(s spec) bool { return s.name == atFiller }) {
-				fillers++
-			}
-			head.tag, head.children = a.tag, a.children
 		}
-		heads = append(heads, head)
+		for _, a := range d.attributes {
+			if a.role == isReference && a.name != atHighPC && a.name != atGNULocationView && at != u.rootAt {
+				targets[len(heads)] = append(targets[len(heads)], a.value)
+			} else if a.role == isRangeList {
+				lists++
+			}
+		}
+		heads = append(heads, entryHead{tag: d.tag, hasChildren: d.hasChildren})
 	}
-	return heads, fillers, readError(&r)
+	for i, offsets := range targets {
+		for _, offset := range offsets {
+			if numbers[offset] == 0 {
+				return nil, 0, errors.New("a reference to no entry")
+			}
+			heads[i].targets += fmt.Sprint(numbers[offset], " ")
+		}
+	}
+	return heads, lists, readError(&r)
 }
 
-// checkEntries checks that each unit that could be read has the same entries at the same
-// offsets after the update. It returns the number of entries that have a filler.
-func checkEntries(t testing.TB, u *updater) (fillers int) {
+// checkEntries checks that each sound unit has the same entries after the update, and
+// that they refer to each other as before. It returns how many more of them have a range list.
+func checkEntries(t testing.TB, u *updater) (newLists int) {
 	before, _ := readUnits(u.info.data, unitCompile)
 	after, err := readUnits(u.info.content(), unitCompile)
 	if err != nil || len(after) != len(before) {
 		t.Fatalf("%d units became %d: %v", len(before), len(after), err)
 	}
 	for i := range before {
-		if after[i].offset != before[i].offset || len(after[i].data) != len(before[i].data) {
-			t.Fatalf("the unit at %#x has changed its place or its size", before[i].offset)
-		}
-		want, _, err := entryHeads(&before[i], u.abbrev.data)
+		want, oldLists, err := entryHeads(&before[i], u.abbrev.data)
 		if err != nil {
 			continue
 		}
-		got, count, err := entryHeads(&after[i], u.abbrev.content())
+		got, lists, err := entryHeads(&after[i], u.abbrev.content())
 		if err != nil || !slices.Equal(got, want) {
-			t.Fatalf("the entries of the unit at %#x were\n%x\nand are\n%x (%v)", before[i].offset, want, got, err)
+			t.Fatalf("the entries of the unit at %#x were\n%v\nand are\n%v (%v)", before[i].offset, want, got, err)
 		}
-		fillers += count
+		newLists += lists - oldLists
 	}
-	return fillers
+	return newLists
 }
 
 // checkLookupTables checks that the new tables can be read and name no old code, so that a second update changes nothing.
@@ -101,22 +115,23 @@ func checkLookupTables(t testing.TB, u *updater) {
 	}
 }
 
-// FuzzUpdate checks that any sections are refused or updated, that no entry changes
-// its offset, and that the tables for lookup by address name none of the old code.
+// FuzzUpdate checks that any sections are refused or updated, that the entries and their
+// references stay, and that the tables for lookup by address name none of the old code.
 func FuzzUpdate(f *testing.F) {
-	open := func(s [9][]byte) (*updater, *addrmap.Map) {
+	open := func(s [11][]byte) (*updater, *addrmap.Map) {
 		u, moved := swapped(0)
 		u.info.data, u.abbrev.data, u.line.data, u.addr.data = s[0], s[1], s[2], s[3]
 		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = s[4], s[4], s[5], s[5]
-		u.aranges.data, u.frame.data, u.gdbIndex.data = s[6], s[7], s[8]
+		u.aranges.data, u.frame.data, u.gdbIndex.data, u.names.data = s[6], s[7], s[8], s[9]
+		u.pubs[2].data, u.macro.data = s[10], s[10]
 		return u, moved
 	}
 	for _, compiler := range compilers() {
 		read := library(f, compiler, 0)
-		s := [9][]byte{
+		s := [11][]byte{
 			read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr"),
 			append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...),
-			read(".debug_aranges"), read(".debug_frame"), read(".gdb_index"),
+			read(".debug_aranges"), read(".debug_frame"), read(".gdb_index"), read(".debug_names"), read(".debug_gnu_pubnames"),
 		}
 		// Mutating a seed that is refused, or whose code lies outside the moved range, would test little.
 		u, moved := open(s)
@@ -128,15 +143,16 @@ func FuzzUpdate(f *testing.F) {
 				f.Fatalf("%s: the update does not reach all of the seed's tables", compiler)
 			}
 		}
-		f.Add(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8])
+		f.Add(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10])
 	}
-	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex []byte) {
-		u, moved := open([9][]byte{info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex})
+	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs []byte) {
+		u, moved := open([11][]byte{info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs})
+		if _, err := u.updateUnits(t.Context()); err != nil {
+			return
+		}
+		checkEntries(t, u)
 		if u.updateTables(moved) == nil {
 			checkLookupTables(t, u)
-		}
-		if _, err := u.updateUnits(t.Context()); err == nil {
-			checkEntries(t, u)
 		}
 	})
 }

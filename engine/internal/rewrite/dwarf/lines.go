@@ -14,6 +14,7 @@ import (
 // lineRewriter writes a unit's line table anew. Sequences without moved code are copied.
 type lineRewriter struct {
 	lineWriter
+	oldHeader []byte
 	// rows are those of the sequences that cover moved code.
 	rows      []oldRow
 	sequences []sequence
@@ -45,19 +46,19 @@ type run struct {
 	resumes bool
 }
 
-// rewrite appends the new form of the table at offset to dst, and reports whether it differs.
-func (l *lineRewriter) rewrite(dst, section []byte, offset uint64, t *translator, scopes []scope) (_ []byte, changed bool, err error) {
+// read starts on the table at offset. It copies the sequences without moved code, and keeps the rows of the others.
+func (l *lineRewriter) read(section []byte, offset uint64, t *translator) error {
 	r := wire.At(section, offset)
 	header, program, err := readLineHeader(&r, t.imageBase)
 	if err != nil {
-		return nil, false, err
+		return err
 	}
-	l.lineWriter = lineWriter{lineHeader: header, out: append(dst, section[offset:program.Pos]...)}
+	l.lineWriter, l.oldHeader = lineWriter{lineHeader: header, out: l.out[:0]}, section[offset:program.Pos]
 	l.rows, l.sequences, l.moved, l.runs = l.rows[:0], l.sequences[:0], l.moved[:0], l.runs[:0]
 	for program.More() {
 		s, start := sequence{first: len(l.rows)}, program.Pos
 		if l.rows, s.InRange, err = header.readSequence(&program, l.rows); err != nil {
-			return nil, false, err
+			return err
 		}
 		s.last = len(l.rows)
 		if s.Start < s.End && t.hasMovedCode(s.InRange) {
@@ -67,6 +68,11 @@ func (l *lineRewriter) rewrite(dst, section []byte, offset uint64, t *translator
 		}
 	}
 	slices.SortStableFunc(l.sequences, func(a, b sequence) int { return int(a.Start) - int(b.Start) })
+	return nil
+}
+
+// rewrite writes the table that was read last.
+func (l *lineRewriter) rewrite(to *table, t *translator, scopes []scope) {
 	l.markScopes(scopes)
 	layer := 0
 	for i, s := range l.sequences {
@@ -77,8 +83,8 @@ func (l *lineRewriter) rewrite(dst, section []byte, offset uint64, t *translator
 		l.divide(l.rows[s.first:s.last], s.InRange, t.partsFrom(s.Start), layer)
 	}
 	l.writeRuns()
-	setLength(l.out[len(dst):], header.offsetSize)
-	return l.out, len(l.sequences) > 0, nil
+	to.data = slices.Concat(l.oldHeader, l.out)
+	setLength(to.data, l.offsetSize)
 }
 
 // mayStartInMovedCode reports whether a sequence of the line table at offset may start in moved code. It searches

@@ -2,6 +2,7 @@ package dwarf
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -39,6 +40,8 @@ type piece struct {
 	// maxEnd is the highest old.End of this piece and those before it.
 	maxEnd vaddr.In
 	kind   addrmap.Kind
+	// isKept says that the piece runs at its old address.
+	isKept bool
 }
 
 // at returns the new place of an address in the piece, or in dropped padding before it.
@@ -74,7 +77,7 @@ type movedPart struct {
 	pointer vaddr.Out
 	// pieces are in input order. Added code comes before the instruction that it was added for.
 	pieces []piece
-	// newRanges is the output of all the pieces.
+	// newRanges is the output of all the pieces. See translator.addMoved for the kept ones.
 	newRanges []vaddr.OutRange
 }
 
@@ -122,15 +125,21 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		if id == owner && !f.Has(index.AddressPinned) {
 			e.pointer = fragments[id][0].Start
 		}
-		e.gather(fragments[owner], x.Owner(x.RangeAt(f.End())) != owner)
+		e.gather(fragments[owner], keptIn(m.Kept, e.InRange), x.Owner(x.RangeAt(f.End())) != owner)
 	})
 	return result
 }
 
+// keptIn returns those of the kept ranges that overlap a part.
+func keptIn(kept []vaddr.InRange, part vaddr.InRange) []vaddr.InRange {
+	kept = kept[sort.Search(len(kept), func(i int) bool { return kept[i].End > part.Start }):]
+	return kept[:sort.Search(len(kept), func(i int) bool { return kept[i].Start >= part.End })]
+}
+
 // gather picks the part's pieces out of its function's fragments. Code that was added after the part's
 // last instruction belongs to it only if isLast, which says that no other part of the function starts there.
-func (x *movedPart) gather(fragments []*addrmap.Fragment, isLast bool) {
-	count := 0
+func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, isLast bool) {
+	count := len(kept)
 	for _, f := range fragments {
 		count += len(f.Pieces)
 	}
@@ -149,6 +158,13 @@ func (x *movedPart) gather(fragments []*addrmap.Fragment, isLast bool) {
 				x.newRanges = extend(x.newRanges, output)
 			}
 		}
+	}
+	for _, r := range kept {
+		r = vaddr.Between(max(r.Start, x.Start), min(r.End, x.End))
+		x.pieces = append(x.pieces, piece{old: r, new: unmoved(r), isKept: true})
+	}
+	if len(kept) > 0 {
+		x.newRanges = append(x.newRanges, vaddr.Between(x.pieces[len(x.pieces)-len(kept)].new.Start, x.pieces[len(x.pieces)-1].new.End))
 	}
 	slices.SortStableFunc(x.pieces, func(a, b piece) int {
 		if a.old.Start != b.old.Start {

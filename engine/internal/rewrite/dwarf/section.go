@@ -28,20 +28,6 @@ func (s *section) append(parts ...[]byte) {
 	}
 }
 
-// addition is what a group appends to a section.
-type addition struct {
-	header, data []byte
-	// base is the offset of data in the section, once it is placed.
-	base uint64
-}
-
-func (a *addition) placeIn(s *section) {
-	if len(a.header)+len(a.data) > 0 {
-		s.append(a.header, a.data)
-		a.base = s.size - uint64(len(a.data))
-	}
-}
-
 // Sections returns the sections that only debuggers read.
 func Sections(file *elffile.File) (found []*elffile.Section) {
 	for i := range file.Sections {

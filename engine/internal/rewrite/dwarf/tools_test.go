@@ -21,6 +21,9 @@ func (r rewritten) addresses() (before []vaddr.In, after []vaddr.Out) {
 	for _, f := range r.moves.Fragments {
 		pieces = append(pieces, f.Pieces...)
 	}
+	for _, kept := range r.moves.Kept {
+		pieces = append(pieces, addrmap.Piece{Old: kept.Start, New: vaddr.Unmoved(kept.Start), OldSize: kept.Size(), Size: kept.Size()})
+	}
 	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold })
 	slices.SortFunc(pieces, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
 	for i, p := range pieces {
@@ -52,6 +55,9 @@ func hexLines[P vaddr.Place](addresses []P) string {
 
 func (r rewritten) compareSymbolizers(t *testing.T) {
 	tools := []string{"llvm-symbolizer --functions=short --addresses --obj="}
+	if r.traits&noLLVM != 0 {
+		tools = nil
+	}
 	if r.traits&(split|noBinutils) == 0 {
 		tools = append(tools, "addr2line -afi -e ")
 	}
@@ -132,21 +138,20 @@ func (r rewritten) compareSessions(t *testing.T) {
 	}
 }
 
-// described maps each address to the offsets of the entries whose lists hold it, each with its location.
+// described maps each address to the variables whose lists hold it, each with its location.
 func (r rewritten) described(t *testing.T, binary string) map[uint64][]string {
-	entry := regexp.MustCompile(`^(0x[0-9a-f]+): +DW_TAG`)
-	location := regexp.MustCompile(`\[0x([0-9a-f]+), +0x([0-9a-f]+)\): (.*?)\)*$`)
-	// A pointer to a function changes with it.
-	pointer := regexp.MustCompile(`DW_OP_addr 0x[0-9a-f]+`)
-	found, offset := map[uint64][]string{}, ""
-	for _, line := range strings.Split(run(t, r.dir, "", "llvm-dwarfdump --debug-info "+binary), "\n") {
-		if match := entry.FindStringSubmatch(line); match != nil {
-			offset = match[1]
-		} else if match := location.FindStringSubmatch(line); match != nil {
+	location := regexp.MustCompile(`(?m)\[0x([0-9a-f]+), +0x([0-9a-f]+)\): (.*?)\)*$`)
+	name := regexp.MustCompile(`DW_AT_(?:name|abstract_origin)\t.*(".*")`)
+	// A pointer to a function changes with it, and so do the offsets of entries and the indexes of addresses.
+	unstable := regexp.MustCompile(`(DW_OP_addrx? |\()0x[0-9a-f]+|<decoding error>.*|implicit_pointer.*`)
+	found := map[uint64][]string{}
+	for entry := range strings.SplitSeq(run(t, r.dir, "", "llvm-dwarfdump --debug-info "+binary), "\n\n") {
+		label := name.ReplaceAllString(name.FindString(entry), "$1 ")
+		for _, match := range location.FindAllStringSubmatch(entry, -1) {
 			start, _ := strconv.ParseUint(match[1], 16, 32)
 			end, _ := strconv.ParseUint(match[2], 16, 32)
 			for addr := start; addr < end; addr++ {
-				found[addr] = append(found[addr], offset+" "+pointer.ReplaceAllString(match[3], "pointer"))
+				found[addr] = append(found[addr], label+unstable.ReplaceAllString(match[3], "$1"))
 			}
 		}
 	}
@@ -161,8 +166,40 @@ func (r rewritten) compareLocations(t *testing.T) {
 	before, after := r.addresses()
 	for i := range before {
 		old, moved := vaddr.Virtual(0, before[i]), vaddr.Virtual(0, after[i])
-		if !slices.Equal(want[old], got[moved]) || got[old] != nil {
+		if !slices.Equal(want[old], got[moved]) {
 			t.Fatalf("at %#x variables were\n%q\nand at %#x they are\n%q", before[i], want[old], after[i], got[moved])
+		}
+	}
+}
+
+// compareComplaints runs the tools that check or process DWARF. None may say of the output what it did not say of the input.
+func (r rewritten) compareComplaints(t *testing.T) {
+	tools := []string{"cp $1 copy && dwz copy", `cp $1 copy && debugedit -b "$PWD" -d /usr/src/debug -l /dev/null copy`}
+	if r.traits&large == 0 {
+		tools = append(tools, "readelf --debug-dump $1 >/dev/null", "eu-readelf --debug-dump $1 >/dev/null")
+	}
+	if r.traits&(large|noGDB) == 0 {
+		tools = append(tools, "gdb -batch -nx -readnow -iex 'set complaints 1000' $1")
+	}
+	if strings.HasPrefix(r.name, "clang") {
+		tools = append(tools, "llvm-dwarfdump --verify $1 | grep -E '^(error|warning)'")
+	}
+	particular := regexp.MustCompile(`0x\w+|\b[0-9a-f]*[0-9][0-9a-f]*\b|\bapp\b|\bout\b|\.out`)
+	for _, tool := range tools {
+		complaints := func(binary string) []string {
+			text := run(t, r.dir, "", fmt.Sprintf("set -- %s; { %s; } 2>&1 || echo failure", binary, tool))
+			return strings.Split(particular.ReplaceAllString(text, ""), "\n")
+		}
+		old := complaints("app")
+		// Once readelf has lost its way in the lists, what it says depends on the bytes that it misreads.
+		if strings.HasPrefix(tool, "readelf") && len(old) > 1 && r.traits&(split|noBinutils) != 0 {
+			continue
+		}
+		for _, line := range complaints("out") {
+			if !slices.Contains(old, line) {
+				t.Errorf("%s: %s", tool, line)
+				old = append(old, line)
+			}
 		}
 	}
 }

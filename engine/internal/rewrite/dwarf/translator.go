@@ -108,7 +108,7 @@ func (t *translator) pointer(addr vaddr.In) vaddr.Out {
 
 func (t *translator) reset() { t.out, t.entry = t.out[:0], 0 }
 
-// add collects what has become of a live range. The old copy of moved code is left out.
+// add collects what has become of a live range. Old code that no longer runs is left out.
 func (t *translator) add(r vaddr.InRange) {
 	addUnmoved := func(end vaddr.In) {
 		if r.Start < end {
@@ -125,21 +125,31 @@ func (t *translator) add(r vaddr.InRange) {
 	addUnmoved(r.End)
 }
 
+// addMoved collects the output for what r holds of a part. All that is kept of that becomes one range: the
+// dead code in between is still the same code, so it does no harm there, and lists stay much shorter.
 func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
 	// If r holds the whole part, its pieces are needed only to find the entry.
 	isWhole := r.Start <= x.Start && x.End <= r.End
 	if isWhole {
 		t.out = append(t.out, x.newRanges...)
 	}
+	var kept vaddr.OutRange
 	pieces := x.piecesFrom(r.Start)
 	for i := 0; i < len(pieces) && pieces[i].old.Start < r.End && (!isWhole || t.entry == 0); i++ {
-		if output, ok := pieces[i].clip(r); ok && output.Start < output.End {
+		output, ok := pieces[i].clip(r)
+		if !ok || output.Start >= output.End {
+			continue
+		}
+		if pieces[i].isKept {
+			kept = vaddr.Between(cmp.Or(kept.Start, output.Start), output.End)
+		} else {
 			t.out = extend(t.out, output)
-			if t.entry == 0 && pieces[i].kind != addrmap.Added {
-				t.entry = output.Start
-			}
+		}
+		if t.entry == 0 && pieces[i].kind != addrmap.Added {
+			t.entry = output.Start
 		}
 	}
+	t.out = extend(t.out, kept)
 }
 
 // addWithData is add for a range that may hold variables, and reports whether anything in it has moved.

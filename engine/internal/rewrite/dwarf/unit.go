@@ -3,7 +3,6 @@ package dwarf
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -23,6 +22,9 @@ type unit struct {
 	abbrevAt     int
 	idAt, rootAt int
 }
+
+// maxUnitSize leaves a unit room to grow while its positions fit in an int32.
+const maxUnitSize = 1 << 30
 
 // readUnits reads the headers of a section. Before DWARF 5 they don't say what they are, so kind does.
 func readUnits(section []byte, kind byte) (units []unit, err error) {
@@ -70,8 +72,8 @@ func (u *unit) readHeader() error {
 		return fmt.Errorf("the unknown type %#x", u.kind)
 	case pointerSize != addressSize:
 		return fmt.Errorf("addresses of %d bytes", pointerSize)
-	case len(u.data) > math.MaxInt32:
-		return errors.New("more than 2 GiB")
+	case len(u.data) > maxUnitSize:
+		return errors.New("more than 1 GiB")
 	}
 	return nil
 }
@@ -82,16 +84,14 @@ func (u *unit) isType() bool { return u.kind == unitType || u.kind == unitSplitT
 func (u *unit) readRoot(abbrevSection []byte) (root entry, err error) {
 	r := wire.At(u.data, uint64(u.rootAt))
 	code := r.ULEB()
-	root.abbrev = &abbrev{}
 	if code == 0 {
 		return root, nil
 	}
-	var specs []spec
-	for table := wire.At(abbrevSection, u.abbrevOffset); root.code != code; specs = root.specs[:0] {
-		*root.abbrev, _ = readAbbrev(&table, specs, u.encoding)
-		if root.code == 0 || table.Err != nil {
+	var a abbrev
+	for table := wire.At(abbrevSection, u.abbrevOffset); a.code != code; {
+		if a, _ = readAbbrev(&table, a.specs[:0], u.encoding); a.code == 0 || table.Err != nil {
 			return root, errNoAbbrev
 		}
 	}
-	return root, root.read(&r, u.rootAt, root.abbrev, u.encoding)
+	return root, root.read(&r, u.rootAt, &a, u.encoding)
 }

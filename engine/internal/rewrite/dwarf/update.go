@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 
@@ -36,41 +37,43 @@ type Rewrite struct {
 	Workers parallel.Workers
 }
 
-// updater holds the sections that depend on addresses, and what is needed to change them.
+// updater holds the sections that a rewrite changes, and what is needed to change them.
 type updater struct {
-	info, abbrev, line, addr, ranges, rnglists, loc, loclists, aranges, frame, gdbIndex section
+	info, types, abbrev, line, addr, ranges, rnglists, loc, loclists section
+	aranges, frame, gdbIndex, names, macro                           section
+	// pubs are the four sections like .debug_pubnames.
+	pubs [4]section
+	// str is read only if it must grow.
+	str section
 
 	moves   *moves
 	machine elf.Machine
 	workers parallel.Workers
-	// addressBases are the starts of all address tables, in order.
-	addressBases []uint64
-	// These are only needed for split units and for errors.
-	strings        func() *stringSections
-	layoutID       func() uint64
-	inPackage      func() (*dwp, error)
-	folder, output string
-	needs          func(path string)
-	spare          string
-	names          stringSections
-}
+	// members are the units of .debug_info, which are also in infoUnits, and then those of .debug_types.
+	members, infoUnits []*member
+	strings            func() *stringSections
 
-type stringSections struct{ str, lineStr, offsets section }
+	// These are only needed for split units.
+	addressBases, rangeBases []uint64
+	layoutID                 func() uint64
+	inPackage                func() (*dwp, error)
+	folder, output           string
+	needs                    func(path string)
+	spare                    string
+}
 
 func (u *updater) byName() map[string]*section {
 	return map[string]*section{
-		".debug_info": &u.info, ".debug_abbrev": &u.abbrev, ".debug_line": &u.line, ".debug_addr": &u.addr,
+		".debug_info": &u.info, ".debug_types": &u.types, ".debug_abbrev": &u.abbrev, ".debug_line": &u.line, ".debug_addr": &u.addr,
 		".debug_ranges": &u.ranges, ".debug_rnglists": &u.rnglists, ".debug_loc": &u.loc, ".debug_loclists": &u.loclists,
-		".debug_aranges": &u.aranges, ".debug_frame": &u.frame, ".gdb_index": &u.gdbIndex,
+		".debug_aranges": &u.aranges, ".debug_frame": &u.frame, ".gdb_index": &u.gdbIndex, ".debug_names": &u.names, ".debug_macro": &u.macro,
+		".debug_pubnames": &u.pubs[0], ".debug_pubtypes": &u.pubs[1], ".debug_gnu_pubnames": &u.pubs[2], ".debug_gnu_pubtypes": &u.pubs[3],
 	}
 }
 
-// holdsNoAddresses reports whether a section stays right as long as units and entries keep their offsets.
-func holdsNoAddresses(name string) bool {
-	return slices.Contains([]string{
-		"str", "line_str", "str_offsets", "types", "names", "pubnames", "pubtypes", "gnu_pubnames", "gnu_pubtypes",
-		"macinfo", "macro", "sup", "gdb_scripts", ".gnu_debugaltlink",
-	}, strings.TrimPrefix(name, ".debug_"))
+// staysRight reports whether a section holds no address, and no offset in a section that we write anew.
+func staysRight(name string) bool {
+	return slices.Contains([]string{"str", "line_str", "str_offsets", "macinfo", "sup", "gdb_scripts", ".gnu_debugaltlink"}, strings.TrimPrefix(name, ".debug_"))
 }
 
 func (u *updater) listSections(enc encoding) (ranges, locations *section) {
@@ -109,7 +112,7 @@ func (u *updater) load(file *elffile.File) (inputs []*elffile.Section, err error
 	for _, s := range Sections(file) {
 		if sections[s.Name] != nil && file.Section(s.Name) == s {
 			inputs = append(inputs, s)
-		} else if !holdsNoAddresses(s.Name) && s.Size > 0 {
+		} else if !staysRight(s.Name) && s.Size > 0 {
 			return nil, fmt.Errorf("the section %.200q is in a format that postlink does not know", s.Name)
 		}
 	}
@@ -120,8 +123,7 @@ func (u *updater) load(file *elffile.File) (inputs []*elffile.Section, err error
 			}
 			return data
 		}
-		u.names.str.data, u.names.lineStr.data, u.names.offsets.data = read(".debug_str"), read(".debug_line_str"), read(".debug_str_offsets")
-		return &u.names
+		return &stringSections{read(".debug_str"), read(".debug_line_str"), read(".debug_str_offsets")}
 	})
 	return inputs, u.workers.Try(len(inputs), func(_, i int) (err error) {
 		sections[inputs[i].Name].data, err = uncompressed(inputs[i])
@@ -138,10 +140,10 @@ func inSection(name string, err error) error {
 
 func (u *updater) store(file *elffile.File, image *elfwrite.Image) error {
 	sections := u.byName()
-	sections[".debug_str"], sections[".debug_str_offsets"] = &u.names.str, &u.names.offsets
+	sections[".debug_str"] = &u.str
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		switch s, input := sections[name], file.Section(name); {
-		case s.parts == nil:
+		case s.parts == nil || input == nil && s.size == 0:
 		case input == nil:
 			image.AddDebug(name, s.parts...)
 		case input.Has(elf.SHF_COMPRESSED):
@@ -157,108 +159,101 @@ func (u *updater) store(file *elffile.File, image *elfwrite.Image) error {
 	return nil
 }
 
-// groups reads the root entries, and groups the units by the tables that they share.
-func (u *updater) groups() ([]*group, error) {
+// openUnits reads the root entries.
+func (u *updater) openUnits(workers []*worker) error {
 	units, err := readUnits(u.info.data, unitCompile)
-	if err != nil {
-		return nil, err
+	types, typesErr := readUnits(u.types.data, unitType)
+	if err := cmp.Or(err, typesErr); err != nil {
+		return err
 	}
-	units = slices.DeleteFunc(units, func(u unit) bool { return u.isType() })
-	members := make([]member, len(units))
-	err = u.workers.Try(len(units), func(_, i int) (err error) {
-		members[i].unit = &units[i]
-		if members[i].root, err = units[i].readRoot(u.abbrev.data); err != nil {
-			return fmt.Errorf("the unit at %#x has %w", units[i].offset, err)
-		}
-		return nil
+	units = append(units, types...)
+	u.members = make([]*member, len(units))
+	u.infoUnits = u.members[:len(units)-len(types)]
+	return u.workers.Try(len(units), func(worker, i int) error {
+		m := &member{source: source{unit: &units[i]}}
+		u.members[i] = m
+		return m.named(u.open(m, &workers[worker].translator))
 	})
-	if err != nil {
-		return nil, err
-	}
-	var groups []*group
-	shared := map[tables]*group{}
-	for i := range members {
-		m := &members[i]
-		key := m.tables()
-		u.addressBases = append(u.addressBases, key.addresses)
-		g := shared[key]
-		if g == nil || m.isSkeleton() {
-			g = &group{updater: u}
-			groups = append(groups, g)
-			if key.addresses != 0 && !m.isSkeleton() {
-				shared[key] = g
-			}
-		}
-		g.members = append(g.members, m)
-	}
-	slices.Sort(u.addressBases)
-	return groups, nil
 }
 
-// updateUnits edits the units in parallel. What they add goes after the old content of each section, so no other unit changes.
+// updateUnits writes all units anew, with their tables. Any unit may refer to another, so none can be skipped.
 func (u *updater) updateUnits(ctx context.Context) ([]SplitFile, error) {
-	groups, err := u.groups()
-	if err != nil {
+	workers := make([]*worker, u.workers.Count())
+	for i := range workers {
+		workers[i] = &worker{translator: translator{moves: u.moves}}
+	}
+	if err := u.openUnits(workers); err != nil || len(u.members) == 0 {
 		return nil, err
 	}
-	scratches := make([]*scratch, u.workers.Count())
-	for i := range scratches {
-		scratches[i] = &scratch{translator: translator{moves: u.moves}}
+	if err := u.openSplitUnits(ctx); err != nil {
+		return nil, err
+	}
+	groups, err := u.formGroups()
+	if err != nil {
+		return nil, err
 	}
 	if err := u.workers.Try(len(groups), func(worker, i int) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		return groups[i].run(scratches[worker])
+		return u.writeGroup(groups[i], workers[worker])
 	}); err != nil {
 		return nil, err
 	}
 
-	var editors []*editor
-	changed := slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return !g.changed })
-	for _, g := range changed {
-		if err := g.place(); err != nil {
-			return nil, err
-		}
-		editors = append(editors, g.editors...)
+	for _, s := range []*section{&u.info, &u.types, &u.abbrev, &u.line, &u.addr, &u.ranges, &u.rnglists, &u.loc, &u.loclists} {
+		s.set()
 	}
-	if err := u.workers.Try(len(changed), func(_, i int) error { return changed[i].finish() }); err != nil {
+	for i, m := range u.members {
+		if i < len(u.infoUnits) {
+			u.place(m, &u.info)
+		} else {
+			u.place(m, &u.types)
+		}
+	}
+	if err := u.workers.Try(len(u.members), func(_, i int) error { return u.resolve(u.members[i]) }); err != nil {
 		return nil, err
 	}
-	if len(editors) > 0 {
-		slices.SortFunc(editors, func(a, b *editor) int { return cmp.Compare(a.offset, b.offset) })
-		u.info.set()
-		var at uint64
-		for _, e := range editors {
-			u.info.append(u.info.data[at:e.offset], e.out)
-			at = e.offset + uint64(len(e.out))
-		}
-		u.info.append(u.info.data[at:])
-	}
-	return u.splitFiles(changed)
+	return u.splitFiles()
 }
 
-// updateTables updates the sections that lead from an address to a unit, or to the caller's frame.
+// unitAround returns the unit that holds an old offset in .debug_info, or nil.
+func (u *updater) unitAround(offset uint64) *member {
+	i := sort.Search(len(u.infoUnits), func(i int) bool { return u.infoUnits[i].offset > offset })
+	if i == 0 || offset >= uint64(len(u.info.data)) {
+		return nil
+	}
+	return u.infoUnits[i-1]
+}
+
+// newOffset returns where a unit or an entry of .debug_info has gone. A tombstone comes back unchanged.
+func (u *updater) newOffset(old uint64) uint64 {
+	m := u.unitAround(old)
+	if m == nil {
+		return old
+	}
+	return m.out.info.base + m.out.offsets.find(old-m.offset)
+}
+
+// updateTables updates the sections that lead to a unit from an address or a name, and those that lead to the caller's frame.
 func (u *updater) updateTables(moves *addrmap.Map) error {
-	var errs [3]error
-	u.workers.Run(func() {
-		if len(u.aranges.data) > 0 {
-			data, err := followAranges(u.aranges.data, &translator{moves: u.moves})
-			u.aranges.set(data)
-			errs[0] = inSection(".debug_aranges", err)
+	sections := u.byName()
+	follow := map[string]func(old []byte) ([][]byte, error){
+		".debug_aranges": u.followAranges, ".gdb_index": u.followGDBIndex, ".debug_names": u.followNames, ".debug_macro": u.followMacros,
+		".debug_pubnames": u.followPubs(0), ".debug_pubtypes": u.followPubs(0), ".debug_gnu_pubnames": u.followPubs(1), ".debug_gnu_pubtypes": u.followPubs(1),
+		".debug_frame": func(old []byte) ([][]byte, error) {
+			added, err := unwind.DebugFrames(old, u.moves.imageBase, moves.Fragments, u.workers)
+			return [][]byte{old, added}, err
+		},
+	}
+	names := slices.Sorted(maps.Keys(follow))
+	return u.workers.Try(len(names), func(_, i int) error {
+		s := sections[names[i]]
+		if len(s.data) == 0 {
+			return nil
 		}
-	}, func() {
-		if len(u.gdbIndex.data) > 0 {
-			parts, err := followGDBIndex(u.gdbIndex.data, &translator{moves: u.moves})
-			u.gdbIndex.set(parts...)
-			errs[1] = inSection(".gdb_index", err)
-		}
-	}, func() {
-		if len(u.frame.data) > 0 {
-			data, err := unwind.DebugFrames(u.frame.data, u.moves.imageBase, moves.Fragments, u.workers)
-			u.frame.append(data)
-			errs[2] = inSection(".debug_frame", err)
-		}
+		parts, err := follow[names[i]](s.data)
+		s.set(parts...)
+		return inSection(names[i], err)
 	})
-	return cmp.Or(errs[:]...)
 }

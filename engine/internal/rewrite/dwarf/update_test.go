@@ -11,6 +11,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
 // Code and data move to addresses that no other number in a small library looks like.
@@ -28,7 +29,7 @@ func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
 		})
 	}
 	part := movedPart{InRange: vaddr.Sized(fragment.Function, codeSize), padEnd: oldCode + codeSize}
-	part.gather([]*addrmap.Fragment{&fragment}, true)
+	part.gather([]*addrmap.Fragment{&fragment}, nil, true)
 	// A fragment gets a record in .debug_frame only if old records cover all of it, so the map has small ones.
 	var moved addrmap.Map
 	for pair := range slices.Chunk(fragment.Pieces, 2) {
@@ -50,7 +51,7 @@ func (s *section) content() []byte {
 }
 
 func compilers() []string {
-	return []string{"g++ -gdwarf-4 -B/usr/lib/llvm-19/bin", "g++ -gdwarf-5 -B/usr/lib/llvm-19/bin", "clang++-19 -gdwarf-5 -gdwarf-aranges"}
+	return []string{"g++ -gdwarf-4 -ggnu-pubnames -B/usr/lib/llvm-19/bin", "g++ -gdwarf-5 -B/usr/lib/llvm-19/bin", "clang++-19 -gdwarf-5 -gdwarf-aranges -gpubnames"}
 }
 
 // library links a small library whose code lies in the moved range. One of its
@@ -71,13 +72,47 @@ func newAddresses(data []byte, base vaddr.Base) (count int) {
 	return count
 }
 
+// listed returns the code that the lists of all entries name, in the updated sections.
+func listed(t *testing.T, updated *updater) (code []vaddr.InRange) {
+	u, _ := swapped(updated.moves.imageBase)
+	for name, s := range u.byName() {
+		s.data = updated.byName()[name].content()
+	}
+	if err := u.openUnits([]*worker{{translator: translator{moves: u.moves}}}); err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range u.members {
+		var abbrevs abbrevTable
+		err := abbrevs.read(u.abbrev.data, m.unit)
+		var items []item
+		for r := wire.At(m.data, uint64(m.rootAt)); r.More() && err == nil; {
+			var d entry
+			if a := abbrevs.find(r.ULEB()); a != nil {
+				err = d.read(&r, 0, a, m.encoding)
+			}
+			if a := d.find(atLocation); a != nil && a.role == isLocationList {
+				items, err = m.locations.read(items, a, &m.source, u.moves.imageBase)
+			} else if err == nil {
+				items, _, err = m.codeOf(&d, items, u.moves.imageBase)
+			}
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, it := range items {
+			code = append(code, it.code)
+		}
+	}
+	return code
+}
+
 // TestBase links one library at 0 and at a high address. After the update, the two must differ only in the upper half of their addresses.
 func TestBase(t *testing.T) {
 	const high = 0x7a5b_0000_0000
 	const upperHalf, zeros = "\x5b\x7a\x00\x00", "\x00\x00\x00\x00"
 	for _, compiler := range compilers() {
 		t.Run(compiler, func(t *testing.T) {
-			update := func(base vaddr.Base) map[string]*section {
+			update := func(base vaddr.Base) *updater {
 				u, moved := swapped(base)
 				read := library(t, compiler, base)
 				for name, s := range u.byName() {
@@ -87,20 +122,21 @@ func TestBase(t *testing.T) {
 				if err := cmp.Or(err, u.updateTables(moved)); err != nil {
 					t.Fatal(err)
 				}
-				return u.byName()
+				return u
 			}
 			atZero, atHigh := update(0), update(high)
-			for name, s := range atZero {
-				want, got := s.content(), atHigh[name].content()
+			want, got := listed(t, atZero), listed(t, atHigh)
+			if !slices.Equal(got, want) || !slices.ContainsFunc(got, func(r vaddr.InRange) bool { return r.Start >= newCode }) {
+				t.Errorf("the lists name\n%x\nand with the base\n%x", want, got)
+			}
+			for _, name := range []string{".debug_line", ".debug_aranges", ".debug_frame", ".gdb_index"} {
+				want, got := atZero.byName()[name].content(), atHigh.byName()[name].content()
 				if strings.ReplaceAll(string(got), upperHalf, zeros) != string(want) {
 					t.Errorf("%s depends on the base", name)
 				}
 				// That comparison would miss an address that was written without the base.
 				wantCount := newAddresses(want, 0)
-				if len(s.data) > 0 && name != ".debug_abbrev" && name != ".debug_info" && wantCount == 0 {
-					t.Errorf("%s has no new address", name)
-				}
-				if low := newAddresses(got, 0); low > 0 || newAddresses(got, high) != wantCount {
+				if low := newAddresses(got, 0); low > 0 || wantCount == 0 || newAddresses(got, high) != wantCount {
 					t.Errorf("%s has %d new addresses with the base and %d without, want %d with it", name, newAddresses(got, high), low, wantCount)
 				}
 			}

@@ -1,0 +1,213 @@
+package dwarf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
+)
+
+// nameIndex is one index of .debug_names. See DWARF 5, section 6.1.1.
+type nameIndex struct {
+	encoding
+	// units are the compilation units and then the type units in the binary.
+	units        []*member
+	unitCount    int
+	foreignTypes []byte
+	augmentation []byte
+	buckets      int
+	abbrevs      []abbrev
+	// names are in the order of their buckets.
+	names []indexedName
+	pool  []byte
+}
+
+// indexedName is a name with its series of entries.
+type indexedName struct {
+	hash         uint32
+	text, series uint64 // offsets in .debug_str and in the pool
+}
+
+// The attributes of an index's entries.
+const (
+	indexUnit = 1 + iota
+	indexTypeUnit
+	indexEntry
+	indexParent
+)
+
+// followNames returns .debug_names with the new offsets of units and entries.
+func (u *updater) followNames(section []byte) (parts [][]byte, err error) {
+	for r := (wire.Reader{Data: section}); r.More(); {
+		x, err := u.readNameIndex(&r)
+		if err != nil {
+			return nil, err
+		}
+		pool, err := x.followEntries()
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, x.encode(pool))
+	}
+	return parts, nil
+}
+
+func (u *updater) readNameIndex(section *wire.Reader) (*nameIndex, error) {
+	r, size := readRecord(section)
+	x := &nameIndex{encoding: encoding{int(r.Fixed(2)), size}}
+	if r.Fixed(2); r.Err == nil && x.version != 5 {
+		return nil, fmt.Errorf("version %d", x.version)
+	}
+	units, types, foreign, buckets, names, abbrevSize := r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4)
+	x.unitCount, x.buckets, x.augmentation = int(units), int(buckets), r.Bytes(r.Fixed(4))
+	for range r.CheckCount(units+types, size) {
+		m := u.unitAround(r.Fixed(size))
+		if m == nil {
+			return nil, errors.New("the offset of a unit that is not there")
+		}
+		x.units = append(x.units, m)
+	}
+	x.foreignTypes = r.Bytes(8 * foreign)
+	r.Bytes(4 * buckets)
+	x.names = make([]indexedName, r.CheckCount(names, 2*size))
+	for i := 0; i < len(x.names) && buckets > 0; i++ {
+		x.names[i].hash = r.U32()
+	}
+	for i := range x.names {
+		x.names[i].text = r.Fixed(size)
+	}
+	for i := range x.names {
+		x.names[i].series = r.Fixed(size)
+	}
+	table := wire.Reader{Data: r.Bytes(abbrevSize)}
+	for code := table.ULEB(); code != 0; code = table.ULEB() {
+		a := abbrev{code: code, tag: table.ULEB()}
+		for name, form := table.ULEB(), table.ULEB(); name != 0; name, form = table.ULEB(), table.ULEB() {
+			s := x.spec(uint16(name), uint16(form))
+			if s.width == widthOther || s.form == formSdata || s.form == formImplicitConst {
+				return nil, fmt.Errorf("the attribute form %#x", form)
+			}
+			a.specs = append(a.specs, s)
+		}
+		x.abbrevs = append(x.abbrevs, a)
+	}
+	x.pool = r.Rest()
+	return x, cmp.Or(readError(&r), readError(&table))
+}
+
+// followEntries returns the new pool of entries, and makes the names point into it.
+func (x *nameIndex) followEntries() ([]byte, error) {
+	// Offsets may grow, so narrow ones are widened.
+	wide := func(s spec) spec {
+		if (s.name == indexEntry || s.name == indexParent) && s.role == isReference && s.width < 4 {
+			return x.spec(s.name, formRef4)
+		}
+		return s
+	}
+	byCode := map[uint64]*abbrev{}
+	for i := range x.abbrevs {
+		byCode[x.abbrevs[i].code] = &x.abbrevs[i]
+	}
+	var out table
+	var d entry
+	// moved holds the new offset of each entry at its old one, since an entry may name its parent's.
+	moved := make([]uint32, len(x.pool))
+	left := len(x.pool)
+	for i := range x.names {
+		name := &x.names[i]
+		r := wire.At(x.pool, name.series)
+		name.series = uint64(len(out.data))
+		for at := r.Pos; ; at = r.Pos {
+			code := r.ULEB()
+			if code == 0 {
+				break
+			}
+			if byCode[code] == nil {
+				return nil, errNoAbbrev
+			}
+			if err := d.read(&r, at, byCode[code], x.encoding); err != nil {
+				return nil, err
+			}
+			if left -= d.end - at; left < 0 {
+				return nil, errors.New("names that share their entries")
+			}
+			moved[at], out.data = uint32(len(out.data)), wire.AppendULEB(out.data, code)
+			for _, a := range d.attributes {
+				switch width := int(wide(a.spec).width); {
+				case a.name == indexEntry && width > 0:
+					out.data = wire.AppendFixed(out.data, width, x.newEntryOffset(&d, a.value))
+				case a.name == indexParent && a.role == isReference:
+					out.appendField(inInfo, width, a.value, nil)
+				default:
+					out.data = append(out.data, a.raw...)
+				}
+			}
+		}
+		if out.data = append(out.data, 0); r.Err != nil {
+			return nil, errCutShort
+		}
+	}
+	for _, a := range x.abbrevs {
+		for i, s := range a.specs {
+			a.specs[i] = wide(s)
+		}
+	}
+	return out.data, out.resolve(func(old uint64) uint64 { return uint64(moved[min(old, uint64(len(moved)-1))]) })
+}
+
+// newEntryOffset returns where the entry has gone that an entry of the index names.
+func (x *nameIndex) newEntryOffset(d *entry, old uint64) uint64 {
+	unit := d.number(indexUnit)
+	if a := d.find(indexTypeUnit); a != nil {
+		unit = uint64(x.unitCount) + a.value
+	}
+	if unit >= uint64(len(x.units)) {
+		return old
+	}
+	return x.units[unit].newEntryOffset(old)
+}
+
+func (x *nameIndex) encode(pool []byte) []byte {
+	var abbrevs []byte
+	for _, a := range x.abbrevs {
+		abbrevs = wire.AppendULEB(wire.AppendULEB(abbrevs, a.code), a.tag)
+		for _, s := range a.specs {
+			abbrevs = wire.AppendULEB(wire.AppendULEB(abbrevs, uint64(s.name)), uint64(s.form))
+		}
+		abbrevs = append(abbrevs, 0, 0)
+	}
+	abbrevs = append(abbrevs, 0)
+
+	out := wire.AppendFixed(appendLength(nil, x.offsetSize, 0), 4, 5)
+	for _, n := range []int{x.unitCount, len(x.units) - x.unitCount, len(x.foreignTypes) / 8, x.buckets, len(x.names), len(abbrevs), len(x.augmentation)} {
+		out = wire.AppendFixed(out, 4, uint64(n))
+	}
+	out = append(out, x.augmentation...)
+	for _, m := range x.units {
+		out = wire.AppendFixed(out, x.offsetSize, m.out.info.base)
+	}
+	out = append(out, x.foreignTypes...)
+	if x.buckets > 0 {
+		bucket := func(name indexedName) int { return int(name.hash) % x.buckets }
+		slices.SortStableFunc(x.names, func(a, b indexedName) int { return bucket(a) - bucket(b) })
+		buckets := len(out)
+		out = append(out, make([]byte, 4*x.buckets)...)
+		for i, name := range slices.Backward(x.names) {
+			wire.PutFixed(out[buckets+4*bucket(name):][:4], uint64(i+1))
+		}
+		for _, name := range x.names {
+			out = wire.AppendFixed(out, 4, uint64(name.hash))
+		}
+	}
+	for _, name := range x.names {
+		out = wire.AppendFixed(out, x.offsetSize, name.text)
+	}
+	for _, name := range x.names {
+		out = wire.AppendFixed(out, x.offsetSize, name.series)
+	}
+	out = append(append(out, abbrevs...), pool...)
+	setLength(out, x.offsetSize)
+	return out
+}
