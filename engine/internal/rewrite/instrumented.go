@@ -55,8 +55,10 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 		return nil, err
 	}
 	for _, e := range relayEdits {
-		section := file.SectionAt(e.addr)
-		copy(linked.Image.Edit(section)[e.addr-section.Start():], e.bytes)
+		// An .eh_frame that has moved was written with these changes.
+		if section := file.SectionAt(e.addr); !linked.Image.Of(section).HasMoved() {
+			copy(linked.Image.Edit(section)[e.addr-section.Start():], e.bytes)
+		}
 	}
 
 	// The runtime starts before the program, and copies these two into the counter file.

@@ -15,6 +15,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -71,12 +72,28 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 	c := &placedCode{input: input, segments: segments}
 	text = gotables.Group(input.Go, input.Index, text)
 	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
+	segments.LeaveRoomForTables(tableGrowth(input, text))
 	segments.StartSegment(elf.PF_R | elf.PF_X)
 	c.hot = c.placeSection(".text.postlink", text.Hot)
 	c.goModule = reserved.PlaceMarks()
 	c.cold = c.placeSection(".text.postlink.cold", text.Cold)
 	c.layout = link.NewLayout(input.Index, []link.Section{c.hot.Section, c.cold.Section}, options)
 	return c
+}
+
+// tableGrowth returns a bound on what the code's jump tables and unwind tables add to the input's.
+func tableGrowth(input *program.Program, text asm.Text) (size uint64) {
+	if input.Index.File.Section(".eh_frame_hdr") == nil {
+		size = uint64(unwind.HeaderSize(len(input.Unwind.FDEs)))
+	}
+	for _, f := range slices.Concat(text.Hot, text.Cold) {
+		size += uint64(f.Unwind.MaxSize())
+		for i := 0; f.IsEntry() && i < len(f.Code.Tables); i++ {
+			t := &f.Code.Tables[i]
+			size += uint64(t.EntrySize) * uint64(len(t.Cases)+1)
+		}
+	}
+	return size
 }
 
 func (c *placedCode) placeSection(name string, fragments []*asm.Fragment) textSection {

@@ -12,6 +12,19 @@ type Description struct {
 	hasFDE   bool
 }
 
+// MaxSize returns a bound on the bytes of the fragment's FDE, of its entry in .eh_frame_hdr and of its LSDA.
+func (d *Description) MaxSize() int {
+	if !d.hasFDE {
+		return 0
+	}
+	size := HeaderSize(1) - HeaderSize(0) + fdeSize(len(d.program), true)
+	if d.cie.lsda {
+		const largestSite = 3*4 + 2
+		size += lsdaShape{sites: uint32(largestSite * len(d.sites))}.size(d.handlers)
+	}
+	return size
+}
+
 // Describe encodes the FDE and call-site table for one output fragment. The pieces are in
 // output order, and cover the fragment without gaps. The steps are those
 // of the probes among them. It is safe for concurrent use.

@@ -15,8 +15,8 @@ type SizeField struct {
 }
 
 // Shortened returns a table in which the FDE that covers each of the addresses ends there, so that
-// other code with an FDE of its own can be put at that address. The input's .eh_frame stays in
-// the output and needs the same change, so Shortened also returns the fields to overwrite there, in order.
+// other code with an FDE of its own can be put at that address. The input's .eh_frame may stay in
+// the output and then needs the same change, so Shortened also returns the fields to overwrite there, in order.
 func (t *Table) Shortened(ends []vaddr.In) (*Table, []SizeField) {
 	if len(ends) == 0 {
 		return t, nil

@@ -58,7 +58,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 	const terminatorSize = 4
 	framesSize += terminatorSize
 	headerAddr := alignUp(framesAddr+framesSize, 4)
-	if headerAddr+headerSize(len(t.FDEs)+len(keys)) > math.MaxInt32 {
+	if headerAddr+HeaderSize(len(t.FDEs)+len(keys)) > math.MaxInt32 {
 		return Output{}, errors.New("the new unwind tables would end more than 2 GiB into the image")
 	}
 
@@ -127,15 +127,20 @@ func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []ui
 		if p := &fragments[i]; p.described() {
 			slots[i].fde = uint32(offset)
 			keys = append(keys, sortKey(p.Start, uint32(offset)))
-			// The length, the CIE, the code's start and size, and the size of the optional fields.
-			size := 4*4 + 1 + len(p.Description.program)
-			if slots[i].lsdaEncoding != omit {
-				size += 4
-			}
-			offset += alignUp(size, recordAlign)
+			offset += fdeSize(len(p.Description.program), slots[i].lsdaEncoding != omit)
 		}
 	}
 	return offset, keys
+}
+
+// fdeSize returns the size of a new FDE with that many bytes of CFI.
+func fdeSize(program int, hasLSDAField bool) int {
+	// The length, the CIE, the code's start and size, and the size of the optional fields.
+	size := 4*4 + 1 + program
+	if hasLSDAField {
+		size += 4
+	}
+	return alignUp(size, recordAlign)
 }
 
 // writeFragment writes a fragment's LSDA and FDE. It appends to slices that end at
@@ -161,14 +166,15 @@ func (out *Output) writeFragment(p *Placed, s *slot) {
 	endRecord(append(fde, p.Description.program...), int(s.fde))
 }
 
-func headerSize(fdes int) int { return 12 + 8*fdes }
+// HeaderSize returns the size of an .eh_frame_hdr that lists that many FDEs.
+func HeaderSize(fdes int) int { return 12 + 8*fdes }
 
 // header encodes .eh_frame_hdr, for the input's FDEs and the sorted keys of the new ones.
 func (t *Table) header(addr, framesAddr vaddr.Out, keys []uint64) []byte {
 	old := t.FDEs
 	count := len(old) + len(keys)
 	// libgcc does a binary search only in a table of exactly this encoding.
-	dst := append(make([]byte, 0, headerSize(count)), 1, byte(pcrel4), byte(udata4), byte(datarel|sdata4))
+	dst := append(make([]byte, 0, HeaderSize(count)), 1, byte(pcrel4), byte(udata4), byte(datarel|sdata4))
 	dst = appendPointer(dst, addr, framesAddr)
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(count))
 	for range count {

@@ -136,7 +136,7 @@ func TestNoFrames(t *testing.T) {
 	if err := m.write(); err != nil {
 		t.Fatal(err)
 	}
-	if !bytes.Equal(m.out.Frames, make([]byte, 4)) || len(m.out.Header) != headerSize(0) || len(m.out.Except) != 0 {
+	if !bytes.Equal(m.out.Frames, make([]byte, 4)) || len(m.out.Header) != HeaderSize(0) || len(m.out.Except) != 0 {
 		t.Errorf("got %+v, want empty tables", m.out)
 	}
 }

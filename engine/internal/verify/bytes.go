@@ -36,7 +36,10 @@ func (c *checker) checkOldBytes() error {
 			runs = append(runs, run{old: vaddr.Add(addr, uint32(at)), before: before[at:end], after: after[at:end]})
 		}
 	}
-	for i, p := range c.in.Loads() {
+	for _, s := range c.evicted {
+		add(s.Start(), s.Data, c.kept[s.Index].Data)
+	}
+	for i, p := range c.oldLoads {
 		before, after := content(c.in.File, p), content(c.out.File, c.keptLoads[i])
 		at := uint64(0)
 		compareUpTo := func(end uint64) {
@@ -51,23 +54,50 @@ func (c *checker) checkOldBytes() error {
 				at = tableEnd(c.out.File) - p.Off
 			}
 		}
-		for _, s := range c.in.Loaded {
-			if s.Data == nil || s.Addr-p.Vaddr >= p.Filesz || !s.IsCode() && c.kept[s.Index].Addr == s.Addr {
-				continue
-			}
-			compareUpTo(s.Addr - p.Vaddr)
-			end := max(at, s.Addr+s.Size-p.Vaddr)
-			if !s.IsCode() {
-				add(s.Start(), s.Data, c.kept[s.Index].Data)
-				if at < end && slices.Max(after[at:end]) != 0 {
-					return c.fault(c.in.Address(p.Vaddr+at), "has been vacated, but is not empty")
+		vacateUpTo := func(end uint64) error {
+			for ; at < end; at++ {
+				if addr := c.in.Address(p.Vaddr + at); after[at] != 0 && !c.holdsEvicted(vaddr.Unmoved(addr)) {
+					return c.fault(addr, "has been vacated, but is not empty")
 				}
 			}
-			at = end
+			return nil
 		}
-		compareUpTo(p.Filesz)
+		wasVacated := false
+		for _, s := range c.in.Loaded {
+			if s.Data == nil || s.Addr+s.Size <= p.Vaddr || s.Addr >= p.Vaddr+p.Filesz {
+				continue
+			}
+			start, end := max(s.Addr, p.Vaddr)-p.Vaddr, min(s.Addr+s.Size-p.Vaddr, p.Filesz)
+			isVacated := c.kept[s.Index] == nil || c.kept[s.Index].Addr != s.Addr
+			// The padding after a vacated section may hold one that was pushed back.
+			if wasVacated {
+				if err := vacateUpTo(start); err != nil {
+					return err
+				}
+			}
+			if wasVacated = isVacated; isVacated {
+				compareUpTo(start)
+				if err := vacateUpTo(end); err != nil {
+					return err
+				}
+			} else if s.IsCode() {
+				compareUpTo(start)
+				at = max(at, end)
+			}
+		}
+		if !wasVacated {
+			compareUpTo(p.Filesz)
+		}
+		if err := vacateUpTo(max(p.Filesz, uint64(len(after)))); err != nil {
+			return err
+		}
 	}
 	return c.each(len(runs), func(_ *worker, i int) error { return c.compareData(&runs[i]) })
+}
+
+// holdsEvicted reports whether an evicted section now lies at addr.
+func (c *checker) holdsEvicted(addr vaddr.Out) bool {
+	return slices.ContainsFunc(c.evicted, func(s *elffile.Section) bool { return c.out.rangeOf(c.kept[s.Index]).Has(addr) })
 }
 
 func (c *checker) compareData(r *run) error {

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"debug/elf"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,8 +18,15 @@ func (c *checker) pairSections() error {
 		i := slices.IndexFunc(c.added, func(s *elffile.Section) bool {
 			return s.Addr == old.Addr && (s.Name == old.Name || s.Name == old.Name+".orig")
 		})
+		if i < 0 && c.isReplaced(old) {
+			c.replaced = append(c.replaced, old)
+			c.watched.add(old.Start(), uint32(old.Size))
+			continue
+		}
 		if i < 0 && c.mayEvict(old) {
-			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool { return s.Name == old.Name && c.out.rangeOf(s).Start >= c.oldEnd })
+			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool {
+				return s.Name == old.Name && (c.out.rangeOf(s).Start >= c.oldEnd || s.Addr > old.Addr && s.Addr-c.keptLoads[0].Vaddr < c.keptLoads[0].Filesz)
+			})
 			c.evicted = append(c.evicted, old)
 		}
 		if i < 0 {
@@ -32,9 +40,50 @@ func (c *checker) pairSections() error {
 	}
 	for _, old := range c.evicted {
 		c.watched.add(old.Start(), uint32(old.Size))
-		c.explainSection(c.kept[old.Index])
+		if now := c.kept[old.Index]; c.out.rangeOf(now).Start >= c.oldEnd {
+			c.explainSection(now)
+		}
 	}
-	return c.checkEvictedAreUnread()
+	return errors.Join(c.checkEvictedAreUnread(), c.checkReplacedAreUnread())
+}
+
+const emptyFramesName = ".eh_frame.empty"
+
+// isReplaced reports whether a new table takes over from a section. The check of that table shows that it says all that the old one did.
+func (c *checker) isReplaced(old *elffile.Section) bool {
+	now := c.out.Section(old.Name)
+	return (old.Name == ".eh_frame" || old.Name == ".eh_frame_hdr") && !old.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) &&
+		slices.Contains(c.added, now) && c.out.rangeOf(now).Start >= c.oldEnd
+}
+
+// checkReplacedAreUnread lets only the start files and the linker name a place in a table that is gone.
+// The start files register the table, so an empty one must be left there. checkValue refuses any other reference.
+func (c *checker) checkReplacedAreUnread() error {
+	symbols := &c.in.Symbols
+	for i := range symbols.List {
+		sym := &symbols.List[i]
+		home := c.in.Home(sym)
+		if !slices.Contains(c.replaced, home) || sym.Type() == elf.STT_SECTION {
+			continue
+		}
+		switch name := symbols.Name(uint32(i)); name {
+		case "__FRAME_END__", "__EH_FRAME_LIST_END__", "__GNU_EH_FRAME_HDR":
+		case "__EH_FRAME_BEGIN__", "__EH_FRAME_LIST__":
+			s := c.out.Section(emptyFramesName)
+			if s == nil || !slices.Contains(c.added, s) || s.Addr != sym.Value || string(s.Data) != "\x00\x00\x00\x00" {
+				return fmt.Errorf("the unwind table that %s names is gone, and no empty one is in its place", name)
+			}
+			c.emptyFrames = s
+		default:
+			return fmt.Errorf("the section %q has moved, but the program may find it by %.200q", home.Name, name)
+		}
+	}
+	return nil
+}
+
+// isGone reports whether the output has lost the input's byte at addr.
+func (c *checker) isGone(addr vaddr.In) bool {
+	return slices.ContainsFunc(c.replaced, func(s *elffile.Section) bool { return s.Range().Has(addr) }) && (c.emptyFrames == nil || c.emptyFrames.Start() != addr)
 }
 
 // checkEvictedAreUnread refuses to let a section move if the program may read it. Without relocations no reference would show

@@ -30,16 +30,24 @@ func (c *checker) checkOldSegments() error {
 	if c.in.Header.Type != c.out.Header.Type {
 		return ErrUnrelated
 	}
-	for _, want := range before {
+	for len(before) > 0 {
+		want := before[0]
 		i := slices.IndexFunc(c.addedLoads, func(p elf.Prog64) bool { return p.Vaddr == want.Vaddr })
 		if i < 0 {
 			return ErrUnrelated
 		}
 		got := c.addedLoads[i]
-		c.keptLoads, c.addedLoads = append(c.keptLoads, got), slices.Delete(c.addedLoads, i, i+1)
-		// A segment that is shorter than the new program headers grows to hold them.
-		if size := tableEnd(c.out.File); want.Off == 0 && want.Filesz == want.Memsz && want.Filesz < size && size <= elffile.PageSize && !c.tableHasMoved() {
-			want.Filesz, want.Memsz = size, size
+		c.keptLoads, c.addedLoads, before = append(c.keptLoads, got), slices.Delete(c.addedLoads, i, i+1), before[1:]
+		if got.Memsz < want.Memsz && want.Filesz == want.Memsz && elf.ProgFlag(want.Flags)&elf.PF_W == 0 && c.startsHole(got.Vaddr+got.Memsz) {
+			if tail, found := c.afterHole(want, got.Memsz); found {
+				before = slices.Insert(before, 0, tail)
+			}
+			want.Filesz, want.Memsz = got.Memsz, got.Memsz
+		}
+		c.oldLoads = append(c.oldLoads, want)
+		// A short first segment grows to hold the new program headers, and the sections that they push back.
+		if want.Off == 0 && want.Filesz == want.Memsz && want.Filesz < got.Filesz && got.Filesz <= elffile.PageSize && got.Filesz == c.headEnd(got) && !c.tableHasMoved() {
+			want.Filesz, want.Memsz = got.Filesz, got.Filesz
 		}
 		slide := got.Off - want.Off
 		want.Off = got.Off
@@ -61,9 +69,50 @@ func (c *checker) checkOldSegments() error {
 	return nil
 }
 
+// startsHole reports whether the input's first section after addr has left its place.
+func (c *checker) startsHole(addr uint64) bool {
+	for _, s := range c.in.Loaded {
+		if s.Addr+s.Size > addr {
+			now := c.out.Section(s.Name)
+			return !s.IsCode() && now != nil && c.out.rangeOf(now).Start >= c.oldEnd
+		}
+	}
+	return false
+}
+
+// afterHole returns the rest of a segment of the input, of which the output loads only size bytes in one piece.
+// The rest starts with the next section that has kept its place. pairSections shows that none is lost in between.
+func (c *checker) afterHole(p elf.Prog64, size uint64) (rest elf.Prog64, found bool) {
+	for _, s := range c.in.Loaded {
+		if skipped := s.Addr - p.Vaddr; size <= skipped && skipped < p.Memsz {
+			// The empty unwind table may lie anywhere in the old one.
+			i := slices.IndexFunc(c.out.Loaded, func(now *elffile.Section) bool {
+				return now.Addr == s.Addr && now.Name == s.Name || now.Name == emptyFramesName && now.Addr-s.Addr < s.Size
+			})
+			if i >= 0 {
+				skipped = c.out.Loaded[i].Addr - p.Vaddr
+				p.Off, p.Vaddr, p.Paddr, p.Filesz, p.Memsz = p.Off+skipped, p.Vaddr+skipped, p.Paddr+skipped, p.Filesz-skipped, p.Memsz-skipped
+				return p, true
+			}
+		}
+	}
+	return p, false
+}
+
+// headEnd returns the file offset after the output's program headers and the sections of its first segment.
+func (c *checker) headEnd(first elf.Prog64) uint64 {
+	end := tableEnd(c.out.File)
+	for _, s := range c.out.Loaded {
+		if s.Addr-first.Vaddr < first.Memsz {
+			end = max(end, s.Off+s.Size)
+		}
+	}
+	return end
+}
+
 // slideAt returns how much later in the file the output has what the input loads at addr.
 func (c *checker) slideAt(addr uint64) (slide uint64) {
-	for i, p := range c.in.Loads() {
+	for i, p := range c.oldLoads {
 		if i == 0 || p.Vaddr <= addr {
 			slide = c.keptLoads[i].Off - p.Off
 		}
@@ -91,7 +140,7 @@ func (c *checker) checkNewSegments() error {
 			return fmt.Errorf("the new segment at %#x has the permissions %v, and needs %v", p.Vaddr, elf.ProgFlag(p.Flags), want)
 		case p.Vaddr < elffile.AlignUp(end, elffile.PageSize):
 			return fmt.Errorf("the new segment at %#x shares a page with the one before", p.Vaddr)
-		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || p.Paddr != p.Vaddr:
+		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || !c.hasSoundPhysicalAddress(p):
 			return fmt.Errorf("the new segment at %#x has a bad size or alignment", p.Vaddr)
 		case c.isLessAligned(p):
 			return fmt.Errorf("the new segment at %#x has the alignment %#x, which is less than the input's", p.Vaddr, p.Align)
@@ -99,6 +148,12 @@ func (c *checker) checkNewSegments() error {
 		end = p.Vaddr + p.Memsz
 	}
 	return nil
+}
+
+// hasSoundPhysicalAddress allows new code a physical address just below that of the data. Only strip reads it, to order the file.
+func (c *checker) hasSoundPhysicalAddress(p elf.Prog64) bool {
+	return p.Paddr == p.Vaddr || elf.ProgFlag(p.Flags)&elf.PF_X != 0 &&
+		slices.ContainsFunc(c.oldLoads, func(data elf.Prog64) bool { return elf.ProgFlag(data.Flags)&elf.PF_W != 0 && data.Paddr == p.Paddr+1 })
 }
 
 // isLessAligned reports whether a new segment is aligned to less than all of the input's are, or new code to less than some of the old.

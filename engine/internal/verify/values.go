@@ -69,7 +69,7 @@ func (c *checker) checkValue(u use, f *function) error {
 		if f != nil && c.overwritten.Has(u.old) {
 			return c.faultOut(u.site, "refers to %s, which %s", c.describe(u.old), c.whyLost(u.old))
 		}
-		if !same(u.old, c.placeOf(u.old)) {
+		if !same(u.old, c.placeOf(u.old)) || c.isGone(u.old) {
 			return c.faultOut(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
 		}
 		return nil

@@ -43,15 +43,21 @@ type checker struct {
 	pool    parallel.Workers
 	workers []worker
 
-	// keptLoads holds the output's segment for each loaded one of the input, and addedLoads the others.
+	// oldLoads holds the input's segments without the holes that the output has in them.
+	oldLoads []elf.Prog64
+	// keptLoads holds the output's segment for each of those, and addedLoads the others.
 	// tableLoads holds those of addedLoads that serve a moved program header table.
 	keptLoads, addedLoads, tableLoads []elf.Prog64
 	// kept holds the output's section for each loaded one of the input, by the input's number.
 	kept []*elffile.Section
 	// added holds the output's other loaded sections.
 	added []*elffile.Section
-	// evicted holds the input's sections that were moved to the end, to make room for more program headers.
+	// evicted holds the input's sections that were moved to make room for more program headers.
 	evicted []*elffile.Section
+	// replaced holds the input's tables that are gone, as the output has new ones. They have no section in kept.
+	replaced []*elffile.Section
+	// emptyFrames is the empty unwind table that a static program registers, or nil.
+	emptyFrames *elffile.Section
 
 	ranges    []codeRange
 	functions []function

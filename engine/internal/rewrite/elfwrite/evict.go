@@ -2,7 +2,6 @@ package elfwrite
 
 import (
 	"debug/elf"
-	"math/bits"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -17,100 +16,77 @@ var tableTags = []elf.DynTag{
 
 const dynamicRELR elf.DynTag = 36
 
-// evict frees the addresses below addr for a longer program header table. The sections there, such as .interp,
-// the notes and .dynsym, move to the last segment as one block, and the headers that lead to them follow.
-// If the program itself might look for one of them, nothing moves and evict returns false.
-func (im *Image) evict(addr uint64) bool {
-	var evicted []*elffile.Section
-	start, end, align := addr, uint64(0), uint64(1)
-	for _, s := range im.file.Loaded {
-		if s.Addr >= addr {
-			break
+// evict frees the addresses below addr for a longer program header table.
+// A core dump holds only the first page of the file, and the build ID must be in it. So the notes and .interp
+// are only nudged back, over the tables that follow them, such as .dynsym. Those go to the last segment.
+//
+//	input    [headers][notes][.dynsym][.dynstr]
+//	output   [headers   ][notes]      [.dynstr]   ...   [.dynsym]
+//
+// If that would reach past limit, or the program itself might look for one of the sections, nothing moves and evict returns false.
+func (im *Image) evict(addr, limit uint64) bool {
+	var nudged, evicted []*elffile.Section
+	sections, align := im.file.Loaded, uint64(1)
+	for ; im.file.Loaded[0].Addr < addr && len(sections) > 0 && isFoundBySegment(sections[0]) && sections[0].Addr < limit; sections = sections[1:] {
+		nudged, align = append(nudged, sections[0]), max(align, sections[0].Addralign)
+	}
+	end, distance := addr, uint64(0)
+	if len(nudged) > 0 {
+		last := nudged[len(nudged)-1]
+		distance = elffile.AlignUp(addr-nudged[0].Addr, align)
+		end = last.Addr + last.Size + distance
+	}
+	for ; len(sections) > 0 && sections[0].Addr < end; sections = sections[1:] {
+		if s := sections[0]; !im.Of(s).isEvicted() {
+			evicted = append(evicted, s)
 		}
-		if !im.isFoundByHeader(s) {
+	}
+	if end > limit || slices.ContainsFunc(evicted, func(s *elffile.Section) bool { return !im.isFoundByTag(s) }) {
+		return false
+	}
+	for _, s := range slices.Concat(nudged, evicted) {
+		if im.refersTo(s.Addr, s.Addr+s.Size-1) || im.hasSymbolIn(s) {
 			return false
 		}
-		evicted, start, end, align = append(evicted, s), min(start, s.Addr), s.Addr+s.Size, max(align, s.Addralign)
-		// One PT_NOTE header may cover several sections, which must then move together.
-		for _, p := range im.segments {
-			if elf.ProgType(p.Type) == elf.PT_NOTE && p.Vaddr < end {
-				addr = max(addr, p.Vaddr+p.Memsz)
+	}
+	for _, old := range nudged {
+		s := im.Of(old)
+		s.Addr, s.Off, s.nudged = s.Addr+distance, s.Off+distance, true
+		for i, was := range im.file.Segments {
+			if kind, p := elf.ProgType(was.Type), &im.segments[i]; kind != elf.PT_LOAD && kind != elf.PT_PHDR && was.Filesz > 0 && was.Vaddr-old.Addr < old.Size {
+				p.Off, p.Vaddr, p.Paddr = p.Off+distance, p.Vaddr+distance, p.Paddr+distance
 			}
 		}
 	}
-	if len(evicted) == 0 {
-		return true
-	}
-	if im.refersTo(start, end) || im.hasSymbolIn(start, end) {
-		return false
-	}
-	// Some programs find a note by adding its file offset to the address of the ELF header (__ehdr_start).
-	// That still works if the last segment lies in the file as it does in memory. Some linkers define the symbol
-	// whether it is used or not, so the symbol counts as a sign only if the index may have missed a pointer.
-	header, _ := im.file.HeaderAddress()
-	if (im.refersTo(header, start) || !im.index.KnowsPointers() && im.hasSymbolIn(header, start)) && !im.mirrorLastSegment(header) {
-		return false
-	}
-	delta := elffile.AlignUp(im.next-start, align)
-	im.next = end + delta
-	last := im.lastSegment()
-	for _, s := range evicted {
-		im.Of(s).Addr += delta
-		last.sections = append(last.sections, im.Of(s))
-	}
-	for i := range im.segments {
-		p := &im.segments[i]
-		if kind := elf.ProgType(p.Type); kind != elf.PT_LOAD && kind != elf.PT_PHDR && p.Filesz > 0 && start <= p.Vaddr && p.Vaddr < end {
-			p.Vaddr, p.Paddr = p.Vaddr+delta, p.Paddr+delta
-		}
-	}
-	for _, tag := range tableTags {
-		if i := im.file.DynamicEntry(tag); i >= 0 && start <= im.dynamic()[i].Val && im.dynamic()[i].Val < end {
-			im.dynamic()[i].Val += delta
+	for _, old := range evicted {
+		im.append(im.Of(old))
+		for _, tag := range tableTags {
+			if i := im.file.DynamicEntry(tag); i >= 0 && im.dynamic()[i].Val-old.Addr < old.Size {
+				im.dynamic()[i].Val += im.Of(old).Addr - old.Addr
+			}
 		}
 	}
 	return true
 }
 
-// mirrorLastSegment gives the last segment a file offset that equals its distance from the ELF header,
-// which is loaded at header. It returns false if that takes too much padding, as after a large .bss.
-func (im *Image) mirrorLastSegment(header uint64) bool {
-	const maxPadding = 1 << 20
-	padding := im.next - header
-	if im.placeNewSegments() > padding {
-		return false
-	}
-	for _, p := range im.file.Loads() {
-		padding -= min(padding, p.Filesz)
-	}
-	for _, l := range im.newSegments {
-		if len(l.sections) > 0 {
-			padding -= min(padding, segmentOf(elf.PT_LOAD, l.flags, l.align, l.sections...).Filesz)
-		}
-	}
-	// strip removes padding, but keeps a segment's offset modulo its alignment. An alignment
-	// larger than all the padding therefore leaves it no other offset to choose.
-	last := im.lastSegment()
-	align := max(last.align, 1<<bits.Len64(padding))
-	if padding > maxPadding || header%align != 0 {
-		return false
-	}
-	last.align, last.mirrorsMemory = align, true
-	return true
-}
-
-// isFoundByHeader reports whether the section's readers find it through a program header or a dynamic entry.
-func (im *Image) isFoundByHeader(s *elffile.Section) bool {
-	if s.Data == nil || s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
-		return false
-	}
+// isFoundBySegment reports whether the section's readers find it through a program header.
+func isFoundBySegment(s *elffile.Section) bool {
 	for note := range s.Notes() {
 		// A note of any other owner is the program's own. It may read that without a relocation or a symbol to show it.
 		if !slices.Contains([]string{"GNU", "Go", "FDO"}, note.Owner) {
 			return false
 		}
 	}
-	return s.Is(elf.SHT_NOTE) || s.Name == ".interp" || slices.ContainsFunc(tableTags, func(tag elf.DynTag) bool {
+	return isReadOnly(s) && (s.Is(elf.SHT_NOTE) || s.Name == ".interp")
+}
+
+func isReadOnly(s *elffile.Section) bool {
+	return s.Data != nil && s.Has(elf.SHF_ALLOC) && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR)
+}
+
+// isFoundByTag reports whether the section's readers find it through a dynamic entry.
+func (im *Image) isFoundByTag(s *elffile.Section) bool {
+	return isReadOnly(s) && slices.ContainsFunc(tableTags, func(tag elf.DynTag) bool {
 		addr, ok := im.file.DynamicValue(tag)
 		// DT_RELASZ may cover the next section too, and then this one can't move alone.
 		return ok && addr == s.Addr && (tag != elf.DT_RELA || im.dynamicValueIs(elf.DT_RELASZ, s.Size))
@@ -123,20 +99,20 @@ func (im *Image) dynamicValueIs(tag elf.DynTag, want uint64) bool {
 }
 
 // refersTo reports whether code or data holds an address from start up to and including end.
-func (im *Image) refersTo(start, end uint64) bool {
+func (d *draft) refersTo(start, end uint64) bool {
 	refers := func(ref index.Ref) bool {
-		target := vaddr.Virtual(im.file.Base, ref.Target)
+		target := vaddr.Virtual(d.file.Base, ref.Target)
 		return start <= target && target <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
 	}
-	return slices.ContainsFunc(im.index.Refs, refers) || slices.ContainsFunc(im.index.Pointers, refers)
+	return slices.ContainsFunc(d.index.Refs, refers) || slices.ContainsFunc(d.index.Pointers, refers)
 }
 
-// hasSymbolIn reports whether a symbol lies from start up to and including end. It may be the only sign of a reference that decoding misses.
-func (im *Image) hasSymbolIn(start, end uint64) bool {
+// hasSymbolIn reports whether the section has a symbol. It may be the only sign of a reference that decoding misses.
+func (im *Image) hasSymbolIn(s *elffile.Section) bool {
 	symbols := &im.file.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
-		if sym.Value < start || sym.Value > end || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
+		if sym.Value-s.Addr >= s.Size && im.file.Home(sym) != s || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
 			continue
 		}
 		// glibc's start files name their ABI note, and never read it.

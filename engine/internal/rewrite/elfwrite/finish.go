@@ -3,6 +3,7 @@ package elfwrite
 import (
 	"cmp"
 	"debug/elf"
+	"math"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
@@ -24,6 +25,7 @@ type Finished struct {
 
 // Finish makes the headers and the symbol tables, and stores the map in a note.
 func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
+	im.maxPadding = im.paddingForLines()
 	im.makeRoom()
 	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
 	table := im.numberSections()
@@ -91,14 +93,14 @@ func (f *Finished) add(offset uint64, addr vaddr.In, parts ...[]byte) {
 
 // addBetweenSections copies the loaded bytes that belong to no section and no header, such as the traps between code sections.
 func (f *Finished) addBetweenSections() {
-	// These are file offsets, which may need 64 bits.
+	// These are the input's file offsets, which may need 64 bits.
 	type extent struct{ start, end uint64 }
 	im, tableSize := f.image, uint64(len(f.segments))*elffile.SegmentSize
 	if im.moved != nil {
 		// An excerpt takes the old table's place.
 		tableSize = uint64(len(im.file.Segments)) * elffile.SegmentSize
 	}
-	skipped := []extent{{0, elffile.HeaderSize}, {im.inserted.from, im.inserted.offset}, {im.inputEnd(), im.inputEnd()}}
+	skipped := []extent{{0, elffile.HeaderSize}, {math.MaxUint64, math.MaxUint64}}
 	if _, isLoaded := im.file.HeaderAddress(); isLoaded {
 		skipped = append(skipped, extent{im.file.Header.Phoff, im.file.Header.Phoff + tableSize})
 	}
@@ -106,15 +108,19 @@ func (f *Finished) addBetweenSections() {
 		if s.Data != nil {
 			skipped = append(skipped, extent{s.Off, s.Off + s.Size})
 		}
+		if now := im.Of(s); now.nudged {
+			skipped = append(skipped, extent{now.Off, now.Off + now.Size})
+		}
 	}
 	slices.SortFunc(skipped, func(a, b extent) int { return cmp.Compare(a.start, b.start) })
-	at := uint64(0)
-	for _, s := range skipped {
-		if end := min(s.start, im.inputEnd()); at < end && at < im.inserted.offset {
-			f.add(at, unpatched, im.file.Data[at:end])
-		} else if at < end {
-			f.add(at+im.inserted.size, unpatched, im.file.Data[at:end])
+	for _, p := range im.keptLoads() {
+		shift := im.shift(p.Vaddr)
+		at, limit := p.Off-shift, p.Off-shift+p.Filesz
+		for _, s := range skipped {
+			if end := min(s.start, limit, uint64(len(im.file.Data))); at < end {
+				f.add(at+shift, unpatched, im.file.Data[at:end])
+			}
+			at = max(at, s.end)
 		}
-		at = max(at, s.end)
 	}
 }

@@ -1,6 +1,7 @@
 package elfwrite
 
 import (
+	"cmp"
 	"debug/elf"
 	"slices"
 
@@ -10,32 +11,40 @@ import (
 // programHeaders returns the output's program header table, for sections that have their file offsets.
 func (im *Image) programHeaders() []elf.Prog64 {
 	var table []elf.Prog64
-	lastLoad := 0
+	kept, lastLoad := im.keptLoads(), 0
+	for i := range kept {
+		// ld -N gives its segment an alignment below a page. strip could then shift it by
+		// less than a page in the file, after which the kernel can't map it.
+		if p := &kept[i]; (p.Vaddr-p.Off)%elffile.PageSize == 0 {
+			p.Align = max(p.Align, elffile.PageSize)
+		}
+	}
 	for i, p := range im.segments {
 		switch kind := elf.ProgType(p.Type); {
+		case kind == elf.PT_LOAD:
+			// Its tails follow it.
+			old, count := im.file.Segments[i], 1
+			for count < len(kept) && kept[count].Vaddr < old.Vaddr+old.Memsz {
+				count++
+			}
+			table, kept = append(table, kept[:count]...), kept[count:]
+			lastLoad = len(table)
+			continue
 		case kind == elf.PT_GNU_EH_FRAME && im.frameHeader != nil:
 			continue
 		case kind == elf.PT_PHDR && im.moved != nil:
 			p.Off, p.Vaddr, p.Paddr = im.moved.table.Off, im.moved.table.Addr, im.moved.table.Addr
-		case p.Vaddr != im.file.Segments[i].Vaddr:
-			p.Off = im.evictedOffset(p.Vaddr)
 		case p.Memsz > 0 && kind != elf.PT_GNU_STACK && kind != elf.PT_PHDR:
-			p.Off += im.shift(p.Vaddr)
-		}
-		if elf.ProgType(p.Type) == elf.PT_LOAD {
-			lastLoad = len(table) + 1
-			// ld -N gives its segment an alignment below a page. strip could then shift it by
-			// less than a page in the file, after which the kernel can't map it.
-			if (p.Vaddr-p.Off)%elffile.PageSize == 0 {
-				p.Align = max(p.Align, elffile.PageSize)
-			}
+			p.Off = im.shifted(p.Off, p.Vaddr)
 		}
 		table = append(table, p)
 	}
 	var loads []elf.Prog64
 	for _, l := range im.newSegments {
 		if len(l.sections) > 0 {
-			loads = append(loads, segmentOf(elf.PT_LOAD, l.flags, l.align, l.sections...))
+			p := segmentOf(elf.PT_LOAD, l.flags, l.align, l.sections...)
+			p.Paddr = cmp.Or(l.physical, p.Paddr)
+			loads = append(loads, p)
 		}
 	}
 	table = slices.Insert(table, lastLoad, loads...)
@@ -78,12 +87,6 @@ func (im *Image) excerptOf(table []elf.Prog64) []elf.Prog64 {
 		entries[i], rest = rest[at], rest[at+1:]
 	}
 	return entries
-}
-
-// evictedOffset returns the file offset for an address in the last segment, where evicted sections go.
-func (im *Image) evictedOffset(addr uint64) uint64 {
-	first := im.lastSegment().sections[0]
-	return first.Off + addr - first.Addr
 }
 
 // segmentOf returns a program header that covers the sections, which are in address order.

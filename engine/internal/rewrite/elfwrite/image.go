@@ -23,11 +23,16 @@ type Image struct {
 	// debugLink is the new .gnu_debuglink, or nil.
 	debugLink *Section
 
-	// segments are the input's program headers, as the output has them.
-	segments []elf.Prog64
+	// segments are the input's program headers with the output's addresses and sizes, but still with the input's offsets.
+	// tails are more of that kind, for what follows a hole in a segment.
+	segments, tails []elf.Prog64
+	// slides turn the input's offsets into the output's. codeSlide is the room for new code among the input's segments, if any.
+	slides    []slide
+	codeSlide slide
 	// moved is nil if the program header table stays where it is.
-	moved    *movedTable
-	inserted insertion
+	moved *movedTable
+	// maxPadding is the most that the file may grow to let perf find the new code's lines.
+	maxPadding uint64
 }
 
 // Patch ends the layout. The patches change the input's loaded sections: each list is in address order,

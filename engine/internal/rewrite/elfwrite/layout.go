@@ -27,6 +27,10 @@ type draft struct {
 	next uint64
 	// frameHeader is the new .eh_frame_hdr, or nil.
 	frameHeader *Section
+	// emptyFrames is the empty table that takes the place of a registered .eh_frame, or nil.
+	emptyFrames *Section
+	// tablesGoFirst says that the code's address leaves room in the file for the segment after it.
+	tablesGoFirst bool
 }
 
 // newSegment is a loaded segment that the input does not have.
@@ -34,8 +38,8 @@ type newSegment struct {
 	flags    elf.ProgFlag
 	align    uint64
 	sections []*Section
-	// mirrorsMemory says that its file offset must equal its distance from the ELF header in memory.
-	mirrorsMemory bool
+	// physical is its p_paddr, or 0 if that is its address. See offsets.go.
+	physical uint64
 }
 
 // New starts an output with the input's sections. It drops those that a rewrite makes wrong:
@@ -56,11 +60,16 @@ func New(x *index.Index, workers parallel.Workers) *Layout {
 // StartSegment begins a new segment on a page of its own, of the page size that the input was linked for.
 func (l *Layout) StartSegment(flags elf.ProgFlag) {
 	align := l.alignmentFor(flags)
-	// A segment's address and file offset must be equal modulo its alignment. With 2 MiB pages, going on
-	// from the same offset in the next page spares the file up to 2 MiB of padding. Linkers do the same.
-	offset := elffile.AlignUp(l.next, elffile.PageSize) % align
-	if flags&elf.PF_X != 0 && l.codeStartsPage(align) {
+	// A segment's address and file offset must be equal modulo its alignment. Going on from the same offset
+	// in the next page spares the file all padding, but the two segments then share a page of it.
+	// Linkers do the same, unless they are told to keep all else out of the pages of code.
+	offset := l.next % align
+	touchesCode := flags&elf.PF_X != 0 || len(l.newSegments) > 0 && l.lastSegment().flags&elf.PF_X != 0
+	switch {
+	case flags&elf.PF_X != 0 && l.codeStartsPage(align):
 		offset = 0
+	case flags&elf.PF_W != 0 || touchesCode && l.codeStartsPage(elffile.PageSize):
+		offset = elffile.AlignUp(l.next, elffile.PageSize) % align
 	}
 	l.next = elffile.AlignUp(l.next, align) + offset
 	l.newSegments = append(l.newSegments, &newSegment{flags: flags, align: align})
@@ -79,7 +88,7 @@ func (d *draft) alignmentFor(flags elf.ProgFlag) uint64 {
 	return max(common, code)
 }
 
-// codeStartsPage reports whether the input was padded so that its code starts a page of that size, as huge pages need.
+// codeStartsPage reports whether the input was padded so that its code starts a page of that size, as huge pages and -z separate-code need.
 func (d *draft) codeStartsPage(size uint64) bool {
 	return slices.ContainsFunc(d.file.Loads(), func(p elf.Prog64) bool {
 		return elf.ProgFlag(p.Flags)&elf.PF_X != 0 && p.Off > 0 && p.Vaddr%size == 0
@@ -104,14 +113,29 @@ func (d *draft) Reserve(name string, kind elf.SectionType, align, size uint32) *
 	if segment.flags&elf.PF_X != 0 {
 		flags |= elf.SHF_EXECINSTR
 	}
-	s := &Section{Name: name, base: d.file.Base, Section64: elf.Section64{
-		Type: uint32(kind), Flags: uint64(flags), Addr: elffile.AlignUp(d.next, uint64(align)), Size: uint64(size), Addralign: uint64(align),
-	}}
-	d.next = s.Addr + s.Size
+	s := &Section{Name: name, base: d.file.Base, Section64: elf.Section64{Type: uint32(kind), Flags: uint64(flags), Size: uint64(size), Addralign: uint64(align)}}
+	d.append(s)
 	if size > 0 {
-		segment.align = max(segment.align, uint64(align))
-		segment.sections, d.added = append(segment.sections, s), append(d.added, s)
+		d.added = append(d.added, s)
 	}
+	return s
+}
+
+// append gives a section the next address in the last segment.
+func (d *draft) append(s *Section) {
+	s.Addr = elffile.AlignUp(d.next, max(s.Addralign, 1))
+	d.next = s.Addr + s.Size
+	if segment := d.lastSegment(); s.Size > 0 {
+		segment.align, segment.sections = max(segment.align, s.Addralign), append(segment.sections, s)
+	}
+}
+
+// Move puts a read-only section of the input into the last segment, with new content. Its old bytes leave the file, so nothing may refer to them.
+func (d *draft) Move(old *elffile.Section, align uint32, data []byte) *Section {
+	s := d.inputs[old.Index]
+	s.Addralign = uint64(align)
+	s.Set(data)
+	d.append(s)
 	return s
 }
 

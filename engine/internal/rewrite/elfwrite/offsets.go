@@ -1,55 +1,178 @@
 package elfwrite
 
 import (
-	"cmp"
 	"debug/elf"
+	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// inputEnd returns the file offset after all that the input loads.
-func (im *Image) inputEnd() (end uint64) {
-	for _, p := range im.file.Segments {
-		if elf.ProgType(p.Type) == elf.PT_LOAD && p.Filesz > 0 {
+// perf knows a sample by its file offset, and two of its short cuts decide where the new code lies in the file.
+//
+// To find a line or a USDT probe, it turns an offset into an address by adding the difference that .text has. So if
+// it can, the new code mirrors .text: it gets the same difference. That takes padding for all that is in memory but not
+// in the file, which is .bss and the holes. New tables fill that padding where they fit.
+//
+// To find a name, it gives the variables of .bss the offsets that they would have if .bss were in the file. Code in that
+// shadow would be reported under their names. Mirrored code is clear of it. Other code goes before the data if it must:
+//
+//	mirrored   [.text][.data][new tables][padding][new code]
+//	packed     [.text][new code][.data][new tables]
+//
+// GNU strip packs the segments in the order of their physical addresses, which nothing else on Linux reads.
+// So code that would fall into the shadow gets a physical address just below that of the data.
+
+// inputEnd returns the file offset after all that is loaded of the input.
+func (im *Image) inputEnd() uint64 { return fileEnd(im.keptLoads()) }
+
+func fileEnd(loads []elf.Prog64) (end uint64) {
+	for _, p := range loads {
+		if p.Filesz > 0 {
 			end = max(end, p.Off+p.Filesz)
 		}
 	}
 	return end
 }
 
+// LeaveRoomForTables comes before the segment of new code. If .eh_frame follows .text, its hole will be padding before that
+// code. The new tables can fill it only if it is wide enough, so the code gets a higher address, which costs nothing.
+// growth is at least what the tables that follow the code, up to the new .eh_frame_hdr, add to the input's.
+func (l *Layout) LeaveRoomForTables(growth uint64) {
+	// This allows for the alignment of the tables and of the hole, and for a moved program header table.
+	const slack = 3 * elffile.PageSize
+	text, frames := l.file.Section(".text"), l.file.Section(".eh_frame")
+	if text == nil || frames == nil || frames.Addr < text.Addr || frames.Size < slack {
+		return
+	}
+	_, end := l.file.Extent()
+	l.tablesGoFirst = true
+	mirrored := fileEnd(l.file.Loads()) + growth + slack + text.Addr - text.Off
+	if inputEnd := vaddr.Virtual(l.file.Base, end); mirrored > inputEnd {
+		l.next += elffile.AlignUp(mirrored-inputEnd, l.alignmentFor(elf.PF_R))
+	}
+}
+
 // placeNewSegments gives the new segments' sections their offsets, and returns the offset after them.
 func (im *Image) placeNewSegments() uint64 {
-	at := im.inputEnd() + im.inserted.size
-	for _, l := range im.newSegments {
-		for i, s := range l.sections {
-			if first := l.sections[0]; i == 0 {
-				s.Off = at + (s.Addr-at)&(l.align-1)
-				if l.mirrorsMemory {
-					header, _ := im.file.HeaderAddress()
-					s.Off = s.Addr - header
-				} else if l.flags&elf.PF_X != 0 {
-					s.Off += cmp.Or(im.paddingForLines(s, l.align), im.paddingForNames(s, l.align))
-				}
-			} else {
-				s.Off = first.Off + s.Addr - first.Addr
-			}
-			at = max(at, s.Off)
+	im.codeSlide = slide{}
+	segments := slices.DeleteFunc(slices.Clone(im.newSegments), func(l *newSegment) bool { return len(l.sections) == 0 })
+	end := im.pack(segments, im.inputEnd())
+	at := slices.IndexFunc(segments, func(l *newSegment) bool { return l.flags&elf.PF_X != 0 })
+	if at < 0 {
+		return end
+	}
+	code, loads := segments[at], im.keptLoads()
+	data := im.findData(loads)
+	goesFirst := data > 0 && code.sections[0].Off < im.shadowEnd(loads, segments[:at])
+	if code.physical = 0; goesFirst {
+		code.physical = loads[data].Paddr - 1
+	}
+	if end, ok := im.mirror(segments, at); ok {
+		return end
+	}
+	if goesFirst {
+		codeEnd := im.pack(segments[at:at+1], im.endOfPage(max(fileEnd(loads[:data]), im.tableEndBefore(loads[data].Off)), loads[data-1].Flags))
+		im.codeSlide = slide{loads[data].Vaddr, roomFor(codeEnd, loads[data].Off, loads[data:])}
+		segments = slices.Delete(segments, at, at+1)
+	}
+	return im.pack(segments, im.inputEnd())
+}
+
+// pack puts the segments one after the other from an offset on, and returns the offset after them.
+func (im *Image) pack(segments []*newSegment, at uint64) uint64 {
+	for _, l := range segments {
+		first := l.sections[0]
+		at += (first.Addr - at) & (l.align - 1)
+		start := at
+		for _, s := range l.sections {
+			s.Off = start + s.Addr - first.Addr
 			if s.hasBytes() {
 				at = s.Off + s.Size
 			}
 		}
+		at = im.endOfPage(at, uint32(l.flags))
 	}
 	return at
 }
 
-// assignOffsets places the sections in the file, and returns the offset after them.
-func (im *Image) assignOffsets(table []*Section) uint64 {
-	for _, s := range im.inputs[1:] {
-		if !s.isEvicted() {
-			s.Off += im.shift(s.Addr)
+// endOfPage returns where the file can go on after a segment that ends at offset.
+func (im *Image) endOfPage(offset uint64, flags uint32) uint64 {
+	if elf.ProgFlag(flags)&elf.PF_X != 0 && im.codeStartsPage(elffile.PageSize) {
+		return elffile.AlignUp(offset, elffile.PageSize)
+	}
+	return offset
+}
+
+// mirror places the segments so that the one with the code mirrors .text, unless that takes too much padding.
+func (im *Image) mirror(segments []*newSegment, code int) (end uint64, ok bool) {
+	text, first := im.file.Section(".text"), segments[code].sections[0]
+	if text == nil {
+		return 0, false
+	}
+	offset := first.Addr - text.Addr + text.Off + im.shift(text.Addr)
+	at, rest := im.pack(segments[:code], im.inputEnd()), segments[code:code+1:code+1]
+	for _, l := range segments[code+1:] {
+		if end := im.pack([]*newSegment{l}, at); end <= offset {
+			at = end
+		} else {
+			rest = append(rest, l)
 		}
 	}
+	return im.pack(rest, offset), offset-at <= im.maxPadding && (offset-first.Addr)%segments[code].align == 0
+}
+
+// findData returns the first writable segment, if the new code can go before it in the file, and otherwise 0.
+func (im *Image) findData(loads []elf.Prog64) int {
+	i := slices.IndexFunc(loads, func(p elf.Prog64) bool { return elf.ProgFlag(p.Flags)&elf.PF_W != 0 })
+	if i <= 0 || loads[i].Filesz == 0 || loads[i].Paddr != loads[i].Vaddr || !inFileOrder(loads) {
+		return 0
+	}
+	// Segments that share a page of memory must map the same page of the file.
+	end := loads[i-1].Vaddr + loads[i-1].Memsz
+	if im.moved != nil && im.moved.table.Addr < loads[i].Vaddr {
+		end = max(end, im.moved.table.Addr+im.moved.table.Size)
+	}
+	if elffile.AlignUp(end, elffile.PageSize) > loads[i].Vaddr {
+		return 0
+	}
+	return i
+}
+
+// tableEndBefore returns the end of a moved program header table that lies before offset in the file, or 0.
+func (im *Image) tableEndBefore(offset uint64) uint64 {
+	if im.moved == nil || im.moved.table.Off >= offset {
+		return 0
+	}
+	return im.moved.table.Off + im.moved.table.Size
+}
+
+// shadowEnd returns the offset after the variables of the input and of the new segments, as perf sees them.
+func (im *Image) shadowEnd(loads []elf.Prog64, added []*newSegment) (end uint64) {
+	for _, s := range im.file.Loaded {
+		// lld pads the protected data with a section that holds no variable.
+		if at := slices.IndexFunc(loads, func(p elf.Prog64) bool { return s.Addr-p.Vaddr < p.Memsz }); s.Data == nil && s.Name != ".relro_padding" {
+			end = max(end, loads[at].Off+s.Addr+s.Size-loads[at].Vaddr)
+		}
+	}
+	for _, l := range added {
+		last := l.sections[len(l.sections)-1]
+		end = max(end, last.Off+last.Size)
+	}
+	return end
+}
+
+// assignOffsets places the sections in the file, and returns the offset after them.
+func (im *Image) assignOffsets(table []*Section) uint64 {
 	at := im.placeNewSegments()
+	for _, s := range im.inputs[1:] {
+		if !s.isEvicted() && s.isLoaded() {
+			s.Off = im.shifted(s.Off, s.Addr)
+		}
+	}
+	if s := im.emptyFrames; s != nil {
+		s.Off = uint64(im.file.Offset(im.file.Address(s.Addr))) + im.shift(s.Addr)
+	}
 	if im.moved != nil {
 		at = max(at, im.moved.table.Off+im.moved.table.Size)
 	}
@@ -65,43 +188,19 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 	return at
 }
 
-// paddingForLines returns the padding in front of the new code with which perf finds its source lines and USDT probes.
-// perf turns a file offset into an address by adding the difference that .text has, so the new code needs the same difference.
-func (im *Image) paddingForLines(code *Section, align uint64) uint64 {
-	const maxPadding = 16 << 20
-	text := im.file.Section(".text")
-	if text == nil || !im.perfFinds(".debug_info") && im.file.Section(elffile.ProbeSection) == nil {
-		return 0
-	}
-	if padding := code.Addr - text.Addr + text.Off + im.shift(text.Addr) - code.Off; padding <= maxPadding && padding%align == 0 {
-		return padding
+// paddingForLines returns the most padding that mirroring .text is worth.
+func (im *Image) paddingForLines() uint64 {
+	switch {
+	case im.perfFinds(".debug_info") || im.file.Section(elffile.ProbeSection) != nil:
+		return max(16<<20, im.smallPadding())
+	case im.perfFinds(".symtab"):
+		return im.smallPadding()
 	}
 	return 0
 }
 
-// paddingForNames returns the padding in front of the new code with which perf finds its function names. perf keeps
-// symbols by file offset, and gives those of .bss the offsets that they would have if .bss were in the file.
-// Code at these offsets would be reported under the names of variables.
-func (im *Image) paddingForNames(code *Section, align uint64) uint64 {
-	// The padding may be a sixteenth of the input, or 64 KiB if that is more.
-	const maxShare, alwaysAllowed = 16, 64 << 10
-	end := code.Off
-	for _, p := range im.file.Segments {
-		if elf.ProgType(p.Type) == elf.PT_LOAD {
-			end = max(end, p.Off+im.shift(p.Vaddr)+p.Memsz)
-		}
-	}
-	for _, s := range im.added {
-		if !s.hasBytes() && s.Addr < code.Addr {
-			end = max(end, s.Off+s.Size)
-		}
-	}
-	padding := elffile.AlignUp(end-code.Off, align)
-	if !im.perfFinds(".symtab") || padding > max(im.inputEnd()/maxShare, alwaysAllowed) {
-		return 0
-	}
-	return padding
-}
+// smallPadding is what a file gets with or without debug information, so that both have the same program headers.
+func (im *Image) smallPadding() uint64 { return max(fileEnd(im.file.Loads())/16, 64<<10) }
 
 // perfFinds reports whether a section of the input is in the output or in its debug file.
 func (im *Image) perfFinds(name string) bool {

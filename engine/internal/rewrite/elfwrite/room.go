@@ -3,7 +3,6 @@ package elfwrite
 import (
 	"debug/elf"
 	"math/bits"
-	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -12,7 +11,7 @@ import (
 // New segments need more program headers, and linkers leave no room for them. The ELF header can't move,
 // because references to it can't always be found. That leaves three places for the longer table:
 //
-//	in place     [ELF header][longer table][sections]    ...  [new code][new data, evicted sections]
+//	in place     [ELF header][longer table][sections]    ...  [new code][new data, evicted tables]
 //	in a gap     [ELF header][excerpt][sections][table]  ...  [new code][new data]
 //	at the end   [ELF header][excerpt][sections]         ...  [new code][new data][table]
 //
@@ -37,25 +36,37 @@ type movedTable struct {
 	excerpt *Section
 }
 
-// insertion is room that is added to the file before one of the input's segments.
-type insertion struct {
-	// addr and offset are those of that segment. The input's bytes between from and offset are not loaded, and are left out.
-	addr, from, offset uint64
-	size               uint64
-}
-
-// shift returns how much later in the file the input's byte at addr now lies.
-func (im *Image) shift(addr uint64) uint64 {
-	if addr < im.inserted.addr {
-		return 0
-	}
-	return im.inserted.size
-}
-
-// makeRoom chooses the place of the program header table.
+// makeRoom chooses the place of the program header table, and cuts the holes out of the input's segments.
 func (im *Image) makeRoom() {
-	loads := im.file.Loads()
-	count := uint64(len(im.segments))
+	header, isLoaded := im.file.HeaderAddress()
+	// Only some holes split a segment, so the table may end up shorter than its room.
+	splits := im.countSplits()
+	// Evicted sections go to the last segment, which then needs a header even if it is empty now.
+	inPlace := im.headerCount() + splits
+	if len(im.lastSegment().sections) == 0 {
+		inPlace++
+	}
+	fits := isLoaded && im.growInPlace(uint64(inPlace)*elffile.SegmentSize)
+	im.cutHoles(splits)
+	loads, count := im.keptLoads(), uint64(im.headerCount())
+	switch {
+	case !isLoaded:
+		im.growUnloaded(loads, count*elffile.SegmentSize)
+	case fits:
+		im.coverTable(count * elffile.SegmentSize)
+	default:
+		im.moved = newMovedTable(count)
+		if !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header) {
+			im.placeAtEnd(loads, header)
+		}
+		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
+		excerpt.Addr, excerpt.Off, excerpt.Size = header+old, old+im.shift(header+old), uint64(len(im.file.Segments))*elffile.SegmentSize
+	}
+}
+
+// headerCount returns the number of program headers so far.
+func (im *Image) headerCount() int {
+	count := len(im.segments) + len(im.tails)
 	if im.frameHeader != nil && im.file.Segment(elf.PT_GNU_EH_FRAME) == nil {
 		count++
 	}
@@ -64,23 +75,7 @@ func (im *Image) makeRoom() {
 			count++
 		}
 	}
-	// Evicted sections go to the last segment, which then needs a header even if it is empty now.
-	inPlace := count
-	if len(im.lastSegment().sections) == 0 {
-		inPlace++
-	}
-	header, isLoaded := im.file.HeaderAddress()
-	switch {
-	case !isLoaded:
-		im.growUnloaded(loads, count*elffile.SegmentSize)
-	case !im.growInPlace(loads[0], inPlace*elffile.SegmentSize):
-		im.moved = newMovedTable(count)
-		if !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header) {
-			im.placeAtEnd(loads, header)
-		}
-		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
-		excerpt.Addr, excerpt.Off, excerpt.Size = header+old, old+im.shift(header+old), uint64(len(im.file.Segments))*elffile.SegmentSize
-	}
+	return count
 }
 
 // growUnloaded makes room in a file whose linker script does not load the headers.
@@ -92,7 +87,7 @@ func (im *Image) growUnloaded(loads []elf.Prog64, size uint64) {
 			first = min(first, p.Off)
 		}
 	}
-	im.inserted = insertion{offset: first, size: roomFor(im.file.Header.Phoff+size, first, loads)}
+	im.slides = append(im.slides, slide{size: roomFor(im.file.Header.Phoff+size, first, loads)})
 }
 
 // roomFor returns how far segments that start at a file offset must move back to start at or after end, and stay aligned.
@@ -109,19 +104,38 @@ func largestAlignment(segments []elf.Prog64) uint64 {
 }
 
 // growInPlace makes room for size bytes where the table is.
-func (im *Image) growInPlace(first elf.Prog64, size uint64) bool {
-	end := im.file.Header.Phoff + size
-	// A small library's first segment is shorter than the new table, and grows into the padding after it.
-	reaches := end <= first.Filesz || first.Filesz == first.Memsz && end <= elffile.PageSize &&
-		!slices.ContainsFunc(im.file.Loaded, func(s *elffile.Section) bool {
-			return s.Addr >= first.Vaddr+first.Memsz && (s.Addr < first.Vaddr+elffile.PageSize || s.Data != nil && s.Off < end)
-		})
-	if first.Off != 0 || im.file.Header.Phoff != elffile.HeaderSize || !reaches || !im.evict(first.Vaddr+end) {
+func (im *Image) growInPlace(size uint64) bool {
+	first := im.file.Loads()[0]
+	if first.Off != 0 || im.file.Header.Phoff != elffile.HeaderSize {
 		return false
 	}
-	grown := &im.segments[slices.Index(im.segments, first)]
-	grown.Filesz, grown.Memsz = max(grown.Filesz, end), max(grown.Memsz, end)
-	return true
+	// A small library's first segment is shorter than the new table, and grows into the padding after it.
+	limit := first.Filesz
+	if first.Filesz == first.Memsz && limit < elffile.PageSize {
+		limit = elffile.PageSize
+		for _, s := range im.file.Loaded {
+			switch {
+			case s.Addr < first.Vaddr+first.Memsz:
+			case s.Addr < first.Vaddr+elffile.PageSize:
+				limit = first.Filesz
+			case s.Data != nil:
+				limit = max(min(limit, s.Off), first.Filesz)
+			}
+		}
+	}
+	return im.evict(first.Vaddr+elffile.HeaderSize+size, first.Vaddr+limit)
+}
+
+// coverTable makes the first segment long enough for a table of that size, and for the sections that it has nudged.
+func (im *Image) coverTable(size uint64) {
+	first := im.segmentAt(im.file.Loads()[0].Vaddr)
+	end := elffile.HeaderSize + size
+	for _, s := range im.inputs {
+		if s.nudged {
+			end = max(end, s.Off+s.Size)
+		}
+	}
+	first.Filesz, first.Memsz = max(first.Filesz, end), max(first.Memsz, end)
 }
 
 // newMovedTable returns a table with room for count program headers, and for those of its own two segments.
@@ -148,18 +162,21 @@ func (t *movedTable) place(header, addr, offset uint64, flags elf.ProgFlag, alig
 // placeInWideGap puts the table at the end of the file, if the matching address lies before the input's second segment.
 // That is so in a small file that is aligned for huge pages, which placeInGap would make 2 MiB larger.
 func (im *Image) placeInWideGap(loads []elf.Prog64, header uint64) bool {
+	// The table's address must not depend on what is stripped.
+	wanted := im.maxPadding
+	im.maxPadding = im.smallPadding()
 	offset, align := elffile.AlignUp(im.placeNewSegments(), elffile.PageSize), elffile.SegmentAlignment(loads[0])
 	end := im.moved.place(header, header+offset, offset, elf.PF_R, align)
-	return len(loads) > 1 && loads[0].Vaddr == header && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, elffile.PageSize) <= loads[1].Vaddr
+	if len(loads) > 1 && loads[0].Vaddr == header && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, elffile.PageSize) <= loads[1].Vaddr {
+		return true
+	}
+	im.maxPadding, im.codeSlide = wanted, slide{}
+	return false
 }
 
 // placeInGap puts the table right after the first of the input's segments that has enough unused addresses behind it.
 func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
-	isSorted := true
-	for i := 1; i < len(loads); i++ {
-		isSorted = isSorted && (loads[i].Filesz == 0 || loads[i-1].Off+loads[i-1].Filesz <= loads[i].Off)
-	}
-	for i := 0; isSorted && i+1 < len(loads); i++ {
+	for i := 0; inFileOrder(loads) && i+1 < len(loads); i++ {
 		before, next := loads[i], loads[i+1]
 		// The table shares a page with the segment before it, so both must map the same bytes there.
 		if before.Vaddr-before.Off != header || before.Filesz != before.Memsz || next.Filesz == 0 || elf.ProgFlag(before.Flags&next.Flags)&elf.PF_R == 0 {
@@ -172,7 +189,7 @@ func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
 			room = next.Vaddr - header - next.Off
 		}
 		if end <= next.Vaddr && next.Off+room >= end-header && room%largestAlignment(loads[i+1:]) == 0 && room < vaddr.Limit {
-			im.inserted = insertion{addr: next.Vaddr, from: before.Off + before.Filesz, offset: next.Off, size: room}
+			im.slides = append(im.slides, slide{next.Vaddr, room})
 			return true
 		}
 		// strip would close a wider gap in the file, and so change the offsets after it.
@@ -185,6 +202,8 @@ func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
 
 // placeAtEnd puts the table after all other segments.
 func (im *Image) placeAtEnd(loads []elf.Prog64, header uint64) {
+	// The file will be as long as the image anyway.
+	im.maxPadding = vaddr.Limit
 	addr := elffile.AlignUp(max(im.next, header+im.placeNewSegments()), elffile.PageSize)
 	// strip removes padding, but keeps each segment's offset equal to its address modulo its alignment.
 	// If the anchor's alignment exceeds all the padding, strip has no other offset to choose.

@@ -21,6 +21,8 @@ type Section struct {
 	replaces *elffile.Section
 	// A dropped section is in no file. A stripped one is in the debug file, if there is one.
 	dropped, stripped bool
+	// nudged says that the section has made way for program headers within its segment.
+	nudged bool
 	// number is the position in the output's section table.
 	number int
 }
@@ -28,7 +30,7 @@ type Section struct {
 // Start returns the first address of a loaded section.
 func (s *Section) Start() vaddr.Out { return vaddr.Out(s.Addr - uint64(s.base)) }
 
-// Set replaces the content of a section that is not loaded.
+// Set replaces the content of a section that is not loaded, or has no address yet.
 func (s *Section) Set(parts ...[]byte) {
 	s.Parts, s.Size = append([][]byte{}, parts...), 0
 	for _, part := range parts {
@@ -46,8 +48,11 @@ func (s *Section) extend(data []byte) {
 
 func (s *Section) isLoaded() bool { return elf.SectionFlag(s.Flags)&elf.SHF_ALLOC != 0 }
 
-// isEvicted reports whether a section of the input has moved to make room for program headers.
-func (s *Section) isEvicted() bool { return s.input != nil && s.Addr != s.input.Addr }
+// HasMoved reports whether a section of the input has a new address.
+func (s *Section) HasMoved() bool { return s.input != nil && s.Addr != s.input.Addr }
+
+// isEvicted reports whether a section of the input has moved to a new segment.
+func (s *Section) isEvicted() bool { return s.HasMoved() && !s.nudged }
 
 // hasBytes reports whether the section takes room in the file, which .bss does not.
 func (s *Section) hasBytes() bool {

@@ -100,7 +100,7 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 	sym.Shndx = uint16(section.number)
 	if section.dropped || section.stripped {
 		sym.Shndx = uint16(elf.SHN_ABS)
-	} else if section.isEvicted() && sym.Value >= section.input.Addr {
+	} else if section.HasMoved() && sym.Value >= section.input.Addr {
 		sym.Value += section.Addr - section.input.Addr
 	}
 }

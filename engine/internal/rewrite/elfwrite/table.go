@@ -17,18 +17,20 @@ func (im *Image) numberSections() []*Section {
 	for _, l := range im.newSegments {
 		table = append(table, l.sections...)
 	}
+	var among []*Section
 	if t := im.moved; t != nil {
-		for _, s := range []*Section{t.excerpt, t.anchor, t.table} {
-			// With ld -N, the table's old place lies before the first segment.
-			if s.Addr < im.file.Segment(elf.PT_LOAD).Vaddr {
-				continue
-			}
-			next := slices.IndexFunc(table, func(other *Section) bool { return other.Addr > s.Addr })
-			if next < 0 {
-				next = len(table)
-			}
-			table = slices.Insert(table, next, s)
+		among = append(among, t.excerpt, t.anchor, t.table)
+	}
+	for _, s := range append(among, im.emptyFrames) {
+		// With ld -N, the table's old place lies before the first segment.
+		if s == nil || s.Addr < im.file.Segment(elf.PT_LOAD).Vaddr {
+			continue
 		}
+		next := slices.IndexFunc(table, func(other *Section) bool { return other.Addr > s.Addr })
+		if next < 0 {
+			next = len(table)
+		}
+		table = slices.Insert(table, next, s)
 	}
 	for _, stripped := range []bool{false, true} {
 		for _, s := range slices.Concat(im.added, im.inputs[1:]) {

@@ -1,0 +1,178 @@
+package elfwrite
+
+import (
+	"cmp"
+	"debug/elf"
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// A section that moves to a new segment leaves a hole in its old one. Whole pages of that hole are cut
+// out of the file: the segment ends before it, and what follows the hole gets a segment of its own.
+//
+//	input    [ .rodata  .eh_frame_hdr  .eh_frame  .gcc_except_table ][ .data ]
+//	output   [ .rodata ][ .gcc_except_table ][ .data ]
+//
+// No address changes. Only file offsets do, by multiples of the alignment of the segments that follow.
+
+// slide changes the file offsets of the input's bytes from an address on. A negative size wraps around.
+type slide struct{ addr, size uint64 }
+
+// shift returns how much later in the file the input's byte at addr now lies. It wraps around for one that lies earlier.
+func (im *Image) shift(addr uint64) (size uint64) {
+	for _, s := range append([]slide{im.codeSlide}, im.slides...) {
+		if addr >= s.addr {
+			size += s.size
+		}
+	}
+	return size
+}
+
+// shifted returns the output's offset for a section or segment of the input. One without bytes may have any offset, even 0, and keeps one that would turn negative.
+func (im *Image) shifted(offset, addr uint64) uint64 {
+	if now := offset + im.shift(addr); int64(now) >= 0 {
+		return now
+	}
+	return offset
+}
+
+// keptLoads returns the segments that load the input's bytes, in address order, with their offsets in the output.
+func (im *Image) keptLoads() []elf.Prog64 {
+	loads := slices.DeleteFunc(slices.Concat(im.segments, im.tails), func(p elf.Prog64) bool { return elf.ProgType(p.Type) != elf.PT_LOAD })
+	slices.SortStableFunc(loads, func(a, b elf.Prog64) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
+	for i := range loads {
+		if loads[i].Memsz > 0 {
+			loads[i].Off = im.shifted(loads[i].Off, loads[i].Vaddr)
+		}
+	}
+	return loads
+}
+
+// inFileOrder reports whether the segments follow each other in the file as they do in memory.
+func inFileOrder(loads []elf.Prog64) bool {
+	for i := 1; i < len(loads); i++ {
+		if loads[i].Filesz > 0 && loads[i-1].Off+loads[i-1].Filesz > loads[i].Off {
+			return false
+		}
+	}
+	return true
+}
+
+// cutHoles cuts out the holes that moved sections have left. It splits segments at most maxSplits times, at the widest holes.
+func (im *Image) cutHoles(maxSplits int) {
+	holes := im.findHoles()
+	if len(holes) == 0 || im.mayWalkImage() {
+		return
+	}
+	slices.SortStableFunc(holes, func(a, b hole) int { return cmp.Compare(b.end-b.start, a.end-a.start) })
+	for _, h := range holes {
+		loads := im.keptLoads()
+		at := slices.IndexFunc(loads, func(p elf.Prog64) bool { return h.start-p.Vaddr < p.Memsz })
+		p, align := im.segmentAt(h.start), largestAlignment(loads[at:])
+		tail := *p
+		tail.Off, tail.Vaddr, tail.Paddr = p.Off+h.end-p.Vaddr, h.end, p.Paddr+h.end-p.Vaddr
+		tail.Filesz, tail.Memsz = p.Vaddr+p.Filesz-h.end, p.Vaddr+p.Filesz-h.end
+		free := h.end - h.start
+		if tail.Filesz == 0 && at+1 < len(loads) && loads[at+1].Filesz > 0 {
+			// The padding before the next segment adds to it.
+			free += loads[at+1].Off - (loads[at].Off + p.Filesz)
+		}
+		if free < align || tail.Filesz > 0 && maxSplits == 0 {
+			continue
+		}
+		p.Filesz, p.Memsz = h.start-p.Vaddr, h.start-p.Vaddr
+		if tail.Filesz > 0 {
+			im.tails = append(im.tails, tail)
+			maxSplits--
+		}
+		im.slides = append(im.slides, slide{h.end, -(free &^ (align - 1))})
+	}
+}
+
+// countSplits returns the number of holes that are worth a program header, with the one that evicting a table may leave.
+func (im *Image) countSplits() (count int) {
+	if i := slices.IndexFunc(im.file.Loaded, func(s *elffile.Section) bool { return !isFoundBySegment(s) }); i >= 0 {
+		if s := im.file.Loaded[i]; s.Size >= 2*elffile.PageSize && !im.Of(s).isEvicted() && im.isFoundByTag(s) {
+			count++
+		}
+	}
+	for _, h := range im.findHoles() {
+		if p := im.segmentAt(h.start); h.end < p.Vaddr+p.Memsz && h.end-h.start >= elffile.SegmentAlignment(*p) {
+			count++
+		}
+	}
+	return count
+}
+
+// segmentAt returns the header of the kept segment that loads addr, to be changed in place.
+func (im *Image) segmentAt(addr uint64) *elf.Prog64 {
+	for _, list := range [][]elf.Prog64{im.segments, im.tails} {
+		for i := range list {
+			if p := &list[i]; elf.ProgType(p.Type) == elf.PT_LOAD && addr-p.Vaddr < p.Memsz {
+				return p
+			}
+		}
+	}
+	return nil
+}
+
+// hole is a run of virtual addresses that moved sections have left. It starts where a section ends, and ends at the next or with its segment.
+type hole struct{ start, end uint64 }
+
+func (im *Image) findHoles() (holes []hole) {
+	loads := im.keptLoads()
+	if !inFileOrder(loads) {
+		return nil
+	}
+	for _, p := range loads {
+		if elf.ProgFlag(p.Flags)&elf.PF_W != 0 || p.Filesz != p.Memsz {
+			continue
+		}
+		// start stays 0 up to the segment's first section.
+		start, isVacated := uint64(0), false
+		keep := func(addr, size uint64) {
+			if start != 0 && isVacated && start < addr {
+				holes = append(holes, hole{start, addr})
+			}
+			start, isVacated = max(start, addr+size), false
+		}
+		for _, old := range im.file.Loaded {
+			switch s := im.Of(old); {
+			case old.Addr-p.Vaddr >= p.Memsz:
+			case !s.isEvicted():
+				keep(s.Addr, s.Size)
+			case im.emptyFrames != nil && im.emptyFrames.Addr-old.Addr < old.Size:
+				isVacated = true
+				keep(im.emptyFrames.Addr, im.emptyFrames.Size)
+				fallthrough
+			default:
+				isVacated = true
+			}
+		}
+		keep(p.Vaddr+p.Memsz, 0)
+	}
+	return holes
+}
+
+// mayWalkImage reports whether the program uses the linker's names for the bounds of its code. It may then
+// read or lock all that lies between them, so no address may become unmapped.
+func (d *draft) mayWalkImage() bool {
+	for _, sym := range d.symbolsNamed("__executable_start", "etext", "_etext", "__etext") {
+		if !d.index.KnowsPointers() || d.refersTo(sym.Value, sym.Value) {
+			return true
+		}
+	}
+	return false
+}
+
+// symbolsNamed returns the input's symbols that have one of the names.
+func (d *draft) symbolsNamed(names ...string) (found []*elffile.Symbol) {
+	symbols := &d.file.Symbols
+	for i := range symbols.List {
+		if slices.Contains(names, symbols.Name(uint32(i))) {
+			found = append(found, &symbols.List[i])
+		}
+	}
+	return found
+}
