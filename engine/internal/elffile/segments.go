@@ -10,6 +10,9 @@ import (
 // maxAlignment caps the alignment that a file may ask for, so that padding before new segments can't use up the address range.
 const maxAlignment = 64 << 20
 
+// SegmentSFrame is PT_GNU_SFRAME, which leads to .sframe.
+const SegmentSFrame elf.ProgType = 0x6474e554
+
 // Loads returns the loaded segments, which are in address order.
 func (f *File) Loads() []elf.Prog64 {
 	return slices.DeleteFunc(slices.Clone(f.Segments), func(p elf.Prog64) bool { return elf.ProgType(p.Type) != elf.PT_LOAD })

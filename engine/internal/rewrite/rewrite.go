@@ -145,6 +145,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	updateUSDT(file, image, file.Probes(), c.layout.Site)
 	moves := c.layout.Map(tables, workers)
 	moves.Instrumented = e.instrumented
+	image.AddSFrame(moves)
 	if e.data != nil {
 		moves.Data = e.data.Copy(image)
 		updateUSDT(file, image, file.Semaphores(), e.data.Moves.Address)

@@ -78,7 +78,7 @@ func (c *checker) checkOldTable() error {
 		return err
 	}
 	for i, p := range entries {
-		if p.Type != c.in.Segments[i].Type || !slices.Contains(c.out.Segments, p) {
+		if was := c.in.Segments[i].Type; p.Type != was && (p != elf.Prog64{} || elf.ProgType(was) != elffile.SegmentSFrame) || !slices.Contains(c.out.Segments, p) {
 			return c.fault(c.in.Address(addr), "holds a stale set of program headers")
 		}
 	}

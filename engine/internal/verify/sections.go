@@ -52,7 +52,7 @@ const emptyFramesName = ".eh_frame.empty"
 // isReplaced reports whether a new table takes over from a section. The check of that table shows that it says all that the old one did.
 func (c *checker) isReplaced(old *elffile.Section) bool {
 	now := c.out.Section(old.Name)
-	return (old.Name == ".eh_frame" || old.Name == ".eh_frame_hdr") && !old.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) &&
+	return (old.Name == ".eh_frame" || old.Name == ".eh_frame_hdr" || old.Name == ".sframe" && c.in.Segment(elffile.SegmentSFrame) != nil) && !old.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) &&
 		slices.Contains(c.added, now) && c.out.rangeOf(now).Start >= c.oldEnd
 }
 

@@ -169,11 +169,12 @@ func (c *checker) isLessAligned(added elf.Prog64) bool {
 	return belowAll
 }
 
-// checkOtherSegments covers the headers that point into the image. That of the unwind tables is checked with them.
+// checkOtherSegments covers the headers that point into the image. Those of the unwind tables are checked with them.
 func (c *checker) checkOtherSegments() error {
 	others := func(file *elffile.File) []elf.Prog64 {
 		return slices.DeleteFunc(slices.Clone(file.Segments), func(p elf.Prog64) bool {
-			return elf.ProgType(p.Type) == elf.PT_LOAD || elf.ProgType(p.Type) == elf.PT_GNU_EH_FRAME
+			kind := elf.ProgType(p.Type)
+			return kind == elf.PT_LOAD || kind == elf.PT_GNU_EH_FRAME || kind == elffile.SegmentSFrame || p == elf.Prog64{}
 		})
 	}
 	before, after := others(c.in.File), others(c.out.File)

@@ -128,6 +128,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.retireOldCode,
 		c.indexTables,
 		c.checkFrameTables,
+		c.checkSFrame,
 		c.readAddedRelocations,
 		c.checkGoModule,
 		c.checkNoRelocationIsLeft,

@@ -32,6 +32,8 @@ func (im *Image) programHeaders() []elf.Prog64 {
 			continue
 		case kind == elf.PT_GNU_EH_FRAME && im.frameHeader != nil:
 			continue
+		case kind == elffile.SegmentSFrame:
+			p = im.sframeHeader()
 		case kind == elf.PT_PHDR && im.moved != nil:
 			p.Off, p.Vaddr, p.Paddr = im.moved.table.Off, im.moved.table.Addr, im.moved.table.Addr
 		case p.Memsz > 0 && kind != elf.PT_GNU_STACK && kind != elf.PT_PHDR:
@@ -78,6 +80,10 @@ func (im *Image) excerptOf(table []elf.Prog64) []elf.Prog64 {
 	for i, old := range im.file.Segments {
 		kind := elf.ProgType(old.Type)
 		matches := func(p elf.Prog64) bool { return p.Type == old.Type && (kind != elf.PT_LOAD || p.Vaddr == old.Vaddr) }
+		if kind == elffile.SegmentSFrame {
+			entries[i] = im.sframeHeader()
+			continue
+		}
 		if kind == elf.PT_GNU_EH_FRAME {
 			// Only this entry may have another place in the order: a new one is appended.
 			entries[i] = table[slices.IndexFunc(table, matches)]

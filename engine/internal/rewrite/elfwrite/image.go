@@ -20,6 +20,8 @@ type Image struct {
 	patches [][]link.Patch
 	// entry is the virtual address of the entry point.
 	entry uint64
+	// sframe is the new .sframe, or nil.
+	sframe *Section
 	// debugLink is the new .gnu_debuglink, or nil.
 	debugLink *Section
 
