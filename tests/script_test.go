@@ -46,6 +46,7 @@ func TestScripts(t *testing.T) {
 				"moved":   moved,
 				"rewrite": rewrite,
 				"same":    same,
+				"split":   split,
 				"status":  status,
 				"trapped": trapped,
 			}})
@@ -84,8 +85,17 @@ func setup(env *testscript.Env) error {
 
 // moved OUT FUNCTION... asserts that each function lies in the new code, and with ! that none does.
 func moved(ts *testscript.TestScript, negated bool, args []string) {
+	inSections(ts, ".text.postlink", negated, args)
+}
+
+// split OUT FUNCTION... asserts that each function has code among the cold fragments, and with ! that none does.
+func split(ts *testscript.TestScript, negated bool, args []string) {
+	inSections(ts, ".text.postlink.cold", negated, args)
+}
+
+func inSections(ts *testscript.TestScript, prefix string, negated bool, args []string) {
 	if len(args) < 2 {
-		ts.Fatalf("usage: moved OUT FUNCTION...")
+		ts.Fatalf("usage: moved|split OUT FUNCTION...")
 	}
 	file, err := elf.Open(ts.MkAbs(args[0]))
 	ts.Check(err)
@@ -98,10 +108,10 @@ func moved(ts *testscript.TestScript, negated bool, args []string) {
 			ts.Fatalf("%s has no symbol %s", args[0], name)
 		}
 		isNew := slices.ContainsFunc(named, func(s elf.Symbol) bool {
-			return int(s.Section) < len(file.Sections) && strings.HasPrefix(file.Sections[s.Section].Name, ".text.postlink")
+			return int(s.Section) < len(file.Sections) && strings.HasPrefix(file.Sections[s.Section].Name, prefix)
 		})
 		if isNew == negated {
-			ts.Fatalf("%s in %s: moved is %v", name, args[0], isNew)
+			ts.Fatalf("%s in %s: has code in %s is %v", name, args[0], prefix, isNew)
 		}
 	}
 }

@@ -33,7 +33,7 @@ func (c *checker) pairSections() error {
 			return fmt.Errorf("the section %q is no longer at %#x", old.Name, old.Addr)
 		}
 		now := c.added[i]
-		if now.Size != old.Size || now.Type != old.Type || (now.Flags^old.Flags)&^uint64(elf.SHF_INFO_LINK) != 0 || (now.Addr-old.Addr)%max(old.Addralign, 1) != 0 {
+		if now.Size < old.Size || now.Size > old.Size && !c.mayGrow(old) || now.Type != old.Type || (now.Flags^old.Flags)&^uint64(elf.SHF_INFO_LINK) != 0 || (now.Addr-old.Addr)%max(old.Addralign, 1) != 0 {
 			return fmt.Errorf("the section %q has another size, type or alignment", old.Name)
 		}
 		c.kept[old.Index], c.added = now, slices.Delete(c.added, i, i+1)

@@ -20,7 +20,7 @@ import (
 // TestEveryByte changes each loaded byte, and each of the address map. All
 // changes must be caught, but for a few that have a reason to be harmless.
 func TestEveryByte(t *testing.T) {
-	for _, command := range []string{"g++ -fPIE -pie", "clang++-19 -fno-pie -no-pie -fuse-ld=lld", "clang++-19 -fPIE -pie -fuse-ld=lld -Wl,--image-base=0x7f0000000000"} {
+	for _, command := range []string{"g++ -fPIE -pie -Wl,--export-dynamic-symbol=[cp]*,--hash-style=both", "clang++-19 -fno-pie -no-pie -fuse-ld=lld", "clang++-19 -fPIE -pie -fuse-ld=lld -Wl,--image-base=0x7f0000000000"} {
 		t.Run(command, func(t *testing.T) {
 			t.Parallel()
 			p := shuffled(t, strings.Fields(command)...)

@@ -1,18 +1,38 @@
 package verify
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
 
 // checkSymbols shows that the function symbols in the new code, if there are any left, each cover one fragment.
 func (c *checker) checkSymbols() error {
 	for i := range c.out.Symbols.List {
 		sym := &c.out.Symbols.List[i]
-		if !sym.IsFunction() || sym.Value < c.out.virtual(c.oldEnd) || !sym.InSection() {
-			continue
-		}
-		at := c.fragmentAt(c.out.Address(sym.Value))
-		if at < 0 || c.out.Home(sym) == nil || c.out.virtual(c.claim.Fragments[at].Start) != sym.Value || uint64(c.claim.Fragments[at].Size) != sym.Size {
+		if sym.IsFunction() && sym.Value >= c.out.virtual(c.oldEnd) && sym.InSection() && c.ownerOfFragment(sym) == nil {
 			return fmt.Errorf("the symbol %.200q at %#x does not match the new code", c.out.Symbols.Name(uint32(i)), sym.Value)
 		}
 	}
 	return nil
+}
+
+// ownerOfFragment returns the function of the fragment that a symbol of the output covers, or nil.
+// The symbol of any but the first fragment may start at a byte of filler before it.
+func (c *checker) ownerOfFragment(sym *elffile.Symbol) *function {
+	if c.out.Home(sym) == nil {
+		return nil
+	}
+	start, size := c.out.Address(sym.Value), sym.Size
+	at := c.fragmentAt(start)
+	if at < 0 {
+		start, size = start+1, size-1
+		if at = c.fragmentAt(start); at < 0 || c.owners[at].newEntry == start {
+			return nil
+		}
+	}
+	if fragment := &c.claim.Fragments[at]; fragment.Start != start || uint64(fragment.Size) != size {
+		return nil
+	}
+	return c.owners[at]
 }

@@ -52,7 +52,7 @@ type checker struct {
 	kept []*elffile.Section
 	// added holds the output's other loaded sections.
 	added []*elffile.Section
-	// evicted holds the input's sections that were moved to make room for more program headers.
+	// evicted holds the input's sections that were moved to grow, or to make room for more program headers.
 	evicted []*elffile.Section
 	// replaced holds the input's tables that are gone, as the output has new ones. They have no section in kept.
 	replaced []*elffile.Section
@@ -134,6 +134,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkNoRelocationIsLeft,
 		c.checkPointers,
 		c.checkDynamicTables,
+		c.checkAddedSymbols,
 		c.checkProbes,
 		c.checkMovedCode,
 		c.checkOldCode,

@@ -52,6 +52,9 @@ func New(x *index.Index, functions []*match.Function, policy Policy, workers par
 	if len(functions) == 0 {
 		return in
 	}
+	for id := range x.NamedAtRunTime {
+		in.callees[id] = nil
+	}
 	// Debuggers set breakpoints in these, even without DWARF, to learn of code that is generated or loaded at run time.
 	for _, hook := range []string{"__jit_debug_register_code", "_dl_debug_state"} {
 		for _, name := range x.Named(hook) {

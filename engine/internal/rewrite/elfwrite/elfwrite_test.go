@@ -138,15 +138,18 @@ func TestSymbolsFollow(t *testing.T) {
 			section     string
 			value, size uint64
 		}
-		got := map[string]place{}
+		got := map[string][]place{}
 		for i, sym := range out.Symbols.List {
 			if sym.IsFunction() {
-				got[out.Symbols.Name(uint32(i))] = place{out.Sections[sym.Shndx].Name, sym.Value, sym.Size}
+				name := out.Symbols.Name(uint32(i))
+				got[name] = append(got[name], place{out.Sections[sym.Shndx].Name, sym.Value, sym.Size})
 			}
 		}
 		now := out.Section(".text.new").Addr
-		want := map[string]place{"_start": {".text.new", now, 10}, "_start.cold": {".text.new", now + 10, 2}, "_start.orig": {".text", x.File.Header.Entry, 14}}
-		if !maps.Equal(got, want) {
+		// Without relocations the old entry stays in use, and here it has no jump.
+		entry := place{".text.new", now, 10}
+		want := map[string][]place{"_start": {entry, {".text", x.File.Header.Entry, 14}, {".text.new", now + 9, 3}, entry}}
+		if !maps.EqualFunc(got, want, slices.Equal) {
 			t.Errorf("got %x, want %x", got, want)
 		}
 		if stored := must(addrmap.Read(out)); !reflect.DeepEqual(stored, moves) {

@@ -25,6 +25,8 @@ type Finished struct {
 
 // Finish makes the headers and the symbol tables, and stores the map in a note.
 func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
+	im.findMovedFunctions(moves)
+	im.extendExports()
 	im.maxPadding = im.paddingForLines()
 	im.makeRoom()
 	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)

@@ -24,6 +24,10 @@ type Image struct {
 	sframe *Section
 	// debugLink is the new .gnu_debuglink, or nil.
 	debugLink *Section
+	// functions is indexed by function, and nil for one that stays.
+	functions []*movedFunction
+	// addedExports end the new .dynsym.
+	addedExports []elffile.Symbol
 
 	// segments are the input's program headers with the output's addresses and sizes, but still with the input's offsets.
 	// tails are more of that kind, for what follows a hole in a segment.

@@ -2,7 +2,6 @@ package elfwrite
 
 import (
 	"debug/elf"
-	"slices"
 	"sort"
 	"strconv"
 
@@ -13,59 +12,87 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// symbolWriter makes the symbols follow the code and the data. A moved function f ends up with these:
-//
-//	f                 its new entry, and its first fragment
-//	f.cold, f.cold.2  its other fragments
-//	f.orig            its old copy
+// symbolWriter makes the symbols follow the code and the data. names.go says what a moved function's code is called.
 type symbolWriter struct {
 	*Image
 	moves *addrmap.Map
-	// entries holds, by FuncID, the first fragment of each function that moved.
-	entries []*addrmap.Fragment
 	// names holds the new names, which follow the input's.
 	names []byte
 }
 
 func (im *Image) writeSymbols(moves *addrmap.Map) {
-	w := symbolWriter{Image: im, moves: moves, entries: make([]*addrmap.Fragment, len(im.index.Funcs))}
-	w.names = make([]byte, 0, 128*len(moves.Fragments))
-	// A local symbol belongs to the FILE symbol before it. A nameless one keeps the new locals out of the input's last source file.
-	added := []elffile.Symbol{{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_FILE), Shndx: uint16(elf.SHN_ABS)}}
-	added = slices.Grow(added, len(moves.Fragments))
-	coldCount := make([]int, len(im.index.Funcs))
-	for i := range moves.Fragments {
-		fragment := &moves.Fragments[i]
-		id := im.index.EntryAt(fragment.Function)
-		main := im.index.NameOf(id).Symbol
-		sym := im.file.Symbols.List[main]
-		sym.Info, sym.Other = elf.ST_INFO(elf.STB_LOCAL, elf.STT_FUNC), 0
-		if w.entries[id] == nil {
-			w.entries[id] = fragment
-			sym.Name, sym.Shndx = w.suffixed(main, ".orig"), uint16(im.renumber(uint32(sym.Shndx)))
-		} else {
-			suffix := ".cold"
-			coldCount[id]++
-			if coldCount[id] > 1 {
-				suffix += "." + strconv.Itoa(coldCount[id])
-			}
-			sym.Name = w.suffixed(main, suffix)
-			w.moveTo(&sym, fragment)
-		}
-		added = append(added, sym)
-	}
+	w := symbolWriter{Image: im, moves: moves}
 	w.rewriteDynamic()
 	if im.file.Symbols.Section == nil {
 		return
 	}
-	symbols := w.rewriteStatic()
-
-	// ELF wants all local symbols first.
-	table := im.Of(im.file.Symbols.Section)
-	locals := min(int(table.Info), len(symbols))
-	table.Set(flat.Bytes(symbols[:locals]), flat.Bytes(added), flat.Bytes(symbols[locals:]))
-	table.Info = uint32(locals + len(added))
+	table, list := im.Of(im.file.Symbols.Section), im.file.Symbols.List
+	firstGlobal := min(int(table.Info), len(list))
+	locals, globals := make([]elffile.Symbol, 0, firstGlobal+2*len(moves.Fragments)+1), make([]elffile.Symbol, 0, len(list)-firstGlobal)
+	data := addrmap.SortData(moves.Data)
+	// ELF wants all local symbols first. Each belongs to the FILE symbol before it, so
+	// a static function's new symbols follow its own, and those of the others follow a nameless FILE.
+	for i := range uint32(firstGlobal) {
+		sym, f := w.rewriteStatic(i, data)
+		locals = w.appendOtherCode(append(locals, sym), i, f)
+	}
+	locals = append(locals, elffile.Symbol{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_FILE), Shndx: uint16(elf.SHN_ABS)})
+	for i := uint32(firstGlobal); int(i) < len(list); i++ {
+		sym, f := w.rewriteStatic(i, data)
+		globals = append(globals, sym)
+		if f != nil && f.sharesName() {
+			// A tracer takes the first symbol of a name for the function's entry.
+			locals = append(locals, asLocalFunction(sym))
+		}
+		locals = w.appendOtherCode(locals, i, f)
+	}
+	table.Set(flat.Bytes(locals), flat.Bytes(globals))
+	table.Info = uint32(len(locals))
 	im.inputs[table.Link].extend(w.names)
+}
+
+func asLocalFunction(sym elffile.Symbol) elffile.Symbol {
+	sym.Info, sym.Other = elf.ST_INFO(elf.STB_LOCAL, elf.STT_FUNC), 0
+	return sym
+}
+
+// appendOtherCode names the old body and the cold fragments of f, which may be nil, after one of its symbols.
+// Each alias gets such symbols, so that a symbolizer has the same choice everywhere.
+func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *movedFunction) []elffile.Symbol {
+	if f == nil {
+		return list
+	}
+	sym, isMain := asLocalFunction(w.file.Symbols.List[symbol]), symbol == w.index.NameOf(f.id).Symbol
+	sym.Shndx = uint16(w.renumber(uint32(sym.Shndx)))
+	if isMain {
+		old := sym
+		old.Name = w.suffixed(symbol, ".orig")
+		if f.live.Size() > 0 {
+			old.Size = uint64(vaddr.Distance(f.Addr, f.live.Start))
+		}
+		if f.live.Has(f.Addr) {
+			// Symbolizers pass over such a label, and take the plain name at the same address.
+			old.Info, old.Other = elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE), uint8(elf.STV_HIDDEN)
+		}
+		list = append(list, old)
+	}
+	if f.live.Size() > 0 {
+		sym.Value, sym.Size = vaddr.Virtual(w.file.Base, f.live.Start), uint64(f.live.Size())
+		list = append(list, sym)
+	}
+	for i, fragment := range f.fragments[1:] {
+		if f.NamesColdCode() {
+			list = append(list, w.at(sym, withGuard(fragment)))
+		} else if isMain {
+			suffix := ".cold"
+			if i > 0 {
+				suffix += "." + strconv.Itoa(i+1)
+			}
+			sym.Name = w.suffixed(symbol, suffix)
+			list = append(list, w.at(sym, fragment))
+		}
+	}
+	return list
 }
 
 // suffixed adds a name that is a symbol's with a suffix, and returns its offset in the string table.
@@ -75,9 +102,11 @@ func (w *symbolWriter) suffixed(symbol uint32, suffix string) uint32 {
 	return uint32(offset)
 }
 
-func (w *symbolWriter) moveTo(sym *elffile.Symbol, fragment *addrmap.Fragment) {
-	sym.Value, sym.Size = vaddr.Virtual(w.file.Base, fragment.Start), uint64(fragment.Size)
+// at returns the symbol as one for a range of new code.
+func (w *symbolWriter) at(sym elffile.Symbol, code vaddr.OutRange) elffile.Symbol {
+	sym.Value, sym.Size = vaddr.Virtual(w.file.Base, code.Start), uint64(code.Size())
 	sym.Shndx = w.numberAt(sym.Value)
+	return sym
 }
 
 // numberAt returns the number of the new section that holds addr.
@@ -105,31 +134,18 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 	}
 }
 
-// rewriteStatic returns the input's .symtab with the new addresses.
-func (w *symbolWriter) rewriteStatic() []elffile.Symbol {
-	symbols := slices.Clone(w.file.Symbols.List)
-	data := addrmap.SortData(w.moves.Data)
-	for i := range symbols {
-		sym := &symbols[i]
-		id := index.None
-		if sym.IsFunction() && w.file.Home(sym) != nil {
-			id = w.index.StartingAt(w.file.Address(sym.Value))
-		}
-		if w.followData(sym, data) {
-			continue
-		}
-		w.followSection(sym)
-		if id == index.None || w.entries[w.index.Owner(id)] == nil {
-			continue
-		}
-		if w.entries[id] == nil {
-			// This is a part that the compiler split off, such as f.cold. Its code is now among the fragments of f.
-			sym.Name = w.suffixed(uint32(i), ".orig")
-		} else if sym.Size > 0 || !w.isPart(uint32(i)) {
-			w.moveTo(sym, w.entries[id])
-		}
+// rewriteStatic returns a symbol of .symtab with its new address, and the moved function that it names, if any.
+// A part that the compiler split off, such as f.cold, keeps its symbol: some of its code may still run there.
+func (w *symbolWriter) rewriteStatic(symbol uint32, data addrmap.MovedData) (elffile.Symbol, *movedFunction) {
+	sym := w.file.Symbols.List[symbol]
+	f := w.namedBy(&sym)
+	if f != nil && (sym.Size > 0 || !w.isPart(symbol)) {
+		return w.at(sym, f.fragments[0]), f
 	}
-	return symbols
+	if !w.followData(&sym, data) {
+		w.followSection(&sym)
+	}
+	return sym, nil
 }
 
 // followData moves the symbol with its object, and reports whether that moved.
@@ -169,8 +185,16 @@ func (w *symbolWriter) rewriteDynamic() {
 			continue
 		}
 		sym.Shndx = w.numberAt(sym.Value)
-		if id := w.index.EntryAt(w.file.Address(old)); id != index.None && w.entries[id] != nil {
-			sym.Size = uint64(w.entries[id].Size)
+		if f := w.movedAt(w.file.Address(old)); f != nil {
+			sym.Size = uint64(f.fragments[0].Size())
+		}
+	}
+	for i := range w.addedExports {
+		sym := &w.addedExports[i]
+		if w.file.Home(sym) != nil {
+			w.followSection(sym)
+		} else {
+			sym.Shndx = w.numberAt(sym.Value)
 		}
 	}
 }

@@ -54,6 +54,10 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 	placed, next := make([]Placed, len(fragments)), start
 	for i, fragment := range fragments {
 		f := &x.Funcs[fragment.Code.Func]
+		// The symbol of a cold fragment starts at a trap, where a breakpoint on the function's name does no harm.
+		if !fragment.IsEntry() && f.NamesColdCode() {
+			next++
+		}
 		addr := vaddr.Out(elffile.AlignUp(uint32(next)+uint32(len(fragment.Prefix)), fragment.Align))
 		placed[i] = Placed{fragment, addr}
 		next = placed[i].End()

@@ -93,29 +93,45 @@ func oldEntries(moves *addrmap.Map, base vaddr.Base) map[uint64]uint64 {
 	return entries
 }
 
-// restoreSymbols points each moved function's symbols back at its old body, and undoes the ".orig" names.
+// restoreSymbols points each moved function's symbols back at its old body, and removes those that the rewrite added there.
 func restoreSymbols(file *elffile.File, entries map[uint64]uint64) {
 	// kept holds the symbol of each moved function's old body.
 	kept := map[uint64]elffile.Symbol{}
 	for _, old := range entries {
 		kept[old] = elffile.Symbol{}
 	}
-	table := &file.Symbols
+	// live holds the addresses from which an old body has its plain name.
+	live := map[uint64]bool{}
+	table, lastFile := &file.Symbols, 0
 	for i := range table.List {
 		sym := &table.List[i]
+		if sym.Type() == elf.STT_FILE {
+			lastFile = i
+		}
 		name, isKept := strings.CutSuffix(table.Name(uint32(i)), keptSuffix)
-		if !sym.IsFunction() || !isKept {
+		if !isKept || !sym.IsFunction() && sym.Type() != elf.STT_NOTYPE {
 			continue
 		}
-		if _, isPart := index.ParentName(name); isPart && (sym.Size == 0 || !isOldEntry(kept, sym)) {
+		if _, isPart := index.ParentName(name); isPart && sym.IsFunction() && (sym.Size == 0 || !isOldEntry(kept, sym)) {
+			// Earlier versions renamed the compiler's parts too.
 			table.Strings[int(sym.Name)+len(name)] = 0
 		} else if isOldEntry(kept, sym) {
+			if next := i + 1; next < len(table.List) && table.List[next].Value == sym.Value+sym.Size && table.Name(uint32(next)) == name {
+				live[sym.Value+sym.Size] = true
+				sym.Size += table.List[next].Size
+			}
 			kept[sym.Value], *sym = *sym, elffile.Symbol{}
 		}
 	}
 	for i := range table.List {
 		sym := &table.List[i]
-		if old, moved := entries[sym.Value]; moved && sym.IsFunction() {
+		old, moved := entries[sym.Value]
+		switch {
+		case !sym.IsFunction():
+		case sym.IsLocal() && (live[sym.Value] && sym.Size > 0 || moved && i > lastFile):
+			// After the last FILE symbol come only the local twins of global symbols.
+			*sym = elffile.Symbol{}
+		case moved:
 			sym.Value, sym.Size, sym.Shndx = old, kept[old].Size, kept[old].Shndx
 		}
 	}
