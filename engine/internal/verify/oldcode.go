@@ -142,6 +142,12 @@ func (c *checker) checkOldCode() error {
 			}
 			whole.Start = min(forward.End, whole.End)
 		}
+		if bound := c.findProfilerBound(&c.ranges[i]); bound.Size() > 0 && bound.Start >= whole.Start {
+			if err := w.compareInPlace(vaddr.Between(whole.Start, bound.Start)); err != nil {
+				return err
+			}
+			whole.Start = bound.End
+		}
 		return w.compareInPlace(whole)
 	})
 }

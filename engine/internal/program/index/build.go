@@ -35,8 +35,7 @@ type builder struct {
 	code      vaddr.InRange
 	image     vaddr.InRange
 	imageEnds []vaddr.In
-	// profilerStart is gprof's start-up code, or None. It uses the bounds of the code only to size its tables, which
-	// is harmless.
+	// profilerStart is gprof's start-up code, or None. Its use of the bounds of the code is left to findProfilerBound.
 	profilerStart FuncID
 	// markerAt holds a marker's symbol by its address.
 	markerAt map[vaddr.In]uint32
@@ -104,6 +103,7 @@ func (b *builder) findWhatStays() {
 	b.fixUnpatchableRefs()
 	b.keepFaultingEntries()
 	b.keepPinnedPatchSites()
+	b.findProfilerBound()
 }
 
 // keepInPlace keeps a range in place, and with it the function that it is a part of. The first reason given is the one

@@ -15,7 +15,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 6
+	version = 7
 	arrays  = 8
 )
 

@@ -55,9 +55,11 @@ type Index struct {
 // Facts are about the binary as a whole.
 type Facts struct {
 	Checksum elffile.Checksum
+	// ProfilerBound is the instruction that tells gprof's runtime where the code ends, or 0.
+	ProfilerBound vaddr.In
 	// HasRelocations says that the binary was linked with --emit-relocs.
 	HasRelocations bool
-	_              [7]byte
+	_              [3]byte
 }
 
 // FuncID is a position in Funcs.

@@ -24,6 +24,7 @@ const (
 	AddressCompared
 	NoPCTables
 	SpecialToRuntime
+	Profiled
 	Skipped
 	UnknownTargets
 	SplitInstruction
@@ -53,6 +54,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	AddressCompared:       {"the program compares addresses with its place", ""},
 	NoPCTables:            {"assembly or C among the runtime's code", ""},
 	SpecialToRuntime:      {"special to the runtime", ""},
+	Profiled:              {"gprof depends on its place", ""},
 	Skipped:               {"skipped on request", "drop it from --skip-funcs"},
 	UnknownTargets:        {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction:      {"a branch into the middle of an instruction", ""},

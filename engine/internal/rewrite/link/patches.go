@@ -40,7 +40,7 @@ func (l *Layout) Patches(workers parallel.Workers) [][]Patch {
 		}
 		scratch[worker], lists[i] = list, slices.Clone(list)
 	})
-	return append(lists, l.rejoins(), l.forwardingJumps())
+	return append(lists, l.rejoins(), l.forwardingJumps(), l.profilerBound())
 }
 
 // appendPatches adds what makes a reference lead to target. The upper half of a pointer seldom changes, and then needs no patch.
@@ -78,11 +78,25 @@ func (l *Layout) forwardingJumps() (patches []Patch) {
 		}
 		addr := f.Forwarding.Addr
 		jump = amd64.AppendJumpTo(jump[:0], vaddr.Unmoved(addr), f.entry(), int(f.Forwarding.Size))
-		for at := 0; at < len(jump); at += patchSize {
-			// The last patch overlaps the one before, so as to change nothing after the jump.
-			at = min(at, len(jump)-patchSize)
-			patches = append(patches, Patch{vaddr.Add(addr, uint32(at)), binary.LittleEndian.Uint32(jump[at:])})
-		}
+		patches = appendOverwrite(patches, addr, jump)
+	}
+	return patches
+}
+
+// profilerBound makes gprof's runtime count up to the end of the new code, unless its start-up code was skipped.
+func (l *Layout) profilerBound() []Patch {
+	addr := l.index.ProfilerBound
+	if id := l.index.RangeAt(addr); addr == 0 || id == index.None || len(l.fragments) == 0 || l.index.Funcs[id].Has(index.Unpatchable) {
+		return nil
+	}
+	return appendOverwrite(nil, addr, amd64.SecondArgument(vaddr.Unmoved(addr), l.fragments[len(l.fragments)-1].End()))
+}
+
+// appendOverwrite adds the patches that put code at addr. The last overlaps the one before, so as to change nothing after the code.
+func appendOverwrite(patches []Patch, addr vaddr.In, code []byte) []Patch {
+	for at := 0; at < len(code); at += patchSize {
+		at = min(at, len(code)-patchSize)
+		patches = append(patches, Patch{vaddr.Add(addr, uint32(at)), binary.LittleEndian.Uint32(code[at:])})
 	}
 	return patches
 }
