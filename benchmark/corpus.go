@@ -5,14 +5,15 @@ import (
 	"slices"
 )
 
-// program is a driver of ours, linked with static libraries from Debian.
+// program is a driver of ours, linked with static libraries from Debian, or is built from Debian's sources.
 // Its workloads are in the script benchmark/workload.
 type program struct {
-	name          string
-	driver        string
-	compile, link []string // flags
-	interpreter   string   // the function that holds its interpreter loop, if any
-	heldOut       bool     // measured only when named, and never used for tuning
+	name            string
+	driver          string
+	script, sources string   // in place of a driver: the script compiles this archive of sources
+	compile, link   []string // flags
+	interpreter     string   // the function that holds its interpreter loop, if any
+	heldOut         bool     // measured only when named, and never used for tuning
 }
 
 func corpus() []program {
@@ -50,14 +51,17 @@ func corpus() []program {
 	}, {
 		name: "zstd", driver: "zstd.c", heldOut: true,
 		link: []string{"-l:libzstd.a"},
+	}, {
+		name: "gas", script: "build-gas", sources: "/usr/src/binutils/binutils-2.40.tar.xz", heldOut: true,
+		link: []string{"-O2", "-flto=thin", "-lz"},
 	}}
 }
 
 func (p program) compiler() string {
-	if filepath.Ext(p.driver) == ".c" {
-		return "clang-19"
+	if filepath.Ext(p.driver) == ".cc" {
+		return "clang++-19"
 	}
-	return "clang++-19"
+	return "clang-19"
 }
 
 // linkCommand links the compiled driver with lld, adding the flags.

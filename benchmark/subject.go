@@ -22,11 +22,7 @@ const keepRelocations = "-Wl,--emit-relocs"
 
 func newSubject(s *suite, p program) *subject {
 	b := &subject{program: p, suite: s}
-	driver := s.source("drivers", p.driver)
-
-	b.object = b.artifact("driver.o")
-	b.object.command = slices.Concat([]string{p.compiler(), "-O2", "-c", driver, "-o", b.object.path}, p.compile)
-	b.object.keepWhileSame(driver)
+	b.object = b.compiled()
 
 	// Linking anew is quick, and notices when Debian has updated a library.
 	b.original = b.artifact(p.name, b.object)
@@ -41,6 +37,20 @@ func newSubject(s *suite, p program) *subject {
 
 	b.addBolt()
 	return b
+}
+
+// compiled returns the file that holds the program's own code, before it is linked.
+func (b *subject) compiled() *artifact {
+	if b.script != "" {
+		archive, script := b.artifact(b.name+".a"), b.suite.source(b.script)
+		archive.command = []string{script, b.sources, archive.path}
+		archive.keepWhileSame(script, b.sources, b.suite.source("workloads", "train.cc"))
+		return archive
+	}
+	object, driver := b.artifact("driver.o"), b.suite.source("drivers", b.driver)
+	object.command = slices.Concat([]string{b.compiler(), "-O2", "-c", driver, "-o", object.path}, b.compile)
+	object.keepWhileSame(driver)
+	return object
 }
 
 // path names a file in the subject's folder.
