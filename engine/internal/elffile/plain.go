@@ -31,8 +31,11 @@ func (p *Plain) Write(out io.Writer) error {
 	header.Shoff, header.Shnum = HeaderSize+uint64(len(p.Segments))*SegmentSize, uint16(len(table))
 	parts := [][]byte{flat.Bytes([]elf.Header64{header}), flat.Bytes(p.Segments), flat.Bytes(table)}
 	at := header.Shoff + uint64(len(table))*SectionSize
-	for i := 1; i < len(table); i++ {
+	for i := range table {
 		s := &p.Sections[i]
+		if elf.SectionType(s.Type) == elf.SHT_NULL {
+			continue
+		}
 		table[i] = s.Section64
 		table[i].Off = at
 		if s.Parts == nil {

@@ -59,6 +59,10 @@ func (w *Written) WriteDebugFile(debug io.Writer, output interface {
 	for i := range file.Segments {
 		p := &file.Segments[i]
 		p.Off, p.Filesz = p.Vaddr%max(p.Align, 1), 0
+		// objcopy refuses a PT_PHDR that no segment loads, and eu-unstrip wants the other entries in their places.
+		if elf.ProgType(p.Type) == elf.PT_PHDR {
+			*p = elf.Prog64{}
+		}
 	}
 	for _, s := range f.table {
 		section := elffile.PlainSection{Section64: s.Section64, Parts: s.Parts}
@@ -69,7 +73,10 @@ func (w *Written) WriteDebugFile(debug io.Writer, output interface {
 			if _, err := output.ReadAt(section.Parts[0], int64(s.Off)); err != nil {
 				return err
 			}
-		case s.isLoaded(), s == link:
+		case s == link:
+			// It only keeps the later sections' numbers.
+			section = elffile.PlainSection{}
+		case s.isLoaded():
 			section.Type, section.Parts = uint32(elf.SHT_NOBITS), nil
 		case s.Parts == nil:
 			section.Parts = [][]byte{s.input.Data}
