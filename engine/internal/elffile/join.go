@@ -57,8 +57,10 @@ func (j *joiner) pairSections(stripped *File) error {
 		if len(namesakes) > 0 {
 			j.numbers[i] = uint16(namesakes[max(at, 0)].Index)
 		}
-		isLeftOut := len(namesakes) == 0 && (s.Size == 0 || s.Is(elf.SHT_NOTE))
-		if at < 0 && s.Has(elf.SHF_ALLOC) && !isLeftOut && (len(namesakes) == 0 || !namesakes[0].isForLoader()) {
+		// Stripping may remove constants too, as llvm-strip does with rustc's .debug_gdb_scripts.
+		isLeftOut := len(namesakes) == 0 && (s.Size == 0 || !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR))
+		isMoved := len(namesakes) > 0 && namesakes[0].isForLoader()
+		if at < 0 && s.Has(elf.SHF_ALLOC) && !isLeftOut && !isMoved {
 			return fmt.Errorf("the section %.200q has another place or size", s.Name)
 		}
 	}
