@@ -19,7 +19,6 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
@@ -75,11 +74,13 @@ func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 }
 
 // LoadRestored is Load for the input of an optimized binary, which was rebuilt in memory from that binary.
-func LoadRestored(j *job.Job, optimized *files.Mapping, input *elffile.File) (*Program, error) {
+func LoadRestored(j *job.Job, optimized *Binary, input *elffile.File) (*Program, error) {
 	if err := golang.RestoreSymbols(input); err != nil {
 		return nil, fmt.Errorf("%s: %w", optimized.Path, err)
 	}
-	return read(j, &Binary{Mapping: optimized, File: input}, "")
+	restored := *optimized
+	restored.File = input
+	return read(j, &restored, "")
 }
 
 // read gathers what depends on the binary alone.

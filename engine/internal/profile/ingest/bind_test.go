@@ -112,7 +112,7 @@ func (s *subject) ran(addr vaddr.In) (count uint64) {
 
 func (s *subject) lines(t *testing.T) LineReader {
 	return func(wanted func(vaddr.In) bool) sourcelines.Table {
-		table, err := sourcelines.Read(nil, &program.Binary{Mapping: &files.Mapping{Path: s.Path}, File: s.program.Index.File}, wanted)
+		table, err := sourcelines.Read(nil, &program.Binary{Mapping: &files.Mapping{Path: s.Path}, File: s.program.Index.File}, nil, wanted)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -86,7 +86,7 @@ func (l *loader) loadRecorded(path string, options program.Options) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	l.optimized = file
-	l.program, err = program.LoadRestored(l.job, m, input)
+	l.program, err = program.LoadRestored(l.job, binary, input)
 	return err
 }
 
@@ -132,7 +132,7 @@ func (l *loader) read(path string, data []byte) ([]profile.Function, error) {
 func (l *loader) bind(r recording.Recording) ([]profile.Function, ingest.Fit, error) {
 	var err error
 	functions, fit := ingest.Bind(&l.program.Input, golang.BranchModel(), r.Functions, r.Names, func(wanted func(vaddr.In) bool) (table sourcelines.Table) {
-		table, err = sourcelines.Read(l.job, &l.program.Binary, wanted)
+		table, err = sourcelines.Read(l.job, &l.program.Binary, l.moves, wanted)
 		return table
 	}, l.job.Workers)
 	if errors.Is(err, files.ErrIsInput) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -38,11 +39,12 @@ func (t Table) Within(start, end vaddr.In) []Row {
 
 // Read returns the rows at the wanted addresses, which are none if the binary has no DWARF. The error
 // tells of the first unit that could not be read, and the table then has the rows of the others.
-func Read(j *job.Job, b *program.Binary, wanted func(vaddr.In) bool) (Table, error) {
+// If the binary is an optimized one, moves is its map, and the addresses are those of its input.
+func Read(j *job.Job, b *program.Binary, moves *addrmap.Map, wanted func(vaddr.In) bool) (Table, error) {
 	if !b.File.HasDWARF() {
 		return nil, nil
 	}
-	r := reader{job: j, binary: b, wanted: wanted}
+	r := reader{job: j, binary: b, moves: moves, wanted: wanted}
 	if err := r.openBinary(); err != nil {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func Read(j *job.Job, b *program.Binary, wanted func(vaddr.In) bool) (Table, err
 			first = fmt.Errorf("the unit at %#x: %w", root.Offset, err)
 		}
 		for _, row := range rows {
-			table = append(table, Row{row.addr, profile.Line{Context: row.context, Line: row.relative(row.line), Discriminator: row.discriminator}})
+			table = append(table, Row{r.inInput(row.addr), profile.Line{Context: row.context, Line: row.relative(row.line), Discriminator: row.discriminator}})
 		}
 		entries.SkipChildren()
 	}
@@ -71,10 +73,21 @@ func Read(j *job.Job, b *program.Binary, wanted func(vaddr.In) bool) (Table, err
 type reader struct {
 	job    *job.Job
 	binary *program.Binary
+	moves  *addrmap.Map
 	wanted func(vaddr.In) bool
 	// main is the binary's own DWARF, and inPackage is nil until a split unit is needed.
 	main      *part
 	inPackage *splitFile
+}
+
+// inInput returns the address that the code at addr had before any rewrite.
+func (r *reader) inInput(addr vaddr.In) vaddr.In {
+	if r.moves != nil {
+		if old, moved := r.moves.Back(vaddr.Out(addr)); moved {
+			return old
+		}
+	}
+	return addr
 }
 
 // scope is a function or an inlined call.
@@ -128,7 +141,7 @@ func (r *reader) lineTable(root *dwarf.Entry) (rows []unitRow, err error) {
 		if n := len(rows); n > 0 && rows[n-1].addr == addr {
 			rows = rows[:n-1]
 		}
-		if !entry.EndSequence && entry.Line != 0 && r.wanted(addr) {
+		if !entry.EndSequence && entry.Line != 0 && r.wanted(r.inInput(addr)) {
 			rows = append(rows, unitRow{addr: addr, discriminator: uint32(entry.Discriminator), line: int64(entry.Line)})
 		}
 	}
