@@ -11,6 +11,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
+// programSpan is a part of some CFI.
+type programSpan struct{ start, end uint32 }
+
 // programWriter encodes rows as CFI, for a CIE whose code alignment is 1.
 type programWriter struct {
 	*rowTable
@@ -22,6 +25,9 @@ type programWriter struct {
 	// steps are those of the fragment's probes that are still to be written.
 	steps          []amd64.StackStep
 	hasLandingPads bool
+	// firstRules is the part of out that says where the registers are saved at offset 0.
+	// It is empty if one of them is later restored, which rules out a CIE that has those rules.
+	firstRules programSpan
 }
 
 // appendProgram appends the CFI that gives each piece the states of its origin.
@@ -81,7 +87,12 @@ func (w *programWriter) change(offset vaddr.Offset, next *state) {
 		w.changeCFA(now.cfa, next.cfa)
 	}
 	if !sameRules {
-		w.changeRules(w.rulesOf(now), w.rulesOf(next))
+		start := len(w.out)
+		if restores := w.changeRules(w.rulesOf(now), w.rulesOf(next)); restores {
+			w.firstRules = programSpan{}
+		} else if offset == 0 {
+			w.firstRules = programSpan{uint32(start), uint32(len(w.out))}
+		}
 	}
 	if now.argsSize != next.argsSize {
 		w.emit(opArgsSize, next.argsSize)
@@ -133,8 +144,8 @@ func (w *programWriter) changeCFA(now, next cfaRule) {
 }
 
 // changeRules uses DW_CFA_restore only for registers that the CIE has no rule
-// for, since libgcc takes it to mean "not saved" whatever the CIE says.
-func (w *programWriter) changeRules(now, next []rule) {
+// for, since libgcc takes it to mean "not saved" whatever the CIE says. It reports whether it has used that.
+func (w *programWriter) changeRules(now, next []rule) (restores bool) {
 	for len(now) > 0 || len(next) > 0 {
 		switch {
 		case len(next) == 0 || len(now) > 0 && now[0].reg < next[0].reg:
@@ -143,7 +154,7 @@ func (w *programWriter) changeRules(now, next []rule) {
 			} else {
 				w.emit(opRestoreExtended, reg)
 			}
-			now = now[1:]
+			now, restores = now[1:], true
 		case len(now) == 0 || next[0].reg < now[0].reg:
 			w.setRule(next[0])
 			next = next[1:]
@@ -154,6 +165,7 @@ func (w *programWriter) changeRules(now, next []rule) {
 			now, next = now[1:], next[1:]
 		}
 	}
+	return restores
 }
 
 func (w *programWriter) setRule(r rule) {

@@ -104,13 +104,15 @@ type cieChoice struct {
 	noRules bool
 	// lsda says that the FDE must be able to point to an LSDA.
 	lsda bool
+	// moreRules is CFI that the copy runs after its initial rules.
+	moreRules string
 }
 
 // fits reports whether a new FDE can use c as it is.
 func (c *cie) fits(choice cieChoice, base vaddr.Base) bool {
 	// Only with a base of 0 is every virtual address sure to fit in udata4.
 	lsdaFits := c.lsdaEncoding == pcrel4 || c.lsdaEncoding == udata4 && base == 0 || c.lsdaEncoding == omit && !choice.lsda
-	return !choice.noRules && c.codeAlign == 1 && c.codeEncoding == pcrel4 && lsdaFits
+	return !choice.noRules && choice.moreRules == "" && c.codeAlign == 1 && c.codeEncoding == pcrel4 && lsdaFits
 }
 
 // appendVariant appends a copy of c that is changed to fit choice. dst starts at addr.
@@ -148,7 +150,7 @@ func (c *cie) appendVariant(dst []byte, addr vaddr.Out, choice cieChoice) []byte
 		dst = append(dst, byte(pcrel4))
 	}
 	dst = append(dst, byte(pcrel4))
-	return endRecord(append(dst, initial...), start)
+	return endRecord(append(append(dst, initial...), choice.moreRules...), start)
 }
 
 const recordAlign = 4

@@ -5,11 +5,12 @@ import "github.com/postlink/postlink/engine/internal/addrmap"
 // Description is the unwind and exception information of one output fragment, which
 // has no address yet. The zero value stands for a function that has none.
 type Description struct {
-	program  []byte // the FDE's CFI
-	sites    []fragmentSite
-	handlers *handlers // nil if no site has an action
-	cie      cieChoice
-	hasFDE   bool
+	program    []byte      // the FDE's CFI
+	firstRules programSpan // as in programWriter
+	sites      []fragmentSite
+	handlers   *handlers // nil if no site has an action
+	cie        cieChoice
+	hasFDE     bool
 }
 
 // MaxSize returns a bound on the bytes of the fragment's FDE, of its entry in .eh_frame_hdr and of its LSDA.
@@ -45,7 +46,7 @@ func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...ProbeStep) Descri
 		w.rowTable = &s.probed
 	}
 	s.program = w.appendProgram(pieces)
-	d.program = append(d.program, s.program...)
+	d.program, d.firstRules = append(d.program, s.program...), w.firstRules
 	if len(f.withLSDA) == 0 {
 		return d
 	}

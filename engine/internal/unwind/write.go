@@ -34,6 +34,8 @@ type slot struct {
 	lsda         uint32 // offset in Except
 	fde, cie     uint32 // offsets in Frames
 	lsdaEncoding encoding
+	// inCIE is the part of the CFI that the CIE has taken over.
+	inCIE programSpan
 }
 
 // Write lays out Except, Frames and Header, in that order, from addr, which
@@ -96,12 +98,23 @@ func placeLSDAs(fragments []Placed, slots []slot) (size int) {
 // placeCIEs gives each fragment a CIE, and returns the encoding of the CIEs that had to be added.
 // Those go after the input's records, at addr.
 func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (added []byte) {
-	offsets := map[cieChoice]uint32{}
+	offsets, savings := map[cieChoice]uint32{}, map[cieChoice]int{}
+	for i := range fragments {
+		if d := fragments[i].Description; fragments[i].described() && d.firstRules.end > 0 {
+			savings[d.sharingCIE()] += int(d.firstRules.end - d.firstRules.start)
+		}
+	}
 	for i := range fragments {
 		if !fragments[i].described() {
 			continue
 		}
-		choice, s := fragments[i].Description.cie, &slots[i]
+		d, s := fragments[i].Description, &slots[i]
+		choice := d.cie
+		// A cold fragment starts with its function's registers saved, mostly in one of a few ways. Each of those is worth a CIE.
+		const usualCIESize = 32
+		if sharing := d.sharingCIE(); savings[sharing] > usualCIESize+2*len(sharing.moreRules) {
+			choice, s.inCIE = sharing, d.firstRules
+		}
 		template := &t.cies[choice.template]
 		if template.fits(choice, t.image.Base) {
 			s.cie, s.lsdaEncoding = t.newOffset(template.offset), template.lsdaEncoding
@@ -119,6 +132,13 @@ func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (add
 	return added
 }
 
+// sharingCIE returns the CIE that would take over the fragment's first rules.
+func (d *Description) sharingCIE() cieChoice {
+	choice := d.cie
+	choice.moreRules = string(d.program[d.firstRules.start:d.firstRules.end])
+	return choice
+}
+
 // placeFDEs lays the FDEs out from offset. It returns their end, and for each
 // a sortKey of its code's address and its own offset, for the header.
 func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []uint64) {
@@ -127,7 +147,7 @@ func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []ui
 		if p := &fragments[i]; p.described() {
 			slots[i].fde = uint32(offset)
 			keys = append(keys, sortKey(p.Start, uint32(offset)))
-			offset += fdeSize(len(p.Description.program), slots[i].lsdaEncoding != omit)
+			offset += fdeSize(len(p.Description.program)-int(slots[i].inCIE.end-slots[i].inCIE.start), slots[i].lsdaEncoding != omit)
 		}
 	}
 	return offset, keys
@@ -163,7 +183,8 @@ func (out *Output) writeFragment(p *Placed, s *slot) {
 	default:
 		fde = appendPointer(append(fde, 4), out.FramesAddr, lsda)
 	}
-	endRecord(append(fde, p.Description.program...), int(s.fde))
+	program := p.Description.program
+	endRecord(append(append(fde, program[:s.inCIE.start]...), program[s.inCIE.end:]...), int(s.fde))
 }
 
 // HeaderSize returns the size of an .eh_frame_hdr that lists that many FDEs.

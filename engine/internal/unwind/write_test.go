@@ -179,3 +179,24 @@ func TestShortenedLeavesTheTableAlone(t *testing.T) {
 		t.Errorf("the FDEs are %x, and %x in the patched input, want %x", got, rangesOf(s.table().FDEs), want)
 	}
 }
+
+func TestColdFragmentsShareTheirFirstRules(t *testing.T) {
+	s := new(section).addNearCIE().addNearFDE(0x100, 16,
+		opAdvance|4, opDefCFAOffset, 32, opOffset|3, 2, opOffset|6, 3, opOffset|12, 4, opAdvance|8, opRestore|3)
+	m := move{before: s.table()}
+	frame := must(m.before.Load([]vaddr.InRange{vaddr.Between[vaddr.In](0x100, 0x110)}))
+	for range 20 {
+		m.add(frame, pieces(0x100, [3]uint32{copied, 4, 8}))
+		// libgcc would not restore a register to the rule that a CIE has for it.
+		m.add(frame, pieces(0x100, [3]uint32{copied, 4, 12}))
+	}
+	if err := m.write(); err != nil {
+		t.Fatal(err)
+	}
+	m.checkStates(t)
+	for i, fde := range m.after.FDEs[1:] {
+		if shares := fde.cie != 0; shares != (i%2 == 0) || len(m.after.cies) != 2 {
+			t.Errorf("fragment %d has CIE %d of %d", i, fde.cie, len(m.after.cies))
+		}
+	}
+}

@@ -90,13 +90,8 @@ func (im *Image) cutHoles(maxSplits int) {
 	}
 }
 
-// countSplits returns the number of holes that are worth a program header, with the one that evicting a table may leave.
+// countSplits returns the number of holes that are worth a program header.
 func (im *Image) countSplits() (count int) {
-	if i := slices.IndexFunc(im.file.Loaded, func(s *elffile.Section) bool { return !isFoundBySegment(s) }); i >= 0 {
-		if s := im.file.Loaded[i]; s.Size >= 2*elffile.PageSize && !im.Of(s).isEvicted() && im.isFoundByTag(s) {
-			count++
-		}
-	}
 	for _, h := range im.findHoles() {
 		if p := im.segmentAt(h.start); h.end < p.Vaddr+p.Memsz && h.end-h.start >= elffile.SegmentAlignment(*p) {
 			count++

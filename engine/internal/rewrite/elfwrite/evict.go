@@ -1,7 +1,9 @@
 package elfwrite
 
 import (
+	"cmp"
 	"debug/elf"
+	"math"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -16,57 +18,76 @@ var tableTags = []elf.DynTag{
 
 const dynamicRELR elf.DynTag = 36
 
-// evict frees the addresses below addr for a longer program header table.
-// A core dump holds only the first page of the file, and the build ID must be in it. So the notes and .interp
-// are only nudged back, over the tables that follow them, such as .dynsym. Those go to the last segment.
+// evict frees the addresses below addr for a longer program header table. A core dump holds only the first page of the
+// file, and the build ID must be in it. So the notes and .interp are only nudged back, over the tables that follow them.
+// Those go to the last segment, and leave a hole. So large tables are nudged too, if a small one after them can make the room.
 //
-//	input    [headers][notes][.dynsym][.dynstr]
-//	output   [headers   ][notes]      [.dynstr]   ...   [.dynsym]
+//	input    [headers][notes][.dynsym][.gnu.version][.dynstr]
+//	output   [headers     ][notes][.dynsym]         [.dynstr]   ...   [.gnu.version]
 //
 // If that would reach past limit, or the program itself might look for one of the sections, nothing moves and evict returns false.
 func (im *Image) evict(addr, limit uint64) bool {
-	var nudged, evicted []*elffile.Section
-	sections, align := im.file.Loaded, uint64(1)
-	for ; im.file.Loaded[0].Addr < addr && len(sections) > 0 && isFoundBySegment(sections[0]) && sections[0].Addr < limit; sections = sections[1:] {
-		nudged, align = append(nudged, sections[0]), max(align, sections[0].Addralign)
+	const smallTable = 512
+	moves, ok := im.planEviction(addr, limit, smallTable)
+	if !ok {
+		moves, ok = im.planEviction(addr, limit, math.MaxUint64)
 	}
-	end, distance := addr, uint64(0)
-	if len(nudged) > 0 {
-		last := nudged[len(nudged)-1]
-		distance = elffile.AlignUp(addr-nudged[0].Addr, align)
-		end = last.Addr + last.Size + distance
-	}
-	for ; len(sections) > 0 && sections[0].Addr < end; sections = sections[1:] {
-		if s := sections[0]; !im.Of(s).isEvicted() {
-			evicted = append(evicted, s)
+	for _, m := range moves {
+		old, s := m.section, im.Of(m.section)
+		if m.distance == 0 {
+			im.append(s)
+		} else {
+			s.Addr, s.Off, s.nudged = s.Addr+m.distance, s.Off+m.distance, true
 		}
-	}
-	if end > limit || slices.ContainsFunc(evicted, func(s *elffile.Section) bool { return !im.isFoundByTag(s) }) {
-		return false
-	}
-	for _, s := range slices.Concat(nudged, evicted) {
-		if im.refersTo(s.Addr, s.Addr+s.Size-1) || im.hasSymbolIn(s) {
-			return false
-		}
-	}
-	for _, old := range nudged {
-		s := im.Of(old)
-		s.Addr, s.Off, s.nudged = s.Addr+distance, s.Off+distance, true
 		for i, was := range im.file.Segments {
 			if kind, p := elf.ProgType(was.Type), &im.segments[i]; kind != elf.PT_LOAD && kind != elf.PT_PHDR && was.Filesz > 0 && was.Vaddr-old.Addr < old.Size {
-				p.Off, p.Vaddr, p.Paddr = p.Off+distance, p.Vaddr+distance, p.Paddr+distance
+				p.Off, p.Vaddr, p.Paddr = p.Off+m.distance, p.Vaddr+m.distance, p.Paddr+m.distance
 			}
 		}
-	}
-	for _, old := range evicted {
-		im.append(im.Of(old))
 		for _, tag := range tableTags {
-			if i := im.file.DynamicEntry(tag); i >= 0 && im.dynamic()[i].Val-old.Addr < old.Size {
-				im.dynamic()[i].Val += im.Of(old).Addr - old.Addr
+			// An entry that has changed leads to a new table.
+			if i := im.file.DynamicEntry(tag); i >= 0 && im.dynamic()[i] == im.file.Dynamic[i] && im.dynamic()[i].Val-old.Addr < old.Size {
+				im.dynamic()[i].Val += s.Addr - old.Addr
 			}
 		}
 	}
-	return true
+	return ok
+}
+
+// eviction nudges a section back by a distance, or with a distance of 0 sends it to the last segment.
+type eviction struct {
+	section  *elffile.Section
+	distance uint64
+}
+
+// planEviction is for evict. It nudges the tables that are larger than maxSize.
+func (im *Image) planEviction(addr, limit, maxSize uint64) (moves []eviction, ok bool) {
+	const align = 8
+	// One PT_NOTE may cover several sections, so neighbours move by the same distance.
+	var distance uint64
+	for _, s := range im.file.Loaded {
+		isNote := isFoundBySegment(s)
+		if s.Addr >= addr && (distance == 0 || !isNote || s.Addr >= limit) {
+			break
+		}
+		switch {
+		case im.Of(s).isEvicted():
+			distance = 0
+			continue
+		case !isNote && !im.isFoundByTag(s) || s.Addralign > align || im.refersTo(s.Addr, s.Addr+s.Size-1) || im.hasSymbolIn(s):
+			return nil, false
+		case isNote || s.Size > maxSize:
+			distance = cmp.Or(distance, elffile.AlignUp(addr-s.Addr, align))
+			addr = s.Addr + distance + s.Size
+		default:
+			distance = 0
+		}
+		moves = append(moves, eviction{s, distance})
+	}
+	if addr > limit {
+		return nil, false
+	}
+	return moves, true
 }
 
 // isFoundBySegment reports whether the section's readers find it through a program header.
