@@ -75,6 +75,10 @@ func (c *checker) checkAddedSymbols() error {
 		if old == nil {
 			return fmt.Errorf("%v leads to no section", tag)
 		}
+		// A SysV table may stay as it was, and then knows nothing of the added symbols.
+		if tag == elf.DT_HASH && !hasGrown(old) {
+			continue
+		}
 		now, count := c.kept[old.Index], len(c.in.DynamicSymbols.List)
 		switch tag {
 		case elf.DT_VERSYM:

@@ -1,6 +1,7 @@
 package elfwrite
 
 import (
+	"bytes"
 	"debug/elf"
 	"slices"
 
@@ -42,7 +43,8 @@ func (im *Image) extendExports() {
 	}
 	var tables []table
 	for _, tag := range []elf.DynTag{elf.DT_SYMTAB, elf.DT_GNU_HASH, elf.DT_HASH, elf.DT_VERSYM} {
-		if im.file.DynamicEntry(tag) < 0 {
+		// glibc prefers the GNU table. Beside that, a SysV table longer than .dynsym would only draw warnings from llvm-readelf.
+		if im.file.DynamicEntry(tag) < 0 || tag == elf.DT_HASH && hasGNUHash && isLibrary && !im.needsMusl() {
 			continue
 		}
 		s := im.movableTable(tag)
@@ -81,6 +83,15 @@ func (im *Image) extendExports() {
 			im.Add(s.Name+".postlink", 1, t.parts[1])
 		}
 	}
+}
+
+// needsMusl reports whether the file is linked with musl, whose dladdr prefers the SysV table.
+func (im *Image) needsMusl() bool {
+	names := im.file.DynamicSymbols.Strings
+	return slices.ContainsFunc(im.file.Dynamic, func(d elf.Dyn64) bool {
+		name, _, _ := bytes.Cut(names[min(d.Val, uint64(len(names))):], []byte{0})
+		return elf.DynTag(d.Tag) == elf.DT_NEEDED && (string(name) == "libc.so" || string(name) == "libc.musl-x86_64.so.1")
+	})
 }
 
 // twinExports returns the symbols to add, and the number of each one's original.
