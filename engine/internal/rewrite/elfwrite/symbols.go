@@ -34,7 +34,10 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 	// a static function's new symbols follow its own, and those of the others follow a nameless FILE.
 	for i := range uint32(firstGlobal) {
 		sym, f := w.rewriteStatic(i, data)
-		locals = w.appendOtherCode(append(locals, sym), i, f)
+		// A section's own symbol goes when the section does.
+		if sym.Type() != elf.STT_SECTION || sym.InSection() {
+			locals = w.appendOtherCode(append(locals, sym), i, f)
+		}
 	}
 	locals = append(locals, elffile.Symbol{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_FILE), Shndx: uint16(elf.SHN_ABS)})
 	for i := uint32(firstGlobal); int(i) < len(list); i++ {
