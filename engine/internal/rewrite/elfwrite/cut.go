@@ -60,7 +60,8 @@ func inFileOrder(loads []elf.Prog64) bool {
 }
 
 // cutHoles cuts out the holes that moved sections have left. It splits segments at most maxSplits times, at the widest holes.
-func (im *Image) cutHoles(maxSplits int) {
+// The hole that starts at forTable, if any, is for the program headers, and is opened however narrow it is.
+func (im *Image) cutHoles(maxSplits int, forTable uint64) {
 	holes := im.findHoles()
 	if len(holes) == 0 || im.mayWalkImage() {
 		return
@@ -78,12 +79,14 @@ func (im *Image) cutHoles(maxSplits int) {
 			// The padding before the next segment adds to it.
 			free += loads[at+1].Off - (loads[at].Off + p.Filesz)
 		}
-		if free < align || tail.Filesz > 0 && maxSplits == 0 {
+		if h.start != forTable && (free < align || tail.Filesz > 0 && maxSplits == 0) {
 			continue
 		}
 		p.Filesz, p.Memsz = h.start-p.Vaddr, h.start-p.Vaddr
 		if tail.Filesz > 0 {
 			im.tails = append(im.tails, tail)
+		}
+		if tail.Filesz > 0 && h.start != forTable {
 			maxSplits--
 		}
 		im.slides = append(im.slides, slide{h.end, -(free &^ (align - 1))})

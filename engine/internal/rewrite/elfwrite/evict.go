@@ -28,10 +28,32 @@ const dynamicRELR elf.DynTag = 36
 // If that would reach past limit, or the program itself might look for one of the sections, nothing moves and evict returns false.
 func (im *Image) evict(addr, limit uint64) bool {
 	const smallTable = 512
-	moves, ok := im.planEviction(addr, limit, smallTable)
+	moves, ok := im.planEviction(im.file.Loaded, addr, limit, smallTable)
 	if !ok {
-		moves, ok = im.planEviction(addr, limit, math.MaxUint64)
+		moves, ok = im.planEviction(im.file.Loaded, addr, limit, math.MaxUint64)
 	}
+	im.carryOut(moves)
+	return ok
+}
+
+// evictAfterNotes leaves the notes where they are, and opens a hole of size bytes after them, in the file's first page.
+// It returns the hole's address, or 0 if it can't.
+func (im *Image) evictAfterNotes(size uint64) uint64 {
+	first, sections := im.file.Loads()[0], im.file.Loaded
+	i := slices.IndexFunc(sections, func(s *elffile.Section) bool { return !s.Is(elf.SHT_NOTE) && s.Name != ".interp" })
+	if i <= 0 || first.Off != 0 || !inFileOrder(im.file.Loads()) || im.mayWalkImage() {
+		return 0
+	}
+	start := sections[i-1].Addr + sections[i-1].Size
+	moves, ok := im.planEviction(sections[i:], start+size, first.Vaddr+elffile.PageSize, math.MaxUint64)
+	if !ok || slices.ContainsFunc(moves, func(m eviction) bool { return m.distance > 0 }) {
+		return 0
+	}
+	im.carryOut(moves)
+	return start
+}
+
+func (im *Image) carryOut(moves []eviction) {
 	for _, m := range moves {
 		old, s := m.section, im.Of(m.section)
 		if m.distance == 0 {
@@ -51,7 +73,6 @@ func (im *Image) evict(addr, limit uint64) bool {
 			}
 		}
 	}
-	return ok
 }
 
 // eviction nudges a section back by a distance, or with a distance of 0 sends it to the last segment.
@@ -60,12 +81,12 @@ type eviction struct {
 	distance uint64
 }
 
-// planEviction is for evict. It nudges the tables that are larger than maxSize.
-func (im *Image) planEviction(addr, limit, maxSize uint64) (moves []eviction, ok bool) {
+// planEviction clears the sections out of the way of addr. It nudges the tables that are larger than maxSize.
+func (im *Image) planEviction(sections []*elffile.Section, addr, limit, maxSize uint64) (moves []eviction, ok bool) {
 	const align = 8
 	// One PT_NOTE may cover several sections, so neighbours move by the same distance.
 	var distance uint64
-	for _, s := range im.file.Loaded {
+	for _, s := range sections {
 		isNote := isFoundBySegment(s)
 		if s.Addr >= addr && (distance == 0 || !isNote || s.Addr >= limit) {
 			break

@@ -20,7 +20,7 @@ import (
 //
 // Linux before 5.18, and some programs, compute the table's address as the ELF header's address plus e_phoff.
 // So its file offset must equal its distance from that header in memory. Nearly every file has such a place in
-// the gap between two segments. The end of the file is the last resort, as it takes padding of the size of .bss.
+// the gap between two segments, or one can be opened after its notes. The end of the file is the last resort, as it takes padding of the size of .bss.
 
 // movedTable is a program header table in two segments of its own, arranged so that it survives stripping:
 //
@@ -47,7 +47,14 @@ func (im *Image) makeRoom() {
 		inPlace++
 	}
 	fits := isLoaded && im.growInPlace(uint64(inPlace)*elffile.SegmentSize)
-	im.cutHoles(splits)
+	// A core dump shows the build ID only if the table is in the first page. After a short first segment, it will be.
+	var hole uint64
+	if _, id := im.file.BuildID(); isLoaded && !fits && id != nil {
+		if size := newMovedTable(uint64(inPlace) + 1).span(); im.file.Loads()[0].Filesz+size > elffile.PageSize {
+			hole = im.evictAfterNotes(size)
+		}
+	}
+	im.cutHoles(splits, hole)
 	loads, count := im.keptLoads(), uint64(im.headerCount())
 	switch {
 	case !isLoaded:
@@ -56,7 +63,7 @@ func (im *Image) makeRoom() {
 		im.coverTable(count * elffile.SegmentSize)
 	default:
 		im.moved = newMovedTable(count)
-		if !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header) {
+		if !im.placeInGap(loads, header, elffile.PageSize) && !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header, vaddr.Limit-1) {
 			im.placeAtEnd(loads, header)
 		}
 		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
@@ -148,6 +155,9 @@ func newMovedTable(count uint64) *movedTable {
 	return t
 }
 
+// span returns the most bytes that the anchor, the spare room and the table take.
+func (t *movedTable) span() uint64 { return t.table.Addralign + 2*t.table.Size }
+
 // place puts the anchor at an address and a file offset, and the table after it. header is the ELF header's address.
 // It returns the address after the table.
 func (t *movedTable) place(header, addr, offset uint64, flags elf.ProgFlag, align uint64) (end uint64) {
@@ -174,8 +184,9 @@ func (im *Image) placeInWideGap(loads []elf.Prog64, header uint64) bool {
 	return false
 }
 
-// placeInGap puts the table right after the first of the input's segments that has enough unused addresses behind it.
-func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
+// placeInGap puts the table right after the first of the input's segments that has enough unused addresses behind it,
+// and for which the file grows by at most maxRoom.
+func (im *Image) placeInGap(loads []elf.Prog64, header, maxRoom uint64) bool {
 	for i := 0; inFileOrder(loads) && i+1 < len(loads); i++ {
 		before, next := loads[i], loads[i+1]
 		// The table shares a page with the segment before it, so both must map the same bytes there.
@@ -188,7 +199,7 @@ func (im *Image) placeInGap(loads []elf.Prog64, header uint64) bool {
 			// It shares a page with the next one too.
 			room = next.Vaddr - header - next.Off
 		}
-		if end <= next.Vaddr && next.Off+room >= end-header && room%largestAlignment(loads[i+1:]) == 0 && room < vaddr.Limit {
+		if end <= next.Vaddr && next.Off+room >= end-header && room%largestAlignment(loads[i+1:]) == 0 && room <= maxRoom {
 			im.slides = append(im.slides, slide{next.Vaddr, room})
 			return true
 		}
