@@ -62,7 +62,7 @@ func inFileOrder(loads []elf.Prog64) bool {
 // cutHoles cuts out the holes that moved sections have left. It splits segments at most maxSplits times, at the widest holes.
 // The hole that starts at forTable, if any, is for the program headers, and is opened however narrow it is.
 func (im *Image) cutHoles(maxSplits int, forTable uint64) {
-	holes := im.findHoles()
+	holes := slices.DeleteFunc(im.findHoles(), func(h hole) bool { return im.mayCountToNote(h.start) })
 	if len(holes) == 0 || im.mayWalkImage() {
 		return
 	}
@@ -151,6 +151,18 @@ func (im *Image) findHoles() (holes []hole) {
 		keep(p.Vaddr+p.Memsz, 0)
 	}
 	return holes
+}
+
+// mayCountToNote reports whether the program may find a note after addr by adding its file offset to the address of
+// the ELF header (__ehdr_start). Then that offset must not change. GNU ld 2.46 puts some notes after .eh_frame.
+func (d *draft) mayCountToNote(addr uint64) bool {
+	header, _ := d.file.HeaderAddress()
+	if !slices.ContainsFunc(d.file.Segments, func(p elf.Prog64) bool {
+		return elf.ProgType(p.Type) == elf.PT_NOTE && p.Vaddr >= addr && p.Vaddr-p.Off == header
+	}) {
+		return false
+	}
+	return d.refersTo(header, header+elffile.HeaderSize) || !d.index.KnowsPointers() && len(d.symbolsNamed("__ehdr_start")) > 0
 }
 
 // mayWalkImage reports whether the program uses the linker's names for the bounds of its code. It may then

@@ -46,7 +46,7 @@ func (im *Image) evictAfterNotes(size uint64) uint64 {
 	}
 	start := sections[i-1].Addr + sections[i-1].Size
 	moves, ok := im.planEviction(sections[i:], start+size, first.Vaddr+elffile.PageSize, math.MaxUint64)
-	if !ok || slices.ContainsFunc(moves, func(m eviction) bool { return m.distance > 0 }) {
+	if !ok || im.mayCountToNote(start) || slices.ContainsFunc(moves, func(m eviction) bool { return m.distance > 0 }) {
 		return 0
 	}
 	im.carryOut(moves)
