@@ -56,7 +56,7 @@ func readSFrame(data []byte, addr uint64) (t sframeTable, ok bool) {
 	// Entries could share their rows. This keeps the work linear all the same.
 	rowCount = min(rowCount, rowsSize)
 	for ; entryCount > 0 && !index.bad; entryCount-- {
-		e, rows, first, count := sframeEntry{begin: addr}, allRows, index.addr, uint64(0)
+		e, rows, first := sframeEntry{begin: addr}, allRows, index.addr
 		if flags&relativeFlag != 0 {
 			e.begin = index.addr
 		}
@@ -68,6 +68,7 @@ func readSFrame(data []byte, addr uint64) (t sframeTable, ok bool) {
 		e.size = index.fixed(4)
 		rows.take(index.fixed(4))
 		firstRow := rows.addr
+		var count uint64
 		if version == 3 {
 			count = rows.fixed(2)
 			copy(e.kind[:], rows.take(3))
