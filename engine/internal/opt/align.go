@@ -19,20 +19,6 @@ const (
 	maxPaddedLoop = 256
 )
 
-// entryAlignment starts the most called functions on a cache line, so that a call fetches a whole line of their
-// code. Others get what compilers give, and those that seldom ran are not worth any padding.
-func entryAlignment(entries, allCalls uint64) uint32 {
-	// A function needs 1/mostFunctions of all calls, so at most that many qualify.
-	const cacheLine, usual, mostFunctions = 64, 16, 2000
-	switch {
-	case entries >= max(allCalls/mostFunctions, minCount):
-		return cacheLine
-	case entries >= minCount:
-		return usual
-	}
-	return 0
-}
-
 // alignLoops aligns the targets of hot backward jumps.
 func (p *planner) alignLoops(hot []plan.Node) {
 	g, counts := p.graph, p.counts

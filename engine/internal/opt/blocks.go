@@ -1,8 +1,6 @@
 package opt
 
 import (
-	"slices"
-
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/order"
@@ -11,17 +9,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// minColdBytes returns the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
-// A function in which nothing ran often gains less by being dense.
-func minColdBytes(counts *cfg.Counts) uint32 {
-	if slices.Max(counts.Blocks) < minCount {
-		return 64
-	}
-	return 16
-}
-
 // planner lays out one function at a time. Its slices are scratch space.
 type planner struct {
+	scale  scale
 	graph  *cfg.Graph
 	counts *cfg.Counts
 
@@ -60,7 +50,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	p.locate(nodes)
 	p.alignLoops(hot)
 	p.padLoopJumps(x, hot)
-	if staysWhole || coldBytes < minColdBytes(counts) {
+	if staysWhole || coldBytes < p.scale.minColdBytes(counts) {
 		f.Fragments = [][]plan.Node{nodes}
 	} else {
 		f.Fragments = [][]plan.Node{hot, nodes[len(hot):]}

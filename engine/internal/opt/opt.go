@@ -9,6 +9,8 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/opt/inline"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -34,11 +36,11 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 	inliner := newInliner(input, movable, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
 
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
-	planners := make([]planner, workers.Count())
+	planners := slices.Repeat([]planner{{scale: scale{allCalls}}}, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {
 		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
 		f := &p.Functions[i]
-		*f = plan.Function{Graph: g, Align: entryAlignment(counts.Entries, allCalls), Work: Work(g, counts)}
+		*f = plan.Function{Graph: g, Align: planner.scale.entryAlignment(counts), Work: Work(g, counts)}
 		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
 		planner.layOut(input.Index, f, counts)
 		f.Calls = planner.remainingCalls(f, inliner)
