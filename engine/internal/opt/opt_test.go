@@ -16,8 +16,8 @@ import (
 const (
 	// 0: test %edi, %edi; je 2.  1: inc %eax; ret.  2: ret.
 	smallBranch = "85ff 7403  ffc0 c3  c3"
-	// The same with 21 bytes in block 1.
-	largeBranch = "85ff 7415  b801000000 b802000000 b803000000 b804000000 c3  c3"
+	// The same with 36 bytes in block 1.
+	largeBranch = "85ff 7424  b801000000 b802000000 b803000000 b804000000 b805000000 b806000000 b807000000 c3  c3"
 	// 0: xor %eax, %eax.  1: dec %edi; jne 1.  2: ret.
 	loop = "31c0  ffcf 75fc  c3"
 	// push %rax; call the next function; pop %rcx; ret

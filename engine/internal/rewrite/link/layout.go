@@ -19,59 +19,10 @@ import (
 	"sync"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 )
-
-// Section is a run of fragments with their addresses.
-type Section struct {
-	vaddr.OutRange
-	Fragments []Placed
-}
-
-// Code returns the range from the first fragment to the end of the last, without the padding around them.
-func (s Section) Code() vaddr.OutRange {
-	if len(s.Fragments) == 0 {
-		return vaddr.OutRange{}
-	}
-	return vaddr.Between(s.Fragments[0].Addr, s.Fragments[len(s.Fragments)-1].End())
-}
-
-// Placed is a fragment with its address, which is after its prefix.
-type Placed struct {
-	*asm.Fragment
-	Addr vaddr.Out
-}
-
-// End returns the address after the fragment.
-func (p Placed) End() vaddr.Out { return vaddr.Add(p.Addr, p.Size()) }
-
-// Place lays fragments out in order, from start on.
-func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
-	placed, next := make([]Placed, len(fragments)), start
-	for i, fragment := range fragments {
-		f := &x.Funcs[fragment.Code.Func]
-		// The symbol of a cold fragment starts at a trap, where a breakpoint on the function's name does no harm.
-		if !fragment.IsEntry() && f.NamesColdCode() {
-			next++
-		}
-		addr := vaddr.Out(elffile.AlignUp(uint32(next)+uint32(len(fragment.Prefix)), fragment.Align))
-		placed[i] = Placed{fragment, addr}
-		next = placed[i].End()
-		// Go's runtime may look up the address after any instruction, and must find the same function there.
-		if f.Has(index.NeedsByteAfter) {
-			next++
-		}
-		// A mock that overwrites a tiny function through its pointer must not damage the next one.
-		if fragment.IsEntry() && f.IsExposed() && !f.Has(index.AddressPinned) {
-			next = max(next, addr+amd64.LongestEntryPatch)
-		}
-	}
-	return Section{vaddr.Between(start, next), placed}
-}
 
 // Options say what else a layout has to know.
 type Options struct {

@@ -41,6 +41,21 @@ func layOut(p *plantest.Program, fragments []*asm.Fragment, options Options) (*L
 	return NewLayout(p.Index, []Section{section}, options), section
 }
 
+func TestUnalignedFunctionsFillGaps(t *testing.T) {
+	p := plantest.New(t, callee, callee, callee+callee, callee, "31c0 c3")
+	fragments := assemble(p, 0, 1, 2, 3, 4)
+	for _, fragment := range fragments[2:] {
+		fragment.Align = 2
+	}
+	var got [][2]int
+	for _, f := range Place(p.Index, fragments, start).Fragments {
+		got = append(got, [2]int{int(f.Code.Func), int(f.Addr - start)})
+	}
+	if want := [][2]int{{0, 0}, {3, 6}, {4, 12}, {1, 16}, {2, 22}}; !slices.Equal(got, want) {
+		t.Errorf("the functions and their offsets are %v, want %v", got, want)
+	}
+}
+
 func TestMovedCallerCallsMovedCallee(t *testing.T) {
 	p := plantest.New(t, caller, callee)
 	fragments := assemble(p, 0, 1)

@@ -1,0 +1,111 @@
+package link
+
+import (
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/rewrite/asm"
+)
+
+// Section is a run of fragments with their addresses.
+type Section struct {
+	vaddr.OutRange
+	Fragments []Placed
+}
+
+// Code returns the range from the first fragment to the end of the last, without the padding around them.
+func (s Section) Code() vaddr.OutRange {
+	if len(s.Fragments) == 0 {
+		return vaddr.OutRange{}
+	}
+	return vaddr.Between(s.Fragments[0].Addr, s.Fragments[len(s.Fragments)-1].End())
+}
+
+// Placed is a fragment with its address, which is after its prefix.
+type Placed struct {
+	*asm.Fragment
+	Addr vaddr.Out
+}
+
+// End returns the address after the fragment.
+func (p Placed) End() vaddr.Out { return vaddr.Add(p.Addr, p.Size()) }
+
+// Place lays fragments out in order, from start on. But small functions that want no alignment,
+// which are those that seldom run, come forward to fill the gaps in front of those that do.
+func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
+	placed, next := make([]Placed, 0, len(fragments)), start
+	isPlaced, fillers := make([]bool, len(fragments)), findFillers(x, fragments)
+	put := func(i int) {
+		addr := addressAfter(x, fragments[i], next)
+		placed, isPlaced[i], next = append(placed, Placed{fragments[i], addr}), true, vaddr.Add(addr, footprint(x, fragments[i]))
+	}
+	for i, fragment := range fragments {
+		if isPlaced[i] {
+			continue
+		}
+		isPlaced[i] = true
+		gapEnd := addressAfter(x, fragment, next) - vaddr.Out(len(fragment.Prefix))
+		for fragment.IsEntry() && next+fillerAlignment < gapEnd {
+			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, fillerAlignment), gapEnd), isPlaced)
+			if !found {
+				break
+			}
+			put(filler)
+		}
+		put(i)
+	}
+	return Section{vaddr.Between(start, next), placed}
+}
+
+// addressAfter returns the first address for a fragment if the bytes from free on are unused.
+func addressAfter(x *index.Index, fragment *asm.Fragment, free vaddr.Out) vaddr.Out {
+	// The symbol of a cold fragment starts at a trap, where a breakpoint on the function's name does no harm.
+	if !fragment.IsEntry() && x.Funcs[fragment.Code.Func].NamesColdCode() {
+		free++
+	}
+	return vaddr.Out(elffile.AlignUp(uint32(free)+uint32(len(fragment.Prefix)), fragment.Align))
+}
+
+// footprint returns how many bytes a fragment needs from its address on.
+func footprint(x *index.Index, fragment *asm.Fragment) uint32 {
+	f, size := &x.Funcs[fragment.Code.Func], fragment.Size()
+	// Go's runtime may look up the address after any instruction, and must find the same function there.
+	if f.Has(index.NeedsByteAfter) {
+		size++
+	}
+	// A mock that overwrites a tiny function through its pointer must not damage the next one.
+	if fragment.IsEntry() && f.IsExposed() && !f.Has(index.AddressPinned) {
+		size = max(size, amd64.LongestEntryPatch)
+	}
+	return size
+}
+
+// fillerAlignment is the least that any function has. No gap is larger than a cache line.
+const fillerAlignment, largestGap = 2, 63
+
+// fillers lists the positions of the fragments that can fill a gap, by footprint.
+type fillers [largestGap + 1][]int
+
+func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
+	for i, fragment := range fragments {
+		if size := footprint(x, fragment); size <= largestGap && fragment.IsEntry() && fragment.Align <= fillerAlignment && len(fragment.Prefix) == 0 {
+			found[size] = append(found[size], i)
+		}
+	}
+	return found
+}
+
+// take returns the largest fragment that fits a gap and has no place yet. Of equal ones it takes the last, which is the coldest.
+func (f *fillers) take(gap uint32, isPlaced []bool) (fragment int, found bool) {
+	for size := min(gap, largestGap); size > 0; size-- {
+		for len(f[size]) > 0 {
+			last := len(f[size]) - 1
+			fragment, f[size] = f[size][last], f[size][:last]
+			if !isPlaced[fragment] {
+				return fragment, true
+			}
+		}
+	}
+	return 0, false
+}
