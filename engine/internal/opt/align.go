@@ -36,7 +36,7 @@ func (p *planner) alignLoops(hot []plan.Node) {
 		}
 	}
 	for i := range hot {
-		if p.scale.isOften(p.jumpsBack[i], seldom) && p.jumpsBack[i]/minTrips >= max(p.fallsIn[i], counts.Entries) {
+		if p.jumpsBack[i] >= minCount && p.scale.isWarm(p.jumpsBack[i]) && p.jumpsBack[i]/minTrips >= max(p.fallsIn[i], counts.Entries) {
 			hot[i].Align, hot[i].MaxPadding = loopAlignment, loopAlignment-1
 		}
 	}

@@ -46,7 +46,6 @@ func TestBlockOrder(t *testing.T) {
 		{"the likely block is made to follow", smallBranch, 90, 10, [][]cfg.BlockID{{0, 2, 1}}, 10},
 		{"little cold code stays", smallBranch, 100, 0, [][]cfg.BlockID{{0, 2, 1}}, 0},
 		{"much cold code is split off", largeBranch, 1000, 0, [][]cfg.BlockID{{0, 2}, {1}}, 0},
-		{"but not off a function that seldom ran", largeBranch, 100, 0, [][]cfg.BlockID{{0, 2, 1}}, 0},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := plantest.New(t, c.code)
@@ -58,6 +57,16 @@ func TestBlockOrder(t *testing.T) {
 				t.Errorf("taken jumps go from %d to %d, want %d to %d", got.TakenBefore, got.TakenAfter, c.taken, c.takenUnderThePlan)
 			}
 		})
+	}
+}
+
+func TestSeldomRunFunctionsGetNoPaddingAndNoSmallFragment(t *testing.T) {
+	p := plantest.New(t, largeBranch, largeBranch, largeBranch)
+	got := ByProfile(&p.Input, []match.Function{p.Ran(0, 1e8, 1e8), p.Ran(1, 1e4, 1e4), p.Ran(2, 1e3, 1e3)}, 1)
+	for i, want := range []struct{ align, fragments int }{{64, 2}, {16, 1}, {0, 1}} {
+		if f := &got.Functions[i]; int(f.Align) != want.align || len(f.Fragments) != want.fragments {
+			t.Errorf("function %d has the alignment %d and %d fragments, want %+v", i, f.Align, len(f.Fragments), want)
+		}
 	}
 }
 

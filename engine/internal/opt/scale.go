@@ -9,21 +9,20 @@ import (
 // scale measures a function against the whole profile, to tell how many bytes its speed is worth.
 type scale struct{ allCalls uint64 }
 
-// isOften reports whether a count is at least the given fraction of all calls.
-func (s scale) isOften(count, oneIn uint64) bool { return count >= max(s.allCalls/oneIn, minCount) }
+// A count is hot or warm if it is at least one in so many of all calls. So at most that many functions are called so often.
+const hotOneIn, warmOneIn = 2000, 20000
 
-// Code that ran less than once in so many calls is worth no padding and no tight fit.
-const seldom = 20000
+func (s scale) isHot(count uint64) bool  { return count >= s.allCalls/hotOneIn }
+func (s scale) isWarm(count uint64) bool { return count >= s.allCalls/warmOneIn }
 
 // entryAlignment starts the most called functions on a cache line, so that a call fetches a whole line of their
 // code. Others get what compilers give, unless they were seldom called.
 func (s scale) entryAlignment(counts *cfg.Counts) uint32 {
-	// A function needs 1/mostFunctions of all calls, so at most that many qualify.
-	const cacheLine, usual, mostFunctions = 64, 16, 2000
+	const cacheLine, usual = 64, 16
 	switch {
-	case s.isOften(counts.Entries, mostFunctions):
+	case s.isHot(counts.Entries) && counts.Entries >= minCount:
 		return cacheLine
-	case s.isOften(counts.Entries, seldom):
+	case s.isWarm(counts.Entries):
 		return usual
 	}
 	return 0
@@ -31,8 +30,11 @@ func (s scale) entryAlignment(counts *cfg.Counts) uint32 {
 
 // minColdBytes returns the least cold code that is worth a fragment, which needs near jumps and an unwind entry of its own.
 func (s scale) minColdBytes(counts *cfg.Counts) uint32 {
-	if s.isOften(slices.Max(counts.Blocks), seldom) {
-		return 32
+	switch most := slices.Max(counts.Blocks); {
+	case s.isHot(most):
+		return 16
+	case s.isWarm(most):
+		return 64
 	}
-	return 96
+	return 128
 }

@@ -46,7 +46,7 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 		}
 		isPlaced[i] = true
 		gapEnd := addressAfter(x, fragment, next) - vaddr.Out(len(fragment.Prefix))
-		for fragment.IsEntry() && next+fillerAlignment < gapEnd {
+		for isNativeEntry(x, fragment) && next+fillerAlignment < gapEnd {
 			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, fillerAlignment), gapEnd), isPlaced)
 			if !found {
 				break
@@ -81,6 +81,11 @@ func footprint(x *index.Index, fragment *asm.Fragment) uint32 {
 	return size
 }
 
+// isNativeEntry reports whether a fragment starts a function that is not Go's. Go code must stay together.
+func isNativeEntry(x *index.Index, fragment *asm.Fragment) bool {
+	return fragment.IsEntry() && !x.Funcs[fragment.Code.Func].Has(index.HasPCTables)
+}
+
 // fillerAlignment is the least that any function has. No gap is larger than a cache line.
 const fillerAlignment, largestGap = 2, 63
 
@@ -89,7 +94,7 @@ type fillers [largestGap + 1][]int
 
 func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
 	for i, fragment := range fragments {
-		if size := footprint(x, fragment); size <= largestGap && fragment.IsEntry() && fragment.Align <= fillerAlignment && len(fragment.Prefix) == 0 {
+		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment && len(fragment.Prefix) == 0 {
 			found[size] = append(found[size], i)
 		}
 	}
