@@ -35,21 +35,32 @@ func fileEnd(loads []elf.Prog64) (end uint64) {
 	return end
 }
 
-// LeaveRoomForTables comes before the segment of new code. If .eh_frame follows .text, its hole will be padding before that
-// code. The new tables can fill it only if it is wide enough, so the code gets a higher address, which costs nothing.
+// LeaveRoomForTables comes before the segment of new code. The padding before mirrored code is .bss, and the hole of an .eh_frame
+// that follows .text. The new tables can fill it only if it is wide enough, so the code gets a higher address, which costs nothing.
 // growth is at least what the tables that follow the code, up to the new .eh_frame_hdr, add to the input's.
 func (l *Layout) LeaveRoomForTables(growth uint64) {
 	// This allows for the alignment of the tables and of the hole, and for a moved program header table.
 	const slack = 3 * elffile.PageSize
 	text, frames := l.file.Section(".text"), l.file.Section(".eh_frame")
-	if text == nil || frames == nil || frames.Addr < text.Addr || frames.Size < slack {
+	if text == nil || frames == nil || frames.Size < slack {
 		return
 	}
 	_, end := l.file.Extent()
+	// These are what the new tables need, and what they have, without the hole.
+	need, room := growth+slack, vaddr.Virtual(l.file.Base, end)-(fileEnd(l.file.Loads())+text.Addr-text.Off)
+	if frames.Addr < text.Addr {
+		// growth is only a bound, and what it has too much becomes padding. That must be less than there is now.
+		if int64(room) <= int64(need) {
+			return
+		}
+		need += frames.Size
+		if header := l.file.Section(".eh_frame_hdr"); header != nil {
+			need += header.Size
+		}
+	}
 	l.tablesGoFirst = true
-	mirrored := fileEnd(l.file.Loads()) + growth + slack + text.Addr - text.Off
-	if inputEnd := vaddr.Virtual(l.file.Base, end); mirrored > inputEnd {
-		l.next += elffile.AlignUp(mirrored-inputEnd, l.alignmentFor(elf.PF_R))
+	if int64(room) < int64(need) {
+		l.next += elffile.AlignUp(need-room, l.alignmentFor(elf.PF_R))
 	}
 }
 
