@@ -9,7 +9,7 @@ type Inline struct {
 	// Call is the instruction that the copy replaces.
 	Call vaddr.InRange
 	// Pieces are in output order, and start where the copy is entered. Their Old lies in the callee. A Branch is one of
-	// its conditional jumps, or a tail call that has become a call. Where the copy calls into the middle of the
+	// its conditional jumps. Where the copy calls into the middle of the
 	// callee, that has a frame of its own, so the call belongs to the caller alone and is in no piece.
 	Pieces []Piece
 }

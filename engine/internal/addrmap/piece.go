@@ -21,6 +21,8 @@ const (
 	// InlinedCold is the rarely run blocks of an inlined callee, which are placed away from the
 	// rest. It has the same Old as its Inlined piece, and OldSize is 0.
 	InlinedCold
+	// TailCall is a callee's jump to another function, which has become a call. Only an Inline has such pieces.
+	TailCall
 )
 
 // Piece is a run of output bytes with one origin.

@@ -33,7 +33,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 	for _, f := range movable {
 		allCalls = profile.Add(allCalls, f.Counts.Entries)
 	}
-	inliner := newInliner(input, movable, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
+	inliner := inline.New(input.Index, movable, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
 
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
 	planners := slices.Repeat([]planner{{scale: scale{allCalls}}}, workers.Count())
@@ -50,14 +50,6 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 		p.TakenBefore, p.TakenAfter = p.TakenBefore+planners[i].takenBefore, p.TakenAfter+planners[i].takenAfter
 	}
 	return p
-}
-
-func newInliner(input *cfg.Input, functions []*match.Function, policy inline.Policy, workers parallel.Workers) *inline.Inliner {
-	// A breakpoint in a function would miss its inlined copies. That leaves only PLT entries to inline.
-	if input.Index.File.Section(".debug_info") != nil {
-		functions = nil
-	}
-	return inline.New(input.Index, functions, policy, workers)
 }
 
 func withGraphs(functions []match.Function) (movable []*match.Function) {

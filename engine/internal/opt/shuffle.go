@@ -20,7 +20,7 @@ func Shuffled(input *cfg.Input, functions []match.Function, seed uint64, workers
 		g := movable[i].Graph
 		movable[i] = &match.Function{Graph: g, Counts: randomCounts(g, rand.New(rand.NewPCG(^seed, uint64(g.Func))))}
 	})
-	inliner := newInliner(input, movable, inline.Policy{MinSaved: math.Inf(-1)}, workers)
+	inliner := inline.New(input.Index, movable, inline.Policy{MinSaved: math.Inf(-1)}, workers)
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable)), Shuffle: seed}
 	keepers := make([]keeper, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {

@@ -152,7 +152,7 @@ func appendStepPieces(pieces []InlinePiece, s *slot) []InlinePiece {
 	case plan.CallResume:
 		return pieces
 	case plan.CallDirect, plan.CallIndirect:
-		add(addrmap.Branch, step.Exit.Start, step.Exit.Size(), s.body)
+		add(addrmap.TailCall, step.Exit.Start, step.Exit.Size(), s.body)
 	default:
 		add(addrmap.Copy, step.Addr, step.Size, step.Size)
 		add(addrmap.Added, step.Exit.Start, 0, s.body-step.Size)

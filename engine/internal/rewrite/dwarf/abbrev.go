@@ -98,7 +98,7 @@ func (s *spec) isIndexedAddress() bool {
 }
 
 func (s *spec) isIndexedString() bool {
-	return s.form == formStrx || s.form >= formStrx1 && s.form <= formStrx4
+	return s.form == formStrx || s.form == formGNUStrIndex || s.form >= formStrx1 && s.form <= formStrx4
 }
 
 func (s *spec) namesLocation() bool {
@@ -128,8 +128,10 @@ type abbrev struct {
 	code, tag   uint64
 	hasChildren bool
 	specs       []spec
-	// steps lead over an entry that needs no editing, except for its 4-byte references. They are nil for other entries.
+	// steps lead quickly over an entry. They are nil if it has a rare form.
 	steps []step
+	// needsEditing says that an entry may have to change in more than its 4-byte references.
+	needsEditing bool
 	// encoded is the declaration in its section.
 	encoded []byte
 }
@@ -147,6 +149,7 @@ const (
 	thenReference
 	thenLEB
 	thenString
+	thenBlock
 )
 
 // readAbbrev reads a declaration, whose code is 0 at the table's end. It appends the specs to pool.
@@ -177,12 +180,11 @@ func readAbbrev(r *wire.Reader, pool []spec, enc encoding) (abbrev, []spec) {
 func (a *abbrev) planSteps(pool []step) []step {
 	first, skip := len(pool), int32(0)
 	for _, s := range a.specs {
+		a.needsEditing = a.needsEditing || s.role != isConstant && s.form != formRef4
 		var then stepKind
 		switch {
 		case s.form == formRef4:
 			then = thenReference
-		case s.role != isConstant:
-			return pool[:first]
 		case s.width >= 0:
 			skip += int32(s.width)
 			continue
@@ -190,7 +192,10 @@ func (a *abbrev) planSteps(pool []step) []step {
 			then = thenLEB
 		case s.form == formString:
 			then = thenString
+		case s.form == formExprloc:
+			then = thenBlock
 		default:
+			a.needsEditing = true
 			return pool[:first]
 		}
 		pool, skip = append(pool, step{skip, then}), 0

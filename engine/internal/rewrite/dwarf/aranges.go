@@ -34,6 +34,9 @@ func (u *updater) followAranges(section []byte) ([][]byte, error) {
 		if set.Err != nil {
 			return nil, errCutShort
 		}
+		if m := u.unitAround(unit); m != nil {
+			t.addAll(m.adopted)
+		}
 		wire.PutFixed(out[first+lengthSize(offsetSize)+2:][:offsetSize], u.newOffset(unit))
 		if !moved {
 			out = append(out, section[header:r.Pos]...)

@@ -5,10 +5,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -48,7 +50,7 @@ func builds() []build {
 		{"gcc-lto", "g++ -O2 -g -flto" + both, noBinutils | noElfutils},
 		{"gcc-dwz", "g++ -O2 -g3 -gpubnames" + both + " && dwz app && gdb-add-index app", 0},
 		{"gcc-dwz-alt", "g++ -O2 -g" + both + " && cp app twin && dwz -m common app twin", noLLVM},
-		{"gcc-5-types", "g++ -O2 -g -fdebug-types-section" + both, noElfutils},
+		{"gcc-5-types", "g++ -O2 -g -fdebug-types-section" + both, noBinutils | noElfutils},
 		{"gcc-split-5", "g++ -O2 -g -gsplit-dwarf" + both, split},
 		{"gcc-split-4-dwp", "g++ -O2 -gdwarf-4 -gsplit-dwarf -fdebug-types-section" + both + " && dwp -e app && rm *.dwo", split},
 		{"clang-5-names", "clang++ -O2 -g -gpubnames -fuse-ld=lld" + both, noBinutils | noElfutils},
@@ -84,6 +86,7 @@ type rewritten struct {
 	build
 	dir   string
 	moves *addrmap.Map
+	kept  []vaddr.In
 }
 
 func (b build) rewrite(t testing.TB, seed uint64) rewritten {
@@ -108,15 +111,24 @@ func (b build) rewrite(t testing.TB, seed uint64) rewritten {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return rewritten{b, dir, moves}
+	r := rewritten{build: b, dir: dir, moves: moves}
+	r.kept = r.keptInstructions(t)
+	return r
 }
 
 // TestToolsAgree shuffles each build, and asks the tools of users about the input and the output.
 func TestToolsAgree(t *testing.T) {
+	var withKeptCode atomic.Int32
+	t.Cleanup(func() {
+		if withKeptCode.Load() == 0 {
+			t.Error("no build keeps any code in place")
+		}
+	})
 	for i, b := range builds() {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			r := b.rewrite(t, uint64(i+1))
+			withKeptCode.Add(int32(min(len(r.kept), 1)))
 			r.compareComplaints(t)
 			r.compareSymbolizers(t)
 			if b.traits&noGDB == 0 {

@@ -10,36 +10,70 @@ const (
 )
 
 const (
-	tagLexicalBlock = 0x0b
-	tagCompileUnit  = 0x11
-	tagInlined      = 0x1d
-	tagSubprogram   = 0x2e
-	tagPartialUnit  = 0x3c
-	tagCallSite     = 0x48
-	tagGNUCallSite  = 0x4109
+	tagClass            = 0x02
+	tagEnumeration      = 0x04
+	tagParameter        = 0x05
+	tagLexicalBlock     = 0x0b
+	tagMember           = 0x0d
+	tagCompileUnit      = 0x11
+	tagStructure        = 0x13
+	tagUnion            = 0x17
+	tagEllipsis         = 0x18
+	tagInlined          = 0x1d
+	tagModule           = 0x1e
+	tagSubrange         = 0x21
+	tagEnumerator       = 0x28
+	tagSubprogram       = 0x2e
+	tagVariable         = 0x34
+	tagNamespace        = 0x39
+	tagPartialUnit      = 0x3c
+	tagCallSite         = 0x48
+	tagGNUParameterPack = 0x4108
+	tagGNUCallSite      = 0x4109
 )
 
 const (
 	atLocation               = 0x02
 	atName                   = 0x03
+	atByteSize               = 0x0b
+	atBitOffset              = 0x0c
+	atBitSize                = 0x0d
 	atStmtList               = 0x10
 	atLowPC                  = 0x11
 	atHighPC                 = 0x12
 	atStringLength           = 0x19
 	atCompDir                = 0x1b
+	atConstValue             = 0x1c
+	atContainingType         = 0x1d
+	atInline                 = 0x20
 	atLowerBound             = 0x22
+	atPrototyped             = 0x27
 	atReturnAddr             = 0x2a
 	atStartScope             = 0x2c
 	atUpperBound             = 0x2f
+	atAbstractOrigin         = 0x31
+	atArtificial             = 0x34
 	atCount                  = 0x37
 	atMemberLocation         = 0x38
+	atDeclFile               = 0x3a
+	atDeclLine               = 0x3b
+	atDeclaration            = 0x3c
+	atEncoding               = 0x3e
+	atExternal               = 0x3f
 	atFrameBase              = 0x40
 	atSegment                = 0x46
+	atSpecification          = 0x47
 	atStaticLink             = 0x48
+	atType                   = 0x49
 	atUseLocation            = 0x4a
 	atVtableLocation         = 0x4d
 	atEntryPC                = 0x52
 	atRanges                 = 0x55
+	atCallColumn             = 0x57
+	atCallFile               = 0x58
+	atCallLine               = 0x59
+	atDataBitOffset          = 0x6b
+	atLinkageName            = 0x6e
 	atStrOffsetsBase         = 0x72
 	atAddrBase               = 0x73
 	atRnglistsBase           = 0x74
@@ -47,6 +81,8 @@ const (
 	atMacros                 = 0x79
 	atCallReturnPC           = 0x7d
 	atLoclistsBase           = 0x8c
+	atMIPSLinkageName        = 0x2007
+	atGNUVector              = 0x2107
 	atGNUCallValue           = 0x2111
 	atGNUCallTargetClobbered = 0x2114
 	atGNUMacros              = 0x2119

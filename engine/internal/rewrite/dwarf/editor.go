@@ -17,6 +17,8 @@ type editor struct {
 	hasAddressTable bool
 	// slack is how far an entry may move towards the unit's end while all references to it still fit their fields.
 	slack uint64
+	// files is nil unless the unit has a line table and inlined copies.
+	files *fileTable
 	// prepareRoot makes the changes that only the root entry needs.
 	prepareRoot func(root *entry)
 
@@ -24,6 +26,8 @@ type editor struct {
 	copied int
 	delta  int32
 	depth  int
+
+	inlining
 }
 
 // worker is the memory of one goroutine, reused from unit to unit.
@@ -68,6 +72,7 @@ func (e *editor) run() error {
 		defer t.giveBack(&e.spare[i])
 	}
 	e.shifts, e.references = append(e.shifts[:0], shift{}), e.references[:0]
+	e.claimants = make([]int, len(e.member.inlines))
 	e.copyUpTo(e.rootAt)
 	if err := e.walk(); err != nil {
 		return err
@@ -123,12 +128,13 @@ func (e *editor) walk() (err error) {
 		code := r.ULEB()
 		if code == 0 {
 			e.depth--
+			err = e.leave(at, r.Pos)
 			continue
 		}
 		switch a := e.abbrevs.find(code); {
 		case a == nil:
 			err = errNoAbbrev
-		case a.steps == nil || at == e.rootAt:
+		case a.needsEditing || at == e.rootAt:
 			err = e.visit(&r, at, a)
 		default:
 			e.references = skipEntry(&r, a.steps, e.references, e.delta)
@@ -136,6 +142,9 @@ func (e *editor) walk() (err error) {
 				e.depth++
 			}
 		}
+	}
+	if err == nil && len(e.hosts) > 0 {
+		err = errCutShort
 	}
 	return cmp.Or(err, readError(&r))
 }
@@ -150,15 +159,53 @@ func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	if at == e.rootAt {
 		e.prepareRoot(d)
 	}
+	if e.isVanishedCall(d) {
+		return e.remove(r, d)
+	}
+	claims := len(e.claims)
 	if err := e.follow(d); err != nil {
 		return err
+	}
+	hadChildren, isHost := d.hasChildren, len(e.claims) > claims
+	if at == e.rootAt {
+		isHost = len(e.member.inlines) > 0 && (hadChildren || !e.isSkeleton())
+	}
+	if isHost {
+		e.hosts = append(e.hosts, host{at, e.depth, claims})
+		d.hasChildren, d.reshaped = true, d.reshaped || !hadChildren
 	}
 	e.copyUpTo(at)
 	e.write(d)
 	e.resumeAt(d.end)
-	if d.hasChildren {
+	if hadChildren {
 		e.depth++
+	} else if isHost {
+		return e.leave(d.end, d.end)
 	}
+	return nil
+}
+
+// remove leaves out an entry that has just been read, with its children.
+func (e *editor) remove(r *wire.Reader, d *entry) error {
+	e.copyUpTo(d.at)
+	for depth, more := 1, d.hasChildren; more && depth > 0 && r.More(); {
+		code := r.ULEB()
+		if code == 0 {
+			depth--
+			continue
+		}
+		a := e.abbrevs.find(code)
+		if a == nil {
+			return errNoAbbrev
+		}
+		if err := d.skip(r, a, e.encoding); err != nil {
+			return err
+		}
+		if a.hasChildren {
+			depth++
+		}
+	}
+	e.resumeAt(r.Pos)
 	return nil
 }
 

@@ -99,6 +99,16 @@ func (s *spec) lengthSize() int {
 	return 0
 }
 
+// skip steps over the values of an entry. It may use d to read them.
+func (d *entry) skip(r *wire.Reader, a *abbrev, enc encoding) error {
+	if a.steps == nil {
+		return d.read(r, 0, a, enc)
+	}
+	var references [8]int32
+	skipEntry(r, a.steps, references[:0], 0)
+	return nil
+}
+
 // skipEntry steps over the values of an entry that has steps. It appends the positions of its references, each plus delta.
 func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []int32 {
 	data, at := r.Data, r.Pos
@@ -112,6 +122,10 @@ func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []
 				at++
 			}
 			at++
+		case thenBlock:
+			r.Pos = min(at, len(data))
+			r.Bytes(r.ULEB())
+			at = r.Pos
 		case thenString:
 			for at < len(data) && data[at] != 0 {
 				at++

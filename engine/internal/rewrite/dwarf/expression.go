@@ -25,20 +25,16 @@ func (x *expressions) add() int32 {
 
 // appendExpression appends an expression after its length, which is a ULEB if lengthSize is 0.
 func (e *editor) appendExpression(to *table, lengthSize int, code []byte, rewritten int32) {
-	var fixups []fixup
+	x := &table{data: code}
 	if rewritten != 0 {
-		code, fixups = e.expressions.list[rewritten].data, e.expressions.list[rewritten].fixups
+		x = &e.expressions.list[rewritten]
 	}
 	if lengthSize == 0 {
-		to.data = wire.AppendULEB(to.data, uint64(len(code)))
+		to.data = wire.AppendULEB(to.data, uint64(len(x.data)))
 	} else {
-		to.data = wire.AppendFixed(to.data, lengthSize, uint64(len(code)))
+		to.data = wire.AppendFixed(to.data, lengthSize, uint64(len(x.data)))
 	}
-	for _, f := range fixups {
-		f.at += int32(len(to.data))
-		to.fixups = append(to.fixups, f)
-	}
-	to.data = append(to.data, code...)
+	to.appendTable(x)
 }
 
 // followExpression writes an expression of the unit from anew, if it holds an address or names an entry.
@@ -138,7 +134,11 @@ func (e *editor) rewriteOperator(x *table, r *wire.Reader, op byte, from *source
 		if value, err = from.addresses.at(r.ULEB()); op == opAddrx || op == opGNUAddrIndex {
 			value = e.followOperand(r, value)
 		}
-		x.data = wire.AppendULEB(x.data, e.newAddresses.index(value))
+		if e.hasAddressTable {
+			x.data = wire.AppendULEB(x.data, e.newAddresses.index(value))
+		} else {
+			x.data = wire.AppendFixed(append(x.data[:len(x.data)-1], opAddr), addressSize, value)
+		}
 	case opCall2:
 		old, size := r.Fixed(2), 2
 		if old+e.slack > math.MaxUint16 {

@@ -70,7 +70,7 @@ func (e *editor) followScope(d *entry, low, high *attribute) error {
 		return err
 	}
 	if old := liveRange(e.imageBase, start, end); e.hasMovedCode(old) {
-		e.reset()
+		e.startScope(d)
 		e.addScope(d, old)
 		ranges := e.entryFirst()
 		if len(ranges) == 0 {
@@ -107,10 +107,19 @@ func (e *editor) replaceByRanges(d *entry, low, high *attribute, ranges []vaddr.
 	}
 }
 
-// addScope translates one of an entry's ranges, and remembers it for the line table if the entry is a scope.
+// startScope starts to collect an entry's new ranges.
+func (e *editor) startScope(d *entry) {
+	e.reset()
+	if d.at == e.rootAt {
+		e.addAll(e.member.adopted)
+	}
+}
+
+// addScope translates one of an entry's ranges, and if the entry is a scope, remembers it for lines and inlined copies.
 func (e *editor) addScope(d *entry, r vaddr.InRange) {
 	e.add(r)
 	if (d.tag == tagSubprogram || d.tag == tagInlined || d.tag == tagLexicalBlock) && e.hasMovedCode(r) {
 		e.scopes = append(e.scopes, scope{r, uint32(d.at)})
+		e.claim(d, r)
 	}
 }

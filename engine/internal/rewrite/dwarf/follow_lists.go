@@ -19,7 +19,7 @@ func (e *editor) followRanges(d *entry, a *attribute) (err error) {
 		moved = e.hasMovedCode(e.items[i].code)
 	}
 	if moved {
-		e.reset()
+		e.startScope(d)
 		for r := range joinedCode(e.items) {
 			e.addScope(d, r)
 		}
@@ -90,7 +90,7 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 		}
 		if e.hasMovedCode(it.code) {
 			moved = true
-			e.followLocation(it, &e.translator)
+			e.followLocation(it)
 		} else {
 			e.newItems = append(e.newItems, *it)
 		}
@@ -118,7 +118,8 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 }
 
 // followLocation appends what becomes of an item in moved code to newItems.
-func (e *editor) followLocation(old *item, t *translator) {
+func (e *editor) followLocation(old *item) {
+	t := &e.translator
 	t.reset()
 	if old.code.Size() == 0 {
 		// An empty range still says something: it holds between two views of one address. gdb reads those at a function's entry.

@@ -1,9 +1,14 @@
 package dwarf
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"math/bits"
+	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -36,8 +41,12 @@ func (u *updater) followGDBIndex(section []byte) ([][]byte, error) {
 	if len(areas[gdbUnits])%16 != 0 || len(areas[gdbTypeUnits])%24 != 0 || len(areas[gdbAddresses])%20 != 0 {
 		return nil, errCutShort
 	}
-	_, areas[gdbUnits] = u.followGDBUnits(areas[gdbUnits])
-	areas[gdbTypeUnits], areas[gdbAddresses] = u.followGDBTypeUnits(areas[gdbTypeUnits]), u.followGDBAddresses(areas[gdbAddresses])
+	var units []*member
+	units, areas[gdbUnits] = u.followGDBUnits(areas[gdbUnits])
+	areas[gdbTypeUnits], areas[gdbAddresses] = u.followGDBTypeUnits(areas[gdbTypeUnits]), u.followGDBAddresses(areas[gdbAddresses], units)
+	if err := addGDBSymbols(&areas[gdbSymbols], &areas[len(areas)-1], units, header[0]); err != nil {
+		return nil, err
+	}
 
 	areas[0] = wire.AppendFixed(nil, 4, header[0])
 	offset := uint64(r.Pos)
@@ -81,7 +90,7 @@ func (u *updater) followGDBTypeUnits(old []byte) (area []byte) {
 	return area
 }
 
-func (u *updater) followGDBAddresses(old []byte) (area []byte) {
+func (u *updater) followGDBAddresses(old []byte, units []*member) (area []byte) {
 	t := &translator{moves: u.moves}
 	add := func(low, high, unit uint64) {
 		area = wire.AppendFixed(wire.AppendFixed(wire.AppendFixed(area, addressSize, low), addressSize, high), 4, unit)
@@ -102,5 +111,85 @@ func (u *updater) followGDBAddresses(old []byte) (area []byte) {
 			add(low, high, unit)
 		}
 	}
+	for i, m := range units {
+		for j := 0; m != nil && j < len(m.adopted); j++ {
+			addMoved(m.adopted[j], uint64(i))
+		}
+	}
 	return area
+}
+
+// addGDBSymbols lists each unit under the functions that are inlined in it, or gdb would not look there.
+// A slot of the hash table holds two offsets in the pool: of a name, and of its list of units.
+func addGDBSymbols(slots, pool *[]byte, units []*member, version uint64) error {
+	const isFunction, firstWithKinds = 3 << 28, 7
+	added := map[string][]uint32{}
+	for i, m := range units {
+		if m == nil || m.indexed() == nil {
+			continue
+		}
+		value := uint32(i)
+		if version >= firstWithKinds {
+			value |= isFunction
+		}
+		for _, name := range m.indexed().out.names {
+			if name.tag == tagSubprogram && !slices.Contains(added[name.qualified], value) {
+				added[name.qualified] = append(added[name.qualified], value)
+			}
+		}
+	}
+	if len(added) == 0 {
+		return nil
+	}
+	type symbol struct {
+		text        string
+		name, units uint32
+	}
+	var symbols []symbol
+	out := slices.Clone(*pool)
+	appendUnits := func(s *symbol, old []byte) {
+		s.units = uint32(len(out))
+		out = append(append(wire.AppendFixed(out, 4, uint64(len(old)/4+len(added[s.text]))), old...), flat.Bytes(added[s.text])...)
+		delete(added, s.text)
+	}
+	for r := (wire.Reader{Data: *slots}); r.More(); {
+		s := symbol{name: r.U32(), units: r.U32()}
+		if s.name == 0 && s.units == 0 {
+			continue
+		}
+		name, list := wire.At(*pool, uint64(s.name)), wire.At(*pool, uint64(s.units))
+		if s.text = string(name.CString()); added[s.text] != nil {
+			appendUnits(&s, list.Bytes(4*list.Fixed(4)))
+		}
+		if symbols = append(symbols, s); name.Err != nil || list.Err != nil {
+			return errCutShort
+		}
+	}
+	for _, text := range slices.Sorted(maps.Keys(added)) {
+		s := symbol{text: text}
+		appendUnits(&s, nil)
+		s.name, out = uint32(len(out)), append(append(out, text...), 0)
+		symbols = append(symbols, s)
+	}
+	table := make([][2]uint32, max(len(*slots)/8, 1<<bits.Len(uint(len(symbols)*4/3))))
+	if len(table)&(len(table)-1) != 0 {
+		return errors.New("a table of symbols whose size is no power of two")
+	}
+	for _, s := range symbols {
+		var hash uint32
+		for _, c := range []byte(s.text) {
+			if c >= 'A' && c <= 'Z' {
+				c += 'a' - 'A'
+			}
+			hash = hash*67 + uint32(c) - 113
+		}
+		mask := uint32(len(table) - 1)
+		slot := hash & mask
+		for table[slot] != [2]uint32{} {
+			slot = (slot + (hash*17&mask | 1)) & mask
+		}
+		table[slot] = [2]uint32{s.name, s.units}
+	}
+	*slots, *pool = flat.Bytes(table), out
+	return nil
 }

@@ -22,6 +22,9 @@ type lineTable struct {
 	oldOffset uint64
 	// owner is the group that writes the table anew. Without one it is a copy.
 	owner *group
+	// names are the strings for files that were added, which go into .debug_line_str or else .debug_str.
+	names     table
+	inLineStr bool
 }
 
 // formGroups groups the units, and gives each its tables of abbreviations and lines.
@@ -76,6 +79,9 @@ func (u *updater) writeGroup(g *group, w *worker) error {
 			open, w.scopes = m.lines, w.scopes[:0]
 			err = w.lines.read(u.line.data, open.oldOffset, &w.translator)
 		}
+		if err == nil && open != nil {
+			err = w.lines.addCopies(m, open)
+		}
 		if err == nil {
 			err = u.writeMember(m, w)
 		}
@@ -83,7 +89,7 @@ func (u *updater) writeGroup(g *group, w *worker) error {
 			return m.named(err)
 		}
 		if open != nil && (i+1 == len(g.members) || g.members[i+1].root.number(atStmtList) != open.oldOffset) {
-			w.lines.rewrite(&open.table, &w.translator, w.scopes)
+			w.lines.rewrite(open, &w.translator, w.scopes)
 			open = nil
 		}
 	}
@@ -102,6 +108,9 @@ func (u *updater) writeMember(m *member, w *worker) error {
 		w.scopes = w.scopes[:scopes]
 		w.newAddresses.reset(keptAddresses)
 		e := &editor{source: &m.source, worker: w, abbrevs: &w.abbrevTable, slack: slack, hasAddressTable: m.root.find(atAddrBase, atGNUAddrBase) != nil}
+		if m.lines != nil && len(m.inlines) > 0 {
+			e.files = w.lines.files
+		}
 		e.prepareRoot = e.redirectRoot
 		err := e.run()
 		if err == nil && m.split != nil {
@@ -155,10 +164,23 @@ func (u *updater) place(m *member, info *section) {
 	m.out.locations.placeIn(locations)
 	if m.lines != nil {
 		m.lines.placeIn(&u.line)
+		u.placeStrings(&m.lines.names, m.lines.inLineStr)
 	}
-	if m.split != nil && m.split.file != nil {
+	if m.split != nil {
+		u.placeStrings(&m.split.name, false)
+	}
+}
+
+// placeStrings appends to .debug_line_str or to .debug_str.
+func (u *updater) placeStrings(t *table, inLineStr bool) {
+	switch {
+	case len(t.data) == 0:
+	case inLineStr:
+		u.lineStr.data = u.strings().lineStr
+		t.placeIn(&u.lineStr)
+	default:
 		u.str.data = u.strings().str
-		m.split.name.placeIn(&u.str)
+		t.placeIn(&u.str)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -15,6 +14,9 @@ import (
 type lineRewriter struct {
 	lineWriter
 	oldHeader []byte
+	// copies are the inlined functions in the order of their calls. Without any, files is nil.
+	files  *fileTable
+	copies []*copyRows
 	// rows are those of the sequences that cover moved code.
 	rows      []oldRow
 	sequences []sequence
@@ -44,6 +46,8 @@ type run struct {
 	layer int
 	// resumes says that the first row is not from the input, but repeats the position in force where the piece starts.
 	resumes bool
+	// inlined is set for a piece of an inlined function, whose rows follow those of the call.
+	inlined *copyRows
 }
 
 // read starts on the table at offset. It copies the sequences without moved code, and keeps the rows of the others.
@@ -54,6 +58,7 @@ func (l *lineRewriter) read(section []byte, offset uint64, t *translator) error 
 		return err
 	}
 	l.lineWriter, l.oldHeader = lineWriter{lineHeader: header, out: l.out[:0]}, section[offset:program.Pos]
+	l.files, l.copies = nil, nil
 	l.rows, l.sequences, l.moved, l.runs = l.rows[:0], l.sequences[:0], l.moved[:0], l.runs[:0]
 	for program.More() {
 		s, start := sequence{first: len(l.rows)}, program.Pos
@@ -72,7 +77,7 @@ func (l *lineRewriter) read(section []byte, offset uint64, t *translator) error 
 }
 
 // rewrite writes the table that was read last.
-func (l *lineRewriter) rewrite(to *table, t *translator, scopes []scope) {
+func (l *lineRewriter) rewrite(to *lineTable, t *translator, scopes []scope) {
 	l.markScopes(scopes)
 	layer := 0
 	for i, s := range l.sequences {
@@ -82,7 +87,12 @@ func (l *lineRewriter) rewrite(to *table, t *translator, scopes []scope) {
 		}
 		l.divide(l.rows[s.first:s.last], s.InRange, t.partsFrom(s.Start), layer)
 	}
+	l.addUnplacedCopies()
 	l.writeRuns()
+	if l.files != nil {
+		l.files.writeHeader(&to.table)
+		l.oldHeader = to.data
+	}
 	to.data = slices.Concat(l.oldHeader, l.out)
 	setLength(to.data, l.offsetSize)
 }
@@ -165,8 +175,11 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 			continue
 		}
 		r := run{start: output.Start, end: output.End, first: len(l.moved), layer: layer, resumes: true}
+		if p.isFunction {
+			r.inlined = l.copyAround(p.old.Start)
+		}
 		switch {
-		case p.kind == addrmap.Added:
+		case p.isExtra():
 			l.moved = append(l.moved, resumed(rows[rowsFrom(rows, p.old.Start+1)-1], output.Start))
 		case next == len(rows) || rows[next].addr > max(p.old.Start, code.Start):
 			l.moved = append(l.moved, resumed(rows[next-1], output.Start))
@@ -174,7 +187,7 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 			r.resumes = false
 		}
 		own, nopIsStatement := 0, false
-		for ; p.kind != addrmap.Added && next < len(rows) && rows[next].addr < p.old.End; next++ {
+		for ; !p.isExtra() && next < len(rows) && rows[next].addr < p.old.End; next++ {
 			old := &rows[next]
 			if old.addr <= p.old.Start {
 				own = len(l.moved)
@@ -255,6 +268,10 @@ func (l *lineRewriter) writeRuns() {
 		}
 		isOpen := l.last.addr != 0
 		end = r.end
+		if r.inlined != nil {
+			l.writeCopy(r)
+			continue
+		}
 		if r.resumes && (r.start == r.end || isOpen && rows[0].position == l.last.position) {
 			rows = rows[1:]
 		} else if isOpen && rows[0].flags&isStatement != 0 && l.wouldHide(rows[0]) {
@@ -275,7 +292,7 @@ func (l *lineRewriter) leadsToStatement(dropped int) bool {
 			break
 		}
 		if r.start < r.end {
-			return l.moved[r.first].flags&isStatement != 0
+			return r.inlined == nil && l.moved[r.first].flags&isStatement != 0
 		}
 	}
 	return false

@@ -34,6 +34,7 @@ func unmoved(r vaddr.InRange) vaddr.OutRange {
 
 // piece is an addrmap.Piece, prepared for searching by input address.
 // One of added code has no input bytes, so it is given the one byte at old.Start.
+// The cold part of an inlined copy is given the last byte of its call.
 type piece struct {
 	old vaddr.InRange
 	new vaddr.OutRange
@@ -42,7 +43,12 @@ type piece struct {
 	kind   addrmap.Kind
 	// isKept says that the piece runs at its old address.
 	isKept bool
+	// isFunction tells an Inlined function from a PLT entry.
+	isFunction bool
 }
+
+// isExtra reports whether the piece stands for no instruction of its own.
+func (p *piece) isExtra() bool { return p.kind == addrmap.Added || p.kind == addrmap.InlinedCold }
 
 // at returns the new place of an address in the piece, or in dropped padding before it.
 func (p *piece) at(addr vaddr.In) vaddr.Out {
@@ -50,6 +56,9 @@ func (p *piece) at(addr vaddr.In) vaddr.Out {
 	case addr <= p.old.Start:
 	case p.kind == addrmap.Copy:
 		return vaddr.At(p.new.Start, vaddr.OffsetFrom(p.old.Start, addr))
+	case p.isFunction && addr < p.old.End:
+		// What does not outlast the call holds only until the copy's first instruction has run.
+		return p.new.Start + 1
 	case p.kind == addrmap.Inlined:
 		// Count from the end. Debuggers look up a caller's variables at the call's last byte, so for a
 		// variable in a register that the call overwrites, GCC ends the range one byte before the call does.
@@ -97,6 +106,7 @@ func (x *movedPart) piecesFrom(addr vaddr.In) []piece {
 // moves is the address map, sorted by input address, as debug information is looked up by that.
 type moves struct {
 	parts     []movedPart
+	inlines   inlinedCopies
 	data      addrmap.MovedData
 	imageBase vaddr.Base
 }
@@ -113,7 +123,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{parts: make([]movedPart, len(parts)), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
+	result := &moves{parts: make([]movedPart, len(parts)), inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
 		f, e := &x.Funcs[id], &result.parts[i]
@@ -125,20 +135,20 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		if id == owner && !f.Has(index.AddressPinned) {
 			e.pointer = fragments[id][0].Start
 		}
-		e.gather(fragments[owner], keptIn(m.Kept, e.InRange), x.Owner(x.RangeAt(f.End())) != owner)
+		e.gather(fragments[owner], overlapping(m.Kept, e.InRange), result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
 	})
 	return result
 }
 
-// keptIn returns those of the kept ranges that overlap a part.
-func keptIn(kept []vaddr.InRange, part vaddr.InRange) []vaddr.InRange {
-	kept = kept[sort.Search(len(kept), func(i int) bool { return kept[i].End > part.Start }):]
-	return kept[:sort.Search(len(kept), func(i int) bool { return kept[i].Start >= part.End })]
+// overlapping returns those of some sorted and disjoint ranges that overlap r.
+func overlapping(list []vaddr.InRange, r vaddr.InRange) []vaddr.InRange {
+	list = list[sort.Search(len(list), func(i int) bool { return list[i].End > r.Start }):]
+	return list[:sort.Search(len(list), func(i int) bool { return list[i].Start >= r.End })]
 }
 
 // gather picks the part's pieces out of its function's fragments. Code that was added after the part's
 // last instruction belongs to it only if isLast, which says that no other part of the function starts there.
-func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, isLast bool) {
+func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, inlines inlinedCopies, isLast bool) {
 	count := len(kept)
 	for _, f := range fragments {
 		count += len(f.Pieces)
@@ -152,9 +162,16 @@ func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, 
 					p.Old--
 				}
 			}
+			var c *inlinedCopy
+			if p.Kind == addrmap.Inlined || p.Kind == addrmap.InlinedCold {
+				c = inlines.at(p.Old)
+			}
+			if p.Kind == addrmap.InlinedCold && c != nil {
+				p.Old, p.OldSize = c.Call.End-1, 1
+			}
 			if x.Has(p.Old) {
 				output := vaddr.Sized(p.New, p.Size)
-				x.pieces = append(x.pieces, piece{old: vaddr.Sized(p.Old, p.OldSize), new: output, kind: p.Kind})
+				x.pieces = append(x.pieces, piece{old: vaddr.Sized(p.Old, p.OldSize), new: output, kind: p.Kind, isFunction: c != nil})
 				x.newRanges = extend(x.newRanges, output)
 			}
 		}

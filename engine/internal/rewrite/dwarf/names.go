@@ -1,10 +1,14 @@
 package dwarf
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -28,6 +32,9 @@ type nameIndex struct {
 type indexedName struct {
 	hash         uint32
 	text, series uint64 // offsets in .debug_str and in the pool
+	// added are the encoded entries to put before the old ones, of which a new name has none.
+	added []byte
+	isNew bool
 }
 
 // The attributes of an index's entries.
@@ -38,13 +45,16 @@ const (
 	indexParent
 )
 
-// followNames returns .debug_names with the new offsets of units and entries.
+// followNames returns .debug_names with the new offsets of units and entries, and with the entries that were added.
 func (u *updater) followNames(section []byte) (parts [][]byte, err error) {
+	var texts table
+	defer u.placeStrings(&texts, false)
 	for r := (wire.Reader{Data: section}); r.More(); {
 		x, err := u.readNameIndex(&r)
 		if err != nil {
 			return nil, err
 		}
+		x.addNames(u, &texts)
 		pool, err := x.followEntries()
 		if err != nil {
 			return nil, err
@@ -97,6 +107,57 @@ func (u *updater) readNameIndex(section *wire.Reader) (*nameIndex, error) {
 	return x, cmp.Or(readError(&r), readError(&table))
 }
 
+// addNames lists the entries that were added to the index's units. texts collects what must be appended to .debug_str.
+func (x *nameIndex) addNames(u *updater, texts *table) {
+	codes, added := map[uint64]uint64{}, map[string][]byte{}
+	next := uint64(1)
+	for _, a := range x.abbrevs {
+		next = max(next, a.code+1)
+	}
+	for unit, m := range x.units[:x.unitCount] {
+		if m.indexed() == nil {
+			continue
+		}
+		for _, name := range m.indexed().out.names {
+			if codes[name.tag] == 0 {
+				codes[name.tag], next = next, next+1
+				x.abbrevs = append(x.abbrevs, abbrev{code: codes[name.tag], tag: name.tag, specs: []spec{x.spec(indexUnit, formUdata), x.spec(indexEntry, formRef4)}})
+			}
+			spellings := []string{name.plain, name.linkage}
+			if bytes.Equal(x.augmentation, []byte("GDB\x00")) {
+				// gdb's own indexes have names with their scopes.
+				spellings[0] = name.qualified
+			}
+			for _, text := range slices.Compact(spellings) {
+				if text != "" {
+					added[text] = wire.AppendFixed(wire.AppendULEB(wire.AppendULEB(added[text], codes[name.tag]), uint64(unit)), 4, name.offset)
+				}
+			}
+		}
+	}
+	for i := 0; i < len(x.names) && len(added) > 0; i++ {
+		r := wire.At(u.strings().str, x.names[i].text)
+		if text := r.CString(); added[string(text)] != nil {
+			x.names[i].added = added[string(text)]
+			delete(added, string(text))
+		}
+	}
+	for _, text := range slices.Sorted(maps.Keys(added)) {
+		offset := max(u.str.size, uint64(len(u.strings().str))) + uint64(len(texts.data))
+		x.names = append(x.names, indexedName{hash: nameHash(text), text: offset, added: added[text], isNew: true})
+		texts.data = append(append(texts.data, text...), 0)
+	}
+}
+
+// nameHash is Bernstein's hash of a name in lower case.
+func nameHash(name string) uint32 {
+	hash := uint32(5381)
+	for _, c := range []byte(strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, name)) {
+		hash = hash*33 + uint32(c)
+	}
+	return hash
+}
+
 // followEntries returns the new pool of entries, and makes the names point into it.
 func (x *nameIndex) followEntries() ([]byte, error) {
 	// Offsets may grow, so narrow ones are widened.
@@ -118,8 +179,8 @@ func (x *nameIndex) followEntries() ([]byte, error) {
 	for i := range x.names {
 		name := &x.names[i]
 		r := wire.At(x.pool, name.series)
-		name.series = uint64(len(out.data))
-		for at := r.Pos; ; at = r.Pos {
+		name.series, out.data = uint64(len(out.data)), append(out.data, name.added...)
+		for at := r.Pos; !name.isNew; at = r.Pos {
 			code := r.ULEB()
 			if code == 0 {
 				break

@@ -31,6 +31,8 @@ type newUnit struct {
 	info              table
 	ranges, locations listWriter
 	offsets           offsetMap
+	// names are those of the entries that were added.
+	names []addedName
 }
 
 type stringSections struct{ str, lineStr, offsets []byte }
@@ -46,6 +48,12 @@ type member struct {
 	hasMovedCode bool
 	// split is set for a skeleton whose split unit must change.
 	split *splitEdit
+
+	// inlines are the copies that the unit must describe, in the order of their calls.
+	inlines inlinedCopies
+	// adopted is the code of callers that had no unit, and copied that of the unit's functions that are inlined.
+	adopted, copied []vaddr.InRange
+	browser         func() (*browser, error)
 
 	abbrevs      *table
 	lines        *lineTable

@@ -186,7 +186,7 @@ func (s *splitEdit) redirectSkeleton(e *editor, root *entry) {
 
 // write writes the split unit, which shares its table of addresses with the skeleton.
 func (s *splitEdit) write(skeleton *editor) error {
-	e := &editor{source: &s.source, worker: skeleton.worker, abbrevs: &skeleton.splitAbbrevs, slack: skeleton.slack, hasAddressTable: skeleton.hasAddressTable}
+	e := &editor{source: &s.source, worker: skeleton.worker, abbrevs: &skeleton.splitAbbrevs, slack: skeleton.slack, files: skeleton.files, hasAddressTable: skeleton.hasAddressTable}
 	if err := e.abbrevs.read(s.abbrevSection, s.unit); err != nil {
 		return err
 	}

@@ -45,6 +45,15 @@ func (t *table) appendField(kind fixupKind, size int, value uint64, base *uint64
 	}
 }
 
+// appendTable appends the data of another table, with its fixups.
+func (t *table) appendTable(other *table) {
+	for _, f := range other.fixups {
+		f.at += int32(len(t.data))
+		t.fixups = append(t.fixups, f)
+	}
+	t.data = append(t.data, other.data...)
+}
+
 // update replaces a field's value, and reports whether the new one fits.
 func (t *table) update(f fixup, change func(uint64) uint64) bool {
 	r := wire.Reader{Data: t.data, Pos: int(f.at)}

@@ -15,16 +15,42 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// addresses returns the old and the new address of each copied byte, and of each jump.
-func (r rewritten) addresses() (before []vaddr.In, after []vaddr.Out) {
+// keptInstructions returns those of moved functions that have no new place, and so still run in the old one.
+func (r rewritten) keptInstructions(t testing.TB) (kept []vaddr.In) {
+	moved := map[vaddr.In]bool{}
+	for _, f := range r.moves.Fragments {
+		for _, p := range f.Pieces {
+			for offset := range p.OldSize {
+				moved[vaddr.Add(p.Old, offset)] = true
+			}
+		}
+	}
+	instruction, padding := regexp.MustCompile(`(?m)^ *([0-9a-f]+):\t(.*)`), regexp.MustCompile(`nop|int3|xchg +%ax,%ax`)
+	for function := range strings.SplitSeq(run(t, r.dir, "", "objdump -d -j .text --no-show-raw-insn app"), "\n\n") {
+		hasMoved := false
+		for _, match := range instruction.FindAllStringSubmatch(function, -1) {
+			addr, _ := strconv.ParseUint(match[1], 16, 32)
+			if hasMoved = hasMoved || moved[vaddr.In(addr)]; hasMoved && !moved[vaddr.In(addr)] && !padding.MatchString(match[2]) {
+				kept = append(kept, vaddr.In(addr))
+			}
+		}
+	}
+	return kept
+}
+
+// addresses returns the old and the new address of each byte that was copied or kept, and of each jump.
+// With inlined, it returns those of the bytes that replace calls, each with the first byte of its call.
+func (r rewritten) addresses(inlined bool) (before []vaddr.In, after []vaddr.Out) {
 	var pieces []addrmap.Piece
 	for _, f := range r.moves.Fragments {
 		pieces = append(pieces, f.Pieces...)
 	}
-	for _, kept := range r.moves.Kept {
-		pieces = append(pieces, addrmap.Piece{Old: kept.Start, New: vaddr.Unmoved(kept.Start), OldSize: kept.Size(), Size: kept.Size()})
+	for _, kept := range r.kept {
+		pieces = append(pieces, addrmap.Piece{Old: kept, New: vaddr.Unmoved(kept), OldSize: 1, Size: 1})
 	}
-	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool { return p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold })
+	pieces = slices.DeleteFunc(pieces, func(p addrmap.Piece) bool {
+		return p.Kind == addrmap.Added || inlined != (p.Kind == addrmap.Inlined || p.Kind == addrmap.InlinedCold)
+	})
 	slices.SortFunc(pieces, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
 	for i, p := range pieces {
 		count := p.Size
@@ -32,11 +58,10 @@ func (r rewritten) addresses() (before []vaddr.In, after []vaddr.Out) {
 			count = min(count, 1)
 		}
 		for offset := range count {
-			if r.traits&large == 0 || i%8 == 0 {
-				old := vaddr.Add(p.Old, offset)
-				if p.Kind == addrmap.Inlined && offset > 0 {
-					// A call through a PLT entry's slot is longer than the call that it stands for. Their ends correspond.
-					old = max(p.Old, vaddr.Add(old, p.OldSize-p.Size))
+			if r.traits&large == 0 || i%8 == 0 || inlined {
+				old := p.Old
+				if !inlined {
+					old = vaddr.Add(old, offset)
 				}
 				before, after = append(before, old), append(after, vaddr.Add(p.New, offset))
 			}
@@ -68,7 +93,8 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 	part := regexp.MustCompile(`\.cold| \(\.cold\)`)
 	// Without a line, tools fall back on the file symbol, which has no folder.
 	unknown := regexp.MustCompile(`(?m)\?\?|:\?|^[\w.]+:0:0$`)
-	before, after := r.addresses()
+	before, after := r.addresses(false)
+	calls, copies := r.addresses(true)
 	for _, tool := range tools {
 		ask := func(binary string, addresses string) []string {
 			return regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, addresses, tool+binary+" || test $? = 1"), ""), -1)[1:]
@@ -85,6 +111,25 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 		}
 		if described < len(before)/2 {
 			t.Errorf("%s describes only %d of %d addresses", tool, described, len(before))
+		}
+		// In an inlined copy, the frames of the call are below those of some instruction of the callee.
+		atCalls, inCopies, withCallee := ask("app", hexLines(calls)), ask("out", hexLines(copies)), 0
+		for i := range calls {
+			callee, ok := strings.CutSuffix(inCopies[i], atCalls[i])
+			isCallee := func(frames string) bool { return strings.TrimSpace(frames) == strings.TrimSpace(callee) }
+			if strings.Count(inCopies[i], "\n") > strings.Count(atCalls[i], "\n") {
+				withCallee++
+			}
+			// The other tools spell a frame differently if it is not the innermost.
+			if !strings.HasPrefix(tool, "llvm") || unknown.MatchString(atCalls[i]) || unknown.MatchString(callee) {
+				continue
+			}
+			if !ok || callee != "" && r.traits&large == 0 && !slices.ContainsFunc(want, isCallee) {
+				t.Fatalf("%s: for the call at %#x it said\n%sand for the copy at %#x\n%s", tool, calls[i], atCalls[i], copies[i], inCopies[i])
+			}
+		}
+		if withCallee == 0 && !strings.Contains(r.command, "-O0") {
+			t.Errorf("%s shows no inlined copy", tool)
 		}
 	}
 }
@@ -118,6 +163,11 @@ func (r rewritten) compareSessions(t *testing.T) {
 			if strings.HasPrefix(line, "#at") {
 				stops = append(stops, line)
 			} else if line[0] == '#' {
+				// In an inlined copy gdb skips no prologue, and names a file of another unit with its folder.
+				if stop := stops[len(stops)-1]; strings.HasPrefix(line, "#0 ") && !strings.Contains(stop, ":") {
+					line = line[:strings.LastIndexByte(line, ':')+1] + "\n"
+				}
+				line = strings.ReplaceAll(line, r.dir+"/", "")
 				stops[len(stops)-1] += address.ReplaceAllString(line, "")
 			}
 		}
@@ -163,7 +213,7 @@ func (r rewritten) compareLocations(t *testing.T) {
 	if len(want) == 0 && !strings.Contains(r.command, "-O0") {
 		t.Error("the input has no location lists")
 	}
-	before, after := r.addresses()
+	before, after := r.addresses(false)
 	for i := range before {
 		old, moved := vaddr.Virtual(0, before[i]), vaddr.Virtual(0, after[i])
 		if !slices.Equal(want[old], got[moved]) {
@@ -179,7 +229,8 @@ func (r rewritten) compareComplaints(t *testing.T) {
 		tools = append(tools, "readelf --debug-dump $1 >/dev/null", "eu-readelf --debug-dump $1 >/dev/null")
 	}
 	if r.traits&(large|noGDB) == 0 {
-		tools = append(tools, "gdb -batch -nx -readnow -iex 'set complaints 1000' $1")
+		// gdb says that of any call that is inlined into an inlined call.
+		tools = append(tools, "gdb -batch -nx -readnow -iex 'set complaints 1000' $1 2>&1 | sed '/abstract origin .* have different parents/d'")
 	}
 	if strings.HasPrefix(r.name, "clang") {
 		tools = append(tools, "llvm-dwarfdump --verify $1 | grep -E '^(error|warning)'")

@@ -73,7 +73,7 @@ func (t *translator) instruction(addr vaddr.In) vaddr.Out {
 	}
 	pieces := x.piecesFrom(addr)
 	for i := range pieces {
-		if pieces[i].kind != addrmap.Added {
+		if !pieces[i].isExtra() {
 			return pieces[i].at(addr)
 		}
 	}
@@ -125,6 +125,12 @@ func (t *translator) add(r vaddr.InRange) {
 	addUnmoved(r.End)
 }
 
+func (t *translator) addAll(list []vaddr.InRange) {
+	for _, r := range list {
+		t.add(r)
+	}
+}
+
 // addMoved collects the output for what r holds of a part. All that is kept of that becomes one range: the
 // dead code in between is still the same code, so it does no harm there, and lists stay much shorter.
 func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
@@ -145,7 +151,7 @@ func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
 		} else {
 			t.out = extend(t.out, output)
 		}
-		if t.entry == 0 && pieces[i].kind != addrmap.Added {
+		if t.entry == 0 && !pieces[i].isExtra() {
 			t.entry = output.Start
 		}
 	}

@@ -43,8 +43,8 @@ type updater struct {
 	aranges, frame, gdbIndex, names, macro                           section
 	// pubs are the four sections like .debug_pubnames.
 	pubs [4]section
-	// str is read only if it must grow.
-	str section
+	// These are read only if they must grow.
+	str, lineStr section
 
 	moves   *moves
 	machine elf.Machine
@@ -140,7 +140,7 @@ func inSection(name string, err error) error {
 
 func (u *updater) store(file *elffile.File, image *elfwrite.Image) error {
 	sections := u.byName()
-	sections[".debug_str"] = &u.str
+	sections[".debug_str"], sections[".debug_line_str"] = &u.str, &u.lineStr
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		switch s, input := sections[name], file.Section(name); {
 		case s.parts == nil || input == nil && s.size == 0:
@@ -185,6 +185,7 @@ func (u *updater) updateUnits(ctx context.Context) ([]SplitFile, error) {
 	if err := u.openUnits(workers); err != nil || len(u.members) == 0 {
 		return nil, err
 	}
+	u.assignCopies()
 	if err := u.openSplitUnits(ctx); err != nil {
 		return nil, err
 	}
@@ -209,6 +210,13 @@ func (u *updater) updateUnits(ctx context.Context) ([]SplitFile, error) {
 			u.place(m, &u.info)
 		} else {
 			u.place(m, &u.types)
+		}
+	}
+	for _, m := range u.members {
+		if m.lines != nil {
+			if err := m.lines.resolve(nil); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if err := u.workers.Try(len(u.members), func(_, i int) error { return u.resolve(u.members[i]) }); err != nil {

@@ -1,0 +1,151 @@
+package dwarf
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
+
+// copyRows are the rows of an inlined copy in address order, with the file numbers of the caller's table.
+type copyRows struct {
+	*inlinedCopy
+	rows []newRow
+	// isPlaced says that a sequence covers the call.
+	isPlaced bool
+}
+
+// addCopies makes the rows for a unit's inlined copies. Its table has been read.
+func (l *lineRewriter) addCopies(m *member, to *lineTable) (err error) {
+	if len(m.inlines) > 0 && l.files == nil {
+		if l.files, err = readFiles(l.oldHeader, m); err != nil {
+			return err
+		}
+		l.files.names, to.inLineStr = &to.names, l.files.nameForm() == formLineStrp
+	}
+	for _, c := range m.inlines {
+		var callee *browser
+		if c.callee != nil {
+			if callee, err = c.callee.browser(); err != nil {
+				return err
+			}
+		}
+		l.copies = append(l.copies, &copyRows{inlinedCopy: c, rows: l.rowsOf(c, callee)})
+	}
+	slices.SortStableFunc(l.copies, func(a, b *copyRows) int { return cmp.Compare(a.Call.Start, b.Call.Start) })
+	return nil
+}
+
+// rowsOf gives each piece of a copy the callee's rows. If the callee has none, it gets line 0, which stands for no line.
+func (l *lineRewriter) rowsOf(c *inlinedCopy, callee *browser) (rows []newRow) {
+	pieces := slices.SortedStableFunc(slices.Values(c.Pieces), func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
+	for _, p := range pieces {
+		var old []oldRow
+		if callee != nil {
+			old = rowsAround(callee.rows, callee.sequences, p.Old)
+		}
+		if len(old) == 0 {
+			call, _ := l.positionAt(c.Call.Start)
+			rows = append(rows, newRow{position: position{file: max(call.file, l.files.first())}, addr: p.New})
+			continue
+		}
+		// The copy leaves out an endbr64 at the entry, but not its rows.
+		from, isEntry := p.Old, p.New == c.Pieces[0].New
+		if isEntry {
+			from = c.Callee
+		}
+		first, end := rowsFrom(old, from), rowsFrom(old, max(p.OldEnd(), p.Old+1))
+		start := len(rows)
+		if p.Kind == addrmap.Added && !isEntry || first == end || old[first].addr > p.Old {
+			rows = append(rows, resumed(old[rowsFrom(old, p.Old+1)-1], p.New))
+		}
+		for i := first; i < end && (p.Kind != addrmap.Added || isEntry); i++ {
+			at := p.New
+			if p.Kind == addrmap.Copy && old[i].addr > p.Old {
+				at = vaddr.At(at, vaddr.OffsetFrom(p.Old, old[i].addr))
+			}
+			rows = append(rows, old[i].movedTo(at))
+		}
+		for i := start; i < len(rows); i++ {
+			// Debuggers would take the callee's prologue for the caller's.
+			rows[i].flags &^= endsPrologue | beginsEpilogue
+			rows[i].file, _ = l.files.number(callee.files, uint64(rows[i].file))
+		}
+	}
+	l.keepBreakpoints(rows)
+	slices.SortStableFunc(rows, func(a, b newRow) int { return cmp.Compare(a.addr, b.addr) })
+	return rows
+}
+
+// rowsAround returns the rows of the sequence that holds addr, or none.
+func rowsAround(rows []oldRow, sequences []sequence, addr vaddr.In) []oldRow {
+	i := sort.Search(len(sequences), func(i int) bool { return sequences[i].Start > addr })
+	if i == 0 || !sequences[i-1].Has(addr) {
+		return nil
+	}
+	return rows[sequences[i-1].first:sequences[i-1].last]
+}
+
+// positionAt returns the position of an instruction in moved code.
+func (l *lineRewriter) positionAt(addr vaddr.In) (position, bool) {
+	if rows := rowsAround(l.rows, l.sequences, addr); len(rows) > 0 {
+		return rows[rowsFrom(rows, addr+1)-1].position, true
+	}
+	return position{}, false
+}
+
+// copyAround returns the rows for the call that holds addr, or nil, and notes that they have a run.
+func (l *lineRewriter) copyAround(addr vaddr.In) *copyRows {
+	i := sort.Search(len(l.copies), func(i int) bool { return l.copies[i].Call.End > addr })
+	if i == len(l.copies) || !l.copies[i].Call.Has(addr) {
+		return nil
+	}
+	l.copies[i].isPlaced = true
+	return l.copies[i]
+}
+
+// addUnplacedCopies makes runs for the copies whose callers have no lines.
+func (l *lineRewriter) addUnplacedCopies() {
+	for i, c := range l.copies {
+		if c.isPlaced || i > 0 && l.copies[i-1].Call == c.Call {
+			continue
+		}
+		for _, p := range c.Pieces {
+			l.runs = append(l.runs, run{start: p.New, end: p.NewEnd(), inlined: c})
+		}
+	}
+}
+
+// writeCopy writes a run of an inlined copy: the rows of the call, and then from the same address on those of the callee.
+func (l *lineRewriter) writeCopy(r run) {
+	c, own := r.inlined, l.moved[r.first:r.last]
+	if !r.resumes {
+		for _, row := range own {
+			row.addr = r.start
+			l.write(row)
+		}
+	}
+	// Where the copy calls into the middle of the callee, it is the call again.
+	at := r.start
+	backInCaller := func(end vaddr.Out) {
+		if at < end && len(own) > 0 {
+			l.write(newRow{position: own[len(own)-1].position, addr: at})
+		}
+	}
+	for _, p := range c.Pieces {
+		if p.New < r.start || p.New >= r.end {
+			continue
+		}
+		backInCaller(p.New)
+		rows := c.rows[sort.Search(len(c.rows), func(i int) bool { return c.rows[i].addr >= p.New }):]
+		for i := 0; i < len(rows) && rows[i].addr < p.NewEnd(); i++ {
+			if row := rows[i]; row.flags != 0 || l.last.addr == 0 || row.position != l.last.position {
+				l.write(row)
+			}
+		}
+		at = p.NewEnd()
+	}
+	backInCaller(r.end)
+}

@@ -1,0 +1,277 @@
+package dwarf
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/ianlancetaylor/demangle"
+
+	"github.com/postlink/postlink/engine/internal/base/wire"
+)
+
+// origins are the entries that a unit's inlined copies refer to. They go at the unit's end.
+//
+// A unit gets an abstract entry of its own for each function that is inlined in it. The callee's entry won't do:
+// it is concrete, a split unit can't refer to it, and gdb looks for inlined calls only in units that have the name.
+type origins struct {
+	top       node
+	functions map[entryKey]*origin
+	standIns  map[scopeKey]*node
+	types     map[entryKey]*node
+}
+
+// entryKey identifies an old entry, or else a function by its symbol.
+type entryKey struct {
+	in     *browser
+	at     int
+	symbol string
+}
+
+func (f *found) key() entryKey { return entryKey{in: f.in, at: f.at} }
+
+type scopeKey struct {
+	parent *node
+	tag    uint64
+	name   string
+}
+
+// origin is the abstract entry of a function, with its parameters and outermost variables.
+type origin struct {
+	*node
+	variables map[entryKey]*node
+}
+
+// originOf returns the origin for an instance of a function. If f is nil, the function has only a symbol.
+func (e *editor) originOf(f *found, symbol string) *origin {
+	key, l := entryKey{symbol: symbol}, f.lineage().original()
+	if f != nil {
+		key = l[0].key()
+	}
+	if e.functions[key] != nil {
+		return e.functions[key]
+	}
+	o := &origin{variables: map[entryKey]*node{}}
+	e.functions = with(e.functions, key, o)
+	if f == nil {
+		o.node = e.functionNamed(symbol)
+		e.addNumber(o.node, atInline, wasInlined)
+		return o
+	}
+	scope := e.scopeOf(l, 0)
+	o.node = scope.adopt(newNode(tagSubprogram))
+	o.names = namesIn(scope, l.text(atName), l.text(atLinkageName, atMIPSLinkageName))
+	e.copyAttributes(o.node, l, atName, atLinkageName, atMIPSLinkageName, atDeclFile, atDeclLine, atType, atPrototyped, atExternal, atArtificial)
+	e.keepForeignLink(o.node, l)
+	if o.find(atName, atAbstractOrigin, atSpecification) == nil {
+		o.names = namesIn(scope, symbol, o.names.linkage)
+		e.addText(o.node, atName, symbol)
+	}
+	e.addNumber(o.node, atInline, wasInlined)
+	for _, child := range l[0].children() {
+		if child.tag != tagParameter && child.tag != tagVariable || e.isSkeleton() {
+			continue
+		}
+		if n := e.declareVariable(child.lineage()); n != nil {
+			o.variables[child.key()] = o.adopt(n)
+		}
+	}
+	return o
+}
+
+// wasInlined is DW_INL_inlined.
+const wasInlined = 1
+
+func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
+	if m == nil {
+		m = map[K]V{}
+	}
+	m[key] = value
+	return m
+}
+
+func namesIn(scope *node, plain, linkage string) *names {
+	n := &names{plain: plain, qualified: plain, linkage: linkage}
+	if scope.qualifier != "" {
+		n.qualified = scope.qualifier + "::" + plain
+	}
+	return n
+}
+
+// functionNamed adds an entry for a function of which only the symbol is known.
+func (e *editor) functionNamed(symbol string) *node {
+	const longestBits = 16
+	scope, name := &e.top, demangle.Filter(symbol, demangle.NoParams, demangle.MaxLength(longestBits))
+	for i, depth := 0, 0; i < len(name) && !strings.HasPrefix(name, "operator"); i++ {
+		switch {
+		case name[i] == '<' || name[i] == '(':
+			depth++
+		case name[i] == '>' || name[i] == ')':
+			depth--
+		case depth == 0 && strings.HasPrefix(name[i:], "::"):
+			scope = e.scopeNamed(scope, tagNamespace, strings.TrimPrefix(name[:i], anonymousNamespace))
+			name, i = name[i+2:], -1
+		}
+	}
+	n := scope.adopt(newNode(tagSubprogram))
+	n.names = namesIn(scope, name, "")
+	if e.addText(n, atName, name); name != symbol {
+		n.names.linkage = symbol
+		e.addText(n, atLinkageName, symbol)
+	}
+	e.addFlag(n, atExternal)
+	return n
+}
+
+// declareVariable returns an entry with what holds for all instances of a variable, or nil if it is only a declaration.
+func (e *editor) declareVariable(l lineage) *node {
+	if l[0].find(atDeclaration) != nil {
+		return nil
+	}
+	n := newNode(l[0].tag)
+	e.copyAttributes(n, l, atName, atType, atArtificial, atConstValue)
+	e.keepForeignLink(n, l)
+	// A static variable has one place for good.
+	if f, a := l.find(atLocation); a != nil && a.role == isExpression && startsWithAddress(a.block()) {
+		if code := e.copyExpression(a.block(), f); code != nil {
+			e.addBlock(n, atLocation, code, true)
+			e.nameIfStatic(n, l[0], code)
+		}
+	}
+	return n
+}
+
+// keepForeignLink lets n inherit from the entry that a lineage ends in, if that is in a file that dwz made, which we don't read.
+func (e *editor) keepForeignLink(n *node, l lineage) {
+	last := l[len(l)-1]
+	if a := last.find(atAbstractOrigin, atSpecification); a != nil && a.role == isConstant && !e.isSplit() {
+		n.add(attribute{spec: e.spec(a.name, a.form), value: a.value})
+	}
+}
+
+// maxNesting limits the recursion through scopes and types, which bad input could make endless.
+const maxNesting = 64
+
+func isAggregate(tag uint64) bool { return tag == tagStructure || tag == tagClass || tag == tagUnion }
+
+// scopeOf returns a stand-in for the namespace or the class that declares an entry.
+func (e *editor) scopeOf(l lineage, depth int) *node {
+	p := l[len(l)-1].parent()
+	if p == nil || depth > maxNesting || !isAggregate(p.tag) && p.tag != tagNamespace && p.tag != tagModule && p.tag != tagEnumeration {
+		return &e.top
+	}
+	l = p.lineage()
+	if p.tag == tagEnumeration {
+		// Rust's enumerations have methods.
+		p.tag = tagStructure
+	}
+	return e.scopeNamed(e.scopeOf(l, depth+1), p.tag, l.text(atName))
+}
+
+const anonymousNamespace = "(anonymous namespace)"
+
+// scopeNamed returns a namespace, or the declaration of a class.
+func (e *editor) scopeNamed(parent *node, tag uint64, name string) *node {
+	key := scopeKey{parent, tag, name}
+	if n := e.standIns[key]; n != nil {
+		return n
+	}
+	n := parent.adopt(newNode(tag))
+	e.standIns = with(e.standIns, key, n)
+	e.addText(n, atName, name)
+	if isAggregate(tag) {
+		e.addFlag(n, atDeclaration)
+	} else {
+		name = cmp.Or(name, anonymousNamespace)
+		n.names = &names{plain: name}
+	}
+	n.qualifier = namesIn(parent, name, "").qualified
+	return n
+}
+
+// copyAttributes gives n those of the named attributes that a lineage has, in forms that are valid in this unit.
+func (e *editor) copyAttributes(n *node, l lineage, names ...uint16) {
+	for _, name := range names {
+		f, a := l.find(name)
+		if a == nil {
+			continue
+		}
+		sameFile := !e.isSplit() && !f.in.isSplit()
+		offset, isInStrings := f.in.stringOffset(a)
+		switch {
+		case name == atDeclFile || name == atCallFile:
+			if e.files == nil {
+				continue
+			}
+			if number, ok := e.files.number(f.in.files, a.value); ok {
+				e.addNumber(n, name, uint64(number))
+			}
+		case name == atType || name == atContainingType:
+			if !e.isSkeleton() {
+				e.copyType(n, f, a, sameFile)
+			}
+		case isInStrings && sameFile:
+			n.add(attribute{spec: e.spec(name, formStrp), value: offset})
+		case isInStrings || a.form == formString || a.form == formLineStrp:
+			e.addText(n, name, f.in.text(a))
+		case a.form == formGNUStrpAlt || a.form == formStrpSup:
+			if sameFile {
+				n.add(attribute{spec: e.spec(name, a.form), value: a.value})
+			}
+		case a.form == formFlagPresent || a.form == formFlag && a.value != 0:
+			e.addFlag(n, name)
+		case a.form == formImplicitConst:
+			n.add(attribute{spec: e.spec(name, formSdata), raw: wire.AppendSLEB(nil, a.constant)})
+		case a.role == isExpression:
+			if code := e.copyExpression(a.block(), f); code != nil {
+				e.addBlock(n, name, code, true)
+			}
+		case a.role != isConstant:
+		case a.width == widthOther:
+			e.addBlock(n, name, a.block(), false)
+		case a.form == formSdata || a.form == formUdata || a.form == formData1 || a.form >= formData2 && a.form <= formData8:
+			n.add(*a)
+		}
+	}
+}
+
+// copyType makes n refer to the type that an attribute of f names.
+func (e *editor) copyType(n *node, f *found, a *attribute, sameFile bool) {
+	target := f.target(a)
+	switch {
+	case target == nil:
+		if a.role == isConstant && (sameFile || f.in.source == e.source) {
+			n.add(attribute{spec: e.spec(a.name, a.form), value: a.value})
+		}
+	case target.in.source == e.source:
+		n.add(attribute{spec: e.spec(a.name, formRef4), value: uint64(target.at)})
+	case sameFile:
+		n.add(attribute{spec: e.spec(a.name, formRefAddr), value: target.in.offset + uint64(target.at)})
+	default:
+		e.addReference(n, a.name, e.importType(target))
+	}
+}
+
+// importType repeats a type that this unit can't refer to. A class with a name is only declared, since debuggers find it by that.
+func (e *editor) importType(f *found) *node {
+	if n := e.types[f.key()]; n != nil {
+		return n
+	}
+	l := f.lineage()
+	scope, name := e.scopeOf(l, 0), l.text(atName)
+	if isAggregate(f.tag) && name != "" {
+		return e.scopeNamed(scope, f.tag, name)
+	}
+	n := scope.adopt(newNode(f.tag))
+	e.types = with(e.types, f.key(), n)
+	if e.copyAttributes(n, l, atName, atType, atContainingType, atByteSize, atEncoding, atPrototyped, atDeclaration, atGNUVector); n.find(atDeclaration) == nil {
+		n.names = &names{plain: name}
+	}
+	for _, child := range f.children() {
+		switch child.tag {
+		case tagMember, tagEnumerator, tagSubrange, tagParameter, tagEllipsis:
+			e.copyAttributes(n.adopt(newNode(child.tag)), lineage{child}, atName, atType, atConstValue, atArtificial, atDeclaration,
+				atMemberLocation, atByteSize, atBitSize, atBitOffset, atDataBitOffset, atLowerBound, atUpperBound, atCount)
+		}
+	}
+	return n
+}
