@@ -12,4 +12,6 @@ type Inline struct {
 	// its conditional jumps. Where the copy calls into the middle of the
 	// callee, that has a frame of its own, so the call belongs to the caller alone and is in no piece.
 	Pieces []Piece
+	// Returns are the return addresses of those calls.
+	Returns []vaddr.Out
 }

@@ -49,9 +49,6 @@ func New(x *index.Index, functions []*match.Function, policy Policy, workers par
 			in.callees[f.Graph.Func] = c
 		}
 	})
-	if len(functions) == 0 {
-		return in
-	}
 	for id := range x.NamedAtRunTime {
 		in.callees[id] = nil
 	}

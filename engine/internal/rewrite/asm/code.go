@@ -79,9 +79,10 @@ type Symbol struct {
 
 // Inline is an addrmap.Inline with no address yet.
 type Inline struct {
-	Callee index.FuncID
-	Call   vaddr.InRange
-	Pieces []InlinePiece
+	Callee  index.FuncID
+	Call    vaddr.InRange
+	Pieces  []InlinePiece
+	Returns []Position
 }
 
 // InlinePiece is a piece of an inlined copy, in one of the caller's fragments.

@@ -132,10 +132,14 @@ func (a *assembler) describeInlines() (inlines []Inline) {
 			continue
 		}
 		first := len(pieces)
+		var returns []Position
 		for step := range c.Body.Steps {
-			pieces = appendStepPieces(pieces, &a.slots[c.jumpTo(step).slot])
+			s := &a.slots[c.jumpTo(step).slot]
+			if pieces = appendStepPieces(pieces, s); s.step.Kind == plan.CallResume {
+				returns = append(returns, Position{Fragment: s.Fragment, Offset: vaddr.Add(s.Offset, s.body)})
+			}
 		}
-		inlines = append(inlines, Inline{c.Body.Callee, vaddr.Between(c.Addr, vaddr.Add(c.Addr, c.Size)), slices.Clip(pieces[first:])})
+		inlines = append(inlines, Inline{c.Body.Callee, vaddr.Between(c.Addr, vaddr.Add(c.Addr, c.Size)), slices.Clip(pieces[first:]), returns})
 	}
 	return inlines
 }

@@ -33,6 +33,7 @@ const (
 )
 
 const (
+	atSibling                = 0x01
 	atLocation               = 0x02
 	atName                   = 0x03
 	atByteSize               = 0x0b
@@ -55,6 +56,7 @@ const (
 	atArtificial             = 0x34
 	atCount                  = 0x37
 	atMemberLocation         = 0x38
+	atDeclColumn             = 0x39
 	atDeclFile               = 0x3a
 	atDeclLine               = 0x3b
 	atDeclaration            = 0x3c
@@ -72,6 +74,8 @@ const (
 	atCallColumn             = 0x57
 	atCallFile               = 0x58
 	atCallLine               = 0x59
+	atObjectPointer          = 0x64
+	atMainSubprogram         = 0x6a
 	atDataBitOffset          = 0x6b
 	atLinkageName            = 0x6e
 	atStrOffsetsBase         = 0x72
@@ -80,6 +84,7 @@ const (
 	atDwoName                = 0x76
 	atMacros                 = 0x79
 	atCallReturnPC           = 0x7d
+	atCallPC                 = 0x81
 	atLoclistsBase           = 0x8c
 	atMIPSLinkageName        = 0x2007
 	atGNUVector              = 0x2107
@@ -91,6 +96,7 @@ const (
 	atGNURangesBase          = 0x2132
 	atGNUAddrBase            = 0x2133
 	atGNULocationView        = 0x2137
+	atGNUEntryView           = 0x2138
 )
 
 const (

@@ -26,19 +26,32 @@ type editor struct {
 	copied int
 	delta  int32
 	depth  int
+	// open are the entries around the current one that need more work at their end.
+	open []openEntry
+	// sawKeptCode is set when a scope's range holds kept code.
+	sawKeptCode bool
 
 	inlining
+}
+
+// openEntry is an entry whose children are being walked. Its claims start at firstClaim.
+type openEntry struct {
+	at, depth, firstClaim   int
+	hasChildren, hasOldBody bool
 }
 
 // worker is the memory of one goroutine, reused from unit to unit.
 type worker struct {
 	translator
+	hasNameIndex              bool
 	abbrevTable, splitAbbrevs abbrevTable
 	newAddresses              addressTable
 	lines                     lineRewriter
 	spare                     [3]table
 
-	entry  entry
+	entry entry
+	// nested are the entries that are being repeated, by depth.
+	nested []*entry
 	shifts []shift
 	// references are the positions in the new unit that hold an entry's old offset in four bytes.
 	references      []int32
@@ -143,7 +156,7 @@ func (e *editor) walk() (err error) {
 			}
 		}
 	}
-	if err == nil && len(e.hosts) > 0 {
+	if err == nil && len(e.open) > 0 {
 		err = errCutShort
 	}
 	return cmp.Or(err, readError(&r))
@@ -159,55 +172,62 @@ func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	if at == e.rootAt {
 		e.prepareRoot(d)
 	}
-	if e.isVanishedCall(d) {
-		return e.remove(r, d)
+	if c := e.vanishedCall(d); c != nil {
+		return e.replaceCallSite(r, a, c)
+	}
+	if e.side = newBody; at == e.rootAt {
+		e.side = bothBodies
 	}
 	claims := len(e.claims)
+	e.sawKeptCode = false
 	if err := e.follow(d); err != nil {
 		return err
 	}
+	open := openEntry{at: at, depth: e.depth, firstClaim: claims, hasOldBody: e.sawKeptCode && d.tag == tagSubprogram}
 	hadChildren, isHost := d.hasChildren, len(e.claims) > claims
 	if at == e.rootAt {
 		isHost = len(e.member.inlines) > 0 && (hadChildren || !e.isSkeleton())
 	}
-	if isHost {
-		e.hosts = append(e.hosts, host{at, e.depth, claims})
-		d.hasChildren, d.reshaped = true, d.reshaped || !hadChildren
+	if isHost && !hadChildren {
+		d.hasChildren, d.reshaped = true, true
+	}
+	if sibling := d.find(atSibling); open.hasOldBody && sibling != nil {
+		d.drop(sibling)
 	}
 	e.copyUpTo(at)
 	e.write(d)
 	e.resumeAt(d.end)
+	if isHost || open.hasOldBody {
+		open.hasChildren = d.hasChildren
+		e.open = append(e.open, open)
+	}
 	if hadChildren {
 		e.depth++
-	} else if isHost {
-		return e.leave(d.end, d.end)
+		return nil
 	}
-	return nil
+	return e.leave(d.end, d.end)
 }
 
-// remove leaves out an entry that has just been read, with its children.
-func (e *editor) remove(r *wire.Reader, d *entry) error {
-	e.copyUpTo(d.at)
-	for depth, more := 1, d.hasChildren; more && depth > 0 && r.More(); {
-		code := r.ULEB()
-		if code == 0 {
-			depth--
-			continue
-		}
-		a := e.abbrevs.find(code)
-		if a == nil {
-			return errNoAbbrev
-		}
-		if err := d.skip(r, a, e.encoding); err != nil {
-			return err
-		}
-		if a.hasChildren {
-			depth++
-		}
+// leave is called at the end of an entry's children, whose terminator is the old unit from at to end. New entries go around that.
+func (e *editor) leave(at, end int) (err error) {
+	if len(e.open) == 0 || e.open[len(e.open)-1].depth != e.depth {
+		return nil
 	}
-	e.resumeAt(r.Pos)
-	return nil
+	open := e.open[len(e.open)-1]
+	e.open = e.open[:len(e.open)-1]
+	e.copyUpTo(at)
+	if open.hasChildren {
+		err = e.writeCopies(open)
+		e.endChildren()
+	}
+	if open.hasOldBody && err == nil {
+		err = e.writeOldBody(open.at)
+	}
+	e.resumeAt(end)
+	return err
 }
+
+func (e *editor) endChildren() { e.source.out.info.data = append(e.source.out.info.data, 0) }
 
 // widen gives an attribute a form that can hold its new value.
 func (e *editor) widen(d *entry, a *attribute) {

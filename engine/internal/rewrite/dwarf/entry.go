@@ -159,6 +159,14 @@ func (d *entry) number(names ...uint16) uint64 {
 
 func (d *entry) drop(a *attribute) { a.dropped, d.reshaped = true, true }
 
+func (d *entry) dropAll(names ...uint16) {
+	for i := range d.attributes {
+		if slices.Contains(names, d.attributes[i].name) {
+			d.drop(&d.attributes[i])
+		}
+	}
+}
+
 func (d *entry) add(a attribute) { d.attributes, d.reshaped = append(d.attributes, a), true }
 
 // replace gives an attribute another name or form.

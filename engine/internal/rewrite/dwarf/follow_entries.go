@@ -11,6 +11,7 @@ func (e *editor) follow(d *entry) (err error) {
 	var low, high *attribute
 	for i := 0; i < len(d.attributes) && err == nil; i++ {
 		switch a := &d.attributes[i]; {
+		case a.dropped:
 		case a.role == isAddress && a.name == atLowPC:
 			low = a
 		case a.name == atHighPC:
@@ -50,6 +51,10 @@ func (e *editor) followAddress(d *entry, a *attribute) error {
 		// This is the base that lists count from, not an instruction's address.
 	case a.name == atCallReturnPC || d.tag == tagGNUCallSite && a.name == atLowPC:
 		addr = e.virtual(addr, e.returnAddress)
+	case a.name == atEntryPC && e.hasKeptCode(liveRange(e.imageBase, addr, addr+1)):
+		// That lies outside the scope's new ranges.
+		d.dropAll(atEntryPC, atGNUEntryView)
+		return err
 	default:
 		addr = e.virtual(addr, e.instruction)
 	}
@@ -118,7 +123,8 @@ func (e *editor) startScope(d *entry) {
 // addScope translates one of an entry's ranges, and if the entry is a scope, remembers it for lines and inlined copies.
 func (e *editor) addScope(d *entry, r vaddr.InRange) {
 	e.add(r)
-	if (d.tag == tagSubprogram || d.tag == tagInlined || d.tag == tagLexicalBlock) && e.hasMovedCode(r) {
+	if (d.tag == tagSubprogram || d.tag == tagInlined || d.tag == tagLexicalBlock) && e.side == newBody && e.hasMovedCode(r) {
+		e.sawKeptCode = e.sawKeptCode || d.tag == tagSubprogram && e.hasKeptCode(r)
 		e.scopes = append(e.scopes, scope{r, uint32(d.at)})
 		e.claim(d, r)
 	}

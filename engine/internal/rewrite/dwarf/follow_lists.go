@@ -82,7 +82,7 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 	moved := false
 	for i := range e.items {
 		it := &e.items[i]
-		if !it.isDefault && !isLive(it.code) {
+		if !it.isDefault && (!isLive(it.code) || e.side == oldBody && !e.hasKeptCode(it.code)) {
 			continue
 		}
 		if it.rewritten, err = e.followExpression(it.expression, e.source); err != nil {
@@ -121,7 +121,7 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 func (e *editor) followLocation(old *item) {
 	t := &e.translator
 	t.reset()
-	if old.code.Size() == 0 {
+	if old.code.Size() == 0 && !t.hasKeptCode(vaddr.Sized(old.code.Start, 1)) {
 		// An empty range still says something: it holds between two views of one address. gdb reads those at a function's entry.
 		t.out = append(t.out, vaddr.Sized(t.instruction(old.code.Start), 0))
 	} else {

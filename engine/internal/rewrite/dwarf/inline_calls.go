@@ -9,16 +9,12 @@ import (
 
 // inlining is what an editor knows of the copies in its unit. Each becomes a child of the innermost scope that held its call.
 type inlining struct {
-	// hosts are the open scopes that hold calls, and claims the indexes of those calls in member.inlines.
-	hosts  []host
+	// claims are the calls that open scopes hold, as indexes in member.inlines.
 	claims []int
 	// claimants holds for each call the offset of the last scope that claimed it, or 0.
 	claimants []int
 	origins
 }
-
-// host is a scope whose claims start at firstClaim.
-type host struct{ at, depth, firstClaim int }
 
 // claim notes that a scope holds the calls in a range.
 func (e *editor) claim(d *entry, r vaddr.InRange) {
@@ -29,31 +25,51 @@ func (e *editor) claim(d *entry, r vaddr.InRange) {
 	}
 }
 
-// isVanishedCall reports whether an entry is the site of a call that has been inlined. Its return
-// address may now be that of another call, for whose arguments debuggers would take its own.
-func (e *editor) isVanishedCall(d *entry) bool {
+// vanishedCall returns the copy that has replaced the call which an entry describes, or nil.
+func (e *editor) vanishedCall(d *entry) *inlinedCopy {
 	if d.tag != tagCallSite && d.tag != tagGNUCallSite || len(e.member.inlines) == 0 {
-		return false
+		return nil
 	}
 	a := d.find(atCallReturnPC, atLowPC)
 	if a == nil || a.role != isAddress {
-		return false
+		return nil
 	}
 	virtual, _ := e.addresses.of(a)
 	addr, ok := e.imageBase.In(virtual)
-	c := e.member.inlines.at(addr - 1)
-	return ok && c != nil && c.Call.End == addr
+	if c := e.member.inlines.at(addr - 1); ok && c != nil && c.Call.End == addr {
+		return c
+	}
+	return nil
 }
 
-// leave ends the children of an entry, whose terminator is the old unit from at to end. If the entry is a host, its copies go before that.
-func (e *editor) leave(at, end int) error {
-	if len(e.hosts) == 0 || e.hosts[len(e.hosts)-1].depth != e.depth {
-		return nil
-	}
-	h := e.hosts[len(e.hosts)-1]
+// replaceCallSite removes the entry that has just been read. Its return address may now be that of another call, whose
+// arguments debuggers would take from it. What it says holds only for the copy's calls into the callee, so each of those gets it.
+func (e *editor) replaceCallSite(r *wire.Reader, a *abbrev, c *inlinedCopy) error {
+	at := e.entry.at
 	e.copyUpTo(at)
-	for _, i := range e.claims[h.firstClaim:] {
-		if e.claimants[i] != h.at {
+	for _, addr := range c.Returns {
+		again := wire.At(e.unit.data, uint64(at))
+		_, err := e.repeat(&again, 0, func(d *entry) (bool, error) {
+			err := e.follow(d)
+			if d.at == at {
+				e.setAddress(d.find(atCallReturnPC, atLowPC), vaddr.Virtual(e.imageBase, addr))
+				d.dropAll(atCallPC)
+			}
+			return true, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	err := e.skipChildren(r, a)
+	e.resumeAt(r.Pos)
+	return err
+}
+
+// writeCopies appends the copies that belong to a scope. After those of the root comes all that they refer to.
+func (e *editor) writeCopies(scope openEntry) error {
+	for _, i := range e.claims[scope.firstClaim:] {
+		if e.claimants[i] != scope.at {
 			continue
 		}
 		n, err := e.inlinedCall(e.member.inlines[i])
@@ -62,22 +78,18 @@ func (e *editor) leave(at, end int) error {
 		}
 		e.writeNode(n)
 	}
-	if h.at == e.rootAt {
-		if err := e.writeMissingCallers(); err != nil {
-			return err
-		}
-		for _, n := range e.top.children {
-			e.writeNode(n)
-		}
+	if e.claims = e.claims[:scope.firstClaim]; scope.at != e.rootAt {
+		return nil
 	}
-	e.source.out.info.data = append(e.source.out.info.data, 0)
-	e.resumeAt(end)
-	e.hosts, e.claims = e.hosts[:len(e.hosts)-1], e.claims[:h.firstClaim]
-	return nil
+	err := e.addMissingCallers()
+	for _, n := range e.top.children {
+		e.writeNode(n)
+	}
+	return err
 }
 
-// writeMissingCallers makes entries for the functions that hold copies and have none.
-func (e *editor) writeMissingCallers() error {
+// addMissingCallers makes entries for the functions that hold copies and have none.
+func (e *editor) addMissingCallers() error {
 	callers := map[vaddr.In]*node{}
 	for i, c := range e.member.inlines {
 		if e.claimants[i] != 0 || e.isSkeleton() {
@@ -86,6 +98,7 @@ func (e *editor) writeMissingCallers() error {
 		if callers[c.Caller] == nil {
 			callers[c.Caller] = e.functionNamed(c.callerSymbol)
 			e.reset()
+			e.side = newBody
 			e.addAll(c.callerCode)
 			e.addCode(callers[c.Caller])
 		}

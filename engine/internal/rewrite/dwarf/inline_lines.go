@@ -74,7 +74,7 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee *browser) (rows []newRow) {
 			rows[i].file, _ = l.files.number(callee.files, uint64(rows[i].file))
 		}
 	}
-	l.keepBreakpoints(rows)
+	l.keepBreakpoints(rows, vaddr.OutRange{})
 	slices.SortStableFunc(rows, func(a, b newRow) int { return cmp.Compare(a.addr, b.addr) })
 	return rows
 }

@@ -168,6 +168,14 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 	next, first := rowsFrom(rows, x.Start), len(l.moved)
 	pieces := x.piecesFrom(code.Start)
 	l.nopRows = l.nopRows[:0]
+	if start := x.oldBody.Start; x.oldBody.Size() > 0 && code.Has(start) && !x.isKept(start) {
+		// An old body starts with a row that ends its prologue. Otherwise gdb would guess at
+		// one, and move the breakpoints that it has in the dead code there into code that runs.
+		row := resumed(rows[rowsFrom(rows, start+1)-1], vaddr.Unmoved(start))
+		row.flags = endsPrologue
+		l.runs = append(l.runs, run{start: row.addr, end: row.addr + 1, first: len(l.moved), last: len(l.moved) + 1, layer: layer})
+		l.moved = append(l.moved, row)
+	}
 	for i := 0; i < len(pieces) && pieces[i].old.Start < code.End; i++ {
 		p := &pieces[i]
 		output, ok := p.clip(code)
@@ -204,7 +212,7 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 		l.runs = append(l.runs, r)
 	}
 	if len(x.pieces) > 1 {
-		l.keepBreakpoints(l.moved[first:])
+		l.keepBreakpoints(l.moved[first:], unmoved(x.oldBody))
 	}
 	// If that took is_stmt from an instruction's own row, the NOPs' rows must lose it too.
 	for _, nops := range l.nopRows {
@@ -221,8 +229,9 @@ type firstStatement struct {
 }
 
 // keepBreakpoints keeps a breakpoint on a line at the same instruction. A debugger puts it on the line's lowest
-// statement in each scope. So any later statement of that line that now lies lower loses is_stmt. The rows are in input order.
-func (l *lineRewriter) keepBreakpoints(rows []newRow) {
+// statement in each scope. So any later statement of that line that now lies lower loses is_stmt,
+// and so does one in the other body. The rows are in input order.
+func (l *lineRewriter) keepBreakpoints(rows []newRow, oldBody vaddr.OutRange) {
 	size := 2 << bits.Len(uint(len(rows)))
 	l.firsts = slices.Grow(l.firsts[:0], size)[:size]
 	clear(l.firsts)
@@ -234,7 +243,7 @@ func (l *lineRewriter) keepBreakpoints(rows []newRow) {
 				*slot = firstStatement{r.file, r.line, r.scope, r.addr}
 			}
 			if slot.file == r.file && slot.line == r.line && slot.scope == r.scope {
-				if r.addr < slot.addr {
+				if r.addr < slot.addr || oldBody.Has(r.addr) != oldBody.Has(slot.addr) {
 					r.flags &^= isStatement
 				}
 				break

@@ -86,8 +86,10 @@ type movedPart struct {
 	pointer vaddr.Out
 	// pieces are in input order. Added code comes before the instruction that it was added for.
 	pieces []piece
-	// newRanges is the output of all the pieces. See translator.addMoved for the kept ones.
+	// newRanges is the output of all the pieces that are not kept.
 	newRanges []vaddr.OutRange
+	// oldBody is the part without its forwarding jump, if any of the function's code is kept. Otherwise it is empty.
+	oldBody vaddr.InRange
 }
 
 // piecesFrom leaves out the pieces that end at or before addr.
@@ -103,10 +105,20 @@ func (x *movedPart) piecesFrom(addr vaddr.In) []piece {
 	return x.pieces[low:]
 }
 
+func (x *movedPart) isKept(addr vaddr.In) bool {
+	for _, p := range x.piecesFrom(addr) {
+		if p.isKept || p.old.Start > addr {
+			return p.isKept && p.old.Has(addr)
+		}
+	}
+	return false
+}
+
 // moves is the address map, sorted by input address, as debug information is looked up by that.
 type moves struct {
 	parts     []movedPart
 	inlines   inlinedCopies
+	kept      []vaddr.InRange
 	data      addrmap.MovedData
 	imageBase vaddr.Base
 }
@@ -123,7 +135,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{parts: make([]movedPart, len(parts)), inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
+	result := &moves{parts: make([]movedPart, len(parts)), kept: m.Kept, inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
 		f, e := &x.Funcs[id], &result.parts[i]
@@ -135,9 +147,23 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		if id == owner && !f.Has(index.AddressPinned) {
 			e.pointer = fragments[id][0].Start
 		}
+		for _, part := range x.Parts(owner) {
+			if len(overlapping(m.Kept, vaddr.Between(part.Addr, part.End()))) > 0 {
+				e.oldBody = withoutOverwrites(e.InRange, m.Overwrites)
+			}
+		}
 		e.gather(fragments[owner], overlapping(m.Kept, e.InRange), result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
 	})
 	return result
+}
+
+// withoutOverwrites returns what follows the forwarding jump in a part. The overwrites are in address order.
+func withoutOverwrites(part vaddr.InRange, list []addrmap.Overwrite) vaddr.InRange {
+	i := sort.Search(len(list), func(i int) bool { return list[i].Addr >= part.Start })
+	if i < len(list) && part.Has(list[i].Addr) {
+		part.Start = min(part.End, vaddr.Add(list[i].Addr, uint32(len(list[i].Bytes))))
+	}
+	return part
 }
 
 // overlapping returns those of some sorted and disjoint ranges that overlap r.
@@ -177,11 +203,8 @@ func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, 
 		}
 	}
 	for _, r := range kept {
-		r = vaddr.Between(max(r.Start, x.Start), min(r.End, x.End))
+		r = intersection(r, x.InRange)
 		x.pieces = append(x.pieces, piece{old: r, new: unmoved(r), isKept: true})
-	}
-	if len(kept) > 0 {
-		x.newRanges = append(x.newRanges, vaddr.Between(x.pieces[len(x.pieces)-len(kept)].new.Start, x.pieces[len(x.pieces)-1].new.End))
 	}
 	slices.SortStableFunc(x.pieces, func(a, b piece) int {
 		if a.old.Start != b.old.Start {

@@ -160,13 +160,6 @@ func nameHash(name string) uint32 {
 
 // followEntries returns the new pool of entries, and makes the names point into it.
 func (x *nameIndex) followEntries() ([]byte, error) {
-	// Offsets may grow, so narrow ones are widened.
-	wide := func(s spec) spec {
-		if (s.name == indexEntry || s.name == indexParent) && s.role == isReference && s.width < 4 {
-			return x.spec(s.name, formRef4)
-		}
-		return s
-	}
 	byCode := map[uint64]*abbrev{}
 	for i := range x.abbrevs {
 		byCode[x.abbrevs[i].code] = &x.abbrevs[i]
@@ -194,17 +187,8 @@ func (x *nameIndex) followEntries() ([]byte, error) {
 			if left -= d.end - at; left < 0 {
 				return nil, errors.New("names that share their entries")
 			}
-			moved[at], out.data = uint32(len(out.data)), wire.AppendULEB(out.data, code)
-			for _, a := range d.attributes {
-				switch width := int(wide(a.spec).width); {
-				case a.name == indexEntry && width > 0:
-					out.data = wire.AppendFixed(out.data, width, x.newEntryOffset(&d, a.value))
-				case a.name == indexParent && a.role == isReference:
-					out.appendField(inInfo, width, a.value, nil)
-				default:
-					out.data = append(out.data, a.raw...)
-				}
-			}
+			moved[at] = uint32(len(out.data))
+			x.appendEntry(&out, &d)
 		}
 		if out.data = append(out.data, 0); r.Err != nil {
 			return nil, errCutShort
@@ -212,22 +196,46 @@ func (x *nameIndex) followEntries() ([]byte, error) {
 	}
 	for _, a := range x.abbrevs {
 		for i, s := range a.specs {
-			a.specs[i] = wide(s)
+			a.specs[i] = x.widened(s)
 		}
 	}
 	return out.data, out.resolve(func(old uint64) uint64 { return uint64(moved[min(old, uint64(len(moved)-1))]) })
 }
 
-// newEntryOffset returns where the entry has gone that an entry of the index names.
-func (x *nameIndex) newEntryOffset(d *entry, old uint64) uint64 {
-	unit := d.number(indexUnit)
+// widened gives an offset, which may grow, a form that is wide enough.
+func (x *nameIndex) widened(s spec) spec {
+	if (s.name == indexEntry || s.name == indexParent) && s.role == isReference && s.width < 4 {
+		return x.spec(s.name, formRef4)
+	}
+	return s
+}
+
+// appendEntry appends an entry of the index with its new offset, and another if an old body repeats what it names.
+func (x *nameIndex) appendEntry(out *table, d *entry) {
+	unit, old := d.number(indexUnit), d.number(indexEntry)
 	if a := d.find(indexTypeUnit); a != nil {
 		unit = uint64(x.unitCount) + a.value
 	}
-	if unit >= uint64(len(x.units)) {
-		return old
+	offsets := []uint64{old}
+	if unit < uint64(len(x.units)) && x.units[unit].indexed() != nil {
+		updated := &x.units[unit].indexed().out
+		if offsets[0] = updated.offsets.find(old); updated.repeats[old] != 0 {
+			offsets = append(offsets, updated.repeats[old])
+		}
 	}
-	return x.units[unit].newEntryOffset(old)
+	for _, offset := range offsets {
+		out.data = wire.AppendULEB(out.data, d.code)
+		for _, a := range d.attributes {
+			switch width := int(x.widened(a.spec).width); {
+			case a.name == indexEntry && width > 0:
+				out.data = wire.AppendFixed(out.data, width, offset)
+			case a.name == indexParent && a.role == isReference:
+				out.appendField(inInfo, width, a.value, nil)
+			default:
+				out.data = append(out.data, a.raw...)
+			}
+		}
+	}
 }
 
 func (x *nameIndex) encode(pool []byte) []byte {

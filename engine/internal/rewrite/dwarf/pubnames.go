@@ -17,14 +17,6 @@ func (m *member) indexed() *source {
 	return &m.source
 }
 
-// newEntryOffset returns what an index of names must now say for an entry of the unit.
-func (m *member) newEntryOffset(old uint64) uint64 {
-	if s := m.indexed(); s != nil {
-		return s.out.offsets.find(old)
-	}
-	return old
-}
-
 // followPubs returns a function that updates a section like .debug_pubnames, in which each name has so many bytes of flags.
 func (u *updater) followPubs(flagsSize uint64) func(section []byte) ([][]byte, error) {
 	return func(section []byte) ([][]byte, error) {
@@ -52,7 +44,9 @@ func (u *updater) followPubs(flagsSize uint64) func(section []byte) ([][]byte, e
 			}
 			for set.More() {
 				if offset := set.Fixed(size); offset != 0 {
-					put(m.newEntryOffset(offset))
+					if s := m.indexed(); s != nil {
+						put(s.out.offsets.find(offset))
+					}
 					set.Bytes(flagsSize)
 					set.CString()
 				}

@@ -33,6 +33,8 @@ type newUnit struct {
 	offsets           offsetMap
 	// names are those of the entries that were added.
 	names []addedName
+	// repeats holds the offsets of the entries in old bodies that may have a name, by the old offsets of those that they repeat.
+	repeats map[uint64]uint64
 }
 
 type stringSections struct{ str, lineStr, offsets []byte }

@@ -19,7 +19,17 @@ type translator struct {
 	// out collects new ranges, and entry is where the first instruction of the old ones went.
 	out   []vaddr.OutRange
 	entry vaddr.Out
+	side  side
 }
+
+// side says which of a function's two bodies is being described.
+type side uint8
+
+const (
+	bothBodies side = iota
+	newBody
+	oldBody
+)
 
 // partsFrom leaves out the moved parts that end, with their padding, at or before addr.
 func (t *translator) partsFrom(addr vaddr.In) []movedPart {
@@ -111,9 +121,9 @@ func (t *translator) reset() { t.out, t.entry = t.out[:0], 0 }
 // add collects what has become of a live range. Old code that no longer runs is left out.
 func (t *translator) add(r vaddr.InRange) {
 	addUnmoved := func(end vaddr.In) {
-		if r.Start < end {
-			kept := unmoved(vaddr.Between(r.Start, end))
-			t.out, t.entry = append(t.out, kept), cmp.Or(t.entry, kept.Start)
+		if r.Start < end && t.side != oldBody {
+			same := unmoved(vaddr.Between(r.Start, end))
+			t.out, t.entry = append(t.out, same), cmp.Or(t.entry, same.Start)
 		}
 	}
 	list := t.partsFrom(r.Start)
@@ -131,31 +141,40 @@ func (t *translator) addAll(list []vaddr.InRange) {
 	}
 }
 
-// addMoved collects the output for what r holds of a part. All that is kept of that becomes one range: the
-// dead code in between is still the same code, so it does no harm there, and lists stay much shorter.
+// addMoved collects the output for what r holds of a part.
 func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
+	if t.side != oldBody {
+		t.addNew(x, r)
+	}
+	if old := intersection(r, x.oldBody); t.side != newBody && old.Start < old.End {
+		t.out, t.entry = append(t.out, unmoved(old)), cmp.Or(t.entry, vaddr.Unmoved(old.Start))
+	}
+}
+
+func intersection(a, b vaddr.InRange) vaddr.InRange {
+	return vaddr.Between(max(a.Start, b.Start), min(a.End, b.End))
+}
+
+func (t *translator) addNew(x *movedPart, r vaddr.InRange) {
 	// If r holds the whole part, its pieces are needed only to find the entry.
 	isWhole := r.Start <= x.Start && x.End <= r.End
 	if isWhole {
 		t.out = append(t.out, x.newRanges...)
 	}
-	var kept vaddr.OutRange
 	pieces := x.piecesFrom(r.Start)
 	for i := 0; i < len(pieces) && pieces[i].old.Start < r.End && (!isWhole || t.entry == 0); i++ {
-		output, ok := pieces[i].clip(r)
-		if !ok || output.Start >= output.End {
-			continue
-		}
-		if pieces[i].isKept {
-			kept = vaddr.Between(cmp.Or(kept.Start, output.Start), output.End)
-		} else {
+		if output, ok := pieces[i].clip(r); ok && output.Start < output.End && !pieces[i].isKept {
 			t.out = extend(t.out, output)
-		}
-		if t.entry == 0 && !pieces[i].isExtra() {
-			t.entry = output.Start
+			if t.entry == 0 && !pieces[i].isExtra() {
+				t.entry = output.Start
+			}
 		}
 	}
-	t.out = extend(t.out, kept)
+}
+
+// hasKeptCode reports whether some of r still runs in the old body of a moved function.
+func (t *translator) hasKeptCode(r vaddr.InRange) bool {
+	return r.Start < r.End && len(overlapping(t.kept, r)) > 0
 }
 
 // addWithData is add for a range that may hold variables, and reports whether anything in it has moved.

@@ -180,7 +180,7 @@ func (u *updater) openUnits(workers []*worker) error {
 func (u *updater) updateUnits(ctx context.Context) ([]SplitFile, error) {
 	workers := make([]*worker, u.workers.Count())
 	for i := range workers {
-		workers[i] = &worker{translator: translator{moves: u.moves}}
+		workers[i] = &worker{translator: translator{moves: u.moves}, hasNameIndex: len(u.names.data) > 0}
 	}
 	if err := u.openUnits(workers); err != nil || len(u.members) == 0 {
 		return nil, err

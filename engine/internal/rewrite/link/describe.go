@@ -49,7 +49,11 @@ func (l *Layout) inlines() (inlines []addrmap.Inline) {
 			for i, p := range in.Pieces {
 				pieces[i] = p.At(f.addrs[p.Fragment])
 			}
-			inlines = append(inlines, addrmap.Inline{Caller: l.index.Funcs[f.Func].Addr, Callee: l.index.Funcs[in.Callee].Addr, Call: in.Call, Pieces: pieces})
+			copied := addrmap.Inline{Caller: l.index.Funcs[f.Func].Addr, Callee: l.index.Funcs[in.Callee].Addr, Call: in.Call, Pieces: pieces}
+			for _, p := range in.Returns {
+				copied.Returns = append(copied.Returns, vaddr.At(f.addrs[p.Fragment], p.Offset))
+			}
+			inlines = append(inlines, copied)
 		}
 	}
 	slices.SortFunc(inlines, func(a, b addrmap.Inline) int { return cmp.Compare(a.Pieces[0].New, b.Pieces[0].New) })
