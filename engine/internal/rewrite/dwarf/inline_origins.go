@@ -199,7 +199,8 @@ func (e *editor) copyAttributes(n *node, l lineage, names ...uint16) {
 		offset, isInStrings := f.in.stringOffset(a)
 		switch {
 		case name == atDeclFile || name == atCallFile:
-			if e.files == nil {
+			// libdw looks up a split unit's files in a list of its own, which lacks those that we add.
+			if e.files == nil || name == atDeclFile && e.isSplit() && f.in.member != e.member {
 				continue
 			}
 			if number, ok := e.files.number(f.in.files, a.value); ok {

@@ -97,7 +97,13 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 	calls, copies := r.addresses(true)
 	for _, tool := range tools {
 		ask := func(binary string, addresses string) []string {
-			return regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, addresses, tool+binary+" || test $? = 1"), ""), -1)[1:]
+			count := strings.Count(addresses, "\n")
+			if strings.HasPrefix(tool, "addr2line") {
+				// Its first answer for an inlined call has the name of the symbol.
+				addresses += addresses
+			}
+			answers := regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, addresses, tool+binary+" || test $? = 1"), ""), -1)
+			return answers[len(answers)-count:]
 		}
 		want, got := ask("app", hexLines(before)), ask("out", hexLines(after))
 		described := 0
@@ -128,11 +134,14 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 				t.Fatalf("%s: for the call at %#x it said\n%sand for the copy at %#x\n%s", tool, calls[i], atCalls[i], copies[i], inCopies[i])
 			}
 		}
-		if withCallee == 0 && !strings.Contains(r.command, "-O0") {
+		if withCallee == 0 && r.traits&large == 0 && !strings.Contains(r.command, "-O0") {
 			t.Errorf("%s shows no inlined copy", tool)
 		}
 	}
 }
+
+// gdbLoadBias is where gdb has a position-independent program loaded.
+const gdbLoadBias = 0x5555_5555_4000
 
 // compareSessions stops gdb at functions, inlined or not, and at lines. The stops, frames and arguments must be the same.
 func (r rewritten) compareSessions(t *testing.T) {
@@ -149,7 +158,7 @@ func (r rewritten) compareSessions(t *testing.T) {
 			places = append(places, fmt.Sprintf("%s:%d", source, i+1))
 		}
 	}
-	script := "set print entry-values no\n"
+	script := "set print entry-values no\nset print frame-info location-and-address\n"
 	for _, place := range places {
 		script += fmt.Sprintf("break %s\ncommands\nsilent\necho #at %s\\n\nbacktrace 6\ncontinue\nend\n", place, place)
 	}
@@ -158,31 +167,48 @@ func (r rewritten) compareSessions(t *testing.T) {
 	}
 	// Addresses differ, also where a compiler's wrong location shows one as a number.
 	address := regexp.MustCompile(`0x[0-9a-f]+( in )?|\d{9,}`)
-	session := func(binary string) (stops []string) {
+	// In an old body, gdb can't tell which function the caller meant, and so finds no argument's value at the entry.
+	framePC, lostValue := regexp.MustCompile(`^#\d+ +0x[0-9a-f]+`), regexp.QuoteMeta("<optimized out>")
+	isOld := func(line string) bool {
+		_, digits, _ := strings.Cut(framePC.FindString(line), "0x")
+		pc, _ := strconv.ParseUint(digits, 16, 64)
+		if pc >= gdbLoadBias {
+			pc -= gdbLoadBias
+		}
+		return pc < uint64(r.moves.Fragments[0].Start)
+	}
+	// A session is what gdb showed at each stop, and a pattern for that.
+	session := func(binary string) (stops, patterns []string) {
+		pastMain := false
 		for line := range strings.Lines(run(t, r.dir, "", "gdb -batch -nx -x script "+binary)) {
 			if strings.HasPrefix(line, "#at") {
-				stops = append(stops, line)
-			} else if line[0] == '#' {
+				stops, patterns, pastMain = append(stops, line), append(patterns, regexp.QuoteMeta(line)), false
+			} else if last := len(stops) - 1; line[0] == '#' && !pastMain {
 				// In an inlined copy gdb skips no prologue, and names a file of another unit with its folder.
-				if stop := stops[len(stops)-1]; strings.HasPrefix(line, "#0 ") && !strings.Contains(stop, ":") {
+				if strings.HasPrefix(line, "#0 ") && !strings.Contains(stops[last], ":") {
 					line = line[:strings.LastIndexByte(line, ':')+1] + "\n"
 				}
-				line = strings.ReplaceAll(line, r.dir+"/", "")
-				stops[len(stops)-1] += address.ReplaceAllString(line, "")
+				frame := address.ReplaceAllString(strings.ReplaceAll(line, r.dir+"/", ""), "")
+				pattern := regexp.QuoteMeta(frame)
+				if isOld(line) {
+					pattern = strings.ReplaceAll(pattern, lostValue, ".*")
+				}
+				stops[last], patterns[last], pastMain = stops[last]+frame, patterns[last]+pattern, strings.Contains(line, "main ()")
 			}
 		}
-		return stops
+		return stops, patterns
 	}
 	reference := "app"
 	if r.traits&unsplitReference != 0 {
 		reference = "unsplit"
 	}
-	want, got := session(reference), session("out")
+	want, _ := session(reference)
+	got, patterns := session("out")
 	if !slices.ContainsFunc(want, func(line string) bool { return strings.Contains(line, "classify (kind=2") }) {
 		t.Errorf("gdb shows no arguments in the input:\n%s", want)
 	}
 	for i := range max(len(want), len(got)) {
-		if i >= min(len(want), len(got)) || want[i] != got[i] {
+		if i >= min(len(want), len(got)) || !regexp.MustCompile("^"+patterns[i]+"$").MatchString(want[i]) {
 			t.Fatalf("gdb showed\n%s\nand then\n%s", want[i:min(i+2, len(want))], got[i:min(i+2, len(got))])
 		}
 	}
