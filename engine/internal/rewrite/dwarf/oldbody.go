@@ -10,14 +10,16 @@ import (
 //
 // That code can't be another range of the function, as it lies below the new entry: gdb would move
 // any breakpoint there up to the entry, and lldb would take it for the entry. So it gets a function of its own,
-// which repeats the scopes and variables that it needs. A block around it hides it from a breakpoint on the name.
+// which repeats the scopes and variables that it needs. Their ranges span the dead code too, so that
+// a breakpoint on a function or an inlined call whose entry has moved is never hit here.
 func (e *editor) writeOldBody(at int) error {
 	e.side = oldBody
 	r := wire.At(e.unit.data, uint64(at))
 	_, err := e.repeat(&r, 0, func(d *entry) (wanted bool, err error) {
 		switch {
 		case d.at == at:
-			err = e.startOldBody(d)
+			d.dropAll(atEntryPC, atObjectPointer, atMainSubprogram)
+			err = e.follow(d)
 		case d.tag == tagLexicalBlock || d.tag == tagInlined:
 			var hasCode bool
 			e.items, hasCode, err = e.codeOf(d, e.items[:0], e.imageBase)
@@ -40,32 +42,5 @@ func (e *editor) writeOldBody(at int) error {
 		}
 		return true, err
 	})
-	e.endChildren()
 	return err
-}
-
-// startOldBody writes the block, and makes a function's entry that of its old body.
-func (e *editor) startOldBody(d *entry) (err error) {
-	if e.items, _, err = e.codeOf(d, e.items[:0], e.imageBase); err != nil {
-		return err
-	}
-	e.reset()
-	for r := range joinedCode(e.items) {
-		e.translator.add(r)
-	}
-	// The lowest range must come first, so that no code lies below the entry.
-	e.translator.entry = 0
-	block := newNode(tagLexicalBlock)
-	e.addCode(block)
-	block.hasChildren = true
-	e.write(&block.entry)
-
-	d.dropAll(atLowPC, atHighPC, atRanges, atEntryPC, atExternal, atObjectPointer, atMainSubprogram)
-	if err := e.follow(d); err != nil {
-		return err
-	}
-	d.attributes = append(d.attributes, block.attributes...)
-	// Without the attribute, it would be external if its declaration is.
-	d.add(attribute{spec: e.spec(atExternal, formFlag)})
-	return nil
 }

@@ -90,7 +90,7 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 		tools = append(tools, "eu-addr2line -afi -e ")
 	}
 	// Where the outermost name comes from a symbol, it is that of a part. gcc's own parts are joined and split anew.
-	part := regexp.MustCompile(`\.cold| \(\.cold\)|\.orig`)
+	part := regexp.MustCompile(`\.cold| \(\.cold\)`)
 	// Without a line, tools fall back on the file symbol, which has no folder.
 	unknown := regexp.MustCompile(`(?m)\?\?|:\?|^[\w.]+:0:0$`)
 	before, after := r.addresses(false)
