@@ -233,7 +233,8 @@ func (e *editor) copyLocation(n *node, f *found, c *inlinedCopy) (err error) {
 	case a == nil:
 	case a.role == isLocationList:
 		e.items, err = f.in.locations.read(e.items, a, f.in.source, e.imageBase)
-	case a.role == isExpression && c.makesCalls():
+	case a.role == isExpression && (n.tag == tagParameter || c.makesCalls()):
+		// For a parameter that has no list, gdb would show what its register held at the caller's entry.
 		e.items = append(e.items, item{code: vaddr.Between[vaddr.In](1, math.MaxUint32), expression: a.block()})
 	case a.role == isExpression:
 		if code := e.copyExpression(a.block(), f); code != nil {

@@ -168,6 +168,7 @@ func (r rewritten) compareSessions(t *testing.T) {
 	// Addresses differ, also where a compiler's wrong location shows one as a number.
 	address := regexp.MustCompile(`0x[0-9a-f]+( in )?|\d{9,}`)
 	// In an old body, gdb can't tell which function the caller meant, and so finds no argument's value at the entry.
+	// It may also take the symbol of an old body for the target of a call from another unit.
 	framePC, lostValue := regexp.MustCompile(`^#\d+ +0x[0-9a-f]+`), regexp.QuoteMeta("<optimized out>")
 	isOld := func(line string) bool {
 		_, digits, _ := strings.Cut(framePC.FindString(line), "0x")
@@ -190,7 +191,7 @@ func (r rewritten) compareSessions(t *testing.T) {
 				}
 				frame := address.ReplaceAllString(strings.ReplaceAll(line, r.dir+"/", ""), "")
 				pattern := regexp.QuoteMeta(frame)
-				if isOld(line) {
+				if isOld(line) || len(r.kept) > 0 && !strings.HasPrefix(line, "#0 ") && strings.Contains(line, "other.cc") {
 					pattern = strings.ReplaceAll(pattern, lostValue, ".*")
 				}
 				stops[last], patterns[last], pastMain = stops[last]+frame, patterns[last]+pattern, strings.Contains(line, "main ()")
