@@ -1,27 +1,23 @@
 // Package dwarf makes debug information follow moved code and data.
 //
 // DWARF says which addresses belong to each function, scope, variable location and source line.
-// After a rewrite those are wrong, and what was one range of code may have become many. The new facts
-// need more bytes than the old. But the entries of .debug_info refer to each other by offset, and so
-// do the name indexes and other files, so an entry that grew would break references everywhere.
+// After a rewrite those are wrong, what was one range of code may have become many, and
+// an inlined call needs entries of its own. So every unit is written anew, with all its tables.
 //
 // # Method
 //
-// Every entry keeps its offset and its size, and so no reference has to change. Whatever needs more
-// room is appended to another section, and the entry is edited in place to point there:
+// A unit is copied in runs. Only the entries that hold addresses are decoded, and they may change their size:
 //
-//	before   code 5 | low_pc 0x1000 (8 bytes)   | high_pc 0x80 (8 bytes)         | name
-//	after    code 9 | entry_pc 0x9000 (8 bytes) | ranges -> a new list (4 bytes) | name | filler (4 bytes)
+//	before   code 5 | low_pc 0x1000   | high_pc 0x80          | name
+//	after    code 9 | entry_pc 0x9000 | ranges -> a new list | name
 //
 // An entry starts with the code of its abbreviation, which declares its attributes. This entry has other
-// attributes now, so its unit gets a copy of its abbreviation table, with code 9 added. Bytes that are
-// left over go into a filler: a vendor attribute (atFiller) that readers skip. A changed unit also gets a
-// new line table, a new address table and new lists, each after the old content of its section.
-// Units in which nothing has moved are left as they are.
+// attributes now, so code 9 is added to the unit's table. Where sizes change, an offsetMap notes how far the
+// rest has moved. A reference is written with its old value, and put right from that map: at the unit's end
+// if it stays within the unit, and otherwise once all units are placed. The indexes of names follow last.
 //
-// The method has three costs. The tables that were replaced stay in the file, unused. No entry can be
-// added, so a call that we inline gets none. And an entry may have no room for its new value: a single
-// address is then dropped, while a scope that can't name its list makes the update fail.
+// Entries are added for two things. An inlined copy becomes a DW_TAG_inlined_subroutine, with the callee's scopes,
+// variables and lines. An old body in which cold blocks still run becomes a second entry for its function.
 //
 // # Addresses
 //
@@ -32,19 +28,26 @@
 // # Files
 //
 //	the whole update    update.go       loads the sections, runs the groups in parallel, stores the result
-//	                    group.go        the units that share tables, and what they append
-//	                    section.go, compress.go
+//	                    group.go        writes the units that share abbreviations, and places their tables
+//	                    source.go       an old unit with its tables
+//	                    section.go, table.go, compress.go
 //	old -> new          moves.go        the address map, sorted by input address
 //	                    translator.go   what becomes of an address or a range
-//	.debug_info         editor.go       walks a unit, and stores entries over their old bytes
+//	                    offsets.go      where a unit's entries have gone
+//	.debug_info         editor.go       walks a unit, and writes its entries
 //	                    follow_entries.go, follow_lists.go, expression.go   what each attribute becomes
 //	                    unit.go, abbrev.go, entry.go   headers, abbreviations and attributes
+//	added entries       node.go, repeat.go   entries that are made up, and old ones that are written again
+//	                    oldbody.go      code that runs at its old address
+//	                    inline_copies.go   which unit describes each copy
+//	                    inline_calls.go, inline_origins.go, inline_lines.go   its entries, those they refer to, and its rows
+//	                    browser.go      reads the callee's unit
 //	tables of a unit    addresses.go    .debug_addr
-//	                    lists.go        range and location lists, in four formats
+//	                    lists.go, listwriter.go   range and location lists, in four formats
 //	                    lines.go        which rows a new line table gets
-//	                    lineprogram.go  their encoding
-//	lookup by address   aranges.go, gdbindex.go; package unwind writes .debug_frame
-//	split DWARF         split.go        edits the unit that a skeleton stands for
+//	                    lineprogram.go, linefiles.go   their encoding, and the files in the header
+//	other sections      aranges.go, gdbindex.go, names.go, pubnames.go, macros.go; package unwind writes .debug_frame
+//	split DWARF         split.go        the unit that a skeleton stands for
 //	                    dwopath.go      finds and names .dwo files
 //	                    dwo.go, dwp.go  the two file formats
 //	the format          codes.go, record.go

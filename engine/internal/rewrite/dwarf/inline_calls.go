@@ -129,14 +129,15 @@ func (e *editor) inlinedCall(c *inlinedCopy) (*node, error) {
 	c.addScope(&e.translator, vaddr.Between[vaddr.In](0, math.MaxUint32))
 	e.translator.entry = c.Pieces[0].New
 	e.addCode(n)
+	// gdb shows no frame for a call that lacks a file or a line, so an unknown place is line 0.
+	var call position
 	if e.files != nil {
-		if call, ok := e.lines.positionAt(c.Call.Start); ok {
-			e.addNumber(n, atCallFile, uint64(call.file))
-			e.addNumber(n, atCallLine, uint64(call.line))
-			if call.column != 0 {
-				e.addNumber(n, atCallColumn, uint64(call.column))
-			}
-		}
+		call = e.lines.positionAt(c.Call.Start)
+	}
+	e.addNumber(n, atCallFile, uint64(call.file))
+	e.addNumber(n, atCallLine, uint64(call.line))
+	if call.column != 0 {
+		e.addNumber(n, atCallColumn, uint64(call.column))
 	}
 	if callee == nil {
 		return n, nil

@@ -47,7 +47,7 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee *browser) (rows []newRow) {
 			old = rowsAround(callee.rows, callee.sequences, p.Old)
 		}
 		if len(old) == 0 {
-			call, _ := l.positionAt(c.Call.Start)
+			call := l.positionAt(c.Call.Start)
 			rows = append(rows, newRow{position: position{file: max(call.file, l.files.first())}, addr: p.New})
 			continue
 		}
@@ -88,12 +88,12 @@ func rowsAround(rows []oldRow, sequences []sequence, addr vaddr.In) []oldRow {
 	return rows[sequences[i-1].first:sequences[i-1].last]
 }
 
-// positionAt returns the position of an instruction in moved code.
-func (l *lineRewriter) positionAt(addr vaddr.In) (position, bool) {
+// positionAt returns the position of an instruction in moved code. It is zero if there is none.
+func (l *lineRewriter) positionAt(addr vaddr.In) position {
 	if rows := rowsAround(l.rows, l.sequences, addr); len(rows) > 0 {
-		return rows[rowsFrom(rows, addr+1)-1].position, true
+		return rows[rowsFrom(rows, addr+1)-1].position
 	}
-	return position{}, false
+	return position{}
 }
 
 // copyAround returns the rows for the call that holds addr, or nil, and notes that they have a run.

@@ -245,7 +245,8 @@ func (e *editor) copyType(n *node, f *found, a *attribute, sameFile bool) {
 		}
 	case target.in.source == e.source:
 		n.add(attribute{spec: e.spec(a.name, formRef4), value: uint64(target.at)})
-	case sameFile:
+	case sameFile && !e.hasNameIndex:
+		// gdb 13 crashes on such a reference if it has read .debug_names.
 		n.add(attribute{spec: e.spec(a.name, formRefAddr), value: target.in.offset + uint64(target.at)})
 	default:
 		e.addReference(n, a.name, e.importType(target))
