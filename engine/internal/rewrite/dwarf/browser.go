@@ -13,8 +13,9 @@ import (
 // browser reads an old unit's entries in any order, to describe inlined copies of its functions. Any worker may use it.
 type browser struct {
 	*source
-	updater *updater
-	abbrevs abbrevTable
+	updater  *updater
+	abbrevs  abbrevTable
+	language uint64
 	// parents are the entries that have children, in order.
 	parents []parent
 	// functions finds the entry of a function that is inlined, by its address.
@@ -40,6 +41,9 @@ func (u *updater) newBrowser(m *member) (*browser, error) {
 	err := b.abbrevs.read(b.abbrevSection, b.unit)
 	if err == nil {
 		err = b.scan()
+	}
+	if root := b.entryAt(uint64(b.rootAt)); root != nil {
+		b.language = root.number(atLanguage)
 	}
 	if offset, ok := m.lineOffset(); ok && err == nil {
 		err = b.readLines(offset)

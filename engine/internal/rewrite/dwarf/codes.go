@@ -42,6 +42,7 @@ const (
 	atStmtList               = 0x10
 	atLowPC                  = 0x11
 	atHighPC                 = 0x12
+	atLanguage               = 0x13
 	atStringLength           = 0x19
 	atCompDir                = 0x1b
 	atConstValue             = 0x1c
@@ -196,5 +197,7 @@ const (
 	listStartEnd
 	listStartLength
 )
+
+const languageRust = 0x1c
 
 const addressSize = 8

@@ -72,11 +72,13 @@ func (e *editor) writeCopies(scope openEntry) error {
 		if e.claimants[i] != scope.at {
 			continue
 		}
-		n, err := e.inlinedCall(e.member.inlines[i])
-		if err != nil {
+		var parent node
+		if err := e.addInlinedCall(&parent, e.member.inlines[i]); err != nil {
 			return err
 		}
-		e.writeNode(n)
+		for _, n := range parent.children {
+			e.writeNode(n)
+		}
 	}
 	if e.claims = e.claims[:scope.firstClaim]; scope.at != e.rootAt {
 		return nil
@@ -102,33 +104,48 @@ func (e *editor) addMissingCallers() error {
 			e.addAll(c.callerCode)
 			e.addCode(callers[c.Caller])
 		}
-		n, err := e.inlinedCall(c)
-		if err != nil {
+		if err := e.addInlinedCall(callers[c.Caller], c); err != nil {
 			return err
 		}
-		callers[c.Caller].adopt(n)
 	}
 	return nil
 }
 
 func (e *editor) isSkeleton() bool { return e.member.isSkeleton() && !e.isSplit() }
 
-// inlinedCall describes a copy.
-func (e *editor) inlinedCall(c *inlinedCopy) (*node, error) {
+// addInlinedCall describes a copy.
+func (e *editor) addInlinedCall(parent *node, c *inlinedCopy) error {
 	var callee *found
 	if c.callee != nil {
 		b, err := c.callee.browser()
 		if err != nil {
-			return nil, err
+			return err
 		}
 		callee = b.function(c.Callee)
 	}
-	o := e.originOf(callee, c.calleeSymbol)
-	n := e.instanceOf(o)
+	// A Rust function with #[no_mangle] answers to its symbol and to its path, but gdb knows an inlined call by one name only.
+	// So the copy goes by the symbol, and its first byte by the path too.
+	hasTwoNames := callee != nil && callee.in.language == languageRust && callee.lineage().text(atName) == c.calleeSymbol
+	o, entry := e.originOf(callee, c.calleeSymbol, hasTwoNames), c.Pieces[0].New
+	n := parent.adopt(e.instanceOf(o))
 	e.reset()
 	c.addScope(&e.translator, vaddr.Between[vaddr.In](0, math.MaxUint32))
-	e.translator.entry = c.Pieces[0].New
+	e.translator.entry = entry
 	e.addCode(n)
+	e.addCallPosition(n, c)
+	if hasTwoNames {
+		alias := parent.adopt(e.instanceOf(e.originOf(callee, c.calleeSymbol, false)))
+		e.translator.out = append(e.translator.out[:0], vaddr.Sized(entry, 1))
+		e.addCode(alias)
+		e.addCallPosition(alias, c)
+	}
+	if callee == nil {
+		return nil
+	}
+	return e.copyChildren(n, callee, o, c)
+}
+
+func (e *editor) addCallPosition(n *node, c *inlinedCopy) {
 	// gdb shows no frame for a call that lacks a file or a line, so an unknown place is line 0.
 	var call position
 	if e.files != nil {
@@ -139,10 +156,6 @@ func (e *editor) inlinedCall(c *inlinedCopy) (*node, error) {
 	if call.column != 0 {
 		e.addNumber(n, atCallColumn, uint64(call.column))
 	}
-	if callee == nil {
-		return n, nil
-	}
-	return n, e.copyChildren(n, callee, o, c)
 }
 
 func (e *editor) instanceOf(o *origin) *node {
@@ -188,7 +201,7 @@ func (e *editor) copyScope(parent *node, f *found, o *origin, c *inlinedCopy) (e
 	}
 	n := newNode(tagLexicalBlock)
 	if f.tag == tagInlined {
-		o = e.originOf(f, "")
+		o = e.originOf(f, "", false)
 		n = e.instanceOf(o)
 	}
 	e.addCode(parent.adopt(n))

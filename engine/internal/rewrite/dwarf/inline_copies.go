@@ -21,7 +21,7 @@ type inlinedCopy struct {
 	callee *member
 }
 
-// inlinedCopies are in the order of their calls.
+// inlinedCopies are in the order of their calls, unless said otherwise.
 type inlinedCopies []*inlinedCopy
 
 func newCopies(x *index.Index, m *addrmap.Map) (copies inlinedCopies) {
@@ -54,6 +54,12 @@ func (list inlinedCopies) within(r vaddr.InRange) (first, end int) {
 	return first, end
 }
 
+// of returns the copies of the functions that start in a range. The list must be in the order of the callees.
+func (list inlinedCopies) of(r vaddr.InRange) inlinedCopies {
+	list = list[sort.Search(len(list), func(i int) bool { return list[i].Callee >= r.Start }):]
+	return list[:sort.Search(len(list), func(i int) bool { return list[i].Callee >= r.End })]
+}
+
 // at returns the copy for the call that holds addr, or nil.
 func (list inlinedCopies) at(addr vaddr.In) *inlinedCopy {
 	i := sort.Search(len(list), func(i int) bool { return list[i].Call.End > addr })
@@ -67,7 +73,6 @@ func (list inlinedCopies) at(addr vaddr.In) *inlinedCopy {
 // no unit is adopted by that of a callee, so that a breakpoint on the callee is still hit.
 func (u *updater) assignCopies() {
 	copies := u.moves.inlines
-	byCallee := slices.SortedStableFunc(slices.Values(copies), func(a, b *inlinedCopy) int { return cmp.Compare(a.Callee, b.Callee) })
 	hasUnit := make([]bool, len(copies))
 	for _, m := range u.infoUnits {
 		m.browser = sync.OnceValues(func() (*browser, error) { return u.newBrowser(m) })
@@ -75,9 +80,8 @@ func (u *updater) assignCopies() {
 			for i, end := copies.within(code); i < end; i++ {
 				m.inlines, hasUnit[i] = append(m.inlines, copies[i]), true
 			}
-			i := sort.Search(len(byCallee), func(i int) bool { return byCallee[i].Callee >= code.Start })
-			for ; i < len(byCallee) && code.Has(byCallee[i].Callee); i++ {
-				if c := byCallee[i]; c.callee == nil {
+			for _, c := range u.moves.byCallee.of(code) {
+				if c.callee == nil {
 					c.callee = m
 					for _, p := range c.Pieces {
 						m.copied = append(m.copied, vaddr.Sized(p.Old, max(p.OldSize, 1)))

@@ -26,29 +26,29 @@ func (l *lineRewriter) addCopies(m *member, to *lineTable) (err error) {
 		l.files.names, to.inLineStr = &to.names, l.files.nameForm() == formLineStrp
 	}
 	for _, c := range m.inlines {
-		var callee *browser
+		callee := &browser{}
 		if c.callee != nil {
 			if callee, err = c.callee.browser(); err != nil {
 				return err
 			}
 		}
-		l.copies = append(l.copies, &copyRows{inlinedCopy: c, rows: l.rowsOf(c, callee)})
+		rows := l.rowsOf(c, callee.rows, callee.sequences)
+		for i := range rows {
+			rows[i].file, _ = l.files.number(callee.files, uint64(rows[i].file))
+		}
+		l.copies = append(l.copies, &copyRows{inlinedCopy: c, rows: rows})
 	}
 	slices.SortStableFunc(l.copies, func(a, b *copyRows) int { return cmp.Compare(a.Call.Start, b.Call.Start) })
 	return nil
 }
 
 // rowsOf gives each piece of a copy the callee's rows. If the callee has none, it gets line 0, which stands for no line.
-func (l *lineRewriter) rowsOf(c *inlinedCopy, callee *browser) (rows []newRow) {
+func (l *lineRewriter) rowsOf(c *inlinedCopy, calleeRows []oldRow, sequences []sequence) (rows []newRow) {
 	pieces := slices.SortedStableFunc(slices.Values(c.Pieces), func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
 	for _, p := range pieces {
-		var old []oldRow
-		if callee != nil {
-			old = rowsAround(callee.rows, callee.sequences, p.Old)
-		}
+		old := rowsAround(calleeRows, sequences, p.Old)
 		if len(old) == 0 {
-			call := l.positionAt(c.Call.Start)
-			rows = append(rows, newRow{position: position{file: max(call.file, l.files.first())}, addr: p.New})
+			rows = append(rows, newRow{addr: p.New})
 			continue
 		}
 		// The copy leaves out an endbr64 at the entry, but not its rows.
@@ -71,7 +71,6 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee *browser) (rows []newRow) {
 		for i := start; i < len(rows); i++ {
 			// Debuggers would take the callee's prologue for the caller's.
 			rows[i].flags &^= endsPrologue | beginsEpilogue
-			rows[i].file, _ = l.files.number(callee.files, uint64(rows[i].file))
 		}
 	}
 	l.keepBreakpoints(rows, vaddr.OutRange{})
@@ -84,6 +83,10 @@ func rowsAround(rows []oldRow, sequences []sequence, addr vaddr.In) []oldRow {
 	i := sort.Search(len(sequences), func(i int) bool { return sequences[i].Start > addr })
 	if i == 0 || !sequences[i-1].Has(addr) {
 		return nil
+	}
+	// Of functions that the linker has folded, the first is the one that it kept.
+	for i > 1 && sequences[i-2].InRange == sequences[i-1].InRange {
+		i--
 	}
 	return rows[sequences[i-1].first:sequences[i-1].last]
 }
@@ -104,6 +107,21 @@ func (l *lineRewriter) copyAround(addr vaddr.In) *copyRows {
 	}
 	l.copies[i].isPlaced = true
 	return l.copies[i]
+}
+
+// addFoldedCopies repeats the lines of a function that the linker has folded into an inlined one, for each copy. They make layers of their own.
+func (l *lineRewriter) addFoldedCopies(to *lineTable, s sequence, layer int, byCallee inlinedCopies) {
+	for _, c := range byCallee.of(s.InRange) {
+		if layer == 0 && c.callee != nil && c.callee.root.number(atStmtList) == to.oldOffset {
+			continue
+		}
+		folded := &copyRows{inlinedCopy: c, rows: l.rowsOf(c, l.rows, []sequence{s})}
+		for _, p := range c.Pieces {
+			if s.Has(p.Old) {
+				l.runs = append(l.runs, run{start: p.New, end: p.NewEnd(), layer: -1 - layer, inlined: folded})
+			}
+		}
+	}
 }
 
 // addUnplacedCopies makes runs for the copies whose callers have no lines.

@@ -22,9 +22,10 @@ type origins struct {
 
 // entryKey identifies an old entry, or else a function by its symbol.
 type entryKey struct {
-	in     *browser
-	at     int
-	symbol string
+	in       *browser
+	at       int
+	symbol   string
+	unscoped bool
 }
 
 func (f *found) key() entryKey { return entryKey{in: f.in, at: f.at} }
@@ -42,10 +43,12 @@ type origin struct {
 }
 
 // originOf returns the origin for an instance of a function. If f is nil, the function has only a symbol.
-func (e *editor) originOf(f *found, symbol string) *origin {
+// An unscoped origin is in no namespace.
+func (e *editor) originOf(f *found, symbol string, unscoped bool) *origin {
 	key, l := entryKey{symbol: symbol}, f.lineage().original()
 	if f != nil {
 		key = l[0].key()
+		key.unscoped = unscoped
 	}
 	if e.functions[key] != nil {
 		return e.functions[key]
@@ -57,7 +60,10 @@ func (e *editor) originOf(f *found, symbol string) *origin {
 		e.addNumber(o.node, atInline, wasInlined)
 		return o
 	}
-	scope := e.scopeOf(l, 0)
+	scope := &e.top
+	if !unscoped {
+		scope = e.scopeOf(l, 0)
+	}
 	o.node = scope.adopt(newNode(tagSubprogram))
 	o.names = namesIn(scope, l.text(atName), l.text(atLinkageName, atMIPSLinkageName))
 	e.copyAttributes(o.node, l, atName, atLinkageName, atMIPSLinkageName, atDeclFile, atDeclLine, atType, atPrototyped, atExternal, atArtificial)

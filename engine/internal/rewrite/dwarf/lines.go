@@ -86,6 +86,7 @@ func (l *lineRewriter) rewrite(to *lineTable, t *translator, scopes []scope) {
 			layer = 0
 		}
 		l.divide(l.rows[s.first:s.last], s.InRange, t.partsFrom(s.Start), layer)
+		l.addFoldedCopies(to, s, layer, t.byCallee)
 	}
 	l.addUnplacedCopies()
 	l.writeRuns()
@@ -272,7 +273,7 @@ func (l *lineRewriter) writeRuns() {
 		if r.start == r.end && !l.leadsToStatement(i) {
 			continue
 		}
-		if r.start != end {
+		if r.start != end || i > 0 && l.runs[i-1].layer != r.layer {
 			l.end(end)
 		}
 		isOpen := l.last.addr != 0

@@ -1,6 +1,7 @@
 package dwarf
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -116,11 +117,12 @@ func (x *movedPart) isKept(addr vaddr.In) bool {
 
 // moves is the address map, sorted by input address, as debug information is looked up by that.
 type moves struct {
-	parts     []movedPart
-	inlines   inlinedCopies
-	kept      []vaddr.InRange
-	data      addrmap.MovedData
-	imageBase vaddr.Base
+	parts []movedPart
+	// inlines are in the order of their calls, and byCallee the same in that of their callees.
+	inlines, byCallee inlinedCopies
+	kept              []vaddr.InRange
+	data              addrmap.MovedData
+	imageBase         vaddr.Base
 }
 
 func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
@@ -136,6 +138,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 	}
 	slices.Sort(parts)
 	result := &moves{parts: make([]movedPart, len(parts)), kept: m.Kept, inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
+	result.byCallee = slices.SortedStableFunc(slices.Values(result.inlines), func(a, b *inlinedCopy) int { return cmp.Compare(a.Callee, b.Callee) })
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
 		f, e := &x.Funcs[id], &result.parts[i]
