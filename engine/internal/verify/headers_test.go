@@ -2,11 +2,48 @@ package verify_test
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
+
+func TestStartUpRelocations(t *testing.T) {
+	// GNU ld gives glibc the bounds as immediates, lld as relative operands, and gold in the GOT.
+	for _, command := range [][]string{{"g++"}, {"clang++-19", "-fuse-ld=lld"}, {"g++", "-fuse-ld=gold"}} {
+		t.Run(strings.Join(command, " "), func(t *testing.T) {
+			sample := shuffled(t, append(command, "-static")...)
+			for _, bound := range []string{"__rela_iplt_start", "__rela_iplt_end"} {
+				fields := sample.fieldsHolding(sample.now(bound))
+				if len(fields) == 0 || sample.now(bound) == sample.old(bound) {
+					t.Fatalf("%s has not moved", bound)
+				}
+				for _, field := range fields {
+					p := sample.clone(t)
+					put(p.out, field, binary.LittleEndian.Uint32(bytesAt(p.out, field))+p.old(bound)-p.now(bound))
+					if err := p.check(); err == nil || !strings.Contains(err.Error(), "for a bound of the start-up relocations") {
+						t.Errorf("with the old %s at %#x: got %v", bound, field, err)
+					}
+				}
+			}
+		})
+	}
+}
+
+// fieldsHolding returns the places in the output's code and GOT that hold an address, as it is or relative to their end.
+func (p *pair) fieldsHolding(addr uint32) (fields []uint32) {
+	for _, s := range p.out.Loaded {
+		for at := 0; (s.IsCode() || s.Name == ".got") && at+4 <= len(s.Data); at++ {
+			site, value := uint32(s.Addr)+uint32(at), binary.LittleEndian.Uint32(s.Data[at:])
+			if value == addr || site+4+value == addr {
+				fields = append(fields, site)
+			}
+		}
+	}
+	return fields
+}
 
 func TestHeaderFaults(t *testing.T) {
 	// The first sample's table grows in place, and the second's moves.
@@ -35,7 +72,7 @@ func TestHeaderFaults(t *testing.T) {
 		{"page in front", moved, `the ELF header has moved`, func(p *pair) {
 			// Lowering the output's first segment would take all of the file along, so the input's is raised.
 			first := p.in.Segment(elf.PT_LOAD)
-			first.Vaddr, first.Memsz = first.Vaddr+elffile.HeaderSize, first.Memsz-elffile.HeaderSize
+			first.Vaddr, first.Memsz = first.Vaddr+elffile.HeaderSize, p.out.Segment(elf.PT_LOAD).Memsz-elffile.HeaderSize
 		}},
 		{"shared page", moved, `does not fit its neighbours`, func(p *pair) { p.segment(uint32(p.out.Section(".phdr").Start())).Flags |= uint32(elf.PF_W) }},
 	} {

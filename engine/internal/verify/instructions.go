@@ -103,7 +103,9 @@ func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
 		} else {
 			old, now, ok = w.readAbsolute(r, field, uint32(inst.DispSize))
 		}
-		if ok && (!same(old, now) || w.watched.Has(old)) {
+		if isBound, err := w.checkBound(vaddr.Add(r.old, field), vaddr.Add(r.now, at), now); err != nil {
+			return err
+		} else if ok && !isBound && (!same(old, now) || w.watched.Has(old)) {
 			if err := w.checkMemoryOperand(r, at, inst, vaddr.Add(r.old, field), old, now); err != nil {
 				return err
 			}
@@ -114,8 +116,8 @@ func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
 	}
 	field := at + uint32(inst.ImmOff)
 	old, now, ok := w.readAbsolute(r, field, uint32(inst.ImmSize))
-	if !ok {
-		return nil
+	if isBound, err := w.checkBound(vaddr.Add(r.old, field), vaddr.Add(r.now, at), now); isBound || !ok {
+		return err
 	}
 	isAddress := w.absolute.Has(vaddr.Add(r.old, field))
 	if isAddress || !w.knowsPointers {
@@ -172,6 +174,8 @@ func (w *worker) checkNumber(site vaddr.Out, isAddress bool, old vaddr.In, now v
 		w.useValue(site, old, now)
 	case !same(old, now):
 		return w.faultOut(site, "has the number %#x, but the input has %#x, with no relocation", now, old)
+	case old == w.ipltStart && old != 0 && !w.knowsPointers:
+		return w.faultOut(site, "may refer to the start-up relocations, which have moved")
 	default:
 		w.mention(old)
 	}

@@ -189,6 +189,9 @@ func (c *checker) keepEntry(site, addr vaddr.In) {
 // It records the use at once, since the field may be data among the code, which decoding would miss.
 func (c *checker) addAbsoluteField(site vaddr.In, isWide bool) {
 	c.absolute.add(site, 1)
+	if _, isBound := c.ipltBounds[site]; isBound {
+		return
+	}
 	size := uint32(4)
 	if isWide {
 		size = 8

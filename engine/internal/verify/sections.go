@@ -87,7 +87,7 @@ func (c *checker) isGone(addr vaddr.In) bool {
 }
 
 // checkEvictedAreUnread refuses to let a section move if the program may read it. Without relocations no reference would show
-// that, so it goes by two signs: a note that is not the toolchain's, or a symbol other than that of glibc's ABI note.
+// that, so it goes by two signs: a note that is not the toolchain's, or a symbol other than glibc's for its ABI note and those of checkIPLT.
 func (c *checker) checkEvictedAreUnread() error {
 	for _, s := range c.evicted {
 		for note := range s.Notes() {
@@ -99,16 +99,17 @@ func (c *checker) checkEvictedAreUnread() error {
 	symbols := &c.in.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
-		if home := c.in.Home(sym); slices.Contains(c.evicted, home) && sym.Type() != elf.STT_SECTION && symbols.Name(uint32(i)) != "__abi_tag" {
+		if home := c.in.Home(sym); slices.Contains(c.evicted, home) && sym.Type() != elf.STT_SECTION &&
+			!slices.Contains([]string{"__abi_tag", ipltStart, ipltEnd}, symbols.Name(uint32(i))) {
 			return fmt.Errorf("the section %q has moved, but the program may find it by %.200q", home.Name, symbols.Name(uint32(i)))
 		}
 	}
 	return nil
 }
 
-// mayEvict reports whether the section may move, as the loader finds it only through a program header or the dynamic section.
+// mayEvict reports whether the section may move, as the loader finds it only through a program header or the dynamic section, or checkIPLT follows it.
 func (c *checker) mayEvict(s *elffile.Section) bool {
-	return s.Data != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) && (s.Is(elf.SHT_NOTE) || s.Name == ".interp" ||
+	return s.Data != nil && !s.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) && (s.Is(elf.SHT_NOTE) || s.Name == ".interp" || c.isIPLT(s) ||
 		slices.ContainsFunc(c.in.Dynamic, func(d elf.Dyn64) bool { return namesTable(d) && d.Val == s.Addr }))
 }
 

@@ -58,6 +58,10 @@ type checker struct {
 	replaced []*elffile.Section
 	// emptyFrames is the empty unwind table that a static program registers, or nil.
 	emptyFrames *elffile.Section
+	// ipltStart is where a static program's relocations were, if they have moved, and otherwise 0.
+	// ipltBounds holds the address that each operand for one of their bounds must now have.
+	ipltStart  vaddr.In
+	ipltBounds map[vaddr.In]vaddr.Out
 
 	ranges    []codeRange
 	functions []function
@@ -132,6 +136,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.readAddedRelocations,
 		c.checkGoModule,
 		c.checkNoRelocationIsLeft,
+		c.checkIPLT,
 		c.checkPointers,
 		c.checkDynamicTables,
 		c.checkAddedSymbols,

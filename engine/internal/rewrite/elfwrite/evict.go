@@ -66,6 +66,9 @@ func (im *Image) carryOut(moves []eviction) {
 				p.Off, p.Vaddr, p.Paddr = p.Off+m.distance, p.Vaddr+m.distance, p.Paddr+m.distance
 			}
 		}
+		if im.iplt.is(old) {
+			im.followIPLT()
+		}
 		for _, tag := range tableTags {
 			// An entry that has changed leads to a new table.
 			if i := im.file.DynamicEntry(tag); i >= 0 && im.dynamic()[i] == im.file.Dynamic[i] && im.dynamic()[i].Val-old.Addr < old.Size {
@@ -95,7 +98,7 @@ func (im *Image) planEviction(sections []*elffile.Section, addr, limit, maxSize 
 		case im.Of(s).isEvicted():
 			distance = 0
 			continue
-		case !isNote && !im.isFoundByTag(s) || s.Addralign > align || im.refersTo(s.Addr, s.Addr+s.Size-1) || im.hasSymbolIn(s):
+		case s.Addralign > align || !im.iplt.is(s) && !im.isFoundOnlyByHeaders(s):
 			return nil, false
 		case isNote || s.Size > maxSize:
 			distance = cmp.Or(distance, elffile.AlignUp(addr-s.Addr, align))
@@ -105,10 +108,16 @@ func (im *Image) planEviction(sections []*elffile.Section, addr, limit, maxSize 
 		}
 		moves = append(moves, eviction{s, distance})
 	}
-	if addr > limit {
+	if addr > limit || im.emptyFrames != nil && addr > im.emptyFrames.Addr {
 		return nil, false
 	}
 	return moves, true
+}
+
+// isFoundOnlyByHeaders reports whether a section can move with no change to code or data.
+func (im *Image) isFoundOnlyByHeaders(s *elffile.Section) bool {
+	// glibc's start files name their ABI note, and never read it.
+	return (isFoundBySegment(s) || im.isFoundByTag(s)) && !im.refersTo(s.Addr, s.Addr+s.Size-1) && !im.hasSymbolIn(s, "__abi_tag")
 }
 
 // isFoundBySegment reports whether the section's readers find it through a program header.
@@ -149,16 +158,15 @@ func (d *draft) refersTo(start, end uint64) bool {
 	return slices.ContainsFunc(d.index.Refs, refers) || slices.ContainsFunc(d.index.Pointers, refers)
 }
 
-// hasSymbolIn reports whether the section has a symbol. It may be the only sign of a reference that decoding misses.
-func (im *Image) hasSymbolIn(s *elffile.Section) bool {
+// hasSymbolIn reports whether the section has a symbol other than the known ones. It may be the only sign of a reference that decoding misses.
+func (im *Image) hasSymbolIn(s *elffile.Section, known ...string) bool {
 	symbols := &im.file.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
 		if sym.Value-s.Addr >= s.Size && im.file.Home(sym) != s || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
 			continue
 		}
-		// glibc's start files name their ABI note, and never read it.
-		if symbols.Name(uint32(i)) != "__abi_tag" {
+		if !slices.Contains(known, symbols.Name(uint32(i))) {
 			return true
 		}
 	}

@@ -28,6 +28,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	im.findMovedFunctions(moves)
 	im.extendExports()
 	im.maxPadding = im.paddingForLines()
+	im.iplt = im.findIPLT(moves)
 	im.makeRoom()
 	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
 	table := im.numberSections()

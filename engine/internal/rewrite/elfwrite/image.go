@@ -35,6 +35,8 @@ type Image struct {
 	// slides turn the input's offsets into the output's. codeSlide is the room for new code among the input's segments, if any.
 	slides    []slide
 	codeSlide slide
+	// iplt is nil unless the input has such a table, and it can move.
+	iplt *iplt
 	// moved is nil if the program header table stays where it is.
 	moved *movedTable
 	// maxPadding is the most that the file may grow to let perf find the new code's lines.
