@@ -41,7 +41,7 @@ type File struct {
 	Base     vaddr.Base
 	Segments []elf.Prog64
 	Sections []Section
-	// Symbols is .symtab, which a stripped file lacks, and DynamicSymbols is .dynsym.
+	// Symbols is .symtab, which a stripped file lacks, and DynamicSymbols is .dynsym, with its section numbers put right.
 	Symbols, DynamicSymbols SymbolTable
 	// Dynamic is the whole dynamic section, with the DT_NULL that ends it and any entries after that.
 	Dynamic     []elf.Dyn64
@@ -232,6 +232,7 @@ func (f *File) readTables() error {
 			f.Symbols = f.symbolTable(s)
 		case elf.SHT_DYNSYM:
 			f.DynamicSymbols = f.symbolTable(s)
+			f.DynamicSymbols.List = f.withTrueSections(f.DynamicSymbols.List)
 		case elf.SHT_DYNAMIC:
 			if s.Has(elf.SHF_ALLOC) {
 				f.Dynamic, f.DynamicAddr = flat.Records[elf.Dyn64](s.Data), s.Start()

@@ -2,6 +2,7 @@ package elffile
 
 import (
 	"debug/elf"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -34,6 +35,37 @@ type SymbolTable struct {
 
 func (f *File) symbolTable(s *Section) SymbolTable {
 	return SymbolTable{List: flat.Records[Symbol](s.Data), Strings: f.Sections[s.Link].Data, Section: s}
+}
+
+// withTrueSections returns the dynamic symbols, or a copy in which each has the number of the section at its address.
+// The loader ignores those numbers, and so GNU strip leaves them as they were when it removes sections in front.
+func (f *File) withTrueSections(symbols []Symbol) []Symbol {
+	isCopy := false
+	for i := range symbols {
+		if s := f.trueSection(&symbols[i]); s != nil && s.Index != int(symbols[i].Shndx) {
+			if !isCopy {
+				symbols, isCopy = slices.Clone(symbols), true
+			}
+			symbols[i].Shndx = uint16(s.Index)
+		}
+	}
+	return symbols
+}
+
+// trueSection returns the loaded section that holds or ends at a dynamic symbol's address, or nil.
+func (f *File) trueSection(sym *Symbol) *Section {
+	addr, ok := f.Base.In(sym.Value)
+	if !ok || !sym.InSection() || sym.Type() == elf.STT_TLS {
+		return nil
+	}
+	// Only the number tells a marker of one section's end from one of the next one's start.
+	if home := f.Home(sym); home != nil && sym.Size == 0 && !sym.IsFunction() && !home.Has(elf.SHF_TLS) {
+		return home
+	}
+	if s := f.SectionAt(addr); s != nil || addr == 0 {
+		return s
+	}
+	return f.SectionAt(addr - 1)
 }
 
 // Name returns the name of symbol i.

@@ -148,7 +148,7 @@ func (c *checker) checkMovedObjects() error {
 		}
 	}
 	for _, sym := range c.in.DynamicSymbols.List {
-		if addr := c.in.Address(sym.Value); c.in.Home(&sym) != nil && !same(addr, d.address(addr)) {
+		if addr := c.in.Address(sym.Value); c.homeOfExport(&sym) != nil && !same(addr, d.address(addr)) {
 			return c.fault(addr, "is exported, and has moved")
 		}
 	}

@@ -37,19 +37,23 @@ func (c *checker) checkDynamicSymbols() error {
 	}
 	after := flat.Records[elffile.Symbol](c.kept[table.Section.Index].Data)
 	for i, want := range table.List {
-		if !want.InSection() || int(want.Shndx) >= len(c.kept) {
+		if !want.InSection() {
 			continue
 		}
 		got, site := after[i], vaddr.Add(table.Section.Start(), uint32(i*elffile.SymbolSize))
-		home := c.kept[want.Shndx]
+		home := c.homeOfExport(&want)
+		var section *elffile.Section
+		if int(want.Shndx) < len(c.kept) {
+			section = c.kept[want.Shndx]
+		}
 		now, inRange := c.out.inRange(got.Value)
 		switch {
-		case home != nil && slices.Contains(c.evicted, &c.in.Sections[want.Shndx]):
-			want.Value += home.Addr - c.in.Sections[want.Shndx].Addr
-		case c.in.Home(&want) != nil && inRange:
+		case slices.Contains(c.evicted, home):
+			want.Value += c.kept[home.Index].Addr - home.Addr
+		case home != nil && inRange:
 			c.serial().useValue(vaddr.Unmoved(site+valueOffset), c.in.Address(want.Value), now)
 			if got.Value != want.Value {
-				home = c.out.SectionAt(now)
+				section = c.out.SectionAt(now)
 				if f := c.byEntry[c.in.Address(want.Value)]; f != nil {
 					want.Size = uint64(f.fragments[0].Size)
 				}
@@ -57,8 +61,8 @@ func (c *checker) checkDynamicSymbols() error {
 			}
 		}
 		// An empty section has no counterpart, and the loader cares only that there is one.
-		if home != nil {
-			want.Shndx = uint16(home.Index)
+		if section != nil {
+			want.Shndx = uint16(section.Index)
 		} else if got.InSection() {
 			want.Shndx = got.Shndx
 		}
@@ -68,4 +72,14 @@ func (c *checker) checkDynamicSymbols() error {
 		c.excused.add(site+sectionOffset, elffile.SymbolSize-sectionOffset)
 	}
 	return nil
+}
+
+// homeOfExport returns the input's section at a dynamic symbol's address, or nil. Like the loader,
+// it asks of the symbol's section number only whether it is one: stripping may have left it stale.
+func (c *checker) homeOfExport(sym *elffile.Symbol) *elffile.Section {
+	addr, ok := c.in.inRange(sym.Value)
+	if !ok || !sym.InSection() || sym.Type() == elf.STT_TLS {
+		return nil
+	}
+	return c.in.SectionAt(addr)
 }

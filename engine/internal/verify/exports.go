@@ -106,7 +106,7 @@ func (c *checker) findOriginals(all *elffile.SymbolTable) (originals []int, err 
 	}
 	exports, old := map[export]int{}, c.in.DynamicSymbols.List
 	for i, sym := range slices.Backward(old) {
-		if sym.Type() == elf.STT_FUNC && !sym.IsLocal() && sym.Size > 0 && c.in.Home(&sym) != nil {
+		if sym.Type() == elf.STT_FUNC && !sym.IsLocal() && sym.Size > 0 && c.homeOfExport(&sym) != nil {
 			exports[export{c.byEntry[c.in.Address(sym.Value)], sym.Name}] = i
 		}
 	}

@@ -57,7 +57,7 @@ func (p *planner) findObjects(named []bool) {
 	}
 	for i := range x.File.DynamicSymbols.List {
 		sym := &x.File.DynamicSymbols.List[i]
-		if s := p.chosen.of(sym); s != nil {
+		if s := p.chosen.of(sym); s != nil && x.File.Home(sym) != nil {
 			addr := x.File.Address(sym.Value)
 			s.pinRange(addr, vaddr.Add(addr, uint32(max(sym.Size, 1))), exported)
 			if o := s.objectAt(addr); o != nil {

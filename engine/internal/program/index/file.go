@@ -15,7 +15,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds.
-	version = 7
+	version = 8
 	arrays  = 8
 )
 

@@ -173,6 +173,19 @@ func (w *symbolWriter) isPart(symbol uint32) bool {
 	return ok
 }
 
+// unmovedExport is followSection for a dynamic symbol. That must not become absolute, as the loader would then not
+// add the load address. And if it lies in no section, its number may be that of any, which must not take it along.
+func (w *symbolWriter) unmovedExport(old elffile.Symbol) elffile.Symbol {
+	sym := old
+	if w.followSection(&sym); !sym.InSection() {
+		return old
+	}
+	if w.file.Home(&old) == nil {
+		sym.Value = old.Value
+	}
+	return sym
+}
+
 // rewriteDynamic updates the sections and sizes of the dynamic symbols. The patches have already set their values.
 func (w *symbolWriter) rewriteDynamic() {
 	table := &w.file.DynamicSymbols
@@ -182,9 +195,8 @@ func (w *symbolWriter) rewriteDynamic() {
 	symbols := flat.Records[elffile.Symbol](w.Edit(table.Section))
 	for i := range symbols {
 		sym, old := &symbols[i], table.List[i].Value
-		moved := sym.Value != old
-		w.followSection(sym)
-		if !moved {
+		if sym.Value == old {
+			*sym = w.unmovedExport(table.List[i])
 			continue
 		}
 		sym.Shndx = w.numberAt(sym.Value)

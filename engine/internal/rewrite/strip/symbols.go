@@ -12,8 +12,11 @@ import (
 func (s *stripper) rewriteSymbols() {
 	if section := s.file.DynamicSymbols.Section; section != nil {
 		symbols := flat.Records[elffile.Symbol](s.inLoaded(section))
-		for i := range symbols {
-			s.followSection(&symbols[i])
+		for i, sym := range s.file.DynamicSymbols.List {
+			// An export must not become absolute, as the loader would then not add the load address.
+			if s.followSection(&sym) {
+				symbols[i] = sym
+			}
 		}
 	}
 	old := &s.file.Symbols
