@@ -1,7 +1,9 @@
 package verify
 
 import (
+	"bytes"
 	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -76,6 +78,28 @@ func (c *checker) checkReplacedAreUnread() error {
 			c.emptyFrames = s
 		default:
 			return fmt.Errorf("the section %q has moved, but the program may find it by %.200q", home.Name, name)
+		}
+	}
+	return c.checkNoneIsRegistered()
+}
+
+// checkNoneIsRegistered finds a start file that has lost its symbols by what it does: it loads the address of a
+// record in the table as a first argument. Without relocations, nothing else shows that this number is an address.
+func (c *checker) checkNoneIsRegistered() error {
+	frames := c.in.Section(".eh_frame")
+	if c.in.IsPIC() || c.emptyFrames != nil || !slices.Contains(c.replaced, frames) || c.symbolNamed("frame_dummy") != 0 {
+		return nil
+	}
+	const moveToEDI = 0xbf
+	starts := map[uint64]bool{}
+	for at := uint64(0); at+4 <= frames.Size; at += 4 + uint64(binary.LittleEndian.Uint32(frames.Data[at:])) {
+		starts[frames.Addr+at] = true
+	}
+	for _, s := range c.in.Loaded {
+		for _, code, found := bytes.Cut(s.Data, []byte{moveToEDI}); s.IsCode() && found && len(code) > 4; _, code, found = bytes.Cut(code, []byte{moveToEDI}) {
+			if addr := uint64(binary.LittleEndian.Uint32(code)); addr-frames.Addr < frames.Size && starts[addr] {
+				return fmt.Errorf("the unwind table is gone, but the code may register it by the address %#x", addr)
+			}
 		}
 	}
 	return nil

@@ -62,9 +62,21 @@ func inFileOrder(loads []elf.Prog64) bool {
 // cutHoles cuts out the holes that moved sections have left. It splits segments at most maxSplits times, at the widest holes.
 // The hole that starts at forTable, if any, is for the program headers, and is opened however narrow it is.
 func (im *Image) cutHoles(maxSplits int, forTable uint64) {
-	holes := slices.DeleteFunc(im.findHoles(), func(h hole) bool { return im.mayCountToNote(h.start) })
-	if len(holes) == 0 || im.mayWalkImage() {
-		return
+	var holes []hole
+	found := im.findHoles()
+	mayWalk := len(found) > 0 && im.mayWalkImage()
+	for _, h := range found {
+		switch {
+		case h.start == forTable:
+		case mayWalk:
+			// strip would cut a hole that no section covers.
+			im.holdPlace(h, h.end-h.start)
+		case im.isAmongLoaderTables(h):
+			h = im.holdPlace(h, 1)
+		}
+		if !mayWalk && h.start < h.end && !im.mayCountToNote(h.start) {
+			holes = append(holes, h)
+		}
 	}
 	slices.SortStableFunc(holes, func(a, b hole) int { return cmp.Compare(b.end-b.start, a.end-a.start) })
 	for _, h := range holes {
@@ -141,9 +153,10 @@ func (im *Image) findHoles() (holes []hole) {
 			case !s.isEvicted():
 				keep(s.Addr, s.Size)
 			case im.emptyFrames != nil && im.emptyFrames.Addr-old.Addr < old.Size:
+				// The empty table has a hole on either side.
 				isVacated = true
 				keep(im.emptyFrames.Addr, im.emptyFrames.Size)
-				fallthrough
+				isVacated = true
 			default:
 				isVacated = true
 			}
@@ -153,36 +166,22 @@ func (im *Image) findHoles() (holes []hole) {
 	return holes
 }
 
-// mayCountToNote reports whether the program may find a note after addr by adding its file offset to the address of
-// the ELF header (__ehdr_start). Then that offset must not change. GNU ld 2.46 puts some notes after .eh_frame.
-func (d *draft) mayCountToNote(addr uint64) bool {
-	header, _ := d.file.HeaderAddress()
-	if !slices.ContainsFunc(d.file.Segments, func(p elf.Prog64) bool {
-		return elf.ProgType(p.Type) == elf.PT_NOTE && p.Vaddr >= addr && p.Vaddr-p.Off == header
-	}) {
-		return false
-	}
-	return d.refersTo(header, header+elffile.HeaderSize) || !d.index.KnowsPointers() && len(d.symbolsNamed("__ehdr_start")) > 0
+// holdPlace puts a section of zeros at the start of a hole, and returns what is left of that.
+func (im *Image) holdPlace(h hole, size uint64) hole {
+	im.placeholders = append(im.placeholders, newPlaceholder(".vacated", h.start, size))
+	return hole{h.start + size, h.end}
 }
 
-// mayWalkImage reports whether the program uses the linker's names for the bounds of its code. It may then
-// read or lock all that lies between them, so no address may become unmapped.
-func (d *draft) mayWalkImage() bool {
-	for _, sym := range d.symbolsNamed("__executable_start", "etext", "_etext", "__etext") {
-		if !d.index.KnowsPointers() || d.refersTo(sym.Value, sym.Value) {
-			return true
-		}
-	}
-	return false
+func newPlaceholder(name string, addr, size uint64) *Section {
+	return &Section{Name: name, Parts: [][]byte{make([]byte, size)}, Section64: elf.Section64{
+		Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_ALLOC), Addr: addr, Size: size, Addralign: 1,
+	}}
 }
 
-// symbolsNamed returns the input's symbols that have one of the names.
-func (d *draft) symbolsNamed(names ...string) (found []*elffile.Symbol) {
-	symbols := &d.file.Symbols
-	for i := range symbols.List {
-		if slices.Contains(names, symbols.Name(uint32(i))) {
-			found = append(found, &symbols.List[i])
-		}
-	}
-	return found
+// isAmongLoaderTables reports whether a hole lies in front of all the code and constants of a fixed-address program.
+// patchelf rebuilds all that comes before the first of those, and goes wrong if it finds spare room or a cut there.
+func (im *Image) isAmongLoaderTables(h hole) bool {
+	return !im.file.IsPIC() && !slices.ContainsFunc(im.file.Loaded, func(s *elffile.Section) bool {
+		return s.Addr < h.start && s.Is(elf.SHT_PROGBITS) && s.Name != ".interp"
+	})
 }

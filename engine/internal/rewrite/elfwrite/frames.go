@@ -43,9 +43,8 @@ func (l *Layout) AddFrames(table *unwind.Table, fragments []unwind.Placed) error
 	add(".eh_frame", out.FramesAddr, 8, out.Frames)
 	l.frameHeader = add(".eh_frame_hdr", out.HeaderAddr, 4, out.Header)
 	if mayMove && registered != 0 {
-		l.emptyFrames = &Section{Name: ".eh_frame.empty", Parts: [][]byte{make([]byte, 4)}, Section64: elf.Section64{
-			Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_ALLOC), Addr: registered, Size: 4, Addralign: 1,
-		}}
+		l.emptyFrames = newPlaceholder(".eh_frame.empty", registered, 4)
+		l.placeholders = append(l.placeholders, l.emptyFrames)
 	}
 	if l.tablesGoFirst {
 		// What follows was not counted in their room.
@@ -88,10 +87,16 @@ func (d *draft) findFrameReaders() (registered uint64, mayMove bool) {
 			return 0, false
 		}
 	}
-	if !d.index.KnowsPointers() && (registered == 0 && len(d.symbolsNamed("__register_frame_info")) > 0 || header != nil && d.mayHold(header.Addr)) {
+	if !d.index.KnowsPointers() && (registered == 0 && d.mayRegisterUnseen() || header != nil && d.mayHold(header.Addr)) {
 		return 0, false
 	}
 	return registered, d.mayVacate(registered, tables...)
+}
+
+// mayRegisterUnseen reports whether a program with no symbol in its table may still register that. It is sure not to only
+// if its start file is GCC's and has kept its local symbols, which strip -x removes.
+func (d *draft) mayRegisterUnseen() bool {
+	return len(d.symbolsNamed("__register_frame_info")) > 0 || len(d.symbolsNamed("frame_dummy")) == 0
 }
 
 // mayVacate reports whether read-only tables can leave their place: nothing refers to any address

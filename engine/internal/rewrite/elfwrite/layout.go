@@ -29,6 +29,8 @@ type draft struct {
 	frameHeader *Section
 	// emptyFrames is the empty table that takes the place of a registered .eh_frame, or nil.
 	emptyFrames *Section
+	// placeholders are new sections among the input's, such as that one.
+	placeholders []*Section
 	// tablesGoFirst says that the code's address leaves room in the file for the segment after it.
 	tablesGoFirst bool
 }

@@ -181,8 +181,9 @@ func (im *Image) assignOffsets(table []*Section) uint64 {
 			s.Off = im.shifted(s.Off, s.Addr)
 		}
 	}
-	if s := im.emptyFrames; s != nil {
-		s.Off = uint64(im.file.Offset(im.file.Address(s.Addr))) + im.shift(s.Addr)
+	for _, s := range im.placeholders {
+		p := im.segmentAt(s.Addr)
+		s.Off = p.Off + s.Addr - p.Vaddr + im.shift(s.Addr)
 	}
 	if im.moved != nil {
 		at = max(at, im.moved.table.Off+im.moved.table.Size)

@@ -21,7 +21,7 @@ func (im *Image) numberSections() []*Section {
 	if t := im.moved; t != nil {
 		among = append(among, t.excerpt, t.anchor, t.table)
 	}
-	for _, s := range append(among, im.emptyFrames) {
+	for _, s := range append(among, im.placeholders...) {
 		// With ld -N, the table's old place lies before the first segment.
 		if s == nil || s.Addr < im.file.Segment(elf.PT_LOAD).Vaddr {
 			continue
