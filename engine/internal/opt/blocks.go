@@ -38,9 +38,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	g := f.Graph
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
-	// gprof takes each symbol for a function of its own, and would list a split one twice.
-	staysWhole := x.ProfilerBound != 0
-	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole || p.nodeOf[id] >= 0 })
+	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole(x) || p.nodeOf[id] >= 0 })
 	hot, coldBytes := nodes, uint32(0)
 	for id := range g.Hubs() {
 		if p.nodeOf[id] < 0 && !f.Keeps(id) {
@@ -50,7 +48,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	p.locate(nodes)
 	p.alignLoops(hot)
 	p.padLoopJumps(x, hot)
-	if staysWhole || coldBytes < p.scale.minColdBytes(counts) {
+	if staysWhole(x) || coldBytes < p.scale.minColdBytes(counts) {
 		f.Fragments = [][]plan.Node{nodes}
 	} else {
 		f.Fragments = [][]plan.Node{hot, nodes[len(hot):]}

@@ -40,7 +40,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 	workers.Each(len(movable), func(worker, i int) {
 		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
 		f := &p.Functions[i]
-		*f = plan.Function{Graph: g, Align: planner.scale.entryAlignment(counts), Work: Work(g, counts)}
+		*f = plan.Function{Graph: g, Align: max(planner.scale.entryAlignment(counts), leastAlignment(input.Index)), Work: Work(g, counts)}
 		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
 		planner.layOut(input.Index, f, counts)
 		f.Calls = planner.remainingCalls(f, inliner)

@@ -26,12 +26,12 @@ func Shuffled(input *cfg.Input, functions []match.Function, seed uint64, workers
 	workers.Each(len(movable), func(worker, i int) {
 		g, f := movable[i].Graph, &p.Functions[i]
 		random := rand.New(rand.NewPCG(seed, uint64(g.Func)))
-		*f = plan.Function{Graph: g, Inlines: inliner.Choose(g, &movable[i].Counts), Resumed: inliner.Resumed(g.Func)}
+		*f = plan.Function{Graph: g, Align: leastAlignment(input.Index), Inlines: inliner.Choose(g, &movable[i].Counts), Resumed: inliner.Resumed(g.Func)}
 		// A block that moves takes many others along, so only a few are picked, and only in half of the functions.
-		if random.IntN(2) == 0 {
+		if random.IntN(2) == 0 && !staysWhole(input.Index) {
 			f.Kept = keepers[worker].choose(input.Index, f, func(id cfg.BlockID) bool { return id == 0 || random.IntN(8) == 0 })
 		}
-		f.Fragments = shuffleBlocks(f, random)
+		f.Fragments = shuffleBlocks(f, staysWhole(input.Index), random)
 	})
 	return p
 }
@@ -49,7 +49,7 @@ func randomCounts(g *cfg.Graph, random *rand.Rand) cfg.Counts {
 	return counts
 }
 
-func shuffleBlocks(f *plan.Function, random *rand.Rand) [][]plan.Node {
+func shuffleBlocks(f *plan.Function, whole bool, random *rand.Rand) [][]plan.Node {
 	var nodes []plan.Node
 	for id := range f.Graph.Hubs() {
 		if f.Keeps(id) {
@@ -61,10 +61,9 @@ func shuffleBlocks(f *plan.Function, random *rand.Rand) [][]plan.Node {
 		}
 		nodes = append(nodes, node)
 	}
-	if len(nodes) == 1 {
+	if shuffle(nodes[1:], random); whole || len(nodes) == 1 {
 		return [][]plan.Node{nodes}
 	}
-	shuffle(nodes[1:], random)
 	split := 1 + random.IntN(len(nodes)-1)
 	return [][]plan.Node{nodes[:split], nodes[split:]}
 }

@@ -40,6 +40,9 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 		}
 	}
 	locals = append(locals, elffile.Symbol{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_FILE), Shndx: uint16(elf.SHN_ABS)})
+	if im.index.ProfilerBound != 0 && len(moves.Fragments) > 0 {
+		locals = append(locals, w.endOfCode())
+	}
 	for i := uint32(firstGlobal); int(i) < len(list); i++ {
 		sym, f := w.rewriteStatic(i, data)
 		globals = append(globals, sym)
@@ -52,6 +55,12 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 	table.Set(flat.Bytes(locals), flat.Bytes(globals))
 	table.Info = uint32(len(locals))
 	im.inputs[table.Link].extend(w.names)
+}
+
+// endOfCode returns a label after the new code. gprof ends each function at the next symbol, and loses one that has none after it.
+func (w *symbolWriter) endOfCode() elffile.Symbol {
+	end := vaddr.Virtual(w.file.Base, w.moves.Fragments[len(w.moves.Fragments)-1].End())
+	return elffile.Symbol{Name: w.addName("__postlink_etext"), Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE), Shndx: w.numberAt(end - 1), Value: end}
 }
 
 func asLocalFunction(sym elffile.Symbol) elffile.Symbol {
@@ -69,7 +78,7 @@ func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *
 	sym.Shndx = uint16(w.renumber(uint32(sym.Shndx)))
 	if isMain {
 		old := sym
-		old.Name = w.suffixed(symbol, ".orig")
+		old.Name = w.addName(w.file.Symbols.Name(symbol) + ".orig")
 		if f.live.Size() > 0 {
 			old.Size = uint64(vaddr.Distance(f.Addr, f.live.Start))
 		}
@@ -91,17 +100,17 @@ func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *
 			if i > 0 {
 				suffix += "." + strconv.Itoa(i+1)
 			}
-			sym.Name = w.suffixed(symbol, suffix)
+			sym.Name = w.addName(w.file.Symbols.Name(symbol) + suffix)
 			list = append(list, w.at(sym, fragment))
 		}
 	}
 	return list
 }
 
-// suffixed adds a name that is a symbol's with a suffix, and returns its offset in the string table.
-func (w *symbolWriter) suffixed(symbol uint32, suffix string) uint32 {
+// addName returns the offset of a new name in the string table.
+func (w *symbolWriter) addName(name string) uint32 {
 	offset := len(w.file.Symbols.Strings) + len(w.names)
-	w.names = append(append(append(w.names, w.file.Symbols.Name(symbol)...), suffix...), 0)
+	w.names = append(append(w.names, name...), 0)
 	return uint32(offset)
 }
 
