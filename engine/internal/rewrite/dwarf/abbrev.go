@@ -128,9 +128,11 @@ type abbrev struct {
 	code, tag   uint64
 	hasChildren bool
 	specs       []spec
-	// steps lead quickly over an entry. They are nil if it has a rare form.
-	steps []step
-	// needsEditing says that an entry may have to change in more than its 4-byte references.
+	// steps lead quickly over an entry, and strides do so without stopping at references. Both are nil if it has a rare form.
+	steps, strides []step
+	// startsWithList says that its first attribute, the index of a location list, is the only reason for needsEditing.
+	startsWithList bool
+	// needsEditing says that an entry may have to change in more than its 4-byte references and its expressions.
 	needsEditing bool
 	// encoded is the declaration in its section.
 	encoded []byte
@@ -179,8 +181,12 @@ func readAbbrev(r *wire.Reader, pool []spec, enc encoding) (abbrev, []spec) {
 // planSteps sets the abbreviation's steps, if it can have any. It appends them to pool.
 func (a *abbrev) planSteps(pool []step) []step {
 	first, skip := len(pool), int32(0)
-	for _, s := range a.specs {
-		a.needsEditing = a.needsEditing || s.role != isConstant && s.form != formRef4
+	for i, s := range a.specs {
+		if s.role != isConstant && s.form != formRef4 && s.form != formExprloc {
+			a.needsEditing, a.startsWithList = true, i == 0 && s.form == formLoclistx && s.role == isLocationList
+		} else if s.form == formExprloc || s.name == atGNULocationView {
+			a.startsWithList = false
+		}
 		var then stepKind
 		switch {
 		case s.form == formRef4:
@@ -195,13 +201,21 @@ func (a *abbrev) planSteps(pool []step) []step {
 		case s.form == formExprloc:
 			then = thenBlock
 		default:
-			a.needsEditing = true
+			a.needsEditing, a.startsWithList = true, false
 			return pool[:first]
 		}
 		pool, skip = append(pool, step{skip, then}), 0
 	}
 	pool = append(pool, step{skip, thenEnd})
-	a.steps = pool[first:]
+	a.steps, first, skip = pool[first:], len(pool), 0
+	for _, s := range a.steps {
+		if skip += s.skip; s.then == thenReference {
+			skip += 4
+		} else if s.then != thenEnd || skip > 0 {
+			pool, skip = append(pool, step{skip, s.then}), 0
+		}
+	}
+	a.strides = pool[first:]
 	return pool
 }
 

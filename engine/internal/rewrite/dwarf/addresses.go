@@ -43,9 +43,12 @@ func (t oldAddresses) bounds(low, high *attribute) (start, end uint64, err error
 // addressTable collects the addresses that a new unit names by index.
 type addressTable struct {
 	values []uint64
-	// slots is a hash table of indexes in values, each plus one. It is quicker than a map, and most entries of clang's ask.
-	slots []int32
+	// slots is a hash table. It is quicker than a map, and most entries of clang's ask.
+	slots []addressSlot
 }
+
+// addressSlot holds the low half of an address, and its index plus one.
+type addressSlot struct{ low, number uint32 }
 
 // reset empties the table, and then fills it with old addresses that must keep their indexes.
 func (t *addressTable) reset(kept oldAddresses) {
@@ -59,28 +62,27 @@ func (t *addressTable) reset(kept oldAddresses) {
 func (t *addressTable) rehash() {
 	t.slots = flat.Cleared(t.slots, 4<<bits.Len(uint(len(t.values)|63)))
 	for i, addr := range t.values {
-		*t.slot(addr) = int32(i + 1)
+		*t.slot(addr) = addressSlot{uint32(addr), uint32(i + 1)}
 	}
 }
 
-func (t *addressTable) slot(addr uint64) *int32 {
-	for hash := addr * 0x9e3779b97f4a7c15 >> 32; ; hash++ {
-		if slot := &t.slots[hash&uint64(len(t.slots)-1)]; *slot == 0 || t.values[*slot-1] == addr {
+// slot puts neighbours close to each other, since they are asked for together.
+func (t *addressTable) slot(addr uint64) *addressSlot {
+	for hash := addr>>7*0x9e3779b97f4a7c15>>32 + addr&0x7f/8; ; hash++ {
+		if slot := &t.slots[hash&uint64(len(t.slots)-1)]; slot.number == 0 || slot.low == uint32(addr) && t.values[slot.number-1] == addr {
 			return slot
 		}
 	}
 }
 
-func (t *addressTable) has(addr uint64) bool { return *t.slot(addr) != 0 }
-
 // index returns the index of an address, which it adds if need be.
 func (t *addressTable) index(addr uint64) uint64 {
 	slot := t.slot(addr)
-	if *slot != 0 {
-		return uint64(*slot - 1)
+	if slot.number != 0 {
+		return uint64(slot.number - 1)
 	}
 	t.values = append(t.values, addr)
-	if *slot = int32(len(t.values)); 2*len(t.values) > len(t.slots) {
+	if *slot = (addressSlot{uint32(addr), uint32(len(t.values))}); 2*len(t.values) > len(t.slots) {
 		t.rehash()
 	}
 	return uint64(len(t.values) - 1)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
@@ -16,15 +17,19 @@ type browser struct {
 	updater  *updater
 	abbrevs  abbrevTable
 	language uint64
-	// parents are the entries that have children, in order.
+
+	// The unit is scanned only as far as it is needed. lock guards the fields below it.
+	lock    sync.Mutex
+	scanner wire.Reader
+	// parents are the entries that have children, in order. open is the index of the innermost one around the scanner.
 	parents []parent
+	open    int32
 	// functions finds the entry of a function that is inlined, by its address.
 	functions map[vaddr.In]int
 
-	// files is nil for a unit without lines. The sequences are those that hold inlined code.
-	files     *fileTable
-	rows      []oldRow
-	sequences []sequence
+	// files is nil for a unit without lines. rows returns the sequences that hold inlined code.
+	files *fileTable
+	rows  func() (oldRows, error)
 }
 
 // parent is an entry with all that it holds. outer is the index of its own parent, or -1.
@@ -39,9 +44,7 @@ type found struct {
 func (u *updater) newBrowser(m *member) (*browser, error) {
 	b := &browser{source: cmp.Or(m.indexed(), &m.source), updater: u, functions: map[vaddr.In]int{}}
 	err := b.abbrevs.read(b.abbrevSection, b.unit)
-	if err == nil {
-		err = b.scan()
-	}
+	b.scanner, b.open = wire.At(b.data, uint64(b.rootAt)), -1
 	if root := b.entryAt(uint64(b.rootAt)); root != nil {
 		b.language = root.number(atLanguage)
 	}
@@ -54,40 +57,49 @@ func (u *updater) newBrowser(m *member) (*browser, error) {
 	return b, nil
 }
 
-func (b *browser) scan() (err error) {
+// scan goes on up to an offset, or until it has found a function. It stops at
+// anything that it can't read, which is reported when the unit is written.
+func (b *browser) scan(end int, function vaddr.In) {
 	var d entry
 	var items []item
-	open := int32(-1)
-	r := wire.At(b.data, uint64(b.rootAt))
-	for r.More() && err == nil {
+	for r := &b.scanner; r.Pos < end; {
 		at := r.Pos
 		code := r.ULEB()
 		if code == 0 {
-			if open >= 0 {
-				b.parents[open].end, open = int32(r.Pos), b.parents[open].outer
+			if b.open >= 0 {
+				b.parents[b.open].end, b.open = int32(r.Pos), b.parents[b.open].outer
 			}
 			continue
 		}
 		a := b.abbrevs.find(code)
 		if a == nil {
-			return errNoAbbrev
+			r.Fail(errNoAbbrev)
+			return
 		}
 		if a.hasChildren {
-			b.parents = append(b.parents, parent{int32(at), int32(len(b.data)), open})
-			open = int32(len(b.parents) - 1)
+			b.parents = append(b.parents, parent{int32(at), int32(len(b.data)), b.open})
+			b.open = int32(len(b.parents) - 1)
 		}
-		if a.tag != tagSubprogram || !a.needsEditing {
-			err = d.skip(&r, a, b.encoding)
-		} else if err = d.read(&r, at, a, b.encoding); err == nil {
-			items, _, err = b.codeOf(&d, items[:0], b.updater.moves.imageBase)
-			for _, it := range items {
-				if _, known := b.functions[it.code.Start]; !known && isLive(it.code) && it.code.Size() > 0 {
-					b.functions[it.code.Start] = at
-				}
+		if a.tag != tagSubprogram || !a.needsEditing || len(b.member.copied) == 0 {
+			if err := d.skip(r, a, b.encoding); err != nil {
+				r.Fail(err)
+			}
+			continue
+		}
+		if err := d.read(r, at, a, b.encoding); err != nil {
+			r.Fail(err)
+			return
+		}
+		items, _, _ = b.codeOf(&d, items[:0], b.updater.moves.imageBase)
+		for _, it := range items {
+			if start := it.code.Start; it.code.Size() > 0 && len(b.updater.moves.byCallee.of(vaddr.Sized(start, 1))) > 0 && b.functions[start] == 0 {
+				b.functions[start] = at
 			}
 		}
+		if b.functions[function] != 0 {
+			return
+		}
 	}
-	return cmp.Or(err, readError(&r))
 }
 
 func (b *browser) readLines(offset uint64) error {
@@ -100,18 +112,21 @@ func (b *browser) readLines(offset uint64) error {
 	if b.files, err = readFiles(section[offset:program.Pos], b.member); err != nil {
 		return err
 	}
-	for len(copied) > 0 && program.More() {
-		s := sequence{first: len(b.rows)}
-		if b.rows, s.InRange, err = header.readSequence(&program, b.rows); err != nil {
-			return err
+	b.rows = sync.OnceValues(func() (o oldRows, err error) {
+		for program.More() {
+			s := sequence{first: len(o.rows)}
+			if o.rows, s.InRange, err = header.readSequence(&program, o.rows); err != nil {
+				return o, err
+			}
+			if s.last = len(o.rows); s.Start < s.End && len(overlapping(copied, s.InRange)) > 0 {
+				o.sequences = append(o.sequences, s)
+			} else {
+				o.rows = o.rows[:s.first]
+			}
 		}
-		if s.last = len(b.rows); s.Start < s.End && len(overlapping(copied, s.InRange)) > 0 {
-			b.sequences = append(b.sequences, s)
-		} else {
-			b.rows = b.rows[:s.first]
-		}
-	}
-	slices.SortStableFunc(b.sequences, func(a, b sequence) int { return cmp.Compare(a.Start, b.Start) })
+		slices.SortStableFunc(o.sequences, func(a, b sequence) int { return cmp.Compare(a.Start, b.Start) })
+		return o, nil
+	})
 	return nil
 }
 
@@ -127,37 +142,39 @@ func (b *browser) entryAt(at uint64) *found {
 
 // function returns the entry of the function at an address, or nil.
 func (b *browser) function(addr vaddr.In) *found {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	if b.functions[addr] == 0 {
+		b.scan(len(b.data), addr)
+	}
 	return b.entryAt(uint64(b.functions[addr]))
-}
-
-// lastParentBefore returns the index of the last parent that starts before an offset, or -1.
-func (b *browser) lastParentBefore(at int) int32 {
-	return int32(sort.Search(len(b.parents), func(i int) bool { return int(b.parents[i].start) >= at })) - 1
 }
 
 // parent returns nil for the root.
 func (f *found) parent() *found {
-	i := f.in.lastParentBefore(f.at)
-	for i >= 0 && int(f.in.parents[i].end) <= f.at {
-		i = f.in.parents[i].outer
+	b := f.in
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	b.scan(f.at, 0)
+	i := int32(sort.Search(len(b.parents), func(i int) bool { return int(b.parents[i].start) >= f.at })) - 1
+	for i >= 0 && int(b.parents[i].end) <= f.at {
+		i = b.parents[i].outer
 	}
 	if i < 0 {
 		return nil
 	}
-	return f.in.entryAt(uint64(f.in.parents[i].start))
+	return b.entryAt(uint64(b.parents[i].start))
 }
 
 // children returns the entries below f. Those of a parameter pack count as f's own.
 func (f *found) children() (list []*found) {
-	for at := f.end; f.hasChildren; {
-		child := f.in.entryAt(uint64(at))
+	for r := wire.At(f.in.data, uint64(f.end)); f.hasChildren; {
+		child := f.in.entryAt(uint64(r.Pos))
 		if child == nil {
 			break
 		}
-		if at = child.end; child.hasChildren {
-			if i := f.in.lastParentBefore(child.at + 1); i >= 0 {
-				at = max(at, int(f.in.parents[i].end))
-			}
+		if r.Pos = child.end; child.hasChildren && f.in.abbrevs.skipChildren(&r, f.in.encoding) != nil {
+			break
 		}
 		if child.tag == tagGNUParameterPack {
 			list = append(list, child.children()...)

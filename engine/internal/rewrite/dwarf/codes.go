@@ -150,6 +150,7 @@ const (
 	opAddr               = 0x03
 	opBranch             = 0x28
 	opSkip               = 0x2f
+	opLit0               = 0x30
 	opReg0               = 0x50
 	opBreg0              = 0x70
 	opRegx               = 0x90

@@ -47,7 +47,7 @@ type worker struct {
 	abbrevTable, splitAbbrevs abbrevTable
 	newAddresses              addressTable
 	lines                     lineRewriter
-	spare                     [3]table
+	spare                     [2]table
 
 	entry entry
 	// nested are the entries that are being repeated, by depth.
@@ -80,7 +80,9 @@ func (e *editor) run() error {
 	if e.isSplit() && e.version < 5 {
 		out.ranges.origin = nil
 	}
-	for i, t := range [...]*table{&out.info, &out.ranges.table, &out.locations.table} {
+	// Room that the unit does not come to need is never touched, and so costs nothing.
+	out.info.data = make([]byte, 0, len(e.unit.data)+len(e.unit.data)/8)
+	for i, t := range [...]*table{&out.ranges.table, &out.locations.table} {
 		t.borrow(&e.spare[i])
 		defer t.giveBack(&e.spare[i])
 	}
@@ -122,8 +124,10 @@ func (e *editor) growth() (most int32) {
 }
 
 func (e *editor) copyUpTo(at int) {
-	info := &e.source.out.info
-	info.data, e.copied = append(info.data, e.unit.data[e.copied:at]...), at
+	if at > e.copied {
+		info := &e.source.out.info
+		info.data, e.copied = append(info.data, e.unit.data[e.copied:at]...), at
+	}
 }
 
 // resumeAt says that what has been written stands for the old unit up to a position.
@@ -147,11 +151,17 @@ func (e *editor) walk() (err error) {
 		switch a := e.abbrevs.find(code); {
 		case a == nil:
 			err = errNoAbbrev
+		case a.startsWithList && at != e.rootAt:
+			err = e.visitVariable(&r, at, a)
 		case a.needsEditing || at == e.rootAt:
 			err = e.visit(&r, at, a)
 		default:
-			e.references = skipEntry(&r, a.steps, e.references, e.delta)
-			if a.hasChildren {
+			values := r.Pos
+			references, isPlain := skipEntry(&r, a.steps, e.references, e.delta)
+			if !isPlain && r.Err == nil {
+				r.Pos = values
+				err = e.visit(&r, at, a)
+			} else if e.references = references; a.hasChildren {
 				e.depth++
 			}
 		}
@@ -208,6 +218,28 @@ func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	return e.leave(d.end, d.end)
 }
 
+// visitVariable is a quicker visit for the most common entry of clang's, in which only the index of a location list changes.
+func (e *editor) visitVariable(r *wire.Reader, at int, a *abbrev) error {
+	start, d := r.Pos, &e.entry
+	d.attributes = append(d.attributes[:0], attribute{spec: a.specs[0], value: r.ULEB()})
+	e.expressions.reset()
+	e.side = newBody
+	list := &d.attributes[0]
+	if err := e.followLocations(d, list); err != nil {
+		return err
+	} else if list.dropped {
+		r.Pos = start
+		return e.visit(r, at, a)
+	}
+	e.copyUpTo(start)
+	e.source.out.info.data = wire.AppendULEB(e.source.out.info.data, list.value)
+	e.resumeAt(r.Pos)
+	if e.references, _ = skipEntry(r, a.steps[1:], e.references, e.delta); a.hasChildren {
+		e.depth++
+	}
+	return nil
+}
+
 // leave is called at the end of an entry's children, whose terminator is the old unit from at to end. New entries go around that.
 func (e *editor) leave(at, end int) (err error) {
 	if len(e.open) == 0 || e.open[len(e.open)-1].depth != e.depth {
@@ -253,41 +285,56 @@ func (e *editor) widen(d *entry, a *attribute) {
 	}
 }
 
-// write appends an entry to the new unit.
-func (e *editor) write(d *entry) {
+// shape makes an entry's forms wide enough, and gives it the code for them.
+func (e *editor) shape(d *entry) {
 	for i := range d.attributes {
-		if a := &d.attributes[i]; a.raw == nil || a.role != isConstant {
+		if a := &d.attributes[i]; a.rewritten != 0 || a.width > 0 && a.width < 4 && (a.raw == nil || a.role == isReference) {
 			e.widen(d, a)
 		}
 	}
 	if d.reshaped {
 		d.code = e.abbrevs.codeFor(d)
 	}
+}
+
+// write appends an entry to the new unit.
+func (e *editor) write(d *entry) {
+	e.shape(d)
 	info := &e.source.out.info
 	info.data = wire.AppendULEB(info.data, d.code)
 	for i := range d.attributes {
-		switch a := &d.attributes[i]; {
-		case a.dropped:
+		a := &d.attributes[i]
+		if a.dropped {
+			continue
+		}
+		if a.form == formRef4 && a.base == nil {
+			e.references = append(e.references, int32(len(info.data)))
+		}
+		switch {
 		case a.base != nil:
 			info.appendField(fromBase, int(a.width), a.value, a.base)
-		case a.form == formRef4:
-			e.references = append(e.references, int32(len(info.data)))
-			info.data = binary.LittleEndian.AppendUint32(info.data, uint32(a.value))
-		case a.form == formRefUdata:
-			info.appendField(inUnitLEB, wire.ULEBSize(a.value+e.slack), a.value, nil)
-		case a.role == isReference:
-			info.appendField(inUnit, int(a.width), a.value, nil)
-		case a.role == isInfoReference:
-			info.appendField(e.infoReference(), int(a.width), a.value, nil)
+		case a.role == isReference && a.form != formRef4 || a.role == isInfoReference:
+			e.appendReference(a)
+		case a.width > 0:
+			info.data = binary.LittleEndian.AppendUint64(info.data, a.value)[:len(info.data)+int(a.width)]
 		case a.rewritten != 0:
 			e.appendExpression(info, a.lengthSize(), nil, a.rewritten)
 		case a.raw != nil:
 			info.data = append(info.data, a.raw...)
 		case a.width == widthLEB:
 			info.data = wire.AppendULEB(info.data, a.value)
-		default:
-			info.data = wire.AppendFixed(info.data, int(a.width), a.value)
 		}
+	}
+}
+
+func (e *editor) appendReference(a *attribute) {
+	switch info := &e.source.out.info; {
+	case a.role == isInfoReference:
+		info.appendField(e.infoReference(), int(a.width), a.value, nil)
+	case a.form == formRefUdata:
+		info.appendField(inUnitLEB, wire.ULEBSize(a.value+e.slack), a.value, nil)
+	default:
+		info.appendField(inUnit, int(a.width), a.value, nil)
 	}
 }
 

@@ -1,7 +1,9 @@
 package dwarf
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
@@ -43,28 +45,37 @@ type entry struct {
 func (d *entry) read(r *wire.Reader, at int, a *abbrev, enc encoding) error {
 	d.code, d.tag, d.hasChildren, d.at, d.reshaped = a.code, a.tag, a.hasChildren, at, false
 	d.attributes = slices.Grow(d.attributes[:0], len(a.specs))[:len(a.specs)]
+	data := r.Data
 	for i := range a.specs {
-		out := &d.attributes[i]
+		out, start := &d.attributes[i], r.Pos
 		out.spec, out.base, out.rewritten, out.dropped = a.specs[i], nil, 0, false
-		if out.form == formIndirect {
-			out.spec, d.reshaped = enc.spec(out.name, uint16(min(r.ULEB(), 0xffff))), true
+		if out.width > 0 && start+8 <= len(data) {
+			out.value = binary.LittleEndian.Uint64(data[start:]) & (math.MaxUint64 >> ((64 - 8*uint(out.width)) & 63))
+			r.Pos += int(out.width)
+		} else if out.width == widthLEB {
+			out.value = r.ULEB()
+		} else {
+			if out.form == formIndirect {
+				out.spec, d.reshaped = enc.spec(out.name, uint16(min(r.ULEB(), 0xffff))), true
+				start = r.Pos
+			}
+			if err := out.read(r); err != nil {
+				return err
+			}
 		}
-		start := r.Pos
-		if out.width > 0 {
-			out.value = r.Fixed(int(out.width))
-		} else if err := out.readOther(r); err != nil {
-			return err
-		}
-		out.raw = r.Data[start:r.Pos]
+		out.raw = data[start:r.Pos]
 	}
 	d.end = r.Pos
 	return readError(r)
 }
 
-// readOther reads a value that is no number of a fixed size.
-func (a *attribute) readOther(r *wire.Reader) error {
+// read reads a value of any form.
+func (a *attribute) read(r *wire.Reader) error {
 	var length uint64
 	switch {
+	case a.width > 0:
+		a.value = r.Fixed(int(a.width))
+		return nil
 	case a.width == 0:
 		a.value = uint64(a.constant)
 		return nil
@@ -101,17 +112,27 @@ func (s *spec) lengthSize() int {
 
 // skip steps over the values of an entry. It may use d to read them.
 func (d *entry) skip(r *wire.Reader, a *abbrev, enc encoding) error {
-	if a.steps == nil {
+	if a.strides == nil {
 		return d.read(r, 0, a, enc)
 	}
-	var references [8]int32
-	skipEntry(r, a.steps, references[:0], 0)
+	for _, s := range a.strides {
+		r.Bytes(uint64(s.skip))
+		switch s.then {
+		case thenLEB:
+			r.ULEB()
+		case thenBlock:
+			r.Bytes(r.ULEB())
+		case thenString:
+			r.CString()
+		}
+	}
 	return nil
 }
 
 // skipEntry steps over the values of an entry that has steps. It appends the positions of its references, each plus delta.
-func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []int32 {
-	data, at := r.Data, r.Pos
+// isPlain says that its expressions need no change.
+func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) (_ []int32, isPlain bool) {
+	data, at, isPlain := r.Data, r.Pos, true
 	for _, s := range steps {
 		switch at += int(s.skip); s.then {
 		case thenReference:
@@ -124,7 +145,7 @@ func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []
 			at++
 		case thenBlock:
 			r.Pos = min(at, len(data))
-			r.Bytes(r.ULEB())
+			isPlain = isPlainExpression(r.Bytes(r.ULEB())) && isPlain
 			at = r.Pos
 		case thenString:
 			for at < len(data) && data[at] != 0 {
@@ -136,7 +157,7 @@ func skipEntry(r *wire.Reader, steps []step, references []int32, delta int32) []
 	if r.Pos = at; at > len(data) {
 		r.Fail(wire.ErrTruncated)
 	}
-	return references
+	return references, isPlain
 }
 
 // find returns the attribute that has one of the names, or nil.

@@ -40,21 +40,32 @@ func (e *editor) appendExpression(to *table, lengthSize int, code []byte, rewrit
 // followExpression writes an expression of the unit from anew, if it holds an address or names an entry.
 // It returns the index of the new one, or 0.
 func (e *editor) followExpression(code []byte, from *source) (rewritten int32, err error) {
-	for r := (wire.Reader{Data: code}); r.More(); {
-		switch op := r.Byte(); {
-		case skipPlainOperands(&r, op):
-		case op == opEntryValue || op == opGNUEntryValue:
+	if isPlainExpression(code) {
+		return 0, nil
+	}
+	rewritten = e.expressions.add()
+	x := &e.expressions.list[rewritten]
+	if err = e.rewriteExpression(x, code, from, 0); err == nil && from.version < 5 && len(x.data) > math.MaxUint16 {
+		err = errLongExpression
+	}
+	return rewritten, err
+}
+
+// isPlainExpression reports whether an expression holds no address and names no entry.
+func isPlainExpression(code []byte) bool {
+	// Most are a register, or that with an offset.
+	if len(code) == 0 || code[0] >= opLit0 && code[0] < opRegx && (len(code) == 1 || len(code) == 2 && code[0] >= opBreg0) {
+		return true
+	}
+	var r wire.Reader
+	for r.Data = code; r.More(); {
+		if op := r.Byte(); op == opEntryValue || op == opGNUEntryValue {
 			r.ULEB()
-		default:
-			rewritten = e.expressions.add()
-			x := &e.expressions.list[rewritten]
-			if err = e.rewriteExpression(x, code, from, 0); err == nil && from.version < 5 && len(x.data) > math.MaxUint16 {
-				err = errLongExpression
-			}
-			return rewritten, err
+		} else if !skipPlainOperands(&r, op) {
+			return false
 		}
 	}
-	return 0, nil
+	return true
 }
 
 var errLongExpression = errors.New("an expression that would be too long")

@@ -78,8 +78,7 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 			return errCutShort
 		}
 	}
-	e.newItems = e.newItems[:0]
-	moved := false
+	items, moved := e.items[:0], false
 	for i := range e.items {
 		it := &e.items[i]
 		if !it.isDefault && (!isLive(it.code) || e.side == oldBody && !e.hasKeptCode(it.code)) {
@@ -88,37 +87,43 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 		if it.rewritten, err = e.followExpression(it.expression, e.source); err != nil {
 			return err
 		}
-		if e.hasMovedCode(it.code) {
-			moved = true
-			e.followLocation(it)
-		} else {
-			e.newItems = append(e.newItems, *it)
+		if moved, items = moved || e.hasMovedCode(it.code), items[:len(items)+1]; len(items) <= i {
+			items[len(items)-1] = *it
 		}
 	}
 	if moved {
+		e.newItems = e.newItems[:0]
+		for i := range items {
+			e.followLocation(&items[i])
+		}
 		e.joinLocations()
+		items = e.newItems
 	}
 	w := &e.source.out.locations
-	if len(e.newItems) == 0 {
+	if len(items) == 0 {
 		d.drop(a)
 	}
-	if views != nil && !slices.ContainsFunc(e.newItems, func(it item) bool { return it.views != [2]uint32{} }) {
+	if views != nil && !slices.ContainsFunc(items, func(it item) bool { return it.views != [2]uint32{} }) {
 		d.drop(views)
 	} else if views != nil {
 		// readelf looks for the views right before their list.
 		views.setOffset(len(w.data), w.origin)
-		for i := range e.newItems {
-			w.data = wire.AppendULEB(wire.AppendULEB(w.data, uint64(e.newItems[i].views[0])), uint64(e.newItems[i].views[1]))
+		for i := range items {
+			w.data = wire.AppendULEB(wire.AppendULEB(w.data, uint64(items[i].views[0])), uint64(items[i].views[1]))
 		}
 	}
 	if !a.dropped {
-		w.refer(a, e.writeList(w, e.newItems))
+		w.refer(a, e.writeList(w, items))
 	}
 	return nil
 }
 
-// followLocation appends what becomes of an item in moved code to newItems.
+// followLocation appends what becomes of an item to newItems.
 func (e *editor) followLocation(old *item) {
+	if !e.hasMovedCode(old.code) {
+		e.newItems = append(e.newItems, *old)
+		return
+	}
 	t := &e.translator
 	t.reset()
 	if old.code.Size() == 0 && !t.hasKeptCode(vaddr.Sized(old.code.Start, 1)) {

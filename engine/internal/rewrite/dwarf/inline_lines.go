@@ -32,7 +32,15 @@ func (l *lineRewriter) addCopies(m *member, to *lineTable) (err error) {
 				return err
 			}
 		}
-		rows := l.rowsOf(c, callee.rows, callee.sequences)
+		old := l.oldRows
+		if callee.files == nil {
+			old = oldRows{}
+		} else if c.callee != m {
+			if old, err = callee.rows(); err != nil {
+				return err
+			}
+		}
+		rows := l.rowsOf(c, old)
 		for i := range rows {
 			rows[i].file, _ = l.files.number(callee.files, uint64(rows[i].file))
 		}
@@ -43,10 +51,10 @@ func (l *lineRewriter) addCopies(m *member, to *lineTable) (err error) {
 }
 
 // rowsOf gives each piece of a copy the callee's rows. If the callee has none, it gets line 0, which stands for no line.
-func (l *lineRewriter) rowsOf(c *inlinedCopy, calleeRows []oldRow, sequences []sequence) (rows []newRow) {
+func (l *lineRewriter) rowsOf(c *inlinedCopy, callee oldRows) (rows []newRow) {
 	pieces := slices.SortedStableFunc(slices.Values(c.Pieces), func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
 	for _, p := range pieces {
-		old := rowsAround(calleeRows, sequences, p.Old)
+		old := callee.around(p.Old)
 		if len(old) == 0 {
 			rows = append(rows, newRow{addr: p.New})
 			continue
@@ -78,8 +86,9 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, calleeRows []oldRow, sequences []s
 	return rows
 }
 
-// rowsAround returns the rows of the sequence that holds addr, or none.
-func rowsAround(rows []oldRow, sequences []sequence, addr vaddr.In) []oldRow {
+// around returns the rows of the sequence that holds addr, or none.
+func (o oldRows) around(addr vaddr.In) []oldRow {
+	rows, sequences := o.rows, o.sequences
 	i := sort.Search(len(sequences), func(i int) bool { return sequences[i].Start > addr })
 	if i == 0 || !sequences[i-1].Has(addr) {
 		return nil
@@ -93,7 +102,7 @@ func rowsAround(rows []oldRow, sequences []sequence, addr vaddr.In) []oldRow {
 
 // positionAt returns the position of an instruction in moved code. It is zero if there is none.
 func (l *lineRewriter) positionAt(addr vaddr.In) position {
-	if rows := rowsAround(l.rows, l.sequences, addr); len(rows) > 0 {
+	if rows := l.around(addr); len(rows) > 0 {
 		return rows[rowsFrom(rows, addr+1)-1].position
 	}
 	return position{}
@@ -115,7 +124,7 @@ func (l *lineRewriter) addFoldedCopies(to *lineTable, s sequence, layer int, byC
 		if layer == 0 && c.callee != nil && c.callee.root.number(atStmtList) == to.oldOffset {
 			continue
 		}
-		folded := &copyRows{inlinedCopy: c, rows: l.rowsOf(c, l.rows, []sequence{s})}
+		folded := &copyRows{inlinedCopy: c, rows: l.rowsOf(c, oldRows{l.rows, []sequence{s}})}
 		for _, p := range c.Pieces {
 			if s.Has(p.Old) {
 				l.runs = append(l.runs, run{start: p.New, end: p.NewEnd(), layer: -1 - layer, inlined: folded})

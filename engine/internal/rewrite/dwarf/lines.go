@@ -17,14 +17,19 @@ type lineRewriter struct {
 	// copies are the inlined functions in the order of their calls. Without any, files is nil.
 	files  *fileTable
 	copies []*copyRows
-	// rows are those of the sequences that cover moved code.
-	rows      []oldRow
-	sequences []sequence
+	// oldRows are those of the sequences that cover moved code.
+	oldRows
 	// moved holds rows at their new addresses, and runs divides them by piece.
 	moved   []newRow
 	runs    []run
 	firsts  []firstStatement
 	nopRows []nopRows
+}
+
+// oldRows are the rows of some sequences, which are in address order.
+type oldRows struct {
+	rows      []oldRow
+	sequences []sequence
 }
 
 // nopRows are the rows moved[first:own], which were on NOPs that we dropped.
@@ -114,7 +119,13 @@ func mayStartInMovedCode(section []byte, offset uint64, t *translator) bool {
 
 // rowsFrom returns the position of the first row at or after addr.
 func rowsFrom(rows []oldRow, addr vaddr.In) int {
-	return sort.Search(len(rows), func(i int) bool { return rows[i].addr >= addr })
+	low := 0
+	for n := len(rows); n > 0; n /= 2 {
+		if rows[low+n/2].addr < addr {
+			low += n - n/2
+		}
+	}
+	return low
 }
 
 // markScopes gives each row its innermost scope.
@@ -169,7 +180,7 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 	next, first := rowsFrom(rows, x.Start), len(l.moved)
 	pieces := x.piecesFrom(code.Start)
 	l.nopRows = l.nopRows[:0]
-	if start := x.oldBody.Start; x.oldBody.Size() > 0 && code.Has(start) && !x.isKept(start) {
+	if start := x.oldBody.Start; x.oldBody.Size() > 0 && code.Has(start) && len(overlapping(x.kept, vaddr.Sized(start, 1))) == 0 {
 		// An old body starts with a row that ends its prologue. Otherwise gdb would guess at
 		// one, and move the breakpoints that it has in the dead code there into code that runs.
 		row := resumed(rows[rowsFrom(rows, start+1)-1], vaddr.Unmoved(start))
@@ -255,18 +266,10 @@ func (l *lineRewriter) keepBreakpoints(rows []newRow, oldBody vaddr.OutRange) {
 
 // writeRuns writes the runs in address order, as one sequence for as long as they touch.
 func (l *lineRewriter) writeRuns() {
-	slices.SortFunc(l.runs, func(a, b run) int {
-		if a.layer != b.layer {
-			return a.layer - b.layer
-		}
-		if a.start != b.start {
-			return int(a.start) - int(b.start)
-		}
-		if a.end != b.end {
-			return int(a.end) - int(b.end)
-		}
-		return a.first - b.first
-	})
+	l.runs = sortedBy(l.runs, func(r *run) uint64 { return uint64(r.start)<<1 | uint64(min(r.end-r.start, 1)) })
+	if slices.ContainsFunc(l.runs, func(r run) bool { return r.layer != 0 }) {
+		slices.SortStableFunc(l.runs, func(a, b run) int { return a.layer - b.layer })
+	}
 	var end vaddr.Out
 	for i, r := range l.runs {
 		rows := l.moved[r.first:r.last]

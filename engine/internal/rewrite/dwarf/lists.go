@@ -1,6 +1,7 @@
 package dwarf
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -73,12 +74,16 @@ func (l *lists) read(items []item, a *attribute, s *source, imageBase vaddr.Base
 		if a.value >= l.oldCount {
 			return nil, errors.New("an index outside its table of lists")
 		}
-		table := wire.At(l.old, l.oldTable+a.value*uint64(l.offsetSize))
-		offset = l.oldTable + table.Fixed(l.offsetSize)
+		slot := l.old[l.oldTable+a.value*uint64(l.offsetSize):]
+		if offset = l.oldTable + uint64(binary.LittleEndian.Uint32(slot)); l.offsetSize == 8 {
+			offset = l.oldTable + binary.LittleEndian.Uint64(slot)
+		}
 	} else if a.width < 4 {
 		return nil, fmt.Errorf("a list with the form %#x", a.form)
 	}
-	r := listReader{Reader: wire.At(l.old, offset), lists: l, addresses: s.addresses, imageBase: imageBase, base: s.base}
+	var r listReader
+	r.Data, r.lists, r.addresses, r.imageBase, r.base = l.old, l, &s.addresses, imageBase, s.base
+	r.Bytes(offset)
 	r.hasLiveBase = r.base == 0 || r.isInImage(r.base)
 	for r.failure == nil && r.Err == nil {
 		items = append(items, item{})
@@ -103,7 +108,7 @@ func (l *lists) read(items []item, a *attribute, s *source, imageBase vaddr.Base
 type listReader struct {
 	wire.Reader
 	lists     *lists
-	addresses oldAddresses
+	addresses *oldAddresses
 	imageBase vaddr.Base
 	// base is the virtual address that offsets count from. It is not live if the linker discarded its code.
 	base        uint64

@@ -43,7 +43,7 @@ func (e *editor) writeList(w *listWriter, items []item) int {
 			e.appendStart(w, listIndexLength, listStartLength, it.start)
 			w.data = wire.AppendULEB(w.data, it.end-it.start)
 		default:
-			if !hasBase || it.start < base || it.start-base >= nearby {
+			if !hasBase || it.start < base || it.start-base >= nearby*nearby || i == 0 && len(items) > 2 && it.start-base >= nearby {
 				better, pays := e.betterBase(items[i:], base, hasBase)
 				if !pays && (!hasBase || it.start < base) {
 					e.appendStart(w, listIndexLength, listStartLength, it.start)
@@ -90,10 +90,10 @@ func (e *editor) betterBase(items []item, base uint64, hasBase bool) (better uin
 		return 0, false
 	}
 	if e.hasAddressTable {
-		// Round bases are shared by many lists.
-		if price = 3; !e.newAddresses.has(better) {
-			better &^= nearby - 1
-			price++
+		// A round base is shared by many lists, and so is its slot.
+		better, price = better&^(nearby-1), 4
+		if !hasBase || items[0].start < base || items[0].start-base >= reach {
+			return better, true
 		}
 	}
 	saved := 0

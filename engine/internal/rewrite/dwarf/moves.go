@@ -2,6 +2,7 @@ package dwarf
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"sort"
 
@@ -91,6 +92,7 @@ type movedPart struct {
 	newRanges []vaddr.OutRange
 	// oldBody is the part without its forwarding jump, if any of the function's code is kept. Otherwise it is empty.
 	oldBody vaddr.InRange
+	kept    []vaddr.InRange
 }
 
 // piecesFrom leaves out the pieces that end at or before addr.
@@ -106,21 +108,11 @@ func (x *movedPart) piecesFrom(addr vaddr.In) []piece {
 	return x.pieces[low:]
 }
 
-func (x *movedPart) isKept(addr vaddr.In) bool {
-	for _, p := range x.piecesFrom(addr) {
-		if p.isKept || p.old.Start > addr {
-			return p.isKept && p.old.Has(addr)
-		}
-	}
-	return false
-}
-
 // moves is the address map, sorted by input address, as debug information is looked up by that.
 type moves struct {
 	parts []movedPart
 	// inlines are in the order of their calls, and byCallee the same in that of their callees.
 	inlines, byCallee inlinedCopies
-	kept              []vaddr.InRange
 	data              addrmap.MovedData
 	imageBase         vaddr.Base
 }
@@ -137,7 +129,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{parts: make([]movedPart, len(parts)), kept: m.Kept, inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
+	result := &moves{parts: make([]movedPart, len(parts)), inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
 	result.byCallee = slices.SortedStableFunc(slices.Values(result.inlines), func(a, b *inlinedCopy) int { return cmp.Compare(a.Callee, b.Callee) })
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
@@ -155,7 +147,8 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 				e.oldBody = withoutOverwrites(e.InRange, m.Overwrites)
 			}
 		}
-		e.gather(fragments[owner], overlapping(m.Kept, e.InRange), result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
+		e.kept = overlapping(m.Kept, e.InRange)
+		e.gather(fragments[owner], result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
 	})
 	return result
 }
@@ -177,8 +170,8 @@ func overlapping(list []vaddr.InRange, r vaddr.InRange) []vaddr.InRange {
 
 // gather picks the part's pieces out of its function's fragments. Code that was added after the part's
 // last instruction belongs to it only if isLast, which says that no other part of the function starts there.
-func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, inlines inlinedCopies, isLast bool) {
-	count := len(kept)
+func (x *movedPart) gather(fragments []*addrmap.Fragment, inlines inlinedCopies, isLast bool) {
+	count := len(x.kept)
 	for _, f := range fragments {
 		count += len(f.Pieces)
 	}
@@ -205,16 +198,11 @@ func (x *movedPart) gather(fragments []*addrmap.Fragment, kept []vaddr.InRange, 
 			}
 		}
 	}
-	for _, r := range kept {
+	for _, r := range x.kept {
 		r = intersection(r, x.InRange)
 		x.pieces = append(x.pieces, piece{old: r, new: unmoved(r), isKept: true})
 	}
-	slices.SortStableFunc(x.pieces, func(a, b piece) int {
-		if a.old.Start != b.old.Start {
-			return int(a.old.Start) - int(b.old.Start)
-		}
-		return int(b.kind) - int(a.kind)
-	})
+	x.pieces = sortedBy(x.pieces, func(p *piece) uint64 { return uint64(vaddr.Distance(x.Start, p.old.Start))<<3 | uint64(7-p.kind) })
 	var maxEnd vaddr.In
 	for i := range x.pieces {
 		maxEnd = max(maxEnd, x.pieces[i].old.End)
@@ -230,4 +218,19 @@ func extend(list []vaddr.OutRange, r vaddr.OutRange) []vaddr.OutRange {
 		list = append(list, r)
 	}
 	return list
+}
+
+// sortedBy returns a sorted copy of a list, in which equal keys keep their order. A key must leave room for an
+// index in the list. Sorting plain numbers is several times as fast as sorting with a function.
+func sortedBy[T any](list []T, key func(*T) uint64) []T {
+	indexBits := bits.Len(uint(len(list)))
+	keys, sorted := make([]uint64, len(list)), make([]T, len(list))
+	for i := range list {
+		keys[i] = key(&list[i])<<indexBits | uint64(i)
+	}
+	slices.Sort(keys)
+	for i, k := range keys {
+		sorted[i] = list[k&(1<<indexBits-1)]
+	}
+	return sorted
 }

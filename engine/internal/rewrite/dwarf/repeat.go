@@ -54,18 +54,25 @@ func (e *editor) repeat(r *wire.Reader, depth int, edit func(*entry) (bool, erro
 
 // skipChildren steps over the children of the entry that r has just passed.
 func (e *editor) skipChildren(r *wire.Reader, parent *abbrev) error {
+	if !parent.hasChildren {
+		return nil
+	}
+	return e.abbrevs.skipChildren(r, e.encoding)
+}
+
+func (t *abbrevTable) skipChildren(r *wire.Reader, enc encoding) error {
 	var d entry
-	for depth := 1; parent.hasChildren && depth > 0 && r.More(); {
+	for depth := 1; depth > 0 && r.More(); {
 		code := r.ULEB()
 		if code == 0 {
 			depth--
 			continue
 		}
-		a := e.abbrevs.find(code)
+		a := t.find(code)
 		if a == nil {
 			return errNoAbbrev
 		}
-		if err := d.skip(r, a, e.encoding); err != nil {
+		if err := d.skip(r, a, enc); err != nil {
 			return err
 		}
 		if a.hasChildren {

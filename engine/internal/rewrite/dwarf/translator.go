@@ -15,7 +15,7 @@ import (
 type translator struct {
 	*moves
 	// hint is the index of the part that was found last. The next question is usually about the same one.
-	hint int
+	hint, pieceHint int
 	// out collects new ranges, and entry is where the first instruction of the old ones went.
 	out   []vaddr.OutRange
 	entry vaddr.Out
@@ -38,6 +38,14 @@ func (t *translator) partsFrom(addr vaddr.In) []movedPart {
 		t.hint = sort.Search(len(list), func(i int) bool { return list[i].padEnd > addr })
 	}
 	return list[t.hint:]
+}
+
+// piecesFrom is x.piecesFrom, but tries the last answer first.
+func (t *translator) piecesFrom(x *movedPart, addr vaddr.In) []piece {
+	if i := t.pieceHint; i >= len(x.pieces) || x.pieces[i].maxEnd <= addr || i > 0 && x.pieces[i-1].maxEnd > addr {
+		t.pieceHint = len(x.pieces) - len(x.piecesFrom(addr))
+	}
+	return x.pieces[t.pieceHint:]
 }
 
 // hasMovedCode reports whether r holds moved code. An empty range counts as the byte at its start.
@@ -161,7 +169,7 @@ func (t *translator) addNew(x *movedPart, r vaddr.InRange) {
 	if isWhole {
 		t.out = append(t.out, x.newRanges...)
 	}
-	pieces := x.piecesFrom(r.Start)
+	pieces := t.piecesFrom(x, r.Start)
 	for i := 0; i < len(pieces) && pieces[i].old.Start < r.End && (!isWhole || t.entry == 0); i++ {
 		if output, ok := pieces[i].clip(r); ok && output.Start < output.End && !pieces[i].isKept {
 			t.out = extend(t.out, output)
@@ -174,7 +182,13 @@ func (t *translator) addNew(x *movedPart, r vaddr.InRange) {
 
 // hasKeptCode reports whether some of r still runs in the old body of a moved function.
 func (t *translator) hasKeptCode(r vaddr.InRange) bool {
-	return r.Start < r.End && len(overlapping(t.kept, r)) > 0
+	parts := t.partsFrom(r.Start)
+	for i := 0; i < len(parts) && parts[i].Start < r.End; i++ {
+		if r.Start < r.End && len(overlapping(parts[i].kept, r)) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // addWithData is add for a range that may hold variables, and reports whether anything in it has moved.

@@ -29,7 +29,7 @@ func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
 		})
 	}
 	part := movedPart{InRange: vaddr.Sized(fragment.Function, codeSize), padEnd: oldCode + codeSize}
-	part.gather([]*addrmap.Fragment{&fragment}, nil, nil, true)
+	part.gather([]*addrmap.Fragment{&fragment}, nil, true)
 	// A fragment gets a record in .debug_frame only if old records cover all of it, so the map has small ones.
 	var moved addrmap.Map
 	for pair := range slices.Chunk(fragment.Pieces, 2) {
