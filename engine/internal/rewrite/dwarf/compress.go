@@ -96,14 +96,14 @@ func compressLike(old *elffile.Section, s *section, workers parallel.Workers) ([
 func compressShard(pieces [][]byte, isZlib bool) ([]byte, error) {
 	data := slices.Concat(pieces...)
 	if !isZlib {
-		encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithLowerEncoderMem(true))
+		encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithLowerEncoderMem(true))
 		if err != nil {
 			return nil, err
 		}
 		return slices.Clone(encoder.EncodeAll(data, nil)), encoder.Close()
 	}
 	var out bytes.Buffer
-	deflater, err := flate.NewWriter(&out, 3)
+	deflater, err := flate.NewWriter(&out, 6)
 	if err != nil {
 		return nil, err
 	}
