@@ -25,11 +25,6 @@ func (j *operation) loadBinary(path string) (*program.Program, error) {
 	return j.load(path, program.Options{})
 }
 
-// loadToOptimize is loadBinary for an output whose debug information must stay true.
-func (j *operation) loadToOptimize(path, dwp string) (*program.Program, error) {
-	return j.load(path, program.Options{ForDebugger: true, Package: dwp})
-}
-
 func (j *operation) load(path string, options program.Options) (*program.Program, error) {
 	if err := j.Stage("index"); err != nil {
 		return nil, err

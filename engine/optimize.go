@@ -66,7 +66,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 		return nil, err
 	}
 
-	b, err := j.loadToOptimize(o.Binary, o.DWP)
+	b, err := j.load(o.Binary, program.Options{Package: o.DWP})
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,9 @@ type Map struct {
 	// Kept is the code of moved functions that still runs at its old address, in address order. The new code
 	// jumps to it, and it jumps back. The rest of an old body runs only if a reference was missed.
 	Kept []vaddr.InRange
+	// Doubled are the old bodies that still run whole beside their new code, in address order. Some
+	// callers can't be redirected from such a function, and no jump fits at its entry.
+	Doubled []vaddr.InRange
 	// Inlines are the inlined copies of functions, in the order of their entries. The note does not store them.
 	Inlines []Inline
 	// Tables are the copied jump tables, whose originals stay in use by the old code.

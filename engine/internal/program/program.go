@@ -44,9 +44,6 @@ type Options struct {
 	Package string
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.
 	SkipFuncs []string
-	// ForDebugger keeps a function in place if some callers would go on running its old code. Debug information
-	// describes one copy, so that must be the one that runs.
-	ForDebugger bool
 }
 
 // Load reads a binary that is to be rewritten, or that a profile is for.
@@ -62,7 +59,6 @@ func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 		return nil, err
 	}
 	b.releaseRelocations()
-	p.OneCopy = options.ForDebugger && b.File.HasDWARF()
 	p.Package = cmp.Or(options.Package, p.Package)
 	if len(options.SkipFuncs) > 0 {
 		if p.Skip, err = findSkipped(j, p.Index, options.SkipFuncs); err != nil {

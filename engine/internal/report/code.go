@@ -115,7 +115,7 @@ func andMore(name string, count int) string {
 // relocationNotes says what linking with relocations would gain, if anything.
 func relocationNotes(x *index.Index, matched *match.Result) (notes []string) {
 	needsRelocations := func(f match.Function) bool {
-		return !x.Funcs[f.ID].Has(index.PointersKnown) && (f.Graph != nil || f.Immovable == index.UnknownTargets || f.Immovable == index.OldCopyWouldRun)
+		return !x.Funcs[f.ID].Has(index.PointersKnown) && (f.Graph != nil || f.Immovable == index.UnknownTargets)
 	}
 	if !x.HasRelocations && slices.ContainsFunc(matched.Functions, needsRelocations) {
 		note := "linked without -Wl,--emit-relocs: with it, calls through pointers would skip a forwarding jump"

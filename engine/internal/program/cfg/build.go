@@ -94,14 +94,12 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if f.Has(index.KeepNops) && !oldBodyIsDead {
 		return nil, index.InUnknownTable
 	}
-	if b.OneCopy && g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned) {
-		return nil, index.OldCopyWouldRun
-	}
 	if f.IsExposed() && f.Has(index.AddressPinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
 		return nil, index.NoRoomForJump
 	}
-	// Tracers and Go's runtime know of just one body.
-	g.OldBodyCanRun = !f.Has(index.KeepNops|index.HasPCTables) && !b.branchesUnderForwarding()
+	// Tracers and Go's runtime know of just one body. If the old one goes on running whole, the two stay apart.
+	isDoubled := g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned)
+	g.OldBodyCanRun = !f.Has(index.KeepNops|index.HasPCTables) && !isDoubled && !b.branchesUnderForwarding()
 	return g, index.Movable
 }
 

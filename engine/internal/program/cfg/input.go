@@ -17,8 +17,6 @@ type Input struct {
 	Unwind *unwind.Table
 	// Skip marks the functions that the user wants left alone. It may be nil.
 	Skip []bool
-	// OneCopy keeps a function in place if some callers would go on running its old code.
-	OneCopy bool
 }
 
 // ReadUnwind indexes the binary's .eh_frame, if it has one.

@@ -29,7 +29,6 @@ const (
 	UnknownTargets
 	SplitInstruction
 	UnsupportedUnwind
-	OldCopyWouldRun
 	NoRoomForJump
 	reasonCount
 )
@@ -59,7 +58,6 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UnknownTargets:        {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction:      {"a branch into the middle of an instruction", ""},
 	UnsupportedUnwind:     {"unwind tables that can't follow it", ""},
-	OldCopyWouldRun:       {"its old code would still run, unknown to debuggers", "build without debug information"},
 	NoRoomForJump:         {"its callers need its old entry, where no jump fits", ""},
 }
 

@@ -151,6 +151,9 @@ func (l *lineRewriter) divide(rows []oldRow, code vaddr.InRange, parts []movedPa
 	from := code.Start
 	for i := 0; i < len(parts) && parts[i].Start < code.End; i++ {
 		l.keep(rows, vaddr.Between(from, parts[i].Start))
+		if parts[i].isDoubled {
+			l.keep(rows, intersection(code, parts[i].InRange))
+		}
 		l.move(rows, code, &parts[i], layer)
 		from = parts[i].padEnd
 	}

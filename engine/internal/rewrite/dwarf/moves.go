@@ -93,6 +93,8 @@ type movedPart struct {
 	// oldBody is the part without its forwarding jump, if any of the function's code is kept. Otherwise it is empty.
 	oldBody vaddr.InRange
 	kept    []vaddr.InRange
+	// isDoubled says that all of the old body runs too. kept is then that, and has no pieces.
+	isDoubled bool
 }
 
 // piecesFrom leaves out the pieces that end at or before addr.
@@ -149,6 +151,9 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 		e.kept = overlapping(m.Kept, e.InRange)
 		e.gather(fragments[owner], result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
+		if doubled := overlapping(m.Doubled, e.InRange); len(doubled) > 0 {
+			e.oldBody, e.kept, e.isDoubled = e.InRange, doubled, true
+		}
 	})
 	return result
 }

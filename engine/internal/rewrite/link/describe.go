@@ -8,12 +8,13 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // Map returns the address map, from which debug information and other tables about the code are rewritten.
 func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
-	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Kept: l.kept(), Inlines: l.inlines(), Overwrites: l.overwrites()}
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Kept: l.kept(), Doubled: l.doubled(), Inlines: l.inlines(), Overwrites: l.overwrites()}
 	workers.Each(len(l.fragments), func(_, i int) {
 		f := l.fragments[i]
 		entry := l.index.Funcs[f.Code.Func].Addr
@@ -37,6 +38,15 @@ func (l *Layout) kept() (kept []vaddr.InRange) {
 	}
 	slices.SortFunc(kept, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
 	return kept
+}
+
+func (l *Layout) doubled() (parts []vaddr.InRange) {
+	for id := range index.FuncID(len(l.functions)) {
+		if f := l.functions[l.index.Owner(id)]; f != nil && l.oldEntryIsUsed(f) && !l.isForwarded(f) {
+			parts = append(parts, l.index.Funcs[id].Range())
+		}
+	}
+	return parts
 }
 
 func (l *Layout) inlines() (inlines []addrmap.Inline) {
