@@ -97,6 +97,7 @@ func (b *builder) findWhatStays() {
 	b.findSignalHandlers()
 	b.keepListedInTables()
 	b.keepInspected()
+	b.keepSoughtFrames()
 	b.findMerelyListed()
 	b.guessRelativeWords()
 	// These come last, as they act on the flags that the passes above have set.
