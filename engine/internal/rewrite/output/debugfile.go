@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/files"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -15,7 +16,7 @@ import (
 const debugFileSuffix = ".debug"
 
 // EnterDebugFile gives the output a debug file if the input has one and nothing else was asked for, and enters that
-// file in the ledger. It may replace the input's only if the output replaces the input.
+// file in the ledger. It may replace the input's only if the output replaces the input, and it is no copy of the program.
 func (o *DebugOptions) EnterDebugFile(ledger *files.Ledger, input, output string) error {
 	old := o.InputDebugFile
 	if old != nil && o.DebugFile == "" && !o.StripDebug {
@@ -31,10 +32,18 @@ func (o *DebugOptions) EnterDebugFile(ledger *files.Ledger, input, output string
 		return nil
 	case old == nil || !old.IsAt(o.DebugFile):
 		return ledger.Write(o.DebugFile)
+	case holdsCode(old):
+		return fmt.Errorf("%s: is a whole program as well as the debug file of %s, and would be overwritten; name another with --debug-file", o.DebugFile, input)
 	case files.SamePlace(input, output):
 		return ledger.Rewrite(o.DebugFile, o.DebugFile)
 	}
 	return fmt.Errorf("%s: is the debug file of %s, and would be overwritten; name another with --debug-file", o.DebugFile, input)
+}
+
+// holdsCode reports whether a debug file is the unstripped program, which may be the only copy of the original.
+func holdsCode(debug *files.Mapping) bool {
+	file, err := elffile.ParseDebugFile(debug.Data)
+	return err == nil && slices.ContainsFunc(file.Loaded, (*elffile.Section).IsCode)
 }
 
 // redirectSharedLink keeps the way to the file in which dwz has put what several programs share. That file
