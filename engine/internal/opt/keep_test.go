@@ -33,7 +33,7 @@ func TestWhichColdBlocksAreKept(t *testing.T) {
 		{"one that calls a function with no return", prologue + "7405  e8e8000000" + done, []cfg.BlockID{1}},
 		{"not one that rejoins by a short jump", prologue + "7404  ffc0 eb00" + done, nil},
 		{"not one that falls through", prologue + "7402  ffc0" + done, nil},
-		{"not one that leads to another that must move", prologue + "7407  7803  ffc0 c3  ffc8" + done, []cfg.BlockID{2}},
+		{"one that returns, but not the one before it, which branches to a block that must move", prologue + "7407  7803  ffc0 c3  ffc8" + done, []cfg.BlockID{2}},
 		{"not one under the forwarding jump", "85ff 7403  ffc0 c3" + done, nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// LongestEntryPatch is the most that a mocking library writes over a function's entry:
-// `movabs; jmp *%rax` is 12 bytes, and `jmp *0(%rip)` with its address is 14.
-const LongestEntryPatch = 14
+// LongestEntryPatch is the most that a mock or a tracer writes over a function's entry. `movabs; jmp *%rax`
+// is 12 bytes, and `jmp *0(%rip)` with its address is 14, which may be stored as two whole words.
+const LongestEntryPatch = 16
 
 // BranchField is the field of a near jump or call, and ProbeField that of a [Link].
 const BranchField, ProbeField = Rel32, Rel32

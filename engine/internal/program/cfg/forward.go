@@ -22,9 +22,6 @@ type Forwarding struct {
 	Dead vaddr.InRange
 }
 
-// hookSize is how much of an entry a mock or a tracer may overwrite with a jump of its own.
-const hookSize = 16
-
 // fitForwarding finds room for a jump at the old entry, and reports whether the old body is sure never to run again.
 // unknownJumps says that some indirect jump is not a switch.
 func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
@@ -120,7 +117,7 @@ func (b *Builder) paddingEnd() vaddr.In {
 // deadBytes returns the bytes of a closed function's first part that follow its forwarding jump.
 func (b *Builder) deadBytes() vaddr.InRange {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
-	span := vaddr.InRange{Start: max(f.Addr+hookSize, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size))), End: f.End()}
+	span := vaddr.InRange{Start: max(f.Addr+amd64.LongestEntryPatch, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size))), End: f.End()}
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}

@@ -106,7 +106,7 @@ func TestWhereReferencesLead(t *testing.T) {
 }
 
 func TestRoomAfterAFragment(t *testing.T) {
-	for flags, want := range map[index.Flags]uint32{0: 6, index.NeedsByteAfter: 7, index.AddressTaken: 14} {
+	for flags, want := range map[index.Flags]uint32{0: 6, index.NeedsByteAfter: 7, index.AddressTaken: 16} {
 		p := plantest.New(t, callee)
 		p.Index.Funcs[0].Flags = flags
 		if got := Place(p.Index, assemble(p, 0), start).Size(); got != want {
