@@ -57,5 +57,5 @@ func (j *operation) writeProfile(o *ProfileOptions) error {
 }
 
 func (j *operation) openInputs(operands []string) (*load.Inputs, error) {
-	return load.Open(j.Job, operands, program.Options{IndexPath: j.settings.Index, DebugPath: j.settings.InputDebugFile, SkipFuncs: j.settings.SkipFuncs})
+	return load.Open(j.Job, operands, j.settings.InputDebugFile, program.Options{IndexPath: j.settings.Index, SkipFuncs: j.settings.SkipFuncs})
 }

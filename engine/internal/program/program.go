@@ -38,8 +38,6 @@ type Program struct {
 type Options struct {
 	// IndexPath, if set, is a stored index of the binary. One of an older format is ignored.
 	IndexPath string
-	// DebugPath is for [Open].
-	DebugPath string
 	// Package, if set, holds the split DWARF, in place of the package beside the binary.
 	Package string
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.

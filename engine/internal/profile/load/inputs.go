@@ -32,9 +32,9 @@ type input struct {
 	counted counters.Build
 }
 
-// Open tells the binary among the operands from the files that hold counts, and loads it with the options.
+// Open tells the binary among the operands from the files that hold counts, and loads it with the options. debugPath is for [program.Open].
 // There may be many thousands of files, so it looks only at their starts, and leaves none open.
-func Open(j *job.Job, operands []string, options program.Options) (*Inputs, error) {
+func Open(j *job.Job, operands []string, debugPath string, options program.Options) (*Inputs, error) {
 	l := newLoader(j, nil)
 	var inputs []input
 	var binary string
@@ -64,7 +64,7 @@ func Open(j *job.Job, operands []string, options program.Options) (*Inputs, erro
 		}
 	}
 	if binary != "" {
-		if err := l.loadRecorded(binary, options); err != nil {
+		if err := l.loadRecorded(binary, debugPath, options); err != nil {
 			return nil, err
 		}
 		if len(inputs) == 0 {

@@ -56,12 +56,12 @@ func newLoader(j *job.Job, p *program.Program) *loader {
 }
 
 // loadRecorded opens the binary that the inputs were recorded on.
-func (l *loader) loadRecorded(path string, options program.Options) error {
+func (l *loader) loadRecorded(path, debugPath string, options program.Options) error {
 	m, err := l.job.Map(path)
 	if err != nil {
 		return err
 	}
-	binary, err := program.Open(l.job, m, options.DebugPath)
+	binary, err := program.Open(l.job, m, debugPath)
 	if err != nil {
 		return err
 	}
