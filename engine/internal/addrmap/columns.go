@@ -18,11 +18,12 @@ const (
 	functionColumn
 	startColumn
 	pieceCountColumn
+	oldSizeColumn
 	// These are followed by one for each other kind. A head goes by the kind of the piece before, and the others by the piece's own.
 	headColumn
-	oldColumn     = headColumn + kinds
-	oldSizeColumn = oldColumn + kinds
-	columnCount   = oldSizeColumn + kinds
+	oldColumn   = headColumn + kinds
+	sizeColumn  = oldColumn + kinds
+	columnCount = sizeColumn + kinds
 
 	kinds = 1 << kindBits
 )

@@ -22,13 +22,10 @@ const (
 //
 //	note:       version, instrumented, fragments, moves of tables, moves of data, overwrites
 //	fragment:   Function, ΔStart, bytes in front of Start, pieces
-//	piece:      Size<<3 | Kind, ΔOld, and OldSize if the kind does not imply it
+//	piece:      see piecenote.go
 //	move:       Old, New, Size
 //	overwrite:  ΔAddr, length, bytes
-const (
-	noteVersion = 2
-	kindBits    = 3
-)
+const noteVersion = 2
 
 // Read returns the map that a rewritten file carries, or nil for a file that postlink did not write.
 func Read(file *elffile.File) (*Map, error) {
@@ -85,11 +82,7 @@ func (w *columnWriter) putFragment(f *Fragment, previousEnd vaddr.Out) {
 	w.put(pieceCountColumn, uint32(len(f.Pieces)))
 	previous := Piece{Kind: Added, Old: f.Function}
 	for _, p := range f.Pieces {
-		w.put(headColumn+column(previous.Kind), p.Size<<kindBits|uint32(p.Kind))
-		w.putDelta(oldColumn+column(p.Kind), vaddr.Distance(previous.OldEnd(), p.Old))
-		if p.Kind == Branch || p.Kind == Inlined {
-			w.put(oldSizeColumn+column(p.Kind), p.OldSize)
-		}
+		w.putPiece(p, previous)
 		previous = p
 	}
 }
@@ -101,9 +94,10 @@ func Decode(desc []byte) (*Map, error) {
 	if version > noteVersion {
 		return nil, fmt.Errorf("has an address map of version %d; use a newer postlink", version)
 	}
-	r, ok := oneRow(row), version == 1
+	r, ok, readPiece := oneRow(row), version == 1, (*columnReader).pieceOfVersion1
 	if version == noteVersion {
 		r, ok = inflateColumns(row.Rest())
+		readPiece = (*columnReader).piece
 	}
 	if !ok {
 		return nil, errDamaged
@@ -112,7 +106,7 @@ func Decode(desc []byte) (*Map, error) {
 	m.Fragments = make([]Fragment, r.count(otherColumn))
 	var end vaddr.Out
 	for i := range m.Fragments {
-		if m.Fragments[i], ok = r.fragment(end); !ok {
+		if m.Fragments[i], ok = r.fragment(end, readPiece); !ok {
 			return nil, errDamaged
 		}
 		end = m.Fragments[i].End()
@@ -134,21 +128,13 @@ func Decode(desc []byte) (*Map, error) {
 }
 
 // fragment checks all that Back's binary searches rely on: the fragment starts after the previous one, and no address wraps around.
-func (r *columnReader) fragment(previousEnd vaddr.Out) (f Fragment, valid bool) {
+func (r *columnReader) fragment(previousEnd vaddr.Out, readPiece func(*columnReader, Piece) Piece) (f Fragment, valid bool) {
 	f = Fragment{Function: vaddr.In(r.number(functionColumn)), Start: vaddr.Add(previousEnd, r.delta(startColumn))}
 	previous := Piece{Kind: Added, Old: f.Function, New: f.Start - vaddr.Out(r.number(otherColumn))}
 	valid = previousEnd <= previous.New && previous.New <= f.Start
 	f.Pieces = make([]Piece, r.count(pieceCountColumn))
 	for i := range f.Pieces {
-		head := r.number(headColumn + column(previous.Kind))
-		p := Piece{Kind: Kind(head % kinds), Size: head >> kindBits, New: previous.NewEnd()}
-		p.Old = vaddr.Add(previous.OldEnd(), r.delta(oldColumn+column(p.Kind)))
-		switch p.Kind {
-		case Copy:
-			p.OldSize = p.Size
-		case Branch, Inlined:
-			p.OldSize = r.number(oldSizeColumn + column(p.Kind))
-		}
+		p := readPiece(r, previous)
 		f.Pieces[i], previous = p, p
 		valid = valid && p.Kind <= InlinedCold && p.Old <= p.OldEnd() && p.New <= p.NewEnd()
 	}
