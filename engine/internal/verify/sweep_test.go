@@ -105,18 +105,20 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 	return false
 }
 
-// makesDetour matches a change to the low byte of a displacement, after which it leads to a near jump to the same target.
+// makesDetour matches a change to the low byte of a displacement, after which it leads to a jump to the same target.
 func (p *pair) makesDetour(field vaddr.Out, mask byte) bool {
-	const nearJump = 0xe9
-	target := func(field vaddr.Out, mask byte) vaddr.Out {
-		return field + 4 + vaddr.Out(binary.LittleEndian.Uint32(bytesAt(p.out, field))^uint32(mask))
+	code := bytesAt(p.out, field)
+	distances := [][2]int32{{1 + int32(int8(code[0])), 1 + int32(int8(code[0]^mask))}}
+	if len(code) >= 4 {
+		near := int32(binary.LittleEndian.Uint32(code))
+		distances = append(distances, [2]int32{4 + near, 4 + (near ^ int32(mask))})
 	}
-	if len(bytesAt(p.out, field)) < 4 {
-		return false
-	}
-	stop := target(field, mask)
-	code := bytesAt(p.out, stop)
-	return len(code) >= amd64.NearJumpSize && code[0] == nearJump && target(stop+1, 0) == target(field, 0)
+	return slices.ContainsFunc(distances, func(d [2]int32) bool {
+		var inst amd64.Inst
+		target, stop := field+vaddr.Out(d[0]), field+vaddr.Out(d[1])
+		code := bytesAt(p.out, stop)
+		return amd64.Decode(code, &inst) && inst.Flow == amd64.Jump && stop+vaddr.Out(inst.Len)+vaddr.Out(inst.Imm(code)) == target
+	})
 }
 
 // changesOnlyAddedOrigins matches changes to the address map that give an added
