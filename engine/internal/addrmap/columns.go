@@ -1,16 +1,9 @@
 package addrmap
 
-import (
-	"bytes"
-	"io"
-
-	"github.com/klauspost/compress/flate"
-
-	"github.com/postlink/postlink/engine/internal/base/wire"
-)
+import "github.com/postlink/postlink/engine/internal/base/wire"
 
 // A column holds the note's numbers of one sort. Those are much alike, so each column compresses far better than their mixture.
-// Version 2 stores, after its number, one DEFLATE stream with each column's size and bytes. Version 1 has all in one row, uncompressed.
+// Version 2 stores, after its number, the columns as pack.go says. Version 1 has all in one row, uncompressed.
 type column int
 
 const (
@@ -37,37 +30,7 @@ func (w *columnWriter) putDelta(c column, distance uint32) {
 	w.put(c, distance<<1^uint32(int32(distance)>>31))
 }
 
-// appendTo appends the compressed columns.
-func (w *columnWriter) appendTo(out []byte) []byte {
-	buffer := bytes.NewBuffer(out)
-	// Searching for repeats would cost time and gain next to nothing. Neither a valid level nor a buffer can fail.
-	deflater, _ := flate.NewWriter(buffer, flate.HuffmanOnly)
-	for _, data := range w {
-		_, _ = deflater.Write(wire.AppendULEB(nil, uint64(len(data))))
-		_, _ = deflater.Write(data)
-		// A new block gets a new Huffman code, which only a column of some size pays for.
-		if len(data) > 256 {
-			_ = deflater.Flush()
-		}
-	}
-	_ = deflater.Close()
-	return buffer.Bytes()
-}
-
 type columnReader [columnCount]*wire.Reader
-
-// inflateColumns undoes appendTo. It reports false if data is damaged.
-func inflateColumns(data []byte) (r columnReader, ok bool) {
-	// A Huffman code has at least one bit, so no true map unpacks to more.
-	limit := 8 * len(data)
-	source := bytes.NewReader(data)
-	all, err := io.ReadAll(io.LimitReader(flate.NewReader(source), int64(limit)+1))
-	rest := wire.Reader{Data: all}
-	for c := range r {
-		r[c] = &wire.Reader{Data: rest.Bytes(rest.ULEB())}
-	}
-	return r, err == nil && len(all) <= limit && source.Len() == 0 && rest.Err == nil && !rest.More()
-}
 
 // oneRow reads all columns from the same bytes.
 func oneRow(row *wire.Reader) (r columnReader) {

@@ -17,6 +17,11 @@ func FuzzDecode(f *testing.F) {
 		},
 	}}}
 	f.Add(sample.Encode())
+	// Only a longer map has planes that are worth an entropy code.
+	for i := range uint32(200) {
+		sample.Tables = append(sample.Tables, Move{Size: i % 3})
+	}
+	f.Add(sample.Encode())
 	uncompressed, _ := hex.DecodeString(version1)
 	f.Add(uncompressed)
 	f.Fuzz(func(t *testing.T, data []byte) {

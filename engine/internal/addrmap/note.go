@@ -72,7 +72,7 @@ func (m *Map) Encode() []byte {
 		w.put(otherColumn, uint32(len(o.Bytes)))
 		w[otherColumn], previous = append(w[otherColumn], o.Bytes...), o.Addr
 	}
-	return w.appendTo([]byte{noteVersion})
+	return append([]byte{noteVersion}, w.pack()...)
 }
 
 func (w *columnWriter) putFragment(f *Fragment, previousEnd vaddr.Out) {
@@ -96,7 +96,7 @@ func Decode(desc []byte) (*Map, error) {
 	}
 	r, ok, readPiece := oneRow(row), version == 1, (*columnReader).pieceOfVersion1
 	if version == noteVersion {
-		r, ok = inflateColumns(row.Rest())
+		r, ok = unpack(row.Rest())
 		readPiece = (*columnReader).piece
 	}
 	if !ok {

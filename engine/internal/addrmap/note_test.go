@@ -17,9 +17,11 @@ const version1 = "" +
 	"a0231c000a9001562a008001262a0010302900021818290002104629000201844080e0011c01c0840180a0011001c046054189f931c9"
 
 const version2 = "" +
-	"0204c0310ec1601407f0ff7bdff7f4b51afa55484913b462e606bad42816f770830e4d84c10188a4477084ae36477004abcd6f0a010050bd" +
-	"a93e94525b53d550446d29c5f9b77e05dfc57bd6e4cf79937b556592c928151bc414581196a1d3c03813b2237724a78eb9288a2ea0aaaa50" +
-	"551f0014aaca00000ca22befb777baf1832fb43b2c574909b2e013014884c29ec4991d7b1c4adff8d66471c48619b0cc22ec75c803f01f00"
+	"0254000500000000000184801c01c0801001c0054189c91840e084a046f9100101013114f0d0a0b0a0142420232123001480181a161c0480" +
+	"040314040a12010a0000100505020500005411080a0311030c021101117101110811020241414100002e0690e2f9de7b030000260630e379" +
+	"8f2b0100000900000000000000000000000000000038108e51479b9a9d8a4f56263018461402010202010000000004040000000000048704" +
+	"01000000000000000000006005010c0e051222041907020c050f030904032212100203020000090000001002020505000008070600000407" +
+	"0000000000000000000000"
 
 func TestStoredVersions(t *testing.T) {
 	t.Run("1", func(t *testing.T) { testStored(t, version1) })
@@ -54,6 +56,26 @@ func testStored(t *testing.T, sample string) {
 	for size := range stored {
 		if _, err := Decode(stored[:size]); err == nil {
 			t.Errorf("its first %d bytes are accepted", size)
+		}
+	}
+}
+
+// A generated function may have a long row of equal blocks, which packs to next to nothing.
+func TestRegularMap(t *testing.T) {
+	for _, spread := range []uint32{1, 3, 5000} {
+		f := Fragment{Function: 0x1000, Start: 0x10000000}
+		for i := range uint32(20000) {
+			size := 1 + i*i%spread
+			f.Pieces = append(f.Pieces, Piece{Kind: Copy, Old: vaddr.Add(f.Function, f.Size), New: f.End(), OldSize: size, Size: size})
+			f.Size += size
+		}
+		m := &Map{Fragments: []Fragment{f}}
+		stored := m.Encode()
+		if again, err := Decode(stored); err != nil || !reflect.DeepEqual(again, m) {
+			t.Errorf("with %d sizes, the map has changed (%v)", spread, err)
+		}
+		if _, err := Decode(stored[:len(stored)-1]); err == nil {
+			t.Errorf("with %d sizes, it is accepted without its last byte", spread)
 		}
 	}
 }
