@@ -60,11 +60,11 @@ func appendPlane(out, plane []byte) []byte {
 	head := uint64(len(plane)) << codingBits
 	switch block, err := fse.Compress(plane, nil); {
 	case err == nil:
-		return append(wire.AppendULEB(wire.AppendULEB(out, head|entropyCoding), uint64(len(block))), block...)
+		return append(wire.AppendULEB(wire.AppendULEB(out, head+entropyCoding), uint64(len(block))), block...)
 	case errors.Is(err, fse.ErrUseRLE):
-		return append(wire.AppendULEB(out, head|repeatCoding), plane[0])
+		return append(wire.AppendULEB(out, head+repeatCoding), plane[0])
 	}
-	return append(wire.AppendULEB(out, head|plainCoding), plane...)
+	return append(wire.AppendULEB(out, head+plainCoding), plane...)
 }
 
 // unpack undoes pack. It reports false if data is damaged.

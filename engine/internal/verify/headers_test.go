@@ -28,6 +28,17 @@ func TestStartUpRelocations(t *testing.T) {
 					}
 				}
 			}
+			// The program has a pointer of its own, which no relocation shows.
+			p := sample.clone(t)
+			for i := range p.in.Sections {
+				if s := &p.in.Sections[i]; s.IsStaticRelocations() {
+					s.Type = uint32(elf.SHT_NULL)
+				}
+			}
+			binary.LittleEndian.PutUint64(p.in.Section(".data").Data, uint64(p.old("__rela_iplt_start")))
+			if err := p.check(); err == nil || !strings.Contains(err.Error(), "may point to") {
+				t.Errorf("with a pointer in data: got %v", err)
+			}
 		})
 	}
 }
