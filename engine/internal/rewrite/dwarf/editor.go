@@ -73,7 +73,7 @@ var errNoSlack = errors.New("a reference that can't reach its entry")
 
 // run writes the unit and its lists into out.
 func (e *editor) run() error {
-	out := &e.source.out
+	out := &e.out
 	*out = newUnit{}
 	out.ranges.lists, out.locations.lists = &e.ranges, &e.locations
 	out.ranges.origin, out.locations.origin = &out.ranges.base, &out.locations.base
@@ -81,7 +81,7 @@ func (e *editor) run() error {
 		out.ranges.origin = nil
 	}
 	// Room that the unit does not come to need is never touched, and so costs nothing.
-	out.info.data = make([]byte, 0, len(e.unit.data)+len(e.unit.data)/8)
+	out.info.data = make([]byte, 0, len(e.data)+len(e.data)/8)
 	for i, t := range [...]*table{&out.ranges.table, &out.locations.table} {
 		t.borrow(&e.spare[i])
 		defer t.giveBack(&e.spare[i])
@@ -92,10 +92,10 @@ func (e *editor) run() error {
 	if err := e.walk(); err != nil {
 		return err
 	}
-	e.copyUpTo(len(e.unit.data))
+	e.copyUpTo(len(e.data))
 	out.ranges.close()
 	out.locations.close()
-	out.offsets = newOffsetMap(e.shifts, len(e.unit.data))
+	out.offsets = newOffsetMap(e.shifts, len(e.data))
 	if len(out.info.data) > 2*maxUnitSize-1 {
 		return errTooLarge
 	}
@@ -125,21 +125,21 @@ func (e *editor) growth() (most int32) {
 
 func (e *editor) copyUpTo(at int) {
 	if at > e.copied {
-		info := &e.source.out.info
-		info.data, e.copied = append(info.data, e.unit.data[e.copied:at]...), at
+		info := &e.out.info
+		info.data, e.copied = append(info.data, e.data[e.copied:at]...), at
 	}
 }
 
 // resumeAt says that what has been written stands for the old unit up to a position.
 func (e *editor) resumeAt(at int) {
 	e.copied = at
-	if delta := int32(len(e.source.out.info.data) - at); delta != e.delta {
+	if delta := int32(len(e.out.info.data) - at); delta != e.delta {
 		e.delta, e.shifts = delta, append(e.shifts, shift{int32(at), delta})
 	}
 }
 
 func (e *editor) walk() (err error) {
-	r := wire.At(e.unit.data, uint64(e.rootAt))
+	r := wire.At(e.data, uint64(e.rootAt))
 	for r.More() && err == nil {
 		at := r.Pos
 		code := r.ULEB()
@@ -232,7 +232,7 @@ func (e *editor) visitVariable(r *wire.Reader, at int, a *abbrev) error {
 		return e.visit(r, at, a)
 	}
 	e.copyUpTo(start)
-	e.source.out.info.data = wire.AppendULEB(e.source.out.info.data, list.value)
+	e.out.info.data = wire.AppendULEB(e.out.info.data, list.value)
 	e.resumeAt(r.Pos)
 	if e.references, _ = skipEntry(r, a.steps[1:], e.references, e.delta); a.hasChildren {
 		e.depth++
@@ -259,7 +259,7 @@ func (e *editor) leave(at, end int) (err error) {
 	return err
 }
 
-func (e *editor) endChildren() { e.source.out.info.data = append(e.source.out.info.data, 0) }
+func (e *editor) endChildren() { e.out.info.data = append(e.out.info.data, 0) }
 
 // widen gives an attribute a form that can hold its new value.
 func (e *editor) widen(d *entry, a *attribute) {
@@ -300,7 +300,7 @@ func (e *editor) shape(d *entry) {
 // write appends an entry to the new unit.
 func (e *editor) write(d *entry) {
 	e.shape(d)
-	info := &e.source.out.info
+	info := &e.out.info
 	info.data = wire.AppendULEB(info.data, d.code)
 	for i := range d.attributes {
 		a := &d.attributes[i]
@@ -328,7 +328,7 @@ func (e *editor) write(d *entry) {
 }
 
 func (e *editor) appendReference(a *attribute) {
-	switch info := &e.source.out.info; {
+	switch info := &e.out.info; {
 	case a.role == isInfoReference:
 		info.appendField(e.infoReference(), int(a.width), a.value, nil)
 	case a.form == formRefUdata:

@@ -97,7 +97,7 @@ func (e *editor) followScope(d *entry, low, high *attribute) error {
 }
 
 func (e *editor) replaceByRanges(d *entry, low, high *attribute, ranges []vaddr.OutRange) {
-	w := &e.source.out.ranges
+	w := &e.out.ranges
 	d.replace(high, attribute{spec: w.spec(atRanges)})
 	w.refer(high, e.writeList(w, e.appendItems(e.newItems[:0], ranges)))
 	switch {

@@ -31,7 +31,7 @@ func (e *editor) followRanges(d *entry, a *attribute) (err error) {
 			items = append(items, *it)
 		}
 	}
-	w := &e.source.out.ranges
+	w := &e.out.ranges
 	w.refer(a, e.writeList(w, items))
 	e.newItems = items
 	return nil
@@ -99,7 +99,7 @@ func (e *editor) followLocations(d *entry, a *attribute) (err error) {
 		e.joinLocations()
 		items = e.newItems
 	}
-	w := &e.source.out.locations
+	w := &e.out.locations
 	if len(items) == 0 {
 		d.drop(a)
 	}
@@ -128,7 +128,7 @@ func (e *editor) followLocation(old *item) {
 	t.reset()
 	if old.code.Size() == 0 && !t.hasKeptCode(vaddr.Sized(old.code.Start, 1)) {
 		// An empty range still says something: it holds between two views of one address. gdb reads those at a function's entry.
-		t.out = append(t.out, vaddr.Sized(t.instruction(old.code.Start), 0))
+		t.collected = append(t.collected, vaddr.Sized(t.instruction(old.code.Start), 0))
 	} else {
 		t.add(old.code)
 	}

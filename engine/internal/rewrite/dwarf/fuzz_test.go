@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
@@ -153,6 +154,58 @@ func FuzzUpdate(f *testing.F) {
 		checkEntries(t, u)
 		if u.updateTables(moved) == nil {
 			checkLookupTables(t, u)
+		}
+	})
+}
+
+// withCopies makes the updater believe that each 16 bytes of the code are inlined at the next, and that some code is kept.
+func withCopies(u *updater) {
+	for callee := vaddr.In(oldCode); callee < oldCode+codeSize-32; callee += 16 {
+		at := vaddr.At(vaddr.Out(newData+dataSize), vaddr.OffsetFrom(oldCode, callee))
+		u.moves.inlines = append(u.moves.inlines, &inlinedCopy{calleeSymbol: "_ZN1a1bEv", Inline: &addrmap.Inline{
+			Caller: oldCode, Callee: callee, Call: vaddr.Sized(callee+16, 5), Returns: []vaddr.Out{at + 16},
+			Pieces: []addrmap.Piece{{Old: callee, New: at, OldSize: 8, Size: 8}, {Old: callee + 8, New: at + 8, OldSize: 2, Size: 5, Kind: addrmap.TailCall}},
+		}})
+	}
+	part := &u.moves.parts[0]
+	u.moves.byCallee, part.oldBody, part.kept = u.moves.inlines, part.InRange, []vaddr.InRange{vaddr.Sized(part.Start+8, codeSize-8)}
+}
+
+// FuzzAddedEntries checks that sound units stay sound when they get inlined calls and old bodies.
+func FuzzAddedEntries(f *testing.F) {
+	open := func(info, abbrev, line, addr, ranges, locations []byte) *updater {
+		u, _ := swapped(0)
+		withCopies(u)
+		u.info.data, u.abbrev.data, u.line.data, u.addr.data = info, abbrev, line, addr
+		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = ranges, ranges, locations, locations
+		return u
+	}
+	for _, compiler := range compilers() {
+		read := library(f, compiler, 0)
+		info, abbrev, line, addr := read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr")
+		ranges, locations := append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...)
+		u := open(info, abbrev, line, addr, ranges, locations)
+		if _, err := u.updateUnits(f.Context()); err != nil || !slices.ContainsFunc(u.members, func(m *member) bool { return len(m.copied) > 0 && len(m.out.names) > 0 }) {
+			f.Fatalf("%s: the seed gets no inlined call: %v", compiler, err)
+		}
+		f.Add(info, abbrev, line, addr, ranges, locations)
+	}
+	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations []byte) {
+		u := open(info, abbrev, line, addr, ranges, locations)
+		if _, err := u.updateUnits(t.Context()); err != nil {
+			return
+		}
+		after, err := readUnits(u.info.content(), unitCompile)
+		if err != nil || len(after) != len(u.members) {
+			t.Fatalf("%d units became %d: %v", len(u.members), len(after), err)
+		}
+		for i, m := range u.members {
+			if _, _, err := entryHeads(m.unit, abbrev); err != nil {
+				continue
+			}
+			if _, _, err := entryHeads(&after[i], u.abbrev.content()); err != nil {
+				t.Fatalf("the unit at %#x now has %v", m.offset, err)
+			}
 		}
 	})
 }

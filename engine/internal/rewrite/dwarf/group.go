@@ -33,7 +33,11 @@ func (u *updater) formGroups() (groups []*group, err error) {
 		encoding
 		offset uint64
 	}
-	byAbbrevs, byOffset := map[key]*group{}, map[uint64]*lineTable{}
+	type ownership struct {
+		owner  *group
+		offset uint64
+	}
+	byAbbrevs, byOffset, owned := map[key]*group{}, map[uint64]*lineTable{}, map[ownership]*lineTable{}
 	for _, m := range u.members {
 		g := byAbbrevs[key{m.encoding, m.abbrevOffset}]
 		if g == nil {
@@ -42,9 +46,9 @@ func (u *updater) formGroups() (groups []*group, err error) {
 		}
 		g.members, m.abbrevs = append(g.members, m), &g.abbrevs
 		if offset, ok := m.lineOffset(); ok && m.hasMovedCode {
-			if m.lines = byOffset[offset]; m.lines == nil || m.lines.owner != g {
+			if m.lines = owned[ownership{g, offset}]; m.lines == nil {
 				m.lines = &lineTable{oldOffset: offset, owner: g}
-				byOffset[offset] = m.lines
+				owned[ownership{g, offset}], byOffset[offset] = m.lines, m.lines
 			}
 		}
 	}
@@ -128,7 +132,7 @@ func (u *updater) writeMember(m *member, w *worker) error {
 
 // redirectRoot points a unit of the binary to its new tables.
 func (e *editor) redirectRoot(root *entry) {
-	m, out := e.member, &e.source.out
+	m, out := e.member, &e.out
 	wire.PutFixed(out.info.data[e.abbrevAt:][:e.offsetSize], 0)
 	out.info.fixups = append(out.info.fixups, fixup{base: &m.abbrevs.base, at: int32(e.abbrevAt), size: int8(e.offsetSize)})
 	if m.split != nil {

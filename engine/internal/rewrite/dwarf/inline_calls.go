@@ -48,7 +48,7 @@ func (e *editor) replaceCallSite(r *wire.Reader, a *abbrev, c *inlinedCopy) erro
 	at := e.entry.at
 	e.copyUpTo(at)
 	for _, addr := range c.Returns {
-		again := wire.At(e.unit.data, uint64(at))
+		again := wire.At(e.data, uint64(at))
 		_, err := e.repeat(&again, 0, func(d *entry) (bool, error) {
 			err := e.follow(d)
 			if d.at == at {
@@ -135,7 +135,7 @@ func (e *editor) addInlinedCall(parent *node, c *inlinedCopy) error {
 	e.addCallPosition(n, c)
 	if hasTwoNames {
 		alias := parent.adopt(e.instanceOf(e.originOf(callee, c.calleeSymbol, false)))
-		e.translator.out = append(e.translator.out[:0], vaddr.Sized(entry, 1))
+		e.collected = append(e.collected[:0], vaddr.Sized(entry, 1))
 		e.addCode(alias)
 		e.addCallPosition(alias, c)
 	}
@@ -196,7 +196,7 @@ func (e *editor) copyScope(parent *node, f *found, o *origin, c *inlinedCopy) (e
 	for r := range joinedCode(e.items) {
 		c.addScope(&e.translator, r)
 	}
-	if len(e.translator.out) == 0 {
+	if len(e.collected) == 0 {
 		return nil
 	}
 	n := newNode(tagLexicalBlock)
@@ -259,7 +259,7 @@ func (e *editor) copyLocation(n *node, f *found, c *inlinedCopy) (err error) {
 	for _, it := range e.items {
 		e.reset()
 		c.addLocation(&e.translator, it.code)
-		if len(e.translator.out) == 0 {
+		if len(e.collected) == 0 {
 			continue
 		}
 		if code := e.copyExpression(it.expression, f); code != nil {
@@ -272,7 +272,7 @@ func (e *editor) copyLocation(n *node, f *found, c *inlinedCopy) (err error) {
 		}
 	}
 	if e.joinLocations(); len(e.newItems) > 0 {
-		e.addList(n, atLocation, &e.source.out.locations, e.newItems)
+		e.addList(n, atLocation, &e.out.locations, e.newItems)
 	}
 	return err
 }

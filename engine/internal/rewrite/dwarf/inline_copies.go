@@ -114,7 +114,7 @@ func (c *inlinedCopy) addScope(t *translator, r vaddr.InRange) {
 	for _, p := range c.Pieces {
 		output, ok := clipCopied(p, r)
 		if ok {
-			t.out = extend(t.out, output)
+			t.collected = extend(t.collected, output)
 		}
 		if ok && p.Kind != addrmap.Added && p.Old < lowest {
 			entry, lowest = output.Start, p.Old
@@ -132,7 +132,7 @@ func (c *inlinedCopy) addLocation(t *translator, r vaddr.InRange) {
 			output.End = output.Start + 1
 		}
 		if ok && (p.Kind != addrmap.Added || i == 0 || c.Pieces[i-1].Kind != addrmap.TailCall) {
-			t.out = extend(t.out, output)
+			t.collected = extend(t.collected, output)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (n *node) adopt(child *node) *node {
 
 // writeNode appends a node and its children to the new unit.
 func (e *editor) writeNode(n *node) {
-	out := &e.source.out
+	out := &e.out
 	n.offset, n.hasChildren = uint64(len(out.info.data)), len(n.children) > 0
 	if n.names != nil && n.names.plain != "" {
 		out.names = append(out.names, addedName{n.names, n.tag, n.offset})
@@ -101,7 +101,7 @@ func (e *editor) addCode(n *node) bool {
 	case len(ranges) == 0:
 		return false
 	case len(ranges) > 1:
-		e.addList(n, atRanges, &e.source.out.ranges, e.appendItems(e.newItems[:0], ranges))
+		e.addList(n, atRanges, &e.out.ranges, e.appendItems(e.newItems[:0], ranges))
 	case e.version < 4:
 		e.addAddress(n, atLowPC, ranges[0].Start)
 		e.addAddress(n, atHighPC, ranges[0].End)

@@ -14,7 +14,7 @@ import (
 // a breakpoint on a function or an inlined call whose entry has moved is never hit here.
 func (e *editor) writeOldBody(at int) error {
 	e.side = oldBody
-	r := wire.At(e.unit.data, uint64(at))
+	r := wire.At(e.data, uint64(at))
 	_, err := e.repeat(&r, 0, func(d *entry) (wanted bool, err error) {
 		switch {
 		case d.at == at:
@@ -37,7 +37,7 @@ func (e *editor) writeOldBody(at int) error {
 		case d.tag != tagGNUParameterPack && d.tag != tagEllipsis:
 			return false, nil
 		}
-		if out := &e.source.out; e.hasNameIndex && d.tag != tagParameter {
+		if out := &e.out; e.hasNameIndex && d.tag != tagParameter {
 			out.repeats = with(out.repeats, uint64(d.at), uint64(len(out.info.data)))
 		}
 		return true, err

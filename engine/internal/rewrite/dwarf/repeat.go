@@ -29,7 +29,7 @@ func (e *editor) repeat(r *wire.Reader, depth int, edit func(*entry) (bool, erro
 		return false, e.skipChildren(r, a)
 	}
 	d.dropAll(atSibling)
-	info := &e.source.out.info
+	info := &e.out.info
 	before, references := *info, len(e.references)
 	if e.write(d); !a.hasChildren {
 		return true, nil

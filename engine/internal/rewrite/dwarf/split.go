@@ -26,7 +26,7 @@ func (u *updater) newSplitID(m *member) uint64 {
 
 func (e *editor) setSplitID(root *entry, id uint64) {
 	if e.idAt != 0 {
-		wire.PutFixed(e.source.out.info.data[e.idAt:][:8], id)
+		wire.PutFixed(e.out.info.data[e.idAt:][:8], id)
 	} else if a := root.find(atGNUDwoID); a != nil && a.width == 8 {
 		a.value, a.raw = id, nil
 	}

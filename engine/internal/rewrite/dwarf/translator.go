@@ -16,10 +16,10 @@ type translator struct {
 	*moves
 	// hint is the index of the part that was found last. The next question is usually about the same one.
 	hint, pieceHint int
-	// out collects new ranges, and entry is where the first instruction of the old ones went.
-	out   []vaddr.OutRange
-	entry vaddr.Out
-	side  side
+	// collected holds new ranges, and entry is where the first instruction of the old ones went.
+	collected []vaddr.OutRange
+	entry     vaddr.Out
+	side      side
 }
 
 // side says which of a function's two bodies is being described.
@@ -124,14 +124,14 @@ func (t *translator) pointer(addr vaddr.In) vaddr.Out {
 	return t.data.Address(addr)
 }
 
-func (t *translator) reset() { t.out, t.entry = t.out[:0], 0 }
+func (t *translator) reset() { t.collected, t.entry = t.collected[:0], 0 }
 
 // add collects what has become of a live range. Old code that no longer runs is left out.
 func (t *translator) add(r vaddr.InRange) {
 	addUnmoved := func(end vaddr.In) {
 		if r.Start < end && t.side != oldBody {
 			same := unmoved(vaddr.Between(r.Start, end))
-			t.out, t.entry = append(t.out, same), cmp.Or(t.entry, same.Start)
+			t.collected, t.entry = append(t.collected, same), cmp.Or(t.entry, same.Start)
 		}
 	}
 	list := t.partsFrom(r.Start)
@@ -155,7 +155,7 @@ func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
 		t.addNew(x, r)
 	}
 	if old := intersection(r, x.oldBody); t.side != newBody && old.Start < old.End {
-		t.out, t.entry = append(t.out, unmoved(old)), cmp.Or(t.entry, vaddr.Unmoved(old.Start))
+		t.collected, t.entry = append(t.collected, unmoved(old)), cmp.Or(t.entry, vaddr.Unmoved(old.Start))
 	}
 }
 
@@ -167,12 +167,12 @@ func (t *translator) addNew(x *movedPart, r vaddr.InRange) {
 	// If r holds the whole part, its pieces are needed only to find the entry.
 	isWhole := r.Start <= x.Start && x.End <= r.End
 	if isWhole {
-		t.out = append(t.out, x.newRanges...)
+		t.collected = append(t.collected, x.newRanges...)
 	}
 	pieces := t.piecesFrom(x, r.Start)
 	for i := 0; i < len(pieces) && pieces[i].old.Start < r.End && (!isWhole || t.entry == 0); i++ {
 		if output, ok := pieces[i].clip(r); ok && output.Start < output.End && !pieces[i].isKept {
-			t.out = extend(t.out, output)
+			t.collected = extend(t.collected, output)
 			if t.entry == 0 && !pieces[i].isExtra() {
 				t.entry = output.Start
 			}
@@ -200,7 +200,7 @@ func (t *translator) addWithData(r vaddr.InRange) (moved bool) {
 			break
 		}
 		t.add(vaddr.Between(r.Start, start))
-		t.out = append(t.out, vaddr.Sized(t.pointer(start), vaddr.Distance(start, end)))
+		t.collected = append(t.collected, vaddr.Sized(t.pointer(start), vaddr.Distance(start, end)))
 		r.Start, moved = end, true
 	}
 	t.add(r)
@@ -209,15 +209,15 @@ func (t *translator) addWithData(r vaddr.InRange) (moved bool) {
 
 // sorted returns the collected ranges in address order, joined where they touch.
 func (t *translator) sorted() []vaddr.OutRange {
-	if len(t.out) < 2 {
-		return t.out
+	if len(t.collected) < 2 {
+		return t.collected
 	}
-	slices.SortFunc(t.out, func(a, b vaddr.OutRange) int { return int(a.Start) - int(b.Start) })
-	joined := t.out[:0]
-	for _, r := range t.out {
+	slices.SortFunc(t.collected, func(a, b vaddr.OutRange) int { return int(a.Start) - int(b.Start) })
+	joined := t.collected[:0]
+	for _, r := range t.collected {
 		joined = extend(joined, r)
 	}
-	t.out = joined
+	t.collected = joined
 	return joined
 }
 
@@ -234,6 +234,6 @@ func (t *translator) entryFirst() []vaddr.OutRange {
 	if list[i].Start == t.entry {
 		list = slices.Delete(list, i, i+1)
 	}
-	t.out = slices.Insert(list, 0, first)
-	return t.out
+	t.collected = slices.Insert(list, 0, first)
+	return t.collected
 }
