@@ -62,7 +62,7 @@ func TestBlockOrder(t *testing.T) {
 
 func TestSeldomRunFunctionsGetNoPaddingAndNoSmallFragment(t *testing.T) {
 	p := plantest.New(t, largeBranch, largeBranch, largeBranch)
-	got := ByProfile(&p.Input, []match.Function{p.Ran(0, 1e8, 1e8), p.Ran(1, 1e4, 1e4), p.Ran(2, 1e3, 1e3)}, 1)
+	got := ByProfile(&p.Input, []match.Function{p.Ran(0, 1e8, 1e8), p.Ran(1, 1e4, 1e4), p.Ran(2, 100, 100)}, 1)
 	for i, want := range []struct{ align, fragments int }{{64, 2}, {16, 1}, {0, 1}} {
 		if f := &got.Functions[i]; int(f.Align) != want.align || len(f.Fragments) != want.fragments {
 			t.Errorf("function %d has the alignment %d and %d fragments, want %+v", i, f.Align, len(f.Fragments), want)

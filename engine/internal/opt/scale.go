@@ -10,7 +10,7 @@ import (
 type scale struct{ allCalls uint64 }
 
 // A count is hot or warm if it is at least one in so many of all calls. So at most that many functions are called so often.
-const hotOneIn, warmOneIn = 2000, 20000
+const hotOneIn, warmOneIn = 2000, 100000
 
 func (s scale) isHot(count uint64) bool  { return count >= s.allCalls/hotOneIn }
 func (s scale) isWarm(count uint64) bool { return count >= s.allCalls/warmOneIn }
