@@ -202,6 +202,14 @@ func (f *found) target(a *attribute) *found {
 	return nil
 }
 
+// signature returns that of the type unit which defines f, or 0.
+func (f *found) signature() uint64 {
+	if a := f.find(atSignature); a != nil && a.form == formRefSig8 {
+		return a.value
+	}
+	return 0
+}
+
 // lineage is an entry, followed by those from which it inherits attributes.
 type lineage []*found
 

@@ -76,6 +76,7 @@ const (
 	atCallFile               = 0x58
 	atCallLine               = 0x59
 	atObjectPointer          = 0x64
+	atSignature              = 0x69
 	atMainSubprogram         = 0x6a
 	atDataBitOffset          = 0x6b
 	atLinkageName            = 0x6e

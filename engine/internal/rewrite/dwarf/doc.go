@@ -41,6 +41,7 @@
 //	                    oldbody.go      code that runs at its old address
 //	                    inline_copies.go   which unit describes each copy
 //	                    inline_calls.go, inline_origins.go, inline_lines.go   its entries, those they refer to, and its rows
+//	                    inline_imports.go   attributes and types from the callee's unit
 //	                    browser.go      reads the callee's unit
 //	tables of a unit    addresses.go    .debug_addr
 //	                    lists.go, listwriter.go   range and location lists, in four formats

@@ -133,8 +133,8 @@ func addGDBSymbols(slots, pool *[]byte, units []*member, version uint64) error {
 			value |= isFunction
 		}
 		for _, name := range m.indexed().out.names {
-			if name.tag == tagSubprogram && !slices.Contains(added[name.qualified], value) {
-				added[name.qualified] = append(added[name.qualified], value)
+			if list := added[name.qualified]; name.tag == tagSubprogram && (list == nil || list[len(list)-1] != value) {
+				added[name.qualified] = append(list, value)
 			}
 		}
 	}

@@ -16,8 +16,9 @@ import (
 // nameIndex is one index of .debug_names. See DWARF 5, section 6.1.1.
 type nameIndex struct {
 	encoding
-	// units are the compilation units and then the type units in the binary.
+	// units are the compilation units and then the type units in the binary. One that the linker has discarded is nil.
 	units        []*member
+	oldOffsets   []uint64
 	unitCount    int
 	foreignTypes []byte
 	augmentation []byte
@@ -73,11 +74,8 @@ func (u *updater) readNameIndex(section *wire.Reader) (*nameIndex, error) {
 	units, types, foreign, buckets, names, abbrevSize := r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4), r.Fixed(4)
 	x.unitCount, x.buckets, x.augmentation = int(units), int(buckets), r.Bytes(r.Fixed(4))
 	for range r.CheckCount(units+types, size) {
-		m := u.unitAround(r.Fixed(size))
-		if m == nil {
-			return nil, errors.New("the offset of a unit that is not there")
-		}
-		x.units = append(x.units, m)
+		offset := r.Fixed(size)
+		x.units, x.oldOffsets = append(x.units, u.unitAround(offset)), append(x.oldOffsets, offset)
 	}
 	x.foreignTypes = r.Bytes(8 * foreign)
 	r.Bytes(4 * buckets)
@@ -115,7 +113,7 @@ func (x *nameIndex) addNames(u *updater, texts *table) {
 		next = max(next, a.code+1)
 	}
 	for unit, m := range x.units[:x.unitCount] {
-		if m.indexed() == nil {
+		if m == nil || m.indexed() == nil {
 			continue
 		}
 		for _, name := range m.indexed().out.names {
@@ -217,7 +215,7 @@ func (x *nameIndex) appendEntry(out *table, d *entry) {
 		unit = uint64(x.unitCount) + a.value
 	}
 	offsets := []uint64{old}
-	if unit < uint64(len(x.units)) && x.units[unit].indexed() != nil {
+	if unit < uint64(len(x.units)) && x.units[unit] != nil && x.units[unit].indexed() != nil {
 		updated := &x.units[unit].indexed().out
 		if offsets[0] = updated.offsets.find(old); updated.repeats[old] != 0 {
 			offsets = append(offsets, updated.repeats[old])
@@ -254,8 +252,11 @@ func (x *nameIndex) encode(pool []byte) []byte {
 		out = wire.AppendFixed(out, 4, uint64(n))
 	}
 	out = append(out, x.augmentation...)
-	for _, m := range x.units {
-		out = wire.AppendFixed(out, x.offsetSize, m.out.info.base)
+	for i, offset := range x.oldOffsets {
+		if m := x.units[i]; m != nil {
+			offset = m.out.info.base
+		}
+		out = wire.AppendFixed(out, x.offsetSize, offset)
 	}
 	out = append(out, x.foreignTypes...)
 	if x.buckets > 0 {

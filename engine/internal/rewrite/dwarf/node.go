@@ -95,11 +95,10 @@ func (e *editor) addAddress(n *node, name uint16, addr vaddr.Out) {
 	n.add(a)
 }
 
-// addCode gives a node the ranges that have been collected, and reports whether there are any.
-func (e *editor) addCode(n *node) bool {
+// addCode gives a node the ranges that have been collected.
+func (e *editor) addCode(n *node) {
 	switch ranges := e.entryFirst(); {
 	case len(ranges) == 0:
-		return false
 	case len(ranges) > 1:
 		e.addList(n, atRanges, &e.out.ranges, e.appendItems(e.newItems[:0], ranges))
 	case e.version < 4:
@@ -109,7 +108,6 @@ func (e *editor) addCode(n *node) bool {
 		e.addAddress(n, atLowPC, ranges[0].Start)
 		n.add(attribute{spec: e.spec(atHighPC, formData4), value: uint64(ranges[0].Size())})
 	}
-	return true
 }
 
 func (e *editor) addList(n *node, name uint16, w *listWriter, items []item) {
