@@ -14,4 +14,13 @@ type Inline struct {
 	Pieces []Piece
 	// Returns are the return addresses of those calls.
 	Returns []vaddr.Out
+	// Rets are the callee's return instructions that the copy has left out.
+	Rets []Ret
+}
+
+// Ret is a return instruction of a callee.
+type Ret struct {
+	Addr vaddr.In
+	// First and Last are the instructions that start and end the last straight code which all paths to it pass in the copy.
+	First, Last vaddr.Out
 }

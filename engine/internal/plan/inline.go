@@ -47,6 +47,14 @@ type Body struct {
 	// Steps start with the callee's entry.
 	Steps           []Step
 	OutOfLine, Cold int
+	// Rets are the callee's return instructions that the steps reach. A copy leaves them out.
+	Rets []Ret
+}
+
+// Ret is a return instruction, and the last step that all paths to it pass.
+type Ret struct {
+	Addr vaddr.In
+	Step int
 }
 
 // Step is a run of the callee's instructions, and where control goes from there.

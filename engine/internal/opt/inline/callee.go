@@ -47,6 +47,8 @@ type builder struct {
 	starts      []vaddr.In
 	rare        []rareEdge
 	copiedBytes uint32
+	// returning has each step that leads to a return instruction.
+	returning []plan.Ret
 }
 
 // rareEdge is an edge of the graph that becomes a step's Taken, after all likely paths have their steps.
@@ -69,6 +71,7 @@ func newCallee(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *callee {
 	b.addRareEdges(true)
 	b.Cold = len(b.Steps)
 	b.addRareEdges(false)
+	b.Rets = joinRets(b.Steps, b.returning)
 	for i := range b.Steps[:b.Cold] {
 		b.hotBytes += b.Steps[i].NewSize()
 		if b.Steps[i].Kind == plan.CopyAndBranch {
@@ -149,6 +152,7 @@ func (b *builder) addEdge(i int, likely bool) int {
 	run, ok := copyable(b.index, g, edge.To)
 	switch {
 	case ok && run.Start == run.End && run.Returns():
+		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: slices.Index(b.starts, g.Blocks[edge.From].Addr)})
 		b.endPath(count, savesCallAndReturn)
 		return plan.Return
 	case ok && likely && b.copiedBytes+plan.BlockSize(&g.Blocks[edge.To]) <= maxCopiedBytes:
@@ -191,6 +195,7 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 	next := plan.Return
 	switch block.Ending {
 	case cfg.Stop:
+		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: step})
 		b.endPath(count, savesCallAndReturn)
 	case cfg.IndirectJump:
 		refs := g.RefsIn(run.End, vaddr.Add(run.End, run.ExitSize()))

@@ -83,6 +83,13 @@ type Inline struct {
 	Call    vaddr.InRange
 	Pieces  []InlinePiece
 	Returns []Position
+	Rets    []Ret
+}
+
+// Ret is an addrmap.Ret with no address yet.
+type Ret struct {
+	Addr        vaddr.In
+	First, Last Position
 }
 
 // InlinePiece is a piece of an inlined copy, in one of the caller's fragments.

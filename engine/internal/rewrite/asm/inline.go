@@ -70,12 +70,21 @@ func (a *assembler) addSteps(call, first, end int, fragment int32) {
 	steps := a.calls[call].Body.Steps
 	for i := first; i < end; i++ {
 		s := slot{Position: Position{Fragment: fragment}, body: steps[i].NewSize(), step: &steps[i], call: int32(call)}
-		// An empty callee leaves one NOP, so that the address map has a piece for the call.
-		if i == 0 && !slices.ContainsFunc(steps, func(s plan.Step) bool { return s.Kind != plan.Copy || s.Size > 0 }) {
+		if i == 0 && needsEntryByte(steps) {
 			s.body = 1
 		}
 		a.slots = append(a.slots, s)
 	}
+}
+
+// needsEntryByte reports whether a copy must start with a NOP. An empty one does, so that the address map has a piece for the call.
+// So does one whose first instruction is in a loop that the callee's entry was not in, or a breakpoint would stop in each round.
+func needsEntryByte(steps []plan.Step) bool {
+	first := slices.IndexFunc(steps, func(s plan.Step) bool { return s.Kind != plan.Copy || s.Size > 0 })
+	loops := func(to int) bool { return to > 0 && to <= first }
+	return first < 0 || slices.ContainsFunc(steps[first:], func(s plan.Step) bool {
+		return loops(s.Next) || s.Kind == plan.CopyAndBranch && loops(s.Taken)
+	})
 }
 
 // stepJumps returns the jumps that close a step.
@@ -139,9 +148,28 @@ func (a *assembler) describeInlines() (inlines []Inline) {
 				returns = append(returns, Position{Fragment: s.Fragment, Offset: vaddr.Add(s.Offset, s.body)})
 			}
 		}
-		inlines = append(inlines, Inline{c.Body.Callee, vaddr.Between(c.Addr, vaddr.Add(c.Addr, c.Size)), slices.Clip(pieces[first:]), returns})
+		var rets []Ret
+		for _, ret := range c.Body.Rets {
+			s := &a.slots[c.jumpTo(ret.Step).slot]
+			rets = append(rets, Ret{ret.Addr, s.Position, a.lastInstruction(s)})
+		}
+		inlines = append(inlines, Inline{c.Body.Callee, vaddr.Between(c.Addr, vaddr.Add(c.Addr, c.Size)), slices.Clip(pieces[first:]), returns, rets})
 	}
 	return inlines
+}
+
+// lastInstruction returns where a step's first jump is, or else the last instruction that it has copied.
+func (a *assembler) lastInstruction(s *slot) Position {
+	var size uint32
+	if s.jumps[conditional].size > 0 || s.jumps[unconditional].size > 0 {
+		size = s.body
+	} else {
+		code := a.index.File.At(s.step.Addr)
+		for inst := (amd64.Inst{}); amd64.Decode(code[size:], &inst) && size+uint32(inst.Len) < s.step.Size; {
+			size += uint32(inst.Len)
+		}
+	}
+	return Position{Fragment: s.Fragment, Offset: vaddr.Add(s.Offset, size)}
 }
 
 func appendStepPieces(pieces []InlinePiece, s *slot) []InlinePiece {

@@ -27,6 +27,9 @@ type browser struct {
 	// functions finds the entry of a function that is inlined, by its address.
 	functions map[vaddr.In]int
 
+	// ambiguous returns the variables at file scope that have a namesake elsewhere.
+	ambiguous func() []lineage
+
 	// files is nil for a unit without lines. rows returns the sequences that hold inlined code.
 	files *fileTable
 	rows  func() (oldRows, error)
@@ -48,6 +51,7 @@ func (u *updater) newBrowser(m *member) (*browser, error) {
 	if root := b.entryAt(uint64(b.rootAt)); root != nil {
 		b.language = root.number(atLanguage)
 	}
+	b.ambiguous = sync.OnceValue(func() []lineage { return ambiguousVariables(b.entryAt(uint64(b.rootAt)), u.ambiguousNames(), 0) })
 	if offset, ok := m.lineOffset(); ok && err == nil {
 		err = b.readLines(offset)
 	}

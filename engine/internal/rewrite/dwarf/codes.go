@@ -200,6 +200,13 @@ const (
 	listStartLength
 )
 
-const languageRust = 0x1c
+const (
+	languageC89  = 0x01
+	languageC    = 0x02
+	languageC99  = 0x0c
+	languageRust = 0x1c
+	languageC11  = 0x1d
+	languageC17  = 0x2c
+)
 
 const addressSize = 8

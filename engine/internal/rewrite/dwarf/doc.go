@@ -42,6 +42,7 @@
 //	                    inline_copies.go   which unit describes each copy
 //	                    inline_calls.go, inline_origins.go, inline_lines.go   its entries, those they refer to, and its rows
 //	                    inline_imports.go   attributes and types from the callee's unit
+//	                    inline_names.go, inline_statics.go   its further names, and variables that have namesakes
 //	                    browser.go      reads the callee's unit
 //	tables of a unit    addresses.go    .debug_addr
 //	                    lists.go, listwriter.go   range and location lists, in four formats

@@ -125,32 +125,32 @@ func (e *editor) addInlinedCall(parent *node, c *inlinedCopy) error {
 	}
 	// A Rust function with #[no_mangle] answers to its symbol and to its path, but gdb knows an inlined call by one name only.
 	// So the copy goes by the symbol, and its first byte by the path too.
-	hasTwoNames := callee != nil && callee.in.language == languageRust && callee.lineage().text(atName) == c.calleeSymbol
+	hasTwoNames := callee != nil && callee.in.language == languageRust && !e.isC() && callee.lineage().text(atName) == c.calleeSymbol
 	o, entry := e.originOf(callee, c.calleeSymbol, hasTwoNames), c.Pieces[0].New
 	n := parent.adopt(e.instanceOf(o))
 	e.reset()
 	c.addScope(&e.translator, vaddr.Between[vaddr.In](0, math.MaxUint32))
 	e.translator.entry = entry
 	e.addCode(n)
-	e.addCallPosition(n, c)
-	if hasTwoNames {
-		alias := parent.adopt(e.instanceOf(e.originOf(callee, c.calleeSymbol, false)))
-		e.collected = append(e.collected[:0], vaddr.Sized(entry, 1))
-		e.addCode(alias)
-		e.addCallPosition(alias, c)
-	}
-	if callee == nil {
-		return nil
-	}
-	return e.copyChildren(n, callee, o, c)
-}
-
-func (e *editor) addCallPosition(n *node, c *inlinedCopy) {
-	// gdb shows no frame for a call that lacks a file or a line, so an unknown place is line 0.
 	var call position
 	if e.files != nil {
 		call = e.lines.positionAt(c.Call.Start)
 	}
+	e.addCallPosition(n, call)
+	if hasTwoNames {
+		parent.adopt(e.firstByteOf(e.originOf(callee, c.calleeSymbol, false), entry, call))
+	}
+	if callee != nil {
+		if err := e.copyChildren(n, callee, o, c); err != nil {
+			return err
+		}
+	}
+	e.addAliases(n, o, c)
+	return nil
+}
+
+func (e *editor) addCallPosition(n *node, call position) {
+	// gdb shows no frame for a call that lacks a file or a line, so an unknown place is line 0.
 	e.addNumber(n, atCallFile, uint64(call.file))
 	e.addNumber(n, atCallLine, uint64(call.line))
 	if call.column != 0 {

@@ -16,7 +16,9 @@ type inlinedCopy struct {
 	*addrmap.Inline
 	// The symbols name a function that has no entry. They may be empty.
 	callerSymbol, calleeSymbol string
-	callerCode                 []vaddr.InRange
+	// namesakes are all the callee's symbols, if it has several.
+	namesakes  []string
+	callerCode []vaddr.InRange
 	// callee is the unit that covers the callee, or nil.
 	callee *member
 }
@@ -38,6 +40,10 @@ func newCopies(x *index.Index, m *addrmap.Map) (copies inlinedCopies) {
 			c.callerCode = append(c.callerCode, vaddr.Between(part.Addr, part.End()))
 		}
 		copies = append(copies, c)
+	}
+	namesakes := symbolsOfCallees(x, m.Inlines)
+	for _, c := range copies {
+		c.namesakes = namesakes[c.Callee]
 	}
 	slices.SortFunc(copies, byCall)
 	return copies

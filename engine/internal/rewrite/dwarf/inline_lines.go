@@ -65,6 +65,10 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee oldRows) (rows []newRow) {
 			from = c.Callee
 		}
 		first, end := rowsFrom(old, from), rowsFrom(old, max(p.OldEnd(), p.Old+1))
+		if isEntry && p.Kind == addrmap.Added && len(c.Pieces) > 1 {
+			// This NOP comes before a loop, whose rows are not its own.
+			end = rowsFrom(old, p.Old)
+		}
 		start := len(rows)
 		if p.Kind == addrmap.Added && !isEntry || first == end || old[first].addr > p.Old {
 			rows = append(rows, resumed(old[rowsFrom(old, p.Old+1)-1], p.New))
@@ -83,7 +87,55 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee oldRows) (rows []newRow) {
 	}
 	l.keepBreakpoints(rows, vaddr.OutRange{})
 	slices.SortStableFunc(rows, func(a, b newRow) int { return cmp.Compare(a.addr, b.addr) })
+	for _, ret := range c.Rets {
+		old := callee.around(ret.Addr)
+		for _, row := range old[rowsFrom(old, ret.Addr):rowsFrom(old, ret.Addr+1)] {
+			if row.flags&isStatement != 0 {
+				rows = addRet(rows, ret, row.position)
+			}
+		}
+	}
 	return rows
+}
+
+// addRet keeps a breakpoint on a line that was only a return instruction. It stops at the last statement before that.
+// Its row goes in front of the others at that address, so that the code there keeps its line.
+func addRet(rows []newRow, ret addrmap.Ret, line position) []newRow {
+	if slices.ContainsFunc(rows, func(r newRow) bool { return r.flags&isStatement != 0 && r.file == line.file && r.line == line.line }) {
+		return rows
+	}
+	from := func(addr vaddr.Out) int {
+		return sort.Search(len(rows), func(i int) bool { return rows[i].addr >= addr })
+	}
+	added, end := newRow{position: line, addr: ret.Last, flags: isStatement}, from(ret.Last+1)
+	for _, r := range slices.Backward(rows[from(ret.First):end]) {
+		if r.flags&isStatement == 0 {
+			continue
+		}
+		// gdb drops a row that a statement of another file follows at the same address.
+		hides := func(r newRow) bool { return r.flags&isStatement != 0 && r.file != line.file }
+		if !slices.ContainsFunc(rows[from(r.addr):from(r.addr+1)], hides) {
+			added.addr = r.addr
+			break
+		} else if r.addr < ret.Last {
+			break
+		}
+	}
+	if at := from(added.addr); at < end || end == 0 {
+		return slices.Insert(rows, at, added)
+	}
+	return slices.Insert(rows, end, added, newRow{position: rows[end-1].position, addr: added.addr})
+}
+
+// entryPosition returns the position of a copy's first instruction.
+func (l *lineRewriter) entryPosition(c *inlinedCopy) (p position) {
+	i := sort.Search(len(l.copies), func(i int) bool { return l.copies[i].Call.Start >= c.Call.Start })
+	for _, r := range l.copies[i].rows {
+		if r.addr == c.Pieces[0].New {
+			p = r.position
+		}
+	}
+	return p
 }
 
 // around returns the rows of the sequence that holds addr, or none.

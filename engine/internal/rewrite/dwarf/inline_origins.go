@@ -3,8 +3,6 @@ package dwarf
 import (
 	"cmp"
 	"strings"
-
-	"github.com/ianlancetaylor/demangle"
 )
 
 // origins are the entries that a unit's inlined copies refer to. They go at the unit's end.
@@ -58,18 +56,12 @@ func (e *editor) originOf(f *found, symbol string, unscoped bool) *origin {
 		e.addNumber(o.node, atInline, wasInlined)
 		return o
 	}
-	scope := &e.top
-	if !unscoped {
-		scope = e.scopeOf(l, 0)
+	if linkage := l.text(atLinkageName, atMIPSLinkageName); e.isC() && demangled(linkage) != linkage {
+		o.node = e.plainFunction(demangled(linkage))
+	} else {
+		o.node = e.functionLike(l, symbol, unscoped)
 	}
-	o.node = scope.adopt(newNode(tagSubprogram))
-	o.names = namesIn(scope, l.text(atName), l.text(atLinkageName, atMIPSLinkageName))
-	e.copyAttributes(o.node, l, atName, atLinkageName, atMIPSLinkageName, atDeclFile, atDeclLine, atType, atPrototyped, atExternal, atArtificial)
-	e.keepForeignLink(o.node, l)
-	if o.find(atName, atAbstractOrigin, atSpecification) == nil {
-		o.names = namesIn(scope, symbol, o.names.linkage)
-		e.addText(o.node, atName, symbol)
-	}
+	e.copyAttributes(o.node, l, atDeclFile, atDeclLine, atType, atPrototyped, atExternal, atArtificial)
 	e.addNumber(o.node, atInline, wasInlined)
 	for _, child := range l[0].children() {
 		if child.tag != tagParameter && child.tag != tagVariable || e.isSkeleton() {
@@ -79,7 +71,44 @@ func (e *editor) originOf(f *found, symbol string, unscoped bool) *origin {
 			o.variables[child.key()] = o.adopt(n)
 		}
 	}
+	if f.in.member != e.member && !e.isSkeleton() {
+		e.addAmbiguousVariables(o, l[0], f.in)
+	}
 	return o
+}
+
+// functionLike adds an entry with the names of an old one.
+func (e *editor) functionLike(l lineage, symbol string, unscoped bool) *node {
+	scope := &e.top
+	if !unscoped && !e.isC() {
+		scope = e.scopeOfFunction(l)
+	}
+	n := scope.adopt(newNode(tagSubprogram))
+	n.names = namesIn(scope, l.text(atName), l.text(atLinkageName, atMIPSLinkageName))
+	e.copyAttributes(n, l, atName, atLinkageName, atMIPSLinkageName)
+	e.keepForeignLink(n, l)
+	if n.find(atName, atAbstractOrigin, atSpecification) == nil {
+		n.names = namesIn(scope, symbol, n.names.linkage)
+		e.addText(n, atName, symbol)
+	}
+	// Outside C, addr2line takes a function that has no linkage name for the one whose symbol covers it.
+	symbol, _, _ = strings.Cut(symbol, ".")
+	if n.names.linkage == "" && n.names.plain != "" && !e.isC() && n.find(atLinkageName, atMIPSLinkageName) == nil {
+		// The symbol may be that of a folded twin, and a call that the compiler has inlined has none.
+		if demangled(symbol) == n.names.qualified {
+			n.names.linkage = symbol
+			e.addText(n, atLinkageName, symbol)
+		}
+	}
+	return n
+}
+
+// plainFunction adds an entry that has only a name.
+func (e *editor) plainFunction(name string) *node {
+	n := e.top.adopt(newNode(tagSubprogram))
+	n.names = namesIn(&e.top, name, "")
+	e.addText(n, atName, name)
+	return n
 }
 
 // wasInlined is DW_INL_inlined.
@@ -101,10 +130,18 @@ func namesIn(scope *node, plain, linkage string) *names {
 	return n
 }
 
-// functionNamed adds an entry for a function of which only the symbol is known.
-func (e *editor) functionNamed(symbol string) *node {
-	const longestBits = 16
-	scope, name := &e.top, demangle.Filter(symbol, demangle.NoParams, demangle.MaxLength(longestBits))
+// scopeOfFunction returns a stand-in for what declares a function. Of a class in a type unit, Clang leaves only the signature.
+func (e *editor) scopeOfFunction(l lineage) *node {
+	if p, linkage := l[len(l)-1].parent(), l.text(atLinkageName, atMIPSLinkageName); p != nil && p.signature() != 0 && linkage != "" {
+		scope, _ := e.scopeOfName(sourceName(linkage))
+		return scope
+	}
+	return e.scopeOf(l, 0)
+}
+
+// scopeOfName returns the namespaces for a qualified name, and its last part.
+func (e *editor) scopeOfName(name string) (scope *node, plain string) {
+	scope = &e.top
 	for i, depth := 0, 0; i < len(name) && !strings.HasPrefix(name, "operator"); i++ {
 		switch {
 		case name[i] == '<' || name[i] == '(':
@@ -116,10 +153,19 @@ func (e *editor) functionNamed(symbol string) *node {
 			name, i = name[i+2:], -1
 		}
 	}
-	n := scope.adopt(newNode(tagSubprogram))
-	n.names = namesIn(scope, name, "")
-	if e.addText(n, atName, name); name != symbol {
-		n.names.linkage = symbol
+	return scope, name
+}
+
+// functionNamed adds an entry for a function of which only the symbol is known.
+func (e *editor) functionNamed(symbol string) *node {
+	var n *node
+	if e.isC() {
+		n = e.plainFunction(demangled(symbol))
+	} else {
+		scope, name := e.scopeOfName(demangled(symbol))
+		n = scope.adopt(newNode(tagSubprogram))
+		n.names = namesIn(scope, name, symbol)
+		e.addText(n, atName, name)
 		e.addText(n, atLinkageName, symbol)
 	}
 	e.addFlag(n, atExternal)

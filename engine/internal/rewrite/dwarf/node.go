@@ -1,6 +1,8 @@
 package dwarf
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -13,6 +15,8 @@ type node struct {
 	offset uint64
 	// names is set if indexes must list the entry.
 	names *names
+	// code is what a scope covers.
+	code []vaddr.OutRange
 	// qualifier is the qualified name of a namespace or a class.
 	qualifier string
 }
@@ -97,7 +101,8 @@ func (e *editor) addAddress(n *node, name uint16, addr vaddr.Out) {
 
 // addCode gives a node the ranges that have been collected.
 func (e *editor) addCode(n *node) {
-	switch ranges := e.entryFirst(); {
+	n.code = slices.Clone(e.entryFirst())
+	switch ranges := n.code; {
 	case len(ranges) == 0:
 	case len(ranges) > 1:
 		e.addList(n, atRanges, &e.out.ranges, e.appendItems(e.newItems[:0], ranges))

@@ -52,6 +52,7 @@ type updater struct {
 	// members are the units of .debug_info, which are also in infoUnits, and then those of .debug_types.
 	members, infoUnits []*member
 	strings            func() *stringSections
+	ambiguousNames     func() map[string]bool
 
 	// These are only needed for split units.
 	addressBases, rangeBases []uint64
@@ -93,6 +94,7 @@ func Update(ctx context.Context, r Rewrite, image *elfwrite.Image) ([]SplitFile,
 		return nil, err
 	}
 	u.moves = newMoves(r.Index, r.Moves, r.Workers)
+	u.ambiguousNames = sync.OnceValue(func() map[string]bool { return ambiguousNames(&file.Symbols) })
 	u.layoutID = sync.OnceValue(func() uint64 { return xxh3.Hash(r.Moves.Encode()) })
 	u.inPackage = sync.OnceValues(func() (*dwp, error) { return readPackage(r.Package) })
 

@@ -38,7 +38,8 @@ func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
 	return &updater{
 		moves:   &moves{imageBase: base, parts: []movedPart{part}, data: []addrmap.Move{{Old: oldData, New: newData, Size: dataSize}}},
 		workers: 1, strings: func() *stringSections { return &stringSections{} },
-		layoutID: func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },
+		ambiguousNames: func() map[string]bool { return nil },
+		layoutID:       func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },
 	}, &moved
 }
 
