@@ -119,20 +119,21 @@ func checkLookupTables(t testing.TB, u *updater) {
 // FuzzUpdate checks that any sections are refused or updated, that the entries and their
 // references stay, and that the tables for lookup by address name none of the old code.
 func FuzzUpdate(f *testing.F) {
-	open := func(s [11][]byte) (*updater, *addrmap.Map) {
+	open := func(s [12][]byte) (*updater, *addrmap.Map) {
 		u, moved := swapped(0)
 		u.info.data, u.abbrev.data, u.line.data, u.addr.data = s[0], s[1], s[2], s[3]
 		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = s[4], s[4], s[5], s[5]
 		u.aranges.data, u.frame.data, u.gdbIndex.data, u.names.data = s[6], s[7], s[8], s[9]
-		u.pubs[2].data, u.macro.data = s[10], s[10]
+		u.pubs[2].data, u.macro.data = s[10], s[11]
 		return u, moved
 	}
 	for _, compiler := range compilers() {
 		read := library(f, compiler, 0)
-		s := [11][]byte{
+		s := [12][]byte{
 			read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr"),
 			append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...),
 			read(".debug_aranges"), read(".debug_frame"), read(".gdb_index"), read(".debug_names"), read(".debug_gnu_pubnames"),
+			read(".debug_macro"),
 		}
 		// Mutating a seed that is refused, or whose code lies outside the moved range, would test little.
 		u, moved := open(s)
@@ -144,10 +145,10 @@ func FuzzUpdate(f *testing.F) {
 				f.Fatalf("%s: the update does not reach all of the seed's tables", compiler)
 			}
 		}
-		f.Add(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10])
+		f.Add(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10], s[11])
 	}
-	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs []byte) {
-		u, moved := open([11][]byte{info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs})
+	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs, macros []byte) {
+		u, moved := open([12][]byte{info, abbrev, line, addr, ranges, locations, aranges, frame, gdbIndex, names, pubs, macros})
 		if _, err := u.updateUnits(t.Context()); err != nil {
 			return
 		}
@@ -162,8 +163,9 @@ func FuzzUpdate(f *testing.F) {
 func withCopies(u *updater) {
 	for callee := vaddr.In(oldCode); callee < oldCode+codeSize-32; callee += 16 {
 		at := vaddr.At(vaddr.Out(newData+dataSize), vaddr.OffsetFrom(oldCode, callee))
-		u.moves.inlines = append(u.moves.inlines, &inlinedCopy{calleeSymbol: "_ZN1a1bEv", Inline: &addrmap.Inline{
+		u.moves.inlines = append(u.moves.inlines, &inlinedCopy{calleeSymbol: "_ZN1a1bEv", namesakes: []string{"_ZN1a1bEv", "c"}, Inline: &addrmap.Inline{
 			Caller: oldCode, Callee: callee, Call: vaddr.Sized(callee+16, 5), Returns: []vaddr.Out{at + 16},
+			Rets: []addrmap.Ret{{Addr: callee + 12, First: at, Last: at + 8}},
 			Pieces: []addrmap.Piece{{Old: callee, New: at, OldSize: 8, Size: 8}, {Old: callee + 8, New: at + 8, OldSize: 2, Size: 5, Kind: addrmap.TailCall}},
 		}})
 	}
@@ -171,10 +173,11 @@ func withCopies(u *updater) {
 	u.moves.byCallee, part.oldBody, part.kept = u.moves.inlines, part.InRange, []vaddr.InRange{vaddr.Sized(part.Start+8, codeSize-8)}
 }
 
-// FuzzAddedEntries checks that sound units stay sound when they get inlined calls and old bodies.
+// FuzzAddedEntries checks that sound units stay sound when they get inlined calls and old bodies, and that any index of names is refused or extended.
 func FuzzAddedEntries(f *testing.F) {
-	open := func(info, abbrev, line, addr, ranges, locations []byte) *updater {
+	open := func(info, abbrev, line, addr, ranges, locations, gdbIndex, names []byte) *updater {
 		u, _ := swapped(0)
+		u.gdbIndex.data, u.names.data = gdbIndex, names
 		withCopies(u)
 		u.info.data, u.abbrev.data, u.line.data, u.addr.data = info, abbrev, line, addr
 		u.ranges.data, u.rnglists.data, u.loc.data, u.loclists.data = ranges, ranges, locations, locations
@@ -184,14 +187,18 @@ func FuzzAddedEntries(f *testing.F) {
 		read := library(f, compiler, 0)
 		info, abbrev, line, addr := read(".debug_info"), read(".debug_abbrev"), read(".debug_line"), read(".debug_addr")
 		ranges, locations := append(read(".debug_ranges"), read(".debug_rnglists")...), append(read(".debug_loc"), read(".debug_loclists")...)
-		u := open(info, abbrev, line, addr, ranges, locations)
+		gdbIndex, names := read(".gdb_index"), read(".debug_names")
+		u := open(info, abbrev, line, addr, ranges, locations, gdbIndex, names)
 		if _, err := u.updateUnits(f.Context()); err != nil || !slices.ContainsFunc(u.members, func(m *member) bool { return len(m.copied) > 0 && len(m.out.names) > 0 }) {
 			f.Fatalf("%s: the seed gets no inlined call: %v", compiler, err)
 		}
-		f.Add(info, abbrev, line, addr, ranges, locations)
+		if err := u.updateTables(&addrmap.Map{}); err != nil || len(names) > 0 && len(u.names.content()) <= len(names) {
+			f.Fatalf("%s: the seed's index gets no name: %v", compiler, err)
+		}
+		f.Add(info, abbrev, line, addr, ranges, locations, gdbIndex, names)
 	}
-	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations []byte) {
-		u := open(info, abbrev, line, addr, ranges, locations)
+	f.Fuzz(func(t *testing.T, info, abbrev, line, addr, ranges, locations, gdbIndex, names []byte) {
+		u := open(info, abbrev, line, addr, ranges, locations, gdbIndex, names)
 		if _, err := u.updateUnits(t.Context()); err != nil {
 			return
 		}
@@ -205,6 +212,14 @@ func FuzzAddedEntries(f *testing.F) {
 			}
 			if _, _, err := entryHeads(&after[i], u.abbrev.content()); err != nil {
 				t.Fatalf("the unit at %#x now has %v", m.offset, err)
+			}
+		}
+		if u.updateTables(&addrmap.Map{}) != nil {
+			return
+		}
+		for r := (wire.Reader{Data: u.names.content()}); r.More(); {
+			if _, err := u.readNameIndex(&r); err != nil {
+				t.Fatalf(".debug_names now has %v", err)
 			}
 		}
 	})

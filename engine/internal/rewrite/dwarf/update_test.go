@@ -38,7 +38,7 @@ func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
 	return &updater{
 		moves:   &moves{imageBase: base, parts: []movedPart{part}, data: []addrmap.Move{{Old: oldData, New: newData, Size: dataSize}}},
 		workers: 1, strings: func() *stringSections { return &stringSections{} },
-		ambiguousNames: func() map[string]bool { return nil },
+		ambiguousNames: func() map[string]bool { return map[string]bool{"": true} },
 		layoutID:       func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },
 	}, &moved
 }
@@ -52,7 +52,7 @@ func (s *section) content() []byte {
 }
 
 func compilers() []string {
-	return []string{"g++ -gdwarf-4 -ggnu-pubnames -B/usr/lib/llvm-19/bin", "g++ -gdwarf-5 -B/usr/lib/llvm-19/bin", "clang++-19 -gdwarf-5 -gdwarf-aranges -gpubnames"}
+	return []string{"g++ -gdwarf-4 -ggnu-pubnames -B/usr/lib/llvm-19/bin", "g++ -gdwarf-5 -g3 -B/usr/lib/llvm-19/bin", "clang++-19 -gdwarf-5 -gdwarf-aranges -gpubnames"}
 }
 
 // library links a small library whose code lies in the moved range. One of its
