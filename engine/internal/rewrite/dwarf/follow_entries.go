@@ -102,7 +102,10 @@ func (e *editor) replaceByRanges(d *entry, low, high *attribute, ranges []vaddr.
 	w.refer(high, e.writeList(w, e.appendItems(e.newItems[:0], ranges)))
 	switch {
 	case d.at == e.rootAt:
-		// A unit's low_pc remains the base of its lists.
+		// A unit's low_pc remains the base of its lists. GNU addr2line reads those before it can look up an index.
+		if low.form != formAddr && !e.isSplit() {
+			d.replace(low, attribute{spec: e.spec(atLowPC, formAddr)})
+		}
 		e.setAddress(low, e.base)
 	case d.tag == tagSubprogram && d.find(atEntryPC) == nil:
 		low.name = atEntryPC

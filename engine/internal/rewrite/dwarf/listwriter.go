@@ -44,7 +44,7 @@ func (e *editor) writeList(w *listWriter, items []item) int {
 			w.data = wire.AppendULEB(w.data, it.end-it.start)
 		default:
 			if !hasBase || it.start < base || it.start-base >= nearby*nearby || i == 0 && len(items) > 2 && it.start-base >= nearby {
-				better, pays := e.betterBase(items[i:], base, hasBase)
+				better, pays := e.betterBase(w, items[i:], base, hasBase)
 				if !pays && (!hasBase || it.start < base) {
 					e.appendStart(w, listIndexLength, listStartLength, it.start)
 					w.data = wire.AppendULEB(w.data, it.end-it.start)
@@ -82,14 +82,14 @@ func (e *editor) writeList(w *listWriter, items []item) int {
 const nearby = 0x80
 
 // betterBase returns a base for the first items, and whether setting it makes the list shorter.
-func (e *editor) betterBase(items []item, base uint64, hasBase bool) (better uint64, pays bool) {
+func (e *editor) betterBase(w *listWriter, items []item, base uint64, hasBase bool) (better uint64, pays bool) {
 	const lookahead, reach = 8, nearby * nearby
 	better, price := items[0].start, 1+addressSize
 	if better < nearby {
 		// That is a tombstone, which would make the items after it dead.
 		return 0, false
 	}
-	if e.hasAddressTable {
+	if e.indexesAddresses(w) {
 		// A round base is shared by many lists, and so is its slot.
 		better, price = better&^(nearby-1), 4
 		if !hasBase || items[0].start < base || items[0].start-base >= reach {
@@ -111,9 +111,15 @@ func (e *editor) betterBase(items []item, base uint64, hasBase bool) (better uin
 	return better, saved > price
 }
 
-// appendStart starts an item with an address: by index if the unit has a table of them.
+// indexesAddresses reports whether lists name addresses by their slots. GNU addr2line drops
+// a unit that has such a range list, unless the list is itself named by index.
+func (e *editor) indexesAddresses(w *listWriter) bool {
+	return e.hasAddressTable && (w.hasExpressions || w.isIndexed)
+}
+
+// appendStart starts an item with an address.
 func (e *editor) appendStart(w *listWriter, indexed, direct byte, addr uint64) {
-	if e.hasAddressTable {
+	if e.indexesAddresses(w) {
 		w.data = wire.AppendULEB(append(w.data, indexed), e.newAddresses.index(addr))
 		return
 	}
