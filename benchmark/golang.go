@@ -100,13 +100,18 @@ func mergeProfiles(folder, output string) error {
 }
 
 func (p *goProgram) addRows(ctx context.Context, t *table, binary, pgo string) {
+	// As in copyOf, the noise is measured with a file of its own.
+	twin := binary + ".copy"
+	if p.err == nil {
+		_, _, p.err = execute(ctx, copyCommand(binary, twin)...)
+	}
 	for _, plan := range []bench.Plan{{Rounds: p.suite.concurrentPairs, Concurrent: true}, {Rounds: p.suite.pairs}} {
 		if plan.Rounds == 0 || p.err != nil {
 			continue
 		}
 		plan.Command, plan.AlreadyWarm = p.workload(bench.Placeholder, "eval"), true
 		var seconds [][]float64
-		if seconds, p.err = plan.Measure(ctx, binary, binary, binary+".trained", binary+".sampled"); p.err != nil {
+		if seconds, p.err = plan.Measure(ctx, twin, binary, binary+".trained", binary+".sampled"); p.err != nil {
 			return
 		}
 		original, rounds := seconds[1], "sequential"

@@ -27,10 +27,11 @@ func reportSamples(ctx context.Context, s *suite) {
 		recording := b.sampled()
 		optimized := b.artifact(b.name+".sampled", recording)
 		optimized.command = []string{s.postlink, "optimize", b.original.path, "-p", recording.path, "-o", optimized.path}
-		if err := need(ctx, optimized); err != nil {
+		twin := copyOf(b.original)
+		if err := need(ctx, twin, optimized); err != nil {
 			return nil, err
 		}
-		seconds, err := b.measure(ctx, plan, "eval", b.original.path, b.original.path, optimized.path)
+		seconds, err := b.measure(ctx, plan, "eval", twin.path, b.original.path, optimized.path)
 		if err != nil {
 			return nil, err
 		}

@@ -17,6 +17,14 @@ func (b *subject) measure(ctx context.Context, plan bench.Plan, mode string, bin
 	return plan.Measure(ctx, binaries...)
 }
 
+// copyOf returns a binary's twin for measuring the noise. Two runs of one file would keep each other's code in the caches, and so seem faster.
+func copyOf(binary *artifact) *artifact {
+	path := binary.path + ".copy"
+	return &artifact{path: path, needs: []*artifact{binary}, command: copyCommand(binary.path, path)}
+}
+
+func copyCommand(from, to string) []string { return []string{"cp", "--reflink=never", from, to} }
+
 func reportSpeed(ctx context.Context, s *suite) {
 	if s.concurrentPairs > 0 {
 		reportSpeedRounds(ctx, s, bench.Plan{Rounds: s.concurrentPairs, Concurrent: true},
@@ -31,10 +39,11 @@ func reportSpeedRounds(ctx context.Context, s *suite, plan bench.Plan, how strin
 	t := table{{"program", "postlink / original", "BOLT / original", "postlink / BOLT", "original / original", "original, CPU s"}}
 	var columns [4][]bench.Estimate
 	s.fill(&t, func(b *subject) (row []string, err error) {
-		if err := need(ctx, b.optimized, b.boltBuild); err != nil {
+		twin := copyOf(b.original)
+		if err := need(ctx, twin, b.optimized, b.boltBuild); err != nil {
 			return nil, err
 		}
-		seconds, err := b.measure(ctx, plan, "eval", b.original.path, b.original.path, b.optimized.path, b.boltBuild.path)
+		seconds, err := b.measure(ctx, plan, "eval", twin.path, b.original.path, b.optimized.path, b.boltBuild.path)
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +62,7 @@ func reportSpeedRounds(ctx context.Context, s *suite, plan bench.Plan, how strin
 		t.add(row...)
 	}
 	t.print(fmt.Sprintf("CPU time on `eval`: the median ratio of %d rounds, with its %s. "+
-		"A round runs the original twice and each optimized build once, %s.", plan.Rounds, intervalOf(plan.Rounds), how))
+		"A round runs the original, a copy of it and each optimized build, %s.", plan.Rounds, intervalOf(plan.Rounds), how))
 }
 
 func reportOverhead(ctx context.Context, s *suite) {

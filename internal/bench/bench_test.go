@@ -118,6 +118,16 @@ func TestConcurrentRunsOverlapOnOneCore(t *testing.T) {
 	}
 }
 
+func TestConcurrentNoiseIsMeasuredApart(t *testing.T) {
+	scripts(t, "echo a >>log", "echo b >>log")
+	if _, err := (Plan{Command: []string{"sh", "{}"}, Rounds: 1, Concurrent: true, AlreadyWarm: true}).Compare(t.Context(), "a", "b"); err != nil {
+		t.Fatal(err)
+	}
+	if got := strings.Join(readLog(t), ""); got != "abaa" && got != "baaa" {
+		t.Errorf("the runs are %s, want a beside b, and then a beside itself", got)
+	}
+}
+
 func TestPlaceholderBecomesAnAbsolutePathInsideWords(t *testing.T) {
 	scripts(t, "", "")
 	plan := Plan{Command: []string{"sh", "-c", `echo "$0" >log`, "--bin={}"}}

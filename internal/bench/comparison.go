@@ -18,6 +18,9 @@ type Comparison struct {
 
 // Compare measures b against a, and a against itself.
 func (p Plan) Compare(ctx context.Context, a, b string) (Comparison, error) {
+	if p.Concurrent {
+		return p.compareConcurrently(ctx, a, b)
+	}
 	// The run in the middle is the baseline of both its neighbours.
 	seconds, err := p.Measure(ctx, a, a, b)
 	if err != nil {
@@ -27,6 +30,24 @@ func (p Plan) Compare(ctx context.Context, a, b string) (Comparison, error) {
 		A: a, B: b, Plan: p,
 		SecondsA: Median(seconds[1]).Value, SecondsB: Median(seconds[2]).Value,
 		Ratio: PairedRatio(seconds[2], seconds[1]), Noise: PairedRatio(seconds[0], seconds[1]),
+	}, nil
+}
+
+// compareConcurrently measures the noise in rounds of its own. Two runs of one file share its pages,
+// and so keep each other's code in the caches. Beside b, that would make a seem faster than it is.
+func (p Plan) compareConcurrently(ctx context.Context, a, b string) (Comparison, error) {
+	both, err := p.Measure(ctx, a, b)
+	if err != nil {
+		return Comparison{}, err
+	}
+	same, err := p.Measure(ctx, a, a)
+	if err != nil {
+		return Comparison{}, err
+	}
+	return Comparison{
+		A: a, B: b, Plan: p,
+		SecondsA: Median(both[0]).Value, SecondsB: Median(both[1]).Value,
+		Ratio: PairedRatio(both[1], both[0]), Noise: PairedRatio(same[1], same[0]),
 	}, nil
 }
 
