@@ -165,7 +165,7 @@ func withCopies(u *updater) {
 		at := vaddr.At(vaddr.Out(newData+dataSize), vaddr.OffsetFrom(oldCode, callee))
 		u.moves.inlines = append(u.moves.inlines, &inlinedCopy{calleeSymbol: "_ZN1a1bEv", namesakes: []string{"_ZN1a1bEv", "c"}, Inline: &addrmap.Inline{
 			Caller: oldCode, Callee: callee, Call: vaddr.Sized(callee+16, 5), Returns: []vaddr.Out{at + 16},
-			Rets: []addrmap.Ret{{Addr: callee + 12, First: at, Last: at + 8}},
+			Rets:   []addrmap.Ret{{Addr: callee + 12, First: at, Last: at + 8}},
 			Pieces: []addrmap.Piece{{Old: callee, New: at, OldSize: 8, Size: 8}, {Old: callee + 8, New: at + 8, OldSize: 2, Size: 5, Kind: addrmap.TailCall}},
 		}})
 	}
