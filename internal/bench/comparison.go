@@ -18,37 +18,33 @@ type Comparison struct {
 
 // Compare measures b against a, and a against itself.
 func (p Plan) Compare(ctx context.Context, a, b string) (Comparison, error) {
+	pairs, twins, err := p.measurePairs(ctx, a, b)
+	if err != nil {
+		return Comparison{}, err
+	}
+	return Comparison{
+		A: a, B: b, Plan: p,
+		SecondsA: Median(pairs[0]).Value, SecondsB: Median(pairs[1]).Value,
+		Ratio: PairedRatio(pairs[1], pairs[0]), Noise: PairedRatio(twins[0], twins[1]),
+	}, nil
+}
+
+// measurePairs returns the times of a and b, and those of a and a.
+func (p Plan) measurePairs(ctx context.Context, a, b string) (pairs, twins [][]float64, err error) {
 	if p.Concurrent {
-		return p.compareConcurrently(ctx, a, b)
+		// Two runs of one file share its pages, and so keep each other's code in
+		// the caches. Beside b, that would make a seem faster than it is.
+		if pairs, err = p.Measure(ctx, a, b); err == nil {
+			twins, err = p.Measure(ctx, a, a)
+		}
+		return pairs, twins, err
 	}
 	// The run in the middle is the baseline of both its neighbours.
 	seconds, err := p.Measure(ctx, a, a, b)
 	if err != nil {
-		return Comparison{}, err
+		return nil, nil, err
 	}
-	return Comparison{
-		A: a, B: b, Plan: p,
-		SecondsA: Median(seconds[1]).Value, SecondsB: Median(seconds[2]).Value,
-		Ratio: PairedRatio(seconds[2], seconds[1]), Noise: PairedRatio(seconds[0], seconds[1]),
-	}, nil
-}
-
-// compareConcurrently measures the noise in rounds of its own. Two runs of one file share its pages,
-// and so keep each other's code in the caches. Beside b, that would make a seem faster than it is.
-func (p Plan) compareConcurrently(ctx context.Context, a, b string) (Comparison, error) {
-	both, err := p.Measure(ctx, a, b)
-	if err != nil {
-		return Comparison{}, err
-	}
-	same, err := p.Measure(ctx, a, a)
-	if err != nil {
-		return Comparison{}, err
-	}
-	return Comparison{
-		A: a, B: b, Plan: p,
-		SecondsA: Median(both[0]).Value, SecondsB: Median(both[1]).Value,
-		Ratio: PairedRatio(both[1], both[0]), Noise: PairedRatio(same[1], same[0]),
-	}, nil
+	return seconds[1:], seconds[:2], nil
 }
 
 // Verdict says in a sentence what may be concluded.

@@ -1,6 +1,8 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -60,14 +62,13 @@ func (k *keeper) choose(x *index.Index, f *plan.Function, mustMove func(cfg.Bloc
 			k.move(k.ties[i-1].node)
 		}
 	}
-	var kept []bool
-	for id, moves := range k.moves[:g.Hubs()] {
-		if !moves && kept == nil {
-			kept = make([]bool, g.Hubs())
-		}
-		if !moves {
-			kept[id] = true
-		}
+	moves := k.moves[:g.Hubs()]
+	if !slices.Contains(moves, false) {
+		return nil
+	}
+	kept := make([]bool, len(moves))
+	for id := range kept {
+		kept[id] = !moves[id]
 	}
 	return kept
 }

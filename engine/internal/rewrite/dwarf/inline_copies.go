@@ -37,7 +37,7 @@ func newCopies(x *index.Index, m *addrmap.Map) (copies inlinedCopies) {
 		in := &m.Inlines[i]
 		c := &inlinedCopy{Inline: in, callerSymbol: symbol(in.Caller), calleeSymbol: symbol(in.Callee)}
 		for _, part := range x.Parts(x.EntryAt(in.Caller)) {
-			c.callerCode = append(c.callerCode, vaddr.Between(part.Addr, part.End()))
+			c.callerCode = append(c.callerCode, part.Range())
 		}
 		copies = append(copies, c)
 	}

@@ -145,7 +145,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 			e.pointer = fragments[id][0].Start
 		}
 		for _, part := range x.Parts(owner) {
-			if len(overlapping(m.Kept, vaddr.Between(part.Addr, part.End()))) > 0 {
+			if len(overlapping(m.Kept, part.Range())) > 0 {
 				e.oldBody = withoutOverwrites(e.InRange, m.Overwrites)
 			}
 		}

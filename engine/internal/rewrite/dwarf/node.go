@@ -49,7 +49,7 @@ func (e *editor) writeNode(n *node) {
 		e.writeNode(child)
 	}
 	if n.hasChildren {
-		out.info.data = append(out.info.data, 0)
+		e.endChildren()
 	}
 }
 

@@ -23,9 +23,9 @@ func (d *draft) mayCountToNote(addr uint64) bool {
 	return d.refersTo(header, header+elffile.HeaderSize) || !d.index.KnowsPointers() && len(d.symbolsNamed("__ehdr_start")) > 0
 }
 
-// mayWalkImage reports whether the program uses the linker's names for the bounds of its code, or for its end.
+// usesImageBounds reports whether the program uses the linker's names for the bounds of its code, or for its end.
 // It may then read or lock all that lies between them, so no address may become unmapped.
-func (d *draft) mayWalkImage() bool {
+func (d *draft) usesImageBounds() bool {
 	for _, sym := range d.symbolsNamed("__executable_start", "etext", "_etext", "__etext") {
 		if !d.index.KnowsPointers() || d.refersTo(sym.Value, sym.Value) {
 			return true
@@ -50,7 +50,7 @@ func (d *draft) usesEnd(end uint64) bool {
 		}
 		return !slices.ContainsFunc(allocators, func(f *elffile.Symbol) bool { return vaddr.Virtual(d.file.Base, ref.Site)-f.Value < f.Size })
 	}
-	return slices.ContainsFunc(d.index.Refs, uses) || slices.ContainsFunc(d.index.Pointers, uses)
+	return d.anyRef(uses)
 }
 
 // symbolsNamed returns the input's symbols that have one of the names.

@@ -155,7 +155,12 @@ func (d *draft) refersTo(start, end uint64) bool {
 		target := vaddr.Virtual(d.file.Base, ref.Target)
 		return start <= target && target <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
 	}
-	return slices.ContainsFunc(d.index.Refs, refers) || slices.ContainsFunc(d.index.Pointers, refers)
+	return d.anyRef(refers)
+}
+
+// anyRef reports whether a reference from code or data matches.
+func (d *draft) anyRef(matches func(index.Ref) bool) bool {
+	return slices.ContainsFunc(d.index.Refs, matches) || slices.ContainsFunc(d.index.Pointers, matches)
 }
 
 // hasSymbolIn reports whether the section has a symbol other than the known ones. It may be the only sign of a reference that decoding misses.

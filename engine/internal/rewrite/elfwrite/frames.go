@@ -106,7 +106,7 @@ func (d *draft) mayVacate(allowed uint64, tables ...*elffile.Section) bool {
 		leadsIn := func(ref index.Ref) bool {
 			return s.Range().Has(ref.Target) && ref.Use != index.Guess && !ref.Use.IsBranch() && vaddr.Virtual(d.file.Base, ref.Target) != allowed
 		}
-		if !isReadOnly(s) || slices.ContainsFunc(d.index.Refs, leadsIn) || slices.ContainsFunc(d.index.Pointers, leadsIn) {
+		if !isReadOnly(s) || d.anyRef(leadsIn) {
 			return false
 		}
 		loads := d.file.Loads()

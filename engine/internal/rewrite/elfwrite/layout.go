@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -31,6 +32,8 @@ type draft struct {
 	emptyFrames *Section
 	// placeholders are new sections among the input's, such as that one.
 	placeholders []*Section
+	// mayWalkImage is usesImageBounds, which reads all symbols and references, worked out once.
+	mayWalkImage func() bool
 	// tablesGoFirst says that the code's address leaves room in the file for the segment after it.
 	tablesGoFirst bool
 }
@@ -51,6 +54,7 @@ func New(x *index.Index, workers parallel.Workers) *Layout {
 	file := x.File
 	_, end := file.Extent()
 	d := &draft{index: x, file: file, workers: workers, next: vaddr.Virtual(file.Base, end)}
+	d.mayWalkImage = sync.OnceValue(d.usesImageBounds)
 	for i := range file.Sections {
 		s := &file.Sections[i]
 		stale := s.IsStaticRelocations() || s.IsDebugCompanion() || i > 0 && s.Is(elf.SHT_NULL)

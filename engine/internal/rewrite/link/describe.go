@@ -9,7 +9,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
-	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
@@ -61,12 +60,11 @@ func (l *Layout) inlines() (inlines []addrmap.Inline) {
 				pieces[i] = p.At(f.addrs[p.Fragment])
 			}
 			copied := addrmap.Inline{Caller: l.index.Funcs[f.Func].Addr, Callee: l.index.Funcs[in.Callee].Addr, Call: in.Call, Pieces: pieces}
-			at := func(p asm.Position) vaddr.Out { return vaddr.At(f.addrs[p.Fragment], p.Offset) }
 			for _, p := range in.Returns {
-				copied.Returns = append(copied.Returns, at(p))
+				copied.Returns = append(copied.Returns, f.address(p))
 			}
 			for _, r := range in.Rets {
-				copied.Rets = append(copied.Rets, addrmap.Ret{Addr: r.Addr, First: at(r.First), Last: at(r.Last)})
+				copied.Rets = append(copied.Rets, addrmap.Ret{Addr: r.Addr, First: f.address(r.First), Last: f.address(r.Last)})
 			}
 			inlines = append(inlines, copied)
 		}
