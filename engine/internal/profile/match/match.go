@@ -67,7 +67,9 @@ type Result struct {
 type Outcome struct {
 	// Func is None if it was not found.
 	Func index.FuncID
-	Step Step
+	// Namesake matters only if Func is None. It is a function that has the name and too little else in common, or None.
+	Namesake index.FuncID
+	Step     Step
 	// Total is the sum of its counts, and Matched that of those which were used.
 	Total, Matched uint64
 }
@@ -184,8 +186,8 @@ func (m *matcher) result() *Result {
 	order := make([]uint64, 0, len(m.records))
 	for r := range m.records {
 		outcome := m.records[r].Outcome
-		if otherProgram {
-			outcome = Outcome{Func: index.None, Total: outcome.Total}
+		if otherProgram || m.isUnmatched(r) {
+			outcome = Outcome{Func: index.None, Namesake: m.namesake(r), Total: outcome.Total}
 		}
 		result.Outcomes[r], result.Total = outcome, profile.Add(result.Total, outcome.Total)
 		if outcome.Func != index.None {

@@ -256,6 +256,19 @@ func (m *matcher) matchByRank(records []recordID) {
 	m.followBuilds(records)
 }
 
+// namesake returns the function that a record was matched with by name, or else one of its name that no record took.
+func (m *matcher) namesake(r recordID) index.FuncID {
+	if found := m.records[r]; !m.isUnmatched(r) && (found.Step == ByName || found.Step == ByBlocks) {
+		return found.Func
+	}
+	// Trying only the one of the same rank keeps this linear where many functions share a name.
+	header := m.p.Header(r)
+	if n := m.x.Ranked(header.Name, header.Rank); n != nil && m.isFree(m.x.EntryAt(n.Addr)) {
+		return m.x.EntryAt(n.Addr)
+	}
+	return index.None
+}
+
 // recordNamed returns the record that a call names, if possible a build that has a function.
 func (m *matcher) recordNamed(name string, rank uint32) (r recordID, found bool) {
 	first, end := m.p.Ranked(name, rank)

@@ -72,8 +72,12 @@ const unchanged = "same"
 
 func stateOf(x *index.Index, f *profile.Function, o match.Outcome) string {
 	switch {
-	case o.Func == index.None:
+	case o.Func == index.None && o.Namesake == index.None:
 		return "missing"
+	case o.Func == index.None && f.Hash == x.Funcs[o.Namesake].Hash:
+		return unchanged
+	case o.Func == index.None:
+		return "changed"
 	case o.Step == match.ByHash || o.Step == match.ByCalls:
 		return "renamed"
 	case o.Matched < o.Total || f.Hash != 0 && f.Hash != x.Funcs[o.Func].Hash:
