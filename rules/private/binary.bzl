@@ -7,6 +7,7 @@ load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", 
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo")
+load(":resources.bzl", "for_stripping")
 load(":runfiles.bzl", "expand", "replacement_of", "runfiles_of", "runfiles_path", "solib_path")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS", "TOOLCHAIN_TYPE")
@@ -22,6 +23,7 @@ def _strip(ctx, binary, out, flags):
         outputs = [out],
         mnemonic = "PostlinkStrip",
         progress_message = "Stripping %{output}",
+        resource_set = for_stripping,
         use_default_shell_env = True,
     )
 
@@ -34,6 +36,7 @@ def _strip_as_linked(ctx, binary, out, how):
         outputs = [out],
         mnemonic = "PostlinkStrip",
         progress_message = "Stripping %{output}",
+        resource_set = for_stripping,
         execution_requirements = {"supports-path-mapping": "1"},
     )
 

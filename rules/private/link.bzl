@@ -1,6 +1,7 @@
 """Gets from a target to a binary with relocations and its index, compiling nothing again."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
+load(":resources.bzl", "for_linking")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
 
@@ -141,6 +142,7 @@ def _relink(ctx, link, original, folder, run_paths):
         outputs = copies.values() + [how_to_strip],
         mnemonic = "PostlinkRelink",
         progress_message = "Relinking %{label} with relocations",
+        resource_set = for_linking,
         execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
     )
     return relinked, how_to_strip

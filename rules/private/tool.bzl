@@ -1,6 +1,7 @@
 """Running postlink in an action."""
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
+load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_training")
 load(":toolchain.bzl", "TOOLCHAIN_TYPE")
 
 def is_enabled(ctx):
@@ -12,15 +13,26 @@ def find_tools(toolchains):
         fail("no postlink toolchain fits this execution platform; register a postlink_toolchain, or call postlink_setup() in WORKSPACE")
     return tools
 
+_RESOURCES = {
+    "PostlinkInstrument": for_instrumenting,
+    "PostlinkOptimize": for_optimizing,
+    "PostlinkTrain": for_training,
+}
+
 def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, **kwargs):
+    resources = _RESOURCES.get(mnemonic, for_analysis)
+
+    # It comes first, so that a --jobs in the target's `flags` wins. Training runs the user's program.
+    jobs = [] if resources == for_training else ["--jobs={}".format(THREADS)]
     ctx.actions.run(
         executable = find_tools(ctx.toolchains).postlink,
         toolchain = TOOLCHAIN_TYPE,
-        arguments = [args],
+        arguments = jobs + [args],
         inputs = inputs,
         outputs = outputs,
         mnemonic = mnemonic,
         progress_message = doing + " %{label}",
+        resource_set = resources,
         execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
         **kwargs
     )

@@ -1,0 +1,34 @@
+"""What actions tell Bazel's scheduler that they need.
+
+Bazel can't tell an estimate the size of the inputs. So these cover what was measured on clang,
+a binary of 160 MB. Memory is in MB.
+"""
+
+THREADS = 4
+
+def _estimate(memory, cpu = 1):
+    return {"cpu": cpu, "memory": memory}
+
+# A resource_set must be a top-level function.
+
+def for_analysis(_os, _inputs):
+    return _estimate(512, THREADS)
+
+def for_optimizing(_os, _inputs):
+    return _estimate(1024, THREADS)
+
+def for_instrumenting(_os, _inputs):
+    return _estimate(1536, THREADS)
+
+def for_linking(_os, _inputs):
+    # One core, as Bazel counts the link that this repeats.
+    return _estimate(1024)
+
+def for_training(_os, _inputs):
+    return _estimate(1024)
+
+def for_stripping(_os, _inputs):
+    return _estimate(320)
+
+def for_checking(_os, _inputs):
+    return _estimate(64)
