@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/instrument/training"
@@ -32,6 +33,9 @@ type TrainOptions struct {
 // Train runs a workload on instrumented binaries, and writes their profiles. A
 // binary that never ran is an error, but does not keep the others' from being written.
 func Train(ctx context.Context, o TrainOptions) error {
+	if runtime.GOOS != "linux" {
+		return errors.New("training runs the program, which needs Linux; use `postlink instrument` here, run its output there, and give the counters to `postlink profile`")
+	}
 	if len(o.Command) == 0 || (o.Binary == "") == (len(o.InPlace) == 0) {
 		return errors.New("training takes a command, and either a binary or files to train in place")
 	}

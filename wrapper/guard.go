@@ -1,18 +1,14 @@
 package wrapper
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // guardName is the name under which the wrapper starts itself as the tool's parent. A compiler
@@ -22,11 +18,13 @@ const guardName = "postlink-cc (guard)"
 // gracePeriod is how long the tool's processes have to clean up after a signal.
 const gracePeriod = 3 * time.Second
 
+const pollInterval = 10 * time.Millisecond
+
 // guard runs a tool. If that succeeds, it moves the output to aside, and otherwise it removes it:
 // either way, a build tool never finds an unfinished program that looks up to date.
-func guard(ctx context.Context, output, aside string, argv []string) error {
-	// The linker stays our descendant when its driver dies.
-	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+func guard(ctx context.Context, wrapper int, output, aside string, argv []string) error {
+	adoptOrphans()
+	go stopWithout(wrapper)
 	if os.Getenv(nestedVariable) == trialRun {
 		var limit syscall.Rlimit
 		if syscall.Getrlimit(syscall.RLIMIT_CORE, &limit) == nil {
@@ -34,7 +32,6 @@ func guard(ctx context.Context, output, aside string, argv []string) error {
 		}
 	}
 	before, _ := os.Stat(output)
-	wrapper := os.Getppid()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
@@ -71,6 +68,14 @@ func guard(ctx context.Context, output, aside string, argv []string) error {
 	return err
 }
 
+// stopWithout signals this process once its parent is gone. Only Linux would do that for us.
+func stopWithout(parent int) {
+	for os.Getppid() == parent {
+		time.Sleep(pollInterval)
+	}
+	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
+}
+
 // removeWorkFolder cleans up after a wrapper that was killed.
 func removeWorkFolder(aside string) {
 	_ = os.Remove(aside)
@@ -87,49 +92,34 @@ func wasWritten(path string, before os.FileInfo) bool {
 
 // stopDescendants signals them, kills those that linger, and returns once all are gone. It reports whether it found any.
 func stopDescendants(s syscall.Signal) bool {
-	found := descendants()
+	found := descendants(listProcesses(), os.Getpid(), nil)
 	for _, pid := range found {
 		_ = syscall.Kill(pid, s)
 	}
 	start := time.Now()
 	// The second period bounds the wait for a process that we may not signal.
-	for left := found; len(left) > 0 && time.Since(start) < 2*gracePeriod; left = descendants() {
+	for left := found; len(left) > 0 && time.Since(start) < 2*gracePeriod; left = descendants(listProcesses(), os.Getpid(), left) {
 		if time.Since(start) > gracePeriod {
 			for _, pid := range left {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
 			}
 		}
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(pollInterval)
 	}
 	return len(found) > 0
 }
 
-// descendants lists the live processes below this one. Servers that a launcher such as sccache
-// starts have a session of their own, and are left out.
-func descendants() (found []int) {
-	// In a sandbox, /proc may show the numbers of another namespace.
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return nil
-	}
-	ownSession, _ := unix.Getsid(0)
+// descendants lists the processes below root. Those that were known to be there
+// still count when their parent has died, since macOS gives them to its first process.
+func descendants(parents map[int]int, root int, known []int) (found []int) {
 	children := map[int][]int{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
+	for pid, parent := range parents {
+		if slices.Contains(known, pid) {
+			parent = root
 		}
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		var (
-			state                  string
-			parent, group, session int
-		)
-		_, err = fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &parent, &group, &session)
-		if err == nil && state != "Z" && session == ownSession {
-			children[parent] = append(children[parent], pid)
-		}
+		children[parent] = append(children[parent], pid)
 	}
-	found = children[os.Getpid()]
+	found = children[root]
 	for i := 0; i < len(found); i++ {
 		found = append(found, children[found[i]]...)
 	}

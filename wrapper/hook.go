@@ -59,12 +59,11 @@ func loadHook(self string, args []string) (tool, settings, error) {
 // linkerOfParent names the linker that clang would have run without the hook. Only its command
 // line tells: a target's own linkopts are hidden from the rule that makes the hook.
 func linkerOfParent() (string, error) {
-	parent := fmt.Sprintf("/proc/%d/", os.Getppid())
-	text, err := os.ReadFile(parent + "cmdline")
+	clang, args, err := commandOf(os.Getppid())
 	if err != nil {
 		return "", err
 	}
-	args, err := expandResponseFiles(strings.Split(strings.TrimSuffix(string(text), "\x00"), "\x00")[1:], 0)
+	args, err = expandResponseFiles(args, 0)
 	if err != nil {
 		return "", err
 	}
@@ -87,10 +86,6 @@ func linkerOfParent() (string, error) {
 			i > 0 && (args[i-1] == "-B" || args[i-1] == "-target") {
 			query = append(query, arg)
 		}
-	}
-	clang, err := os.Readlink(parent + "exe")
-	if err != nil {
-		return "", err
 	}
 	path, err := exec.Command(clang, query...).Output()
 	return strings.TrimSpace(string(path)), err

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine"
-	"github.com/postlink/postlink/internal/cli"
 )
 
 // optimize rewrites a binary, with the help of the cache if there is one. Whatever goes wrong with
@@ -26,7 +25,12 @@ func optimizeWithCache(ctx context.Context, c *cache, o engine.OptimizeOptions) 
 	if err != nil {
 		return nil, err
 	}
-	key := cli.Version() + " " + checksum
+	// A version would not tell apart two builds from an edited checkout.
+	build, err := digest(ownPath())
+	if err != nil {
+		return nil, err
+	}
+	key := build + " " + checksum
 	// An entry must depend on its key alone. With SkipFuncs, later links would skip them too.
 	neutral := engine.Settings{Workers: o.Workers}
 	if o.Index, err = c.get("index", key, func(path string) error {

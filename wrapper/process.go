@@ -8,12 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
-	"time"
-	"unsafe"
 )
 
 // nestedVariable marks the tool's environment, so that a second wrapper further down, such as
@@ -66,11 +64,7 @@ func (l *link) runGuarded(ctx context.Context, args []string, held *messages) er
 		}
 		args = append(args[:lead:lead], "@"+file.Name())
 	}
-	self, err := os.Executable()
-	if err != nil {
-		self = os.Args[0]
-	}
-	cmd := exec.CommandContext(ctx, self, slices.Concat([]string{l.output(), l.plain, l.path}, args)...)
+	cmd := exec.CommandContext(ctx, ownPath(), slices.Concat([]string{strconv.Itoa(os.Getpid()), l.output(), l.plain, l.path}, args)...)
 	cmd.Args[0] = guardName
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), nestedVariable+"=1")
@@ -87,16 +81,20 @@ func (l *link) runGuarded(ctx context.Context, args []string, held *messages) er
 		cmd.Stdin = file
 	}
 	cmd.Cancel = func() error { return cmd.Process.Signal(interruptionOf(ctx)) }
-	// The kernel sends this signal when the starting thread ends, so that must last as long as we do.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	// A server that the tool started may hold the pipes open for good. The guard is done sooner than this.
 	cmd.WaitDelay = 3 * gracePeriod
 	if err := cmd.Run(); !errors.Is(err, exec.ErrWaitDelay) {
 		return err
 	}
 	return nil
+}
+
+// ownPath returns the file of the running program.
+func ownPath() string {
+	if path, err := os.Executable(); err == nil {
+		return path
+	}
+	return os.Args[0]
 }
 
 func remove(path string) { _ = os.RemoveAll(path) }
@@ -153,14 +151,9 @@ func endLike(exit *exec.ExitError) int {
 
 // dieOf ends this process by a signal. If that fails, it returns the status a shell would give.
 func dieOf(s syscall.Signal) int {
-	// signal.Reset would leave Go's own handler, which turns SIGSEGV or SIGABRT into a stack
-	// trace. A zeroed sigaction is SIG_DFL.
-	var action [4]uint64
-	const signalSetSize = 8
-	_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(&action)), 0, signalSetSize, 0, 0)
 	// The core dump that matters is the tool's.
 	_ = syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{})
-	_ = syscall.Kill(os.Getpid(), s)
-	time.Sleep(time.Second)
+	// signal.Reset would leave Go's own handler, which turns SIGSEGV or SIGABRT into a stack trace.
+	raiseUnhandled(s)
 	return 128 + int(s)
 }

@@ -65,7 +65,7 @@ func lookPath(name, variable string) (string, error) {
 		}
 	}
 	for _, path := range candidates {
-		if _, err := exec.LookPath(path); err == nil && !sameFile(path, "/proc/self/exe") {
+		if _, err := exec.LookPath(path); err == nil && !sameFile(path, ownPath()) {
 			return path, nil
 		}
 	}
@@ -81,7 +81,7 @@ func (t tool) usesGold(c *command) bool {
 			linker = defaultLinker(c.prefixes)
 		}
 	}
-	if sameFile(linker, "/proc/self/exe") {
+	if sameFile(linker, ownPath()) {
 		// The wrapper further down runs this one, and leaves the work to us.
 		inner, _ := findTool(filepath.Base(linker), nil)
 		linker = inner.path

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/postlink/postlink/internal/cli"
@@ -81,8 +82,12 @@ func Main(argv []string) int {
 }
 
 func run(ctx context.Context, self string, args []string) error {
-	if self == guardName && len(args) > 2 {
-		return guard(ctx, args[0], args[1], args[2:])
+	if self == guardName && len(args) > 3 {
+		wrapper, err := strconv.Atoi(args[0])
+		if err != nil {
+			return err
+		}
+		return guard(ctx, wrapper, args[1], args[2], args[3:])
 	}
 	if len(args) == 3 && strings.HasPrefix(args[0], stripAsOption) {
 		return stripAs(ctx, args[0][len(stripAsOption):], args[1], args[2])

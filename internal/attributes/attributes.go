@@ -84,7 +84,7 @@ func copyExtended(file, old int) (lost []string) {
 	for _, name := range append(names, accessList) {
 		size, err := unix.Fgetxattr(old, name, buffer)
 		switch {
-		case errors.Is(err, unix.ENODATA), errors.Is(err, unix.ENOTSUP):
+		case errors.Is(err, errNoAttribute), errors.Is(err, unix.ENOTSUP):
 			_ = unix.Fremovexattr(file, name) // a new file may have got a list from its folder
 		case err != nil, unix.Fsetxattr(file, name, buffer[:size], 0) != nil:
 			lost = append(lost, name)

@@ -7,14 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/postlink/postlink/internal/paths"
 )
@@ -124,24 +122,6 @@ func (p Plan) run(ctx context.Context, binary string) (result, error) {
 	}
 	used := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	return result{binary, max(used, time.Microsecond).Seconds(), output.Sum64()}, nil
-}
-
-// pinGoroutine confines the calling goroutine, and so the processes that it
-// starts, to the last allowed core. Its thread is discarded when it ends.
-func pinGoroutine() error {
-	runtime.LockOSThread()
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
-	}
-	last := -1
-	for left := allowed.Count(); left > 0; {
-		if last++; allowed.IsSet(last) {
-			left--
-		}
-	}
-	one.Set(last)
-	return unix.SchedSetaffinity(0, &one)
 }
 
 // tail keeps the end of what is written to it.

@@ -96,5 +96,5 @@ func fileKey(path string) any {
 	if path == "-" || syscall.Stat(path, &stat) != nil {
 		return path
 	}
-	return [2]uint64{stat.Dev, stat.Ino}
+	return [2]any{stat.Dev, stat.Ino}
 }

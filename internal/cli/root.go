@@ -81,8 +81,14 @@ func newRootCommand() *cobra.Command {
 	return root
 }
 
-// Version returns the version of the module that the running program was built from.
+// release is set by the linker, in the programs that scripts/release builds.
+var release string
+
+// Version names the release or the commit that the running program was built from. Different builds may share it.
 func Version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sys/unix"
 )
 
 // Join returns the path of name in folder.
@@ -42,14 +41,12 @@ func Follow(path string) (target string, ok bool) {
 	// The kernel follows no more links than this.
 	const maxLinks = 40
 	for range maxLinks + 1 {
+		if isOpenFile(path) {
+			break
+		}
 		link, err := os.Readlink(path)
 		if err != nil {
 			return path, true
-		}
-		// A link in /proc stands for an open file and not for its name.
-		var system unix.Statfs_t
-		if unix.Statfs(Folder(path), &system) == nil && system.Type == unix.PROC_SUPER_MAGIC {
-			break
 		}
 		if !filepath.IsAbs(link) {
 			folder, _ := filepath.Split(path)

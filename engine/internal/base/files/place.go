@@ -16,7 +16,7 @@ type ID struct{ device, inode uint64 }
 // IDOf identifies a file.
 func IDOf(info fs.FileInfo) ID {
 	stat := info.Sys().(*syscall.Stat_t)
-	return ID{stat.Dev, stat.Ino}
+	return ID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on macOS
 }
 
 // place is the entry of a folder that an output takes, however its path is spelled.

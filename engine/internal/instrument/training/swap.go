@@ -100,6 +100,10 @@ func isAt(file *os.File, path string) bool {
 	return err == nil && namedErr == nil && os.SameFile(opened, named)
 }
 
+func modeOf(stat *unix.Stat_t) uint32 {
+	return uint32(stat.Mode) & 0o7777 //nolint:unconvert // Mode is narrower on macOS
+}
+
 // inode is a path to the claimed file that works even if it was renamed or removed.
 func (s *Swap) inode() string {
 	return fmt.Sprintf("/proc/self/fd/%d", s.file.Fd())
@@ -149,7 +153,7 @@ func (s *Swap) limitPrivileges() error {
 	}
 	content, err := os.ReadFile(s.inode())
 	if int(log.Uid) != os.Geteuid() || !s.journal.wrote(content) {
-		s.journal.Mode &^= (unix.S_ISUID | unix.S_ISGID) &^ file.Mode
+		s.journal.Mode &^= (unix.S_ISUID | unix.S_ISGID) &^ modeOf(&file)
 		if _, err := unix.Getxattr(s.inode(), capabilitiesAttribute, nil); err != nil {
 			s.journal.capabilities = nil
 		}
@@ -171,7 +175,7 @@ func (s *Swap) install(instrumented []byte) (err error) {
 		return err
 	}
 	j := &journal{instrumented: instrumented}
-	j.Mode, j.Accessed, j.Modified = stat.Mode&0o7777, stat.Atim.Nano(), stat.Mtim.Nano()
+	j.Mode, j.Accessed, j.Modified = modeOf(&stat), stat.Atim.Nano(), stat.Mtim.Nano()
 	if j.original, err = os.ReadFile(s.inode()); err != nil {
 		return err
 	}

@@ -1,0 +1,5 @@
+package attributes
+
+import "golang.org/x/sys/unix"
+
+const errNoAttribute = unix.ENOATTR
