@@ -33,6 +33,8 @@ func TestFeatures(t *testing.T) {
 	w.step("execution platform", testExecutionPlatform)
 	w.step("remote cache", testRemoteCache)
 	w.step("turned off", testTurnedOff)
+	w.step("other platforms", testOtherPlatforms)
+	w.step("select", testSelect)
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
 	w.step("path mapping", testPathMapping)
 	w.step("fission", testFission)

@@ -37,11 +37,15 @@ _args_aspect = aspect(implementation = _args_aspect_impl)
 
 def _inherited_args_impl(ctx):
     binary = ctx.attr.binary
+    inherits = _ArgsInfo in binary and ctx.attr.replacement == [INHERITED_ARGS]
     return [platform_common.TemplateVariableInfo(
-        binary[_ArgsInfo].variables if _ArgsInfo in binary else {"POSTLINK_INHERITED_ARGS": ""},
+        binary[_ArgsInfo].variables if inherits else {"POSTLINK_INHERITED_ARGS": ""},
     )]
 
 inherited_args = rule(
     implementation = _inherited_args_impl,
-    attrs = {"binary": attr.label(mandatory = True, allow_files = True, aspects = [_args_aspect])},
+    attrs = {
+        "binary": attr.label(mandatory = True, allow_files = True, aspects = [_args_aspect]),
+        "replacement": attr.string_list(doc = "The wrapper's own `args`. Only a default tells None in a select from [].", default = [INHERITED_ARGS]),
+    },
 )

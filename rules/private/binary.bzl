@@ -122,20 +122,31 @@ def _environment(ctx):
         inherited_environment = inherited.inherited_environment,
     )
 
-def _postlink_binary_impl(ctx):
-    out = ctx.actions.declare_file(ctx.label.name)
-    runfiles = ctx.runfiles().merge(ctx.attr.binary[DefaultInfo].default_runfiles or ctx.runfiles())
-    results = []
-    if is_enabled(ctx):
-        results, runfiles = _optimize_all(ctx, out, runfiles)
+def _link_to_plain(ctx):
+    """Declares the outputs as links to those of the binary. Returns the main one."""
+    binary = ctx.attr.binary
+    original = main_file(binary)
+    suffix = ".exe" if original.extension == "exe" else ""
+    out = ctx.actions.declare_file(ctx.label.name.removesuffix(suffix) + suffix)
+    ctx.actions.symlink(output = out, target_file = original, is_executable = True)
+    debug = binary[DebugPackageInfo] if DebugPackageInfo in binary else None
+    ctx.actions.symlink(output = ctx.outputs.stripped, target_file = debug and debug.stripped_file or original)
+    if debug and debug.dwp_file:
+        ctx.actions.symlink(output = ctx.outputs.dwp, target_file = debug.dwp_file)
     else:
-        ctx.actions.symlink(output = out, target_file = main_file(ctx.attr.binary), is_executable = True)
-    package = _package_of(ctx.attr.binary)
-    if not package:
         ctx.actions.write(ctx.outputs.dwp, "")
-    elif not results:
-        ctx.actions.symlink(output = ctx.outputs.dwp, target_file = package)
-    _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(ctx.attr.binary))
+    return out
+
+def _postlink_binary_impl(ctx):
+    runfiles = ctx.runfiles().merge(ctx.attr.binary[DefaultInfo].default_runfiles or ctx.runfiles())
+    if is_enabled(ctx) and ctx.attr.profile:
+        out = ctx.actions.declare_file(ctx.label.name)
+        results, runfiles = _optimize_all(ctx, out, runfiles)
+        if not _package_of(ctx.attr.binary):
+            ctx.actions.write(ctx.outputs.dwp, "")
+        _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(ctx.attr.binary))
+    else:
+        out, results = _link_to_plain(ctx), []
     return [
         DefaultInfo(executable = out, files = depset([out]), runfiles = runfiles.merge(runfiles_of(ctx, ctx.attr.data))),
         _environment(ctx),
@@ -172,11 +183,13 @@ def postlink_binary(name, binary, profile = None, **kwargs):
         name: The name of the target and of its output.
         binary: A cc_binary, or any other target or file that is an ELF program or shared library.
         profile: A postlink_profile or a stored profile. Without it, the binary is trained.
+            In a branch of a select, None gives the plain binary.
         **kwargs: The attributes in docs/bazel-rules.md, and those that all binaries have.
     """
+    kwargs = {key: value for key, value in kwargs.items() if value != None}
     training = {key: kwargs.pop(key) for key in TRAIN_ATTRS if key.startswith("train") and key in kwargs}
     private = {key: kwargs[key] for key in ["compatible_with", "target_compatible_with", "testonly"] if key in kwargs}
-    private |= {"tags": [tag for tag in kwargs.get("tags") or [] if tag != "manual"] + ["manual"], "visibility": ["//visibility:private"]}
+    private |= {"tags": [tag for tag in kwargs.get("tags", []) if tag != "manual"] + ["manual"], "visibility": ["//visibility:private"]}
     if profile != None and training:
         fail("{}: `profile` is given, so nothing is trained; move {} to that postlink_profile".format(name, " and ".join(training.keys())))
     if profile == None:
@@ -185,8 +198,11 @@ def postlink_binary(name, binary, profile = None, **kwargs):
         training["train_data"] = training.get("train_data", []) + kwargs.get("data", [])
         training["train_env"] = kwargs.get("env", {}) | training.get("train_env", {})
         postlink_profile(name = name + ".training", binary = binary, **(training | private))
-        profile = select({ENABLED: name + ".training", "//conditions:default": None})
-    if "args" not in kwargs:
-        inherited_args(name = name + ".args", binary = binary, **private)
-        kwargs |= {"args": [INHERITED_ARGS], "toolchains": kwargs.get("toolchains", []) + [name + ".args"]}
+        profile = name + ".training"
+    if type(profile) != "select":
+        # What the profile depends on, such as a trainer, need not build for other platforms.
+        profile = select({ENABLED: profile, "//conditions:default": None})
+    if type(kwargs.get("args")) not in ["list", "tuple"]:
+        inherited_args(name = name + ".args", binary = binary, replacement = kwargs.get("args"), **private)
+        kwargs |= {"args": [INHERITED_ARGS] + kwargs.get("args", []), "toolchains": kwargs.get("toolchains", []) + [name + ".args"]}
     _postlink_binary(name = name, binary = binary, profile = profile, dwp = name + ".dwp", stripped = name + ".stripped", **kwargs)

@@ -22,7 +22,7 @@ _LinkInfo = provider(
 )
 
 def is_library_name(name):
-    return name.endswith(".so") or ".so." in name
+    return name.endswith((".so", ".dylib", ".dll")) or ".so." in name
 
 def main_file(target):
     """Returns the executable or shared library that a target stands for.

@@ -7,7 +7,7 @@ TOOLCHAIN = config_common.toolchain_type(TOOLCHAIN_TYPE, mandatory = False)
 
 ENABLED = Label("//rules:is_enabled")
 
-ENABLED_ATTRS = {"_enabled": attr.label(default = Label("//rules:enabled"))}
+ENABLED_ATTRS = {"_enabled": attr.label(default = Label("//rules:active"))}
 
 def _toolchain_impl(ctx):
     return [platform_common.ToolchainInfo(

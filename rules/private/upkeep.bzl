@@ -34,7 +34,13 @@ def _script(ctx, text, files):
 def _line(*words):
     return " ".join([shell.quote(word) for word in words]) + "\n"
 
+def _without_profile(ctx):
+    """For a branch of a select that is None."""
+    return _script(ctx, _line("echo", "{} has no profile in this configuration.".format(ctx.label)), [])
+
 def _update_impl(ctx):
+    if not ctx.attr.profile:
+        return _without_profile(ctx)
     if ctx.label.workspace_name:
         fail("only profiles of the main repository can be updated")
     if ctx.attr.out.startswith("/") or ".." in ctx.attr.out.split("/"):
@@ -51,12 +57,14 @@ _postlink_profile_update = rule(
     implementation = _update_impl,
     attrs = {
         "out": attr.string(mandatory = True),
-        "profile": attr.label(mandatory = True, providers = [PostlinkProfileInfo]),
+        "profile": attr.label(providers = [PostlinkProfileInfo]),
     },
     executable = True,
 )
 
 def _test_impl(ctx):
+    if not ctx.attr.profile:
+        return _without_profile(ctx)
     tool = find_tools(ctx.toolchains).postlink
     prepared = prepare(ctx, ctx.attr.binary)
     profile = profile_for(ctx.attr.profile, prepared.original.basename, is_main = True)
@@ -68,7 +76,7 @@ _postlink_profile_test = rule(
     attrs = {
         "binary": attr.label(mandatory = True, allow_files = True, aspects = [link_aspect]),
         "min_match": attr.int(),
-        "profile": attr.label(mandatory = True, allow_files = True),
+        "profile": attr.label(allow_files = True),
     },
     exec_groups = EXEC_GROUPS,
     test = True,
