@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -49,12 +48,12 @@ func DiffProfiles(ctx context.Context, o ShowOptions) (string, error) {
 func describe(ctx context.Context, o ShowOptions, write func(*operation, *load.Inputs, io.Writer) error) (string, error) {
 	var out strings.Builder
 	err := run(ctx, o.Settings, job.Brief(o.Inputs), func(j *operation) error {
-		inputs, err := j.openInputs(o.Inputs)
+		inputs, err := j.openInputs(o.Inputs, "")
 		if err != nil {
 			return err
 		}
-		if inputs.IsEmpty() {
-			return errors.New("no profile was given")
+		if err := inputs.NeedCounts(); err != nil {
+			return err
 		}
 		return write(j, inputs, &out)
 	})

@@ -27,7 +27,10 @@ LLVM sample profile, or BOLT's fdata, YAML or pre-aggregated profile. It may be 
 and - is standard input.
 
 BIN is the build that they were recorded on, which may be an optimized one. Inputs that
-hold addresses need it. To the others it adds the hashes by which they fit later builds.`,
+hold addresses need it. To the others it adds the hashes by which they fit later builds.
+
+--shared takes an input that was recorded on another program or library, such as a test
+that links BIN's libraries. Only its counts of code that BIN has too go into the profile.`,
 		Example: `  postlink profile app perf.data -o app.profile
   postlink profile tests.profile --weight=3:production.profile -o app.profile
   postlink profile app app.profile --format=fdata -o app.fdata`,
@@ -56,6 +59,8 @@ hold addresses need it. To the others it adds the hashes by which they fit later
 	common.registerIndex(cmd)
 	requireOutput(cmd, &options.Output, "write the profile to `PROFILE`")
 	cmd.Flags().StringArrayVar(&weights, "weight", nil, "read an input with its counts multiplied, given as `N:FILE`")
+	cmd.Flags().StringArrayVar(&options.Shared, "shared", nil, "read `FILE`, which is of another program or library, for the code that it shares with BIN")
+	cmd.Flags().StringVar(&options.DWP, "dwp", "", "read split DWARF from the package `FILE` (default: BIN.dwp, or the .dwo files)")
 	cmd.Flags().StringVar(&format, "format", "postlink", "write `FORMAT`: postlink, or fdata for BOLT")
 	return cmd
 }

@@ -2,6 +2,7 @@ package load
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -67,9 +68,6 @@ func Open(j *job.Job, operands []string, debugPath string, options program.Optio
 		if err := l.loadRecorded(binary, debugPath, options); err != nil {
 			return nil, err
 		}
-		if len(inputs) == 0 {
-			return nil, fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", binary)
-		}
 	}
 	return &Inputs{l, l.withoutOtherBinaries(inputs)}, j.Stage("profile")
 }
@@ -77,8 +75,16 @@ func Open(j *job.Job, operands []string, debugPath string, options program.Optio
 // Program returns the binary among the inputs, or nil.
 func (in *Inputs) Program() *program.Program { return in.loader.program }
 
-// IsEmpty reports whether there is no file of counts.
-func (in *Inputs) IsEmpty() bool { return len(in.files) == 0 }
+// NeedCounts fails if there is no file of counts.
+func (in *Inputs) NeedCounts() error {
+	switch {
+	case len(in.files) > 0:
+		return nil
+	case in.Program() == nil:
+		return errors.New("no profile was given")
+	}
+	return fmt.Errorf("%s: is a binary, and holds no counts; name a profile or counters too", in.loader.image.Path)
+}
 
 // Sum merges all the files. Weights multiplies the counts of the operands that it lists.
 func (in *Inputs) Sum(weights map[string]uint64) ([]profile.Function, error) {
@@ -112,8 +118,12 @@ func (in *Inputs) Match(functions []profile.Function) (*match.Result, error) {
 	return in.loader.matchFunctions(functions)
 }
 
-// addTo reads an input into sum, and closes it again.
 func (l *loader) addTo(sum *profile.Sum, path string, weight uint64) error {
+	return l.borrow(path, func(functions []profile.Function) { sum.Add(functions, weight) })
+}
+
+// borrow reads an input for use, and closes it again.
+func (l *loader) borrow(path string, use func([]profile.Function)) error {
 	// A program may be counting in a counter file even now.
 	return l.job.Borrow(path, counters.Is, func(data []byte) error {
 		if elffile.Is(data) {
@@ -121,7 +131,7 @@ func (l *loader) addTo(sum *profile.Sum, path string, weight uint64) error {
 		}
 		functions, err := l.read(path, data)
 		if err == nil {
-			sum.Add(functions, weight)
+			use(functions)
 		}
 		return err
 	})

@@ -117,13 +117,18 @@ func (s *scratch) describeBlocks() []profile.Block {
 	return s.blocks
 }
 
-// Profile gives each function of the profile to at most one of the program's.
-func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (*Result, error) {
+func newMatcher(program *cfg.Input, p *profile.Profile, workers parallel.Workers) *matcher {
 	m := &matcher{x: program.Index, p: p, workers: workers, records: make([]record, p.Len()), taken: make([]bool, len(program.Index.Funcs))}
 	builders := program.Builders(workers)
 	for i := range builders {
 		m.scratch = append(m.scratch, scratch{Builder: &builders[i]})
 	}
+	return m
+}
+
+// Profile gives each function of the profile to at most one of the program's.
+func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (*Result, error) {
+	m := newMatcher(program, p, workers)
 	m.matchPlainNames()
 	var err error
 	if len(m.remaining) == 0 {
@@ -134,7 +139,7 @@ func Profile(program *cfg.Input, p *profile.Profile, workers parallel.Workers) (
 	if err != nil {
 		return nil, err
 	}
-	return m.result(), nil
+	return m.result(m.isOtherProgram()), nil
 }
 
 // matchRest matches what plain names did not. Each round admits weaker evidence, and then follows the new matches through the call graph.
@@ -179,9 +184,8 @@ func (m *matcher) sizeOf(f index.FuncID) (size uint32) {
 	return size
 }
 
-func (m *matcher) result() *Result {
+func (m *matcher) result(otherProgram bool) *Result {
 	result := &Result{Outcomes: make([]Outcome, len(m.records))}
-	otherProgram := m.isOtherProgram()
 	// Each is function<<32 | record, so that one sort of integers orders the records by function.
 	order := make([]uint64, 0, len(m.records))
 	for r := range m.records {
