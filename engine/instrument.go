@@ -18,6 +18,9 @@ type InstrumentOptions struct {
 	Counters string
 }
 
+// ErrNothingMoves is the failure of Instrument on a binary in which nothing can be counted.
+var ErrNothingMoves = instrument.ErrNothingMoves
+
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *operation) error {

@@ -1,6 +1,7 @@
 """The public rules of postlink. docs/bazel-rules.md is their reference."""
 
 load("//rules/private:binary.bzl", _postlink_binary = "postlink_binary")
+load("//rules/private:gate.bzl", _postlink_test = "postlink_test")
 load("//rules/private:link_check.bzl", _postlink_link_check = "postlink_link_check")
 load("//rules/private:link_hook.bzl", _postlink_link_hook = "postlink_link_hook")
 load("//rules/private:profile.bzl", _postlink_profile = "postlink_profile")
@@ -14,6 +15,7 @@ postlink_link_hook = _postlink_link_hook
 postlink_profile = _postlink_profile
 postlink_profile_test = _postlink_profile_test
 postlink_profile_update = _postlink_profile_update
+postlink_test = _postlink_test
 postlink_toolchain = _postlink_toolchain
 PostlinkInfo = _PostlinkInfo
 PostlinkProfileInfo = _PostlinkProfileInfo

@@ -30,6 +30,9 @@ func TestFeatures(t *testing.T) {
 	w.step("linkers", testLinkers)
 	w.step("linker options", testLinkerOptions)
 	w.step("shared libraries", testSharedLibraries)
+	w.step("training on tests", testTrainingOnTests)
+	w.step("training that fails", testFailedTraining)
+	w.step("stale profile of a library", testStaleLibrary)
 	w.step("execution platform", testExecutionPlatform)
 	w.step("remote cache", testRemoteCache)
 	w.step("turned off", testTurnedOff)
@@ -38,6 +41,7 @@ func TestFeatures(t *testing.T) {
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
 	w.step("path mapping", testPathMapping)
 	w.step("fission", testFission)
+	w.step("training with fission", testTrainingWithFission)
 	w.step("incremental", testIncremental)
 	w.step("hook with clang", func(w workspace) {
 		for _, update := range []string{"//app:update", "//elsewhere:update"} {

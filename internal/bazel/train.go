@@ -1,192 +1,134 @@
-// Package bazel runs the workload of the rules' training action. It lays out a runfiles tree of
-// its own, because Bazel's would hold the plain binaries where the instrumented ones must be.
 package bazel
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
+
+	"github.com/postlink/postlink/engine"
 )
 
-// shownOutput is how much of a failed workload's output is shown, from its end.
-const shownOutput = 32 << 10
+// The output of a training run is a folder. It has NAME.profile in ownFolder for each binary that is being
+// trained and that ran, and in testsFolder the profiles of the test's own programs and libraries.
+const ownFolder, testsFolder = "own", "tests"
 
-// A plan is written by rules/private/train.bzl. Its paths are relative to the runfiles tree, but
-// for the values of Copies and Links, which are the action's inputs.
-type plan struct {
-	Workspace string            `json:"workspace"`
-	Binary    string            `json:"binary"`
-	Program   string            `json:"program"` // the binary or its trainer
-	Argv0     string            `json:"argv0"`
-	Args      []string          `json:"args"`
-	Env       map[string]string `json:"env"`
-	OKExit    []int             `json:"ok_exit"`
-	Copies    map[string]string `json:"copies"`
-	Links     map[string]string `json:"links"`
-	Empty     []string          `json:"empty"`
+// testKinds start the names under which rules/private/test_code.bzl instruments a test's own binaries.
+// The engine trusts a library's names more than a program's, so their counts are kept apart.
+var testKinds = []string{"test-program", "test-library"}
+
+// trainingPlan is written by rules/private/train.bzl.
+type trainingPlan struct {
+	Run run `json:"run"`
 	// Instrumented are the file names of the binary and its libraries.
 	Instrumented []string `json:"instrumented"`
 }
 
-// Train runs the workload of a plan file and leaves the counter files in counters/BINARY.
-func Train(ctx context.Context, planFile, counters string) error {
-	text, err := os.ReadFile(planFile)
-	if err != nil {
-		return err
+// InstrumentTested instruments a program or library of a test. One with nothing to count, as a library of data, is copied.
+func InstrumentTested(ctx context.Context, settings engine.Settings, binary, out string) error {
+	err := engine.Instrument(ctx, engine.InstrumentOptions{Settings: settings, Binary: binary, Output: out})
+	if errors.Is(err, engine.ErrNothingMoves) {
+		return copyProgram(binary, out)
 	}
-	var p plan
-	if err := json.Unmarshal(text, &p); err != nil {
-		return fmt.Errorf("%s: %w", planFile, err)
-	}
-	if counters, err = filepath.Abs(counters); err != nil {
-		return err
-	}
+	return err
+}
 
+// Train carries out the run of a plan file, and leaves its profiles in the folder out.
+func Train(ctx context.Context, planFile, out string) error {
+	var p trainingPlan
+	if err := readPlan(planFile, &p); err != nil {
+		return err
+	}
 	// The output folder is the one place that is sure to be writable and to allow running programs.
-	scratch := filepath.Join(counters, ".scratch")
+	scratch, err := filepath.Abs(filepath.Join(out, ".scratch"))
+	if err != nil {
+		return err
+	}
 	defer func() { _ = os.RemoveAll(scratch) }()
-	tree := filepath.Join(scratch, "runfiles")
-	if err := p.layOut(tree); err != nil {
+	var counters map[string][]string
+	err = p.Run.try(ctx, scratch, func(root string) error {
+		err := p.Run.execute(ctx, root, "POSTLINK_COUNTERS="+scratch)
+		counters = p.counterFiles(scratch, root)
+		return err
+	})
+	if failure, ok := errors.AsType[*exitError](err); ok {
+		failure.advice = "; if that is expected, add it to train_ok_exit"
+	}
+	if err != nil {
 		return err
 	}
-	if err := p.run(ctx, scratch, tree); err != nil {
-		return err
+	if len(counters) == 0 && !p.Run.IsTest {
+		return fmt.Errorf("%s never ran the instrumented %s; a trainer finds the binary as {} in train_args, in $POSTLINK_BINARY, or in its runfiles", p.Run.Name, p.Instrumented[0])
 	}
-	return p.collect(tree, scratch, counters)
-}
-
-func (p *plan) layOut(tree string) error {
-	place := func(path string, create func(path string) error) error {
-		path = filepath.Join(tree, path)
-		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	// A profile lists only what ran, so it is far smaller than counters to keep in a cache.
+	for name, files := range counters {
+		profile := filepath.Join(out, name+".profile")
+		if err := os.MkdirAll(filepath.Dir(profile), 0o777); err != nil {
 			return err
 		}
-		return create(path)
-	}
-	failures := []error{os.MkdirAll(filepath.Join(tree, p.Workspace), 0o777)}
-	for path, input := range p.Copies {
-		failures = append(failures, place(path, func(path string) error { return copyProgram(input, path) }))
-	}
-	for _, path := range p.Empty {
-		failures = append(failures, place(path, func(path string) error { return os.WriteFile(path, nil, 0o666) }))
-	}
-	for path, input := range p.Links {
-		input, err := filepath.Abs(input)
-		failures = append(failures, err, place(path, func(path string) error { return os.Symlink(input, path) }))
-	}
-	// Before Bazel 8, $(rootpath) reaches other repositories through this folder.
-	if err := os.Symlink("..", filepath.Join(tree, p.Workspace, "external")); !errors.Is(err, os.ErrExist) {
-		failures = append(failures, err)
-	}
-	return errors.Join(failures...)
-}
-
-func copyProgram(from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = source.Close() }()
-	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o777)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Close())
-}
-
-func (p *plan) run(ctx context.Context, scratch, tree string) error {
-	// Short, since a socket's path must be.
-	temp, err := os.MkdirTemp("", "postlink-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(temp) }()
-	// A file, not a pipe: a server that outlives its trainer would hold a pipe open.
-	log, err := os.Create(filepath.Join(scratch, "output"))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = log.Close() }()
-
-	binary := filepath.Join(tree, p.Binary)
-	cmd := exec.CommandContext(ctx, filepath.Join(tree, p.Program))
-	cmd.Args[0] = cmp.Or(p.Argv0, cmd.Path)
-	for _, arg := range p.Args {
-		cmd.Args = append(cmd.Args, strings.ReplaceAll(arg, "{}", binary))
-	}
-	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Join(tree, p.Workspace), log, log
-	cmd.Env = append(cmd.Environ(), "RUNFILES_DIR="+tree, "TEST_SRCDIR="+tree, "TEST_WORKSPACE="+p.Workspace,
-		"HOME="+temp, "TMPDIR="+temp, "TEST_TMPDIR="+temp, "POSTLINK_BINARY="+binary)
-	for name, value := range p.Env {
-		cmd.Env = append(cmd.Env, name+"="+value)
-	}
-	cmd.Env = append(cmd.Env, "POSTLINK_COUNTERS="+scratch)
-
-	if err := cmd.Run(); cmd.ProcessState == nil {
-		return fmt.Errorf("cannot start %s: %w", p.Program, errors.Unwrap(err))
-	}
-	status := cmd.ProcessState.ExitCode()
-	if wait, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && wait.Signaled() {
-		status = 128 + int(wait.Signal())
-	}
-	if slices.Contains(p.OKExit, status) {
-		return nil
-	}
-	return fmt.Errorf("%s ended with status %d; if that is expected, add it to train_ok_exit. It printed:\n%s", p.Program, status, tail(log))
-}
-
-func tail(file *os.File) []byte {
-	size, _ := file.Seek(0, io.SeekEnd)
-	text, _ := io.ReadAll(io.NewSectionReader(file, max(0, size-shownOutput), shownOutput))
-	return text
-}
-
-// collect gives each instrumented binary a folder with its counter files. Those of processes that
-// lost their environment lie beside the binary.
-func (p *plan) collect(tree, written, counters string) error {
-	folders := []string{written}
-	for path := range p.Copies {
-		folders = append(folders, filepath.Join(tree, filepath.Dir(path)))
-	}
-	slices.Sort(folders)
-	folders = slices.Compact(folders)
-	for _, binary := range p.Instrumented {
-		if err := os.Mkdir(filepath.Join(counters, binary), 0o777); err != nil {
+		_, err := engine.WriteProfile(ctx, engine.ProfileOptions{Settings: engine.Settings{Workers: 1}, Inputs: files, Output: profile})
+		if err != nil && !errors.Is(err, engine.ErrNoCounts) {
 			return err
-		}
-		found := 0
-		for _, folder := range folders {
-			for _, name := range counterFiles(folder, binary) {
-				found++
-				if err := os.Rename(filepath.Join(folder, name), filepath.Join(counters, binary, fmt.Sprintf("%d-%s", found, name))); err != nil {
-					return err
-				}
-			}
-		}
-		if found == 0 {
-			return fmt.Errorf("%s never ran the instrumented %s; a trainer finds the binary as {} in train_args, in $POSTLINK_BINARY, or in its runfiles", p.Program, binary)
 		}
 	}
 	return nil
 }
 
-// counterFiles lists a binary's counter files, which are named BINARY.ID.counters.
-func counterFiles(folder, binary string) (names []string) {
-	entries, _ := os.ReadDir(folder) // The workload may have removed it.
-	for _, entry := range entries {
-		if stem, ok := strings.CutSuffix(entry.Name(), ".counters"); ok && strings.TrimSuffix(stem, filepath.Ext(stem)) == binary {
-			names = append(names, entry.Name())
+// counterFiles groups the counter files, which are named BINARY.ID.counters, by the profile that they make.
+// Those of processes that lost their environment lie beside the binary.
+func (p *trainingPlan) counterFiles(written, root string) map[string][]string {
+	folders := []string{written}
+	for path := range p.Run.Tree.Copies {
+		folders = append(folders, filepath.Join(root, filepath.Dir(path)))
+	}
+	slices.Sort(folders)
+	groups := map[string][]string{}
+	for _, folder := range slices.Compact(folders) {
+		entries, _ := os.ReadDir(folder) // The workload may have removed it.
+		for _, entry := range entries {
+			stem, isCounters := strings.CutSuffix(entry.Name(), ".counters")
+			kind, _, _ := strings.Cut(stem, ".")
+			group := ""
+			if binary := strings.TrimSuffix(stem, filepath.Ext(stem)); slices.Contains(p.Instrumented, binary) {
+				group = filepath.Join(ownFolder, binary)
+			} else if slices.Contains(testKinds, kind) {
+				group = filepath.Join(testsFolder, kind)
+			}
+			if isCounters && group != "" {
+				groups[group] = append(groups[group], filepath.Join(folder, entry.Name()))
+			}
 		}
 	}
-	return names
+	return groups
+}
+
+// SumRuns writes a binary's profile from the folders of training runs. The file list names one of those on each line.
+func SumRuns(ctx context.Context, settings engine.Settings, binary, list, out string) error {
+	text, err := os.ReadFile(list)
+	if err != nil {
+		return err
+	}
+	name := filepath.Base(binary)
+	options := engine.ProfileOptions{Settings: settings, Inputs: []string{binary}, Output: out}
+	for line := range strings.Lines(string(text)) {
+		addIfWritten := func(profiles *[]string, folder, name string) {
+			path := filepath.Join(strings.TrimSuffix(line, "\n"), folder, name+".profile")
+			if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
+				*profiles = append(*profiles, path)
+			}
+		}
+		addIfWritten(&options.Inputs, ownFolder, name)
+		for _, kind := range testKinds {
+			addIfWritten(&options.Shared, testsFolder, kind)
+		}
+	}
+	if len(options.Inputs) > 1 || len(options.Shared) > 0 {
+		if _, err := engine.WriteProfile(ctx, options); !errors.Is(err, engine.ErrNoCounts) {
+			return err
+		}
+	}
+	return fmt.Errorf("training never ran the instrumented %s, nor any of its code in a test; add a trainer or a test that uses it", name)
 }

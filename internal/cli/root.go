@@ -68,6 +68,9 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newAdoptCommand(),
+		newBazelInstrumentCommand(),
+		newBazelProfileCommand(),
+		newBazelTestCommand(),
 		newBazelTrainCommand(),
 		newBenchCommand(),
 		newCountersCommand(),

@@ -15,18 +15,27 @@ def _list(attrs, name):
     value = getattr(attrs, name, [])
     return value if type(value) == "list" else []
 
-def _args_aspect_impl(_target, ctx):
-    attrs = ctx.rule.attr
-    variables = {}
-    for toolchain in _list(attrs, "toolchains"):
-        if platform_common.TemplateVariableInfo in toolchain:
-            variables |= toolchain[platform_common.TemplateVariableInfo].variables
-    named = [
+def make_variables(attrs):
+    """Returns the Make variables that a rule's `toolchains` define."""
+    return {
+        name: value
+        for toolchain in _list(attrs, "toolchains")
+        if platform_common.TemplateVariableInfo in toolchain
+        for name, value in toolchain[platform_common.TemplateVariableInfo].variables.items()
+    }
+
+def named_targets(attrs):
+    """Returns the targets whose locations a rule's `args` and `env` may name."""
+    return [
         target
         for name in ["data", "deps", "srcs"]
         for target in _list(attrs, name)
         if type(target) == "Target"
     ]
+
+def _args_aspect_impl(_target, ctx):
+    attrs = ctx.rule.attr
+    named, variables = named_targets(attrs), make_variables(attrs)
     args = " ".join([expand_locations(ctx, arg, named) for arg in _list(attrs, "args")])
 
     # Another postlink_binary has defined the variable already.

@@ -6,7 +6,7 @@ load(":args.bzl", "INHERITED_ARGS", "inherited_args")
 load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", "main_file", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
-load(":providers.bzl", "PostlinkInfo")
+load(":providers.bzl", "PostlinkInfo", "StandInInfo")
 load(":resources.bzl", "for_stripping")
 load(":runfiles.bzl", "expand", "replacement_of", "runfiles_of", "runfiles_path", "solib_path")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
@@ -156,6 +156,7 @@ def _postlink_binary_impl(ctx):
             report = [info.report for info in results],
             shared_libraries = [info.binary for info in results[1:]],
         ),
+        StandInInfo(optimized = {main_file(target): info.binary for target, info in zip([ctx.attr.binary] + ctx.attr.shared_libraries, results)}),
         results[0] if results else PostlinkInfo(binary = out, index = None, input = None, profile = None, report = None),
     ]
 

@@ -70,7 +70,9 @@ def link_stripping(target):
         A struct. `flags` are for `postlink optimize`. `needs_wrapper` says that they may not be
         enough: linkers differ on what the options mean, and only the relink finds that out.
     """
-    link = target[_LinkInfo].link if _LinkInfo in target else None
+    return _stripping(target[_LinkInfo].link if _LinkInfo in target else None)
+
+def _stripping(link):
     argv = link.argv if link else []
     options = [option for arg in argv for option in (arg.split(",") if arg.startswith("-Wl,") else [arg])]
     symbols, debug = _has_option(options, "s", "strip-a"), "-S" in options or "--strip-debug" in options or "-strip-debug" in options
@@ -146,6 +148,11 @@ def _relink(ctx, link, original, folder, run_paths):
         execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
     )
     return relinked, how_to_strip
+
+def with_symbols(ctx, link, original, folder):
+    """Returns the output of a link, or of its replay in a folder if it may drop symbols."""
+    stripping = _stripping(link if link.mnemonic == "CppLink" else None)
+    return _relink(ctx, link, original, folder, [])[0] if stripping.needs_wrapper or "--strip" in stripping.flags else original
 
 def _prepare(ctx, original, link, folder, run_paths = []):
     binary, how_to_strip = _relink(ctx, link, original, folder, run_paths) if link else (original, None)

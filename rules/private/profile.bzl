@@ -2,9 +2,10 @@
 
 load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "prepare")
 load(":providers.bzl", "PostlinkProfileInfo")
+load(":test_code.bzl", "training_tests")
 load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
-load(":toolchain.bzl", "ENABLED_ATTRS")
-load(":train.bzl", "TRAIN_ATTRS", "train")
+load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS")
+load(":train.bzl", "TRAIN_ATTRS", "TRAIN_DEFAULTS", "sum_runs", "train")
 
 # The key of the program's profile, beside those of libraries.
 _PROGRAM = ""
@@ -51,14 +52,14 @@ def profile_for(target, binary_name, *, is_main):
         fail("{0} has no profile for {1}; train it through shared_libraries, or store one named {1}.profile".format(target.label, binary_name))
     return profile
 
-def _compile(ctx, out, prepared, inputs, suffix = ""):
-    """Runs `postlink profile` on (weight, File) pairs, recorded on a prepared binary or None, with a suffix on each path."""
+def _compile(ctx, out, prepared, inputs):
+    """Runs `postlink profile` on (weight, File) pairs, recorded on a prepared binary or None."""
     args = ctx.actions.args().add("profile")
     if prepared:
         args.add(prepared.binary).add("--index", prepared.index)
     for weight, file in inputs:
         spelling = "%s" if weight == 1 else "--weight={}:%s".format(weight)
-        args.add_all([file], format_each = spelling + suffix.replace("%", "%%"), expand_directories = False)
+        args.add_all([file], format_each = spelling, expand_directories = False)
     run_postlink(
         ctx,
         args.add("-o", out).add("--quiet"),
@@ -77,7 +78,7 @@ def _weight(text):
 def _check_attributes(attrs):
     if not attrs.binary:
         for name in TRAIN_ATTRS:
-            if getattr(attrs, name) and name != "train_ok_exit":
+            if getattr(attrs, name) and getattr(attrs, name) != TRAIN_DEFAULTS.get(name):
                 fail("{} is for training, which needs `binary`".format(name))
         if not attrs.srcs and not attrs.weights:
             fail("give `binary` to train, or `srcs` or `weights` for profiles that exist")
@@ -89,13 +90,13 @@ def _postlink_profile_impl(ctx):
     if not is_enabled(ctx):
         return [PostlinkProfileInfo(profile = None, libraries = {})]
 
-    # Each job is one call of `postlink profile`: the binary that its inputs come from, and those.
+    # Each job makes a part of a profile: a function, the binary that its inputs come from, and those.
     jobs = {}
     binaries = []
     if ctx.attr.binary:
-        counters, binaries = train(ctx)
+        folders, binaries = train(ctx)
         for prepared in binaries:
-            jobs[_key(prepared.original.basename)] = [(prepared, [(1, counters)], "/" + prepared.original.basename)]
+            jobs[_key(prepared.original.basename)] = [(sum_runs, prepared, folders)]
 
     recorded_on = prepare(ctx, ctx.attr.recorded_on) if ctx.attr.recorded_on else None
     stored, compiled = {}, {}
@@ -109,19 +110,20 @@ def _postlink_profile_impl(ctx):
             stored.setdefault(key, []).append((_weight(weight), file))
     for key, inputs in stored.items():
         is_its_binary = recorded_on and key == _key(recorded_on.original.basename)
-        jobs.setdefault(key, []).append((recorded_on if is_its_binary else None, inputs))
+        jobs.setdefault(key, []).append((_compile, recorded_on if is_its_binary else None, inputs))
     for key, inputs in compiled.items():
-        jobs.setdefault(key, []).append((None, inputs))
+        jobs.setdefault(key, []).append((_compile, None, inputs))
 
     profiles = {}
     for key, parts in jobs.items():
         out = work_file(ctx, key + ".profile") if key else ctx.actions.declare_file(ctx.label.name + ".profile")
         if len(parts) > 1:
-            parts = [(None, [
-                (1, _compile(ctx, work_file(ctx, "part{}/{}".format(i, out.basename)), *part))
-                for i, part in enumerate(parts)
+            parts = [(_compile, None, [
+                (1, make(ctx, work_file(ctx, "part{}/{}".format(i, out.basename)), prepared, inputs))
+                for i, (make, prepared, inputs) in enumerate(parts)
             ])]
-        profiles[key] = _compile(ctx, out, *parts[0])
+        make, prepared, inputs = parts[0]
+        profiles[key] = make(ctx, out, prepared, inputs)
 
     files = depset(profiles.values())
     return [
@@ -130,9 +132,8 @@ def _postlink_profile_impl(ctx):
         PostlinkProfileInfo(profile = profiles.pop(_PROGRAM, None), libraries = profiles),
     ]
 
-postlink_profile = rule(
+_postlink_profile = rule(
     implementation = _postlink_profile_impl,
-    doc = "A profile: from training `binary`, from stored files, from other profiles, or the sum of these.",
     attrs = ENABLED_ATTRS | TRAIN_ATTRS | {
         "recorded_on": attr.label(doc = "The binary that the stored files were recorded on.", allow_files = True, aspects = [link_aspect]),
         "srcs": attr.label_list(doc = "Stored profiles in any format that postlink reads, and other postlink_profiles.", allow_files = True),
@@ -142,3 +143,24 @@ postlink_profile = rule(
     provides = [PostlinkProfileInfo],
     toolchains = TOOLCHAINS,
 )
+
+def postlink_profile(name, train_tests = None, **kwargs):
+    """A profile: from training `binary`, from stored files, from other profiles, or the sum of these.
+
+    Args:
+        name: The name of the target.
+        train_tests: Tests and test suites to train on.
+        **kwargs: The attributes in docs/bazel-rules.md, and those that all rules have.
+    """
+    if train_tests:
+        training_tests(
+            name = name + ".tests",
+            out = name + ".tests.txt",
+            compatible_with = kwargs.get("compatible_with"),
+            tags = ["manual"],
+            testonly = True,
+            tests = train_tests,
+            visibility = ["//visibility:private"],
+        )
+        kwargs["train_tests"] = select({ENABLED: name + ".tests.txt", "//conditions:default": None})
+    _postlink_profile(name = name, **kwargs)

@@ -18,3 +18,8 @@ PostlinkProfileInfo = provider(
         "profile": "File or None: the program's profile.",
     },
 )
+
+StandInInfo = provider(
+    doc = "What a postlink_binary replaces. It is private to the rules.",
+    fields = {"optimized": "dict: the optimized Files by the plain ones, the binary first. Empty if nothing is optimized."},
+)

@@ -27,6 +27,10 @@ def for_linking(_os, _inputs):
 def for_training(_os, _inputs):
     return _estimate(1024)
 
+def for_running_alone(_os, _inputs):
+    # An action that wants more than the machine has starts only when no other runs.
+    return _estimate(1024, 1 << 16)
+
 def for_stripping(_os, _inputs):
     return _estimate(320)
 

@@ -1,7 +1,7 @@
 """Running postlink in an action."""
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
-load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_training")
+load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_running_alone", "for_training")
 load(":toolchain.bzl", "TOOLCHAIN_TYPE")
 
 def is_enabled(ctx):
@@ -19,11 +19,12 @@ _RESOURCES = {
     "PostlinkTrain": for_training,
 }
 
-def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, **kwargs):
-    resources = _RESOURCES.get(mnemonic, for_analysis)
+def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, requirements = {}, **kwargs):
+    is_exclusive = "exclusive" in requirements or "exclusive-if-local" in requirements
+    resources = for_running_alone if is_exclusive else _RESOURCES.get(mnemonic, for_analysis)
 
     # It comes first, so that a --jobs in the target's `flags` wins. Training runs the user's program.
-    jobs = [] if resources == for_training else ["--jobs={}".format(THREADS)]
+    jobs = [] if mnemonic == "PostlinkTrain" else ["--jobs={}".format(THREADS)]
     ctx.actions.run(
         executable = find_tools(ctx.toolchains).postlink,
         toolchain = TOOLCHAIN_TYPE,
@@ -33,7 +34,7 @@ def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, 
         mnemonic = mnemonic,
         progress_message = doing + " %{label}",
         resource_set = resources,
-        execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
+        execution_requirements = requirements | ({"supports-path-mapping": "1"} if mapped else {}),
         **kwargs
     )
 

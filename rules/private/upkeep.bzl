@@ -4,6 +4,8 @@ load("@bazel_skylib//lib:shell.bzl", "shell")
 load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "prepare")
 load(":profile.bzl", "profile_for", "profiles_of")
 load(":providers.bzl", "PostlinkProfileInfo")
+load(":runfiles.bzl", "runfiles_of")
+load(":tests.bzl", "OWN_TAG")
 load(":tool.bzl", "find_tools")
 load(":toolchain.bzl", "ENABLED")
 
@@ -19,24 +21,31 @@ update() {
 """
 
 # optimize judges, so that the test and a release with the same min_match always agree.
-_TEST = """\
-min_match=$1 postlink=$2 binary=$3 index=$4 profile=$5
-"$postlink" optimize "$binary" --index "$index" -p "$profile" --min-match="$min_match" -o "$TEST_TMPDIR/out" && exit
-"$postlink" profile diff "$binary" "$profile" --index "$index"
-exit 1
+# Debug information has no part in that once the profile is read.
+_TEST_PRELUDE = """\
+failed=0
+check() {
+  name=$1 binary=$2 profile=$3 index=$4
+  shift 4
+  printf '%s:\\n' "$name"
+  "$postlink" optimize "$binary" --index="$index" -p "$profile" --min-match="$min_match" --strip-debug -o "$TEST_TMPDIR/out" "$@" && return
+  failed=1
+  "$postlink" profile diff "$binary" "$profile" --index="$index" || true
+}
 """
 
-def _script(ctx, text, files):
-    script = ctx.actions.declare_file(ctx.label.name + ".sh")
-    ctx.actions.write(script, "#!/bin/sh\nset -eu\n" + text, is_executable = True)
-    return [DefaultInfo(executable = script, runfiles = ctx.runfiles(files))]
+def script(ctx, text, files):
+    """Returns the providers of a rule that runs a shell script, with files in its runfiles."""
+    out = ctx.actions.declare_file(ctx.label.name + ".sh")
+    ctx.actions.write(out, "#!/bin/sh\nset -eu\n" + text, is_executable = True)
+    return [DefaultInfo(executable = out, runfiles = ctx.runfiles(files))]
 
 def _line(*words):
     return " ".join([shell.quote(word) for word in words]) + "\n"
 
 def _without_profile(ctx):
     """For a branch of a select that is None."""
-    return _script(ctx, _line("echo", "{} has no profile in this configuration.".format(ctx.label)), [])
+    return script(ctx, _line("echo", "{} has no profile in this configuration.".format(ctx.label)), [])
 
 def _update_impl(ctx):
     if not ctx.attr.profile:
@@ -48,7 +57,7 @@ def _update_impl(ctx):
     out = (ctx.label.package + "/" + ctx.attr.out).removeprefix("/")
     folder = "".join(out.rpartition("/")[:2])
     profiles = profiles_of(ctx.attr.profile)
-    return _script(ctx, _UPDATE_PRELUDE + "".join([
+    return script(ctx, _UPDATE_PRELUDE + "".join([
         _line("update", file.short_path, folder + library + ".profile" if library and len(profiles) > 1 else out)
         for library, file in profiles.items()
     ]), profiles.values())
@@ -62,14 +71,28 @@ _postlink_profile_update = rule(
     executable = True,
 )
 
+def _checked_binaries(ctx):
+    """Returns the binary, the listed libraries, and as they are the others in its runfiles that have a profile."""
+    checked = [prepare(ctx, target) for target in [ctx.attr.binary] + ctx.attr.shared_libraries]
+    unlisted = {name: True for name in profiles_of(ctx.attr.profile) if name not in [prepared.original.basename for prepared in checked]}
+    return checked + [
+        struct(original = file, binary = file, index = None)
+        for file in runfiles_of(ctx, [ctx.attr.binary]).files.to_list()
+        if unlisted.pop(file.basename, False)
+    ]
+
 def _test_impl(ctx):
     if not ctx.attr.profile:
         return _without_profile(ctx)
     tool = find_tools(ctx.toolchains).postlink
-    prepared = prepare(ctx, ctx.attr.binary)
-    profile = profile_for(ctx.attr.profile, prepared.original.basename, is_main = True)
-    files = [tool, prepared.binary, prepared.index, profile]
-    return _script(ctx, _line("set", "--", str(ctx.attr.min_match), *["./" + file.short_path for file in files]) + _TEST, files)
+    lines, files = [], [tool]
+    for checked in _checked_binaries(ctx):
+        name = checked.original.basename
+        profile = profile_for(ctx.attr.profile, name, is_main = not lines)
+        files += [file for file in [checked.binary, profile, checked.index] if file]
+        lines.append(_line("check", name, *["./" + file.short_path if file else "" for file in [checked.binary, profile, checked.index]]))
+    settings = "postlink={} min_match={}\n".format(shell.quote("./" + tool.short_path), ctx.attr.min_match)
+    return script(ctx, settings + _TEST_PRELUDE + "".join(lines) + "exit $failed\n", files)
 
 _postlink_profile_test = rule(
     implementation = _test_impl,
@@ -77,6 +100,7 @@ _postlink_profile_test = rule(
         "binary": attr.label(mandatory = True, allow_files = True, aspects = [link_aspect]),
         "min_match": attr.int(),
         "profile": attr.label(allow_files = True),
+        "shared_libraries": attr.label_list(allow_files = True, aspects = [link_aspect]),
     },
     exec_groups = EXEC_GROUPS,
     test = True,
@@ -88,6 +112,10 @@ def _only_when_enabled(kwargs):
         ENABLED: [],
         "//conditions:default": [Label("@platforms//:incompatible")],
     })}
+
+def test_attributes(size, kwargs):
+    """Adds to a macro's attributes what all our tests have."""
+    return _only_when_enabled({"size": size} | kwargs | {"tags": list(kwargs.get("tags") or []) + [OWN_TAG]})
 
 def postlink_profile_update(name, profile, out, **kwargs):
     """On `bazel run`, writes a profile into the source tree.
@@ -108,6 +136,6 @@ def postlink_profile_test(name, binary, profile, min_match = 80, **kwargs):
         binary: The program or library, as it is built today.
         profile: A postlink_profile or a stored profile.
         min_match: The percentage of the profile's counts that must still fit.
-        **kwargs: The attributes that all tests have.
+        **kwargs: `shared_libraries`, as in postlink_binary, and the attributes that all tests have.
     """
-    _postlink_profile_test(name = name, binary = binary, profile = profile, min_match = min_match, **_only_when_enabled({"size": "small"} | kwargs))
+    _postlink_profile_test(name = name, binary = binary, profile = profile, min_match = min_match, **test_attributes("small", kwargs))

@@ -1,0 +1,1 @@
+const unsigned table[2] = {1, 2};
