@@ -57,10 +57,11 @@ type workspace struct {
 	dir        string
 	outputBase string
 	flags      []string // for every command
+	launcher   []string // starts Bazel
 }
 
 func newWorkspace(t *testing.T, dir string, flags ...string) workspace {
-	w := workspace{t, dir, filepath.Join(t.TempDir(), "output"), flags}
+	w := workspace{t, dir, filepath.Join(t.TempDir(), "output"), flags, []string{filepath.Join(repository(), "scripts", "bazel")}}
 	t.Cleanup(func() {
 		w.bazel("shutdown")
 		run(t, dir, "chmod", "-R", "u+w", w.outputBase)
@@ -70,14 +71,16 @@ func newWorkspace(t *testing.T, dir string, flags ...string) workspace {
 
 // step runs a subtest in the same workspace. Later steps may build on its files.
 func (w workspace) step(name string, test func(w workspace)) {
-	w.t.Run(name, func(t *testing.T) { test(workspace{t, w.dir, w.outputBase, w.flags}) })
+	w.t.Run(name, func(t *testing.T) {
+		w.t = t
+		test(w)
+	})
 }
 
 func (w workspace) argv(args []string) []string {
 	// A server this short-lived would spend most of its time in the optimizing compiler.
 	const quickStart = "--host_jvm_args=-XX:TieredStopAtLevel=1"
-	script := filepath.Join(repository(), "scripts", "bazel")
-	return slices.Concat([]string{script, "--nohome_rc", quickStart, "--output_base=" + w.outputBase, args[0], "--noshow_progress"}, w.flags, args[1:])
+	return slices.Concat(w.launcher, []string{"--nohome_rc", quickStart, "--output_base=" + w.outputBase, args[0], "--noshow_progress"}, w.flags, args[1:])
 }
 
 func (w workspace) bazel(args ...string) string {
