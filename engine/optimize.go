@@ -16,6 +16,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
+	"github.com/postlink/postlink/engine/internal/rewrite/dwarf"
 	"github.com/postlink/postlink/engine/internal/rewrite/output"
 )
 
@@ -38,6 +39,9 @@ type OptimizeOptions struct {
 	DWP string
 	// SpareDWO is a folder with copies of .dwo files that are not where Binary says, such as those from archives.
 	SpareDWO string
+	// FixedDWO makes the output fit Binary's own .dwo files or package, which are not read. They go on describing
+	// types, globals and the code that runs where it did. Moved code has lines, but no variables, and nothing is inlined.
+	FixedDWO bool
 	// Data says which data to lay out as well.
 	Data DataOptions
 	// ReportFile, if set, gets the whole report, as a page or as JSON by its ending.
@@ -75,6 +79,9 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+
+	// A split unit that can't change could not describe an inlined copy, and every breakpoint would miss that.
+	b.KeepsCalls = o.FixedDWO && !o.Strip && !o.StripDebug && dwarf.HasSplitUnits(b.Index.File)
 
 	if err := j.Stage("match"); err != nil {
 		return nil, err
@@ -162,7 +169,7 @@ func (o *OptimizeOptions) needsRewrite() bool { return o.Strip || o.StripDebug |
 func (j *operation) debugOptions(b *program.Program, o *OptimizeOptions) (debug output.DebugOptions, err error) {
 	debug = output.DebugOptions{
 		StripDebug: o.Strip || o.StripDebug || o.DebugFile != "", StripSymbols: o.Strip || b.HidesSymbols,
-		DebugFile: o.DebugFile, InputDebugFile: b.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO,
+		DebugFile: o.DebugFile, InputDebugFile: b.DebugFile, DWP: o.DWP, SpareDWO: o.SpareDWO, FixedDWO: o.FixedDWO,
 	}
 	if b.DebugFileErr != nil && !o.Strip && !o.StripDebug {
 		j.Warn("%s: %v, so the output has no debug information; name the right one with --input-debug-file, or use --strip-debug", b.Path, b.DebugFileErr)

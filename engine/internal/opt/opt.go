@@ -33,7 +33,11 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 	for _, f := range movable {
 		allCalls = profile.Add(allCalls, f.Counts.Entries)
 	}
-	inliner := inline.New(input.Index, movable, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
+	callees := movable
+	if input.KeepsCalls {
+		callees = nil
+	}
+	inliner := inline.New(input.Index, callees, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
 
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
 	planners := slices.Repeat([]planner{{scale: scale{allCalls}}}, workers.Count())

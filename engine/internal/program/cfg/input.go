@@ -17,6 +17,8 @@ type Input struct {
 	Unwind *unwind.Table
 	// Skip marks the functions that the user wants left alone. It may be nil.
 	Skip []bool
+	// KeepsCalls says that no function may be inlined.
+	KeepsCalls bool
 }
 
 // ReadUnwind indexes the binary's .eh_frame, if it has one.

@@ -105,7 +105,10 @@ func (u *updater) writeGroup(g *group, w *worker) error {
 func (u *updater) writeMember(m *member, w *worker) error {
 	var keptAddresses oldAddresses
 	if m.isSkeleton() && m.split == nil {
-		keptAddresses = u.addressTableOf(m)
+		var err error
+		if keptAddresses, err = u.keptAddressesOf(m); err != nil {
+			return err
+		}
 	}
 	scopes := len(w.scopes)
 	for slack := uint64(0); ; {

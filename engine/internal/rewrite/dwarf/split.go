@@ -13,8 +13,19 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/internal/paths"
 )
+
+// HasSplitUnits reports whether some of a file's DWARF is in .dwo files. It leaves damage for Update to report.
+func HasSplitUnits(file *elffile.File) bool {
+	units, _ := readUnits(contentOf(file, ".debug_info"), unitCompile)
+	abbrevs := contentOf(file, ".debug_abbrev")
+	return slices.ContainsFunc(units, func(u unit) bool {
+		root, err := u.readRoot(abbrevs)
+		return err == nil && root.find(atDwoName, atGNUDwoName) != nil
+	})
+}
 
 // splitID returns the number that pairs a skeleton with its split unit.
 func (s *source) splitID() uint64 { return cmp.Or(s.id, s.root.number(atGNUDwoID)) }
@@ -60,7 +71,8 @@ func (u *updater) openSplitUnits(ctx context.Context) error {
 		if u.needs != nil {
 			u.needs(u.splitPath(m))
 		}
-		if !m.hasMovedCode && !u.namesMovedData(m) {
+		// A split unit that is left as it is stays true of the old code, which stays too. New code then has only the skeleton's lines.
+		if u.fixedUnits || !m.hasMovedCode && !u.namesMovedData(m) {
 			m.splitRanges = u.splitRangesOf(m)
 			return nil
 		}
@@ -101,6 +113,22 @@ func (u *updater) namesMovedData(m *member) bool {
 		}
 	}
 	return false
+}
+
+// keptAddressesOf returns the table for a split unit that is not read: each address keeps its slot, and follows moved data.
+func (u *updater) keptAddressesOf(m *member) (kept oldAddresses, err error) {
+	if !u.namesMovedData(m) {
+		return u.addressTableOf(m), nil
+	}
+	for t := u.addressTableOf(m); len(t) >= addressSize; t = t[addressSize:] {
+		old, _ := t.at(0)
+		addr := u.moves.data.Virtual(u.moves.imageBase, old)
+		if addr != old && u.threadLocals != nil && old < u.threadLocals.Memsz {
+			return nil, errors.New("an address of moved data that only its .dwo file can tell from an offset in thread-local storage")
+		}
+		kept = wire.AppendFixed(kept, addressSize, addr)
+	}
+	return kept, nil
 }
 
 // splitRangesOf returns the part of .debug_ranges that may hold the lists of a split unit that is not read.

@@ -30,6 +30,8 @@ type Rewrite struct {
 	// Spare, if set, is a folder that is searched last for .dwo files. The new file is still
 	// written where the binary says that the old one is.
 	Spare string
+	// FixedUnits says that the split units can be neither read nor changed.
+	FixedUnits bool
 	// Output is the path of the new binary, after which new .dwo files are named.
 	Output string
 	// Needs, if set, is told of each .dwo file that the input refers to, by any worker.
@@ -61,6 +63,8 @@ type updater struct {
 	folder, output           string
 	needs                    func(path string)
 	spare                    string
+	fixedUnits               bool
+	threadLocals             *elf.Prog64
 }
 
 func (u *updater) byName() map[string]*section {
@@ -89,6 +93,7 @@ func (u *updater) listSections(enc encoding) (ranges, locations *section) {
 func Update(ctx context.Context, r Rewrite, image *elfwrite.Image) ([]SplitFile, error) {
 	file := r.Index.File
 	u := &updater{machine: elf.Machine(file.Header.Machine), workers: r.Workers, folder: r.Folder, spare: r.Spare, output: r.Output, needs: r.Needs}
+	u.fixedUnits, u.threadLocals = r.FixedUnits, file.Segment(elf.PT_TLS)
 	inputs, err := u.load(file)
 	if err != nil || len(inputs) == 0 {
 		return nil, err
@@ -119,18 +124,20 @@ func (u *updater) load(file *elffile.File) (inputs []*elffile.Section, err error
 		}
 	}
 	u.strings = sync.OnceValue(func() *stringSections {
-		read := func(name string) (data []byte) {
-			if s := file.Section(name); s != nil {
-				data, _ = uncompressed(s)
-			}
-			return data
-		}
-		return &stringSections{read(".debug_str"), read(".debug_line_str"), read(".debug_str_offsets")}
+		return &stringSections{contentOf(file, ".debug_str"), contentOf(file, ".debug_line_str"), contentOf(file, ".debug_str_offsets")}
 	})
 	return inputs, u.workers.Try(len(inputs), func(_, i int) (err error) {
 		sections[inputs[i].Name].data, err = uncompressed(inputs[i])
 		return inSection(inputs[i].Name, err)
 	})
+}
+
+// contentOf returns nil for a section that is missing or damaged.
+func contentOf(file *elffile.File, name string) (data []byte) {
+	if s := file.Section(name); s != nil {
+		data, _ = uncompressed(s)
+	}
+	return data
 }
 
 func inSection(name string, err error) error {

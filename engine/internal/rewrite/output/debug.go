@@ -20,6 +20,7 @@ import (
 type DebugOptions struct {
 	StripDebug, StripSymbols bool
 	DebugFile, DWP, SpareDWO string
+	FixedDWO                 bool
 	// InputDebugFile is the input's separate debug file, or nil.
 	InputDebugFile *files.Mapping
 }
@@ -36,7 +37,10 @@ func (f *Files) UpdateDebug(x *index.Index, image *elfwrite.Image, moves *addrma
 	f.redirectSharedLink(x.File, image, o)
 	// The names of the .dwo files turn up only as the units are read, so only then can one be found to clash with an output.
 	var clash atomic.Pointer[error]
-	source := dwarf.Rewrite{Index: x, Moves: moves, Package: program.FindPackage(f.input.Path, o.DWP), Folder: paths.Folder(f.input.Path), Spare: o.SpareDWO, Output: f.path, Workers: f.job.Workers}
+	source := dwarf.Rewrite{Index: x, Moves: moves, Package: program.FindPackage(f.input.Path, o.DWP), Folder: paths.Folder(f.input.Path), Spare: o.SpareDWO, FixedUnits: o.FixedDWO, Output: f.path, Workers: f.job.Workers}
+	if o.FixedDWO {
+		source.Package = ""
+	}
 	source.Needs = func(dwo string) {
 		if err := f.job.Ledger.Read(dwo); err != nil {
 			clash.Store(&err)
