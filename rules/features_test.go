@@ -39,6 +39,9 @@ func TestFeatures(t *testing.T) {
 	w.step("other platforms", testOtherPlatforms)
 	w.step("select", testSelect)
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
+	w.step("hook reaches every listed binary", testHookReaches)
+	w.step("hook fails where it would miss", testHookFails)
+	w.step("hook with fission", testHookWithFission)
 	w.step("path mapping", testPathMapping)
 	w.step("fission", testFission)
 	w.step("training with fission", testTrainingWithFission)
@@ -49,7 +52,6 @@ func TestFeatures(t *testing.T) {
 		}
 		testHook(w, "--config=hook", "--config=clang")
 		w.wantText(run(w.t, w.dir, "readelf", "-p", ".comment", "bazel-bin/app/mold"), "clang", "mold")
-		w.fails("a later --ld-path=/usr/bin/mold overrides the hook", "build", "-c", "opt", "--config=hook", "--config=clang", "--linkopt=--ld-path=/usr/bin/mold", "//app")
 	})
 	w.step("ThinLTO", testThinLTO)
 }
@@ -206,21 +208,6 @@ func testTurnedOff(w workspace) {
 	}
 	w.wantText(w.bazel("run", "-c", "opt", off, "//app:fast"), appOutput)
 	w.wantOptimized("bazel-bin/app/fast", false)
-}
-
-func testHook(w workspace, flags ...string) {
-	flags = append(flags, "-c", "opt")
-	listed := []string{"app/app", "app/mold", "app/small", "hook/plain_dynamic"}
-	w.bazel(append([]string{"build", "//app", "//app:mold", "//app:small", "//hook:plain_dynamic", "//app:gold"}, flags...)...)
-	for _, name := range listed {
-		w.wantOptimized("bazel-bin/"+name, true)
-		w.wantText(run(w.t, w.dir, "bazel-bin/"+name), "work=135")
-	}
-	w.wantSection("bazel-bin/app/small", ".symtab", false)
-	w.wantOptimized("bazel-bin/app/gold", false)
-	w.wantSection("bazel-bin/app/gold", ".rela.text", false)
-	w.wantSection("bazel-bin/app/gold", ".note.gnu.gold-version", true)
-	w.fails("//app:libplugin.so is listed in", append([]string{"build", "//hook:package"}, flags...)...)
 }
 
 func testPathMapping(w workspace) {

@@ -2,7 +2,6 @@ package rules_test
 
 import (
 	"maps"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,19 +18,6 @@ func (w workspace) wantEntries(name, want string) {
 	if slices.Sort(got); strings.Join(got, " ") != want {
 		w.t.Errorf("%s has\n%swant %s", name, shown, want)
 	}
-}
-
-// failure returns the output of a Bazel command that must fail.
-func (w workspace) failure(args ...string) string {
-	w.t.Helper()
-	argv := w.argv(args)
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = w.dir
-	out, err := cmd.CombinedOutput()
-	if err == nil {
-		w.t.Errorf("%v: want a failure\n%s", args, out)
-	}
-	return string(out)
 }
 
 func trainedTests(log spawns) []string {

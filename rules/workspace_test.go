@@ -88,15 +88,23 @@ func (w workspace) bazel(args ...string) string {
 	return run(w.t, w.dir, w.argv(args)...)
 }
 
-// fails runs a Bazel command that must fail with a message.
-func (w workspace) fails(message string, args ...string) {
+// failure returns all that a Bazel command prints, which must fail.
+func (w workspace) failure(args ...string) string {
 	w.t.Helper()
 	argv := w.argv(args)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir = w.dir
-	if out, err := cmd.CombinedOutput(); err == nil || !bytes.Contains(out, []byte(message)) {
-		w.t.Errorf("%v: got %v, want a failure with %q\n%s", args, err, message, out)
+	out, err := cmd.CombinedOutput()
+	if err == nil {
+		w.t.Errorf("%v: want a failure", args)
 	}
+	return string(out)
+}
+
+// fails runs a Bazel command that must fail with a message.
+func (w workspace) fails(message string, args ...string) {
+	w.t.Helper()
+	w.wantText(w.failure(args...), message)
 }
 
 // A spawn is an entry of Bazel's execution log: an action that ran, or came from a remote cache.

@@ -118,3 +118,16 @@ func FuzzArchive(f *testing.F) {
 		}
 	})
 }
+
+func TestOutputKey(t *testing.T) {
+	for output, want := range map[string]string{
+		"bazel-out/k8-opt-ST-1/bin/bin/app":      "bin/app",
+		"./bazel-out/cfg/bin/external/other/app": "external/other/app",
+		"bazel-out/other/k8-opt/bin/bin/app":     "external/other/bin/app",
+		"/usr/bin/app":                           "",
+	} {
+		if got := outputKey(output); got != want {
+			t.Errorf("%s: got %q, want %q", output, got, want)
+		}
+	}
+}

@@ -16,41 +16,61 @@ import (
 // beside that name, so that no private option has to pass through the compiler driver.
 const hookSuffix = ".postlink_hook"
 
+// toolFollows is the hook's first argument under gcc's -wrapper, which names the real tool next.
+// Under clang's --ld-path, the hook gets only the linker's arguments.
+const toolFollows = "--tool"
+
 // hookSettings is written by rules/private/link_hook.bzl.
 type hookSettings struct {
-	// Profiles maps outputs, relative to bazel-bin, to their profiles.
+	// Profiles maps outputs, by their outputKey, to their profiles.
 	Profiles map[string]string `json:"profiles"`
 	Flags    []string          `json:"flags"`
-	// AsLinker is set for clang's --ld-path. gcc's -wrapper names the real tool first instead.
-	AsLinker bool `json:"as_linker"`
+}
+
+// outputKey returns an output's path below bazel-bin, which is the same in every configuration.
+func outputKey(output string) string {
+	_, rest, _ := strings.Cut(output, "bazel-out/")
+	switch parts := strings.Split(rest, "/"); {
+	case len(parts) > 2 && parts[1] == "bin":
+		return strings.Join(parts[2:], "/")
+	case len(parts) > 3 && parts[2] == "bin":
+		// With --experimental_sibling_repository_layout, the repository comes before the configuration.
+		return "external/" + parts[0] + "/" + strings.Join(parts[3:], "/")
+	}
+	return ""
+}
+
+func readJSON(path string, value any) error {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(text, value)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func loadHook(self string, args []string) (tool, settings, error) {
 	var hook hookSettings
-	text, err := os.ReadFile(self + ".json")
-	if err == nil {
-		err = json.Unmarshal(text, &hook)
-	}
-	if err != nil {
-		return tool{}, settings{}, fmt.Errorf("%s.json: %w", self, err)
+	if err := readJSON(self+".json", &hook); err != nil {
+		return tool{}, settings{}, err
 	}
 	options, err := cli.ParseOptimizeFlags(hook.Flags)
 	if err != nil {
 		return tool{}, settings{}, fmt.Errorf("the flags of postlink_link_hook: %w", err)
 	}
+	// The .dwo files are no inputs of Bazel's link, and Bazel packs them as they are.
+	options.FixedDWO = true
 	s := settings{options: options, quiet: isQuiet(hook.Flags), profileFor: func(output string) string {
-		_, inBin, _ := strings.Cut(output, "/bin/")
-		return hook.Profiles[inBin]
+		return hook.Profiles[outputKey(output)]
 	}}
 
 	var name string
-	switch {
-	case hook.AsLinker:
-		if name, err = linkerOfParent(); err != nil {
-			return tool{}, s, fmt.Errorf("cannot tell which linker clang would run: %w", err)
-		}
-	case len(args) > 0:
-		name, args = args[0], args[1:]
+	if len(args) > 1 && args[0] == toolFollows {
+		name, args = args[1], args[2:]
+	} else if name, err = linkerOfParent(); err != nil {
+		return tool{}, s, fmt.Errorf("cannot tell which linker clang would run: %w", err)
 	}
 	path, err := lookPath(name, "-fuse-ld")
 	return tool{path, linkerDialect, args}, s, err

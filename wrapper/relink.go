@@ -3,7 +3,6 @@ package wrapper
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 
 	"github.com/postlink/postlink/engine"
@@ -28,12 +27,8 @@ func writeStripOptions(path string, o engine.StripOptions) error {
 
 func stripAs(ctx context.Context, path, binary, output string) error {
 	var o engine.StripOptions
-	text, err := os.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(text, &o)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	if err := readJSON(path, &o); err != nil {
+		return err
 	}
 	return stripOptimized(ctx, binary, output, o)
 }

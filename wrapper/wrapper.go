@@ -92,6 +92,9 @@ func run(ctx context.Context, self string, args []string) error {
 	if len(args) == 3 && strings.HasPrefix(args[0], stripAsOption) {
 		return stripAs(ctx, args[0][len(stripAsOption):], args[1], args[2])
 	}
+	if len(args) == 1 && strings.HasPrefix(args[0], checkHookOption) {
+		return checkHook(ctx, args[0][len(checkHookOption):])
+	}
 	t, s, err := load(self, args)
 	if err != nil {
 		return err
@@ -102,6 +105,9 @@ func run(ctx context.Context, self string, args []string) error {
 	}
 	// Bazel's targets are named explicitly: none is a probe, whatever its name.
 	hook := strings.HasSuffix(self, hookSuffix)
+	if hook && strings.HasSuffix(c.output(), probeSuffix) {
+		return os.WriteFile(c.output(), []byte(probeAnswer), 0o666)
+	}
 	if os.Getenv(nestedVariable) != "" || !c.links() || !hook && s.stripLater == "" && c.isProbe() || isSpecialFile(c.output()) {
 		return t.passThrough()
 	}

@@ -1,0 +1,2 @@
+#!/bin/sh
+exec clang-19 -O2 "$@"
