@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 )
 
 // A file has no time or owner, so that two runs give the same bytes.
@@ -36,13 +35,15 @@ type release struct {
 // versionPattern is what both Semantic Versioning and Bazel accept, without build metadata.
 var versionPattern = regexp.MustCompile(`^(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[0-9A-Za-z]+(\.[0-9A-Za-z]+)*)?$`)
 
+// folderPattern leaves out a user, whose password would be published.
+var folderPattern = regexp.MustCompile(`^(https?://[^/@?#]+(/[^?#]*)?|file:///[^?#]+)$`)
+
 func newRelease(version, address string) (*release, error) {
 	if !versionPattern.MatchString(version) {
 		return nil, fmt.Errorf("%q is no version; write it as 1.2.0 or 1.2.0-rc1", version)
 	}
 	base, err := url.Parse(address)
-	if err != nil || strings.ContainsAny(address, "?#") || base.User != nil ||
-		!(base.Host != "" && (base.Scheme == "https" || base.Scheme == "http") || base.Scheme == "file" && base.Path != "") {
+	if err != nil || !folderPattern.MatchString(address) {
 		return nil, errors.New("the URL must name the folder that will serve the files, with https, http or file, and with no user or query")
 	}
 	return &release{version, base, tree{}}, nil
