@@ -9,6 +9,10 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postlink/postlink/internal/process"
 )
 
 // guardName is the name under which the wrapper starts itself as the tool's parent. A compiler
@@ -23,7 +27,8 @@ const pollInterval = 10 * time.Millisecond
 // guard runs a tool. If that succeeds, it moves the output to aside, and otherwise it removes it:
 // either way, a build tool never finds an unfinished program that looks up to date.
 func guard(ctx context.Context, wrapper int, output, aside string, argv []string) error {
-	adoptOrphans()
+	// The linker stays our descendant when its driver dies.
+	process.AdoptOrphans()
 	go stopWithout(wrapper)
 	if os.Getenv(nestedVariable) == trialRun {
 		var limit syscall.Rlimit
@@ -92,13 +97,13 @@ func wasWritten(path string, before os.FileInfo) bool {
 
 // stopDescendants signals them, kills those that linger, and returns once all are gone. It reports whether it found any.
 func stopDescendants(s syscall.Signal) bool {
-	found := descendants(listProcesses(), os.Getpid(), nil)
+	found := descendants(parentsInSession(), os.Getpid(), nil)
 	for _, pid := range found {
 		_ = syscall.Kill(pid, s)
 	}
 	start := time.Now()
 	// The second period bounds the wait for a process that we may not signal.
-	for left := found; len(left) > 0 && time.Since(start) < 2*gracePeriod; left = descendants(listProcesses(), os.Getpid(), left) {
+	for left := found; len(left) > 0 && time.Since(start) < 2*gracePeriod; left = descendants(parentsInSession(), os.Getpid(), left) {
 		if time.Since(start) > gracePeriod {
 			for _, pid := range left {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
@@ -107,6 +112,19 @@ func stopDescendants(s syscall.Signal) bool {
 		time.Sleep(pollInterval)
 	}
 	return len(found) > 0
+}
+
+// parentsInSession maps the processes of our session to their parents.
+// That leaves out the servers that a launcher such as sccache starts.
+func parentsInSession() map[int]int {
+	session, _ := unix.Getsid(0)
+	parents := map[int]int{}
+	for _, p := range process.List() {
+		if p.Session == session {
+			parents[p.ID] = p.Parent
+		}
+	}
+	return parents
 }
 
 // descendants lists the processes below root. Those that were known to be there

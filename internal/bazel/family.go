@@ -3,9 +3,12 @@ package bazel
 import (
 	"context"
 	"errors"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
+
+	"github.com/postlink/postlink/internal/process"
 )
 
 // stopGrace is how long processes have to clean up before they are killed.
@@ -16,7 +19,7 @@ const stopGrace = 3 * time.Second
 //
 // They stay in our process group, which is what Bazel kills at an interrupt.
 func runFamily(ctx context.Context, cmd *exec.Cmd) (int, error) {
-	adoptOrphans()
+	process.AdoptOrphans()
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
@@ -72,4 +75,13 @@ func stopChildren(allEnded <-chan struct{}) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+func children() (pids []int) {
+	for _, p := range process.List() {
+		if p.Parent == os.Getpid() {
+			pids = append(pids, p.ID)
+		}
+	}
+	return pids
 }

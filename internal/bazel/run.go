@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -83,6 +84,9 @@ func (e *exitError) Error() string {
 
 // execute runs the program in the tree at root, with more variables. No process outlives it.
 func (r *run) execute(ctx context.Context, root string, env ...string) error {
+	if runtime.GOOS != "linux" {
+		return fmt.Errorf("%s runs only on Linux; use a stored profile, or name a Linux execution platform in exec_compatible_with", r.Name)
+	}
 	// Short, since a socket's path must be.
 	temp, err := os.MkdirTemp("", "postlink-")
 	if err != nil {

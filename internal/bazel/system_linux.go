@@ -3,32 +3,9 @@ package bazel
 import (
 	"encoding/binary"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// adoptOrphans makes this process the parent of each descendant whose own has ended.
-func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
-
-func children() (pids []int) {
-	// In a sandbox, /proc may show the numbers of another namespace.
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return nil
-	}
-	lists, _ := filepath.Glob("/proc/self/task/*/children") // the pattern is valid
-	for _, list := range lists {
-		text, _ := os.ReadFile(list) // the thread may have ended
-		for word := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(word); err == nil {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
-}
 
 // openedDuring calls work, and returns those of the files that some process opened or started meanwhile.
 func openedDuring(paths []string, work func() error) (opened []string, err error) {
