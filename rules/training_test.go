@@ -47,7 +47,8 @@ func testTrainingOnTests(w workspace) {
 	for _, symbol := range regexp.MustCompile(`(?m) (\w+)\.orig$`).FindAllStringSubmatch(run(w.t, w.dir, "nm", "bazel-bin/tested/unit_fast"), -1) {
 		moved = append(moved, symbol[1])
 	}
-	if got := strings.Join(moved, " "); got != "by_dynamic by_static by_stripped" {
+	slices.Sort(moved)
+	if got := strings.Join(moved, " "); got != "ByWayOfInlined by_dynamic by_static by_stripped" {
 		w.t.Errorf("moved %s", got)
 	}
 	w.wantText(run(w.t, w.dir, "bazel-bin/tested/unit_fast", "-", "-", "-"), "all ran")

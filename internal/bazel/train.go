@@ -13,12 +13,12 @@ import (
 )
 
 // The output of a training run is a folder. It has NAME.profile in ownFolder for each binary that is being
-// trained and that ran, and in testsFolder the profiles of the test's own programs and libraries.
+// trained and that ran, and in testsFolder one for each of the test's own programs and libraries.
+// Those stay apart, since the engine trusts a library's names more than a program's.
 const ownFolder, testsFolder = "own", "tests"
 
-// testKinds start the names under which rules/private/test_code.bzl instruments a test's own binaries.
-// The engine trusts a library's names more than a program's, so their counts are kept apart.
-var testKinds = []string{"test-program", "test-library"}
+// testedPrefix starts the names under which rules/private/test_code.bzl instruments a test's own binaries.
+const testedPrefix = "postlink-tested."
 
 // trainingPlan is written by rules/private/train.bzl.
 type trainingPlan struct {
@@ -90,12 +90,11 @@ func (p *trainingPlan) counterFiles(written, root string) map[string][]string {
 		entries, _ := os.ReadDir(folder) // The workload may have removed it.
 		for _, entry := range entries {
 			stem, isCounters := strings.CutSuffix(entry.Name(), ".counters")
-			kind, _, _ := strings.Cut(stem, ".")
 			group := ""
 			if binary := strings.TrimSuffix(stem, filepath.Ext(stem)); slices.Contains(p.Instrumented, binary) {
 				group = filepath.Join(ownFolder, binary)
-			} else if slices.Contains(testKinds, kind) {
-				group = filepath.Join(testsFolder, kind)
+			} else if strings.HasPrefix(stem, testedPrefix) {
+				group = filepath.Join(testsFolder, stem)
 			}
 			if isCounters && group != "" {
 				groups[group] = append(groups[group], filepath.Join(folder, entry.Name()))
@@ -114,15 +113,17 @@ func SumRuns(ctx context.Context, settings engine.Settings, binary, list, out st
 	name := filepath.Base(binary)
 	options := engine.ProfileOptions{Settings: settings, Inputs: []string{binary}, Output: out}
 	for line := range strings.Lines(string(text)) {
-		addIfWritten := func(profiles *[]string, folder, name string) {
-			path := filepath.Join(strings.TrimSuffix(line, "\n"), folder, name+".profile")
-			if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
-				*profiles = append(*profiles, path)
-			}
+		folder := strings.TrimSuffix(line, "\n")
+		own := filepath.Join(folder, ownFolder, name+".profile")
+		if _, err := os.Stat(own); !errors.Is(err, os.ErrNotExist) {
+			options.Inputs = append(options.Inputs, own)
 		}
-		addIfWritten(&options.Inputs, ownFolder, name)
-		for _, kind := range testKinds {
-			addIfWritten(&options.Shared, testsFolder, kind)
+		entries, err := os.ReadDir(filepath.Join(folder, testsFolder))
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		for _, entry := range entries {
+			options.Shared = append(options.Shared, filepath.Join(folder, testsFolder, entry.Name()))
 		}
 	}
 	if len(options.Inputs) > 1 || len(options.Shared) > 0 {

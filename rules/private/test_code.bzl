@@ -23,9 +23,9 @@ TrainingTestsInfo = provider(
     },
 )
 
-def _instrument(ctx, link, original, kind):
+def _instrument(ctx, link, original):
     # The counters are named after the input. internal/bazel tells by that whose they are.
-    named = work_file(ctx, "tested/{}.{}".format(kind, original.basename))
+    named = work_file(ctx, "tested/postlink-tested." + original.basename)
     ctx.actions.symlink(output = named, target_file = with_symbols(ctx, link, original, "tested/relinked/"))
     out = work_file(ctx, "tested/instrumented/" + original.basename)
     run_postlink(
@@ -42,13 +42,10 @@ def _own_binaries(target, ctx):
     binaries = []
     for link in [action for action in target.actions if action.mnemonic in LINKS]:
         original = link.outputs.to_list()[0]
-        if is_library_name(original.basename):
-            kind = "test-library"
-        elif original == target[DefaultInfo].files_to_run.executable and (ctx.rule.attr.testonly or ctx.rule.kind.endswith("_test")):
-            kind = "test-program"
-        else:
+        is_for_tests = ctx.rule.attr.testonly or ctx.rule.kind.endswith("_test")
+        if not (is_library_name(original.basename) or is_for_tests and original == target[DefaultInfo].files_to_run.executable):
             continue
-        instrumented = _instrument(ctx, link, original, kind)
+        instrumented = _instrument(ctx, link, original)
         runfiles = [original] + [
             action.outputs.to_list()[0]
             for action in target.actions

@@ -21,7 +21,7 @@ func (in *Inputs) Shared(operands []string) ([]profile.Function, error) {
 		}
 		for _, path := range paths {
 			err := reader.borrow(path, func(functions []profile.Function) {
-				if slices.ContainsFunc(functions, func(f profile.Function) bool { return match.IsMain(f.Name) }) {
+				if slices.ContainsFunc(functions, func(f profile.Function) bool { return match.StartsProgram(f.Name) }) {
 					programs.Add(functions, 1)
 				} else {
 					libraries.Add(functions, 1)

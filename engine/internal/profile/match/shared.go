@@ -7,8 +7,10 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// IsMain reports whether a function is the one that a program starts in.
-func IsMain(name string) bool { return name == "main" || name == "main.main" }
+// StartsProgram reports whether a function is one that a program starts in. A test's main may lie in a library of its framework.
+func StartsProgram(name string) bool {
+	return name == "_start" || name == "main" || name == "main.main"
+}
 
 // Shared finds the functions that the program has in common with another binary, such as its test, of which p is the profile.
 //
@@ -30,9 +32,9 @@ func Shared(program *cfg.Input, p *profile.Profile, ofLibrary bool, workers para
 		r, name := &m.records[id], p.Header(id).Name
 		isNamesake := !m.isUnmatched(id) && (r.Step == ByName || r.Step == ByBlocks) && !m.isOfOtherFile(id)
 		isRelated := ofLibrary || r.similarity >= related || r.size == 0
-		if !isNamesake || !isRelated || IsMain(name) || isStartup(name) {
+		if !isNamesake || !isRelated || StartsProgram(name) || isStartup(name) {
 			r.Func = index.None
-		} else if r.Matched < r.Total/2 && r.applied.Graph != nil {
+		} else if r.applied.Graph != nil && (r.Matched < r.Total/2 || r.similarity < related) {
 			// Most of its counts are guesses, so a block without one may well be warm.
 			r.applied.Counts.Sampled = true
 			repeatLoops(r.applied.Graph, &r.applied.Counts, r.Total)

@@ -1,6 +1,12 @@
-// Does far more work than the code that it tests.
-unsigned run_framework(unsigned (*test)(unsigned)) {
+// Has main, as gtest_main does, and does far more work than the code that it tests.
+int run_test(int argc, char **argv);
+
+__attribute__((noinline)) void run_framework(void) {
   static volatile unsigned noise;
   for (unsigned i = 0; i < 1000000; i++) noise += i % 3 ? i : 1;
-  return test(1000);
+}
+
+int main(int argc, char **argv) {
+  run_framework();
+  return run_test(argc, argv);
 }

@@ -18,3 +18,6 @@ DEFINE(by_dynamic, 7)
 DEFINE(by_stripped, 9)
 DEFINE(by_wrapped, 11)
 DEFINE(by_none, 13)
+
+// With -fPIC this is one jump, and in the program a whole loop.
+__attribute__((flatten)) unsigned ByWayOfInlined(unsigned rounds) { return by_dynamic(rounds); }

@@ -4,14 +4,12 @@
 
 #include "tested/library.h"
 
-unsigned run_framework(unsigned (*test)(unsigned));
-
 __attribute__((noinline)) void set_up(unsigned rounds) {
   for (volatile double x = 1; rounds > 0; rounds--) x = x / 3 + rounds;
 }
 
-int main(int argc, char **argv) {
+int run_test(int argc, char **argv) {
   if (argc != 3 || access(argv[1], R_OK) || strcmp(argv[2], "two words") || access(getenv("COUNT"), R_OK)) return 1;
   set_up(1000000);
-  return run_framework(TESTED) != table[0];
+  return TESTED(1000) != table[0];
 }
