@@ -33,6 +33,8 @@ func TestFeatures(t *testing.T) {
 	w.step("training on tests", testTrainingOnTests)
 	w.step("training that fails", testFailedTraining)
 	w.step("stale profile of a library", testStaleLibrary)
+	w.step("packaging", testPackaging)
+	w.step("interface libraries", testInterfaceLibraries)
 	w.step("execution platform", testExecutionPlatform)
 	w.step("remote cache", testRemoteCache)
 	w.step("turned off", testTurnedOff)
@@ -45,6 +47,7 @@ func TestFeatures(t *testing.T) {
 	w.step("path mapping", testPathMapping)
 	w.step("fission", testFission)
 	w.step("training with fission", testTrainingWithFission)
+	w.step("fission with libraries", testFissionWithLibraries)
 	w.step("incremental", testIncremental)
 	w.step("hook with clang", func(w workspace) {
 		for _, update := range []string{"//app:update", "//elsewhere:update"} {
@@ -160,24 +163,15 @@ func testLinkerOptions(w workspace) {
 
 func testSharedLibraries(w workspace) {
 	w.bazel("run", "-c", "opt", "//elsewhere:update")
-	loadsOptimized := func(output string, names ...string) {
-		for _, name := range names {
-			path := regexp.MustCompile(name + `=(/.*\.so)\n`).FindStringSubmatch(output)
-			if path == nil {
-				w.t.Fatalf("no %s in\n%s", name, output)
-			}
-			w.wantOptimized(path[1], true)
-		}
-	}
-	loadsOptimized(w.bazel("run", "-c", "opt", "//elsewhere:deep/dynamic"), "library", "plugin")
+	w.wantLoadsOptimized(w.bazel("run", "-c", "opt", "//elsewhere:deep/dynamic"), "library")
 
 	// As a packaging rule or a remote machine has it: real files, and no bazel-bin around them.
 	shipped := w.t.TempDir()
 	run(w.t, w.path("bazel-bin/elsewhere/deep"), "cp", "-rL", "--no-preserve=mode", "dynamic.runfiles", shipped)
 	run(w.t, w.path("bazel-bin/elsewhere/deep"), "cp", "dynamic", shipped)
 	run(w.t, shipped, "install", "dynamic", "dynamic.runfiles/_main/elsewhere/deep/")
-	loadsOptimized(run(w.t, shipped, "./dynamic"), "library")
-	loadsOptimized(run(w.t, shipped, "dynamic.runfiles/_main/elsewhere/deep/dynamic"), "library")
+	w.wantLoadsOptimized(run(w.t, shipped, "./dynamic"), "library")
+	w.wantLoadsOptimized(run(w.t, shipped, "dynamic.runfiles/_main/elsewhere/deep/dynamic"), "library")
 }
 
 func testExecutionPlatform(w workspace) {

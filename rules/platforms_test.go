@@ -20,6 +20,9 @@ func testOtherPlatforms(w workspace) {
 		if !strings.HasPrefix(plain, platform.magic) || w.read("bazel-bin/portable/trained"+platform.suffix) != plain {
 			w.t.Errorf("for %s, the output is not that platform's plain binary", platform.name)
 		}
+		if platform.name == "windows" && w.read("bazel-bin/portable/with_dll.postlink/shared.dll") != w.read("bazel-bin/portable/shared.dll") {
+			w.t.Error("the DLL is not beside the program")
+		}
 		actions := w.bazel(onPlatform(platform.name, "aquery", everything)...)
 		if !strings.Contains(actions, "Mnemonic: CppLink") || strings.Contains(actions, "Mnemonic: Postlink") {
 			w.t.Errorf("for %s, want only the plain build's actions:\n%s", platform.name, actions)
@@ -37,7 +40,7 @@ func testSelect(w workspace) {
 		w.wantOptimized("bazel-bin/selected/"+name, want)
 	}
 	output := w.bazel("run", "-c", "opt", "//selected:trained_set")
-	w.wantText(output, "[file=app/data.txt]\nMODE= EXTRA=chosen", "/trained_set.postlink/")
+	w.wantText(output, "[file=app/data.txt]\nMODE= EXTRA=chosen", "/trained_set.libraries.postlink/")
 	for _, inherits := range []string{"//selected:trained_unset", "//selected:profile_unset"} {
 		w.wantText(w.bazel("run", "-c", "opt", inherits), appOutput)
 	}

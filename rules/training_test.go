@@ -55,7 +55,7 @@ func testTrainingOnTests(w workspace) {
 
 	w.wantText(w.read("bazel-testlogs/tested/gate/test.log"), "PASSED //tested:optimized_test with tested/fast\n",
 		"PASSED //tested:sharded_test (shard 3 of 3) with tested/fast\n", "LEFT OUT //tested:static_test")
-	w.wantText(w.read("bazel-testlogs/tested/libraries_gate/test.log"), "tested/libraries_fast", "libplugin.so", "libshared.so")
+	w.wantText(w.read("bazel-testlogs/tested/libraries_gate/test.log"), "app/libraries_fast", "libplugin.so", "libshared.so")
 
 	script := w.read("tested/program_test.sh")
 	w.write("tested/program_test.sh", script+"# edited\n")
@@ -96,7 +96,7 @@ func testFailedTraining(w workspace) {
 
 func testStaleLibrary(w workspace) {
 	w.bazel("run", "-c", "opt", "//tested:update")
-	tests := []string{"test", "-c", "opt", "--keep_going", "//tested/broken:listed_test", "//tested/broken:unlisted_test", "//tested/broken:stale_release"}
+	tests := []string{"test", "-c", "opt", "--keep_going", "//tested/broken:listed_test", "//tested/broken:unlisted_test", "//app:stale_release"}
 	w.bazel(tests...)
 
 	const profile = "tested/broken/libshared.so.profile"

@@ -69,6 +69,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newAdoptCommand(),
 		newBazelInstrumentCommand(),
+		newBazelPackCommand(),
 		newBazelProfileCommand(),
 		newBazelTestCommand(),
 		newBazelTrainCommand(),

@@ -3,12 +3,15 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_ATTRS", "CC_TOOLCHAIN_TYPE", "find_cc_toolchain")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":args.bzl", "INHERITED_ARGS", "inherited_args")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", "main_file", "prepare", "stripped_output_flags")
+load(":consumers.bzl", "for_consumers", "is_library", "paths_from_library")
+load(":contents.bzl", "ContentsInfo")
+load(":in_place.bzl", "LibrariesInfo", "NO_LIBRARIES", "in_place")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo", "StandInInfo")
 load(":resources.bzl", "for_stripping")
-load(":runfiles.bzl", "expand", "replacement_of", "runfiles_of", "runfiles_path", "solib_path")
+load(":runfiles.bzl", "expand", "linking_arguments", "places_of", "runfiles_of", "runfiles_path", "solib_path")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS", "TOOLCHAIN_TYPE")
 load(":train.bzl", "TRAIN_ATTRS")
@@ -40,11 +43,8 @@ def _strip_as_linked(ctx, binary, out, how):
         execution_requirements = {"supports-path-mapping": "1"},
     )
 
-def _package_of(target):
-    """Returns the .dwp file of a target that is built with --fission and keeps its debug information, or None."""
-    return target[DebugPackageInfo].dwp_file if DebugPackageInfo in target and not link_stripping(target).flags else None
-
-def _optimize(ctx, target, out, run_paths = []):
+def _optimize(ctx, target, out, dwp, run_paths = []):
+    """Writes `out`, and `dwp` unless that is None."""
     prepared = prepare(ctx, target, run_paths)
     name = prepared.original.basename
     profile = profile_for(ctx.attr.profile, name, is_main = target == ctx.attr.binary)
@@ -60,11 +60,10 @@ def _optimize(ctx, target, out, run_paths = []):
         # Not every linker can keep relocations beside the target's own options.
         args.add("--reorder-data-optional")
     inputs, outputs = [prepared.binary, prepared.index, profile], [optimized, report]
-    package = _package_of(target)
-    if package:
+    if dwp:
+        package = package_of(target)
         args.add("--dwp", package)
         inputs.append(package)
-        dwp = ctx.outputs.dwp if target == ctx.attr.binary else ctx.actions.declare_file(out.basename + ".dwp", sibling = out)
         outputs.append(dwp if optimized == out else ctx.actions.declare_file(name + ".dwp", sibling = optimized))
         if optimized != out:
             ctx.actions.symlink(output = dwp, target_file = outputs[-1])
@@ -78,41 +77,88 @@ def _optimize(ctx, target, out, run_paths = []):
     )
     return PostlinkInfo(binary = out, index = prepared.index, input = prepared.binary, profile = profile, report = report)
 
-def _library_folder(ctx, out, runfiles, optimized):
+def _plain_runfiles(ctx):
+    return ctx.attr.binary[DefaultInfo].default_runfiles or ctx.runfiles()
+
+def _libraries_impl(ctx):
+    if not ctx.attr.profile or not ctx.attr.shared_libraries:
+        return [NO_LIBRARIES]
+    files = _plain_runfiles(ctx).files.to_list()
+    results, packages, replaced = [], [], {}
+    for target in ctx.attr.shared_libraries:
+        out = work_file(ctx, "lib/" + main_file(target).basename)
+        places = places_of(main_file(target), files)
+        if not places:
+            fail("shared_libraries: {} does not load {}; it must be in its deps, dynamic_deps or data".format(ctx.attr.binary.label, target.label))
+        dwp = work_file(ctx, "lib/{}.dwp".format(out.basename)) if package_of(target) else None
+        results.append(_optimize(ctx, target, out, dwp))
+        packages += [dwp] if dwp else []
+        replaced |= {place: out for place in places}
+    optimized = {main_file(target): result.binary for target, result in zip(ctx.attr.shared_libraries, results)}
+    return [LibrariesInfo(linking = linking_arguments(ctx), optimized = optimized, packages = packages, replaced = replaced, results = results)]
+
+_OPTIMIZING_ATTRS = CC_TOOLCHAIN_ATTRS | OPTIMIZE_ATTRS | {
+    "binary": attr.label(mandatory = True, allow_files = True, aspects = [link_aspect]),
+    "profile": attr.label(allow_files = True),
+}
+
+# A target of its own, since in_place comes between it and the postlink_binary.
+_libraries = rule(
+    implementation = _libraries_impl,
+    attrs = _OPTIMIZING_ATTRS | {"shared_libraries": TRAIN_ATTRS["shared_libraries"]},
+    exec_groups = EXEC_GROUPS,
+    fragments = ["cpp"],
+    toolchains = TOOLCHAINS,
+)
+
+def _library_folder(ctx, out, files, replaced):
     """Gives the output links of its own to the shared libraries that the binary loads.
 
     The binary's run paths lead to the plain libraries, and hold only under its own name and in its
     own package. The links keep Bazel's layout, by which libraries find each other.
     """
     links, folders = [], {}
-    for file in runfiles.files.to_list():
+    for file in files:
         if solib_path(file):
             link = work_file(ctx, solib_path(file))
-            ctx.actions.symlink(output = link, target_file = replacement_of(file, optimized) or file)
+            ctx.actions.symlink(output = link, target_file = replaced.get(file, file))
             links.append(link)
             folders[out.basename + link.dirname.removeprefix(out.path)] = True
             folders["{}.runfiles/{}".format(out.basename, runfiles_path(ctx, link).rpartition("/")[0])] = True
+            if is_library(ctx.attr.binary):
+                folders |= {folder: True for folder in paths_from_library(link)}
     return links, ["$ORIGIN/" + folder for folder in folders]
 
-def _optimize_all(ctx, out, runfiles):
-    """Returns the PostlinkInfo of the binary and of each library, and the runfiles that hold the latter."""
-    original = main_file(ctx.attr.binary)
-    files = runfiles.files.to_list()
-    libraries = {}
-    for target in ctx.attr.shared_libraries:
-        library = main_file(target)
-        if not any([replacement_of(file, {library: library}) for file in files]):
-            fail("shared_libraries: {} does not load {}; it must be in its deps, dynamic_deps or data".format(ctx.attr.binary.label, target.label))
-        libraries[library] = _optimize(ctx, target, work_file(ctx, "lib/" + library.basename))
-    optimized = {library: info.binary for library, info in libraries.items()}
-    links, run_paths = _library_folder(ctx, out, runfiles, optimized)
+def _misplaced(ctx, replaced):
+    """Returns the root symlinks for the libraries that in_place could not put at their paths.
 
-    replaced = {file: replacement_of(file, optimized) for file in files}
-    return [_optimize(ctx, ctx.attr.binary, out, run_paths)] + libraries.values(), ctx.runfiles(
-        files = [file for file in files if file != original and not replaced[file]] + links,
-        symlinks = runfiles.symlinks,
-        root_symlinks = runfiles.root_symlinks,
-    ).merge(ctx.runfiles(root_symlinks = {runfiles_path(ctx, file): new for file, new in replaced.items() if new}))
+    A package may lack these, so they must not be how the program finds a library.
+    """
+    binary = ctx.attr.binary
+    misplaced = {plain: file for plain, file in replaced.items() if plain.short_path != file.short_path}
+    data = binary[ContentsInfo].data.to_list() if misplaced and ContentsInfo in binary else []
+    linked = [plain.basename for plain in replaced if plain not in misplaced and solib_path(plain)]
+    for plain in misplaced:
+        if plain in data or plain.basename not in linked:
+            fail((
+                "shared_libraries: {} opens {} by its path, and Bazel lets only a target in that package or one above it put a file there. " +
+                "Move this target to such a package, or give the library a postlink_binary of its own and put that in `data`"
+            ).format(binary.label, plain.owner))
+    return misplaced
+
+def _optimize_binary(ctx, out, dwp, libraries):
+    """Returns the PostlinkInfo of the binary, and its runfiles with the optimized libraries."""
+    plain = _plain_runfiles(ctx)
+    files = plain.files.to_list()
+    own = places_of(main_file(ctx.attr.binary), files)
+    files = [file for file in files if file not in own]
+    links, run_paths = _library_folder(ctx, out, files, libraries.replaced)
+    misplaced = _misplaced(ctx, libraries.replaced)
+    return _optimize(ctx, ctx.attr.binary, out, dwp, run_paths), ctx.runfiles(
+        files = [libraries.replaced.get(file, file) for file in files if file not in misplaced] + links,
+        symlinks = plain.symlinks,
+        root_symlinks = plain.root_symlinks,
+    ).merge(ctx.runfiles(root_symlinks = {runfiles_path(ctx, file): new for file, new in misplaced.items()}))
 
 def _environment(ctx):
     binary = ctx.attr.binary
@@ -123,57 +169,72 @@ def _environment(ctx):
     )
 
 def _link_to_plain(ctx):
-    """Declares the outputs as links to those of the binary. Returns the main one."""
+    """Declares the outputs as links to those of the binary. Returns the main one, its .dwp file or None, and the runfiles."""
     binary = ctx.attr.binary
     original = main_file(binary)
     suffix = ".exe" if original.extension == "exe" else ""
-    out = ctx.actions.declare_file(ctx.label.name.removesuffix(suffix) + suffix)
+    name = ctx.label.name.removesuffix(suffix) + suffix
+
+    # Windows looks for DLLs beside the program. In the package's folder, their names may be taken.
+    dlls = getattr(binary[OutputGroupInfo], "runtime_dynamic_libraries", depset()).to_list() if OutputGroupInfo in binary else []
+    out = work_file(ctx, name) if dlls else ctx.actions.declare_file(name)
     ctx.actions.symlink(output = out, target_file = original, is_executable = True)
+    links = [ctx.actions.declare_file(dll.basename, sibling = out) for dll in dlls]
+    for link, dll in zip(links, dlls):
+        ctx.actions.symlink(output = link, target_file = dll)
+
     debug = binary[DebugPackageInfo] if DebugPackageInfo in binary else None
     ctx.actions.symlink(output = ctx.outputs.stripped, target_file = debug and debug.stripped_file or original)
-    if debug and debug.dwp_file:
-        ctx.actions.symlink(output = ctx.outputs.dwp, target_file = debug.dwp_file)
-    else:
-        ctx.actions.write(ctx.outputs.dwp, "")
-    return out
+    dwp = ctx.outputs.dwp if debug and debug.dwp_file else None
+    if dwp:
+        ctx.actions.symlink(output = dwp, target_file = debug.dwp_file)
+    return out, dwp, ctx.runfiles(links).merge(_plain_runfiles(ctx))
 
 def _postlink_binary_impl(ctx):
-    runfiles = ctx.runfiles().merge(ctx.attr.binary[DefaultInfo].default_runfiles or ctx.runfiles())
-    if is_enabled(ctx) and ctx.attr.profile:
+    binary = ctx.attr.binary
+    libraries = ctx.attr.libraries[LibrariesInfo] if ctx.attr.libraries else NO_LIBRARIES
+    optimizes = is_enabled(ctx) and ctx.attr.profile != None
+    if optimizes:
         out = ctx.actions.declare_file(ctx.label.name)
-        results, runfiles = _optimize_all(ctx, out, runfiles)
-        if not _package_of(ctx.attr.binary):
-            ctx.actions.write(ctx.outputs.dwp, "")
-        _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(ctx.attr.binary))
+        dwp = ctx.outputs.dwp if package_of(binary) else None
+        info, runfiles = _optimize_binary(ctx, out, dwp, libraries)
+        results = [info] + libraries.results
+        _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(binary))
     else:
-        out, results = _link_to_plain(ctx), []
-    return [
-        DefaultInfo(executable = out, files = depset([out]), runfiles = runfiles.merge(runfiles_of(ctx, ctx.attr.data))),
+        out, dwp, runfiles = _link_to_plain(ctx)
+        info, results = PostlinkInfo(binary = out, index = None, input = None, profile = None, report = None), []
+    if not dwp:
+        ctx.actions.write(ctx.outputs.dwp, "")
+
+    use = for_consumers(ctx, binary, out, optimizes)
+    return use.providers + [
+        DefaultInfo(executable = out, files = depset([use.file]), runfiles = runfiles.merge_all([use.runfiles, runfiles_of(ctx, ctx.attr.data)])),
+        DebugPackageInfo(target_label = ctx.label, stripped_file = ctx.outputs.stripped, unstripped_file = out, dwp_file = dwp),
         _environment(ctx),
-        OutputGroupInfo(
-            index = [info.index for info in results],
-            profile = [info.profile for info in results],
-            report = [info.report for info in results],
-            shared_libraries = [info.binary for info in results[1:]],
-        ),
-        StandInInfo(optimized = {main_file(target): info.binary for target, info in zip([ctx.attr.binary] + ctx.attr.shared_libraries, results)}),
-        results[0] if results else PostlinkInfo(binary = out, index = None, input = None, profile = None, report = None),
+        OutputGroupInfo(**(use.groups | {
+            "dwp": ([dwp] if dwp else []) + libraries.packages,
+            "index": [result.index for result in results],
+            "profile": [result.profile for result in results],
+            "report": [result.report for result in results],
+            "shared_libraries": [result.binary for result in libraries.results],
+        })),
+        StandInInfo(optimized = {main_file(binary): out} | libraries.optimized if optimizes else {}),
+        info,
     ]
 
 _postlink_binary = rule(
     implementation = _postlink_binary_impl,
-    attrs = CC_TOOLCHAIN_ATTRS | ENABLED_ATTRS | OPTIMIZE_ATTRS | {
-        "binary": attr.label(mandatory = True, allow_files = True, aspects = [link_aspect]),
+    attrs = ENABLED_ATTRS | _OPTIMIZING_ATTRS | {
         "data": attr.label_list(allow_files = True),
         "dwp": attr.output(),
         "env": attr.string_dict(),
-        "profile": attr.label(allow_files = True),
-        "shared_libraries": TRAIN_ATTRS["shared_libraries"],
+        "libraries": attr.label(providers = [LibrariesInfo]),
         "stripped": attr.output(),
     },
     exec_groups = EXEC_GROUPS,
     executable = True,
-    provides = [PostlinkInfo],
+    fragments = ["cpp"],
+    provides = [DebugPackageInfo, PostlinkInfo],
     toolchains = TOOLCHAINS,
 )
 
@@ -191,11 +252,11 @@ def postlink_binary(name, binary, profile = None, **kwargs):
     training = {key: kwargs.pop(key) for key in TRAIN_ATTRS if key.startswith("train") and key in kwargs}
     private = {key: kwargs[key] for key in ["compatible_with", "target_compatible_with", "testonly"] if key in kwargs}
     private |= {"tags": [tag for tag in kwargs.get("tags", []) if tag != "manual"] + ["manual"], "visibility": ["//visibility:private"]}
+    placement = ["exec_compatible_with", "exec_group_compatible_with", "exec_properties"]
     if profile != None and training:
         fail("{}: `profile` is given, so nothing is trained; move {} to that postlink_profile".format(name, " and ".join(training.keys())))
     if profile == None:
-        shared = ["exec_compatible_with", "exec_group_compatible_with", "exec_properties", "shared_libraries", "toolchains"]
-        training |= {key: kwargs[key] for key in shared if key in kwargs}
+        training |= {key: kwargs[key] for key in placement + ["shared_libraries", "toolchains"] if key in kwargs}
         training["train_data"] = training.get("train_data", []) + kwargs.get("data", [])
         training["train_env"] = kwargs.get("env", {}) | training.get("train_env", {})
         postlink_profile(name = name + ".training", binary = binary, **(training | private))
@@ -203,6 +264,11 @@ def postlink_binary(name, binary, profile = None, **kwargs):
     if type(profile) != "select":
         # What the profile depends on, such as a trainer, need not build for other platforms.
         profile = select({ENABLED: profile, "//conditions:default": None})
+    if "shared_libraries" in kwargs:
+        options = {key: kwargs[key] for key in placement + OPTIMIZE_ATTRS.keys() if key in kwargs}
+        _libraries(name = name + ".libraries", binary = binary, profile = profile, shared_libraries = kwargs.pop("shared_libraries"), **(options | private))
+        in_place(name = name + ".in_place", libraries = name + ".libraries", owner = str(native.package_relative_label(name)), **private)
+        kwargs["libraries"] = select({ENABLED: name + ".in_place", "//conditions:default": None})
     if type(kwargs.get("args")) not in ["list", "tuple"]:
         inherited_args(name = name + ".args", binary = binary, replacement = kwargs.get("args"), **private)
         kwargs |= {"args": [INHERITED_ARGS] + kwargs.get("args", []), "toolchains": kwargs.get("toolchains", []) + [name + ".args"]}

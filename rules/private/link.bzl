@@ -1,6 +1,8 @@
 """Gets from a target to a binary with relocations and its index, compiling nothing again."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
+load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
+load(":contents.bzl", "ContentsInfo", "contents_aspect")
 load(":resources.bzl", "for_linking")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
@@ -15,6 +17,7 @@ _LinkInfo = provider(
     doc = "How a target's binary was linked.",
     fields = {
         "link": "Action or None: the CppLink action.",
+        "package": "File or None: the .dwp file of its split debug information.",
         "placement": "dict: the target's attributes that choose where it is linked.",
         "prepared": "struct or None: the result of `prepare`, if all users of the target can share it.",
         "strip_flags": "list of strings: the flags that make the target's .stripped output.",
@@ -91,6 +94,36 @@ def _stripping(link):
 def stripped_output_flags(target):
     return target[_LinkInfo].strip_flags if _LinkInfo in target else ["-S"]
 
+def package_of(target):
+    """Returns the package of a target's split debug information.
+
+    Args:
+        target: A value of an attribute that has link_aspect.
+
+    Returns:
+        A File, or None unless the target is built with --fission and keeps its debug information.
+    """
+    if link_stripping(target).flags:
+        return None
+    if _LinkInfo in target and target[_LinkInfo].package:
+        return target[_LinkInfo].package
+    return target[DebugPackageInfo].dwp_file if DebugPackageInfo in target else None
+
+def has_soname(target):
+    """Returns whether a library's link gives it the name that programs will ask for."""
+    link = target[_LinkInfo].link if _LinkInfo in target else None
+    return link != None and any([arg == "-h" or arg.startswith("-Wl,-h,") or "-soname" in arg or "-install_name" in arg for arg in link.argv])
+
+def _pack(ctx, dwo_files):
+    """Makes a package. The target's own won't do: a cc_shared_library has none, and GNU dwp leaves out DWARF 5."""
+    package = work_file(ctx, "relinked/split.dwp")
+    listed = ctx.actions.args().add_all(dwo_files)
+    listed.use_param_file("%s", use_always = True)
+    listed.set_param_file_format("multiline")
+    args = ["bazel-pack", listed, ctx.actions.args().add(package)]
+    run_postlink(ctx, args, inputs = dwo_files, outputs = [package], mnemonic = "PostlinkPack", doing = "Packing the debug information of")
+    return package
+
 def _quote(word):
     for special in ["\\", " ", "\t", "\n", "'", "\""]:
         word = word.replace(special, "\\" + special)
@@ -105,10 +138,14 @@ def _mapped_path(file):
 def _relink(ctx, link, original, folder, run_paths):
     """Replays a link through postlink-cc. Returns the unstripped binary, and a file that says how to strip it."""
     argv = link.argv
+    written = link.outputs.to_list()
+    if argv[0].endswith("/link_dynamic_library.sh"):
+        # It takes yes or no, a tool, the library and its interface library, and then the real command.
+        argv, written = argv[5:], [output for output in written if not argv[4].endswith("/" + output.basename)]
     mapped = not any([arg.endswith(original.path) for arg in argv])
     copies = {
         _mapped_path(output) if mapped else output.path: work_file(ctx, folder + output.basename)
-        for output in link.outputs.to_list()
+        for output in written
     }
 
     args = ctx.actions.args()
@@ -217,8 +254,10 @@ def _link_aspect_impl(target, ctx):
     # An aspect's actions don't follow the target's placement, so then the rule has to link.
     placement = _placement(ctx.rule.attr) if link else {}
     shared = is_enabled(ctx) and not any(placement.values())
+    dwo_files = target[ContentsInfo].dwo
     return [_LinkInfo(
         link = link,
+        package = _pack(ctx, dwo_files) if is_enabled(ctx) and link and dwo_files else None,
         placement = placement,
         prepared = _prepare(ctx, main_file(target), link, "relinked/") if shared else None,
         strip_flags = strip_flags,
@@ -228,6 +267,7 @@ link_aspect = aspect(
     implementation = _link_aspect_impl,
     doc = "Relinks and indexes a binary once, however many rules use it.",
     attrs = ENABLED_ATTRS,
+    requires = [contents_aspect],
     toolchains = TOOLCHAINS,
     exec_groups = EXEC_GROUPS,
 )

@@ -23,12 +23,12 @@ def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, 
     is_exclusive = "exclusive" in requirements or "exclusive-if-local" in requirements
     resources = for_running_alone if is_exclusive else _RESOURCES.get(mnemonic, for_analysis)
 
-    # It comes first, so that a --jobs in the target's `flags` wins. Training runs the user's program.
-    jobs = [] if mnemonic == "PostlinkTrain" else ["--jobs={}".format(THREADS)]
+    # It comes first, so that a --jobs in the target's `flags` wins. Training runs the user's program, and packing has one thread.
+    jobs = [] if mnemonic in ["PostlinkPack", "PostlinkTrain"] else ["--jobs={}".format(THREADS)]
     ctx.actions.run(
         executable = find_tools(ctx.toolchains).postlink,
         toolchain = TOOLCHAIN_TYPE,
-        arguments = jobs + [args],
+        arguments = jobs + (args if type(args) == "list" else [args]),
         inputs = inputs,
         outputs = outputs,
         mnemonic = mnemonic,

@@ -52,5 +52,6 @@
 //	split DWARF         split.go        the unit that a skeleton stands for
 //	                    dwopath.go      finds and names .dwo files
 //	                    dwo.go, dwp.go  the two file formats
+//	                    pack.go         joins .dwo files into a package
 //	the format          codes.go, record.go
 package dwarf

@@ -239,6 +239,12 @@ func FuzzSplit(f *testing.F) {
 				t.Error(err)
 			}
 		}
+		sections[splitStrings] = other
+		if c := (collector{offsets: map[string]uint64{}}); c.add(sections) == nil {
+			if err := c.write(io.Discard, elf.EM_X86_64); err != nil {
+				t.Error(err)
+			}
+		}
 		if file, half, err := parseSplitFile(sections); err == nil {
 			if err := file.write(io.Discard, elf.EM_X86_64, &half); err != nil {
 				t.Error(err)
