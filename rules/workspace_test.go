@@ -117,6 +117,10 @@ type spawn struct {
 	Platform    struct {
 		Properties []struct{ Name, Value string }
 	}
+	Outputs []struct {
+		Path   string
+		Digest struct{ Hash string }
+	} `json:"actualOutputs"`
 }
 
 type spawns []spawn

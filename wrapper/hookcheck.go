@@ -3,7 +3,7 @@ package wrapper
 import (
 	"bytes"
 	"context"
-	"encoding/xml"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -88,35 +88,44 @@ func (p *hookPlan) findOptions(ctx context.Context) error {
 	return fmt.Errorf("%s does not start the hook, as gcc and clang do; use postlink_binary%s", p.Link[0], said)
 }
 
-// queriedRule is a rule in the output of bazel query --output=xml.
+// queriedRule is a rule in the output of bazel query --output=streamed_jsonproto.
 type queriedRule struct {
-	Name     string             `xml:"name,attr"`
-	Class    string             `xml:"class,attr"`
-	Booleans []queriedAttribute `xml:"boolean"`
-	Labels   []queriedAttribute `xml:"label"`
-	Inputs   []queriedAttribute `xml:"rule-input"`
+	Name       string   `json:"name"`
+	Class      string   `json:"ruleClass"`
+	Inputs     []string `json:"ruleInput"`
+	Attributes []struct {
+		Name  string `json:"name"`
+		Value string `json:"stringValue"`
+	} `json:"attribute"`
 }
 
-type queriedAttribute struct {
-	Name  string `xml:"name,attr"`
-	Value string `xml:"value,attr"`
+// attribute returns "" for one that the rule lacks, or that is a select.
+func (r queriedRule) attribute(name string) string {
+	for _, a := range r.Attributes {
+		if a.Name == name {
+			return a.Value
+		}
+	}
+	return ""
 }
 
 // queriedRules are keyed by shortLabel.
 type queriedRules map[string]queriedRule
 
 func parseQuery(text []byte) (queriedRules, error) {
-	// Bazel declares XML 1.1, which Go refuses, though it uses nothing of it.
-	text = bytes.Replace(text, []byte(`version="1.1"`), []byte(`version="1.0"`), 1)
-	var query struct {
-		Rules []queriedRule `xml:"rule"`
-	}
-	err := xml.Unmarshal(text, &query)
 	rules := queriedRules{}
-	for _, rule := range query.Rules {
-		rules[shortLabel(rule.Name)] = rule
+	for decoder := json.NewDecoder(bytes.NewReader(text)); decoder.More(); {
+		var target struct {
+			Rule *queriedRule `json:"rule"`
+		}
+		if err := decoder.Decode(&target); err != nil {
+			return nil, err
+		}
+		if target.Rule != nil {
+			rules[shortLabel(target.Rule.Name)] = *target.Rule
+		}
 	}
-	return rules, err
+	return rules, nil
 }
 
 // shortLabel spells a label one way, however many @ the version of Bazel puts before it.
@@ -133,15 +142,13 @@ func (rules queriedRules) whyMissed(label string, flags map[string]bool) string 
 	switch {
 	case !isRule:
 		return "it is a file; list the cc_binary that makes it"
+	case rule.Class == "alias" && rule.attribute("actual") != "":
+		return "it is an alias; list what it stands for, " + shortLabel(rule.attribute("actual"))
 	case rule.Class == "alias":
-		var actual []string
-		for _, attribute := range rule.Labels {
-			actual = append(actual, shortLabel(attribute.Value))
-		}
-		return "it is an alias; list what it stands for, " + strings.Join(actual, " or ")
+		return "it is an alias; list what it stands for"
 	case rule.Class != "cc_binary" && rule.Class != "cc_test":
 		return fmt.Sprintf("its rule is %s, not cc_binary; use postlink_binary", rule.Class)
-	case slices.Contains(rule.Booleans, queriedAttribute{"linkshared", "true"}):
+	case rule.attribute("linkshared") == "true":
 		return "Bazel leaves link_extra_libs out of shared libraries; use postlink_binary"
 	}
 	reached := map[string]bool{}
@@ -160,7 +167,7 @@ func (rules queriedRules) whyMissed(label string, flags map[string]bool) string 
 // reach collects what a rule depends on, as far as the query tells. Another binary is a tool or data, and not linked in.
 func (rules queriedRules) reach(rule queriedRule, reached map[string]bool) {
 	for _, input := range rule.Inputs {
-		if name := shortLabel(input.Name); !reached[name] && rules[name].Class != "cc_binary" {
+		if name := shortLabel(input); !reached[name] && rules[name].Class != "cc_binary" {
 			reached[name] = true
 			rules.reach(rules[name], reached)
 		}

@@ -5,14 +5,14 @@ import (
 	"testing"
 )
 
-const queryOutput = `<?xml version="1.1" encoding="UTF-8" standalone="no"?>
-<query version="2">
-  <rule class="cc_binary" name="@@//:usual"><rule-input name="@@tools//:default"/></rule>
-  <rule class="cc_library" name="@@tools//:default"><rule-input name="@@tools//:flag"/></rule>
-  <rule class="cc_binary" name="@@//:wrapped"><rule-input name="@@//:around"/></rule>
-  <rule class="cc_library" name="@@//:around"><rule-input name="@@tools//:default"/></rule>
-  <rule class="cc_binary" name="@@//:opted_out"><rule-input name="@@//:usual"/></rule>
-</query>`
+const queryOutput = `{"type":"SOURCE_FILE","sourceFile":{"name":"//:main.c"}}
+{"rule":{"name":"@@//:usual","ruleClass":"cc_binary","ruleInput":["@@tools//:default"]}}
+{"rule":{"name":"@@tools//:default","ruleClass":"cc_library","ruleInput":["@@tools//:flag"]}}
+{"rule":{"name":"@@//:wrapped","ruleClass":"cc_binary","ruleInput":["@@//:around"]}}
+{"rule":{"name":"@@//:around","ruleClass":"cc_library","ruleInput":["@@tools//:default"]}}
+{"rule":{"name":"@@//:opted_out","ruleClass":"cc_binary","ruleInput":["@@//:usual"]}}
+{"rule":{"name":"@@//:selected","ruleClass":"alias","attribute":[{"name":"actual"}],"ruleInput":["@@//:usual"]}}
+`
 
 func TestWhyMissed(t *testing.T) {
 	rules, err := parseQuery([]byte(queryOutput))
@@ -27,6 +27,7 @@ func TestWhyMissed(t *testing.T) {
 		{"@@//:usual", true, ""},
 		{"@//:wrapped", true, ""},
 		{"//:usual", false, "set both"},
+		{"//:selected", true, "it is an alias"},
 		{"//:opted_out", true, "link_extra_lib attribute"},
 	} {
 		got := rules.whyMissed(c.label, map[string]bool{"@tools//:flag": c.isSet})

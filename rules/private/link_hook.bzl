@@ -136,7 +136,8 @@ def _query(name, binaries):
             " ".join([_quoted(label) for label in binaries]),
             _quoted(added_by_macro),
         ),
-        opts = ["--output=xml", "--consistent_labels"],
+        # Locations and other attributes hold absolute paths, which no two checkouts share.
+        opts = ["--output=streamed_jsonproto", "--noproto:locations", "--proto:output_rule_attrs=actual,linkshared", "--consistent_labels"],
         scope = depset(binaries + [added_by_macro]).to_list(),
         tags = ["manual"],
         visibility = ["//visibility:private"],
