@@ -24,6 +24,7 @@ func testPackaging(w workspace) {
 	for program, libraries := range map[string][]string{
 		"fast":            {"outer", "inner", "plugin", "helper"},
 		"in_dynamic_deps": {"outer", "inner"},
+		"in_import":       {"outer"},
 		"in_srcs":         {"outer"},
 	} {
 		w.wantLoadsOptimized(w.bazel("run", "-c", "opt", "//shipped:"+program), libraries...)

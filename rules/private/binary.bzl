@@ -6,7 +6,7 @@ load(":args.bzl", "INHERITED_ARGS", "inherited_args")
 load(":consumers.bzl", "for_consumers", "is_library", "paths_from_library")
 load(":contents.bzl", "ContentsInfo")
 load(":in_place.bzl", "LibrariesInfo", "NO_LIBRARIES", "in_place")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "stripped_output_flags")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "stripped_output_flags")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo", "StandInInfo")
@@ -111,16 +111,25 @@ _libraries = rule(
     toolchains = TOOLCHAINS,
 )
 
+def _padding(out, files):
+    """Returns the folders to put above the links, so that no library lies as deep in them as in its own package.
+
+    Its run path would lead from there to the top of the output tree, and to the plain libraries.
+    """
+    taken = {file.short_path.count("/"): True for file in files if is_library_name(file.basename) and not solib_path(file)}
+    depth = (out.short_path + ".postlink/_solib_/folder/").count("/")
+    return "_/" * min([extra for extra in range(len(taken) + 1) if depth + extra not in taken])
+
 def _library_folder(ctx, out, files, replaced):
     """Gives the output links of its own to the shared libraries that the binary loads.
 
     The binary's run paths lead to the plain libraries, and hold only under its own name and in its
     own package. The links keep Bazel's layout, by which libraries find each other.
     """
-    links, folders = [], {}
+    links, folders, padding = [], {}, _padding(out, files)
     for file in files:
         if solib_path(file):
-            link = work_file(ctx, solib_path(file))
+            link = work_file(ctx, padding + solib_path(file))
             ctx.actions.symlink(output = link, target_file = replaced.get(file, file))
             links.append(link)
             folders[out.basename + link.dirname.removeprefix(out.path)] = True
