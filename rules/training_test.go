@@ -109,6 +109,11 @@ func testStaleLibrary(w workspace) {
 }
 
 func testTrainingWithFission(w workspace) {
-	w.bazel("test", "-c", "dbg", "--fission=yes", "--copt=-gdwarf-4", "//tested:gate", "//tested:libraries_fresh")
+	out := run(w.t, w.dir, append([]string{"sh", "-c", `"$@" 2>&1`, "sh"}, w.argv([]string{"test", "-c", "dbg", "--fission=yes", "--copt=-gdwarf-4",
+		"//tested:gate", "//tested:libraries_fresh", "//tested:lines", "//tested:lines_fresh"})...)...)
+	// Without the split debug information, line counts would be read with a warning.
+	if out += w.read("bazel-testlogs/tested/lines_fresh/test.log"); strings.Contains(out, "warning:") {
+		w.t.Error(out)
+	}
 	w.wantEntries("fast.training", "by_dynamic=1 by_program=63 by_static=1 by_stripped=1 by_wrapped=1 main=4")
 }

@@ -12,10 +12,11 @@ load(":upkeep.bzl", "script", "test_attributes")
 def _swap(ctx, files, optimized):
     """Returns the optimized files by the paths that are to lead to them."""
 
-    # A test may have the postlink_binary itself in its `data`.
+    # A test may have the binary from another configuration in its `data`, or the postlink_binary itself.
+    by_path = {plain.short_path: file for plain, file in optimized.items()}
     by_name = {file.basename: file for file in optimized.values()}
     swapped = {
-        path: replacement_of(file, optimized) or (file.owner == ctx.attr.binary.label and by_name.get(file.basename))
+        path: by_path.get(file.short_path) or replacement_of(file, optimized) or (file.owner == ctx.attr.binary.label and by_name.get(file.basename))
         for path, file in files.items()
     }
     return {path: file for path, file in swapped.items() if file}

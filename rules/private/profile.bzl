@@ -1,6 +1,6 @@
 """postlink_profile: trains, imports and merges profiles."""
 
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "prepare")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "package_of", "prepare")
 load(":providers.bzl", "PostlinkProfileInfo")
 load(":test_code.bzl", "training_tests")
 load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
@@ -53,17 +53,25 @@ def profile_for(target, binary_name, *, is_main):
     return profile
 
 def _compile(ctx, out, prepared, inputs):
-    """Runs `postlink profile` on (weight, File) pairs, recorded on a prepared binary or None."""
+    """Runs `postlink profile` on (weight, File) pairs, with the prepared `recorded_on` or None."""
     args = ctx.actions.args().add("profile")
+    files = [file for _, file in inputs]
     if prepared:
         args.add(prepared.binary).add("--index", prepared.index)
+        files += [prepared.binary, prepared.index]
+
+        # Counts of source lines find their code through the debug information.
+        package = package_of(ctx.attr.recorded_on)
+        if package:
+            args.add("--dwp", package)
+            files.append(package)
     for weight, file in inputs:
         spelling = "%s" if weight == 1 else "--weight={}:%s".format(weight)
         args.add_all([file], format_each = spelling, expand_directories = False)
     run_postlink(
         ctx,
         args.add("-o", out).add("--quiet"),
-        inputs = [file for _, file in inputs] + ([prepared.binary, prepared.index] if prepared else []),
+        inputs = files,
         outputs = [out],
         mnemonic = "PostlinkProfile",
         doing = "Writing the profile",

@@ -1,7 +1,7 @@
 """Rules that keep a stored profile fresh."""
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "prepare")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "package_of", "prepare")
 load(":profile.bzl", "profile_for", "profiles_of")
 load(":providers.bzl", "PostlinkProfileInfo")
 load(":runfiles.bzl", "runfiles_of")
@@ -25,10 +25,9 @@ update() {
 _TEST_PRELUDE = """\
 failed=0
 check() {
-  name=$1 binary=$2 profile=$3 index=$4
-  shift 4
+  name=$1 binary=$2 profile=$3 index=$4 package=$5
   printf '%s:\\n' "$name"
-  "$postlink" optimize "$binary" --index="$index" -p "$profile" --min-match="$min_match" --strip-debug -o "$TEST_TMPDIR/out" "$@" && return
+  "$postlink" optimize "$binary" --index="$index" -p "$profile" --min-match="$min_match" --dwp="$package" --strip-debug -o "$TEST_TMPDIR/out" && return
   failed=1
   "$postlink" profile diff "$binary" "$profile" --index="$index" || true
 }
@@ -72,11 +71,17 @@ _postlink_profile_update = rule(
 )
 
 def _checked_binaries(ctx):
-    """Returns the binary, the listed libraries, and as they are the others in its runfiles that have a profile."""
-    checked = [prepare(ctx, target) for target in [ctx.attr.binary] + ctx.attr.shared_libraries]
-    unlisted = {name: True for name in profiles_of(ctx.attr.profile) if name not in [prepared.original.basename for prepared in checked]}
+    """Returns the binary, the listed libraries, and as they are the others in its runfiles that have a profile.
+
+    Each is a file name, the File to optimize, and its index and package or None.
+    """
+    checked = []
+    for target in [ctx.attr.binary] + ctx.attr.shared_libraries:
+        prepared = prepare(ctx, target)
+        checked.append((prepared.original.basename, prepared.binary, prepared.index, package_of(target)))
+    unlisted = {name: True for name in profiles_of(ctx.attr.profile) if name not in [binary[0] for binary in checked]}
     return checked + [
-        struct(original = file, binary = file, index = None)
+        (file.basename, file, None, None)
         for file in runfiles_of(ctx, [ctx.attr.binary]).files.to_list()
         if unlisted.pop(file.basename, False)
     ]
@@ -86,11 +91,10 @@ def _test_impl(ctx):
         return _without_profile(ctx)
     tool = find_tools(ctx.toolchains).postlink
     lines, files = [], [tool]
-    for checked in _checked_binaries(ctx):
-        name = checked.original.basename
-        profile = profile_for(ctx.attr.profile, name, is_main = not lines)
-        files += [file for file in [checked.binary, profile, checked.index] if file]
-        lines.append(_line("check", name, *["./" + file.short_path if file else "" for file in [checked.binary, profile, checked.index]]))
+    for name, binary, index, package in _checked_binaries(ctx):
+        inputs = [binary, profile_for(ctx.attr.profile, name, is_main = not lines), index, package]
+        files += [file for file in inputs if file]
+        lines.append(_line("check", name, *["./" + file.short_path if file else "" for file in inputs]))
     settings = "postlink={} min_match={}\n".format(shell.quote("./" + tool.short_path), ctx.attr.min_match)
     return script(ctx, settings + _TEST_PRELUDE + "".join(lines) + "exit $failed\n", files)
 
