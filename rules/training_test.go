@@ -75,15 +75,16 @@ func testFailedTraining(w workspace) {
 		"postlink: //tested/broken:premature_test ended before its last test case",
 		"FAILED //tested/broken:premature_test ended before its last test case",
 		"training never ran the instrumented program",
+		"//tested/broken:plain has no profile in this configuration, so there is nothing optimized to test",
 		"no test started tested/fast",
 		"train_tests: //tested:program is neither a test nor a test_suite",
 		"train_tests: //tested:unrelated_test can't run any code of //tested:program",
 		"tests: //tested:unrelated_test would test nothing of //tested:fast",
 		"tests: none can reach //tested:fast",
-		"hang.sh did not end within 1 seconds, and was stopped; if it needs longer, raise train_timeout. It printed:\nwaiting for ever")
+		"hang.sh did not end within 1 s, and was stopped; if it needs longer, raise train_timeout. It printed:\nwaiting for ever")
 	for test, want := range map[string]string{
 		"/broken:failing_gate": "FAILED", "/broken:idle_gate": "FAILED", "/broken:premature_gate": "FAILED", "/broken:flaky_gate": "PASSED",
-		"/broken:incompatible_gate": "SKIPPED", ":optimized_test": "FAILED", ":libraries_optimized_test": "FAILED",
+		"/broken:incompatible_gate": "SKIPPED", "/broken:plain_gate": "FAILED", ":optimized_test": "FAILED", ":libraries_optimized_test": "FAILED",
 	} {
 		if !regexp.MustCompile(`(?m)^//tested` + test + ` +` + want).MatchString(out) {
 			w.t.Errorf("//tested%s: want %s in\n%s", test, want, out)

@@ -135,7 +135,7 @@ func (r *run) execute(ctx context.Context, root string, env ...string) error {
 	status, err := runFamily(limited, cmd)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%s did not end within %d seconds, and was stopped; if it needs longer, raise train_timeout. It printed:\n%s", r.Name, r.Timeout, tail(log))
+		return fmt.Errorf("%s did not end within %d s, and was stopped; if it needs longer, raise train_timeout. It printed:\n%s", r.Name, r.Timeout, tail(log))
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("%s was interrupted. It printed:\n%s", r.Name, tail(log))
 	case err != nil:
