@@ -32,6 +32,7 @@ func sections() []section {
 		{"correctness", "Correctness", reportCorrectness},
 		{"stress", "Shuffled layouts", reportStress},
 		{"cost", "Cost of the tools", reportCost},
+		{"reuse", "Reuse after an edit", reportReuse},
 		{"scaling", "Ten times the input", reportScaling},
 		{"growth", "Inputs that invite quadratic work", reportGrowth},
 		{"overhead", "Cost of instrumentation", reportOverhead},

@@ -3,10 +3,14 @@ package engine
 import (
 	"fmt"
 
+	"github.com/postlink/postlink/engine/internal/base/heap"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
+
+// heapPerByte is about how much an operation allocates for each byte that its binary loads.
+const heapPerByte = 6
 
 // openBinary maps and parses a binary, without indexing it.
 func (j *operation) openBinary(path, debugPath string) (*program.Binary, error) {
@@ -33,6 +37,11 @@ func (j *operation) load(path string, options program.Options) (*program.Program
 	if err != nil {
 		return nil, err
 	}
-	options.IndexPath, options.SkipFuncs = j.settings.Index, j.settings.SkipFuncs
+	start, end := b.File.Extent()
+	heap.Expect(heapPerByte * int(end-start))
+	if err := j.openMemo(); err != nil {
+		return nil, err
+	}
+	options.IndexPath, options.Memo, options.SkipFuncs = j.settings.Index, j.memo, j.settings.SkipFuncs
 	return program.Load(j.Job, b, options)
 }

@@ -13,6 +13,7 @@ import (
 	"context"
 
 	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 )
 
@@ -22,6 +23,12 @@ type Settings struct {
 	Workers int
 	// Index is the path of the binary's index, if it has been made already.
 	Index string
+	// Memos are files of results to reuse, from [Precompute] or NewMemo. The output does not depend on them.
+	Memos []string
+	// NewMemo, if set, gets a memo of the results that this operation uses, for the next build.
+	NewMemo string
+	// Reused, if set, is told at the end how many results came from Memos, and how many had to be worked out.
+	Reused func(reused, computed int)
 	// InputDebugFile is the separate debug file of a stripped binary, or a folder to search before /usr/lib/debug.
 	// Without it, the file is looked for where gdb does.
 	InputDebugFile string
@@ -37,10 +44,18 @@ type Settings struct {
 type operation struct {
 	*job.Job
 	settings Settings
+	// memo is nil if the settings name none.
+	memo *memo.Memo
 }
 
 // run does the work of an operation on the file subject.
 func run(ctx context.Context, s Settings, subject string, work func(*operation) error) error {
 	options := job.Options{Workers: parallel.Workers(s.Workers), Progress: s.Progress, Protected: append([]string{s.Index}, s.Protected...)}
-	return job.Run(ctx, options, subject, func(j *job.Job) error { return work(&operation{j, s}) })
+	return job.Run(ctx, options, subject, func(j *job.Job) error {
+		op := &operation{Job: j, settings: s}
+		if err := work(op); err != nil {
+			return err
+		}
+		return op.closeMemo()
+	})
 }

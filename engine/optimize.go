@@ -151,7 +151,7 @@ func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle 
 	if shuffle != 0 {
 		return opt.Shuffled(&b.Input, matched.Functions, shuffle, j.Workers)
 	}
-	return opt.ByProfile(&b.Input, matched.Functions, j.Workers)
+	return opt.ByProfile(&b.Input, matched.Functions, j.memo, j.Workers)
 }
 
 // codeFigures returns what the report needs of a plan.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -61,7 +62,8 @@ func TestFeatures(t *testing.T) {
 
 func testStandsIn(w workspace) {
 	w.wantRan(w.build("-c", "opt", "//app:fast"),
-		"CppCompile CppCompile CppLinkstampCompile PostlinkIndex PostlinkInstrument PostlinkOptimize PostlinkProfile PostlinkRelink PostlinkTrain")
+		"CppCompile CppCompile CppLinkstampCompile PostlinkIndex PostlinkInstrument PostlinkOptimize "+
+			strings.Repeat("PostlinkPrecompute ", 4)+"PostlinkProfile PostlinkRelink PostlinkTrain")
 	w.wantOptimized("bazel-bin/app/fast", true)
 	w.wantSection("bazel-bin/app/app.postlink/relinked/app", ".rela.text", !w.isByGold("bazel-bin/app/fast"))
 	w.wantText(w.read("bazel-bin/app/app.postlink/relinked/app.map"), ".text")
@@ -229,11 +231,13 @@ func testIncremental(w workspace) {
 	stored := w.read("app/stored/app.profile")
 	run(w.t, w.dir, "tools/postlink", "profile", "--weight=5:app/stored/app.profile", "-o", "heavier.profile")
 	w.write("app/stored/app.profile", w.read("heavier.profile"))
-	w.wantRan(w.build("-c", "opt", "//app:release"), "PostlinkOptimize PostlinkProfile")
+	w.wantRan(w.build("-c", "opt", "//app:release"), "PostlinkOptimize PostlinkPrecompute PostlinkProfile")
 
 	code := w.read("app/main.c")
 	w.replace("app/main.c", "return 10;", "return 20;")
-	w.wantRan(w.build("-c", "opt", "//app:release"), "CppCompile CppLinkstampCompile PostlinkIndex PostlinkOptimize PostlinkRelink")
+	log := w.build("-c", "opt", "//app:release")
+	w.wantRan(log, "CppCompile CppLinkstampCompile PostlinkIndex PostlinkOptimize PostlinkPrecompute PostlinkRelink")
+	w.wantReuse(log.only("PostlinkIndex")[0], log.only("PostlinkOptimize")[0])
 
 	work := w.read("app/work.c")
 	w.write("app/work.c", "unsigned work(unsigned rounds) { return rounds; }\n")
@@ -243,6 +247,31 @@ func testIncremental(w workspace) {
 	w.write("app/work.c", work)
 	w.write("app/main.c", code)
 	w.write("app/stored/app.profile", stored)
+}
+
+// wantReuse runs actions again by hand: with their memos they reuse results, and without them they write the same file.
+func (w workspace) wantReuse(actions ...spawn) {
+	w.t.Helper()
+	root := strings.TrimSpace(w.bazel("info", "execution_root"))
+	for _, action := range actions {
+		argv, folder := slices.Clone(action.CommandArgs), w.t.TempDir()
+		output := slices.Index(argv, "-o") + 1
+		built := w.read(filepath.Join(root, argv[output]))
+		argv[output] = filepath.Join(folder, filepath.Base(argv[output]))
+		if report := slices.Index(argv, "--report"); report >= 0 {
+			argv = slices.Delete(argv, report, report+2)
+		}
+		if times := run(w.t, root, slices.Concat([]string{"sh", "-c", `"$@" --time 2>&1`, "sh"}, argv)...); !regexp.MustCompile(`reused [1-9]`).MatchString(times) {
+			w.t.Errorf("%s reused nothing:\n%s", action.Mnemonic, times)
+		}
+		for i := slices.Index(argv, "--memo"); i >= 0; i = slices.Index(argv, "--memo") {
+			argv = slices.Delete(argv, i, i+2)
+		}
+		run(w.t, root, argv...)
+		if w.read(filepath.Join(folder, filepath.Base(action.CommandArgs[output]))) != built {
+			w.t.Errorf("%s writes other bytes without its memos", action.Mnemonic)
+		}
+	}
 }
 
 func testThinLTO(w workspace) {

@@ -28,15 +28,24 @@ const (
 )
 
 // entryName guards eviction: the folder is the user's choice and may hold other files.
-var entryName = regexp.MustCompile(`^(index|profile)-[0-9a-f]{32}-[0-9a-f]{32}$`)
+var entryName = regexp.MustCompile(`^(index|profile|orders|memo)-[0-9a-f]{32}-[0-9a-f]{32}$`)
 
 // get returns the path of the entry of that kind for key, and calls write to make it if it is
 // missing or damaged. Another link may evict the entry at any time.
 func (c *cache) get(kind, key string, write func(path string) error) (string, error) {
-	prefix := fmt.Sprintf("%s-%x-", kind, xxh3.HashString128(key).Bytes())
-	if err := os.MkdirAll(c.folder, 0o777); err != nil {
-		return "", err
+	if path := c.find(kind, key); path != "" {
+		return path, nil
 	}
+	return c.put(kind, key, write)
+}
+
+func entryPrefix(kind, key string) string {
+	return fmt.Sprintf("%s-%x-", kind, xxh3.HashString128(key).Bytes())
+}
+
+// find returns the path of a whole entry, or "".
+func (c *cache) find(kind, key string) string {
+	prefix := entryPrefix(kind, key)
 	for _, entry := range c.list() {
 		want, ok := strings.CutPrefix(entry.Name(), prefix)
 		if !ok {
@@ -48,11 +57,18 @@ func (c *cache) get(kind, key string, write func(path string) error) (string, er
 			if time.Since(entry.ModTime()) > touchedAfter {
 				_ = os.Chtimes(path, time.Time{}, time.Now())
 			}
-			return path, nil
+			return path
 		}
 		remove(path)
 	}
+	return ""
+}
 
+// put adds an entry, and returns its path.
+func (c *cache) put(kind, key string, write func(path string) error) (string, error) {
+	if err := os.MkdirAll(c.folder, 0o777); err != nil {
+		return "", err
+	}
 	folder, err := os.MkdirTemp(c.folder, unfinishedPrefix)
 	if err != nil {
 		return "", err
@@ -66,7 +82,7 @@ func (c *cache) get(kind, key string, write func(path string) error) (string, er
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(c.folder, prefix+sum)
+	path := filepath.Join(c.folder, entryPrefix(kind, key)+sum)
 	return path, os.Rename(fresh, path)
 }
 

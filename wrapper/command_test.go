@@ -1,8 +1,6 @@
 package wrapper
 
 import (
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -100,21 +98,6 @@ func FuzzCommand(f *testing.F) {
 			if again, _ := parseCommand(d, c.args); slices.Contains(again.stripFlags, stripAll) || again.output() != c.output() {
 				t.Errorf("%q became %q", words, c.args)
 			}
-		}
-	})
-}
-
-func FuzzArchive(f *testing.F) {
-	header := func(name, size string) string { return fmt.Sprintf("%-48s%-10s`\n", name, size) }
-	f.Add("!<arch>\n" + header("//", "7") + "a.dwo/\n\n" + header("/0", "2") + "hi")
-	f.Fuzz(func(t *testing.T, archive string) {
-		total := 0
-		for _, member := range members(strings.NewReader(archive)) {
-			content, _ := io.ReadAll(member)
-			total += len(content)
-		}
-		if total > len(archive) {
-			t.Errorf("%d bytes came out of %d", total, len(archive))
 		}
 	})
 }

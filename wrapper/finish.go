@@ -103,7 +103,7 @@ func (l *link) optimizeAndStrip(ctx context.Context, profile string) (report *en
 	if err != nil {
 		return nil, err
 	}
-	if report, err = optimize(ctx, l.cache, o); err != nil || !strips(l.strip) {
+	if report, err = optimize(ctx, l.cache, l.output(), o); err != nil || !strips(l.strip) {
 		return report, err
 	}
 	if err := stripOptimized(ctx, o.Output, l.output(), l.strip); err != nil {

@@ -33,7 +33,7 @@ Environment:
                        without it the result is for training
   POSTLINK_FLAGS       flags of "postlink optimize"
   POSTLINK_ON_ERROR    fail (default), or warn and keep the plain binary
-  POSTLINK_CACHE_DIR   where indexes and hashed profiles are kept (default ~/.cache/postlink)
+  POSTLINK_CACHE_DIR   where work is kept for later links (default ~/.cache/postlink)
   POSTLINK_CACHE_SIZE  its limit in MiB (default 1024); 0 turns the cache off
   POSTLINK_UNSTRIPPED_DIR   where the links of stripped outputs are kept for training
                             (default ~/.local/state/postlink)

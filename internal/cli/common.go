@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -18,9 +19,14 @@ type commonFlags struct {
 }
 
 func (c *commonFlags) register(cmd *cobra.Command) {
+	c.registerJob(cmd)
+	cmd.Flags().StringVar(&c.settings.InputDebugFile, "input-debug-file", "", "read a stripped binary's symbols and debug information from `FILE`, or find them in that folder (default: where gdb looks)")
+}
+
+// registerJob adds the flags that need no binary.
+func (c *commonFlags) registerJob(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVarP(&c.settings.Workers, "jobs", "j", 0, "use `N` threads (default: one for each core)")
-	flags.StringVar(&c.settings.InputDebugFile, "input-debug-file", "", "read a stripped binary's symbols and debug information from `FILE`, or find them in that folder (default: where gdb looks)")
 	flags.BoolVar(&c.time, "time", false, "show how long each stage took")
 	flags.BoolVarP(&c.quiet, "quiet", "q", false, "print only warnings and errors")
 }
@@ -28,6 +34,11 @@ func (c *commonFlags) register(cmd *cobra.Command) {
 // registerIndex adds the flag of the commands that can use a ready index.
 func (c *commonFlags) registerIndex(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.settings.Index, "index", "", "use the binary's ready `INDEX`, from 'postlink index'")
+}
+
+// registerMemos adds the flag of the commands that can reuse work.
+func (c *commonFlags) registerMemos(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&c.settings.Memos, "memo", nil, "reuse the results in `MEMO`, from 'postlink precompute'; may be repeated")
 }
 
 // registerRewrite adds all the flags of the commands that move code.
@@ -73,9 +84,14 @@ func (c *commonFlags) run(stderr io.Writer, work func(engine.Settings) error) er
 	}
 	p := newProgress(stderr, !c.quiet)
 	settings.Progress = p.start
+	var reuse string
+	if len(settings.Memos) > 0 {
+		settings.Reused = func(reused, computed int) { reuse = fmt.Sprintf("reused %d of %d results\n", reused, reused+computed) }
+	}
 	err = work(settings)
 	if p.finish(); c.time && err == nil {
 		p.printTimes()
+		fmt.Fprint(stderr, reuse)
 	}
 	return err
 }

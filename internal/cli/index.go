@@ -23,6 +23,7 @@ are given the result with --index.`,
 		},
 	}
 	common.register(cmd)
+	common.registerMemos(cmd)
 	requireOutput(cmd, &output, "write the index to `INDEX`")
 	return cmd
 }

@@ -59,6 +59,7 @@ and sets the rest aside. The defaults are the best settings. OUT may be BIN.`,
 		},
 	}
 	o.register(cmd)
+	o.registerMemos(cmd)
 	cmd.Flags().StringVarP(&o.options.Profile, "profile", "p", "", "read the counts from `PROFILE`")
 	cmd.Flags().StringVar(&o.options.DebugFile, "debug-file", "", "move the debug information to `FILE`, and link OUT to it (default, if BIN has such a file: OUT.debug)")
 	cmd.Flags().StringVar(&o.options.DWP, "dwp", "", "read split DWARF from the package `FILE` (default: BIN.dwp, or the .dwo files)")

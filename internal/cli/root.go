@@ -78,6 +78,7 @@ func newRootCommand() *cobra.Command {
 		newIndexCommand(),
 		newInstrumentCommand(),
 		newOptimizeCommand(),
+		newPrecomputeCommand(),
 		newProfileCommand(),
 		newTrainCommand(),
 		newVerifyCommand(),

@@ -7,6 +7,7 @@ load(":consumers.bzl", "for_consumers", "is_library", "paths_from_library")
 load(":contents.bzl", "ContentsInfo")
 load(":in_place.bzl", "LibrariesInfo", "NO_LIBRARIES", "in_place")
 load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "stripped_output_flags")
+load(":memo.bzl", "precompute")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo", "StandInInfo")
@@ -54,12 +55,13 @@ def _optimize(ctx, target, out, dwp, run_paths = []):
     if optimized != out:
         _strip_as_linked(ctx, optimized, out, prepared.how_to_strip)
 
-    args = ctx.actions.args().add("optimize").add(prepared.binary).add("--index", prepared.index)
+    orders = precompute(ctx, [profile], name + ".orders")
+    args = ctx.actions.args().add("optimize").add(prepared.binary).add("--index", prepared.index).add("--memo", orders)
     args.add("-p", profile).add("-o", optimized).add("--report", report).add("--quiet")
     if prepared.binary != prepared.original:
         # Not every linker can keep relocations beside the target's own options.
         args.add("--reorder-data-optional")
-    inputs, outputs = [prepared.binary, prepared.index, profile], [optimized, report]
+    inputs, outputs = [prepared.binary, prepared.index, profile, orders], [optimized, report]
     if dwp:
         package = package_of(target)
         args.add("--dwp", package)

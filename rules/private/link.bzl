@@ -4,6 +4,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":contents.bzl", "ContentsInfo", "contents_aspect")
 load(":resources.bzl", "for_linking")
+load(":memo.bzl", "precompute_link")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
 
@@ -193,11 +194,12 @@ def with_symbols(ctx, link, original, folder):
 
 def _prepare(ctx, original, link, folder, run_paths = []):
     binary, how_to_strip = _relink(ctx, link, original, folder, run_paths) if link else (original, None)
+    memos = precompute_link(ctx, link, folder) if link else []
     index = work_file(ctx, folder + original.basename + ".index")
     run_postlink(
         ctx,
-        ctx.actions.args().add("index").add(binary).add("-o", index),
-        inputs = [binary],
+        ctx.actions.args().add("index").add(binary).add("-o", index).add_all(memos, before_each = "--memo"),
+        inputs = [binary] + memos,
         outputs = [index],
         mnemonic = "PostlinkIndex",
         doing = "Indexing",

@@ -50,6 +50,8 @@ type File struct {
 	Loaded []*Section
 	// Trailer is what was appended to the file after it was linked, such as an archive.
 	Trailer []byte
+
+	largestCode *Section
 }
 
 // Damaged is the error for a file that breaks the format.
@@ -71,6 +73,21 @@ func Parse(data []byte) (*File, error) {
 	return f, nil
 }
 
+// ParseObject is Parse for an object file. The result has no segments, and only its sections and symbols may be used.
+func ParseObject(data []byte) (*File, error) {
+	f := &File{Data: data}
+	// Only its type keeps the header of an object from passing.
+	if err := f.readHeader(); !errors.Is(err, errObject) {
+		return nil, cmp.Or(err, errors.New("is not an object file"))
+	}
+	if err := f.readSections(); err != nil {
+		return nil, err
+	}
+	return f, f.readTables()
+}
+
+var errObject = errors.New("is not a linked program (its type is ET_REL); name an executable or a shared library")
+
 func (f *File) readHeader() error {
 	if !Is(f.Data) {
 		return errors.New("is not an ELF file; name a linked Linux executable or shared library")
@@ -85,14 +102,16 @@ func (f *File) readHeader() error {
 		return errors.New("is a 32-bit or big-endian file; only x86-64 is supported")
 	case machine != elf.EM_X86_64:
 		return fmt.Errorf("is for another machine (%v); only x86-64 is supported", machine)
-	case kind != elf.ET_EXEC && kind != elf.ET_DYN:
+	case kind != elf.ET_EXEC && kind != elf.ET_DYN && kind != elf.ET_REL:
 		return fmt.Errorf("is not a linked program (its type is %v); name an executable or a shared library", kind)
 	case h.Shoff == 0:
 		return errors.New("has no section headers; use the file as the linker wrote it, before stripping")
 	case h.Shnum == 0 || h.Shnum > MaxSections:
 		return fmt.Errorf("has more than %d sections; link it with fewer output sections", MaxSections)
-	case h.Phentsize != SegmentSize || h.Shentsize != SectionSize || h.Shstrndx >= h.Shnum:
+	case h.Phentsize != SegmentSize && kind != elf.ET_REL || h.Shentsize != SectionSize || h.Shstrndx >= h.Shnum:
 		return Damaged("bad header")
+	case kind == elf.ET_REL:
+		return errObject
 	}
 	return nil
 }
@@ -167,11 +186,14 @@ func (f *File) readSections() error {
 }
 
 func (f *File) listLoaded() {
-	f.Loaded = nil
+	f.Loaded, f.largestCode = nil, nil
 	for i := range f.Sections {
 		// .tbss is left out: it has an address, but the next section may have the same one.
 		if s := &f.Sections[i]; s.Has(elf.SHF_ALLOC) && s.Size > 0 && (s.Data != nil || !s.Has(elf.SHF_TLS)) {
 			f.Loaded = append(f.Loaded, s)
+			if s.IsCode() && (f.largestCode == nil || s.Size > f.largestCode.Size) {
+				f.largestCode = s
+			}
 		}
 	}
 	slices.SortStableFunc(f.Loaded, func(a, b *Section) int { return cmp.Compare(a.Addr, b.Addr) })

@@ -2,9 +2,11 @@ package opt
 
 import (
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/opt/order"
 	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/profile/describe"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -12,15 +14,14 @@ import (
 // planner lays out one function at a time. Its slices are scratch space.
 type planner struct {
 	scale  scale
+	memo   *memo.Memo
 	graph  *cfg.Graph
 	counts *cfg.Counts
 
-	// hot lists the blocks to be ordered. nodeOf gives each block's position there, or -1 if it is cold.
-	hot     []cfg.BlockID
-	nodeOf  []int32
-	nodes   []order.Node
-	edges   []order.Edge
-	orderer order.Scratch
+	// blocks and edges are the graph as a profile holds it.
+	blocks  []profile.Block
+	edges   []profile.Edge
+	orderer blockOrderer
 	keeper  keeper
 
 	// position gives each block's place in the new order, and offset estimates its place in the new code.
@@ -38,10 +39,10 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	g := f.Graph
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
-	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole(x) || p.nodeOf[id] >= 0 })
+	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole(x) || p.isHot(id) })
 	hot, coldBytes := nodes, uint32(0)
 	for id := range g.Hubs() {
-		if p.nodeOf[id] < 0 && !f.Keeps(id) {
+		if !p.isHot(id) && !f.Keeps(id) {
 			nodes, coldBytes = append(nodes, plan.Node{Block: id}), coldBytes+plan.BlockSize(&g.Blocks[id])
 		}
 	}
@@ -58,21 +59,17 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 // appendHotBlocks picks the hot blocks, and appends them in their new order.
 func (p *planner) appendHotBlocks(out []plan.Node) []plan.Node {
 	g, counts := p.graph, p.counts
-	p.hot, p.nodes, p.nodeOf = p.hot[:0], p.nodes[:0], flat.Cleared(p.nodeOf, int(g.Hubs()))
-	for id := range g.Hubs() {
-		p.nodeOf[id] = -1
+	p.blocks = p.blocks[:0]
+	for id := range cfg.BlockID(len(g.Blocks)) {
+		block := profile.Block{Size: g.Blocks[id].Size}
 		if p.isHot(id) {
-			p.nodeOf[id], p.hot = int32(len(p.hot)), append(p.hot, id)
-			p.nodes = append(p.nodes, order.Node{Size: max(1, plan.BlockSize(&g.Blocks[id])), Count: max(1, counts.Blocks[id])})
+			block.Count = counts.Blocks[id]
 		}
+		p.blocks = append(p.blocks, block)
 	}
-	// One more node stands for all the cold blocks, so that a jump to one still counts as conditional.
-	p.nodes = append(p.nodes, order.Node{Size: 1})
-	for _, node := range p.orderer.OrderBlocks(p.nodes, p.hotEdges()) {
-		if int(node) == len(p.hot) {
-			continue
-		}
-		id := p.hot[node]
+	p.edges = describe.AppendEdges(p.edges[:0], g, counts)
+	for _, block := range p.orderer.order(p.blocks, p.edges, p.memo) {
+		id := cfg.BlockID(block)
 		edge, _ := g.Out(id)
 		// If the block needs two jumps, the likelier edge should get the first.
 		out = append(out, plan.Node{Block: id, Invert: g.Blocks[id].Ending == cfg.CondJump && counts.Edges[edge+1] > counts.Edges[edge]})
@@ -91,31 +88,6 @@ func (p *planner) isHot(id cfg.BlockID) bool {
 		return p.counts.Blocks[id] > max(p.counts.Entries, p.counts.Blocks[id-1])/coldShare
 	}
 	return p.counts.Blocks[id] > 0
-}
-
-// hotEdges returns the edges that leave the hot blocks.
-func (p *planner) hotEdges() []order.Edge {
-	g, counts := p.graph, p.counts
-	p.edges = p.edges[:0]
-	for from, id := range p.hot {
-		first, end := g.Out(id)
-		// An indirect jump leads to a hub, which others may share. The one that brings most of its count takes over the hub's edges.
-		if g.Blocks[id].Ending == cfg.IndirectJump {
-			hub := g.Edges[first].To
-			if hub == cfg.Exit || counts.Edges[first] <= counts.Blocks[hub]/2 {
-				continue
-			}
-			first, end = g.Out(hub)
-		}
-		for i := first; i < end; i++ {
-			if to := g.Edges[i].To; to != cfg.Exit && p.nodeOf[to] >= 0 {
-				p.edges = append(p.edges, order.Edge{From: int32(from), To: p.nodeOf[to], Count: counts.Edges[i]})
-			} else if g.Blocks[id].Ending == cfg.CondJump {
-				p.edges = append(p.edges, order.Edge{From: int32(from), To: int32(len(p.hot))})
-			}
-		}
-	}
-	return p.edges
 }
 
 // locate fills in position and offset. Kept blocks come after all others.

@@ -38,7 +38,7 @@ func TestWhichColdBlocksAreKept(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := plantest.New(t, c.code, "0f0b")
-			got := ByProfile(&p.Input, []match.Function{p.Ran(0, 100, 100)}, 1)
+			got := ByProfile(&p.Input, []match.Function{p.Ran(0, 100, 100)}, nil, 1)
 			if kept := keptOf(&got.Functions[0]); !slices.Equal(kept, c.want) {
 				t.Errorf("kept blocks %v, want %v", kept, c.want)
 			}

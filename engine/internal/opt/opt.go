@@ -11,6 +11,7 @@ package opt
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/opt/inline"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -26,8 +27,8 @@ const (
 	callsPerByte = 4e6
 )
 
-// ByProfile plans the functions that have a graph.
-func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Workers) *plan.Plan {
+// ByProfile plans the functions that have a graph. The memo may be nil.
+func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, workers parallel.Workers) *plan.Plan {
 	movable := withGraphs(functions)
 	var allCalls uint64
 	for _, f := range movable {
@@ -40,7 +41,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, workers parallel.Wo
 	inliner := inline.New(input.Index, callees, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
 
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
-	planners := slices.Repeat([]planner{{scale: scale{allCalls}}}, workers.Count())
+	planners := slices.Repeat([]planner{{scale: scale{allCalls}, memo: known}}, workers.Count())
 	workers.Each(len(movable), func(worker, i int) {
 		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
 		f := &p.Functions[i]

@@ -49,7 +49,7 @@ func TestBlockOrder(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := plantest.New(t, c.code)
-			got := ByProfile(&p.Input, []match.Function{p.Ran(0, c.taken+c.notTaken, c.taken, c.notTaken)}, 1)
+			got := ByProfile(&p.Input, []match.Function{p.Ran(0, c.taken+c.notTaken, c.taken, c.notTaken)}, nil, 1)
 			if blocks := blocksOf(&got.Functions[0]); !reflect.DeepEqual(blocks, c.want) {
 				t.Errorf("fragments are %v, want %v", blocks, c.want)
 			}
@@ -62,7 +62,7 @@ func TestBlockOrder(t *testing.T) {
 
 func TestSeldomRunFunctionsGetNoPaddingAndNoSmallFragment(t *testing.T) {
 	p := plantest.New(t, largeBranch, largeBranch, largeBranch)
-	got := ByProfile(&p.Input, []match.Function{p.Ran(0, 1e8, 1e8), p.Ran(1, 1e4, 1e4), p.Ran(2, 100, 100)}, 1)
+	got := ByProfile(&p.Input, []match.Function{p.Ran(0, 1e8, 1e8), p.Ran(1, 1e4, 1e4), p.Ran(2, 100, 100)}, nil, 1)
 	for i, want := range []struct{ align, fragments int }{{64, 2}, {16, 1}, {0, 1}} {
 		if f := &got.Functions[i]; int(f.Align) != want.align || len(f.Fragments) != want.fragments {
 			t.Errorf("function %d has the alignment %d and %d fragments, want %+v", i, f.Align, len(f.Fragments), want)
@@ -76,7 +76,7 @@ func TestOnlyHotLoopsAreAligned(t *testing.T) {
 		entries, repeats uint64
 		want             uint8
 	}{{1, 5000, 16}, {1, 50, 0}, {5000, 5000, 0}} {
-		got := ByProfile(&p.Input, []match.Function{p.Ran(0, c.entries, c.entries, c.repeats, c.entries)}, 1)
+		got := ByProfile(&p.Input, []match.Function{p.Ran(0, c.entries, c.entries, c.repeats, c.entries)}, nil, 1)
 		if header := got.Functions[0].Fragments[0][1]; header.Block != 1 || header.Align != c.want {
 			t.Errorf("with %d entries and %d repeats the loop's header is %+v, want alignment %d", c.entries, c.repeats, header, c.want)
 		}
@@ -86,12 +86,12 @@ func TestOnlyHotLoopsAreAligned(t *testing.T) {
 func TestInlinedCallNoLongerAttracts(t *testing.T) {
 	p := plantest.New(t, callsNext, "31c0 c3")
 	functions := []match.Function{p.Ran(0, 7), p.Ran(1, 7), {ID: 2}}
-	got := ByProfile(&p.Input, functions, 1)
+	got := ByProfile(&p.Input, functions, nil, 1)
 	if caller := got.Functions[0]; len(got.Functions) != 2 || len(caller.Inlines) != 1 || len(caller.Calls) != 0 {
 		t.Errorf("the plan is %+v, want two functions, with the call inlined", got)
 	}
 	p.Index.Funcs[1].Flags |= index.AddressTaken
-	caller := ByProfile(&p.Input, functions, 1).Functions[0]
+	caller := ByProfile(&p.Input, functions, nil, 1).Functions[0]
 	if want := []plan.Call{{Callee: 1, Offset: 1, Count: 7}}; len(caller.Inlines) != 0 || !slices.Equal(caller.Calls, want) {
 		t.Errorf("with an exposed callee the caller is %+v, want only the calls %v", caller, want)
 	}

@@ -66,6 +66,9 @@ type Block struct {
 	Count           uint64
 }
 
+// IsHub reports whether the block is a hub.
+func (b *Block) IsHub() bool { return b.Size == 0 }
+
 // Edge is a branch or a fall-through between two of a function's blocks.
 type Edge struct {
 	From, To uint32

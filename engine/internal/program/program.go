@@ -20,6 +20,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/golang"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -38,6 +39,8 @@ type Program struct {
 type Options struct {
 	// IndexPath, if set, is a stored index of the binary. One of an older format is ignored.
 	IndexPath string
+	// Memo, if set, spares some of the work of building an index.
+	Memo *memo.Memo
 	// Package, if set, holds the split DWARF, in place of the package beside the binary.
 	Package string
 	// SkipFuncs are regular expressions. No byte of a function changes if one matches the whole of its name.
@@ -52,7 +55,7 @@ func Load(j *job.Job, b *Binary, options Options) (*Program, error) {
 	if err := b.NeedSymbols(); err != nil {
 		return nil, err
 	}
-	p, err := read(j, b, options.IndexPath)
+	p, err := read(j, b, options)
 	if err != nil {
 		return nil, err
 	}
@@ -74,11 +77,11 @@ func LoadRestored(j *job.Job, optimized *Binary, input *elffile.File) (*Program,
 	}
 	restored := *optimized
 	restored.File = input
-	return read(j, &restored, "")
+	return read(j, &restored, Options{})
 }
 
 // read gathers what depends on the binary alone.
-func read(j *job.Job, b *Binary, indexPath string) (*Program, error) {
+func read(j *job.Job, b *Binary, options Options) (*Program, error) {
 	goProgram, err := golang.Read(b.File)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
@@ -86,7 +89,7 @@ func read(j *job.Job, b *Binary, indexPath string) (*Program, error) {
 	p := &Program{Binary: *b, Go: goProgram}
 	var indexErr, unwindErr error
 	j.Workers.Run(
-		func() { p.Index, indexErr = loadIndex(j, b, goProgram, indexPath) },
+		func() { p.Index, indexErr = loadIndex(j, b, goProgram, options) },
 		func() { p.Unwind, unwindErr = cfg.ReadUnwind(b.File) },
 	)
 	if indexErr != nil {
@@ -98,9 +101,9 @@ func read(j *job.Job, b *Binary, indexPath string) (*Program, error) {
 	return p, nil
 }
 
-// loadIndex opens the stored index at path, or builds one if there is none of today's format.
-func loadIndex(j *job.Job, b *Binary, goProgram *golang.Program, path string) (*index.Index, error) {
-	if path != "" {
+// loadIndex opens the stored index, or builds one if there is none of today's format.
+func loadIndex(j *job.Job, b *Binary, goProgram *golang.Program, options Options) (*index.Index, error) {
+	if path := options.IndexPath; path != "" {
 		m, err := j.Map(path)
 		if err != nil {
 			return nil, err
@@ -113,7 +116,7 @@ func loadIndex(j *job.Job, b *Binary, goProgram *golang.Program, path string) (*
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	x, err := index.Build(b.File, goProgram.Describe(j.Workers), j.Workers)
+	x, err := index.Build(b.File, goProgram.Describe(j.Workers), options.Memo, j.Workers)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path, err)
 	}

@@ -99,6 +99,15 @@ func (f Field) Write(data []byte, base vaddr.Base, site, target vaddr.Out) {
 	}
 }
 
+// Clear fills the relative field that starts data with zeros.
+func (f Field) Clear(data []byte) {
+	if f == Rel8 {
+		data[0] = 0
+	} else {
+		binary.LittleEndian.PutUint32(data, 0)
+	}
+}
+
 // Operand is a field of an instruction, with the address that it holds.
 type Operand struct {
 	Site, Target vaddr.In

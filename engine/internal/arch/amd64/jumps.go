@@ -7,6 +7,9 @@ import "github.com/postlink/postlink/engine/internal/base/vaddr"
 // address was taken (GNU C's computed goto), which we patch; or a tail call through a pointer.
 // Any other target was computed from the old layout, and the function must keep that layout.
 
+// RelativeEntrySize is the size of an entry in a table of offsets, as position-independent code has.
+const RelativeEntrySize = 4
+
 // Dispatch ties an indirect jump to a switch table that it goes through.
 type Dispatch struct {
 	// Jump is the jump's address, and Site that of a 32-bit field that holds the address of the table.

@@ -38,6 +38,9 @@ func Map(path string) (*Mapping, error) {
 	return m, nil
 }
 
+// ErrEmpty is the error for an input with no content.
+var ErrEmpty = errors.New("is empty; check the step that wrote it")
+
 func checkRegular(info fs.FileInfo) error {
 	switch {
 	case info.IsDir():
@@ -45,7 +48,7 @@ func checkRegular(info fs.FileInfo) error {
 	case !info.Mode().IsRegular():
 		return errors.New("is not a regular file; save it to one first")
 	case info.Size() == 0:
-		return errors.New("is empty; check the step that wrote it")
+		return ErrEmpty
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ func link(t *testing.T, code, data string, flags ...string) *index.Index {
 	if err != nil {
 		t.Fatal(err)
 	}
-	x, err := index.Build(file, index.Runtime{}, 1)
+	x, err := index.Build(file, index.Runtime{}, nil, 1)
 	if err != nil {
 		t.Fatal(err)
 	}

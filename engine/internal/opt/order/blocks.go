@@ -14,6 +14,9 @@ type Edge struct {
 	Count    uint64
 }
 
+// Version changes whenever OrderBlocks would give another order for some input, as memos hold its results.
+const Version = 1
+
 // maxBlockChain is the most blocks that the merger puts in one chain. It bounds the cost of rating a merge.
 const maxBlockChain = 512
 

@@ -52,7 +52,7 @@ func New(t *testing.T, functions ...string) *Program {
 
 	p := &Program{}
 	var err error
-	if p.Index, err = index.Build(file, index.Runtime{}, 1); err != nil {
+	if p.Index, err = index.Build(file, index.Runtime{}, nil, 1); err != nil {
 		t.Fatal(err)
 	}
 	if p.Unwind, err = cfg.ReadUnwind(file); err != nil {

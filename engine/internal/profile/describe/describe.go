@@ -35,6 +35,16 @@ func AppendBlocks(blocks []profile.Block, b *cfg.Builder) []profile.Block {
 	return blocks
 }
 
+// AppendEdges appends the edges of a graph that stay inside its function.
+func AppendEdges(edges []profile.Edge, g *cfg.Graph, counts *cfg.Counts) []profile.Edge {
+	for i, edge := range g.Edges {
+		if edge.To != cfg.Exit {
+			edges = append(edges, profile.Edge{From: uint32(edge.From), To: uint32(edge.To), Count: counts.Edges[i]})
+		}
+	}
+	return edges
+}
+
 // Function returns the builder's last graph with its counts.
 func Function(b *cfg.Builder, counts *cfg.Counts) profile.Function {
 	g := b.Graph()
@@ -43,11 +53,7 @@ func Function(b *cfg.Builder, counts *cfg.Counts) profile.Function {
 	for id := range f.Blocks {
 		f.Blocks[id].Count = counts.Blocks[id]
 	}
-	for i, edge := range g.Edges {
-		if edge.To != cfg.Exit {
-			f.Edges = append(f.Edges, profile.Edge{From: uint32(edge.From), To: uint32(edge.To), Count: counts.Edges[i]})
-		}
-	}
+	f.Edges = AppendEdges(nil, g, counts)
 	for _, call := range g.CallCounts(counts) {
 		if block, callee := g.BlockAt(call.Addr), b.Index.NameOf(call.Callee); callee != nil && block != cfg.Exit {
 			f.Calls = append(f.Calls, profile.Call{

@@ -82,7 +82,7 @@ func open(t *testing.T, p *importtest.Program) *subject {
 
 func load(t *testing.T, file *elffile.File, runtime index.Runtime) *cfg.Input {
 	t.Helper()
-	x, err := index.Build(file, runtime, 0)
+	x, err := index.Build(file, runtime, nil, 0)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,6 +3,7 @@ package index
 import (
 	"errors"
 
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -12,6 +13,8 @@ import (
 type builder struct {
 	*Index
 	workers parallel.Workers
+	// memo may be nil.
+	memo *memo.Memo
 	// runtime is the zero value for a binary with no such runtime.
 	runtime Runtime
 	// mainSymbol holds each range's symbol, or 0.
@@ -49,18 +52,28 @@ type builder struct {
 	imports map[imported][]vaddr.In
 }
 
-// Build indexes a binary. Checksum is left empty, since only a stored index needs it.
-func Build(file *elffile.File, runtime Runtime, workers parallel.Workers) (*Index, error) {
+// Build indexes a binary. Checksum is left empty, since only a stored index needs it. The memo may be nil.
+func Build(file *elffile.File, runtime Runtime, known *memo.Memo, workers parallel.Workers) (*Index, error) {
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it before it is stripped, or name its debug file with --input-debug-file")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, runtime: runtime, biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}}
+	b := &builder{Index: &Index{File: file}, workers: workers, memo: known, runtime: runtime, biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}}
 	b.findFunctions()
 	if err := b.findReferences(); err != nil {
 		return nil, err
 	}
 	b.findWhatStays()
 	return b.Index, nil
+}
+
+// Precompute gives a recording memo the results that Build will ask for, from an object file that was linked by itself.
+func Precompute(file *elffile.File, into *memo.Memo) {
+	b := &builder{Index: &Index{File: file}, workers: 1, memo: into}
+	b.findFunctions()
+	b.decode()
+	b.recordAliases()
+	b.linkParts()
+	b.findSwitches()
 }
 
 // findFunctions divides the code into ranges by the symbols. After it, the ranges' bounds and IDs are final.

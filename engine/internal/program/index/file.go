@@ -14,8 +14,8 @@ import (
 
 const (
 	magic = "PLINKIDX"
-	// version changes with the layout of any record, and with what Build finds.
-	version = 8
+	// version changes with the layout of any record, and with what Build finds. It is also part of the keys in a memo.
+	version = 9
 	arrays  = 8
 )
 

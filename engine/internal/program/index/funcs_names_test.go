@@ -46,7 +46,7 @@ func indexFile(tb testing.TB, path string, workers parallel.Workers) *Index {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	x, err := Build(file, Runtime{}, workers)
+	x, err := Build(file, Runtime{}, nil, workers)
 	if err != nil {
 		tb.Fatal(err)
 	}

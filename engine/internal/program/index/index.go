@@ -158,6 +158,8 @@ const (
 	fallsOff
 	// returns says that the range has a return, or a jump that may lead to one.
 	returns
+	// mayLoadReturnAddress says that the range has a load from where its prologue leaves the return address.
+	mayLoadReturnAddress
 	// hasPatchSite says that a table of patch sites has an entry for the function.
 	hasPatchSite
 )
@@ -172,6 +174,8 @@ type Ref struct {
 	Use   Use
 	// Fixed says that the field must not be patched, so its target's address must not change.
 	Fixed bool
+	// Lead is how many bytes of its instruction come before the field, or 0 if decoding did not find it.
+	Lead uint8
 }
 
 // The field of a pointer in data, and its size.

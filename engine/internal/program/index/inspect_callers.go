@@ -11,7 +11,7 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 	reads := make([]bool, len(b.Funcs))
 	b.workers.Each(len(b.Funcs), func(worker, id int) {
 		f := &b.Funcs[id]
-		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !amd64.MayLoadReturnAddress(b.Code(f)) {
+		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !f.Has(mayLoadReturnAddress) {
 			return
 		}
 		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {

@@ -31,6 +31,8 @@ type sources struct {
 	cells []cell
 	// results holds the addresses that each function returns, to start after its calls.
 	results map[FuncID][]cell
+	// hasResults says the same by FuncID, and is quicker to ask for every call.
+	hasResults []bool
 }
 
 // findings are what following has shown.
@@ -49,12 +51,12 @@ func (b *builder) findInspections(followers []follower) (all []inspection) {
 	for range rounds {
 		found := make([]findings, len(followers))
 		b.workers.Each(len(b.Funcs), func(worker, id int) { b.followFrom(FuncID(id), &from, &followers[worker], &found[worker]) })
-		from = sources{results: map[FuncID][]cell{}}
+		from = sources{results: map[FuncID][]cell{}, hasResults: make([]bool, len(b.Funcs))}
 		for _, f := range found {
 			all = append(all, f.inspections...)
 			for _, c := range slices.Concat(f.globals, f.results) {
 				if id := b.EntryAt(c.place); !known[c] && id != None {
-					from.results[id] = append(from.results[id], c)
+					from.results[id], from.hasResults[id] = append(from.results[id], c), true
 				} else if !known[c] {
 					from.cells = append(from.cells, c)
 				}
@@ -87,19 +89,22 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		return
 	}
 	var inst amd64.Inst
-	start, code := b.Funcs[id].Addr, b.File.At(b.Funcs[id].Addr)
-	// seek decodes up to the instruction that holds a field. The references are in order, so all of this is one pass.
-	seek := func(site vaddr.In) {
-		for vaddr.Add(start, uint32(inst.Len)) <= site {
-			start, code = vaddr.Add(start, uint32(inst.Len)), code[inst.Len:]
-			if !amd64.Decode(code, &inst) {
+	start := b.Funcs[id].Addr
+	// seek decodes the instruction that holds a field. The references are in order, so all of this is at most one pass.
+	seek := func(ref *Ref) {
+		if known := ref.Site - vaddr.In(ref.Lead); ref.Lead > 0 && known > start {
+			start, inst = known, amd64.Inst{}
+		}
+		for vaddr.Add(start, uint32(inst.Len)) <= ref.Site {
+			start = vaddr.Add(start, uint32(inst.Len))
+			if !amd64.Decode(b.File.At(start), &inst) {
 				inst = amd64.Inst{Len: 1}
 			}
 		}
 	}
-	field := func(site vaddr.In) amd64.Reg {
-		seek(site)
-		if site == vaddr.Add(start, uint32(inst.DispOff)) && inst.DispSize > 0 {
+	field := func(ref *Ref) amd64.Reg {
+		seek(ref)
+		if ref.Site == vaddr.Add(start, uint32(inst.DispOff)) && inst.DispSize > 0 {
 			return amd64.Displacement
 		}
 		return amd64.Immediate
@@ -111,24 +116,24 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	for i := range refs {
 		switch ref := &refs[i]; {
 		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
-			seek(ref.Site)
+			seek(ref)
 			if from.direct && b.isWatched(ref.Target) {
 				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
 			}
-		case ref.Use == Call && len(from.results) > 0:
+		case ref.Use == Call && !from.direct && ref.Func != None && from.hasResults[ref.Func]:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
 				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
 			}
 		case ref.Use.IsBranch():
 		case b.isWatched(ref.Target):
 			if from.direct && b.mayBeAddress(ref, id) {
-				reg := field(ref.Site)
+				reg := field(ref)
 				found.add(b, f, state{start, amd64.Path{Reg: reg}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use != Write:
 			cells, table := b.reachedCells(ref, from.cells)
 			for _, c := range cells {
-				if path, ok := c.path.Behind(field(ref.Site), int64(c.place-ref.Target)); ok {
+				if path, ok := c.path.Behind(field(ref), int64(c.place-ref.Target)); ok {
 					found.add(b, f, state{start, path}, c.value, table)
 				}
 			}

@@ -54,8 +54,7 @@ type follower struct {
 
 type level struct {
 	valueUses
-	seen map[state]struct{}
-	work []state
+	work stateSet
 	next []amd64.Path
 	// callees caches what each callee does with an argument. That does not depend on what was followed before, so the
 	// result is the same for any number of workers.
@@ -75,28 +74,13 @@ func (b *builder) newFollowers() []follower {
 // follow returns the uses of a value. The result is scratch memory, which the next call at the same depth reuses.
 func (f *follower) follow(start state, depth int) *valueUses {
 	l := &f.levels[depth]
-	l.events, l.globals, l.results, l.work = l.events[:0], l.globals[:0], l.results[:0], l.work[:0]
-	// Clearing a map takes time in proportion to the largest size that it has had, so a large one is dropped below.
-	clear(l.seen)
-	if l.seen == nil {
-		l.seen = map[state]struct{}{}
-	}
-	l.push(start)
-	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work) && steps > 0; i++ {
-		steps -= f.run(l.work[i], depth, steps)
-	}
-	if len(l.seen) > 64 {
-		l.seen = nil
+	l.events, l.globals, l.results = l.events[:0], l.globals[:0], l.results[:0]
+	l.work.reset()
+	l.work.add(start)
+	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work.list) && steps > 0; i++ {
+		steps -= f.run(l.work.list[i], depth, steps)
 	}
 	return &l.valueUses
-}
-
-func (l *level) push(s state) {
-	before := len(l.seen)
-	l.seen[s] = struct{}{}
-	if len(l.seen) > before {
-		l.work = append(l.work, s)
-	}
 }
 
 func (l *level) note(e event) {
@@ -129,7 +113,7 @@ func (f *follower) run(s state, depth, limit int) (steps int) {
 			if path == s.path {
 				stays = true
 			} else if !inst.Stops() {
-				l.push(state{end, path})
+				l.work.add(state{end, path})
 			}
 		}
 		if stays && inst.Flow != amd64.Next {
@@ -180,19 +164,19 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 	}
 	switch flow {
 	case amd64.CondJump:
-		l.push(state{end, s.path})
+		l.work.add(state{end, s.path})
 		fallthrough
 	case amd64.Jump:
 		if !isKnown {
-			l.push(state{target, s.path})
+			l.work.add(state{target, s.path})
 		}
 	case amd64.IndirectJump:
 		for _, sw := range f.Switches[sort.Search(len(f.Switches), func(i int) bool { return f.Switches[i].Jump >= s.addr }):] {
 			if sw.Jump != s.addr {
 				break
 			}
-			for t, i := &f.Tables[sw.Table], uint32(0); i < t.Entries && len(l.work) < maxSteps; i++ {
-				l.push(state{f.Entry(t, i), s.path})
+			for t, i := &f.Tables[sw.Table], uint32(0); i < t.Entries && len(l.work.list) < maxSteps; i++ {
+				l.work.add(state{f.Entry(t, i), s.path})
 			}
 		}
 	case amd64.Return:
@@ -218,7 +202,7 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 		fallthrough
 	case amd64.IndirectCall:
 		if after, ok := s.path.AfterCall(); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(s.addr) {
-			l.push(state{end, after})
+			l.work.add(state{end, after})
 		}
 	}
 }
@@ -249,6 +233,6 @@ func (f *follower) call(argument state, end vaddr.In, depth int) {
 		l.globals = appendNew(l.globals, global)
 	}
 	for _, result := range callee.results {
-		l.push(state{end, result})
+		l.work.add(state{end, result})
 	}
 }

@@ -17,12 +17,12 @@ func (b *builder) decode() {
 		}
 	}
 	batches := make([][]Ref, len(starts)-1)
-	scratch := make([][]Ref, b.workers.Count())
+	scratch, codeScratch := make([][]Ref, b.workers.Count()), make([][]byte, b.workers.Count())
 	b.workers.Each(len(batches), func(worker, i int) {
 		refs := scratch[worker][:0]
 		for id := starts[i]; id < starts[i+1]; id++ {
 			b.Funcs[id].FirstRef = uint32(len(refs))
-			refs = b.decodeRange(&b.Funcs[id], refs)
+			refs = b.decodeOrReuse(&b.Funcs[id], refs, &codeScratch[worker])
 		}
 		// These look-ups miss the cache. In a loop of their own, the processor can wait for several at once.
 		for j := range refs {
@@ -58,7 +58,11 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		absolute  = !b.File.IsPIC()
 		firstRef  = len(refs)
 		addr, end = f.Addr, f.End()
+		load      = amd64.FindReturnAddressLoad(code[:f.Size])
 	)
+	if load.PopsIt {
+		f.Flags |= mayLoadReturnAddress
+	}
 	for addr < end {
 		if !amd64.Decode(code, &inst) || uint32(inst.Len) > vaddr.Distance(addr, end) {
 			fail(Undecodable, Unpatchable)
@@ -69,8 +73,11 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		if hasher.Add(&inst) || !inst.IsPadding() {
 			lastFlow = inst.Flow
 		}
+		if load.Matches(&inst, code) {
+			f.Flags |= mayLoadReturnAddress
+		}
 		if inst.RIPRelative() {
-			refs = append(refs, refTo(inst.RelativeOperand(code, addr), useOf(&inst)))
+			refs = append(refs, refTo(addr, inst.RelativeOperand(code, addr), useOf(&inst)))
 		}
 		switch inst.Flow {
 		case amd64.OddBranch:
@@ -80,7 +87,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 			if !inst.IsDirectBranch() {
 				break
 			}
-			ref := refTo(inst.BranchOperand(code, addr), Jump)
+			ref := refTo(addr, inst.BranchOperand(code, addr), Jump)
 			if inst.Flow == amd64.Call {
 				ref.Use = Call
 			} else if f.Range().Has(ref.Target) {
@@ -117,8 +124,9 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	return refs
 }
 
-func refTo(operand amd64.Operand, use Use) Ref {
-	return Ref{Site: operand.Site, Target: operand.Target, Field: operand.Field, Use: use}
+// refTo returns the reference for an operand of the instruction at addr.
+func refTo(addr vaddr.In, operand amd64.Operand, use Use) Ref {
+	return Ref{Site: operand.Site, Target: operand.Target, Field: operand.Field, Use: use, Lead: uint8(operand.Site - addr)}
 }
 
 func useOf(inst *amd64.Inst) Use {
@@ -137,7 +145,7 @@ func useOf(inst *amd64.Inst) Use {
 func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr vaddr.In, code []byte) []Ref {
 	add := func(offset, size uint8, use Use) {
 		operand, inRange := amd64.AbsoluteOperand(code[offset:], size, b.File.Base, vaddr.Add(addr, uint32(offset)))
-		ref := refTo(operand, use)
+		ref := refTo(addr, operand, use)
 		ref.Fixed = ref.Field.MayOverflow(b.File.Base, ref.Target)
 		if !b.absoluteSites.has(ref.Site) {
 			if !inRange || !b.mayBeUnrelocated(ref.Target) {

@@ -14,13 +14,19 @@ type functionSwitches struct {
 	why        Reason
 }
 
+// jumpWorker is one goroutine's scratch space.
+type jumpWorker struct {
+	listing      amd64.Listing
+	code, inputs []byte
+}
+
 // findSwitches proves the indirect jumps, and keeps each function in place that has one with no proof.
 func (b *builder) findSwitches() {
 	ids := b.jumpingFunctions()
 	data := b.newJumpData(ids)
 	results := make([]functionSwitches, len(ids))
-	listings := make([]amd64.Listing, b.workers.Count())
-	b.workers.Each(len(ids), func(worker, i int) { results[i] = data.analyze(ids[i], &listings[worker]) })
+	workers := make([]jumpWorker, b.workers.Count())
+	b.workers.Each(len(ids), func(worker, i int) { results[i] = data.analyzeOrReuse(ids[i], &workers[worker]) })
 
 	var all []amd64.Dispatch
 	for i, result := range results {
@@ -143,7 +149,7 @@ func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
 			return s != nil && s.Has(elf.SHF_WRITE)
 		},
 		Cases: func(addr vaddr.In, entrySize, limit uint32) []int {
-			return d.cases(&Table{Addr: addr, EntrySize: entrySize, MaxEntries: limit}, listing)
+			return d.cases(&Table{Addr: addr, EntrySize: entrySize, MaxEntries: limit}, listing.Find)
 		},
 		StoredLabels: func(addr vaddr.In, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
 	}
@@ -215,9 +221,9 @@ func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, li
 	return labels
 }
 
-// cases returns the positions in listing that a table's entries lead to. It stops at the first entry that can't belong
-// to the table, or after MaxEntries cases if that is set.
-func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
+// cases returns the positions that a table's entries lead to, by a find like that of a listing. It stops at the first
+// entry that can't belong to the table, or after MaxEntries cases if that is set.
+func (d *jumpData) cases(t *Table, find func(vaddr.In) (position int, inside bool)) (cases []int) {
 	const maxForeignRun = 64
 	section := d.File.SectionAt(t.Addr)
 	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
@@ -227,7 +233,7 @@ func (d *jumpData) cases(t *Table, listing *amd64.Listing) (cases []int) {
 	count := uint32(1)
 	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.MaxEntries == 0 || len(cases) < int(t.MaxEntries)); i++ {
 		target := d.entry(data, t, i)
-		position, inside := listing.Find(target)
+		position, inside := find(target)
 		switch {
 		case position > 0: // with only the entry, it is a table of functions
 			cases, foreign = append(cases, position), 0

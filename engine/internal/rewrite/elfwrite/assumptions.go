@@ -45,12 +45,12 @@ func (d *draft) usesImageBounds() bool {
 func (d *draft) usesEnd(end uint64) bool {
 	allocators := d.symbolsNamed("__minimal_malloc")
 	uses := func(ref index.Ref) bool {
-		if vaddr.Virtual(d.file.Base, ref.Target) != end || ref.Use == index.Guess || d.file.SectionAt(ref.Site) == d.file.DynamicSymbols.Section {
+		if d.file.SectionAt(ref.Site) == d.file.DynamicSymbols.Section {
 			return false
 		}
 		return !slices.ContainsFunc(allocators, func(f *elffile.Symbol) bool { return vaddr.Virtual(d.file.Base, ref.Site)-f.Value < f.Size })
 	}
-	return d.anyRef(uses)
+	return d.anyRefTo(end, end, uses)
 }
 
 // symbolsNamed returns the input's symbols that have one of the names.

@@ -58,7 +58,7 @@ func build(t *testing.T, more string, flags ...string) *index.Index {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	return must(index.Build(must(elffile.Parse(must(os.ReadFile(path)))), index.Runtime{}, 1))
+	return must(index.Build(must(elffile.Parse(must(os.ReadFile(path)))), index.Runtime{}, nil, 1))
 }
 
 // moveStart gives _start new code in two fragments, which exits with 42.

@@ -151,16 +151,20 @@ func (im *Image) dynamicValueIs(tag elf.DynTag, want uint64) bool {
 
 // refersTo reports whether code or data holds an address from start up to and including end.
 func (d *draft) refersTo(start, end uint64) bool {
-	refers := func(ref index.Ref) bool {
-		target := vaddr.Virtual(d.file.Base, ref.Target)
-		return start <= target && target <= end && ref.Use != index.Guess && !ref.Use.IsBranch()
-	}
-	return d.anyRef(refers)
+	return d.anyRefTo(start, end, func(ref index.Ref) bool { return !ref.Use.IsBranch() })
 }
 
-// anyRef reports whether a reference from code or data matches.
-func (d *draft) anyRef(matches func(index.Ref) bool) bool {
-	return slices.ContainsFunc(d.index.Refs, matches) || slices.ContainsFunc(d.index.Pointers, matches)
+// anyRefTo reports whether a reference from code or data, to an address from start up to and including end, matches. Guesses don't count.
+func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
+	base := d.file.Base
+	for _, refs := range [][]index.Ref{d.index.Refs, d.index.Pointers} {
+		for i := range refs {
+			if target := vaddr.Virtual(base, refs[i].Target); target-start <= end-start && start <= end && refs[i].Use != index.Guess && matches(refs[i]) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // hasSymbolIn reports whether the section has a symbol other than the known ones. It may be the only sign of a reference that decoding misses.

@@ -104,9 +104,9 @@ func (d *draft) mayRegisterUnseen() bool {
 func (d *draft) mayVacate(allowed uint64, tables ...*elffile.Section) bool {
 	for _, s := range tables {
 		leadsIn := func(ref index.Ref) bool {
-			return s.Range().Has(ref.Target) && ref.Use != index.Guess && !ref.Use.IsBranch() && vaddr.Virtual(d.file.Base, ref.Target) != allowed
+			return !ref.Use.IsBranch() && vaddr.Virtual(d.file.Base, ref.Target) != allowed
 		}
-		if !isReadOnly(s) || d.anyRef(leadsIn) {
+		if !isReadOnly(s) || d.anyRefTo(s.Addr, s.Addr+s.Size-1, leadsIn) {
 			return false
 		}
 		loads := d.file.Loads()

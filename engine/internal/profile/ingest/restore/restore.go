@@ -25,7 +25,7 @@ const keptSuffix = ".orig"
 
 // Input returns a view of the input that optimized was made from.
 func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers) (*elffile.File, error) {
-	x, err := index.Build(optimized, index.Runtime{}, workers)
+	x, err := index.Build(optimized, index.Runtime{}, nil, workers)
 	if err != nil {
 		return nil, err
 	}

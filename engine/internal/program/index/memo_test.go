@@ -1,0 +1,105 @@
+package index
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/postlink/postlink/engine/internal/base/memo"
+	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program/objfile"
+)
+
+// compileSwitches returns an object file, and the program that it is linked into.
+func compileSwitches(tb testing.TB) (objectFile, program []byte) {
+	tb.Helper()
+	path := filepath.Join(tb.TempDir(), "app")
+	script := `gcc -O2 -fPIC -c testdata/switches.c -o "$0.o" && gcc -pie -Wl,--emit-relocs "$0.o" -o "$0"`
+	if output, err := exec.Command("sh", "-c", script, path).CombinedOutput(); err != nil {
+		tb.Fatalf("%v\n%s", err, output)
+	}
+	objectFile, _ = os.ReadFile(path + ".o")
+	program, _ = os.ReadFile(path)
+	return objectFile, program
+}
+
+func precomputed(tb testing.TB, objectFile []byte) []*memo.File {
+	tb.Helper()
+	recorder := memo.New(nil, true)
+	for _, linked := range objfile.Link(objectFile) {
+		Precompute(linked, recorder)
+	}
+	file, err := memo.Open(recorder.Encode())
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return []*memo.File{file}
+}
+
+// indexWith returns the index file of a program.
+func indexWith(tb testing.TB, program []byte, known *memo.Memo) []byte {
+	tb.Helper()
+	file, err := elffile.Parse(program)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	x, err := Build(file, Runtime{}, known, 1)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return bytes.Join(x.Encode(1), nil)
+}
+
+// These edits leave each function's name and size as the memo has them.
+func TestMemoNeverChangesTheIndex(t *testing.T) {
+	objectFile, program := compileSwitches(t)
+	files := precomputed(t, objectFile)
+	known := memo.New(files, false)
+	indexWith(t, program, known)
+	// At least three functions are decoded, and the jumps of the two without labels are proved.
+	if reused, _ := known.Tally(); reused < 5 {
+		t.Fatalf("only %d results were reused", reused)
+	}
+
+	check := func(at uint64, value ...byte) {
+		edited := slices.Clone(program)
+		copy(edited[at:], value)
+		if !bytes.Equal(indexWith(t, edited, known), indexWith(t, edited, nil)) {
+			t.Fatalf("with % x at offset %#x, the memo changes the index", value, at)
+		}
+	}
+	file, _ := elffile.Parse(program)
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, section := range []*elffile.Section{file.Section(".text"), file.Section(".rodata")} {
+		for at := section.Off; at < section.Off+section.Size; at++ {
+			check(at, program[at]^1<<random.IntN(8))
+		}
+	}
+	// Each jump out of a range is led to every byte of its function.
+	x, _ := Build(file, Runtime{}, nil, 1)
+	for _, ref := range x.Refs {
+		if f := &x.Funcs[x.Owner(x.RangeAt(ref.Site))]; ref.Use == Jump && ref.Field.Size() == 4 && f.Size >= minMemoSize {
+			for target := f.Addr; target < f.End(); target++ {
+				check(uint64(file.Offset(ref.Site)), binary.LittleEndian.AppendUint32(nil, uint32(target-ref.Site-4))...)
+			}
+		}
+	}
+}
+
+// FuzzPrecompute checks that no object file makes a memo that changes an index.
+func FuzzPrecompute(f *testing.F) {
+	objectFile, program := compileSwitches(f)
+	want := indexWith(f, program, nil)
+	f.Add(objectFile)
+	f.Add(objectFile[:len(objectFile)/2])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if !bytes.Equal(indexWith(t, program, memo.New(precomputed(t, data), false)), want) {
+			t.Fatal("the memo changes the index")
+		}
+	})
+}

@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/profile"
+	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/program/objfile"
+	"github.com/postlink/postlink/internal/ar"
+)
+
+// Precompute writes a memo of the work that needs no linked binary: the decoding of object files and static
+// libraries, and the block orders of profiles. Inputs of any other kind, such as LLVM bitcode, add nothing.
+// [Settings.Memos] takes the result.
+func Precompute(ctx context.Context, inputs []string, output string, settings Settings) error {
+	settings.NewMemo = output
+	return run(ctx, settings, output, func(j *operation) error {
+		if err := j.Stage("precompute"); err != nil {
+			return err
+		}
+		if err := j.openMemo(); err != nil {
+			return err
+		}
+		var objects [][]byte
+		for _, path := range inputs {
+			data, err := j.Read(path)
+			if err != nil && !errors.Is(err, files.ErrEmpty) { // Linkers accept an empty file.
+				return err
+			}
+			if !profile.Is(data) {
+				objects = append(objects, objectsIn(data)...)
+			} else if err := j.precomputeOrders(data); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+		return j.Workers.Try(len(objects), func(_, i int) error {
+			for _, linked := range objfile.Link(objects[i]) {
+				index.Precompute(linked, j.memo)
+			}
+			return ctx.Err()
+		})
+	})
+}
+
+func (j *operation) precomputeOrders(data []byte) error {
+	p, err := profile.Open(data)
+	if err != nil {
+		return err
+	}
+	return opt.PrecomputeOrders(p, j.memo, j.Workers)
+}
+
+// objectsIn returns the members of a static library, or else the file itself.
+func objectsIn(data []byte) (objects [][]byte) {
+	for _, member := range ar.Members(bytes.NewReader(data)) {
+		if _, offset, size := member.Outer(); offset+size <= int64(len(data)) {
+			objects = append(objects, data[offset:offset+size])
+		}
+	}
+	if objects == nil {
+		return [][]byte{data}
+	}
+	return objects
+}
