@@ -3,8 +3,8 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":contents.bzl", "ContentsInfo", "contents_aspect")
-load(":resources.bzl", "for_linking")
 load(":memo.bzl", "precompute_link")
+load(":resources.bzl", "for_linking")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
 
@@ -18,6 +18,7 @@ _LinkInfo = provider(
     doc = "How a target's binary was linked.",
     fields = {
         "link": "Action or None: the CppLink action.",
+        "memos": "list of Files: what is known of the link's objects and libraries.",
         "package": "File or None: the .dwp file of its split debug information.",
         "placement": "dict: the target's attributes that choose where it is linked.",
         "prepared": "struct or None: the result of `prepare`, if all users of the target can share it.",
@@ -192,9 +193,8 @@ def with_symbols(ctx, link, original, folder):
     stripping = _stripping(link if link.mnemonic == "CppLink" else None)
     return _relink(ctx, link, original, folder, [])[0] if stripping.needs_wrapper or "--strip" in stripping.flags else original
 
-def _prepare(ctx, original, link, folder, run_paths = []):
+def _prepare(ctx, original, link, memos, folder, run_paths = []):
     binary, how_to_strip = _relink(ctx, link, original, folder, run_paths) if link else (original, None)
-    memos = precompute_link(ctx, link, folder) if link else []
     index = work_file(ctx, folder + original.basename + ".index")
     run_postlink(
         ctx,
@@ -235,7 +235,7 @@ def prepare(ctx, target, run_paths = []):
     original = main_file(target)
     folder = "input/{}/".format(original.basename)
     if _LinkInfo not in target:
-        return _prepare(ctx, original, None, folder)
+        return _prepare(ctx, original, None, [], folder)
     info = target[_LinkInfo]
     if info.prepared and not (run_paths and info.link):
         return info.prepared
@@ -244,7 +244,7 @@ def prepare(ctx, target, run_paths = []):
     for name, wanted in info.placement.items():
         if wanted and not own[name]:
             fail("{} is linked again here, so this target needs its {} = {}".format(target.label, name, wanted))
-    return _prepare(ctx, original, info.link, folder, run_paths)
+    return _prepare(ctx, original, info.link, info.memos, folder, run_paths)
 
 def _link_aspect_impl(target, ctx):
     link = find_link(target)
@@ -257,11 +257,15 @@ def _link_aspect_impl(target, ctx):
     placement = _placement(ctx.rule.attr) if link else {}
     shared = is_enabled(ctx) and not any(placement.values())
     dwo_files = target[ContentsInfo].dwo
+
+    # Tests are many and share their libraries, so memos of their own would cost more than they save.
+    memos = precompute_link(ctx, link) if link and is_enabled(ctx) and not ctx.rule.kind.endswith("_test") else []
     return [_LinkInfo(
         link = link,
+        memos = memos,
         package = _pack(ctx, dwo_files) if is_enabled(ctx) and link and dwo_files else None,
         placement = placement,
-        prepared = _prepare(ctx, main_file(target), link, "relinked/") if shared else None,
+        prepared = _prepare(ctx, main_file(target), link, memos, "relinked/") if shared else None,
         strip_flags = strip_flags,
     )]
 

@@ -29,13 +29,12 @@ def precompute(ctx, inputs, name):
     )
     return memo
 
-def precompute_link(ctx, link, folder):
+def precompute_link(ctx, link):
     """Declares the memos of a link's objects and static libraries.
 
     Args:
         ctx: The context of a rule or aspect that has the postlink toolchain.
         link: The Action.
-        folder: Where to put them, among the target's work files.
 
     Returns:
         A list of Files.
@@ -47,4 +46,4 @@ def precompute_link(ctx, link, folder):
         if file.extension in _OBJECT_EXTENSIONS and not file.is_directory and (not file.is_source or file.path in named):
             # A file's group depends on its name alone, so adding one disturbs no other group.
             groups.setdefault(hash(file.short_path) % _GROUPS, []).append(file)
-    return [precompute(ctx, files, "{}memos/{}".format(folder, group)) for group, files in groups.items()]
+    return [precompute(ctx, files, "memos/{}".format(group)) for group, files in groups.items()]
