@@ -110,7 +110,7 @@ func testRemoteCache(first workspace) {
 	url, stored := startCache(t)
 	second := newFeatures(t)
 	run(t, first.dir, "cp", "-r", "app", "elsewhere", "tested", "tools", second.dir)
-	remote := append(likeRemoteExecution(url), "-c", "opt", "--config=hook")
+	remote := append(likeRemoteExecution(url), "-c", "opt", "--config=hook", "--fission=yes")
 	mnemonics := inRules(`mnemonic = "(\w+)"`)
 
 	first.bazel("clean")
@@ -145,6 +145,7 @@ func testRemoteCache(first workspace) {
 	// What is run fetches all that it needs.
 	second.wantText(minimal.bazel("run", "//app:fast"), appOutput)
 	second.wantText(minimal.bazel("run", "//elsewhere:deep/dynamic"), "library=", "plugin=")
+	second.wantLoadsOptimized(minimal.bazel("run", "//shipped:fast"), "outer", "inner", "plugin", "helper")
 	second.wantText(minimal.bazel("run", "//app:update"), "app/stored/app.profile")
 	minimal.bazel("test", "//app:fresh", "//tested:gate", "//tested:libraries_gate", "//tested:libraries_fresh")
 
