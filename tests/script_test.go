@@ -41,17 +41,20 @@ func TestScripts(t *testing.T) {
 		if len(scripts) == 0 {
 			continue
 		}
-		t.Run(group.Name(), func(t *testing.T) {
-			testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Cmds: map[string]func(*testscript.TestScript, bool, []string){
-				"moved":   moved,
-				"rewrite": rewrite,
-				"same":    same,
-				"split":   split,
-				"status":  status,
-				"trapped": trapped,
-			}})
-		})
+		t.Run(group.Name(), func(t *testing.T) { runScripts(t, scripts, setup) })
 	}
+	runUnderOtherGoReleases(t)
+}
+
+func runScripts(t *testing.T, scripts []string, setup func(*testscript.Env) error) {
+	testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Cmds: map[string]func(*testscript.TestScript, bool, []string){
+		"moved":   moved,
+		"rewrite": rewrite,
+		"same":    same,
+		"split":   split,
+		"status":  status,
+		"trapped": trapped,
+	}})
 }
 
 // llvmTools holds clang, ld.lld and the rest under their plain names.

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -24,7 +23,7 @@ func (p *Program) Describe(workers parallel.Workers) index.Runtime {
 		Functions: make([]index.RuntimeFunc, p.funcCount()),
 		Frozen:    p.fipsCode(),
 		// The first module goes on describing the old code.
-		Fixed: vaddr.Sized(p.ModuleAddr, ModuleDataSize),
+		Fixed: vaddr.Sized(p.ModuleAddr, p.ModuleSize()),
 	}
 	workers.Each(len(r.Functions), func(_, i int) { r.Functions[i] = p.describeFunc(i) })
 	// In a PIE, dynamic relocations show all of these.
@@ -94,28 +93,4 @@ func (p *Program) whyImmovable(f Func) index.Reason {
 		return index.UnsupportedUnwind
 	}
 	return index.Movable
-}
-
-// functionValues returns the places of the funcvals that capture nothing. Each is one word, the address of its function.
-func (p *Program) functionValues() (sites []vaddr.In) {
-	start, ok := p.Symbol(functionValuesSymbol)
-	if !ok {
-		return nil
-	}
-	for at := range uint32(len(p.group(start, func(name string) bool { return strings.HasSuffix(name, "·f") })) / 8) {
-		sites = append(sites, vaddr.Add(start, 8*at))
-	}
-	return sites
-}
-
-// itabMethods returns the places of the methods in the linker's interface tables (internal/abi/iface.go).
-func (p *Program) itabMethods() (sites []vaddr.In) {
-	const methodsOffset, methodCountOffset = 24, typeSize + 16
-	for _, itab := range flat.Records[uint64](p.content(p.Module.ItabLinks, 8)) {
-		methods := Slice{Addr: itab + methodsOffset, Len: p.word(p.word(itab) + methodCountOffset)}
-		for at := range uint32(len(p.content(methods, 8)) / 8) {
-			sites = append(sites, vaddr.Add(p.file.Address(methods.Addr), 8*at))
-		}
-	}
-	return sites
 }

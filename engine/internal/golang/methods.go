@@ -36,7 +36,7 @@ type method struct {
 }
 
 // kindSize returns how many bytes a type of the kind has after its typeHeader.
-func kindSize(kind reflect.Kind) uint32 {
+func (r *release) kindSize(kind reflect.Kind) uint32 {
 	switch kind {
 	case reflect.Pointer, reflect.Slice, reflect.Func:
 		return 8
@@ -47,7 +47,7 @@ func kindSize(kind reflect.Kind) uint32 {
 	case reflect.Struct, reflect.Interface:
 		return 32
 	case reflect.Map:
-		return 64
+		return r.mapSize - typeSize
 	default:
 		return 0
 	}
@@ -65,7 +65,7 @@ func (p *Program) MethodOffsets() iter.Seq2[vaddr.In, vaddr.In] {
 	types := p.group(start, func(name string) bool { return strings.HasPrefix(name, "type") })
 	return func(yield func(site, target vaddr.In) bool) {
 		for at := uint32(-start % 8); int(at)+typeSize <= len(types); at += 8 {
-			first, methods := methodsAt(types, at)
+			first, methods := p.release.methodsAt(types, at)
 			for i, m := range methods {
 				for j, offset := range m.code {
 					f, ok := p.FuncAt(vaddr.Add(p.Text, offset))
@@ -81,15 +81,15 @@ func (p *Program) MethodOffsets() iter.Seq2[vaddr.In, vaddr.In] {
 
 // methodsAt returns the methods of the type at an offset in types, and the offset of the first.
 // It returns none unless the bytes there look like a type with methods.
-func methodsAt(types []byte, at uint32) (first uint32, methods []method) {
+func (r *release) methodsAt(types []byte, at uint32) (first uint32, methods []method) {
 	const tflagUncommon, listSize = 1, 16
 	t := &flat.Records[typeHeader](types[at:])[0]
-	kind := reflect.Kind(t.kind)
+	kind := reflect.Kind(t.kind & r.kindMask)
 	if t.flags&tflagUncommon == 0 || kind == reflect.Invalid || kind > reflect.UnsafePointer || t.pointerBytes > t.size ||
 		t.align != t.fieldAlign || t.align == 0 || t.align&(t.align-1) != 0 || typeName(types, t.name) == "" {
 		return 0, nil
 	}
-	at += typeSize + kindSize(kind)
+	at += typeSize + r.kindSize(kind)
 	if int(at)+listSize > len(types) {
 		return 0, nil
 	}

@@ -14,14 +14,11 @@ package golang
 
 import (
 	"bytes"
-	"debug/buildinfo"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"go/version"
 	"slices"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
@@ -29,12 +26,10 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// release is the Go whose tables this package knows. Their magic number does not change with their layout.
-const release = "go1.26"
-
 // Program is the Go part of a binary.
 type Program struct {
-	file *elffile.File
+	file    *elffile.File
+	release release
 	// Module is runtime.firstmoduledata, which is at ModuleAddr.
 	Module     ModuleData
 	ModuleAddr vaddr.In
@@ -50,37 +45,45 @@ func Read(file *elffile.File) (*Program, error) {
 	if file.Section(".go.buildinfo") == nil && file.Section(".gopclntab") == nil {
 		return nil, nil
 	}
-	if err := checkVersion(file); err != nil {
+	release, err := releaseOf(file)
+	if err != nil {
 		return nil, err
 	}
-	p := &Program{file: file}
-	if err := p.readModule(); err != nil {
+	p := &Program{file: file, release: release}
+	if err := p.findModule(); err != nil {
+		return nil, err
+	}
+	if err := p.readTables(); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func checkVersion(file *elffile.File) error {
-	info, err := buildinfo.Read(bytes.NewReader(file.Data))
-	if err != nil {
-		return fmt.Errorf("is a Go program that does not say which Go built it; build it with %s", release)
+// findModule looks for a pointer to a header of tables, followed by one to the names that this header locates.
+func (p *Program) findModule() error {
+	const magic, namesOffset = 0xfffffff1, 32 // of runtime.pcHeader
+	section := p.file.Section(p.release.moduleSection)
+	if section == nil || !section.Has(elf.SHF_ALLOC) {
+		return fmt.Errorf("is a Go program with no %s section; link it with the linker's own script", p.release.moduleSection)
 	}
-	// Experiments are listed after a space or a dash.
-	if name, _, _ := strings.Cut(info.GoVersion, " "); version.Lang(name) != release {
-		return fmt.Errorf("was built by %.40q, whose runtime tables postlink does not know; build it with %s", info.GoVersion, release)
+	words := slices.Clone(flat.Records[uint64](section.Data))
+	p.relocate(words, section.Addr)
+	offsets, found := p.release.offsets(), 0
+	header, names := int(offsets["pcHeader"]/8), int(offsets["funcnametab"]/8)
+	for i := range len(words) - int(p.ModuleSize()/8) + 1 {
+		if at := words[i+header]; words[i+names] > at && uint32(p.word(at)) == magic && words[i+names] == at+p.word(at+namesOffset) {
+			p.Module, p.ModuleAddr = p.release.decodeModule(flat.Bytes(words[i:])), vaddr.Add(section.Start(), uint32(8*i))
+			found++
+		}
+	}
+	if found != 1 {
+		return elffile.Damaged("bad Go module")
 	}
 	return nil
 }
 
-func (p *Program) readModule() error {
-	section := p.file.Section(".go.module")
-	if section == nil || !section.Has(elf.SHF_ALLOC) || len(section.Data) != int(ModuleDataSize) {
-		return errors.New("is a Go program with no .go.module section; link it with the linker's own script")
-	}
-	data := bytes.Clone(section.Data)
-	p.relocate(flat.Records[uint64](data), section.Addr)
-	m := flat.Records[ModuleData](data)[0]
-	p.Module, p.ModuleAddr = m, section.Start()
+func (p *Program) readTables() error {
+	m := &p.Module
 	p.funcnametab, p.PCTab, p.pclntable = p.content(m.FuncNameTab, 1), p.content(m.PCTab, 1), p.content(m.PCLnTable, 1)
 	p.ftab = flat.Records[FuncTab](p.content(m.FTab, 8))
 	text, startsInside := p.file.Base.In(m.Text)

@@ -13,6 +13,7 @@ import (
 // These symbols name data that a rewrite has to find.
 const (
 	functionValuesSymbol = "go:funcdesc"
+	firstModuleSymbol    = "runtime.firstmoduledata"
 	LastModuleSymbol     = "runtime.lastmoduledatap"
 )
 
@@ -34,14 +35,33 @@ func RestoreSymbols(file *elffile.File) error {
 	default:
 		return errors.New("is a stripped Go program that refers to the runtime's module; link it without -s, and optimize it with --strip")
 	}
+	t.add(firstModuleSymbol, elf.STT_OBJECT, p.ModuleAddr, p.ModuleSize())
 	// In a PIE, the types have a section without strings, and relocations show the function values.
-	if start, end := p.findFunctionValues(); end > start && !file.IsPIC() {
-		t.add("go:string.*", elf.STT_OBJECT, p.findEndOfTypes(start), 0)
-		t.add(functionValuesSymbol, elf.STT_OBJECT, start, 0)
-		t.add("runtime.gcbits.*", elf.STT_OBJECT, end, 0)
+	if !file.IsPIC() {
+		p.nameGroups(&t)
 	}
 	file.Symbols = t.SymbolTable
 	return nil
+}
+
+// nameGroups marks the end of the types and the bounds of the function values.
+func (p *Program) nameGroups(t *symbolTable) {
+	switch p.release.funcValues {
+	case amongFuncData:
+		if start, ok := p.file.Base.In(p.Module.GoFunc); ok {
+			t.add("go:string.*", elf.STT_OBJECT, p.findEndOfTypes(start), 0)
+		}
+	case afterStrings:
+		if start, end := p.findFunctionValues(); end > start {
+			t.add("go:string.*", elf.STT_OBJECT, p.findEndOfTypes(start), 0)
+			t.add(functionValuesSymbol, elf.STT_OBJECT, start, 0)
+			t.add("runtime.gcbits.*", elf.STT_OBJECT, end, 0)
+		}
+	case inOwnSection:
+		if s := p.file.Section(".go.func"); s != nil && s.Has(elf.SHF_ALLOC) {
+			t.add(functionValuesSymbol, elf.STT_OBJECT, s.Start(), 0)
+		}
+	}
 }
 
 type symbolTable struct {
@@ -99,14 +119,12 @@ func (p *Program) pointersTo(addr vaddr.In) (places []vaddr.In) {
 // findFunctionValues returns the last long run of functions' addresses before the collector's data.
 // Only the types' pointer masks lie between the two (cmd/link/internal/sym/symkind.go).
 func (p *Program) findFunctionValues() (start, end vaddr.In) {
-	const long = 16
 	constants := p.content(Slice{Addr: p.Module.Types, Len: (p.Module.GCData - p.Module.Types) / 8}, 8)
 	run := 0
 	for at := len(constants); at > 0; at -= 8 {
-		value, inImage := p.file.Base.In(binary.LittleEndian.Uint64(constants[at-8:]))
-		if _, isEntry := p.FuncAt(value); isEntry && inImage {
+		if p.isEntry(binary.LittleEndian.Uint64(constants[at-8:])) {
 			run++
-		} else if run < long {
+		} else if run < manyFunctionValues {
 			run = 0
 		} else {
 			start = p.file.Address(p.Module.Types + uint64(at))
@@ -119,10 +137,10 @@ func (p *Program) findFunctionValues() (start, end vaddr.In) {
 // findEndOfTypes returns the end of the last method table. The strings after the types may embed another Go program,
 // with types of its own. A real type is told from those by its pointer mask, which lies above the function values.
 func (p *Program) findEndOfTypes(functionValues vaddr.In) vaddr.In {
-	start := p.file.Address(p.Module.Types)
-	types, end := p.file.At(start)[:functionValues-start], uint32(1)
+	start, _ := p.file.Base.In(p.Module.Types)
+	types, end := p.content(Slice{Addr: p.Module.Types, Len: uint64(vaddr.Distance(start, functionValues))}, 1), uint32(1)
 	for at := uint32(0); int(at)+typeSize <= len(types); at += 8 {
-		if first, methods := methodsAt(types, at); len(methods) > 0 && flat.Records[typeHeader](types[at:])[0].gcData >= vaddr.Virtual(p.file.Base, functionValues) {
+		if first, methods := p.release.methodsAt(types, at); len(methods) > 0 && flat.Records[typeHeader](types[at:])[0].gcData >= vaddr.Virtual(p.file.Base, functionValues) {
 			end = first + uint32(len(flat.Bytes(methods)))
 		}
 	}

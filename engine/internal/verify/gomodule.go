@@ -2,8 +2,10 @@ package verify
 
 import (
 	"bytes"
+	"debug/buildinfo"
 	"debug/elf"
 	"errors"
+	"regexp"
 	"slices"
 	"sort"
 
@@ -12,18 +14,40 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// goModule is Go 1.26's runtime.moduledata, as words, in a file.
+// goModule is a runtime.moduledata, as words, in a file.
 type goModule[P vaddr.Place] struct {
 	file  image[P]
-	words [goModuleWords]uint64
+	words []uint64
+	goLayout
 }
 
-// These are the positions of moduledata's fields, in words. A slice takes three.
+// These are the positions of moduledata's first fields, in words. A slice takes three.
 const (
 	goPCHeader, goFuncNameTab, goCUTab, goFileTab, goPCTab, goPCLnTable, goFTab = 0, 1, 4, 7, 10, 13, 16
-	goFindFuncTab, goMinPC, goMaxPC, goText                                     = 19, 20, 21, 22
-	goTypes, goGoFunc, goItabLinks, goFlags, goNext, goModuleWords              = 37, 40, 48, 67, 73, 74
+	goFindFuncTab, goMinPC, goMaxPC, goText, goTypes                            = 19, 20, 21, 22, 37
 )
+
+// goLayout has the positions that depend on Go's release. The last field is next.
+type goLayout struct {
+	goFunc, flags, next int
+	// A release has either itabLinks, or itabOffset with the size after it.
+	itabLinks, itabOffset int
+	// mixesFuncValues says that function values lie among the funcdata.
+	mixesFuncValues bool
+}
+
+func goLayoutOf(file *elffile.File) (layout goLayout, known bool) {
+	info, err := buildinfo.Read(bytes.NewReader(file.Data))
+	if err != nil {
+		return layout, false
+	}
+	layout, known = map[string]goLayout{
+		"go1.25": {goFunc: 40, itabLinks: 47, flags: 66, next: 72, mixesFuncValues: true},
+		"go1.26": {goFunc: 40, itabLinks: 48, flags: 67, next: 73},
+		"go1.27": {goFunc: 43, itabOffset: 40, flags: 64, next: 70},
+	}[regexp.MustCompile(`^go1\.\d+`).FindString(info.GoVersion)]
+	return layout, known
+}
 
 // goFuncTab is runtime.functab: the code from entryOff on belongs to the record at funcOff.
 type goFuncTab struct{ entryOff, funcOff uint32 }
@@ -53,14 +77,13 @@ type goState struct {
 
 // checkGoModule shows that the runtime will find a second module, which serves only to look up the new code.
 func (c *checker) checkGoModule() error {
-	section := c.in.Section(".go.module")
-	if section == nil && c.in.Section(".gopclntab") == nil {
+	if c.in.Section(".go.buildinfo") == nil && c.in.Section(".gopclntab") == nil {
 		return nil
 	}
-	if section == nil || len(section.Data) != 8*goModuleWords {
+	old, first := c.oldGoModule()
+	if old.words == nil {
 		return errors.New("the input is a Go program with a module of an unknown kind")
 	}
-	old := c.oldGoModule(section)
 	for i := range c.functions {
 		if f := &c.functions[i]; old.code().Has(f.home.Start) {
 			f.isGo, c.golang.functions = true, append(c.golang.functions, f)
@@ -69,15 +92,16 @@ func (c *checker) checkGoModule() error {
 	if len(c.golang.functions) == 0 {
 		return nil
 	}
-	addr, _ := c.out.pointer(section.Addr+8*goNext, 8)
+	next, size := vaddr.Add(first, uint32(8*old.next)), uint32(8*len(old.words))
+	addr, _ := c.out.pointer(c.in.virtual(next), 8)
 	home := c.out.SectionAt(addr)
-	if old.words[goNext] != 0 || !slices.Contains(c.added, home) || !home.Has(elf.SHF_WRITE) || addr%8 != 0 || c.out.bytes(addr, 8*goModuleWords) == nil {
+	if old.words[old.next] != 0 || !slices.Contains(c.added, home) || !home.Has(elf.SHF_WRITE) || addr%8 != 0 || c.out.bytes(addr, size) == nil {
 		return errors.New("the Go runtime is not told of the new code")
 	}
-	now := goModule[vaddr.Out]{c.out, flat.Records[[goModuleWords]uint64](c.out.At(addr))[0]}
-	c.serial().explain(addr, addr+8*goModuleWords)
+	now := goModule[vaddr.Out]{c.out, flat.Records[uint64](c.out.bytes(addr, size)), old.goLayout}
+	c.serial().explain(addr, vaddr.Add(addr, size))
 	c.golang.old, c.golang.now = newGoTables(old), newGoTables(now)
-	err := c.checkNewPointer(vaddr.Unmoved(section.Start()+8*goNext), c.out.virtual(addr))
+	err := c.checkNewPointer(vaddr.Unmoved(next), c.out.virtual(addr))
 	// Plugins and JIT compilers add their modules after this one.
 	if last := c.symbolNamed("runtime.lastmoduledatap"); last != 0 && err == nil {
 		err = c.checkNewPointer(vaddr.Unmoved(last), c.out.virtual(addr))
@@ -91,34 +115,45 @@ func (c *checker) checkGoModule() error {
 	return err
 }
 
-func (c *checker) oldGoModule(section *elffile.Section) goModule[vaddr.In] {
-	m := goModule[vaddr.In]{c.in, flat.Records[[goModuleWords]uint64](section.Data)[0]}
+// oldGoModule returns the input's module and its address. It has no words if it is not found.
+func (c *checker) oldGoModule() (m goModule[vaddr.In], addr vaddr.In) {
+	layout, known := goLayoutOf(c.in.File)
+	if s := c.in.Section(".go.module"); s != nil {
+		addr = s.Start()
+	} else {
+		addr = c.symbolNamed("runtime.firstmoduledata")
+	}
+	if !known || addr == 0 {
+		return m, 0
+	}
+	m = goModule[vaddr.In]{c.in, slices.Clone(flat.Records[uint64](c.in.bytes(addr, uint32(8*layout.next+8)))), layout}
 	for _, table := range c.in.Loaded {
 		if !table.Is(elf.SHT_RELA) {
 			continue
 		}
 		for _, r := range flat.Records[elffile.Relocation](table.Data) {
-			if i := (r.Addr - section.Addr) / 8; i < goModuleWords && elf.R_X86_64(r.Type) == elf.R_X86_64_RELATIVE {
+			if i := (r.Addr - c.in.virtual(addr)) / 8; i < uint64(len(m.words)) && elf.R_X86_64(r.Type) == elf.R_X86_64_RELATIVE {
 				m.words[i] = uint64(r.Addend)
 			}
 		}
 	}
-	return m
+	return m, addr
 }
 
 func (c *checker) checkGoModuleFields(addr vaddr.Out) error {
-	old, now := &c.golang.old.words, &c.golang.now.words
+	old, now, layout := c.golang.old.words, c.golang.now.words, c.golang.old.goLayout
 	// With the flag "bad", the runtime looks for no types or data in it.
-	want := [goModuleWords]uint64{goFlags: 1 << 8, goText: old[goText], goGoFunc: old[goGoFunc]}
-	copy(want[:goPCTab], old[:])
+	want := make([]uint64, len(old))
+	want[layout.flags], want[goText], want[layout.goFunc] = 1<<8, old[goText], old[layout.goFunc]
+	copy(want[:goPCTab], old)
 	copy(want[goPCTab:goText], now[goPCTab:])
 	for _, at := range []int{goPCTab, goPCLnTable, goFTab} {
 		want[at+2] = want[at+1]
 	}
-	if want != *now {
+	if !slices.Equal(want, now) {
 		return c.faultOut(addr, "is a Go module that does not share the first one's names and data, or has more than tables of code")
 	}
-	for _, at := range []uint32{goPCHeader, goFuncNameTab, goCUTab, goFileTab, goPCTab, goPCLnTable, goFTab, goFindFuncTab, goMinPC, goMaxPC, goText, goGoFunc} {
+	for _, at := range []uint32{goPCHeader, goFuncNameTab, goCUTab, goFileTab, goPCTab, goPCLnTable, goFTab, goFindFuncTab, goMinPC, goMaxPC, goText, uint32(layout.goFunc)} {
 		if err := c.checkNewPointer(vaddr.Add(addr, 8*at), now[at]); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -20,7 +21,7 @@ func (c *checker) checkGoPointers() error {
 	if c.in.IsPIC() {
 		return nil
 	}
-	for _, words := range append(c.goItabs(), append(c.goJumpTables(), c.symbolRun(c.symbolNamed("go:funcdesc"), "", "·f"))...) {
+	for _, words := range slices.Concat(c.goItabs(), c.goJumpTables(), c.goFuncValues()) {
 		for site := c.in.virtual(words.Start); site+8 <= c.in.virtual(words.End); site += 8 {
 			if err := c.checkPointer(site, site, 8); err != nil {
 				return err
@@ -54,16 +55,69 @@ func (c *checker) symbolRun(start vaddr.In, prefix, suffix string) vaddr.InRange
 	return run
 }
 
+// goFuncValues returns the function values that the linker made.
+func (c *checker) goFuncValues() (values []vaddr.InRange) {
+	old := &c.golang.old
+	if !old.mixesFuncValues {
+		return []vaddr.InRange{c.symbolRun(c.symbolNamed("go:funcdesc"), "", "·f")}
+	}
+	// The group is sorted by size, so they lie before any stack map that has more than its eight bytes of counts.
+	const stackMaps = 2
+	base, end, isFuncData := old.address(old.goFunc), vaddr.In(0), map[vaddr.In]bool{}
+	for _, e := range old.ftab {
+		f, _ := old.functionStarting(vaddr.Add(old.address(goText), e.entryOff))
+		for i, offset := range f.data {
+			if offset == ^uint32(0) {
+				continue
+			}
+			addr := vaddr.Add(base, offset)
+			isFuncData[addr&^7] = true
+			if i < stackMaps && (end == 0 || addr < end) {
+				if counts, _ := c.in.word(c.in.virtual(addr), 8); uint32(counts) > 0 && counts>>32 > 0 {
+					end = addr
+				}
+			}
+		}
+	}
+	for addr := (base + 7) &^ 7; addr+8 <= end; addr += 8 {
+		target, _ := c.in.pointer(c.in.virtual(addr), 8)
+		if _, isEntry := old.functionStarting(target); isEntry && !isFuncData[addr] {
+			values = append(values, vaddr.Sized(addr, 8))
+		}
+	}
+	return values
+}
+
 // goItabs returns the methods of each interface table.
 func (c *checker) goItabs() (lists []vaddr.InRange) {
-	const methodsOffset, countOffset = 24, 64
-	for _, itab := range flat.Records[uint64](c.golang.old.slice(goItabLinks, 8)) {
-		kind, _ := c.in.word(itab, 8)
-		count, _ := c.in.word(kind+countOffset, 8)
-		start := c.in.Address(itab) + methodsOffset
-		lists = append(lists, vaddr.Between(start, vaddr.Add(start, uint32(len(c.in.bytes(start, uint32(8*min(count, vaddr.Limit/8))))))))
+	old := &c.golang.old
+	if old.itabLinks != 0 {
+		for _, itab := range flat.Records[uint64](old.slice(old.itabLinks, 8)) {
+			lists = append(lists, c.goItabMethods(itab))
+		}
+		return lists
+	}
+	start := old.words[goTypes] + old.words[old.itabOffset]
+	for itab := start; itab-start < old.words[old.itabOffset+1]; {
+		methods := c.goItabMethods(itab)
+		if methods.Size() == 0 {
+			break
+		}
+		lists, itab = append(lists, methods), c.in.virtual(methods.End)
 	}
 	return lists
+}
+
+// goItabMethods returns the words that end an interface table. A zero stands for all, if the type lacks a method.
+func (c *checker) goItabMethods(itab uint64) vaddr.InRange {
+	const methodsOffset, countOffset = 24, 64
+	kind, _ := c.in.word(itab, 8)
+	count, _ := c.in.word(kind+countOffset, 8)
+	if first, _ := c.in.word(itab+methodsOffset, 8); first == 0 {
+		count = 1
+	}
+	start := c.in.Address(itab) + methodsOffset
+	return vaddr.Sized(start, uint32(len(c.in.bytes(start, uint32(8*min(count, vaddr.Limit/8))))))
 }
 
 // goJumpTables returns the constants that a moved function jumps through, as far as they lead back into it.

@@ -227,7 +227,7 @@ func (g *goComparison) checkInlineTree() error {
 	for _, run := range g.oldTables[goInlTreeIndex] {
 		count = max(count, uint32(run.value+1))
 	}
-	base := g.golang.old.address(goGoFunc)
+	base := g.golang.old.address(g.golang.old.goFunc)
 	before := flat.Records[[4]uint32](g.in.bytes(vaddr.Add(base, g.old.data[goInlTree]), count*nodeSize))
 	after := flat.Records[[4]uint32](g.out.bytes(vaddr.Add(vaddr.Unmoved(base), g.now.data[goInlTree]), count*nodeSize))
 	if len(before) != int(count) || len(after) != int(count) {

@@ -18,7 +18,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -77,7 +76,7 @@ func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot []*
 		return nil
 	}
 	layout.StartSegment(elf.PF_R | elf.PF_W)
-	r.section = layout.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, golang.ModuleDataSize)
+	r.section = layout.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, p.ModuleSize())
 	return r
 }
 
@@ -189,20 +188,18 @@ func (r *Reservation) linkModule(image *elfwrite.Image, now golang.ModuleData) e
 		return addr
 	}
 	addr := inOutput(r.section.Addr)
-	r.section.Parts = [][]byte{flat.Bytes([]golang.ModuleData{now})}
+	data := r.program.EncodeModule(now)
+	r.section.Parts = [][]byte{data}
 	// A plugin links itself after the module that this points to. If that were still the first, ours would drop out of the list.
 	last, ok := r.program.Symbol(golang.LastModuleSymbol)
 	if !ok {
 		return fmt.Errorf("%s is not among its symbols; optimize first and strip afterwards", golang.LastModuleSymbol)
 	}
-	next := vaddr.Add(r.program.ModuleAddr, uint32(unsafe.Offsetof(now.Next)))
+	next := vaddr.Add(r.program.ModuleAddr, r.program.ModuleOffset("next"))
 	pointers := []elfwrite.Pointer{{Place: vaddr.Unmoved(next), Target: addr}, {Place: vaddr.Unmoved(last), Target: addr}}
-	for _, field := range []*uint64{
-		&now.PCHeader, &now.FuncNameTab.Addr, &now.CUTab.Addr, &now.FileTab.Addr, &now.PCTab.Addr, &now.PCLnTable.Addr, &now.FTab.Addr,
-		&now.FindFuncTab, &now.MinPC, &now.MaxPC, &now.Text, &now.GoFunc,
-	} {
-		offset := uint32(uintptr(unsafe.Pointer(field)) - uintptr(unsafe.Pointer(&now)))
-		pointers = append(pointers, elfwrite.Pointer{Place: vaddr.Add(addr, offset), Target: inOutput(*field)})
+	for _, field := range []string{"pcHeader", "funcnametab", "cutab", "filetab", "pctab", "pclntable", "ftab", "findfunctab", "minpc", "maxpc", "text", "gofunc"} {
+		offset := r.program.ModuleOffset(field)
+		pointers = append(pointers, elfwrite.Pointer{Place: vaddr.Add(addr, offset), Target: inOutput(binary.LittleEndian.Uint64(data[offset:]))})
 	}
 	return image.SetPointers(pointers)
 }
