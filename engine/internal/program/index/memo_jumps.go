@@ -11,10 +11,13 @@ import (
 )
 
 // For a position-independent function without labels, the analysis of indirect jumps depends on three things: the
-// code apart from its references, the jumps between the function's parts, and where in the function its tables lead.
+// code apart from its references, where its jumps out of a part lead, and where in the function its tables lead.
 // The key spells out these. Places in it are offsets, which count as if the parts lay end to end.
 
 var switchesKind = memo.KindOf("switches", version)
+
+// maxMemoParts bounds the cost of turning an address into an offset. With basic-block sections, each block is a part.
+const maxMemoParts = 8
 
 // storedSwitches is a functionSwitches in a memo: the reason, and then for each dispatch the offsets of its jump and
 // of its site. The table is what that site refers to.
@@ -22,7 +25,7 @@ type storedSwitches []uint32
 
 // analyzeOrReuse is analyze, with the help of the memo.
 func (d *jumpData) analyzeOrReuse(id FuncID, w *jumpWorker) functionSwitches {
-	if !d.usesMemo() || !d.Funcs[id].Has(JumpsIndirectly) || d.Funcs[id].Size < minMemoSize || d.hasLabels(id) {
+	if !d.usesMemo() || !d.Funcs[id].Has(JumpsIndirectly) || d.Funcs[id].Size < minMemoSize || !d.hasKey(id) {
 		return d.analyze(id, &w.listing)
 	}
 	key := d.switchesKey(id, w)
@@ -37,13 +40,16 @@ func (d *jumpData) analyzeOrReuse(id FuncID, w *jumpWorker) functionSwitches {
 	return result
 }
 
-func (d *jumpData) hasLabels(id FuncID) bool {
+// hasKey reports whether a function has no labels and few parts.
+func (d *jumpData) hasKey(id FuncID) bool {
+	parts := 0
 	for partID, part := range d.Parts(id) {
-		if len(d.LabelsOf(part)) > 0 || slices.ContainsFunc(d.RefsOf(partID), func(ref Ref) bool { return ref.Use == Label }) {
-			return true
+		parts++
+		if parts > maxMemoParts || len(d.LabelsOf(part)) > 0 || slices.ContainsFunc(d.RefsOf(partID), func(ref Ref) bool { return ref.Use == Label }) {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 func (d *jumpData) switchesKey(id FuncID, w *jumpWorker) memo.Key {
@@ -53,9 +59,11 @@ func (d *jumpData) switchesKey(id FuncID, w *jumpWorker) memo.Key {
 			inputs = binary.LittleEndian.AppendUint32(inputs, word)
 		}
 	}
-	const startOfPart, adjoins, jump, table = 0, 1, 2, 3
+	const startOfPart, adjoins, jump, newTable, knownTable = 0, 1, 2, 3, 4
 	offsetOf := func(addr vaddr.In) (int, bool) { return d.offsetInParts(id, addr) }
-	var firstTable, lastEnd vaddr.In
+	// An interpreter may refer to one table from each of its cases.
+	tableNumbers := map[vaddr.In]uint32{}
+	var lastEnd vaddr.In
 	for partID, part := range d.Parts(id) {
 		refs := d.RefsOf(partID)
 		sum := d.codeSum(part, refs, &w.code).Bytes()
@@ -66,21 +74,23 @@ func (d *jumpData) switchesKey(id FuncID, w *jumpWorker) memo.Key {
 		}
 		lastEnd = part.End()
 		for i := range refs {
-			switch ref := &refs[i]; ref.Use {
+			switch ref, site := &refs[i], uint32(refs[i].Site-part.Addr); ref.Use {
 			case Jump:
-				if offset, inside := offsetOf(ref.Target); inside {
-					add(jump, uint32(i), uint32(offset))
-				}
+				// A tail call counts too: the sum can't tell it from a jump to the next instruction.
+				offset, _ := offsetOf(ref.Target)
+				add(jump, site, uint32(offset))
 			case Address:
+				if number, known := tableNumbers[ref.Target]; known {
+					add(knownTable, site, number)
+					continue
+				}
 				// Taking every offset for an instruction's gives a list that starts with the true cases.
 				cases := d.cases(&Table{Addr: ref.Target, EntrySize: amd64.RelativeEntrySize}, offsetOf)
 				if len(cases) == 0 {
 					continue
 				}
-				if firstTable == 0 {
-					firstTable = ref.Target
-				}
-				add(table, uint32(i), uint32(ref.Target-firstTable), uint32(len(cases)))
+				tableNumbers[ref.Target] = uint32(len(tableNumbers))
+				add(newTable, site, uint32(len(cases)))
 				for _, offset := range cases {
 					add(uint32(offset))
 				}

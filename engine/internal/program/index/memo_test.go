@@ -3,11 +3,14 @@ package index
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/base/memo"
@@ -102,4 +105,67 @@ func FuzzPrecompute(f *testing.F) {
 			t.Fatal("the memo changes the index")
 		}
 	})
+}
+
+// assemble returns the object file of a function f with the given body, and the shared library that it is linked into.
+func assemble(t *testing.T, body string) (objectFile, library []byte) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "lib")
+	cmd := exec.Command("sh", "-c", `gcc -x assembler -c - -o "$0.o" && gcc -shared -nostdlib "$0.o" -o "$0"`, path)
+	cmd.Stdin = strings.NewReader(".text\n.type other, @function\nother: ret\n.size other, 1\n.type f, @function\nf:\n" + body + "\n")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	objectFile, _ = os.ReadFile(path + ".o")
+	library, _ = os.ReadFile(path)
+	return objectFile, library
+}
+
+// With its field cleared, a tail call has the bytes of a jump to the next instruction.
+func TestMemoTellsATailCallFromAJumpByZero(t *testing.T) {
+	const body = `.fill 64, 1, 0x90; add %%rsi, %%rdi; {disp32} jmp %s; 1: jmp *%%rdi; .size f, .-f`
+	tailCall, _ := assemble(t, fmt.Sprintf(body, "other"))
+	_, library := assemble(t, fmt.Sprintf(body, "1f"))
+	if !bytes.Equal(indexWith(t, library, memo.New(precomputed(t, tailCall), false)), indexWith(t, library, nil)) {
+		t.Error("the memo changes the index")
+	}
+}
+
+func TestPrecomputeAllocatesLittle(t *testing.T) {
+	for name, body := range map[string]string{
+		// A compiler may copy an interpreter's dispatch into each of its cases.
+		"one table with many jumps": `.section .rodata; table: .text
+			.rept 2000
+			1: lea table(%rip), %rdx; movslq (%rdx,%rdi,4), %rax; add %rdx, %rax; jmp *%rax
+			.section .rodata; .long 1b - table; .text
+			.endr; .size f, .-f`,
+		"embedded data": `ret; .size f, 1; .section .rodata; .zero 32 << 20`,
+	} {
+		objectFile, _ := assemble(t, body)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		precomputed(t, objectFile)
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > 24 {
+			t.Errorf("%s: allocated %d MiB", name, used)
+		}
+	}
+}
+
+// With -fbasic-block-sections, each block is a part.
+func TestMemoLeavesOutJumpsOfManyParts(t *testing.T) {
+	results := func(parts int) int {
+		body := ".fill 64, 1, 0x90; jmp *%rdi; .size f, .-f\n"
+		for i := range parts {
+			body += fmt.Sprintf(".type f.__part.%d, @function; f.__part.%[1]d: ret; .size f.__part.%[1]d, 1\n", i)
+		}
+		_, library := assemble(t, body)
+		known := memo.New(nil, false)
+		indexWith(t, library, known)
+		_, computed := known.Tally()
+		return computed
+	}
+	if few, many := results(2), results(100); few != 2 || many != 1 {
+		t.Errorf("got %d results with few parts and %d with many, want 2 and 1", few, many)
+	}
 }

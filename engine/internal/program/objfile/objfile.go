@@ -13,7 +13,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// The image has two sections. Writable data and undefined symbols all lie at address 0.
+// The image has two sections. Undefined symbols, and data that can hold no jump table, all lie at address 0.
 const text, rodata = 1, 2
 
 // gap parts the input sections, as a function and its cold part are parted in a real link.
@@ -60,11 +60,18 @@ func outputOf(s *elffile.Section) int {
 
 // layOut gives the sections their addresses. It reports whether there is code, in an image no larger than the file suggests.
 func (l *linker) layOut() bool {
+	// A jump table has relocations. Data without any may be large, as an embedded file is.
+	isRelocated := make([]bool, len(l.object.Sections))
+	for i := range l.object.Sections {
+		if s := &l.object.Sections[i]; s.IsStaticRelocations() && int(s.Info) < len(isRelocated) {
+			isRelocated[s.Info] = true
+		}
+	}
 	at := uint64(gap)
 	l.ends[0] = at
 	for output := text; output <= rodata; output++ {
 		for i := range l.object.Sections {
-			if s := &l.object.Sections[i]; outputOf(s) == output {
+			if s := &l.object.Sections[i]; outputOf(s) == output && (output == text || isRelocated[i]) {
 				l.addressOf[i], at = at, at+s.Size+gap
 			}
 		}
