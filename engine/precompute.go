@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/files"
+	"github.com/postlink/postlink/engine/internal/base/job"
+	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -26,33 +29,50 @@ func Precompute(ctx context.Context, inputs []string, output string, settings Se
 		if err := j.openMemo(); err != nil {
 			return err
 		}
-		var objects [][]byte
-		for _, path := range inputs {
-			data, err := j.Read(path)
-			if err != nil && !errors.Is(err, files.ErrEmpty) { // Linkers accept an empty file.
+		// A job keeps its inputs open, and there may be more of them than a process is allowed.
+		const atOnce = 32
+		for some := range slices.Chunk(inputs, atOnce) {
+			if err := job.Run(ctx, j.Options, output, func(inner *job.Job) error {
+				inner.Ledger = j.Ledger
+				return precompute(inner, some, j.memo)
+			}); err != nil {
 				return err
 			}
-			if !profile.Is(data) {
-				objects = append(objects, objectsIn(data)...)
-			} else if err := j.precomputeOrders(data); err != nil {
-				return fmt.Errorf("%s: %w", path, err)
-			}
 		}
-		return j.Workers.Try(len(objects), func(_, i int) error {
-			for _, linked := range objfile.Link(objects[i]) {
-				index.Precompute(linked, j.memo)
-			}
-			return ctx.Err()
-		})
+		return nil
 	})
 }
 
-func (j *operation) precomputeOrders(data []byte) error {
+func precompute(j *job.Job, inputs []string, into *memo.Memo) error {
+	var objects [][]byte
+	for _, path := range inputs {
+		data, err := j.Read(path)
+		if err != nil && !errors.Is(err, files.ErrEmpty) { // Linkers accept an empty file.
+			return err
+		}
+		if !profile.Is(data) {
+			objects = append(objects, objectsIn(data)...)
+		} else if err := precomputeOrders(j, data, into); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	if err := j.Workers.Try(len(objects), func(_, i int) error {
+		for _, linked := range objfile.Link(objects[i]) {
+			index.Precompute(linked, into)
+		}
+		return j.Context.Err()
+	}); err != nil {
+		return err
+	}
+	return j.CheckInputs()
+}
+
+func precomputeOrders(j *job.Job, data []byte, into *memo.Memo) error {
 	p, err := profile.Open(data)
 	if err != nil {
 		return err
 	}
-	return opt.PrecomputeOrders(p, j.memo, j.Workers)
+	return opt.PrecomputeOrders(p, into, j.Workers)
 }
 
 // objectsIn returns the members of a static library, or else the file itself.
