@@ -9,7 +9,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// heapPerByte is about how much an operation allocates for each byte that its binary loads.
+// heapPerByte is about how much an operation allocates for each byte that is loaded from its binary's file.
 const heapPerByte = 6
 
 // openBinary maps and parses a binary, without indexing it.
@@ -37,8 +37,11 @@ func (j *operation) load(path string, options program.Options) (*program.Program
 	if err != nil {
 		return nil, err
 	}
-	start, end := b.File.Extent()
-	heap.Expect(heapPerByte * int(end-start))
+	loaded := 0
+	for _, segment := range b.File.Loads() {
+		loaded += int(segment.Filesz)
+	}
+	heap.Expect(heapPerByte * loaded)
 	if err := j.openMemo(); err != nil {
 		return nil, err
 	}
