@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
+	"strings"
 	"sync"
 )
 
@@ -17,11 +19,14 @@ type Ledger struct {
 	replacedBy map[ID]string
 	// taken has the places of all outputs.
 	taken map[place]bool
+	// foldsNames says that names which differ only in case are one, as they are by default on macOS.
+	// A file that is still to be made has no ID that would tell.
+	foldsNames bool
 }
 
 // NewLedger returns an empty ledger.
 func NewLedger() *Ledger {
-	return &Ledger{inputs: map[ID]bool{}, replacedBy: map[ID]string{}, taken: map[place]bool{}}
+	return &Ledger{inputs: map[ID]bool{}, replacedBy: map[ID]string{}, taken: map[place]bool{}, foldsNames: runtime.GOOS == "darwin"}
 }
 
 // ErrIsInput ends an operation, even if it could do without that input.
@@ -73,6 +78,9 @@ func (l *Ledger) Rewrite(input, output string) error {
 			return errIsInput(output)
 		}
 		l.replacedBy[IDOf(old)] = output
+	}
+	if l.foldsNames {
+		at.name = strings.ToLower(at.name)
 	}
 	if l.taken[at] {
 		return fmt.Errorf("%s: would be written twice; give each output a name of its own", output)
