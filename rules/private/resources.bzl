@@ -24,6 +24,9 @@ def for_linking(_os, _inputs):
     # One core, as Bazel counts the link that this repeats.
     return _estimate(1024)
 
+def for_packing(_os, _inputs):
+    return _estimate(1024)
+
 def for_training(_os, _inputs):
     return _estimate(1024)
 

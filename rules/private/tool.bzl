@@ -1,7 +1,7 @@
 """Running postlink in an action."""
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
-load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_running_alone", "for_training")
+load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_packing", "for_running_alone", "for_training")
 load(":toolchain.bzl", "TOOLCHAIN_TYPE")
 
 def is_enabled(ctx):
@@ -16,6 +16,7 @@ def find_tools(toolchains):
 _RESOURCES = {
     "PostlinkInstrument": for_instrumenting,
     "PostlinkOptimize": for_optimizing,
+    "PostlinkPack": for_packing,
     "PostlinkTrain": for_training,
 }
 
