@@ -20,10 +20,11 @@ const text, rodata = 1, 2
 const gap = 16
 
 // Link returns the likely forms of an object's code in a position-independent binary: with each use of the GOT
-// relaxed as for a symbol of that binary, and with none relaxed if that differs. It returns none for any other file.
+// relaxed as for a symbol of that binary, and with none relaxed if that differs. It returns none for any other file,
+// or for an object with no symbols.
 func Link(data []byte) []*elffile.File {
 	object, err := elffile.ParseObject(data)
-	if err != nil {
+	if err != nil || len(object.Symbols.List) == 0 {
 		return nil
 	}
 	l := linker{object: object, addressOf: make([]uint64, len(object.Sections))}
