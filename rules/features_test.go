@@ -198,7 +198,8 @@ func testExecutionPlatform(w workspace) {
 func testTurnedOff(w workspace) {
 	const off = "--no@postlink//rules:enabled"
 	for _, s := range w.build("-c", "opt", off, "--config=hook", "//app:fast", "//app:measured", "//elsewhere:all") {
-		if strings.HasPrefix(s.Mnemonic, "Postlink") {
+		// The compiler links a program again so that it finds its libraries.
+		if strings.HasPrefix(s.Mnemonic, "Postlink") && (s.Mnemonic != "PostlinkRelink" || strings.Contains(s.CommandArgs[0], "postlink-cc")) {
 			w.t.Errorf("%s ran for %s", s.Mnemonic, s.TargetLabel)
 		}
 	}

@@ -19,6 +19,19 @@ func (w workspace) wantLoadsOptimized(output string, names ...string) {
 	}
 }
 
+// runInstalled starts a packed program beside its runfiles, and from its path in them. It does so away
+// from the output tree, where a run path might find what the package lacks.
+func (w workspace) runInstalled(program, inRunfiles string) (outputs []string) {
+	w.t.Helper()
+	installed := w.t.TempDir()
+	run(w.t, w.dir, "cp", "-r", "--no-preserve=mode", "bazel-bin/shipped/"+program+"_packed/.", installed)
+	run(w.t, installed, "chmod", "-R", "+x", ".")
+	for _, path := range []string{"../../" + program, inRunfiles} {
+		outputs = append(outputs, run(w.t, installed+"/"+program+".runfiles/_main", path))
+	}
+	return outputs
+}
+
 func testPackaging(w workspace) {
 	w.bazel("build", "-c", "opt", "//shipped:all")
 	for program, libraries := range map[string][]string{
@@ -26,17 +39,17 @@ func testPackaging(w workspace) {
 		"in_dynamic_deps": {"outer", "inner"},
 		"in_import":       {"outer"},
 		"in_srcs":         {"outer"},
+		"with_data":       {"outer", "inner", "plugin", "helper"},
 	} {
 		w.wantLoadsOptimized(w.bazel("run", "-c", "opt", "//shipped:"+program), libraries...)
-
-		// Away from the output tree, where a run path might find what the package lacks.
-		installed := w.t.TempDir()
-		run(w.t, w.dir, "cp", "-r", "--no-preserve=mode", "bazel-bin/shipped/"+program+"_packed/.", installed)
-		run(w.t, installed, "chmod", "-R", "+x", ".")
-		for _, path := range []string{"../../" + program, "shipped/" + program} {
-			w.wantLoadsOptimized(run(w.t, installed+"/"+program+".runfiles/_main", path), libraries...)
+		for _, output := range w.runInstalled(program, "shipped/"+program) {
+			w.wantLoadsOptimized(output, libraries...)
 		}
 	}
+	for _, output := range w.runInstalled("unoptimized", "shipped/deeper/unoptimized") {
+		w.wantText(output, "outer=", "inner=", "plugin=", "helper=")
+	}
+	w.wantOptimized("bazel-bin/shipped/deeper/unoptimized", false)
 	w.wantOptimized("bazel-bin/shipped/symbols/full", true)
 	w.wantOptimized("bazel-bin/shipped/symbols/stripped", true)
 	w.fails("opens @@//shipped/plugins:libplugin.so by its path", "build", "-c", "opt", "//far:out_of_reach")

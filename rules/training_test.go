@@ -39,7 +39,7 @@ func testTrainingOnTests(w workspace) {
 	}
 
 	// The tests also pass as Bazel runs them, in one build with the rules that depend on them.
-	w.bazel("test", "-c", "opt", "//tested:all")
+	w.bazel("test", "-c", "opt", "//tested:all", "//mixed:all")
 	w.wantEntries("fast.training", "by_dynamic=1 by_program=63 by_static=1 by_stripped=1 by_wrapped=1 main=4")
 	w.wantEntries("unit_fast.training", "by_dynamic=1 by_static=1 by_stripped=1")
 	w.wantEntries("with_args", "by_program=63 main=4")

@@ -36,7 +36,9 @@ func (t *tree) layOut(root string) error {
 	for path, input := range t.Links {
 		input, err := filepath.Abs(input)
 		create := os.Symlink
-		if findsLibrariesByOrigin(input) {
+		if target, ok := t.targetInTree(path, input); ok {
+			input = target
+		} else if findsLibrariesByOrigin(input) {
 			create = copyProgram
 		}
 		failures = append(failures, err, place(path, func(path string) error { return create(input, path) }))
@@ -46,6 +48,18 @@ func (t *tree) layOut(root string) error {
 		failures = append(failures, err)
 	}
 	return errors.Join(failures...)
+}
+
+// targetInTree returns the text of an input that is itself a symbolic link, if that is meant to be followed from path,
+// as a Python environment's link to its interpreter is.
+func (t *tree) targetInTree(path, input string) (string, bool) {
+	target, err := os.Readlink(input)
+	if err != nil || filepath.IsAbs(target) {
+		return "", false
+	}
+	reached := filepath.Join(filepath.Dir(path), target)
+	_, err = os.Stat(input)
+	return target, err != nil || t.Copies[reached] != "" || t.Links[reached] != ""
 }
 
 // findsLibrariesByOrigin knows the programs that, through a symbolic link, would load the plain libraries of Bazel's output folder.

@@ -3,16 +3,16 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_ATTRS", "CC_TOOLCHAIN_TYPE", "find_cc_toolchain")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":args.bzl", "INHERITED_ARGS", "inherited_args")
-load(":consumers.bzl", "for_consumers", "is_library", "paths_from_library")
-load(":contents.bzl", "ContentsInfo")
+load(":consumers.bzl", "for_consumers", "is_library")
 load(":in_place.bzl", "LibrariesInfo", "NO_LIBRARIES", "in_place")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "stripped_output_flags")
+load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "has_run_paths", "link_aspect", "link_stripping", "main_file", "package_of", "prepare", "relink_plain", "stripped_output_flags")
 load(":memo.bzl", "precompute")
 load(":options.bzl", "OPTIMIZE_ATTRS", "optimize_flags")
+load(":own_runfiles.bzl", "own_runfiles", "plain_runfiles")
 load(":profile.bzl", "postlink_profile", "profile_for")
 load(":providers.bzl", "PostlinkInfo", "StandInInfo")
 load(":resources.bzl", "for_stripping")
-load(":runfiles.bzl", "expand", "linking_arguments", "places_of", "runfiles_of", "runfiles_path", "solib_path")
+load(":runfiles.bzl", "expand", "linking_arguments", "places_of", "runfiles_of")
 load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS", "TOOLCHAIN_TYPE")
 load(":train.bzl", "TRAIN_ATTRS")
@@ -79,13 +79,10 @@ def _optimize(ctx, target, out, dwp, run_paths = []):
     )
     return PostlinkInfo(binary = out, index = prepared.index, input = prepared.binary, profile = profile, report = report)
 
-def _plain_runfiles(ctx):
-    return ctx.attr.binary[DefaultInfo].default_runfiles or ctx.runfiles()
-
 def _libraries_impl(ctx):
     if not ctx.attr.profile or not ctx.attr.shared_libraries:
         return [NO_LIBRARIES]
-    files = _plain_runfiles(ctx).files.to_list()
+    files = plain_runfiles(ctx).files.to_list()
     results, packages, replaced = [], [], {}
     for target in ctx.attr.shared_libraries:
         out = work_file(ctx, "lib/" + main_file(target).basename)
@@ -113,64 +110,6 @@ _libraries = rule(
     toolchains = TOOLCHAINS,
 )
 
-def _padding(out, files):
-    """Returns the folders to put above the links, so that no library lies as deep in them as in its own package.
-
-    Its run path would lead from there to the top of the output tree, and to the plain libraries.
-    """
-    taken = {file.short_path.count("/"): True for file in files if is_library_name(file.basename) and not solib_path(file)}
-    depth = (out.short_path + ".postlink/_solib_/folder/").count("/")
-    return "_/" * min([extra for extra in range(len(taken) + 1) if depth + extra not in taken])
-
-def _library_folder(ctx, out, files, replaced):
-    """Gives the output links of its own to the shared libraries that the binary loads.
-
-    The binary's run paths lead to the plain libraries, and hold only under its own name and in its
-    own package. The links keep Bazel's layout, by which libraries find each other.
-    """
-    links, folders, padding = [], {}, _padding(out, files)
-    for file in files:
-        if solib_path(file):
-            link = work_file(ctx, padding + solib_path(file))
-            ctx.actions.symlink(output = link, target_file = replaced.get(file, file))
-            links.append(link)
-            folders[out.basename + link.dirname.removeprefix(out.path)] = True
-            folders["{}.runfiles/{}".format(out.basename, runfiles_path(ctx, link).rpartition("/")[0])] = True
-            if is_library(ctx.attr.binary):
-                folders |= {folder: True for folder in paths_from_library(link)}
-    return links, ["$ORIGIN/" + folder for folder in folders]
-
-def _misplaced(ctx, replaced):
-    """Returns the root symlinks for the libraries that in_place could not put at their paths.
-
-    A package may lack these, so they must not be how the program finds a library.
-    """
-    binary = ctx.attr.binary
-    misplaced = {plain: file for plain, file in replaced.items() if plain.short_path != file.short_path}
-    data = binary[ContentsInfo].data.to_list() if misplaced and ContentsInfo in binary else []
-    linked = [plain.basename for plain in replaced if plain not in misplaced and solib_path(plain)]
-    for plain in misplaced:
-        if plain in data or plain.basename not in linked:
-            fail((
-                "shared_libraries: {} opens {} by its path, and Bazel lets only a target in that package or one above it put a file there. " +
-                "Move this target to such a package, or give the library a postlink_binary of its own and put that in `data`"
-            ).format(binary.label, plain.owner))
-    return misplaced
-
-def _optimize_binary(ctx, out, dwp, libraries):
-    """Returns the PostlinkInfo of the binary, and its runfiles with the optimized libraries."""
-    plain = _plain_runfiles(ctx)
-    files = plain.files.to_list()
-    own = places_of(main_file(ctx.attr.binary), files)
-    files = [file for file in files if file not in own]
-    links, run_paths = _library_folder(ctx, out, files, libraries.replaced)
-    misplaced = _misplaced(ctx, libraries.replaced)
-    return _optimize(ctx, ctx.attr.binary, out, dwp, run_paths), ctx.runfiles(
-        files = [libraries.replaced.get(file, file) for file in files if file not in misplaced] + links,
-        symlinks = plain.symlinks,
-        root_symlinks = plain.root_symlinks,
-    ).merge(ctx.runfiles(root_symlinks = {runfiles_path(ctx, file): new for file, new in misplaced.items()}))
-
 def _environment(ctx):
     binary = ctx.attr.binary
     inherited = binary[RunEnvironmentInfo] if RunEnvironmentInfo in binary else RunEnvironmentInfo()
@@ -180,7 +119,7 @@ def _environment(ctx):
     )
 
 def _link_to_plain(ctx):
-    """Declares the outputs as links to those of the binary. Returns the main one, its .dwp file or None, and the runfiles."""
+    """Declares the outputs as links to those of the binary. Returns the main one, and the runfiles."""
     binary = ctx.attr.binary
     original = main_file(binary)
     suffix = ".exe" if original.extension == "exe" else ""
@@ -196,10 +135,15 @@ def _link_to_plain(ctx):
 
     debug = binary[DebugPackageInfo] if DebugPackageInfo in binary else None
     ctx.actions.symlink(output = ctx.outputs.stripped, target_file = debug and debug.stripped_file or original)
-    dwp = ctx.outputs.dwp if debug and debug.dwp_file else None
-    if dwp:
-        ctx.actions.symlink(output = dwp, target_file = debug.dwp_file)
-    return out, dwp, ctx.runfiles(links).merge(_plain_runfiles(ctx))
+    return out, ctx.runfiles(links).merge_all([plain_runfiles(ctx), runfiles_of(ctx, ctx.attr.data)])
+
+def _relink_plain(ctx):
+    """As _link_to_plain, for a program that would not find its libraries once packaged under this target's name."""
+    out = ctx.actions.declare_file(ctx.label.name)
+    runfiles, run_paths = own_runfiles(ctx, out, {})
+    relink_plain(ctx, ctx.attr.binary, out, run_paths)
+    _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(ctx.attr.binary))
+    return out, runfiles
 
 def _postlink_binary_impl(ctx):
     binary = ctx.attr.binary
@@ -208,18 +152,22 @@ def _postlink_binary_impl(ctx):
     if optimizes:
         out = ctx.actions.declare_file(ctx.label.name)
         dwp = ctx.outputs.dwp if package_of(binary) else None
-        info, runfiles = _optimize_binary(ctx, out, dwp, libraries)
+        runfiles, run_paths = own_runfiles(ctx, out, libraries.replaced)
+        info = _optimize(ctx, binary, out, dwp, run_paths)
         results = [info] + libraries.results
         _strip(ctx, out, ctx.outputs.stripped, stripped_output_flags(binary))
     else:
-        out, dwp, runfiles = _link_to_plain(ctx)
+        out, runfiles = _relink_plain(ctx) if has_run_paths(binary) and not is_library(binary) else _link_to_plain(ctx)
         info, results = PostlinkInfo(binary = out, index = None, input = None, profile = None, report = None), []
+        dwp = ctx.outputs.dwp if DebugPackageInfo in binary and binary[DebugPackageInfo].dwp_file else None
+        if dwp:
+            ctx.actions.symlink(output = dwp, target_file = binary[DebugPackageInfo].dwp_file)
     if not dwp:
         ctx.actions.write(ctx.outputs.dwp, "")
 
     use = for_consumers(ctx, binary, out, optimizes)
     return use.providers + [
-        DefaultInfo(executable = out, files = depset([use.file]), runfiles = runfiles.merge_all([use.runfiles, runfiles_of(ctx, ctx.attr.data)])),
+        DefaultInfo(executable = out, files = depset([use.file]), runfiles = runfiles.merge(use.runfiles)),
         DebugPackageInfo(target_label = ctx.label, stripped_file = ctx.outputs.stripped, unstripped_file = out, dwp_file = dwp),
         _environment(ctx),
         OutputGroupInfo(**(use.groups | {

@@ -2,7 +2,7 @@
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
 load(":providers.bzl", "PostlinkInfo", "StandInInfo")
-load(":runfiles.bzl", "replacement_of", "runfiles_of", "runfiles_path")
+load(":runfiles.bzl", "runfiles_of", "runfiles_path", "swaps")
 load(":runs.bzl", "describe_test", "describe_tree", "files_by_path")
 load(":tests.bzl", "short_name", "tests_aspect", "tests_in")
 load(":tool.bzl", "find_tools", "work_file")
@@ -12,14 +12,26 @@ load(":upkeep.bzl", "script", "test_attributes")
 def _swap(ctx, files, optimized):
     """Returns the optimized files by the paths that are to lead to them."""
 
-    # A test may have the binary from another configuration in its `data`, or the postlink_binary itself.
-    by_path = {plain.short_path: file for plain, file in optimized.items()}
+    # A test may have the postlink_binary itself in its `data`.
     by_name = {file.basename: file for file in optimized.values()}
-    swapped = {
-        path: by_path.get(file.short_path) or replacement_of(file, optimized) or (file.owner == ctx.attr.binary.label and by_name.get(file.basename))
-        for path, file in files.items()
-    }
-    return {path: file for path, file in swapped.items() if file}
+    own = {path: by_name[file.basename] for path, file in files.items() if file.owner == ctx.attr.binary.label and file.basename in by_name}
+    return own | swaps(files, optimized)
+
+def _reservation(tag):
+    """Returns the resource that a tag reserves and the amount, or None and 0."""
+    words = tag.removeprefix("resources:").split(":")
+    return (words[0], float(words[1])) if tag.startswith(("cpu:", "resources:")) and len(words) == 2 else (None, 0)
+
+def _enough_for_all(requirements, own_tags):
+    """Settles the tests' conflicting requirements. Bazel takes one tag for a resource, and block-network would beat requires-network."""
+    own = [_reservation(tag)[0] for tag in own_tags]
+    largest = {_reservation(tag)[0]: tag for tag in sorted(requirements, key = lambda tag: _reservation(tag)[1])}
+    dropped = ["block-network"] if "requires-network" in requirements else []
+    for tag in requirements:
+        resource = _reservation(tag)[0]
+        if resource and (resource in own or tag != largest[resource]):
+            dropped.append(tag)
+    return {tag: value for tag, value in requirements.items() if tag not in dropped}
 
 def _gate_impl(ctx):
     name, optimized = short_name(ctx.attr.binary.label), ctx.attr.binary[StandInInfo].optimized
@@ -58,7 +70,7 @@ def _gate_impl(ctx):
     command = "exec {} bazel-test {} \"$@\"\n".format(shell.quote("./" + tool.short_path), shell.quote(plan.short_path))
     return script(ctx, command, [tool, plan] + inputs) + [
         RunEnvironmentInfo(inherited_environment = inherited_env),
-        testing.ExecutionInfo(requirements),
+        testing.ExecutionInfo(_enough_for_all(requirements, ctx.attr.tags)),
     ]
 
 _postlink_test = rule(

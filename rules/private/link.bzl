@@ -137,8 +137,11 @@ def _quote_path(file):
 def _mapped_path(file):
     return "bazel-out/cfg/" + file.path.split("/", 2)[2]
 
-def _relink(ctx, link, original, folder, run_paths):
-    """Replays a link through postlink-cc. Returns the unstripped binary, and a file that says how to strip it."""
+def _replay(ctx, link, original, out, folder, run_paths):
+    """Makes a link write `out` for `original`, and its other outputs in a folder.
+
+    Returns a struct: the compiler `driver`, its `args` and `outputs`, and whether their paths are `mapped`.
+    """
     argv = link.argv
     written = link.outputs.to_list()
     if argv[0].endswith("/link_dynamic_library.sh"):
@@ -146,7 +149,7 @@ def _relink(ctx, link, original, folder, run_paths):
         argv, written = argv[5:], [output for output in written if not argv[4].endswith("/" + output.basename)]
     mapped = not any([arg.endswith(original.path) for arg in argv])
     copies = {
-        _mapped_path(output) if mapped else output.path: work_file(ctx, folder + output.basename)
+        _mapped_path(output) if mapped else output.path: out if output == original else work_file(ctx, folder + output.basename)
         for output in written
     }
 
@@ -169,24 +172,46 @@ def _relink(ctx, link, original, folder, run_paths):
             run_paths = []
         args.add(_quote(arg))
 
-    relinked = copies[_mapped_path(original) if mapped else original.path]
-    if relinked not in outputs:
+    if out not in outputs:
         fail("the command that links {} does not name it".format(original.short_path))
-    how_to_strip = work_file(ctx, folder + original.basename + ".strip.json")
+    return struct(driver = argv[0], args = args, outputs = copies.values(), mapped = mapped)
+
+def _run_replay(ctx, link, replay, executable, arguments, outputs, why):
     ctx.actions.run(
-        executable = find_tools(ctx.exec_groups[_LINK_GROUP].toolchains).postlink_cc,
+        executable = executable,
         exec_group = _LINK_GROUP,
-        arguments = [ctx.actions.args().add(how_to_strip, format = "--strip-later=%s"), argv[0], args],
+        arguments = arguments + [replay.args],
         # This brings the link's inputs and whole environment. link.env lacks inherited variables.
         shadowed_action = link,
         inputs = link.inputs,
-        outputs = copies.values() + [how_to_strip],
+        outputs = replay.outputs + outputs,
         mnemonic = "PostlinkRelink",
-        progress_message = "Relinking %{label} with relocations",
+        progress_message = "Relinking %{label} " + why,
         resource_set = for_linking,
-        execution_requirements = {"supports-path-mapping": "1"} if mapped else {},
+        execution_requirements = {"supports-path-mapping": "1"} if replay.mapped else {},
     )
+
+def _relink(ctx, link, original, folder, run_paths):
+    """Replays a link through postlink-cc. Returns the unstripped binary, and a file that says how to strip it."""
+    relinked = work_file(ctx, folder + original.basename)
+    how_to_strip = work_file(ctx, folder + original.basename + ".strip.json")
+    replay = _replay(ctx, link, original, relinked, folder, run_paths)
+    wrapper = find_tools(ctx.exec_groups[_LINK_GROUP].toolchains).postlink_cc
+    arguments = [ctx.actions.args().add(how_to_strip, format = "--strip-later=%s"), replay.driver]
+    _run_replay(ctx, link, replay, wrapper, arguments, [how_to_strip], "with relocations")
     return relinked, how_to_strip
+
+def has_run_paths(target):
+    """Returns whether a target is an ELF file that finds Bazel's shared libraries from its own name and place."""
+    link = target[_LinkInfo].link if _LinkInfo in target else None
+    is_elf = main_file(target).extension != "exe"  # A toolchain for Windows may pass run paths, to no effect.
+    return link != None and is_elf and any(["$ORIGIN/" in arg and "_solib_" in arg for arg in link.argv])
+
+def relink_plain(ctx, target, out, run_paths):
+    """Links a target again as `out`, with none of our tools and no change but more run paths."""
+    link = target[_LinkInfo].link
+    replay = _replay(ctx, link, main_file(target), out, "plain/", run_paths)
+    _run_replay(ctx, link, replay, replay.driver, [], [], "to find its libraries")
 
 def with_symbols(ctx, link, original, folder):
     """Returns the output of a link, or of its replay in a folder if it may drop symbols."""

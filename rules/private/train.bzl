@@ -2,7 +2,7 @@
 
 load(":args.bzl", "named_targets")
 load(":link.bzl", "link_aspect", "main_file", "prepare")
-load(":runfiles.bzl", "expand", "replacement_of", "runfiles_of", "runfiles_path")
+load(":runfiles.bzl", "expand", "runfiles_of", "runfiles_path", "swaps")
 load(":runs.bzl", "describe_test", "describe_tree", "files_by_path")
 load(":test_code.bzl", "LINKS", "listed_aspect", "listed_tests")
 load(":tests.bzl", "short_name")
@@ -58,11 +58,6 @@ def _expand(ctx, attribute, text):
 def _train_env(ctx):
     return {name: _expand(ctx, "train_env", value) for name, value in ctx.attr.train_env.items()}
 
-def _swap(files, instrumented):
-    """Returns the instrumented files by the paths that are to lead to them."""
-    swapped = {path: replacement_of(file, instrumented) for path, file in files.items()}
-    return {path: file for path, file in swapped.items() if file}
-
 def _workplace(ctx, program, runfiles, files, swapped):
     files = files | swapped
     return struct(inputs = depset(files.values()), run = describe_tree(ctx, files, swapped, runfiles, program, lambda file: file.path))
@@ -103,7 +98,7 @@ def _run_workload(ctx, instrumented):
     }
     runfiles = runfiles_of(ctx, [binary, program] + ctx.attr.shared_libraries + ctx.attr.train_data)
     files = files_by_path(ctx, runfiles, program)
-    workplace = _workplace(ctx, program, runfiles, files, _swap(files, instrumented))
+    workplace = _workplace(ctx, program, runfiles, files, swaps(files, instrumented))
     return _start(ctx, "training", workplace, run, instrumented, doing = "Training")
 
 def _run_tests(ctx, instrumented):
@@ -120,7 +115,7 @@ def _run_tests(ctx, instrumented):
 
         # Tests are built in another folder. What the binary's own build has made need not be made there again.
         files |= {path: of_binary[path] for path in files if path in of_binary} | train_data
-        swapped |= _swap(files, instrumented)
+        swapped |= swaps(files, instrumented)
         if not swapped:
             if is_named:
                 fail("train_tests: {} can't run any code of {}; it must have that in its `data`, or link its libraries".format(test.name, short_name(binary.label)))

@@ -112,7 +112,7 @@ _postlink_profile_test = rule(
 )
 
 def _only_when_enabled(kwargs):
-    return kwargs | {"target_compatible_with": kwargs.get("target_compatible_with", []) + select({
+    return kwargs | {"target_compatible_with": (kwargs.get("target_compatible_with") or []) + select({
         ENABLED: [],
         "//conditions:default": [Label("@platforms//:incompatible")],
     })}
