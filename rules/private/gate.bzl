@@ -12,8 +12,8 @@ load(":upkeep.bzl", "script", "test_attributes")
 def _swap(ctx, files, optimized):
     """Returns the optimized files by the paths that are to lead to them."""
 
-    # A test may have the postlink_binary itself in its `data`.
-    by_name = {file.basename: file for file in optimized.values()}
+    # A test may have the postlink_binary itself in its `data` or `dynamic_deps`.
+    by_name = {name: file for plain, file in optimized.items() for name in [plain.basename, file.basename]}
     own = {path: by_name[file.basename] for path, file in files.items() if file.owner == ctx.attr.binary.label and file.basename in by_name}
     return own | swaps(files, optimized)
 

@@ -4,6 +4,7 @@ load(":consumers.bzl", "is_library", "paths_from_library")
 load(":contents.bzl", "ContentsInfo")
 load(":link.bzl", "is_library_name", "main_file")
 load(":runfiles.bzl", "places_of", "runfiles_of", "runfiles_path", "solib_path")
+load(":runs.bzl", "files_by_path")
 load(":tool.bzl", "work_file")
 
 def plain_runfiles(ctx):
@@ -55,12 +56,15 @@ def _misplaced(ctx, replaced):
 
 def _without(ctx, runfiles, replaced):
     """Drops the files that would take the optimized libraries' paths back."""
-    taken = {file.short_path: True for file in replaced}
-    files = runfiles.files.to_list()
-    kept = [file for file in files if file.short_path not in taken]
-    if len(kept) == len(files):
+    taken = {runfiles_path(ctx, file): True for file in replaced}
+    if not any([path in taken for path in files_by_path(ctx, runfiles)]):
+        # A copy would lack the empty files that Python's rules add.
         return runfiles
-    return ctx.runfiles(files = kept, symlinks = runfiles.symlinks, root_symlinks = runfiles.root_symlinks)
+    return ctx.runfiles(
+        files = [file for file in runfiles.files.to_list() if runfiles_path(ctx, file) not in taken],
+        symlinks = runfiles.symlinks,
+        root_symlinks = {link.path: link.target_file for link in runfiles.root_symlinks.to_list() if link.path not in taken},
+    )
 
 def own_runfiles(ctx, out, replaced):
     """Returns the runfiles of a stand-in that is linked again, and the run paths for that link.
