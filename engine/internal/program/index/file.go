@@ -15,7 +15,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds. It is also part of the keys in a memo.
-	version = 10
+	version = 11
 	arrays  = 8
 )
 

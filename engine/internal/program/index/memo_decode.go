@@ -51,7 +51,7 @@ func (b *builder) usesMemo() bool { return b.memo != nil && b.File.IsPIC() }
 // decodeOrReuse is decodeRange, with the help of the memo.
 func (b *builder) decodeOrReuse(f *Func, refs []Ref, scratch *[]byte) []Ref {
 	if !b.usesMemo() || f.Size < minMemoSize || f.Name == NoName || f.Immovable != Movable {
-		return b.decodeRange(f, refs)
+		return b.decodeRange(f, refs, scratch)
 	}
 	first, key := len(refs), decodedKey(&b.Names[f.Name], f)
 	for value := range b.memo.Values(key) {
@@ -61,7 +61,7 @@ func (b *builder) decodeOrReuse(f *Func, refs []Ref, scratch *[]byte) []Ref {
 			return refs
 		}
 	}
-	if refs = b.decodeRange(f, refs[:first]); f.Immovable == Movable {
+	if refs = b.decodeRange(f, refs[:first], scratch); f.Immovable == Movable {
 		b.memo.Computed(key, func() []byte { return b.encodeDecoded(f, refs[first:], scratch) })
 	}
 	return refs
@@ -122,12 +122,18 @@ func (b *builder) replayDecoded(f *Func, value []byte, refs []Ref, scratch *[]by
 	return refs, true
 }
 
-// codeSum hashes the bytes of a range, with zeros in the fields of its references.
 func (b *builder) codeSum(f *Func, refs []Ref, scratch *[]byte) xxh3.Uint128 {
+	return xxh3.Hash128(b.clearedCode(f, refs, scratch))
+}
+
+// clearedCode returns the bytes of a range, with zeros in the relative fields of its references.
+func (b *builder) clearedCode(f *Func, refs []Ref, scratch *[]byte) []byte {
 	code := append((*scratch)[:0], b.Code(f)...)
 	for i := range refs {
-		refs[i].Field.Clear(code[refs[i].Site-f.Addr:])
+		if field := refs[i].Field; field.IsRelative() {
+			field.Clear(code[refs[i].Site-f.Addr:])
+		}
 	}
 	*scratch = code
-	return xxh3.Hash128(code)
+	return code
 }

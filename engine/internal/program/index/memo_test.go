@@ -169,3 +169,19 @@ func TestMemoLeavesOutJumpsOfManyParts(t *testing.T) {
 		t.Errorf("got %d results with few parts and %d with many, want 2 and 1", few, many)
 	}
 }
+
+// Decoding from the start takes the byte of data and the load for one instruction.
+func TestLoadOfReturnAddressBehindData(t *testing.T) {
+	objectFile, library := assemble(t, `jmp 1f; .byte 0xb8; 1: mov (%rsp), %rax; movzbl (%rax), %eax; .fill 64, 1, 0x90; ret; .size f, .-f
+		.type caller, @function; caller: call f; ret; .size caller, .-caller`)
+	for _, known := range []*memo.Memo{nil, memo.New(precomputed(t, objectFile), false)} {
+		file, _ := elffile.Parse(library)
+		x, err := Build(file, Runtime{}, known, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if why := x.Funcs[x.EntryAt(x.Lookup("caller/1").Addr)].Immovable; why != BytesInspected {
+			t.Errorf("the caller's reason to stay is %v", why)
+		}
+	}
+}

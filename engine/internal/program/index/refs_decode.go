@@ -43,7 +43,7 @@ func (b *builder) decode() {
 	})
 }
 
-func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
+func (b *builder) decodeRange(f *Func, refs []Ref, scratch *[]byte) []Ref {
 	fail := func(why Reason, flags Flags) {
 		f.Flags |= flags
 		if f.Immovable == Movable {
@@ -58,11 +58,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		absolute  = !b.File.IsPIC()
 		firstRef  = len(refs)
 		addr, end = f.Addr, f.End()
-		load      = amd64.FindReturnAddressLoad(code[:f.Size])
 	)
-	if load.PopsIt {
-		f.Flags |= mayLoadReturnAddress
-	}
 	for addr < end {
 		if !amd64.Decode(code, &inst) || uint32(inst.Len) > vaddr.Distance(addr, end) {
 			fail(Undecodable, Unpatchable)
@@ -72,9 +68,6 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 		next := vaddr.Add(addr, uint32(inst.Len))
 		if hasher.Add(&inst) || !inst.IsPadding() {
 			lastFlow = inst.Flow
-		}
-		if load.Matches(&inst, code) {
-			f.Flags |= mayLoadReturnAddress
 		}
 		if inst.RIPRelative() {
 			refs = append(refs, refTo(addr, inst.RelativeOperand(code, addr), useOf(&inst)))
@@ -113,6 +106,10 @@ func (b *builder) decodeRange(f *Func, refs []Ref) []Ref {
 	f.Hash, f.LooseHash = hasher.Sums()
 	if lastFlow == amd64.Next || lastFlow == amd64.CondJump {
 		f.Flags |= fallsOff
+	}
+	// This searches the bytes, since data among the code can hide the load from the loop above.
+	if amd64.MayLoadReturnAddress(b.clearedCode(f, refs[firstRef:], scratch)) {
+		f.Flags |= mayLoadReturnAddress
 	}
 	if absolute {
 		before := len(refs)
