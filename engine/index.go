@@ -3,9 +3,14 @@ package engine
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/golang"
 )
+
+// IsUnknownGo reports whether a binary was refused only because a release of Go built it that postlink does not know.
+func IsUnknownGo(err error) bool { return errors.Is(err, golang.ErrUnknownRelease) }
 
 // WriteIndex stores the index of a binary, which spares later operations the work of making it.
 func WriteIndex(ctx context.Context, binary, output string, settings Settings) error {

@@ -39,6 +39,7 @@ func TestFeatures(t *testing.T) {
 	w.step("execution platform", testExecutionPlatform)
 	w.step("remote cache", testRemoteCache)
 	w.step("turned off", testTurnedOff)
+	w.step("unknown Go", testUnknownGo)
 	w.step("other platforms", testOtherPlatforms)
 	w.step("select", testSelect)
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })

@@ -71,6 +71,9 @@ func (l *link) install(ctx context.Context, finished string) error {
 func (l *link) finishOptimized(ctx context.Context, profile string) error {
 	report, err := l.optimizeAndStrip(ctx, profile)
 	if err != nil {
+		if engine.IsUnknownGo(err) && !l.keepPlain {
+			err = fmt.Errorf("%w, or ship the plain binary meanwhile with %s", err, l.howToKeepPlain)
+		}
 		err = errors.New(l.inUsersTerms(err.Error()))
 		if !l.keepPlain || ctx.Err() != nil {
 			return err

@@ -62,7 +62,7 @@ func loadHook(self string, args []string) (tool, settings, error) {
 	}
 	// The .dwo files are no inputs of Bazel's link, and Bazel packs them as they are.
 	options.FixedDWO = true
-	s := settings{options: options, quiet: isQuiet(hook.Flags), profileFor: func(output string) string {
+	s := settings{options: options, howToKeepPlain: cli.BazelOffFlag, quiet: isQuiet(hook.Flags), profileFor: func(output string) string {
 		return hook.Profiles[outputKey(output)]
 	}}
 

@@ -22,8 +22,10 @@ type settings struct {
 	profileFor func(output string) string
 	options    engine.OptimizeOptions
 	keepPlain  bool // when optimizing fails
-	quiet      bool
-	cache      *cache // nil for none
+	// howToKeepPlain names the setting with which the user gets a plain binary in that case.
+	howToKeepPlain string
+	quiet          bool
+	cache          *cache // nil for none
 	// stripLater, if set, is a file that gets the strip options, which are then not applied.
 	stripLater string
 }
@@ -35,6 +37,7 @@ func settingsFromEnvironment() (settings, error) {
 		return settings{}, usageError{fmt.Errorf("POSTLINK_FLAGS: %w", err)}
 	}
 	s := settings{options: options, quiet: isQuiet(flags)}
+	s.howToKeepPlain = "POSTLINK_ON_ERROR=warn"
 	switch value := os.Getenv("POSTLINK_ON_ERROR"); value {
 	case "", "fail":
 	case "warn":

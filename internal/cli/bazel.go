@@ -7,6 +7,9 @@ import (
 	"github.com/postlink/postlink/internal/bazel"
 )
 
+// BazelOffFlag makes the rules deliver plain binaries.
+const BazelOffFlag = "--no@postlink//rules:enabled"
+
 // These commands are private to the Bazel rules, which are of the same version as the tool.
 
 func newBazelTrainCommand() *cobra.Command {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postlink/postlink/engine"
@@ -9,6 +11,7 @@ import (
 func newIndexCommand() *cobra.Command {
 	var common commonFlags
 	var output string
+	var inBazel bool
 	cmd := &cobra.Command{
 		Use:   "index BIN -o INDEX",
 		Short: "Store a binary's symbol index, for other commands to reuse",
@@ -18,12 +21,19 @@ are given the result with --index.`,
 		Args: operands("BIN"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return common.run(cmd.ErrOrStderr(), func(settings engine.Settings) error {
-				return engine.WriteIndex(cmd.Context(), args[0], output, settings)
+				err := engine.WriteIndex(cmd.Context(), args[0], output, settings)
+				// In the rules, this is the first action to read a binary.
+				if inBazel && engine.IsUnknownGo(err) {
+					return fmt.Errorf("%w, or ship the plain binary meanwhile with %s", err, BazelOffFlag)
+				}
+				return err
 			})
 		},
 	}
 	common.register(cmd)
 	common.registerMemos(cmd)
+	cmd.Flags().BoolVar(&inBazel, "bazel", false, "give advice in the terms of the Bazel rules")
+	cmd.Flag("bazel").Hidden = true
 	requireOutput(cmd, &output, "write the index to `INDEX`")
 	return cmd
 }

@@ -223,7 +223,7 @@ def _prepare(ctx, original, link, memos, folder, run_paths = []):
     index = work_file(ctx, folder + original.basename + ".index")
     run_postlink(
         ctx,
-        ctx.actions.args().add("index").add(binary).add("-o", index).add_all(memos, before_each = "--memo"),
+        ctx.actions.args().add("index").add("--bazel").add(binary).add("-o", index).add_all(memos, before_each = "--memo"),
         inputs = [binary] + memos,
         outputs = [index],
         mnemonic = "PostlinkIndex",

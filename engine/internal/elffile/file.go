@@ -163,13 +163,13 @@ func (f *File) readSections() error {
 	if !ok {
 		return Damaged("the section headers lie past its end")
 	}
-	headers := flat.Records[elf.Section64](table)
+	headers := mendHeaders(table, f.Header.Shstrndx, uint64(len(f.Data)))
 	f.Sections = make([]Section, len(headers))
 	for i, h := range headers {
 		s := &f.Sections[i]
 		*s = Section{Section64: h, Index: i, base: f.Base}
-		if h.Link >= uint32(len(headers)) || h.Addralign&(h.Addralign-1) != 0 || h.Addralign >= vaddr.Limit {
-			return Damaged("bad header of section %d", i)
+		if h.Link >= uint32(len(headers)) {
+			return Damaged("the symbols in section %d have no names", i)
 		}
 		if !s.Is(elf.SHT_NOBITS) && !s.Is(elf.SHT_NULL) {
 			if s.Data, ok = f.slice(h.Off, h.Size); !ok {

@@ -59,9 +59,11 @@ func Read(file *elffile.File) (*Program, error) {
 	return p, nil
 }
 
+// These are runtime.pcHeader's first field, and the place of its funcnameOffset.
+const headerMagic, headerNamesOffset = 0xfffffff1, 32
+
 // findModule looks for a pointer to a header of tables, followed by one to the names that this header locates.
 func (p *Program) findModule() error {
-	const magic, namesOffset = 0xfffffff1, 32 // of runtime.pcHeader
 	section := p.file.Section(p.release.moduleSection)
 	if section == nil || !section.Has(elf.SHF_ALLOC) {
 		return fmt.Errorf("is a Go program with no %s section; link it with the linker's own script", p.release.moduleSection)
@@ -71,7 +73,7 @@ func (p *Program) findModule() error {
 	offsets, found := p.release.offsets(), 0
 	header, names := int(offsets["pcHeader"]/8), int(offsets["funcnametab"]/8)
 	for i := range len(words) - int(p.ModuleSize()/8) + 1 {
-		if at := words[i+header]; words[i+names] > at && uint32(p.word(at)) == magic && words[i+names] == at+p.word(at+namesOffset) {
+		if at := words[i+header]; words[i+names] > at && uint32(p.word(at)) == headerMagic && words[i+names] == at+p.word(at+headerNamesOffset) {
 			p.Module, p.ModuleAddr = p.release.decodeModule(flat.Bytes(words[i:])), vaddr.Add(section.Start(), uint32(8*i))
 			found++
 		}

@@ -1,20 +1,19 @@
 package golang
 
 import (
-	"bytes"
-	"debug/buildinfo"
 	"errors"
 	"fmt"
 	"go/version"
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // release holds what differs between releases of Go, which the magic number of their tables does not show.
 // TestReleases compares it, and all that this package takes to be the same in each, with the release's own runtime.
-// CONTRIBUTING.md says how to add one.
+// docs/architecture.md says how to add one.
 type release struct {
 	name string
 	// moduleSection holds runtime.firstmoduledata, perhaps among other data.
@@ -73,17 +72,17 @@ var ErrUnknownRelease = errors.New("whose runtime tables postlink does not know"
 func releaseOf(file *elffile.File) (release, error) {
 	known := releases()
 	advice := fmt.Sprintf("build it with %s to %s", known[0].name, known[len(known)-1].name)
-	info, err := buildinfo.Read(bytes.NewReader(file.Data))
-	if err != nil {
+	full := versionOf(file)
+	if full == "" {
 		return release{}, errors.New("is a Go program that does not say which Go built it; " + advice)
 	}
 	// Experiments follow a space or a dash.
-	built, experiments, _ := strings.Cut(info.GoVersion, "X:")
+	built, experiments, _ := strings.Cut(full, "X:")
 	name, _, _ := strings.Cut(built, " ")
 	i := slices.IndexFunc(known, func(r release) bool { return r.name == version.Lang(name) })
 	// A build from between two releases has the later one's name, and any mix of their layouts.
 	if i < 0 || strings.Contains(built, "devel") {
-		return release{}, fmt.Errorf("was built by %.40q, %w; %s", info.GoVersion, ErrUnknownRelease, advice)
+		return release{}, fmt.Errorf("was built by %.40q, %w; %s", full, ErrUnknownRelease, advice)
 	}
 	r := known[i]
 	for experiment := range strings.SplitSeq(experiments, ",") {
@@ -92,4 +91,20 @@ func releaseOf(file *elffile.File) (release, error) {
 		}
 	}
 	return r, nil
+}
+
+// versionOf reads .go.buildinfo as debug/buildinfo does. That package gives up on files whose headers patchelf has sorted.
+func versionOf(file *elffile.File) string {
+	const magic, flagsAt, pointerAt, textAt, isInline = "\xff Go buildinf:", 15, 16, 32, 2
+	s := file.Section(".go.buildinfo")
+	if s == nil || len(s.Data) < textAt || string(s.Data[:len(magic)]) != magic {
+		return ""
+	}
+	if r := wire.At(s.Data, textAt); s.Data[flagsAt]&isInline != 0 {
+		return string(r.Bytes(r.ULEB()))
+	}
+	// Before Go 1.18, it points to a string.
+	p, r := Program{file: file}, wire.At(s.Data, pointerAt)
+	header := r.U64()
+	return string(p.content(Slice{Addr: p.word(header), Len: p.word(header + 8)}, 1))
 }

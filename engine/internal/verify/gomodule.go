@@ -2,7 +2,6 @@ package verify
 
 import (
 	"bytes"
-	"debug/buildinfo"
 	"debug/elf"
 	"errors"
 	"regexp"
@@ -37,15 +36,19 @@ type goLayout struct {
 }
 
 func goLayoutOf(file *elffile.File) (layout goLayout, known bool) {
-	info, err := buildinfo.Read(bytes.NewReader(file.Data))
-	if err != nil {
+	const headerSize = 32
+	info := file.Section(".go.buildinfo")
+	if info == nil {
 		return layout, false
 	}
+	r := cursor{data: info.Data}
+	r.take(headerSize)
+	version := r.take(r.unsigned())
 	layout, known = map[string]goLayout{
 		"go1.25": {goFunc: 40, itabLinks: 47, flags: 66, next: 72, mixesFuncValues: true},
 		"go1.26": {goFunc: 40, itabLinks: 48, flags: 67, next: 73},
 		"go1.27": {goFunc: 43, itabOffset: 40, flags: 64, next: 70},
-	}[regexp.MustCompile(`^go1\.\d+`).FindString(info.GoVersion)]
+	}[regexp.MustCompile(`^go1\.\d+`).FindString(string(version))]
 	return layout, known
 }
 

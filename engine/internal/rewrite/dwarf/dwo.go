@@ -1,7 +1,6 @@
 package dwarf
 
 import (
-	"bytes"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -58,7 +57,7 @@ func readSplitSections(path string) (map[string][]byte, error) {
 		return nil, err
 	}
 	defer mapping.Close()
-	file, err := elf.NewFile(bytes.NewReader(mapping.Data))
+	file, err := elf.NewFile(elffile.Mended(mapping.Data))
 	if err != nil {
 		return nil, fmt.Errorf("%s: is no sound ELF file", path)
 	}

@@ -1,7 +1,6 @@
 package sourcelines
 
 import (
-	"bytes"
 	"debug/dwarf"
 	"debug/elf"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/wire"
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/internal/paths"
 )
 
@@ -20,7 +20,7 @@ type sections map[string][]byte
 // readSections copies out the sections that tell of lines and scopes. With the suffix ".dwo" it takes those of split
 // units, and drops the suffix. GCC gives each type unit a section of its own, so those of one name are joined.
 func readSections(data []byte, suffix string) (sections, error) {
-	file, err := elf.NewFile(bytes.NewReader(data))
+	file, err := elf.NewFile(elffile.Mended(data))
 	if err != nil {
 		return nil, errors.New("is no sound ELF file")
 	}
