@@ -4,7 +4,7 @@ Bazel can't tell an estimate the size of the inputs. So these cover what was mea
 a binary of 160 MB. Memory is in MB.
 """
 
-THREADS = 4
+_THREADS = 4
 
 def _estimate(memory, cpu = 1):
     return {"cpu": cpu, "memory": memory}
@@ -12,13 +12,13 @@ def _estimate(memory, cpu = 1):
 # A resource_set must be a top-level function.
 
 def for_analysis(_os, _inputs):
-    return _estimate(512, THREADS)
+    return _estimate(512, _THREADS)
 
 def for_optimizing(_os, _inputs):
-    return _estimate(1024, THREADS)
+    return _estimate(1024, _THREADS)
 
 def for_instrumenting(_os, _inputs):
-    return _estimate(1536, THREADS)
+    return _estimate(1536, _THREADS)
 
 def for_linking(_os, _inputs):
     # One core, as Bazel counts the link that this repeats.
@@ -26,6 +26,10 @@ def for_linking(_os, _inputs):
 
 def for_packing(_os, _inputs):
     return _estimate(1024)
+
+def for_precomputing(_os, _inputs):
+    # One core, as a link has many of these.
+    return _estimate(256)
 
 def for_training(_os, _inputs):
     return _estimate(1024)

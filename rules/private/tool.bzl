@@ -1,7 +1,7 @@
 """Running postlink in an action."""
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
-load(":resources.bzl", "THREADS", "for_analysis", "for_instrumenting", "for_optimizing", "for_packing", "for_running_alone", "for_training")
+load(":resources.bzl", "for_analysis", "for_instrumenting", "for_optimizing", "for_packing", "for_precomputing", "for_running_alone", "for_training")
 load(":toolchain.bzl", "TOOLCHAIN_TYPE")
 
 def is_enabled(ctx):
@@ -17,6 +17,7 @@ _RESOURCES = {
     "PostlinkInstrument": for_instrumenting,
     "PostlinkOptimize": for_optimizing,
     "PostlinkPack": for_packing,
+    "PostlinkPrecompute": for_precomputing,
     "PostlinkTrain": for_training,
 }
 
@@ -25,7 +26,7 @@ def run_postlink(ctx, args, *, inputs, outputs, mnemonic, doing, mapped = True, 
     resources = for_running_alone if is_exclusive else _RESOURCES.get(mnemonic, for_analysis)
 
     # It comes first, so that a --jobs in the target's `flags` wins. Training runs the user's program, and packing has one thread.
-    jobs = [] if mnemonic in ["PostlinkPack", "PostlinkTrain"] else ["--jobs={}".format(THREADS)]
+    jobs = [] if mnemonic in ["PostlinkPack", "PostlinkTrain"] else ["--jobs={}".format(resources(None, 0)["cpu"])]
     ctx.actions.run(
         executable = find_tools(ctx.toolchains).postlink,
         toolchain = TOOLCHAIN_TYPE,
