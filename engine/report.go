@@ -9,8 +9,8 @@ type Report struct {
 	// Executed counts the functions that the profile saw run, and Moved those of them that were laid out again.
 	Executed int `json:"executed"`
 	Moved    int `json:"moved"`
-	// Share is the part of the executed code that was laid out again, from 0 to 1. A function
-	// that stays has no counters, so it is taken to run through once for each call.
+	// Share is the part of the executed code that was laid out again, from 0 to 1. Training gives a
+	// function that stays no counters, so its part is estimated from the calls into it and out of it.
 	Share float64 `json:"share"`
 	// Uncounted is how many functions stay because the program looks at its own code, and may have run
 	// without the profile showing it. Share knows nothing of them. Notes gives their reasons.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
-	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -31,21 +30,16 @@ func New(binary string, c Code) *Report {
 		Binary: binary, Base: uint64(x.File.Base), Executed: len(matched.Functions), Moved: c.Moved,
 		TakenBranches: c.TakenBranches, Matching: matchingOf(matched), Notes: relocationNotes(x, matched),
 	}
-	var moved, left float64
 	for i := range matched.Functions {
 		f := &matched.Functions[i]
 		if f.Graph == nil {
-			// It has no block counts, so it is taken to run through once for each call.
-			left += float64(f.Counts.Entries) * float64(x.Funcs[f.ID].Size)
 			r.Left = append(r.Left, LeftFunction{newSymbol(x, x.NameOf(f.ID)), f.Counts.Entries, f.Immovable.String(), f.Immovable.Fix()})
-			continue
 		}
-		moved += float64(opt.Work(f.Graph, &f.Counts))
 	}
 	r.HotPages.Before = executedPages(x, matched)
 	if c.Moved > 0 {
 		r.HotPages.After = uint64((c.Hot.End-1)/elffile.PageSize - c.Hot.Start/elffile.PageSize + 1)
-		r.Share = moved / max(moved+left, 1)
+		r.Share = movedShare(x, matched.Functions)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
 	r.addInlined(x, c.Inlining)

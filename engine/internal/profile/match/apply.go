@@ -57,6 +57,7 @@ func (m *matcher) apply(r *record, s *scratch) []hint {
 	unchanged := m.x.Funcs[f.ID].Hash == recorded.Hash
 	switch {
 	case f.Graph == nil:
+		f.RecordedWork = recordedWork(recorded)
 		if !unchanged {
 			r.similarity = 0
 		}
@@ -76,6 +77,17 @@ func (m *matcher) apply(r *record, s *scratch) []hint {
 	inferCounts(f.Graph, p, &f.Counts)
 	r.Matched = min(r.Total, profile.Add(recorded.Entries, p.recovered(r.similarity >= related)))
 	return append(m.followCalls(r, recorded, p), m.otherCallees(f.Graph, recorded)...)
+}
+
+func recordedWork(recorded *profile.Function) (bytes float64) {
+	const bytesPerInstruction = 4
+	if !recorded.Bound() {
+		return (ingest.Weight(recorded) - float64(recorded.Entries)) * bytesPerInstruction
+	}
+	for _, block := range recorded.Blocks {
+		bytes += float64(block.Count) * float64(block.Size)
+	}
+	return bytes
 }
 
 // copyCounts reports whether the two graphs are the same, and if so has copied the counts.

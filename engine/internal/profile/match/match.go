@@ -34,6 +34,8 @@ type Function struct {
 	Immovable index.Reason
 	// Counts has only Entries if there is no graph.
 	Counts cfg.Counts
+	// RecordedWork is the bytes of code that a function with no graph ran, if samples or another build's counts tell.
+	RecordedWork float64
 }
 
 // Step is a way in which counts are recovered.
