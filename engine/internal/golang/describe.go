@@ -10,7 +10,7 @@ import (
 )
 
 // goFlags are what holds for each function that Go's compiler made and that may move.
-const goFlags = index.HasPCTables | index.NeedsByteAfter | index.PointersKnown | index.AddressOnlyCalled |
+const goFlags = index.HasPCTables | index.NeedsByteAfter | index.PointersKnown | index.OpaqueAddress |
 	index.JumpsByLabels | index.DroppableNops | index.NoRedZone | index.ManyChecks
 
 // Describe tells the index what the runtime's tables show, which for a nil program is nothing.
@@ -26,6 +26,7 @@ func (p *Program) Describe(workers parallel.Workers) index.Runtime {
 		Fixed: vaddr.Sized(p.ModuleAddr, p.ModuleSize()),
 	}
 	workers.Each(len(r.Functions), func(_, i int) { r.Functions[i] = p.describeFunc(i) })
+	p.markMethods(r.Functions)
 	// In a PIE, dynamic relocations show all of these.
 	if !p.file.IsPIC() {
 		r.Pointers = append(p.functionValues(), p.itabMethods()...)
@@ -44,6 +45,19 @@ func (p *Program) describeFunc(i int) index.RuntimeFunc {
 		described.Flags |= goFlags
 	}
 	return described
+}
+
+// markMethods marks the functions in the types' method tables, whose addresses reflection hands out.
+func (p *Program) markMethods(functions []index.RuntimeFunc) {
+	isMethod := map[vaddr.In]bool{}
+	for _, entry := range p.MethodOffsets() {
+		isMethod[entry] = true
+	}
+	for i := range functions {
+		if isMethod[functions[i].Start] {
+			functions[i].Flags |= index.AddressTaken
+		}
+	}
 }
 
 // fipsCode returns the code that the program hashes as it starts, if GODEBUG=fips140=on (crypto/internal/fips140/check).

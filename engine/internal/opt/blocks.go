@@ -84,6 +84,9 @@ func (p *planner) isHot(id cfg.BlockID) bool {
 	switch {
 	case id == 0:
 		return true
+	case p.graph.Blocks[id].Has(cfg.Restarts):
+		// A goroutine may wait here while a mock overwrites the bytes after the entry.
+		return false
 	case p.graph.Blocks[id].Has(cfg.CallsCold):
 		return p.counts.Blocks[id] > max(p.counts.Entries, p.counts.Blocks[id-1])/coldShare
 	}

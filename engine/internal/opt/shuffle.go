@@ -61,7 +61,12 @@ func shuffleBlocks(f *plan.Function, whole bool, random *rand.Rand) [][]plan.Nod
 		}
 		nodes = append(nodes, node)
 	}
-	if shuffle(nodes[1:], random); whole || len(nodes) == 1 {
+	shuffle(nodes[1:], random)
+	// As in planner.isHot.
+	if last := len(nodes) - 1; last > 0 && f.Graph.Blocks[nodes[1].Block].Has(cfg.Restarts) {
+		nodes[1], nodes[last] = nodes[last], nodes[1]
+	}
+	if whole || len(nodes) == 1 {
 		return [][]plan.Node{nodes}
 	}
 	split := 1 + random.IntN(len(nodes)-1)

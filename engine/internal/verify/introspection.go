@@ -195,8 +195,8 @@ func (c *checker) hasCall(s vaddr.InRange) bool {
 	return false
 }
 
-// checkExposedEntries shows that every call of a function whose address an instruction takes still enters it at
-// that address. A mock may write a jump there, and a signal handler may know a fault by it.
+// checkExposedEntries shows that every call of a function whose address an instruction takes, or in Go any data, still
+// enters it at that address. A mock may write a jump there, and a signal handler may know a fault by it.
 func (c *checker) checkExposedEntries() error {
 	inlined := map[vaddr.In]bool{}
 	for _, callee := range gather(c, func(w *worker) []vaddr.In { return w.inlinedCallees }) {
@@ -213,11 +213,13 @@ func (c *checker) checkExposedEntries() error {
 	}
 	return c.eachUse(func(u use) error {
 		switch f := c.byEntry[u.old]; {
-		case f == nil || f.isGo || !c.out.isCode(u.site):
+		case f == nil || !f.isGo && !c.out.isCode(u.site):
 		case inlined[u.old]:
 			return c.faultOut(u.site, "has the address of %s, but a call of it is inlined", c.nameOf(f.home))
 		case same(u.old, u.now) && isCalledAnew(u.old):
 			return c.faultOut(u.site, "has the old address of %s, but a call of it goes past that", c.nameOf(f.home))
+		case f.isGo:
+			return c.checkGoEntry(f, u)
 		}
 		return nil
 	})

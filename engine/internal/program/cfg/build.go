@@ -94,13 +94,22 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if f.Has(index.KeepNops) && !oldBodyIsDead {
 		return nil, index.InUnknownTable
 	}
-	if f.IsExposed() && f.Has(index.AddressPinned) && g.Forwarding.Size == 0 && !g.Forwarding.Short {
+	if f.IsExposed() && g.Forwarding.Size == 0 && splitsCalls(f, g.Forwarding) {
 		return nil, index.NoRoomForJump
 	}
 	// Tracers and Go's runtime know of just one body. If the old one goes on running whole, the two stay apart.
 	isDoubled := g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned)
 	g.OldBodyCanRun = !f.Has(index.KeepNops|index.HasPCTables) && !isDoubled && !b.branchesUnderForwarding()
 	return g, index.Movable
+}
+
+// splitsCalls reports whether some calls of an exposed function would run the old body and others the new, for want of a near jump
+// between them. If its address is pinned, all calls go to the old entry, and a short jump there can still lead to a relay.
+func splitsCalls(f *index.Func, forwarding Forwarding) bool {
+	if f.Has(index.AddressPinned) {
+		return !forwarding.Short
+	}
+	return f.Has(index.BranchPinned)
 }
 
 // Graph returns the graph that the builder made last.

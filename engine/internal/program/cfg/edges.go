@@ -43,6 +43,15 @@ func (b *Builder) connect() (unknownJumps bool) {
 		switch last := end - 1; block.Ending {
 		case Jump, CondJump:
 			edge := b.edgeTo(id, l.BranchTarget(last))
+			if f := &b.Index.Funcs[g.Func]; edge.To == 0 && block.Ending == Jump && f.Has(index.HasPCTables) {
+				if block.Has(CallsCold) {
+					block.Flags |= Restarts
+				}
+				// A mock may patch the entry while the stack grows, so the jump must go wherever a call would.
+				if f.IsExposed() {
+					edge = Edge{From: id, To: Exit, Addr: f.Addr}
+				}
+			}
 			if edge.To == Exit {
 				b.addCall(id, last, len(b.edges))
 			}

@@ -98,6 +98,8 @@ const (
 	CallsCold
 	// EndsInNoReturn says that the block ends with a call that is not expected to return, so its edge is never taken.
 	EndsInNoReturn
+	// Restarts says that the block grows the stack, and then jumps to the function's entry.
+	Restarts
 )
 
 // End is the address after the block and its padding.

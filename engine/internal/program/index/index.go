@@ -103,7 +103,7 @@ func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 // code there or compare it with a fault's address. Every call must then enter at that address: it can't be inlined,
 // nor skip the first instructions.
 func (f *Func) IsExposed() bool {
-	return f.Flags&(AddressTaken|AddressOnlyCalled|merelyListed) == AddressTaken
+	return f.Flags&(AddressTaken|merelyListed) == AddressTaken
 }
 
 // Flags say how a function is used.
@@ -139,8 +139,8 @@ const (
 	NeedsByteAfter
 	// PointersKnown says that the index has every pointer to the function, even if the binary has no relocations.
 	PointersKnown
-	// AddressOnlyCalled says that the program never patches the function, nor relies on the value or alignment of its address.
-	AddressOnlyCalled
+	// OpaqueAddress says that the program relies on neither the value nor the alignment of the function's address.
+	OpaqueAddress
 	// JumpsByLabels says that each indirect jump takes its target from a table of absolute addresses, all of which are in Labels.
 	JumpsByLabels
 	// DroppableNops says that the function's NOPs need not run, even those between other instructions.

@@ -11,8 +11,8 @@ import (
 func (b *builder) findMerelyListed() {
 	const writableCode = elf.PF_W | elf.PF_X
 	hasWritableCode := slices.ContainsFunc(b.File.Loads(), func(p elf.Prog64) bool { return elf.ProgFlag(p.Flags)&writableCode == writableCode })
-	// Nothing is known of the programs that load a library.
-	if hasWritableCode || b.File.IsLibrary() || len(b.targetSet("mprotect", "pkey_mprotect")) > 0 {
+	// Nothing is known of the programs that load a library, and a runtime such as Go's makes system calls by their numbers.
+	if hasWritableCode || b.File.IsLibrary() || len(b.runtime.Functions) > 0 || len(b.targetSet("mprotect", "pkey_mprotect")) > 0 {
 		return
 	}
 	held := make([]bool, len(b.Funcs))

@@ -63,7 +63,7 @@ func (b *builder) keepEmbeddedBuiltins() {
 func (b *builder) keepFaultingEntries() {
 	const small = 32
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Size <= small && f.Has(AddressPinned) && f.Has(AddressTaken) && !f.Has(AddressOnlyCalled) && b.mayFault(f.Addr) {
+		if f := &b.Funcs[id]; f.Size <= small && f.Has(AddressPinned) && f.Has(AddressTaken) && !f.Has(OpaqueAddress) && b.mayFault(f.Addr) {
 			b.keepInPlace(id, AddressCompared)
 		}
 	}

@@ -103,7 +103,7 @@ func (a *assembler) keepEntry(entry *Fragment) {
 	// A C++ pointer to a member function is odd if the function is virtual, so a real address must be even.
 	entry.Align = max(entry.Align, a.plan.Align, 2)
 	// A program may keep tags in the low bits of a pointer to a function that it declared as aligned.
-	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.AddressOnlyCalled) {
+	if f.Has(index.AddressTaken) && !f.Has(index.AddressPinned|index.OpaqueAddress) {
 		entry.Align = max(entry.Align, min(uint32(f.Addr&-f.Addr), uint32(a.index.File.SectionAt(f.Addr).Addralign)))
 	}
 }

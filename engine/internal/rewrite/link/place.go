@@ -76,9 +76,18 @@ func footprint(x *index.Index, fragment *asm.Fragment) uint32 {
 	}
 	// A mock that overwrites a tiny function through its pointer must not damage the next one.
 	if fragment.IsEntry() && f.IsExposed() && !f.Has(index.AddressPinned) {
-		size = max(size, amd64.LongestEntryPatch)
+		size = max(size, patchRoom(f))
 	}
 	return size
+}
+
+// patchRoom returns how many bytes from a function's entry on a mock may overwrite.
+func patchRoom(f *index.Func) uint32 {
+	const goAlignment = 32
+	if f.Has(index.HasPCTables) {
+		return goAlignment
+	}
+	return amd64.LongestEntryPatch
 }
 
 // isNativeEntry reports whether a fragment starts a function that is not Go's. Go code must stay together.
