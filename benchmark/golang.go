@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/google/pprof/profile"
 
@@ -15,7 +18,17 @@ import (
 // goProgram is one of the Go programs. Its workloads are in the script benchmark/goworkload.
 type goProgram struct {
 	*script
+	// source is a package of this module or of Go's, or one of another module with its version.
 	name, source string
+	// client is the package that puts a load on a server.
+	client string
+}
+
+var goPrograms = []goProgram{
+	{name: "nats-server", source: "github.com/nats-io/nats-server/v2@v2.15.2", client: "./benchmark/drivers/natsload"},
+	{name: "compile", source: "cmd/compile"},
+	{name: "gofmt", source: "cmd/gofmt"},
+	{name: "postlink", source: "./benchmark/drivers/postlink"},
 }
 
 // profiledSeconds is the least CPU time that a profile covers, in runs of the train workload.
@@ -23,8 +36,13 @@ const profiledSeconds = 20
 
 func reportGo(ctx context.Context, s *suite) {
 	t := table{{"program", "Go's PGO", "rounds", "trained / original", "from pprof / original", "original / original", "original, CPU s"}}
-	for _, p := range []goProgram{{name: "compile", source: "cmd/compile"}, {name: "gofmt", source: "cmd/gofmt"}, {name: "postlink", source: "./benchmark/drivers/postlink"}} {
+	// means holds the ratios with Go's PGO, by the kind of rounds.
+	means := map[string][]bench.Estimate{}
+	for _, p := range goPrograms {
 		p.script = s.newScript(filepath.Join("go", p.name))
+		if p.client != "" {
+			p.run(ctx, "go", "-C", s.checkout, "build", "-o", p.dir, p.client)
+		}
 		plain := p.build(ctx, "plain", "off")
 		// The compiler comes with a profile of its own.
 		pgo := p.path("plain.pprof")
@@ -32,14 +50,23 @@ func reportGo(ctx context.Context, s *suite) {
 			pgo = "auto"
 		}
 		p.addRows(ctx, &t, plain, "no")
-		p.addRows(ctx, &t, p.build(ctx, "pgo", pgo), "yes")
+		for rounds, ratio := range p.addRows(ctx, &t, p.build(ctx, "pgo", pgo), "yes") {
+			if p.name != "postlink" {
+				means[rounds] = append(means[rounds], ratio)
+			}
+		}
 		if !succeeded(p.err) {
 			s.failures++
 			t.add(p.name, "**failed**")
 		}
 	}
+	for _, rounds := range slices.Sorted(maps.Keys(means)) {
+		if len(means[rounds]) == len(goPrograms)-1 {
+			t.add("geometric mean, without postlink", "yes", rounds, bench.GeometricMean(means[rounds]).String())
+		}
+	}
 	t.print(fmt.Sprintf("CPU time on `eval`: the median ratio of %d concurrent or %d sequential rounds, with its 95%% interval. All builds print the same. "+
-		"The CPU profile is of %d seconds of `train`.", s.concurrentPairs, s.pairs, profiledSeconds))
+		"Of the server, only its own time counts. The CPU profile is of %d seconds of `train`.", s.concurrentPairs, s.pairs, profiledSeconds))
 }
 
 func (p *goProgram) workload(binary, mode string) []string {
@@ -49,7 +76,13 @@ func (p *goProgram) workload(binary, mode string) []string {
 // build returns a build of the program. Beside it lie its CPU profile and its rewrites by that and by training.
 func (p *goProgram) build(ctx context.Context, name, pgo string) string {
 	binary, postlink := p.path(name), p.suite.postlink
-	p.run(ctx, "go", "-C", p.suite.checkout, "build", "-pgo="+pgo, "-o", binary, p.source)
+	if strings.Contains(p.source, "@") {
+		// Only this command builds another module without making it a dependency of ours.
+		p.run(ctx, "env", "GOBIN="+p.dir, "go", "install", "-pgo="+pgo, p.source)
+		p.run(ctx, "mv", p.path(p.name), binary)
+	} else {
+		p.run(ctx, "go", "-C", p.suite.checkout, "build", "-pgo="+pgo, "-o", binary, p.source)
+	}
 	p.run(ctx, append([]string{postlink, "train", binary, "-o", binary + ".profile", "--"}, p.workload(bench.Placeholder, "train")...)...)
 	p.recordProfile(ctx, binary)
 	p.run(ctx, postlink, "optimize", binary, "-p", binary+".profile", "--verify", "-o", binary+".trained")
@@ -99,7 +132,9 @@ func mergeProfiles(folder, output string) error {
 	return errors.Join(merged.Write(file), file.Close())
 }
 
-func (p *goProgram) addRows(ctx context.Context, t *table, binary, pgo string) {
+// addRows times a build, and returns the trained rewrite's ratio for each kind of rounds.
+func (p *goProgram) addRows(ctx context.Context, t *table, binary, pgo string) map[string]bench.Estimate {
+	trained := map[string]bench.Estimate{}
 	// As in copyOf, the noise is measured with a file of its own.
 	twin := binary + ".copy"
 	if p.err == nil {
@@ -112,13 +147,15 @@ func (p *goProgram) addRows(ctx context.Context, t *table, binary, pgo string) {
 		plan.Command, plan.AlreadyWarm = p.workload(bench.Placeholder, "eval"), true
 		var seconds [][]float64
 		if seconds, p.err = plan.Measure(ctx, twin, binary, binary+".trained", binary+".sampled"); p.err != nil {
-			return
+			break
 		}
 		original, rounds := seconds[1], "sequential"
 		if plan.Concurrent {
 			rounds = "concurrent"
 		}
-		t.add(p.name, pgo, rounds, bench.PairedRatio(seconds[2], original).String(), bench.PairedRatio(seconds[3], original).String(),
+		trained[rounds] = bench.PairedRatio(seconds[2], original)
+		t.add(p.name, pgo, rounds, trained[rounds].String(), bench.PairedRatio(seconds[3], original).String(),
 			bench.PairedRatio(seconds[0], original).String(), fmt.Sprintf("%.2f", bench.Median(original).Value))
 	}
+	return trained
 }
