@@ -93,7 +93,7 @@ func (c *client) store() {
 	keys := make([]string, c.batch)
 	for range c.storeBatches {
 		for i := range keys {
-			keys[i] = fmt.Sprint("$KV.store.user.", c.random.IntN(10*c.subjects))
+			keys[i] = fmt.Sprint("$KV.store.user.", c.random.IntN(c.keys))
 			user.publish(keys[i], message{reply: inbox, payload: c.payload()})
 		}
 		for range keys {

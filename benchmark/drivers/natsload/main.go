@@ -25,13 +25,13 @@ import (
 // mix is a load: what its messages look like, and how many batches each kind of client sends.
 type mix struct {
 	seed                                                    uint64
-	subjects, maxPayload, batch                             int
+	subjects, keys, maxPayload, batch                       int
 	metricBatches, requestBatches, jobBatches, storeBatches int
 }
 
 var mixes = map[string]mix{
-	"train": {seed: 1, subjects: 300, maxPayload: 200, batch: 100, metricBatches: 600, requestBatches: 200, jobBatches: 200, storeBatches: 100},
-	"eval":  {seed: 2, subjects: 800, maxPayload: 400, batch: 64, metricBatches: 2000, requestBatches: 1200, jobBatches: 600, storeBatches: 600},
+	"train": {seed: 1, subjects: 300, keys: 3000, maxPayload: 200, batch: 100, metricBatches: 600, requestBatches: 200, jobBatches: 200, storeBatches: 100},
+	"eval":  {seed: 2, subjects: 500, keys: 1000, maxPayload: 400, batch: 64, metricBatches: 1200, requestBatches: 600, jobBatches: 400, storeBatches: 200},
 }
 
 // server is what the server says of itself as it starts.
