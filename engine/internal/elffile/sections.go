@@ -43,10 +43,10 @@ func (s *Section) IsCode() bool {
 // IsPLT reports whether the section holds the linker's stubs, each of which jumps through a GOT slot.
 func (s *Section) IsPLT() bool { return s.Name == ".iplt" || strings.HasPrefix(s.Name, ".plt") }
 
-// Section returns the first section with the name, or nil.
+// Section returns the first section with the name, or nil. Header 0 is no section, whatever it is called.
 func (f *File) Section(name string) *Section {
 	for i := range f.Sections {
-		if f.Sections[i].Name == name {
+		if f.Sections[i].Name == name && i > 0 {
 			return &f.Sections[i]
 		}
 	}

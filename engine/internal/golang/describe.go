@@ -78,10 +78,15 @@ func flagsByName(name string) index.Flags {
 	if strings.HasPrefix(name, "_cgoexp_") {
 		return index.AddressPinned
 	}
-	for _, prefix := range []string{"morestack", "gcWriteBarrier", "wbMove", "wbZero", "panic", "gopanic", "throw", "fatal"} {
-		if rest, ok := strings.CutPrefix(name, "runtime."); ok && strings.HasPrefix(rest, prefix) {
-			return index.Cold
-		}
+	startsWithAny := func(prefixes ...string) bool {
+		rest, ok := strings.CutPrefix(name, "runtime.")
+		return ok && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(rest, prefix) })
+	}
+	switch {
+	case startsWithAny("morestack", "gcWriteBarrier", "wbMove", "wbZero", "panic"):
+		return index.Cold | index.Implicit
+	case startsWithAny("gopanic", "throw", "fatal"):
+		return index.Cold
 	}
 	return 0
 }

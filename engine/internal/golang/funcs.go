@@ -33,7 +33,7 @@ const (
 	UnsafePointSafe, UnsafePointUnsafe    = -1, -2
 
 	FuncDataInlTree = 3
-	noFuncData      = ^uint32(0)
+	NoFuncData      = ^uint32(0)
 )
 
 // Func is a function's record with what follows it. It points into the input.
@@ -51,13 +51,22 @@ func (p *Program) funcCount() int { return len(p.ftab) - 1 }
 // function returns the function of an element of ftab, unless its record is damaged.
 func (p *Program) function(i int) (f Func, ok bool) {
 	e := p.ftab[i]
-	if e.FuncOff%4 != 0 || uint64(e.FuncOff)+uint64(funcRecordSize) > uint64(len(p.pclntable)) {
+	if e.FuncOff%4 != 0 || int(e.FuncOff) > len(p.pclntable) {
 		return f, false
 	}
-	f.FuncRecord = &flat.Records[FuncRecord](p.pclntable[e.FuncOff:])[0]
+	f, ok = RecordAt(p.pclntable[e.FuncOff:])
 	f.Code = vaddr.Between(vaddr.Add(p.Text, e.EntryOff), vaddr.Add(p.Text, p.ftab[i+1].EntryOff))
-	words := flat.Records[uint32](p.pclntable[e.FuncOff+funcRecordSize:])
-	if uint64(f.NPCData)+uint64(f.NFuncData) > uint64(len(words)) || f.EntryOff != e.EntryOff || f.Code.End <= f.Code.Start {
+	return f, ok && f.EntryOff == e.EntryOff && f.Code.Start < f.Code.End
+}
+
+// RecordAt returns the function, without its Code, whose record starts data, unless that is cut short.
+func RecordAt(data []byte) (f Func, ok bool) {
+	if len(data) < int(funcRecordSize) {
+		return f, false
+	}
+	f.FuncRecord = &flat.Records[FuncRecord](data)[0]
+	words := flat.Records[uint32](data[funcRecordSize:])
+	if uint64(f.NPCData)+uint64(f.NFuncData) > uint64(len(words)) {
 		return f, false
 	}
 	f.PCData, f.FuncData = words[:f.NPCData], words[f.NPCData:][:f.NFuncData]
@@ -99,7 +108,7 @@ type InlinedCall struct {
 // InlineTree returns the function's inline tree, or false if that is cut short.
 // Its length is not stored, so it is taken to end with the highest node that the code refers to.
 func (p *Program) InlineTree(f Func) (tree []InlinedCall, ok bool) {
-	if len(f.FuncData) <= FuncDataInlTree || f.FuncData[FuncDataInlTree] == noFuncData {
+	if len(f.FuncData) <= FuncDataInlTree || f.FuncData[FuncDataInlTree] == NoFuncData {
 		return nil, true
 	}
 	count := 0

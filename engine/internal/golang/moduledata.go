@@ -20,7 +20,9 @@ type ModuleData struct {
 	NoPtrData, ENoPtrData uint64
 	GCData, Types         uint64
 	// GoFunc is what the offsets of funcdata count from.
-	GoFunc      uint64
+	GoFunc uint64
+	// EPCLnTab ends the funcdata, if those lie in .gopclntab.
+	EPCLnTab    uint64
 	TextSectMap Slice
 	// ItabLinks lists the interface tables, or else they lie in a row at ItabOffset from Types.
 	ItabLinks              Slice
@@ -38,7 +40,7 @@ func (m *ModuleData) fields() map[string][]byte {
 		"pctab": bytesOf(&m.PCTab), "pclntable": bytesOf(&m.PCLnTable), "ftab": bytesOf(&m.FTab), "findfunctab": bytesOf(&m.FindFuncTab),
 		"minpc": bytesOf(&m.MinPC), "maxpc": bytesOf(&m.MaxPC), "text": bytesOf(&m.Text),
 		"noptrdata": bytesOf(&m.NoPtrData), "enoptrdata": bytesOf(&m.ENoPtrData), "gcdata": bytesOf(&m.GCData), "types": bytesOf(&m.Types),
-		"gofunc": bytesOf(&m.GoFunc), "textsectmap": bytesOf(&m.TextSectMap),
+		"gofunc": bytesOf(&m.GoFunc), "epclntab": bytesOf(&m.EPCLnTab), "textsectmap": bytesOf(&m.TextSectMap),
 		"itablinks": bytesOf(&m.ItabLinks), "itaboffset": bytesOf(&m.ItabOffset), "itabsize": bytesOf(&m.ItabSize),
 		"pluginpath": bytesOf(&m.PluginPath), "modulename": bytesOf(&m.ModuleName), "bad": bytesOf(&m.Bad), "next": bytesOf(&m.Next),
 	}

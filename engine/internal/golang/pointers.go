@@ -30,7 +30,7 @@ func (p *Program) functionValuesAmongFuncData() (sites []vaddr.In) {
 	for i := range p.funcCount() {
 		f, _ := p.function(i)
 		for _, offset := range f.FuncData {
-			if addr := p.Module.GoFunc + uint64(offset); offset != noFuncData {
+			if addr := p.Module.GoFunc + uint64(offset); offset != NoFuncData {
 				starts[addr&^7] |= 1 << (addr % 8)
 			}
 		}

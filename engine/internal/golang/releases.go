@@ -49,11 +49,11 @@ func releases() []release {
 		kindMask:      31, mapSize: 112, mapSizeWith: map[string]uint32{"noswissmap": 88}, funcValues: amongFuncData,
 	}, {
 		name: "go1.26", moduleSection: ".go.module", moduleSize: 592,
-		moduleOffsets: map[string]uint32{"gofunc": 320, "textsectmap": 336, "itablinks": 384, "pluginpath": 432, "modulename": 496, "bad": 537, "next": 584},
+		moduleOffsets: map[string]uint32{"gofunc": 320, "epclntab": 328, "textsectmap": 336, "itablinks": 384, "pluginpath": 432, "modulename": 496, "bad": 537, "next": 584},
 		kindMask:      255, mapSize: 112, funcValues: afterStrings,
 	}, {
 		name: "go1.27", moduleSection: ".go.module", moduleSize: 568,
-		moduleOffsets: map[string]uint32{"itaboffset": 320, "itabsize": 328, "gofunc": 344, "textsectmap": 360, "pluginpath": 408, "modulename": 472, "bad": 513, "next": 560},
+		moduleOffsets: map[string]uint32{"itaboffset": 320, "itabsize": 328, "gofunc": 344, "epclntab": 352, "textsectmap": 360, "pluginpath": 408, "modulename": 472, "bad": 513, "next": 560},
 		kindMask:      255, mapSize: 136, funcValues: inOwnSection,
 	}}
 }

@@ -40,11 +40,15 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
 	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole(x) || p.isHot(id) })
-	hot, coldBytes := nodes, uint32(0)
+	hot := nodes
 	for id := range g.Hubs() {
 		if !p.isHot(id) && !f.Keeps(id) {
-			nodes, coldBytes = append(nodes, plan.Node{Block: id}), coldBytes+plan.BlockSize(&g.Blocks[id])
+			nodes = append(nodes, plan.Node{Block: id})
 		}
+	}
+	split, coldBytes := len(hot)+sortForSplit(x, g, nodes[len(hot):]), uint32(0)
+	for _, node := range nodes[split:] {
+		coldBytes += plan.BlockSize(&g.Blocks[node.Block])
 	}
 	p.locate(nodes)
 	p.alignLoops(hot)
@@ -52,7 +56,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	if staysWhole(x) || coldBytes < p.scale.minColdBytes(counts) {
 		f.Fragments = [][]plan.Node{nodes}
 	} else {
-		f.Fragments = [][]plan.Node{hot, nodes[len(hot):]}
+		f.Fragments = [][]plan.Node{nodes[:split], nodes[split:]}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
+	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // Shuffled plans a stress test: it reorders and splits every function that has a graph, and inlines all that it can, by
@@ -31,7 +32,7 @@ func Shuffled(input *cfg.Input, functions []match.Function, seed uint64, workers
 		if random.IntN(2) == 0 && !staysWhole(input.Index) {
 			f.Kept = keepers[worker].choose(input.Index, f, func(id cfg.BlockID) bool { return id == 0 || random.IntN(8) == 0 })
 		}
-		f.Fragments = shuffleBlocks(f, staysWhole(input.Index), random)
+		f.Fragments = shuffleBlocks(input.Index, f, random)
 	})
 	return p
 }
@@ -49,7 +50,7 @@ func randomCounts(g *cfg.Graph, random *rand.Rand) cfg.Counts {
 	return counts
 }
 
-func shuffleBlocks(f *plan.Function, whole bool, random *rand.Rand) [][]plan.Node {
+func shuffleBlocks(x *index.Index, f *plan.Function, random *rand.Rand) [][]plan.Node {
 	var nodes []plan.Node
 	for id := range f.Graph.Hubs() {
 		if f.Keeps(id) {
@@ -66,10 +67,13 @@ func shuffleBlocks(f *plan.Function, whole bool, random *rand.Rand) [][]plan.Nod
 	if last := len(nodes) - 1; last > 0 && f.Graph.Blocks[nodes[1].Block].Has(cfg.Restarts) {
 		nodes[1], nodes[last] = nodes[last], nodes[1]
 	}
-	if whole || len(nodes) == 1 {
+	if staysWhole(x) || len(nodes) == 1 {
 		return [][]plan.Node{nodes}
 	}
 	split := 1 + random.IntN(len(nodes)-1)
+	if split += sortForSplit(x, f.Graph, nodes[split:]); split == len(nodes) {
+		return [][]plan.Node{nodes}
+	}
 	return [][]plan.Node{nodes[:split], nodes[split:]}
 }
 

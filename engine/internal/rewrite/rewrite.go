@@ -72,7 +72,7 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 	c := &placedCode{input: input, segments: segments}
 	text = gotables.Group(input.Go, input.Index, text)
 	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
-	segments.LeaveRoomForTables(tableGrowth(input, text))
+	segments.LeaveRoomForTables(tableGrowth(input, text)+reserved.Growth(text), reserved.MovesTable())
 	segments.StartSegment(elf.PF_R | elf.PF_X)
 	c.hot = c.placeSection(".text.postlink", text.Hot)
 	c.goModule = reserved.PlaceMarks()
@@ -145,13 +145,17 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	updateUSDT(file, image, file.Probes(), c.layout.Site)
 	moves := c.layout.Map(tables, workers)
 	moves.Instrumented = e.instrumented
+	if err := c.goModule.Write(image, c.layout, moves, workers); err != nil {
+		return nil, err
+	}
+	image.EndTables()
+	if err := c.goModule.Link(image); err != nil {
+		return nil, err
+	}
 	image.AddSFrame(moves)
 	if e.data != nil {
 		moves.Data = e.data.Copy(image)
 		updateUSDT(file, image, file.Semaphores(), e.data.Moves.Address)
-	}
-	if err := c.goModule.Write(image, c.layout, moves, workers); err != nil {
-		return nil, err
 	}
 	return &Result{Image: image, Map: moves, HotCode: c.hot.Code()}, nil
 }

@@ -28,6 +28,8 @@ func (p *pair) module() []uint64 {
 	return flat.Records[uint64](p.out.Section(".go.module.postlink").Data)
 }
 
+func (p *pair) firstModule() []uint64 { return flat.Records[uint64](p.out.Section(".go.module").Data) }
+
 // goEntries returns the new pairs of an offset in the code and one in the records, from a function's on.
 func (p *pair) goEntries(function string) [][2]uint32 {
 	entries := flat.Records[[2]uint32](bytesAt(p.out, uint32(p.module()[16])))
@@ -68,6 +70,20 @@ func TestGoFaults(t *testing.T) {
 		{"module not joined", fixed, `runtime is not told`, func(p *pair) { clear(p.out.Section(".go.module").Data[73*8:]) }},
 		{"last module", fixed, `must point to`, func(p *pair) { put(p.out, p.old("runtime.lastmoduledatap"), p.old("runtime.firstmoduledata")) }},
 		{"module with data", fixed, `more than tables of code`, func(p *pair) { p.module()[67] = 0 }},
+		{"records of the first module", fixed, `module whose tables have changed`, func(p *pair) {
+			p.firstModule()[14], p.firstModule()[15] = p.module()[14], p.module()[15]
+		}},
+		{"stale pointer to the tables", fixed, `does not lead into the new .gopclntab`, func(p *pair) { p.firstModule()[19] = p.in.Section(".gopclntab").Addr }},
+		{"moved name", fixed, `module whose tables have changed`, func(p *pair) { bytesAt(p.out, uint32(p.firstModule()[1]))[9]++ }},
+		{"moved stack map", fixed, `module whose tables have changed`, func(p *pair) { bytesAt(p.out, uint32(p.firstModule()[40]))[9]++ }},
+		{"old function's record", fixed, `module whose tables have changed`, func(p *pair) { bytesAt(p.out, uint32(p.firstModule()[16]))[12] += 4 }},
+		{"count for tools", fixed, `header of .gopclntab does not lead`, func(p *pair) { p.out.Section(".gopclntab").Data[8]-- }},
+		{"cold part for tools", fixed, `another name or position in .gopclntab`, func(p *pair) {
+			ftab := bytesAt(p.out, uint32(p.firstModule()[16]))
+			last := flat.Records[[2]uint32](ftab)[flat.Records[uint64](p.out.Section(".gopclntab").Data)[1]-1]
+			lines := flat.Records[uint32](ftab[last[1]:])[6]
+			bytesAt(p.out, uint32(p.module()[10])+lines)[0] ^= 2
+		}},
 		{"bounds", fixed, `not between their module's bounds`, func(p *pair) { p.module()[21]-- }},
 		{"bucket", fixed, `buckets don't lead to`, func(p *pair) { bytesAt(p.out, uint32(p.module()[19]))[24] += 40 }},
 		{"entry", fixed, `would take for another function's`, func(p *pair) { p.goEntries("main.choose")[1][0] = p.goEntries("main.choose")[0][0] + 1 }},
@@ -83,9 +99,11 @@ func TestGoFaults(t *testing.T) {
 			put(p.out, uint32(p.module()[40])+r[11+r[7]+3]+8, 0)
 		}},
 		{"assembly", fixed, `"main.choose": has moved, but is assembly`, func(p *pair) {
-			tables, start := p.in.Section(".gopclntab"), p.goRecord("main.choose")[:3]
+			start := p.goRecord("main.choose")[:3]
 			record := binary.LittleEndian.AppendUint32(nil, p.old("main.choose")-uint32(p.module()[22]))
-			tables.Data[bytes.Index(tables.Data, append(record, flat.Bytes(start[1:])...))+41] = 4
+			for _, tables := range []*elffile.Section{p.in.Section(".gopclntab"), p.out.Section(".gopclntab")} {
+				tables.Data[bytes.Index(tables.Data, append(record, flat.Bytes(start[1:])...))+41] = 4
+			}
 		}},
 		{"function value left behind", fixed, `"main.choose".* must move together`, func(p *pair) {
 			put(p.in, p.old("main.boxed"), p.old("main.choose"))

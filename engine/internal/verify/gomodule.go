@@ -76,6 +76,8 @@ type goState struct {
 	now goTables[vaddr.Out]
 	// functions are those of the claim that the old module describes.
 	functions []*function
+	// repointed holds the virtual addresses of the first module's pointers into a .gopclntab that has moved.
+	repointed []uint64
 }
 
 // checkGoModule shows that the runtime will find a second module, which serves only to look up the new code.
@@ -109,8 +111,12 @@ func (c *checker) checkGoModule() error {
 	if last := c.symbolNamed("runtime.lastmoduledatap"); last != 0 && err == nil {
 		err = c.checkNewPointer(vaddr.Unmoved(last), c.out.virtual(addr))
 	}
+	var words []uint64
 	if err == nil {
-		err = c.checkGoModuleFields(addr)
+		words, err = c.checkFirstGoModule(first)
+	}
+	if err == nil {
+		err = c.checkGoModuleFields(addr, words)
 	}
 	if err == nil {
 		err = c.checkGoLookup()
@@ -143,8 +149,9 @@ func (c *checker) oldGoModule() (m goModule[vaddr.In], addr vaddr.In) {
 	return m, addr
 }
 
-func (c *checker) checkGoModuleFields(addr vaddr.Out) error {
-	old, now, layout := c.golang.old.words, c.golang.now.words, c.golang.old.goLayout
+// checkGoModuleFields compares the new module with the words that the first has in the output.
+func (c *checker) checkGoModuleFields(addr vaddr.Out, old []uint64) error {
+	now, layout := c.golang.now.words, c.golang.old.goLayout
 	// With the flag "bad", the runtime looks for no types or data in it.
 	want := make([]uint64, len(old))
 	want[layout.flags], want[goText], want[layout.goFunc] = 1<<8, old[goText], old[layout.goFunc]

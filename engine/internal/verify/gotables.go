@@ -229,7 +229,7 @@ func (g *goComparison) checkInlineTree() error {
 	}
 	base := g.golang.old.address(g.golang.old.goFunc)
 	before := flat.Records[[4]uint32](g.in.bytes(vaddr.Add(base, g.old.data[goInlTree]), count*nodeSize))
-	after := flat.Records[[4]uint32](g.out.bytes(vaddr.Add(vaddr.Unmoved(base), g.now.data[goInlTree]), count*nodeSize))
+	after := flat.Records[[4]uint32](g.out.bytes(vaddr.Add(g.golang.now.address(g.golang.now.goFunc), g.now.data[goInlTree]), count*nodeSize))
 	if len(before) != int(count) || len(after) != int(count) {
 		return g.faultOut(g.f.newEntry, "has an inline tree that is cut short")
 	}

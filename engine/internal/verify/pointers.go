@@ -3,6 +3,7 @@ package verify
 import (
 	"debug/elf"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
@@ -77,7 +78,7 @@ func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
 		if c.watched.Has(c.in.Address(r.Addr)) && c.ownerAt(c.in.Address(r.Addr)) != nil {
 			return c.fault(c.in.Address(r.Addr), "has moved, but the loader relocates only the original")
 		}
-		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE {
+		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE || slices.Contains(c.golang.repointed, r.Addr) {
 			continue
 		}
 		if err := c.checkPointer(s.Addr+uint64(i*elffile.RelocationSize+elffile.AddendOffset), r.Addr, 8); err != nil {
@@ -98,7 +99,7 @@ func isUnwindSection(s *elffile.Section) bool {
 }
 
 func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error {
-	if !s.Has(elf.SHF_ALLOC) || s.Data == nil || isUnwindSection(s) {
+	if !s.Has(elf.SHF_ALLOC) || s.Data == nil || isUnwindSection(s) || s == c.replacedGoTable() {
 		return nil
 	}
 	list, err := relocations.Relocations()

@@ -54,7 +54,7 @@ const emptyFramesName = ".eh_frame.empty"
 // isReplaced reports whether a new table takes over from a section. The check of that table shows that it says all that the old one did.
 func (c *checker) isReplaced(old *elffile.Section) bool {
 	now := c.out.Section(old.Name)
-	return (old.Name == ".eh_frame" || old.Name == ".eh_frame_hdr" || old.Name == ".sframe" && c.in.Segment(elffile.SegmentSFrame) != nil) && !old.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) &&
+	return (old.Name == goTableName || old.Name == ".eh_frame" || old.Name == ".eh_frame_hdr" || old.Name == ".sframe" && c.in.Segment(elffile.SegmentSFrame) != nil) && !old.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) &&
 		slices.Contains(c.added, now) && c.out.rangeOf(now).Start >= c.oldEnd
 }
 
@@ -65,7 +65,7 @@ func (c *checker) checkReplacedAreUnread() error {
 	for i := range symbols.List {
 		sym := &symbols.List[i]
 		home := c.in.Home(sym)
-		if !slices.Contains(c.replaced, home) || sym.Type() == elf.STT_SECTION {
+		if !slices.Contains(c.replaced, home) || sym.Type() == elf.STT_SECTION || home.Name == goTableName {
 			continue
 		}
 		switch name := symbols.Name(uint32(i)); name {

@@ -87,7 +87,7 @@ func (c *checker) afterHole(p elf.Prog64, size uint64) (rest elf.Prog64, found b
 		if skipped := s.Addr - p.Vaddr; size <= skipped && skipped < p.Memsz {
 			// The empty unwind table may lie anywhere in the old one.
 			i := slices.IndexFunc(c.out.Loaded, func(now *elffile.Section) bool {
-				return now.Addr == s.Addr && now.Name == s.Name || now.Name == emptyFramesName && now.Addr-s.Addr < s.Size
+				return now.Addr == s.Addr && (now.Name == s.Name || now.Name == s.Name+".orig") || now.Name == emptyFramesName && now.Addr-s.Addr < s.Size
 			})
 			if i >= 0 {
 				skipped = c.out.Loaded[i].Addr - p.Vaddr

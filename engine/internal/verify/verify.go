@@ -144,6 +144,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkMovedCode,
 		c.checkOldCode,
 		c.checkGoTables,
+		c.checkGoFileTable,
 		c.checkGoPointers,
 		c.checkValues,
 		c.checkDataTies,

@@ -129,7 +129,7 @@ const (
 	// JumpsIndirectly says that the function has an indirect jump.
 	JumpsIndirectly
 
-	// The flags from here to Cold come from a language's [Runtime]. Nothing in ELF shows them.
+	// The flags from here to Implicit come from a language's [Runtime]. Nothing in ELF shows them.
 
 	// HasPCTables says that the runtime looks up each instruction in tables, which are rewritten with the code.
 	// They describe one function at a time, so nothing may be inlined into this one, nor it into another.
@@ -151,6 +151,8 @@ const (
 	ManyChecks
 	// Cold says that calls of the function are rare, because it reports a failure or grows the stack.
 	Cold
+	// Implicit says that the compiler adds the calls of the function by itself, in blocks that hold no statement of the program.
+	Implicit
 
 	// merelyListed says that only data holds the function's address, and that the program can do nothing with it but call it.
 	merelyListed

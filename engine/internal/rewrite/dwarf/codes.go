@@ -53,6 +53,7 @@ const (
 	atReturnAddr             = 0x2a
 	atStartScope             = 0x2c
 	atUpperBound             = 0x2f
+	atTrampoline             = 0x56
 	atAbstractOrigin         = 0x31
 	atArtificial             = 0x34
 	atCount                  = 0x37

@@ -39,6 +39,7 @@
 //	                    unit.go, abbrev.go, entry.go   headers, abbreviations and attributes
 //	added entries       node.go, repeat.go   entries that are made up, and old ones that are written again
 //	                    oldbody.go      code that runs at its old address
+//	                    coldpart.go     the cold fragment of a Go function, as Delve needs it
 //	                    inline_copies.go   which unit describes each copy
 //	                    inline_calls.go, inline_origins.go, inline_lines.go   its entries, those they refer to, and its rows
 //	                    inline_imports.go   attributes and types from the callee's unit

@@ -30,6 +30,9 @@ type editor struct {
 	open []openEntry
 	// sawKeptCode is set when a scope's range holds kept code.
 	sawKeptCode bool
+	// sawSplit is set when a function's range is that of a Go function with a cold fragment. coldTrap is the byte before the one being described.
+	sawSplit *movedPart
+	coldTrap vaddr.Out
 
 	inlining
 }
@@ -38,6 +41,7 @@ type editor struct {
 type openEntry struct {
 	at, depth, firstClaim   int
 	hasChildren, hasOldBody bool
+	split                   *movedPart
 }
 
 // worker is the memory of one goroutine, reused from unit to unit.
@@ -189,11 +193,12 @@ func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 		e.side = bothBodies
 	}
 	claims := len(e.claims)
-	e.sawKeptCode = false
+	e.sawKeptCode, e.sawSplit = false, nil
 	if err := e.follow(d); err != nil {
 		return err
 	}
-	open := openEntry{at: at, depth: e.depth, firstClaim: claims, hasOldBody: e.sawKeptCode && d.tag == tagSubprogram}
+	open := openEntry{at: at, depth: e.depth, firstClaim: claims, hasOldBody: e.sawKeptCode && d.tag == tagSubprogram, split: e.sawSplit}
+	isRepeated := open.hasOldBody || open.split != nil
 	hadChildren, isHost := d.hasChildren, len(e.claims) > claims
 	if at == e.rootAt {
 		isHost = len(e.member.inlines) > 0 && (hadChildren || !e.isSkeleton())
@@ -201,13 +206,13 @@ func (e *editor) visit(r *wire.Reader, at int, a *abbrev) error {
 	if isHost && !hadChildren {
 		d.hasChildren, d.reshaped = true, true
 	}
-	if sibling := d.find(atSibling); open.hasOldBody && sibling != nil {
+	if sibling := d.find(atSibling); isRepeated && sibling != nil {
 		d.drop(sibling)
 	}
 	e.copyUpTo(at)
 	e.write(d)
 	e.resumeAt(d.end)
-	if isHost || open.hasOldBody {
+	if isHost || isRepeated {
 		open.hasChildren = d.hasChildren
 		e.open = append(e.open, open)
 	}
@@ -254,6 +259,9 @@ func (e *editor) leave(at, end int) (err error) {
 	}
 	if open.hasOldBody && err == nil {
 		err = e.writeOldBody(open.at)
+	}
+	if open.split != nil && err == nil {
+		err = e.writeColdPart(open.at, open.split)
 	}
 	e.resumeAt(end)
 	return err

@@ -77,7 +77,7 @@ func (e *editor) followScope(d *entry, low, high *attribute) error {
 	if old := liveRange(e.imageBase, start, end); e.hasMovedCode(old) {
 		e.startScope(d)
 		e.addScope(d, old)
-		ranges := e.entryFirst()
+		ranges := e.scopeRanges(d)
 		if len(ranges) == 0 {
 			ranges = append(ranges, vaddr.Sized(e.instruction(old.Start), 0))
 		}
@@ -128,6 +128,9 @@ func (e *editor) addScope(d *entry, r vaddr.InRange) {
 	e.add(r)
 	if (d.tag == tagSubprogram || d.tag == tagInlined || d.tag == tagLexicalBlock) && e.side == newBody && e.hasMovedCode(r) {
 		e.sawKeptCode = e.sawKeptCode || d.tag == tagSubprogram && e.hasKeptCode(r)
+		if x := e.partAt(r.Start); d.tag == tagSubprogram && x != nil && x.cold.Size() > 0 {
+			e.sawSplit = x
+		}
 		e.scopes = append(e.scopes, scope{r, uint32(d.at)})
 		e.claim(d, r)
 	}

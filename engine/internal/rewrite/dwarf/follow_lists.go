@@ -23,7 +23,7 @@ func (e *editor) followRanges(d *entry, a *attribute) (err error) {
 		for r := range joinedCode(e.items) {
 			e.addScope(d, r)
 		}
-		items = e.appendItems(items, e.entryFirst())
+		items = e.appendItems(items, e.scopeRanges(d))
 	}
 	// The ranges of discarded code stay, since the entries for that code do, and must lie within their parents.
 	for i := range e.items {

@@ -85,7 +85,7 @@ func (l *lineRewriter) rowsOf(c *inlinedCopy, callee oldRows) (rows []newRow) {
 			rows[i].flags &^= endsPrologue | beginsEpilogue
 		}
 	}
-	l.keepBreakpoints(rows, vaddr.OutRange{})
+	l.keepBreakpoints(rows, vaddr.OutRange{}, false)
 	slices.SortStableFunc(rows, func(a, b newRow) int { return cmp.Compare(a.addr, b.addr) })
 	for _, ret := range c.Rets {
 		old := callee.around(ret.Addr)

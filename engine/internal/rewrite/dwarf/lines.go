@@ -53,6 +53,7 @@ type run struct {
 	resumes bool
 	// inlined is set for a piece of an inlined function, whose rows follow those of the call.
 	inlined *copyRows
+	isGo    bool
 }
 
 // read starts on the table at offset. It copies the sequences without moved code, and keeps the rows of the others.
@@ -186,10 +187,12 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 	if start := x.oldBody.Start; x.oldBody.Size() > 0 && code.Has(start) && len(overlapping(x.kept, vaddr.Sized(start, 1))) == 0 {
 		// An old body starts with a row that ends its prologue. Otherwise gdb would guess at
 		// one, and move the breakpoints that it has in the dead code there into code that runs.
-		row := resumed(rows[rowsFrom(rows, start+1)-1], vaddr.Unmoved(start))
-		row.flags = endsPrologue
-		l.runs = append(l.runs, run{start: row.addr, end: row.addr + 1, first: len(l.moved), last: len(l.moved) + 1, layer: layer})
-		l.moved = append(l.moved, row)
+		l.endPrologueAt(vaddr.Unmoved(start), rows[rowsFrom(rows, start+1)-1], layer)
+	}
+	otherBody := unmoved(x.oldBody)
+	if x.cold.Size() > 0 && code.Has(x.Start) {
+		otherBody = x.cold
+		l.endPrologueAt(x.cold.Start, rows[rowsFrom(rows, x.Start+1)-1], layer)
 	}
 	for i := 0; i < len(pieces) && pieces[i].old.Start < code.End; i++ {
 		p := &pieces[i]
@@ -197,7 +200,7 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 		if !ok {
 			continue
 		}
-		r := run{start: output.Start, end: output.End, first: len(l.moved), layer: layer, resumes: true}
+		r := run{start: output.Start, end: output.End, first: len(l.moved), layer: layer, resumes: true, isGo: x.isGo}
 		if p.isFunction {
 			r.inlined = l.copyAround(p.old.Start)
 		}
@@ -227,7 +230,7 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 		l.runs = append(l.runs, r)
 	}
 	if len(x.pieces) > 1 {
-		l.keepBreakpoints(l.moved[first:], unmoved(x.oldBody))
+		l.keepBreakpoints(l.moved[first:], otherBody, x.isGo)
 	}
 	// If that took is_stmt from an instruction's own row, the NOPs' rows must lose it too.
 	for _, nops := range l.nopRows {
@@ -235,6 +238,14 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 			l.moved[i].flags &^= isStatement
 		}
 	}
+}
+
+// endPrologueAt gives a byte that never runs a row that draws the breakpoints on its function.
+func (l *lineRewriter) endPrologueAt(addr vaddr.Out, like oldRow, layer int) {
+	row := resumed(like, addr)
+	row.flags = endsPrologue
+	l.runs = append(l.runs, run{start: addr, end: addr + 1, first: len(l.moved), last: len(l.moved) + 1, layer: layer})
+	l.moved = append(l.moved, row)
 }
 
 // firstStatement is a slot of a hash table. It holds the new address of the input's first statement for a line in a scope.
@@ -246,7 +257,10 @@ type firstStatement struct {
 // keepBreakpoints keeps a breakpoint on a line at the same instruction. A debugger puts it on the line's lowest
 // statement in each scope. So any later statement of that line that now lies lower loses is_stmt,
 // and so does one in the other body. The rows are in input order.
-func (l *lineRewriter) keepBreakpoints(rows []newRow, oldBody vaddr.OutRange) {
+//
+// Go's compiler gives a line a statement on each path into it, and a step would pass over the line if the usual path
+// lost its own. So there the lower statement stays, and takes the breakpoint.
+func (l *lineRewriter) keepBreakpoints(rows []newRow, otherBody vaddr.OutRange, isGo bool) {
 	size := 2 << bits.Len(uint(len(rows)))
 	l.firsts = slices.Grow(l.firsts[:0], size)[:size]
 	clear(l.firsts)
@@ -258,7 +272,7 @@ func (l *lineRewriter) keepBreakpoints(rows []newRow, oldBody vaddr.OutRange) {
 				*slot = firstStatement{r.file, r.line, r.scope, r.addr}
 			}
 			if slot.file == r.file && slot.line == r.line && slot.scope == r.scope {
-				if r.addr < slot.addr || oldBody.Has(r.addr) != oldBody.Has(slot.addr) {
+				if r.addr < slot.addr && !isGo || otherBody.Has(r.addr) != otherBody.Has(slot.addr) {
 					r.flags &^= isStatement
 				}
 				break
@@ -281,6 +295,9 @@ func (l *lineRewriter) writeRuns() {
 		}
 		if r.start != end || i > 0 && l.runs[i-1].layer != r.layer {
 			l.end(end)
+		}
+		if r.isGo && l.last.addr != r.start {
+			l.leadWithOwnRow(i)
 		}
 		isOpen := l.last.addr != 0
 		end = r.end

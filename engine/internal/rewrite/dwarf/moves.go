@@ -95,6 +95,10 @@ type movedPart struct {
 	kept    []vaddr.InRange
 	// isDoubled says that all of the old body runs too. kept is then that, and has no pieces.
 	isDoubled bool
+	isGo      bool
+	// cold is the cold fragment of a Go function with the trap before it, or empty. name is set with it.
+	cold vaddr.OutRange
+	name string
 }
 
 // piecesFrom leaves out the pieces that end at or before addr.
@@ -151,6 +155,11 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 		e.kept = overlapping(m.Kept, e.InRange)
 		e.gather(fragments[owner], result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
+		if e.isGo = f.Has(index.HasPCTables); e.isGo && len(fragments[owner]) > 1 {
+			cold := fragments[owner][1]
+			e.cold, e.name = vaddr.Sized(cold.Start-1, cold.Size+1), x.File.Symbols.Name(x.NameOf(id).Symbol)
+			e.newRanges = append(slices.DeleteFunc(e.newRanges, func(r vaddr.OutRange) bool { return e.cold.Has(r.Start) }), e.cold)
+		}
 		if doubled := overlapping(m.Doubled, e.InRange); len(doubled) > 0 {
 			e.oldBody, e.kept, e.isDoubled = e.InRange, doubled, true
 		}

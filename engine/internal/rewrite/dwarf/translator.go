@@ -29,6 +29,8 @@ const (
 	bothBodies side = iota
 	newBody
 	oldBody
+	// coldPart is the cold fragment of a Go function, which newBody leaves out.
+	coldPart
 )
 
 // partsFrom leaves out the moved parts that end, with their padding, at or before addr.
@@ -129,7 +131,7 @@ func (t *translator) reset() { t.collected, t.entry = t.collected[:0], 0 }
 // add collects what has become of a live range. Old code that no longer runs is left out.
 func (t *translator) add(r vaddr.InRange) {
 	addUnmoved := func(end vaddr.In) {
-		if r.Start < end && t.side != oldBody {
+		if r.Start < end && t.side < oldBody {
 			same := unmoved(vaddr.Between(r.Start, end))
 			t.collected, t.entry = append(t.collected, same), cmp.Or(t.entry, same.Start)
 		}
@@ -154,7 +156,7 @@ func (t *translator) addMoved(x *movedPart, r vaddr.InRange) {
 	if t.side != oldBody {
 		t.addNew(x, r)
 	}
-	if old := intersection(r, x.oldBody); t.side != newBody && old.Start < old.End {
+	if old := intersection(r, x.oldBody); (t.side == bothBodies || t.side == oldBody) && old.Start < old.End {
 		t.collected, t.entry = append(t.collected, unmoved(old)), cmp.Or(t.entry, vaddr.Unmoved(old.Start))
 	}
 }
@@ -167,17 +169,26 @@ func (t *translator) addNew(x *movedPart, r vaddr.InRange) {
 	// If r holds the whole part, its pieces are needed only to find the entry.
 	isWhole := r.Start <= x.Start && x.End <= r.End
 	if isWhole {
-		t.collected = append(t.collected, x.newRanges...)
+		for _, output := range x.newRanges {
+			if t.describes(x, output) {
+				t.collected = append(t.collected, output)
+			}
+		}
 	}
 	pieces := t.piecesFrom(x, r.Start)
 	for i := 0; i < len(pieces) && pieces[i].old.Start < r.End && (!isWhole || t.entry == 0); i++ {
-		if output, ok := pieces[i].clip(r); ok && output.Start < output.End && !pieces[i].isKept {
+		if output, ok := pieces[i].clip(r); ok && output.Start < output.End && !pieces[i].isKept && t.describes(x, output) {
 			t.collected = extend(t.collected, output)
 			if t.entry == 0 && !pieces[i].isExtra() {
 				t.entry = output.Start
 			}
 		}
 	}
+}
+
+// describes reports whether some of a part's new code is on the side that is being described.
+func (t *translator) describes(x *movedPart, output vaddr.OutRange) bool {
+	return t.side == bothBodies || x.cold.Has(output.Start) == (t.side == coldPart)
 }
 
 // hasKeptCode reports whether some of r still runs in the old body of a moved function.

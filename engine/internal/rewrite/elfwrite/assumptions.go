@@ -4,12 +4,30 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // What a program may assume about its own image limits which holes can be cut out of the file.
+
+// Overlook names data whose addresses keep no section in its place: the caller updates those that move, and the others are only compared.
+func (l *Layout) Overlook(data vaddr.InRange) { l.overlooked = data }
+
+// isOverlooked reports whether a field lies in that data, or is the addend of a relocation for it.
+func (d *draft) isOverlooked(site vaddr.In) bool {
+	if s := d.file.SectionAt(site); s != nil && s.Is(elf.SHT_RELA) {
+		list := flat.Records[elffile.Relocation](s.Data)
+		if i := int(vaddr.Distance(s.Start(), site) / elffile.RelocationSize); i < len(list) {
+			site = d.file.Address(list[i].Addr)
+		}
+	}
+	return d.overlooked.Has(site)
+}
+
+// MayVacate reports whether a section can be given to [draft.Move].
+func (l *Layout) MayVacate(s *elffile.Section) bool { return l.mayVacate(0, s) }
 
 // mayCountToNote reports whether the program may find a note after addr by adding its file offset to the address of
 // the ELF header (__ehdr_start). Then that offset must not change. GNU ld 2.46 puts some notes after .eh_frame.

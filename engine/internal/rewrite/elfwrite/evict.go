@@ -159,7 +159,7 @@ func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 	base := d.file.Base
 	for _, refs := range [][]index.Ref{d.index.Refs, d.index.Pointers} {
 		for i := range refs {
-			if target := vaddr.Virtual(base, refs[i].Target); target-start <= end-start && start <= end && refs[i].Use != index.Guess && matches(refs[i]) {
+			if target := vaddr.Virtual(base, refs[i].Target); target-start <= end-start && start <= end && refs[i].Use != index.Guess && !d.isOverlooked(refs[i].Site) && matches(refs[i]) {
 				return true
 			}
 		}

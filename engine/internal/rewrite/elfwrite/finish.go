@@ -30,6 +30,10 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	im.maxPadding = im.paddingForLines()
 	im.iplt = im.findIPLT(moves)
 	im.makeRoom()
+	view, err := im.addGoText()
+	if err != nil {
+		return nil, err
+	}
 	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
 	table := im.numberSections()
 	im.workers.Run(
@@ -58,6 +62,9 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 			// It links to a stripped section.
 			headers[i].Link = 0
 		}
+	}
+	if view != nil {
+		headers[0] = view.header()
 	}
 
 	f.header, f.segments = header, segments

@@ -46,10 +46,6 @@ func (l *Layout) AddFrames(table *unwind.Table, fragments []unwind.Placed) error
 		l.emptyFrames = newPlaceholder(".eh_frame.empty", registered, 4)
 		l.placeholders = append(l.placeholders, l.emptyFrames)
 	}
-	if l.tablesGoFirst {
-		// What follows was not counted in their room.
-		l.StartSegment(elf.PF_R)
-	}
 	return nil
 }
 
@@ -128,5 +124,10 @@ func isUnwindTable(s *elffile.Section) bool {
 // mayHold reports whether the low half of an address occurs in the input's sections. Without relocations, that is all the sign there is of an absolute reference.
 func (d *draft) mayHold(addr uint64) bool {
 	half := binary.LittleEndian.AppendUint32(nil, uint32(addr))
-	return slices.ContainsFunc(d.file.Loaded, func(s *elffile.Section) bool { return !isUnwindTable(s) && bytes.Contains(s.Data, half) })
+	return slices.ContainsFunc(d.file.Loaded, func(s *elffile.Section) bool {
+		if s.Data != nil && s.Range().Has(d.overlooked.Start) && d.overlooked.End <= s.End() {
+			return bytes.Contains(s.Data[:d.overlooked.Start-s.Start()], half) || bytes.Contains(s.Data[d.overlooked.End-s.Start():], half)
+		}
+		return !isUnwindTable(s) && bytes.Contains(s.Data, half)
+	})
 }

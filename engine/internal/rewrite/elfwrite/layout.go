@@ -36,6 +36,8 @@ type draft struct {
 	mayWalkImage func() bool
 	// tablesGoFirst says that the code's address leaves room in the file for the segment after it.
 	tablesGoFirst bool
+	// overlooked is data whose addresses say nothing of what the program reads. See [Layout.Overlook].
+	overlooked vaddr.InRange
 }
 
 // newSegment is a loaded segment that the input does not have.

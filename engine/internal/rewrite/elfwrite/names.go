@@ -96,5 +96,10 @@ func (im *Image) namedBy(sym *elffile.Symbol) *movedFunction {
 	if !sym.IsFunction() || im.file.Home(sym) == nil {
 		return nil
 	}
-	return im.movedAt(im.file.Address(sym.Value))
+	// runtime.text shares the first function's address, and Go's tools count from it.
+	f := im.movedAt(im.file.Address(sym.Value))
+	if f != nil && f.Has(index.HasPCTables) && sym.Size == 0 {
+		return nil
+	}
+	return f
 }

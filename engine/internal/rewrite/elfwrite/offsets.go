@@ -35,22 +35,23 @@ func fileEnd(loads []elf.Prog64) (end uint64) {
 	return end
 }
 
-// LeaveRoomForTables comes before the segment of new code. The padding before mirrored code is .bss, and the hole of an .eh_frame
-// that follows .text. The new tables can fill it only if it is wide enough, so the code gets a higher address, which costs nothing.
-// growth is at least what the tables that follow the code, up to the new .eh_frame_hdr, add to the input's.
-func (l *Layout) LeaveRoomForTables(growth uint64) {
+// LeaveRoomForTables comes before the segment of new code. The padding before mirrored code is .bss, and the holes of an .eh_frame
+// and of a .gopclntab that follow .text. The new tables can fill it only if it is wide enough, so the code gets a higher address, which costs nothing.
+// growth is at least what the tables that follow the code, up to [Image.EndTables], add to the input's.
+func (l *Layout) LeaveRoomForTables(growth uint64, goTableMoves bool) {
 	// This allows for the alignment of the tables and of the hole, and for a moved program header table.
 	const slack = 3 * elffile.PageSize
 	text, frames := l.file.Section(".text"), l.file.Section(".eh_frame")
-	if text == nil || frames == nil || frames.Size < slack {
+	leaveHole := frames != nil && frames.Size >= slack
+	if text == nil || !leaveHole && !goTableMoves {
 		return
 	}
 	_, end := l.file.Extent()
 	// These are what the new tables need, and what they have, without the hole.
 	need, room := growth+slack, vaddr.Virtual(l.file.Base, end)-(fileEnd(l.file.Loads())+text.Addr-text.Off)
-	if frames.Addr < text.Addr {
+	if frames != nil && (!leaveHole || frames.Addr < text.Addr) {
 		// growth is only a bound, and what it has too much becomes padding. That must be less than there is now.
-		if int64(room) <= int64(need) {
+		if int64(room) <= int64(need) && !goTableMoves {
 			return
 		}
 		need += frames.Size
@@ -61,6 +62,13 @@ func (l *Layout) LeaveRoomForTables(growth uint64) {
 	l.tablesGoFirst = true
 	if int64(room) < int64(need) {
 		l.next += elffile.AlignUp(need-room, l.alignmentFor(elf.PF_R))
+	}
+}
+
+// EndTables follows the tables that LeaveRoomForTables was told of. What comes after them was not counted in their room.
+func (im *Image) EndTables() {
+	if im.tablesGoFirst {
+		(&Layout{im.draft}).StartSegment(elf.PF_R)
 	}
 }
 
@@ -133,9 +141,14 @@ func (im *Image) mirror(segments []*newSegment, code int) (end uint64, ok bool) 
 	return im.pack(rest, offset), offset-at <= im.maxPadding && (offset-first.Addr)%segments[code].align == 0
 }
 
-// findData returns the first writable segment, if the new code can go before it in the file, and otherwise 0.
+// findData returns the first writable segment after the old code, if the new code can go before it in the file, and otherwise 0.
+// patchelf adds one before the code, for the loader's tables.
 func (im *Image) findData(loads []elf.Prog64) int {
-	i := slices.IndexFunc(loads, func(p elf.Prog64) bool { return elf.ProgFlag(p.Flags)&elf.PF_W != 0 })
+	sawCode := false
+	i := slices.IndexFunc(loads, func(p elf.Prog64) bool {
+		sawCode = sawCode || elf.ProgFlag(p.Flags)&elf.PF_X != 0
+		return sawCode && elf.ProgFlag(p.Flags)&elf.PF_W != 0
+	})
 	if i <= 0 || loads[i].Filesz == 0 || loads[i].Paddr != loads[i].Vaddr || !inFileOrder(loads) {
 		return 0
 	}

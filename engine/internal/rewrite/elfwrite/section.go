@@ -13,6 +13,8 @@ type Section struct {
 	Name string
 	// Parts is the content, in pieces that are written one after the other. It is nil for an unchanged section of the input.
 	Parts [][]byte
+	// Follow, if set, says where the new content of a moved section has the input's byte at an offset.
+	Follow func(offset uint64) uint64
 
 	base vaddr.Base
 	// input is nil for a new section.

@@ -141,6 +141,8 @@ func (w *symbolWriter) followSection(sym *elffile.Symbol) {
 	sym.Shndx = uint16(section.number)
 	if section.dropped || section.stripped {
 		sym.Shndx = uint16(elf.SHN_ABS)
+	} else if section.Follow != nil && sym.Value >= section.input.Addr {
+		sym.Value = section.Addr + section.Follow(sym.Value-section.input.Addr)
 	} else if section.HasMoved() && sym.Value >= section.input.Addr {
 		sym.Value += section.Addr - section.input.Addr
 	}

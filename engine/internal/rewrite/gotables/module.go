@@ -1,14 +1,13 @@
 // Package gotables tells Go's runtime about moved code.
 //
 // The runtime looks up every return address in its own tables, to scan and grow stacks, and crashes on one that
-// it does not know. Those tables can't grow where they are, and must still describe the old code. But the runtime keeps
+// it does not know. A module describes one range of code, and data lies between the old code and the new. But the runtime keeps
 // a list of modules, for plugins, so the new code gets a module of its own:
 //
 //	firstmoduledata --next--> new moduledata <-- lastmoduledatap
-//	  old ftab, pclntable,      new ftab, pclntable, pctab, findfunctab, inline trees
-//	  pctab, findfunctab        the first one's funcnametab, cutab, filetab, stack maps
+//	  old ftab, findfunctab     new ftab, findfunctab
 //
-// Package golang reads the old tables.
+// All else lies in one .gopclntab, where tools that read the file find it too (table.go). Package golang reads the old tables.
 package gotables
 
 import (
@@ -16,6 +15,7 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -40,10 +40,16 @@ type Reservation struct {
 	section *elfwrite.Section
 	// funcs are in the order of their new entries.
 	funcs []movedFunc
+	// movesTable says that the old .gopclntab leaves the file. Otherwise the first module goes on using it.
+	movesTable bool
 }
 
 // Module is a Reservation whose inline marks have addresses. It too may be nil.
-type Module struct{ reserved *Reservation }
+type Module struct {
+	reserved *Reservation
+	// first and second are the output's modules, once Write has run.
+	first, second golang.ModuleData
+}
 
 // Group returns text with its Go fragments at the end of the hot code and the start of the cold, where they
 // form one range. The runtime takes everything between a module's minpc and maxpc for Go code.
@@ -75,9 +81,30 @@ func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot []*
 	if len(r.funcs) == 0 {
 		return nil
 	}
+	layout.Overlook(vaddr.Sized(p.ModuleAddr, p.ModuleSize()))
+	_, table := p.Table()
+	r.movesTable = table != nil && layout.MayVacate(table)
 	layout.StartSegment(elf.PF_R | elf.PF_W)
 	r.section = layout.Reserve(".go.module.postlink", elf.SHT_PROGBITS, 8, p.ModuleSize())
 	return r
+}
+
+// MovesTable reports whether the old .gopclntab leaves a hole in the file.
+func (r *Reservation) MovesTable() bool { return r != nil && r.movesTable }
+
+// Growth estimates how much larger than that hole the new tables are. They are seldom larger still, which costs padding.
+func (r *Reservation) Growth(text asm.Text) (size uint64) {
+	if !r.MovesTable() {
+		return 0
+	}
+	const perFragment, perInlinedCall = 128, 32
+	for _, f := range slices.Concat(text.Hot, text.Cold) {
+		size += perFragment + uint64(f.Size())*2/3
+	}
+	for i := range r.funcs {
+		size += perInlinedCall * uint64(len(r.funcs[i].tree))
+	}
+	return size
 }
 
 // PlaceMarks adds the inline marks to the layout. They belong between the hot code and the cold, inside the module's range.
@@ -91,10 +118,10 @@ func (r *Reservation) PlaceMarks() *Module {
 		size += r.funcs[i].marksSize()
 	}
 	r.layout.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{amd64.TrapByte}, int(size)))
-	return &Module{r}
+	return &Module{reserved: r}
 }
 
-// Write adds the tables to the last segment, links the module to the first, and makes the types' methods follow their code.
+// Write adds the tables to the last segment, and makes the types' methods follow their code.
 func (m *Module) Write(image *elfwrite.Image, code *link.Layout, moves *addrmap.Map, workers parallel.Workers) error {
 	if m == nil {
 		return nil
@@ -113,62 +140,57 @@ func (m *Module) Write(image *elfwrite.Image, code *link.Layout, moves *addrmap.
 	err := workers.Try(len(r.funcs), func(worker, i int) error { return translators[worker].translate(&r.funcs[i]) })
 	if err == nil {
 		r.redirectMethods(image, code)
-		err = r.linkModule(image, r.addTables(image))
+		err = m.addTables(image)
 	}
-	if err != nil {
-		return fmt.Errorf("has Go runtime tables that can't be rewritten (%w)", err)
-	}
-	return nil
+	return cannotRewrite(err)
 }
 
-// addTables adds the tables to the image, and returns a moduledata with only what looking up an address needs.
-func (r *Reservation) addTables(image *elfwrite.Image) golang.ModuleData {
-	// Offsets still count from the first module's text and gofunc, so that records can share its stack maps.
-	old, text := &r.program.Module, vaddr.Unmoved(r.program.Text)
-	base := r.index.File.Base
-	start := vaddr.Virtual(base, image.Next(4))
-	var (
-		trees     []golang.InlinedCall
-		pclntable []byte
-		pctab     = []byte{0} // offset 0 means no table
-		ftab      []golang.FuncTab
-		maxPC     vaddr.Out
-	)
-	for i := range r.funcs {
-		f, funcOff := &r.funcs[i], uint32(len(pclntable))
-		list := func(code vaddr.Out, size uint32) {
-			ftab = append(ftab, golang.FuncTab{EntryOff: vaddr.Distance(text, code), FuncOff: funcOff})
-			maxPC = max(maxPC, vaddr.Add(code, size))
-		}
-		for _, fragment := range f.fragments {
-			list(fragment.Start, fragment.Size+1) // see index.NeedsByteAfter
-		}
-		if len(f.tree) > 0 {
-			list(f.marks, f.marksSize())
-		}
-		pclntable = f.appendRecord(pclntable, text, uint32(len(pctab)), uint32(start-old.GoFunc)+uint32(len(flat.Bytes(trees))))
-		pctab, trees = append(pctab, f.pctab...), f.appendTree(trees)
+// addTables adds the tables to the image, and works out both modules. The second has only what looking up an address needs.
+func (m *Module) addTables(image *elfwrite.Image) error {
+	r := m.reserved
+	data, section := r.program.Table()
+	if data == nil {
+		return errors.New("they are not in the linker's order")
 	}
-	slices.SortFunc(ftab, golang.ByEntry)
-	ftab = append(ftab, golang.FuncTab{EntryOff: vaddr.Distance(text, maxPC)})
+	old, base := &r.program.Module, r.index.File.Base
+	// The table keeps the old one's alignment, and its contents theirs.
+	align := uint32(min(old.PCHeader&-old.PCHeader, spliceAlign))
+	addr := vaddr.Virtual(base, image.Next(align))
+	t := r.collect().merge(old, data, addr, r.movesTable)
+	moved := *old
+	for _, field := range []*uint64{
+		&moved.PCHeader, &moved.FuncNameTab.Addr, &moved.CUTab.Addr, &moved.FileTab.Addr, &moved.PCTab.Addr, &moved.PCLnTable.Addr, &moved.FTab.Addr,
+		&moved.FindFuncTab, &moved.GoFunc,
+	} {
+		if offset := *field - old.PCHeader; offset < uint64(len(data)) {
+			*field = addr + t.follow(offset)
+		}
+	}
+	if moved.GoFunc != old.GoFunc {
+		moved.EPCLnTab = addr + uint64(len(t.data))
+	}
+	slice := func(addr, length uint64) golang.Slice { return golang.Slice{Addr: addr, Len: length, Cap: length} }
+	// The runtime finds a record's module by these bounds (runtime._func.funcInfo), so the new records must lie outside them.
+	moved.PCLnTable = slice(moved.PCLnTable.Addr, old.PCLnTable.Len+t.ftabGrowth)
+	if m.first = *old; r.movesTable {
+		m.first, image.Move(section, align, t.data).Follow = moved, t.follow
+	} else {
+		if stale := r.index.File.Section(golang.TableSection); stale != nil {
+			image.Of(stale).Name += ".orig"
+		}
+		image.Add(golang.TableSection, align, t.data)
+	}
 
-	// The inline trees come first, at start.
-	data := slices.Clone(flat.Bytes(trees))
-	add := func(table []byte, length int) golang.Slice {
-		addr := start + uint64(len(data))
-		data = append(data, table...)
-		return golang.Slice{Addr: addr, Len: uint64(length), Cap: uint64(length)}
+	// Offsets still count from the first module's text and gofunc, so that records can share its stack maps.
+	first, ftab := &m.first, flat.Bytes(t.ftab)
+	lookup := image.Add(".gopclntab.postlink", 4, slices.Concat(ftab, flat.Bytes(newFindFuncTab(t.ftab)))).Addr
+	m.second = golang.ModuleData{
+		PCHeader: first.PCHeader, FuncNameTab: first.FuncNameTab, CUTab: first.CUTab, FileTab: first.FileTab, Text: first.Text, GoFunc: first.GoFunc,
+		PCTab: slice(moved.PCTab.Addr, t.pctabSize), PCLnTable: slice(moved.PCLnTable.Addr, t.pclntableSize),
+		FTab: slice(lookup, uint64(len(t.ftab))), FindFuncTab: lookup + uint64(len(ftab)),
+		MinPC: old.Text + uint64(t.ftab[0].EntryOff), MaxPC: old.Text + uint64(t.ftab[len(t.ftab)-1].EntryOff), Bad: 1,
 	}
-	now := golang.ModuleData{
-		PCHeader: old.PCHeader, FuncNameTab: old.FuncNameTab, CUTab: old.CUTab, FileTab: old.FileTab, Text: old.Text, GoFunc: old.GoFunc,
-		MinPC: old.Text + uint64(ftab[0].EntryOff), MaxPC: vaddr.Virtual(base, maxPC), Bad: 1,
-	}
-	now.PCLnTable = add(pclntable, len(pclntable))
-	now.FTab = add(flat.Bytes(ftab), len(ftab))
-	now.FindFuncTab = add(flat.Bytes(newFindFuncTab(ftab)), 0).Addr
-	now.PCTab = add(pctab, len(pctab))
-	image.Add(".gopclntab.postlink", 4, data)
-	return now
+	return nil
 }
 
 // redirectMethods updates the types' method tables, which give code as 32-bit offsets from the first module's text.
@@ -181,25 +203,46 @@ func (r *Reservation) redirectMethods(image *elfwrite.Image, code *link.Layout) 
 	}
 }
 
-// linkModule stores the moduledata, and puts it after the first in the runtime's list.
-func (r *Reservation) linkModule(image *elfwrite.Image, now golang.ModuleData) error {
-	inOutput := func(virtual uint64) vaddr.Out {
-		addr, _ := r.index.File.Base.Out(virtual)
-		return addr
+// Link follows Write. It stores both modules, and puts the second after the first in the runtime's list.
+func (m *Module) Link(image *elfwrite.Image) error {
+	if m == nil {
+		return nil
 	}
-	addr := inOutput(r.section.Addr)
-	data := r.program.EncodeModule(now)
-	r.section.Parts = [][]byte{data}
+	r, p := m.reserved, m.reserved.program
 	// A plugin links itself after the module that this points to. If that were still the first, ours would drop out of the list.
-	last, ok := r.program.Symbol(golang.LastModuleSymbol)
+	last, ok := p.Symbol(golang.LastModuleSymbol)
 	if !ok {
-		return fmt.Errorf("%s is not among its symbols; optimize first and strip afterwards", golang.LastModuleSymbol)
+		return cannotRewrite(fmt.Errorf("%s is not among its symbols; optimize first and strip afterwards", golang.LastModuleSymbol))
 	}
-	next := vaddr.Add(r.program.ModuleAddr, r.program.ModuleOffset("next"))
-	pointers := []elfwrite.Pointer{{Place: vaddr.Unmoved(next), Target: addr}, {Place: vaddr.Unmoved(last), Target: addr}}
-	for _, field := range []string{"pcHeader", "funcnametab", "cutab", "filetab", "pctab", "pclntable", "ftab", "findfunctab", "minpc", "maxpc", "text", "gofunc"} {
-		offset := r.program.ModuleOffset(field)
-		pointers = append(pointers, elfwrite.Pointer{Place: vaddr.Add(addr, offset), Target: inOutput(binary.LittleEndian.Uint64(data[offset:]))})
+	m.first.Next = r.section.Addr
+	old, first, second := p.EncodeModule(p.Module), p.EncodeModule(m.first), p.EncodeModule(m.second)
+	r.section.Parts = [][]byte{second}
+	pointers := []elfwrite.Pointer{{Place: vaddr.Unmoved(last), Target: r.section.Start()}}
+	add := func(module vaddr.Out, data []byte, offset uint32) {
+		target, _ := r.index.File.Base.Out(binary.LittleEndian.Uint64(data[offset:]))
+		pointers = append(pointers, elfwrite.Pointer{Place: vaddr.Add(module, offset), Target: target})
 	}
-	return image.SetPointers(pointers)
+	shared := []string{"pcHeader", "funcnametab", "cutab", "filetab", "pctab", "pclntable", "ftab", "findfunctab", "minpc", "maxpc", "text", "gofunc"}
+	if m.first.EPCLnTab != p.Module.EPCLnTab {
+		add(vaddr.Unmoved(p.ModuleAddr), first, p.ModuleOffset("epclntab"))
+	}
+	for _, field := range append(shared, "next") {
+		if at := p.ModuleOffset(field); !bytes.Equal(old[at:][:8], first[at:][:8]) {
+			add(vaddr.Unmoved(p.ModuleAddr), first, at)
+		}
+	}
+	for _, field := range shared {
+		add(r.section.Start(), second, p.ModuleOffset(field))
+	}
+	// Of the lengths and capacities, only those of pclntable change.
+	home, sizes := r.index.File.SectionAt(p.ModuleAddr), p.ModuleOffset("pclntable")+8
+	copy(image.Edit(home)[vaddr.Add(p.ModuleAddr, sizes)-home.Start():], first[sizes:][:16])
+	return cannotRewrite(image.SetPointers(pointers))
+}
+
+func cannotRewrite(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("has Go runtime tables that can't be rewritten (%w)", cause)
 }

@@ -37,7 +37,7 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 	placed, next := make([]Placed, 0, len(fragments)), start
 	isPlaced, fillers := make([]bool, len(fragments)), findFillers(x, fragments)
 	put := func(i int) {
-		addr := addressAfter(x, fragments[i], next)
+		addr := addressAfter(fragments[i], next)
 		placed, isPlaced[i], next = append(placed, Placed{fragments[i], addr}), true, vaddr.Add(addr, footprint(x, fragments[i]))
 	}
 	for i, fragment := range fragments {
@@ -45,7 +45,7 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 			continue
 		}
 		isPlaced[i] = true
-		gapEnd := addressAfter(x, fragment, next) - vaddr.Out(len(fragment.Prefix))
+		gapEnd := addressAfter(fragment, next) - vaddr.Out(len(fragment.Prefix))
 		for isNativeEntry(x, fragment) && next+fillerAlignment < gapEnd {
 			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, fillerAlignment), gapEnd), isPlaced)
 			if !found {
@@ -59,9 +59,9 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 }
 
 // addressAfter returns the first address for a fragment if the bytes from free on are unused.
-func addressAfter(x *index.Index, fragment *asm.Fragment, free vaddr.Out) vaddr.Out {
-	// The symbol of a cold fragment starts at a trap, where a breakpoint on the function's name does no harm.
-	if !fragment.IsEntry() && x.Funcs[fragment.Code.Func].NamesColdCode() {
+func addressAfter(fragment *asm.Fragment, free vaddr.Out) vaddr.Out {
+	// To a debugger, a cold fragment starts at a trap, where a breakpoint on the function's name does no harm.
+	if !fragment.IsEntry() {
 		free++
 	}
 	return vaddr.Out(elffile.AlignUp(uint32(free)+uint32(len(fragment.Prefix)), fragment.Align))
