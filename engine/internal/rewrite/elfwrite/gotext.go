@@ -5,7 +5,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/klauspost/compress/zstd"
+	"github.com/klauspost/compress/zlib"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -14,7 +14,7 @@ import (
 
 // go tool objdump and go tool pprof disassemble only the first section called .text, and readers of .gopclntab
 // count from its address. No real section can run from there over the data to the new code. But Go's debug/elf searches
-// the section headers from number 0, which is inactive, and which the loader, binutils, LLVM, gdb and perf all pass over.
+// the section headers from number 0, which is inactive, and which the loader, binutils, gdb and perf all pass over.
 // So header 0 becomes a view of all the code, under that name.
 //
 // If the new code mirrors .text in the file (offsets.go), the view is that span of the file, and costs nothing. Otherwise it is a
@@ -50,7 +50,7 @@ func (im *Image) addGoText() (*goText, error) {
 		}
 	}
 	packed, err := compressSpan(append(code, added...))
-	header := elf.Chdr64{Type: uint32(elf.COMPRESS_ZSTD), Size: view.size(), Addralign: 1}
+	header := elf.Chdr64{Type: uint32(elf.COMPRESS_ZLIB), Size: view.size(), Addralign: 1}
 	view.copy = im.addUnloaded(".debug_go_text", elf.SHT_PROGBITS, 8, flat.Bytes([]elf.Chdr64{header}), packed)
 	return view, err
 }
@@ -67,12 +67,10 @@ func (v *goText) header() elf.Section64 {
 }
 
 // compressSpan compresses sections that are in address order, with zeros between them.
+// LLVM's readers of DWARF unpack whatever a header calls compressed, and not all of them know zstd.
 func compressSpan(sections []*Section) ([]byte, error) {
 	var packed bytes.Buffer
-	encoder, err := zstd.NewWriter(&packed, zstd.WithEncoderConcurrency(1))
-	if err != nil {
-		return nil, err
-	}
+	encoder := zlib.NewWriter(&packed)
 	// An error of Write comes back from Close too.
 	zeros, at := make([]byte, 32*elffile.PageSize), sections[0].Addr
 	for _, s := range sections {
@@ -85,6 +83,6 @@ func compressSpan(sections []*Section) ([]byte, error) {
 			at += uint64(len(part))
 		}
 	}
-	err = encoder.Close()
+	err := encoder.Close()
 	return packed.Bytes(), err
 }
