@@ -141,7 +141,7 @@ const (
 	PointersKnown
 	// OpaqueAddress says that the program relies on neither the value nor the alignment of the function's address.
 	OpaqueAddress
-	// JumpsByLabels says that each indirect jump takes its target from a table of absolute addresses, all of which are in Labels.
+	// JumpsByLabels says that each indirect jump is a tail call, or takes its target from a table of absolute addresses, all of which are in Labels.
 	JumpsByLabels
 	// DroppableNops says that the function's NOPs need not run, even those between other instructions.
 	DroppableNops
