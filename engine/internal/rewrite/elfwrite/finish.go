@@ -30,10 +30,6 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	im.maxPadding = im.paddingForLines()
 	im.iplt = im.findIPLT(moves)
 	im.makeRoom()
-	view, err := im.addGoText()
-	if err != nil {
-		return nil, err
-	}
 	note := im.addUnloaded(addrmap.NoteSection, elf.SHT_NOTE, 4)
 	table := im.numberSections()
 	im.workers.Run(
@@ -63,9 +59,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 			headers[i].Link = 0
 		}
 	}
-	if view != nil {
-		headers[0] = view.header()
-	}
+	headers[0] = im.goTextHeader()
 
 	f.header, f.segments = header, segments
 	f.add(0, unpatched, flat.Bytes([]elf.Header64{header}))
