@@ -29,7 +29,8 @@ func movedShare(x *index.Index, functions []match.Function) float64 {
 	for i := range functions {
 		switch f := &functions[i]; {
 		case f.Graph != nil:
-		case f.RecordedWork > 0:
+		// A sampled function with no work of its own was only seen on the stack.
+		case f.RecordedWork > 0 || f.Counts.Sampled:
 			left += f.RecordedWork
 		default:
 			left += max(float64(f.Counts.Entries)*min(perCall, reachableSize(x, f.ID)), takeCalls(x, f.ID, uncounted)*perCall)
