@@ -84,6 +84,12 @@ func TestGoFaults(t *testing.T) {
 			lines := flat.Records[uint32](ftab[last[1]:])[6]
 			bytesAt(p.out, uint32(p.module()[10])+lines)[0] ^= 2
 		}},
+		{"marks for tools", fixed, `record that starts elsewhere`, func(p *pair) {
+			ftab := flat.Records[[2]uint32](bytesAt(p.out, uint32(p.firstModule()[16])))
+			marks := uint32(p.out.Section(".text.postlink.marks").Addr - p.module()[22])
+			at := slices.IndexFunc(ftab, func(e [2]uint32) bool { return e[0] == marks })
+			ftab[at][1] = ftab[at-1][1]
+		}},
 		{"bounds", fixed, `not between their module's bounds`, func(p *pair) { p.module()[21]-- }},
 		{"bucket", fixed, `buckets don't lead to`, func(p *pair) { bytesAt(p.out, uint32(p.module()[19]))[24] += 40 }},
 		{"entry", fixed, `would take for another function's`, func(p *pair) { p.goEntries("main.choose")[1][0] = p.goEntries("main.choose")[0][0] + 1 }},

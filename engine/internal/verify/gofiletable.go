@@ -130,6 +130,12 @@ func (c *checker) checkGoFileTable() error {
 		!slices.EqualFunc(tools.ftab[len(c.golang.old.ftab):], runtime.ftab, func(a, b goFuncTab) bool { return a.entryOff == b.entryOff }) {
 		return errors.New("the header of .gopclntab does not lead to the Go runtime's functions")
 	}
+	for _, e := range runtime.ftab[:len(runtime.ftab)-1] {
+		start := vaddr.Add(tools.address(goText), e.entryOff)
+		if _, ok := tools.functionStarting(start); !ok {
+			return c.faultOut(start, "is listed in .gopclntab with a record that starts elsewhere")
+		}
+	}
 	return c.each(len(c.golang.functions), func(_ *worker, i int) error {
 		f := c.golang.functions[i]
 		for _, fragment := range f.fragments {

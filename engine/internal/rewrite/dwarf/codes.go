@@ -53,7 +53,6 @@ const (
 	atReturnAddr             = 0x2a
 	atStartScope             = 0x2c
 	atUpperBound             = 0x2f
-	atTrampoline             = 0x56
 	atAbstractOrigin         = 0x31
 	atArtificial             = 0x34
 	atCount                  = 0x37
@@ -73,6 +72,7 @@ const (
 	atVtableLocation         = 0x4d
 	atEntryPC                = 0x52
 	atRanges                 = 0x55
+	atTrampoline             = 0x56
 	atCallColumn             = 0x57
 	atCallFile               = 0x58
 	atCallLine               = 0x59

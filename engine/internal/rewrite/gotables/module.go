@@ -97,12 +97,14 @@ func (r *Reservation) Growth(text asm.Text) (size uint64) {
 	if !r.MovesTable() {
 		return 0
 	}
-	const perFragment, perInlinedCall = 128, 32
+	const perFragment, perMarks, perInlinedCall = 128, 96, 32
 	for _, f := range slices.Concat(text.Hot, text.Cold) {
 		size += perFragment + uint64(f.Size())*2/3
 	}
 	for i := range r.funcs {
-		size += perInlinedCall * uint64(len(r.funcs[i].tree))
+		if calls := uint64(len(r.funcs[i].tree)); calls > 0 {
+			size += perMarks + perInlinedCall*calls
+		}
 	}
 	return size
 }

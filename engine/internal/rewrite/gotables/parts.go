@@ -8,8 +8,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/golang"
 )
 
-// addPart adds a record for a cold fragment, which lies at an offset from the entry of the whole function. Profilers
-// refuse an element of ftab whose record starts elsewhere. The runtime never reads this one, so it has only frame sizes and positions.
+// addPart adds a record for a cold fragment or for marks, which lie at an offset from the entry of the whole function. OpenTelemetry's profiler
+// refuses the whole table over one element of ftab whose record starts elsewhere. The runtime never reads this one, so it has only frame sizes and positions.
 //
 // Its inline tree has just the calls that the fragment needs. Their marks can't lie before a record's
 // entry, so they are places past the fragment's end, which only this record's tables describe.

@@ -59,7 +59,7 @@ type additions struct {
 	// A record's inline tree counts from the start of trees, until all has its place.
 	records []record
 	trees   []golang.InlinedCall
-	// The runtime's entries lead to one record for each function, and the tools' to one for each fragment.
+	// The runtime's entries lead to one record for each function, and the tools' to one for each fragment and run of marks.
 	// Until the records have their place, FuncOff is a position in records.
 	forRuntime, forTools []golang.FuncTab
 }
@@ -110,7 +110,8 @@ func (r *Reservation) collect() *additions {
 			list(code, own)
 		}
 		if len(f.tree) > 0 {
-			list(vaddr.Sized(f.marks, f.marksSize()), whole)
+			// Nothing runs there, so their own record can do without a tree.
+			list(vaddr.Sized(f.marks, f.marksSize()), a.addPart(a.records[whole].Func, nil, vaddr.OffsetFrom(f.entry(), f.marks), f.marksSize()))
 		}
 	}
 	for _, ftab := range []*[]golang.FuncTab{&a.forRuntime, &a.forTools} {
