@@ -115,6 +115,18 @@ func TestGoFaults(t *testing.T) {
 			put(p.in, p.old("main.boxed"), p.old("main.choose"))
 			put(p.out, p.old("main.boxed"), p.old("main.choose"))
 		}},
+		{"no room for a mock", fixed, `a patch of its entry would damage the next function`, func(p *pair) {
+			// A function value is made to lead to a tiny function, which was packed tightly as only calls led to it.
+			value, list := binary.LittleEndian.Uint32(bytesAt(p.in, p.old("main.chosen"))), p.claim.Fragments
+			for i, f := range list[:len(list)-1] {
+				pointer := binary.LittleEndian.AppendUint64(nil, uint64(f.Function))
+				if f.Pieces[0].Old == f.Function && list[i+1].Start-f.Start < 16 && bytes.Count(p.in.Data, pointer) == 1 { // its symbol
+					put(p.in, value, uint32(f.Function))
+					put(p.out, value, uint32(f.Start))
+					return
+				}
+			}
+		}},
 		{"interface table left behind", fixed, `area", but .* must move together`, func(p *pair) { p.undo(p.now(area)) }},
 		{"method left behind", fixed, `area", but .* must move together`, func(p *pair) { p.undo(p.now(area) - uint32(p.module()[22])) }},
 		{"case", fixed, `in ".rodata": refers to .* in the new "main.choose", but in the input to`, func(p *pair) {
