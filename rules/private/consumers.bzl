@@ -3,7 +3,8 @@
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load("@rules_cc//cc/common:cc_shared_library_info.bzl", "CcSharedLibraryInfo")
-load(":link.bzl", "has_soname", "is_library_name", "main_file")
+load(":link.bzl", "has_soname")
+load(":main_file.bzl", "is_library_name", "main_file")
 load(":runfiles.bzl", "linking_arguments")
 load(":tool.bzl", "work_file")
 

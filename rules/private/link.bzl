@@ -1,18 +1,12 @@
 """Gets from a target to a binary with relocations and its index, compiling nothing again."""
 
-load("@rules_cc//cc:find_cc_toolchain.bzl", "CC_TOOLCHAIN_TYPE")
 load("@rules_cc//cc/common:debug_package_info.bzl", "DebugPackageInfo")
 load(":contents.bzl", "ContentsInfo", "contents_aspect")
+load(":main_file.bzl", "main_file")
 load(":memo.bzl", "precompute_link")
-load(":resources.bzl", "for_linking")
-load(":tool.bzl", "find_tools", "is_enabled", "run_postlink", "work_file")
-load(":toolchain.bzl", "ENABLED_ATTRS", "TOOLCHAIN")
-
-TOOLCHAINS = [TOOLCHAIN, config_common.toolchain_type(CC_TOOLCHAIN_TYPE, mandatory = False)]
-
-# The name and toolchain of the group that rules_cc links in, so both resolve to one platform.
-_LINK_GROUP = "cpp_link"
-EXEC_GROUPS = {_LINK_GROUP: exec_group(toolchains = TOOLCHAINS)}
+load(":replay.bzl", "EXEC_GROUPS", "LINK_GROUP", "TOOLCHAINS", "relink", "relink_as")
+load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
+load(":toolchain.bzl", "ENABLED_ATTRS")
 
 _LinkInfo = provider(
     doc = "How a target's binary was linked.",
@@ -25,27 +19,6 @@ _LinkInfo = provider(
         "strip_flags": "list of strings: the flags that make the target's .stripped output.",
     },
 )
-
-def is_library_name(name):
-    return name.endswith((".so", ".dylib", ".dll")) or ".so." in name
-
-def main_file(target):
-    """Returns the executable or shared library that a target stands for.
-
-    Args:
-        target: A rule or a file.
-
-    Returns:
-        A File.
-    """
-    info = target[DefaultInfo]
-    if info.files_to_run and info.files_to_run.executable:
-        return info.files_to_run.executable
-    files = info.files.to_list()
-    candidates = [file for file in files if is_library_name(file.basename)] or files
-    if len(candidates) != 1:
-        fail("{} is neither a program nor one shared library".format(target.label))
-    return candidates[0]
 
 def find_link(target):
     """Returns the action that links a target's main file, or None.
@@ -126,81 +99,6 @@ def _pack(ctx, dwo_files):
     run_postlink(ctx, args, inputs = dwo_files, outputs = [package], mnemonic = "PostlinkPack", doing = "Packing the debug information of")
     return package
 
-def _quote(word):
-    for special in ["\\", " ", "\t", "\n", "'", "\""]:
-        word = word.replace(special, "\\" + special)
-    return word or "''"
-
-def _quote_path(file):
-    return _quote(file.path)
-
-def _mapped_path(file):
-    return "bazel-out/cfg/" + file.path.split("/", 2)[2]
-
-def _replay(ctx, link, original, out, folder, run_paths):
-    """Makes a link write `out` for `original`, and its other outputs in a folder.
-
-    Returns a struct: the compiler `driver`, its `args` and `outputs`, and whether their paths are `mapped`.
-    """
-    argv = link.argv
-    written = link.outputs.to_list()
-    if argv[0].endswith("/link_dynamic_library.sh"):
-        # It takes yes or no, a tool, the library and its interface library, and then the real command.
-        argv, written = argv[5:], [output for output in written if not argv[4].endswith("/" + output.basename)]
-    mapped = not any([arg.endswith(original.path) for arg in argv])
-    copies = {
-        _mapped_path(output) if mapped else output.path: out if output == original else work_file(ctx, folder + output.basename)
-        for output in written
-    }
-
-    args = ctx.actions.args()
-    args.use_param_file("@%s", use_always = True)
-    args.set_param_file_format("multiline")
-    outputs = {}
-    for arg in argv[1:]:
-        paths = [path for path in copies if arg.endswith(path)]
-        if paths:
-            prefix = _quote(arg).removesuffix(_quote(paths[0])).replace("%", "%%")
-            args.add_all([copies[paths[0]]], map_each = _quote_path, format_each = prefix + "%s")
-            outputs[copies[paths[0]]] = True
-            continue
-
-        # The first run path wins. Bazel spells its own as -Xlinker -rpath -Xlinker DIR.
-        if run_paths and (arg == "-rpath" or arg.startswith("-Wl,-rpath,")):
-            for path in run_paths:
-                args.add_all(["-rpath", "-Xlinker", path, "-Xlinker"] if arg == "-rpath" else ["-Wl,-rpath," + path], map_each = _quote)
-            run_paths = []
-        args.add(_quote(arg))
-
-    if out not in outputs:
-        fail("the command that links {} does not name it".format(original.short_path))
-    return struct(driver = argv[0], args = args, outputs = copies.values(), mapped = mapped)
-
-def _run_replay(ctx, link, replay, executable, arguments, outputs, why):
-    ctx.actions.run(
-        executable = executable,
-        exec_group = _LINK_GROUP,
-        arguments = arguments + [replay.args],
-        # This brings the link's inputs and whole environment. link.env lacks inherited variables.
-        shadowed_action = link,
-        inputs = link.inputs,
-        outputs = replay.outputs + outputs,
-        mnemonic = "PostlinkRelink",
-        progress_message = "Relinking %{label} " + why,
-        resource_set = for_linking,
-        execution_requirements = {"supports-path-mapping": "1"} if replay.mapped else {},
-    )
-
-def _relink(ctx, link, original, folder, run_paths):
-    """Replays a link through postlink-cc. Returns the unstripped binary, and a file that says how to strip it."""
-    relinked = work_file(ctx, folder + original.basename)
-    how_to_strip = work_file(ctx, folder + original.basename + ".strip.json")
-    replay = _replay(ctx, link, original, relinked, folder, run_paths)
-    wrapper = find_tools(ctx.exec_groups[_LINK_GROUP].toolchains).postlink_cc
-    arguments = [ctx.actions.args().add(how_to_strip, format = "--strip-later=%s"), replay.driver]
-    _run_replay(ctx, link, replay, wrapper, arguments, [how_to_strip], "with relocations")
-    return relinked, how_to_strip
-
 def has_run_paths(target):
     """Returns whether a target is an ELF file that finds Bazel's shared libraries from its own name and place."""
     link = target[_LinkInfo].link if _LinkInfo in target else None
@@ -208,18 +106,16 @@ def has_run_paths(target):
     return link != None and is_elf and any(["$ORIGIN/" in arg and "_solib_" in arg for arg in link.argv])
 
 def relink_plain(ctx, target, out, run_paths):
-    """Links a target again as `out`, with none of our tools and no change but more run paths."""
-    link = target[_LinkInfo].link
-    replay = _replay(ctx, link, main_file(target), out, "plain/", run_paths)
-    _run_replay(ctx, link, replay, replay.driver, [], [], "to find its libraries")
+    """Links a value of an attribute that has link_aspect again as `out`, with more run paths."""
+    relink_as(ctx, target[_LinkInfo].link, main_file(target), out, run_paths)
 
 def with_symbols(ctx, link, original, folder):
     """Returns the output of a link, or of its replay in a folder if it may drop symbols."""
     stripping = _stripping(link if link.mnemonic == "CppLink" else None)
-    return _relink(ctx, link, original, folder, [])[0] if stripping.needs_wrapper or "--strip" in stripping.flags else original
+    return relink(ctx, link, original, folder, [])[0] if stripping.needs_wrapper or "--strip" in stripping.flags else original
 
 def _prepare(ctx, original, link, memos, folder, run_paths = []):
-    binary, how_to_strip = _relink(ctx, link, original, folder, run_paths) if link else (original, None)
+    binary, how_to_strip = relink(ctx, link, original, folder, run_paths) if link else (original, None)
     index = work_file(ctx, folder + original.basename + ".index")
     run_postlink(
         ctx,
@@ -237,12 +133,12 @@ def _placement(attrs):
         "exec_group_compatible_with": {
             group: [str(getattr(value, "label", value)) for value in values]
             for group, values in getattr(attrs, "exec_group_compatible_with", {}).items()
-            if group == _LINK_GROUP
+            if group == LINK_GROUP
         },
         "exec_properties": {
             key: value
             for key, value in getattr(attrs, "exec_properties", {}).items()
-            if "." not in key or key.startswith(_LINK_GROUP + ".")
+            if "." not in key or key.startswith(LINK_GROUP + ".")
         },
     }
 

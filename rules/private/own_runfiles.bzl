@@ -2,7 +2,7 @@
 
 load(":consumers.bzl", "is_library", "paths_from_library")
 load(":contents.bzl", "ContentsInfo")
-load(":link.bzl", "is_library_name", "main_file")
+load(":main_file.bzl", "is_library_name", "main_file")
 load(":runfiles.bzl", "places_of", "runfiles_of", "runfiles_path", "solib_path")
 load(":runs.bzl", "files_by_path")
 load(":tool.bzl", "work_file")

@@ -1,7 +1,9 @@
 """postlink_profile: trains, imports and merges profiles."""
 
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "link_aspect", "package_of", "prepare")
+load(":link.bzl", "link_aspect", "package_of", "prepare")
+load(":main_file.bzl", "is_library_name")
 load(":providers.bzl", "PostlinkProfileInfo")
+load(":replay.bzl", "EXEC_GROUPS", "TOOLCHAINS")
 load(":test_code.bzl", "training_tests")
 load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED", "ENABLED_ATTRS")

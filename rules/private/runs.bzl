@@ -1,6 +1,6 @@
 """Describes one start of a program to internal/bazel, which runs it in a runfiles tree of its own."""
 
-load(":link.bzl", "main_file")
+load(":main_file.bzl", "main_file")
 load(":runfiles.bzl", "runfiles_path")
 
 def files_by_path(ctx, runfiles, program = None):

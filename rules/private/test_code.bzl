@@ -1,6 +1,8 @@
 """The tests of `train_tests`, with instrumented copies of the programs and libraries that they are made of."""
 
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "is_library_name", "with_symbols")
+load(":link.bzl", "with_symbols")
+load(":main_file.bzl", "is_library_name")
+load(":replay.bzl", "EXEC_GROUPS", "TOOLCHAINS")
 load(":tests.bzl", "SUITE_ATTRIBUTES", "tests_aspect", "tests_in")
 load(":tool.bzl", "is_enabled", "run_postlink", "work_file")
 load(":toolchain.bzl", "ENABLED_ATTRS")

@@ -1,7 +1,7 @@
 """Expands test suites, and finds out how Bazel would start each test."""
 
 load(":args.bzl", "make_variables", "named_targets")
-load(":link.bzl", "main_file")
+load(":main_file.bzl", "main_file")
 load(":runfiles.bzl", "expand_locations")
 
 # A suite that lists no tests gets those of its package in the second.

@@ -1,7 +1,8 @@
 """Instruments binaries and runs them on a workload."""
 
 load(":args.bzl", "named_targets")
-load(":link.bzl", "link_aspect", "main_file", "prepare")
+load(":link.bzl", "link_aspect", "prepare")
+load(":main_file.bzl", "main_file")
 load(":runfiles.bzl", "expand", "runfiles_of", "runfiles_path", "swaps")
 load(":runs.bzl", "describe_test", "describe_tree", "files_by_path")
 load(":test_code.bzl", "LINKS", "listed_aspect", "listed_tests")

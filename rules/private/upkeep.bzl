@@ -1,9 +1,10 @@
 """Rules that keep a stored profile fresh."""
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
-load(":link.bzl", "EXEC_GROUPS", "TOOLCHAINS", "link_aspect", "package_of", "prepare")
+load(":link.bzl", "link_aspect", "package_of", "prepare")
 load(":profile.bzl", "profile_for", "profiles_of")
 load(":providers.bzl", "PostlinkProfileInfo")
+load(":replay.bzl", "EXEC_GROUPS", "TOOLCHAINS")
 load(":runfiles.bzl", "runfiles_of")
 load(":tests.bzl", "OWN_TAG")
 load(":tool.bzl", "find_tools")
