@@ -137,9 +137,7 @@ func (p *goProgram) addRows(ctx context.Context, t *table, binary, pgo string) m
 	trained := map[string]bench.Estimate{}
 	// As in copyOf, the noise is measured with a file of its own.
 	twin := binary + ".copy"
-	if p.err == nil {
-		_, _, p.err = execute(ctx, copyCommand(binary, twin)...)
-	}
+	p.run(ctx, copyCommand(binary, twin)...)
 	for _, plan := range []bench.Plan{{Rounds: p.suite.concurrentPairs, Concurrent: true}, {Rounds: p.suite.pairs}} {
 		if plan.Rounds == 0 || p.err != nil {
 			continue

@@ -74,7 +74,7 @@ func (l *Listing) ProveJumps(c *Context) Jumps {
 // NamesTable reports whether the function takes the address of a switch table of its own.
 func (l *Listing) NamesTable(c *Context) bool {
 	for i := range l.Insts {
-		if addr, ok := l.leaTarget(i); ok && len(c.Cases(addr, 4, 1)) > 0 {
+		if addr, ok := l.leaTarget(i); ok && len(c.Cases(addr, RelativeEntrySize, 1)) > 0 {
 			return true
 		}
 		if m, _ := l.Insts[i].Memory(l.Code(i)); c.Absolute && m.indexesWords() && len(c.Cases(l.absoluteDisp(i).Target, 8, 1)) > 0 {

@@ -34,7 +34,7 @@ func (p *prover) check() {
 	for _, jump := range f.jumps {
 		add := func(id tableID, site vaddr.In) {
 			t := &p.tables[id]
-			d := Dispatch{Jump: p.Insts[jump.position].Addr, Site: site, Table: t.addr, EntrySize: 4}
+			d := Dispatch{Jump: p.Insts[jump.position].Addr, Site: site, Table: t.addr, EntrySize: RelativeEntrySize}
 			if t.kind == tableTarget {
 				d.EntrySize, d.Bound = 8, t.bound
 			}

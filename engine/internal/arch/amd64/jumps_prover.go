@@ -179,7 +179,7 @@ func (p *prover) noteTable(i int, key tableKey, bound uint32) bool {
 		t := jumpTable{tableKey: key}
 		switch key.kind {
 		case tableBase:
-			t.cases = p.Cases(key.addr, 4, 0)
+			t.cases = p.Cases(key.addr, RelativeEntrySize, 0)
 		case tableTarget:
 			t.cases = p.Cases(key.addr, 8, bound)
 		default:

@@ -42,7 +42,7 @@ func AppendJumpTo(out []byte, from, to vaddr.Out, size int) []byte {
 // AppendTableEntry appends an entry of the jump table that starts at table.
 // One of four bytes counts from there, and one of eight is a pointer.
 func AppendTableEntry(out []byte, size uint32, base vaddr.Base, table, target vaddr.Out) []byte {
-	if size == 4 {
+	if size == RelativeEntrySize {
 		return binary.LittleEndian.AppendUint32(out, uint32(target-table))
 	}
 	return binary.LittleEndian.AppendUint64(out, vaddr.Virtual(base, target))

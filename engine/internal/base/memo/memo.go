@@ -32,7 +32,7 @@ func (k Kind) Key(inputs []byte) Key { return xxh3.Hash128Seed(inputs, uint64(k)
 // maxValues is the most values that are kept for one key. It bounds the cost of a look-up where a key is only a hint.
 const maxValues = 8
 
-// Memo is the results that a run can reuse, and those that it records. A nil Memo has none, and records nothing.
+// Memo is the results that a run can reuse, and those that it records.
 // Its methods may be called from several goroutines at once.
 type Memo struct {
 	files []*File
@@ -98,9 +98,6 @@ func (m *Memo) insert(e *entry, s slot) {
 // Values yields the results that are stored under a key. They are aligned to 8 bytes, and must not be changed.
 func (m *Memo) Values(key Key) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		if m == nil {
-			return
-		}
 		mask := uint64(len(m.slots) - 1)
 		for at := key.Lo & mask; m.slots[at].entry != 0; at = (at + 1) & mask {
 			if s := m.slots[at]; s.tag == uint16(key.Hi) {
