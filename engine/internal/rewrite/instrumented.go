@@ -33,7 +33,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
 	segments.StartSegment(elf.PF_R | elf.PF_W)
 	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize(), vaddr.Limit)))
-	code := placeCode(input, segments, text, link.Options{Relays: true})
+	code := placeCode(input, segments, text, link.Options{Relays: true}, true)
 	frames, relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
 
 	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.

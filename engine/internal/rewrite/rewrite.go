@@ -5,6 +5,7 @@
 //
 //	| input, patched | moved data or counters | hot code, cold code | jump tables, unwind tables |
 //
+// Only a Go program's code may take the place of a table that is written anew.
 // A section's address depends on the sizes of all those before it, and code can be linked only
 // when everything that it refers to has an address. That sets the order of the steps here.
 package rewrite
@@ -45,10 +46,10 @@ type Result struct {
 func Optimized(input *program.Program, text asm.Text, data *globals.Plan, workers parallel.Workers) (*Result, error) {
 	segments := elfwrite.New(input.Index, workers)
 	if data == nil {
-		return placeCode(input, segments, text, link.Options{}).link(extras{}, workers)
+		return placeCode(input, segments, text, link.Options{}, false).link(extras{}, workers)
 	}
 	moved := movedata.Place(input.Index.File, data, segments)
-	return placeCode(input, segments, text, link.Options{MovedData: moved.Resolve}).link(extras{data: moved}, workers)
+	return placeCode(input, segments, text, link.Options{MovedData: moved.Resolve}, false).link(extras{data: moved}, workers)
 }
 
 // placedCode is the new code once it has its addresses.
@@ -67,16 +68,21 @@ type textSection struct {
 	room *elfwrite.Section
 }
 
-// placeCode starts the executable segment with the hot code, and then the cold.
-func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text, options link.Options) *placedCode {
+// placeCode starts the executable segment with the hot code, and then the cold. staysOpen says that the caller will add to that segment.
+func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text, options link.Options, staysOpen bool) *placedCode {
 	c := &placedCode{input: input, segments: segments}
 	text = gotables.Group(input.Go, input.Index, text)
 	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
-	segments.LeaveRoomForTables(tableGrowth(input, text)+reserved.Growth(text), reserved.MovesTable())
-	segments.StartSegment(elf.PF_R | elf.PF_X)
-	c.hot = c.placeSection(".text.postlink", text.Hot)
-	c.goModule = reserved.PlaceMarks()
-	c.cold = c.placeSection(".text.postlink.cold", text.Cold)
+	place := func() {
+		c.hot = c.placeSection(".text.postlink", text.Hot)
+		c.goModule = reserved.PlaceMarks()
+		c.cold = c.placeSection(".text.postlink.cold", text.Cold)
+	}
+	if staysOpen || !reserved.Inset(place) {
+		segments.LeaveRoomForTables(tableGrowth(input, text)+reserved.Growth(text), reserved.MovesTable())
+		segments.StartSegment(elf.PF_R | elf.PF_X)
+		place()
+	}
 	c.layout = link.NewLayout(input.Index, []link.Section{c.hot.Section, c.cold.Section}, options)
 	return c
 }

@@ -14,12 +14,12 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-func shuffledGo(t *testing.T, mode string) *pair {
+func shuffledGo(t *testing.T, mode string, skipped ...string) *pair {
 	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
 	if text, err := exec.Command("go", "build", "-ldflags=-w", "-buildmode="+mode, "-o", in, "testdata/sample.go").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
-	must(engine.Optimize(t.Context(), engine.OptimizeOptions{Binary: in, Output: out, Shuffle: 1, Verify: true}))
+	must(engine.Optimize(t.Context(), engine.OptimizeOptions{Settings: engine.Settings{SkipFuncs: skipped}, Binary: in, Output: out, Shuffle: 1, Verify: true}))
 	return load(t, in, out)
 }
 

@@ -182,7 +182,9 @@ func (c *checker) checkGoLookup() error {
 	const bucketSize, parts, partSize = 20, 16, 256
 	t := &c.golang.now
 	code, text, last := t.code(), t.address(goText), len(t.ftab)-1
-	if last < 1 || code.Start < c.oldEnd || code != vaddr.Between(vaddr.Add(text, t.ftab[0].entryOff), vaddr.Add(text, t.ftab[last].entryOff)) ||
+	// The runtime's offsets have no sign, and it takes all between the bounds for code.
+	isNew := code.Start >= c.oldEnd || code.Start >= vaddr.Unmoved(c.golang.old.code().End) && c.inset.Has(code.Start) && code.End <= c.inset.End
+	if last < 1 || !isNew || code != vaddr.Between(vaddr.Add(text, t.ftab[0].entryOff), vaddr.Add(text, t.ftab[last].entryOff)) ||
 		!sort.SliceIsSorted(t.ftab, func(i, j int) bool { return t.ftab[i].entryOff < t.ftab[j].entryOff }) {
 		return errors.New("the new Go functions are not listed in order, or not between their module's bounds")
 	}

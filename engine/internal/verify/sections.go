@@ -156,7 +156,10 @@ func (c *checker) placeOf(addr vaddr.In) vaddr.Out {
 	return vaddr.Unmoved(addr)
 }
 
+// isNew reports whether the output has nothing of the input at addr.
+func (c *checker) isNew(addr vaddr.Out) bool { return addr >= c.oldEnd || c.inset.Has(addr) }
+
 // isNewCode reports whether the range lies in one of the output's own code sections.
 func (c *checker) isNewCode(s vaddr.OutRange) bool {
-	return s.Start >= c.oldEnd && c.out.isCode(s.Start) && c.out.bytes(s.Start, s.Size()) != nil
+	return c.isNew(s.Start) && c.out.isCode(s.Start) && c.out.bytes(s.Start, s.Size()) != nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -135,19 +136,34 @@ func (c *checker) checkNewSegments() error {
 				want |= elf.PF_W
 			}
 		}
+		isInset := want == elf.PF_R|elf.PF_X && c.inset.Size() == 0 && c.fillsGoTable(p)
 		switch {
 		case elf.ProgFlag(p.Flags) != want:
 			return fmt.Errorf("the new segment at %#x has the permissions %v, and needs %v", p.Vaddr, elf.ProgFlag(p.Flags), want)
-		case p.Vaddr < elffile.AlignUp(end, elffile.PageSize):
+		case !isInset && p.Vaddr < elffile.AlignUp(end, elffile.PageSize):
 			return fmt.Errorf("the new segment at %#x shares a page with the one before", p.Vaddr)
 		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || !c.hasSoundPhysicalAddress(p):
 			return fmt.Errorf("the new segment at %#x has a bad size or alignment", p.Vaddr)
 		case c.isLessAligned(p):
 			return fmt.Errorf("the new segment at %#x has the alignment %#x, which is less than the input's", p.Vaddr, p.Align)
+		case isInset:
+			c.inset = vaddr.Sized(c.out.Address(p.Vaddr), uint32(p.Memsz))
+		default:
+			end = p.Vaddr + p.Memsz
 		}
-		end = p.Vaddr + p.Memsz
 	}
 	return nil
+}
+
+// fillsGoTable reports whether a segment's pages lie where the input had a .gopclntab that is gone, and are no other segment's.
+func (c *checker) fillsGoTable(p elf.Prog64) bool {
+	gone, end := c.replacedGoTable(), elffile.AlignUp(p.Vaddr+p.Memsz, elffile.PageSize)
+	if gone == nil || p.Vaddr%elffile.PageSize != 0 || p.Vaddr < gone.Addr || end > gone.Addr+gone.Size {
+		return false
+	}
+	return !slices.ContainsFunc(c.out.Loads(), func(other elf.Prog64) bool {
+		return other != p && other.Vaddr < end && p.Vaddr < other.Vaddr+other.Memsz
+	})
 }
 
 // hasSoundPhysicalAddress allows new code a physical address just below that of the data. Only strip reads it, to order the file.

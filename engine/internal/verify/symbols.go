@@ -10,7 +10,8 @@ import (
 func (c *checker) checkSymbols() error {
 	for i := range c.out.Symbols.List {
 		sym := &c.out.Symbols.List[i]
-		if sym.IsFunction() && sym.Value >= c.out.virtual(c.oldEnd) && sym.InSection() && c.ownerOfFragment(sym) == nil {
+		isNew := sym.Value >= c.out.virtual(c.oldEnd) || sym.Value-c.out.virtual(c.inset.Start) < uint64(c.inset.Size())
+		if sym.IsFunction() && isNew && sym.InSection() && c.ownerOfFragment(sym) == nil {
 			return fmt.Errorf("the symbol %.200q at %#x does not match the new code", c.out.Symbols.Name(uint32(i)), sym.Value)
 		}
 	}

@@ -38,7 +38,9 @@ type checker struct {
 	in  image[vaddr.In]
 	out image[vaddr.Out]
 	// oldEnd is where the input ends. All that the output loads from there on is new.
-	oldEnd  vaddr.Out
+	oldEnd vaddr.Out
+	// inset is new code in the place of the input's .gopclntab. It may be empty.
+	inset   vaddr.OutRange
 	claim   *addrmap.Map
 	pool    parallel.Workers
 	workers []worker
@@ -145,6 +147,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkOldCode,
 		c.checkGoTables,
 		c.checkGoFileTable,
+		c.checkGoTextView,
 		c.checkGoPointers,
 		c.checkValues,
 		c.checkDataTies,

@@ -64,6 +64,10 @@ func inFileOrder(loads []elf.Prog64) bool {
 func (im *Image) cutHoles(maxSplits int, forTable uint64) {
 	var holes []hole
 	found := im.findHoles()
+	if im.inset != nil {
+		found = im.openInset(found)
+		maxSplits -= len(im.tails)
+	}
 	mayWalk := len(found) > 0 && im.mayWalkImage()
 	for _, h := range found {
 		switch {
@@ -80,33 +84,48 @@ func (im *Image) cutHoles(maxSplits int, forTable uint64) {
 	}
 	slices.SortStableFunc(holes, func(a, b hole) int { return cmp.Compare(b.end-b.start, a.end-a.start) })
 	for _, h := range holes {
-		loads := im.keptLoads()
-		at := slices.IndexFunc(loads, func(p elf.Prog64) bool { return h.start-p.Vaddr < p.Memsz })
-		p, align := im.segmentAt(h.start), largestAlignment(loads[at:])
-		tail := *p
-		tail.Off, tail.Vaddr, tail.Paddr = p.Off+h.end-p.Vaddr, h.end, p.Paddr+h.end-p.Vaddr
-		tail.Filesz, tail.Memsz = p.Vaddr+p.Filesz-h.end, p.Vaddr+p.Filesz-h.end
-		free := h.end - h.start
-		if tail.Filesz == 0 && at+1 < len(loads) && loads[at+1].Filesz > 0 {
-			// The padding before the next segment adds to it.
-			free += loads[at+1].Off - (loads[at].Off + p.Filesz)
-		}
-		if h.start != forTable && (free < align || tail.Filesz > 0 && maxSplits == 0) {
+		tail, free, align := im.measure(h)
+		if h.start != forTable && (free < align || tail.Filesz > 0 && maxSplits <= 0) {
 			continue
 		}
-		p.Filesz, p.Memsz = h.start-p.Vaddr, h.start-p.Vaddr
-		if tail.Filesz > 0 {
-			im.tails = append(im.tails, tail)
-		}
+		im.cut(h, tail, free&^(align-1))
 		if tail.Filesz > 0 && h.start != forTable {
 			maxSplits--
 		}
-		im.slides = append(im.slides, slide{h.end, -(free &^ (align - 1))})
 	}
 }
 
-// countSplits returns the number of holes that are worth a program header.
+// measure returns what follows a hole in its segment, how many bytes of the file are free, and in what steps those can be cut.
+func (im *Image) measure(h hole) (tail elf.Prog64, free, align uint64) {
+	loads := im.keptLoads()
+	at := slices.IndexFunc(loads, func(p elf.Prog64) bool { return h.start-p.Vaddr < p.Memsz })
+	p := im.segmentAt(h.start)
+	tail = *p
+	tail.Off, tail.Vaddr, tail.Paddr = p.Off+h.end-p.Vaddr, h.end, p.Paddr+h.end-p.Vaddr
+	tail.Filesz, tail.Memsz = p.Vaddr+p.Filesz-h.end, p.Vaddr+p.Filesz-h.end
+	free = h.end - h.start
+	if tail.Filesz == 0 && at+1 < len(loads) && loads[at+1].Filesz > 0 {
+		// The padding before the next segment adds to it.
+		free += loads[at+1].Off - (loads[at].Off + p.Filesz)
+	}
+	return tail, free, largestAlignment(loads[at:])
+}
+
+// cut ends a segment at a hole, and takes size bytes out of the file there.
+func (im *Image) cut(h hole, tail elf.Prog64, size uint64) {
+	p := im.segmentAt(h.start)
+	p.Filesz, p.Memsz = h.start-p.Vaddr, h.start-p.Vaddr
+	if tail.Filesz > 0 {
+		im.tails = append(im.tails, tail)
+	}
+	im.slides = append(im.slides, slide{h.end, -size})
+}
+
+// countSplits returns the number of holes that are worth a program header, and one more for an inset.
 func (im *Image) countSplits() (count int) {
+	if im.inset != nil {
+		count++
+	}
 	for _, h := range im.findHoles() {
 		if p := im.segmentAt(h.start); h.end < p.Vaddr+p.Memsz && h.end-h.start >= elffile.SegmentAlignment(*p) {
 			count++

@@ -6,7 +6,7 @@
 //	[ input's segments, patched ][ new segments ][ sections that are not loaded ][ section table ]
 //
 // Only the program header table must grow near the start of the file; room.go says how. Tables that are
-// written anew leave holes, which cut.go takes out. offsets.go may give the file another order than memory has.
+// written anew leave holes, which cut.go takes out or inset.go fills with code. offsets.go may give the file another order than memory has.
 //
 // A file is made in four steps. Each has a type, which only the step before it returns:
 //

@@ -23,13 +23,9 @@ func (im *Image) goTextHeader() elf.Section64 {
 	if !movesGo || old == nil || symbols == nil || im.Of(symbols).stripped {
 		return elf.Section64{}
 	}
-	// patchelf makes room in such a file by shifting its contents, and would leave the view behind.
-	if !im.file.IsPIC() && im.file.Segment(elf.PT_DYNAMIC) != nil {
-		return elf.Section64{}
-	}
-	added := im.newSegments[slices.IndexFunc(im.newSegments, func(l *newSegment) bool { return l.flags&elf.PF_X != 0 })].sections
+	added := im.newCode()
 	text, last := im.Of(old), added[len(added)-1]
-	// The new code must mirror .text (offsets.go).
+	// The new code must mirror .text (inset.go, offsets.go).
 	if last.Addr-last.Off != text.Addr-text.Off {
 		return elf.Section64{}
 	}

@@ -30,7 +30,7 @@ type Image struct {
 	addedExports []elffile.Symbol
 
 	// segments are the input's program headers with the output's addresses and sizes, but still with the input's offsets.
-	// tails are more of that kind, for what follows a hole in a segment.
+	// tails are more of that kind, for what follows a hole in a segment, and for the inset.
 	segments, tails []elf.Prog64
 	// slides turn the input's offsets into the output's. codeSlide is the room for new code among the input's segments, if any.
 	slides    []slide

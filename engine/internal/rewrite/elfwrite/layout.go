@@ -24,13 +24,15 @@ type draft struct {
 	// inputs has one element for each section of the input, and added has the new sections.
 	inputs, added []*Section
 	newSegments   []*newSegment
+	// inset is new code among the input's segments, or nil. It is not in newSegments.
+	inset *newSegment
 	// next is the first free virtual address.
 	next uint64
 	// frameHeader is the new .eh_frame_hdr, or nil.
 	frameHeader *Section
 	// emptyFrames is the empty table that takes the place of a registered .eh_frame, or nil.
 	emptyFrames *Section
-	// placeholders are new sections among the input's, such as that one.
+	// placeholders are new sections among the input's, such as that one and those of the inset.
 	placeholders []*Section
 	// mayWalkImage is usesImageBounds, which reads all symbols and references, worked out once.
 	mayWalkImage func() bool

@@ -123,13 +123,24 @@ func (w *symbolWriter) at(sym elffile.Symbol, code vaddr.OutRange) elffile.Symbo
 
 // numberAt returns the number of the new section that holds addr.
 func (w *symbolWriter) numberAt(addr uint64) uint16 {
+	if w.inset != nil {
+		if s := w.inset.firstEndingAfter(addr); s != nil {
+			return uint16(s.number)
+		}
+	}
 	for _, l := range w.newSegments {
-		i := sort.Search(len(l.sections), func(i int) bool { return l.sections[i].Addr+l.sections[i].Size > addr })
-		if i < len(l.sections) {
-			return uint16(l.sections[i].number)
+		if s := l.firstEndingAfter(addr); s != nil {
+			return uint16(s.number)
 		}
 	}
 	return uint16(elf.SHN_ABS)
+}
+
+func (l *newSegment) firstEndingAfter(addr uint64) *Section {
+	if i := sort.Search(len(l.sections), func(i int) bool { return l.sections[i].Addr+l.sections[i].Size > addr }); i < len(l.sections) {
+		return l.sections[i]
+	}
+	return nil
 }
 
 // followSection renumbers the symbol's section, which may have been evicted or dropped.

@@ -89,6 +89,15 @@ func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot []*
 	return r
 }
 
+// Inset calls place to put the new code where the old .gopclntab was, and reports whether it can lie there.
+func (r *Reservation) Inset(place func()) bool {
+	if !r.MovesTable() {
+		return false
+	}
+	_, table := r.program.Table()
+	return r.layout.Inset(table, place)
+}
+
 // MovesTable reports whether the old .gopclntab leaves a hole in the file.
 func (r *Reservation) MovesTable() bool { return r != nil && r.movesTable }
 
