@@ -87,6 +87,7 @@ linters:
             - github.com/postlink/postlink/engine/internal/base/parallel
             - github.com/postlink/postlink/engine/internal/base/vaddr
             - github.com/postlink/postlink/engine/internal/elffile
+            - github.com/postlink/postlink/engine/internal/arch$
             - github.com/postlink/postlink/engine/internal/arch/amd64
             - github.com/postlink/postlink/engine/internal/addrmap
     forbidigo:

@@ -3,6 +3,7 @@ package elffile
 import (
 	"debug/elf"
 	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -76,6 +77,18 @@ func (t *SymbolTable) HasName(i uint32) bool {
 	offset := uint64(t.List[i].Name)
 	return offset < uint64(len(t.Strings)) && t.Strings[offset] != 0
 }
+
+// IsMapping reports whether symbol i only says that code ($x) or data ($d) starts at its address, as on AArch64.
+func (t *SymbolTable) IsMapping(i uint32) bool {
+	if t.List[i].Info != elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE) {
+		return false
+	}
+	name, _, _ := strings.Cut(t.Name(i), ".")
+	return name == "$x" || name == "$d"
+}
+
+// MapsData reports whether mapping symbol i starts data.
+func (t *SymbolTable) MapsData(i uint32) bool { return t.Name(i)[1] == 'd' }
 
 // CountFunctions returns the number of functions that .symtab names.
 func (f *File) CountFunctions() (count int) {

@@ -5,7 +5,6 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -38,16 +37,16 @@ func (p *Program) jumpTableEntries(x *index.Index) (sites []vaddr.In) {
 // findJumpTables returns the read-only words that lead into a function, from each address that one of its jumps goes through.
 // Other constants don't count, since they may equal an address in the function by chance.
 func (p *Program) findJumpTables(x *index.Index) (tables []vaddr.InRange) {
-	var listing amd64.Listing
+	listing := x.NewDecoder()
 	for id := range index.FuncID(len(x.Funcs)) {
 		f := &x.Funcs[id]
-		if !f.Has(index.JumpsByLabels) || !f.Has(index.JumpsIndirectly) || !x.List(id, &listing) {
+		if !f.Has(index.JumpsByLabels) || !f.Has(index.JumpsIndirectly) || !x.List(id, listing) {
 			continue
 		}
 		leadsInside := func(site vaddr.In) bool {
 			return p.word(vaddr.Virtual(p.file.Base, site))-vaddr.Virtual(p.file.Base, f.Addr) < uint64(f.Size)
 		}
-		for i := range listing.Insts {
+		for i := range listing.Listing().Insts {
 			start, ok := listing.AbsoluteJumpTable(i)
 			if !ok {
 				continue

@@ -20,7 +20,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -113,7 +114,7 @@ func (p *Program) relocate(words []uint64, addr uint64) {
 			continue
 		}
 		for _, r := range flat.Records[elffile.Relocation](table.Data) {
-			if i := (r.Addr - addr) / 8; i < uint64(len(words)) && amd64.KindOf(&r) == amd64.RelocRelative {
+			if i := (r.Addr - addr) / 8; i < uint64(len(words)) && machines.Of(p.file).KindOf(&r) == arch.RelocRelative {
 				words[i] = uint64(r.Addend)
 			}
 		}

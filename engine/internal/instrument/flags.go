@@ -113,7 +113,7 @@ type effect struct{ reads, kills amd64.FlagSet }
 // findLiveFlags computes the flags that are live at the start of each block.
 // A call is taken to set no flag. That is safe, and costs nothing in code that keeps to the ABI, which reads none after a call.
 func (p *planner) findLiveFlags() flagUse {
-	g, l := p.graph, &p.builder.Listing
+	g, l := p.graph, p.listing()
 	p.live, p.effects = flat.Cleared(p.live, len(g.Blocks)), flat.Cleared(p.effects, len(g.Blocks))
 	for id := range g.Hubs() {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
@@ -179,7 +179,7 @@ func (p *planner) spreadLiveFlags() {
 
 // effectOf is for the instructions from first up to end.
 func (p *planner) effectOf(first, end int) (e effect) {
-	l := &p.builder.Listing
+	l := p.listing()
 	for i := first; i < end && e.kills != amd64.AllFlags; i++ {
 		reads, kills := l.Insts[i].Flags(l.Code(i))
 		if l.Insts[i].Flow == amd64.Call {

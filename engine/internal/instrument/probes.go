@@ -103,7 +103,7 @@ func (p *planner) counter(addr vaddr.In, word uint32, live amd64.FlagSet) plan.P
 // count places an arc's probe where it runs exactly when the arc is taken: at the end of a source that
 // has no other successor, at the start of a target that has no other predecessor, or else in a stub.
 func (p *planner) count(a arc, word uint32) {
-	g, insts := p.graph, p.builder.Listing.Insts
+	g, insts := p.graph, p.listing().Insts
 	if a.from != cfg.Exit && a.from < g.Hubs() {
 		block := &g.Blocks[a.from]
 		switch _, end := p.builder.Instructions(a.from); block.Ending {
@@ -145,7 +145,7 @@ func (p *planner) arcsInto(id cfg.BlockID) int32 {
 
 // addStub makes an arc pass through a new block that holds only its probe.
 func (p *planner) addStub(a arc, word uint32) {
-	g, l := p.graph, &p.builder.Listing
+	g, l := p.graph, p.listing()
 	var stub plan.Stub
 	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
 	var live amd64.FlagSet
@@ -185,7 +185,7 @@ func (p *planner) addStub(a arc, word uint32) {
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.
 func (p *planner) recordTargets() (sites int) {
-	l := &p.builder.Listing
+	l := p.listing()
 	p.hasSite = flat.Cleared(p.hasSite, len(p.graph.Calls))
 	for n, call := range p.graph.Calls {
 		if call.Callee != index.None {
@@ -201,3 +201,6 @@ func (p *planner) recordTargets() (sites int) {
 	}
 	return sites
 }
+
+// listing returns the instructions of the function that is being planned.
+func (p *planner) listing() *amd64.Listing { return p.builder.Decoder.(*amd64.Listing) }

@@ -1,7 +1,6 @@
 package opt
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -42,12 +41,12 @@ func (p *planner) alignLoops(hot []plan.Node) {
 	}
 }
 
-// padLoopJumps keeps the jumps of small hot loops off the boundaries of amd64.JumpWindow, which some processors
+// padLoopJumps keeps the jumps of small hot loops off the boundaries of arch.Traits.JumpWindow, which some processors
 // can't cache decoded. Go's compiler pads all jumps so, and the graph has dropped those NOPs, since the code
 // moves. This puts them back only where they gain more than their bytes cost.
 func (p *planner) padLoopJumps(x *index.Index, hot []plan.Node) {
 	g := p.graph
-	if !x.Funcs[g.Func].Has(index.DroppableNops) {
+	if !x.Funcs[g.Func].Has(index.DroppableNops) || x.Arch.JumpWindow == 0 {
 		return
 	}
 	for latch := range hot {
@@ -58,7 +57,7 @@ func (p *planner) padLoopJumps(x *index.Index, hot []plan.Node) {
 			for at := int(p.position[g.Edges[edge].To]); at <= latch; at++ {
 				hot[at].PadJump = true
 				if block := &g.Blocks[hot[at].Block]; block.Ending == cfg.CondJump {
-					hot[at].CompareSize = amd64.FusedSize(x.File.At(block.Addr)[:block.Body])
+					hot[at].CompareSize = x.Arch.FusedSize(x.File.At(block.Addr)[:block.Body])
 				}
 			}
 		}

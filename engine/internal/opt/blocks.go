@@ -58,6 +58,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	} else {
 		f.Fragments = [][]plan.Node{nodes[:split], nodes[split:]}
 	}
+	joinExclusiveBlocks(f)
 }
 
 // appendHotBlocks picks the hot blocks, and appends them in their new order.

@@ -3,7 +3,7 @@ package opt
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -44,14 +44,18 @@ func (k *keeper) choose(x *index.Index, f *plan.Function, mustMove func(cfg.Bloc
 	}
 	nodes := int(g.Hubs()) + len(g.Tables)
 	k.graph, k.moves, k.lastTie, k.ties = g, flat.Cleared(k.moves, nodes), flat.Cleared(k.lastTie, nodes), k.ties[:0]
-	entry := vaddr.Sized(g.Blocks[0].Addr, amd64.LongestEntryPatch)
+	entry := vaddr.Sized(g.Blocks[0].Addr, arch.LongestEntryPatch)
 	entry.End = max(entry.End, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size)))
 	for id := range g.Hubs() {
 		if block := &g.Blocks[id]; mustMove(id) || k.usesLabels(id) || entry.Has(block.Addr) || len(f.InlinesIn(id)) > 0 {
 			k.move(int32(id))
 		} else {
-			k.tieToSuccessors(id)
+			k.tieToSuccessors(x, id)
 		}
+	}
+	for _, e := range g.Exclusive {
+		k.tie(int32(e.Block), int32(e.Load))
+		k.tie(int32(e.Load), int32(e.Block))
 	}
 	k.tieToLandingPads()
 	k.tieSwitches(x)
@@ -91,7 +95,7 @@ func (k *keeper) tie(node, to int32) {
 	k.lastTie[to] = int32(len(k.ties))
 }
 
-func (k *keeper) tieToSuccessors(id cfg.BlockID) {
+func (k *keeper) tieToSuccessors(x *index.Index, id cfg.BlockID) {
 	g, block := k.graph, &k.graph.Blocks[id]
 	if block.Ending == cfg.IndirectJump || block.Has(cfg.EndsInNoReturn) {
 		return
@@ -100,7 +104,7 @@ func (k *keeper) tieToSuccessors(id cfg.BlockID) {
 	for i := first; i < end; i++ {
 		to := g.Edges[i].To
 		// A block that is only a jump may vanish from the new code. The map could then not tell which block a patched jump stood for.
-		if to != cfg.Exit && (i > first || !block.HasNearJump() || g.Blocks[to].Body == 0) {
+		if to != cfg.Exit && (i > first || !block.HasNearJump(&x.Arch.Traits) || g.Blocks[to].Body == 0) {
 			k.tie(int32(id), int32(to))
 		}
 	}

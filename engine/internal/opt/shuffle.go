@@ -33,6 +33,7 @@ func Shuffled(input *cfg.Input, functions []match.Function, seed uint64, workers
 			f.Kept = keepers[worker].choose(input.Index, f, func(id cfg.BlockID) bool { return id == 0 || random.IntN(8) == 0 })
 		}
 		f.Fragments = shuffleBlocks(input.Index, f, random)
+		joinExclusiveBlocks(f)
 	})
 	return p
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -68,7 +68,7 @@ type Step struct {
 	Kind StepKind
 	// Next is a position in Steps, or Return. So is Taken, where a CopyAndBranch leads if Cond holds.
 	Next, Taken int
-	Cond        amd64.Cond
+	Cond        arch.Cond
 }
 
 // Return stands for the caller's instruction after the call.
@@ -95,9 +95,9 @@ const (
 )
 
 // NewSize returns the size of the step's new code, without its jumps.
-func (s *Step) NewSize() uint32 {
+func (s *Step) NewSize(t *arch.Traits) uint32 {
 	if s.Kind == CallDirect || s.Kind == CallResume {
-		return amd64.CallSize
+		return uint32(t.CallSize)
 	}
 	return s.Size
 }

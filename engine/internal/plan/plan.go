@@ -67,7 +67,7 @@ type Node struct {
 	Stub StubID
 	// Align is a power of two, or 0. The node stays unaligned if that would take more than MaxPadding bytes.
 	Align, MaxPadding uint8
-	// PadJump asks for padding before the node, so that its first closing jump lies inside one amd64.JumpWindow.
+	// PadJump asks for padding before the node, so that its first closing jump lies inside one arch.Traits.JumpWindow.
 	// So must the CompareSize bytes before the jump, since the processor fuses a comparison with its jump.
 	PadJump     bool
 	CompareSize uint8

@@ -96,7 +96,7 @@ func tableGrowth(input *program.Program, text asm.Text) (size uint64) {
 		size += uint64(f.Unwind.MaxSize())
 		for i := 0; f.IsEntry() && i < len(f.Code.Tables); i++ {
 			t := &f.Code.Tables[i]
-			size += uint64(t.EntrySize) * uint64(len(t.Cases)+1)
+			size += uint64(t.CopiedEntrySize()) * uint64(len(t.Cases)+1)
 		}
 	}
 	return size

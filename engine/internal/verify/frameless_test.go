@@ -21,7 +21,7 @@ func compareWithInliner(t *testing.T, inst *amd64.Inst, code []byte) (inlined in
 	if !runsWithoutFrame(code) {
 		t.Fatalf("the inliner takes % x, and verify does not", code)
 	}
-	if inst.Flow == amd64.IndirectJump && string(amd64.AppendJumpAsCall(nil, code)) != string(callThroughSameOperand(code)) {
+	if inst.Flow == amd64.IndirectJump && string(amd64.Arch().AppendJumpAsCall(nil, code)) != string(callThroughSameOperand(code)) {
 		t.Fatalf("the inliner and verify make different calls of % x", code)
 	}
 	return 1

@@ -25,7 +25,7 @@ func TestOnlyTheDecoderIsShared(t *testing.T) {
 	if !slices.Contains(foreign, "NeedsNoFrame") || !slices.Contains(foreign, "AppendJump") {
 		t.Fatalf("the rewriter's functions were not found, only %v", foreign)
 	}
-	foreign = append(foreign, "Listing", "Rel8", "Rel32", "Abs32", "Abs64")
+	foreign = append(foreign, "Arch", "Listing", "Rel8", "Rel32", "Abs32", "Abs64")
 	for _, name := range must(build.ImportDir(".", 0)).GoFiles {
 		for node := range ast.Preorder(must(parser.ParseFile(files, name, nil, 0))) {
 			if use, ok := node.(*ast.SelectorExpr); ok && slices.Contains(foreign, use.Sel.Name) {

@@ -15,7 +15,7 @@ import (
 //	1: lea    1b(%rip), %rbx
 //	   movabs $_GLOBAL_OFFSET_TABLE_-1b, %r11
 //	   add    %r11, %rbx
-func IsAnchor(file *elffile.File, addr vaddr.In) bool {
+func (isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {
 	const nearby = 128
 	s := file.SectionAt(addr)
 	if s == nil || !s.IsCode() {

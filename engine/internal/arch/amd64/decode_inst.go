@@ -1,23 +1,26 @@
 package amd64
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+)
 
 // Flow says where execution goes after an instruction.
-type Flow uint8
+type Flow = arch.Flow
 
 // The kinds of control flow.
 const (
-	Next Flow = iota // includes int3 and syscall
-	Call
-	IndirectCall
-	Jump
-	CondJump
-	IndirectJump
-	Return
-	Trap // ud0, ud1, ud2, hlt
-	// OddBranch marks code that is never moved: loop, jrcxz, xbegin, far transfers, and branches
-	// with a 16-bit operand size, on which Intel and AMD disagree.
-	OddBranch
+	Next         = arch.Next // includes int3 and syscall
+	Call         = arch.Call
+	IndirectCall = arch.IndirectCall
+	Jump         = arch.Jump
+	CondJump     = arch.CondJump
+	IndirectJump = arch.IndirectJump
+	Return       = arch.Return
+	Trap         = arch.Trap // ud0, ud1, ud2, hlt
+	// OddBranch is loop, jrcxz, xbegin, a far transfer, or a branch with a 16-bit operand size, on which Intel and AMD disagree.
+	OddBranch = arch.OddBranch
 )
 
 // Inst is a decoded instruction. Offsets count from its first byte.
@@ -65,7 +68,7 @@ const (
 )
 
 // Reg is a general register, numbered as in the encoding.
-type Reg uint8
+type Reg = arch.Reg
 
 // The general registers.
 const (
@@ -87,17 +90,14 @@ const (
 	R15
 	R16 // the first of APX's sixteen
 
-	NoReg Reg = 32
+	NoReg = arch.NoReg
 )
 
 // Cond is a branch condition, numbered as in the encoding.
-type Cond uint8
+type Cond = arch.Cond
 
 // Equal is the condition of je.
 const Equal Cond = 4
-
-// Invert returns the condition that holds exactly when c does not.
-func (c Cond) Invert() Cond { return c ^ 1 }
 
 // Cond returns the condition of a CondJump.
 func (i *Inst) Cond() Cond { return Cond(i.opcode & 15) }

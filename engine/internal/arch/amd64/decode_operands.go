@@ -1,5 +1,9 @@
 package amd64
 
+import (
+	"github.com/postlink/postlink/engine/internal/arch"
+)
+
 // Access is what an instruction does with its memory operand.
 type Access uint8
 
@@ -58,12 +62,9 @@ func (i *Inst) Memory(code []byte) (Memory, bool) {
 }
 
 // RegSet is a set of general registers.
-type RegSet uint32
+type RegSet = arch.RegSet
 
 const allRegs = ^RegSet(0)
-
-// Has reports whether r is in s. NoReg is in no set.
-func (s RegSet) Has(r Reg) bool { return s>>r&1 != 0 }
 
 func regSet(regs ...Reg) RegSet {
 	var s RegSet

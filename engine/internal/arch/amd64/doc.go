@@ -16,9 +16,10 @@
 // The files are named for their jobs:
 //
 //	decode*       lengths, operands, and the registers and flags that an instruction changes
-//	field         how bytes hold an address, and how to read and write it
+//	arch          the numbers that the stages need
+//	scan          the one pass over all code, which finds references and hashes
+//	field         how an instruction holds an address
 //	relocations   what each relocation type means
-//	data          how far a relocation's target may be from the variable that an instruction uses
 //	listing       the decoded instructions of one function
 //	idioms        small patterns of compilers' code, which jumps* and follow* match
 //	patterns      code that shows what a function is for, such as padding, a type hash or a PLT entry
@@ -28,7 +29,7 @@
 //	shape*        instructions without their registers and constants, to match a profile to another build
 //	profiling     what importing another tool's profile asks about instructions
 //	encode        jumps, calls and NOPs
-//	linking       the reach of jumps, and the entries of new jump tables
+//	linking       the instruction that tells gprof where the code ends
 //	unwind        DWARF's numbers for registers
 //	inlin*        which instructions may be copied into a caller
 //	probe*        the counting code that instrumentation inserts

@@ -3,6 +3,9 @@ package amd64
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Sizes and bytes of the instructions that are encoded anew.
@@ -14,9 +17,20 @@ const (
 	MaxInstSize      = 15
 )
 
-// JumpWindow is the block size in the JCC erratum of Intel's Skylake family. A jump that crosses or ends at
-// a multiple of it, counting the compare that is fused with it, keeps its block out of the micro-op cache.
-const JumpWindow = 32
+func (isa) AppendJump(b []byte, distance int32, size uint8) []byte {
+	return AppendJump(b, distance-int32(size), size == ShortJumpSize)
+}
+
+func (isa) AppendCondJump(b []byte, c Cond, distance int32, size uint8) []byte {
+	return AppendCondJump(b, c, distance-int32(size), size == ShortJumpSize)
+}
+
+func (isa) ShortJumpReaches(distance int32, _ bool, _ Cond) bool {
+	return distance-ShortJumpSize == int32(int8(distance-ShortJumpSize))
+}
+
+// WriteBits is never called, as all fields are plain numbers.
+func (isa) WriteBits(arch.Field, []byte, vaddr.Out, vaddr.Out) { panic("amd64: no field is bits") }
 
 // AppendJump appends a jump by rel bytes, counted from its end. If short, rel must fit a signed byte.
 func AppendJump(b []byte, rel int32, short bool) []byte {
@@ -58,7 +72,7 @@ var nops = [...]string{
 }
 
 // AppendNops appends n bytes of NOPs, in as few instructions as it can.
-func AppendNops(b []byte, n int) []byte {
+func (isa) AppendNops(b []byte, n int) []byte {
 	for n > 0 {
 		size := min(n, len(nops)-1)
 		b = append(b, nops[size]...)
@@ -71,10 +85,10 @@ func AppendNops(b []byte, n int) []byte {
 const CallSize = 5
 
 // AppendCall appends a direct call whose target is still to be filled in.
-func AppendCall(b []byte) []byte { return append(b, 0xe8, 0, 0, 0, 0) }
+func (isa) AppendCall(b []byte) []byte { return append(b, 0xe8, 0, 0, 0, 0) }
 
 // AppendJumpAsCall appends the call that has the operand of jump, which is one indirect jump.
-func AppendJumpAsCall(b, jump []byte) []byte {
+func (isa) AppendJumpAsCall(b, jump []byte) []byte {
 	const opcode, jumpDigit, callDigit = 0xff, 4, 2
 	b = append(b, jump...)
 	b[len(b)-len(jump)+bytes.IndexByte(jump, opcode)+1] ^= (jumpDigit ^ callDigit) << 3

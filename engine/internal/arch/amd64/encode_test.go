@@ -52,7 +52,7 @@ func TestShortJumpOutOfRangePanics(t *testing.T) {
 
 func TestAppendNops(t *testing.T) {
 	for n := range 40 {
-		code, count := AppendNops(nil, n), 0
+		code, count := x86.AppendNops(nil, n), 0
 		for rest := code; len(rest) > 0; count++ {
 			var inst Inst
 			if !Decode(rest, &inst) || !inst.IsNop() {

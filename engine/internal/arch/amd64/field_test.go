@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -18,14 +19,14 @@ var bases = []vaddr.Base{0, 0x7c000000, 0xfc000000, 0x7efffc000000}
 func TestFieldsReadWhatWasWritten(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, base := range bases {
-		for _, field := range []amd64.Field{amd64.Rel32, amd64.Abs32, amd64.Abs64} {
-			if want := field != amd64.Abs32 || base == 0; field.Reaches(base) != want {
+		for _, field := range []arch.Field{arch.Rel32, arch.Abs32, arch.Abs64} {
+			if want := field != arch.Abs32 || base == 0; field.Reaches(base) != want {
 				t.Errorf("field %d at base %#x: Reaches is not %v", field, base, want)
 			}
 			for i := 0; i < 100 && field.Reaches(base); i++ {
 				site, target := vaddr.In(random.Int32()), vaddr.In(random.Int32())
 				data := bytes.Repeat([]byte{0xaa}, 9)
-				field.Write(data, base, vaddr.Unmoved(site), vaddr.Unmoved(target))
+				amd64.Arch().Write(field, data, base, vaddr.Unmoved(site), vaddr.Unmoved(target))
 				if got, ok := field.Read(data, base, site); !ok || got != target || data[field.Size()] != 0xaa {
 					t.Fatalf("field %d at base %#x: wrote %#x as % x, and read %#x", field, base, target, data, got)
 				}
@@ -44,7 +45,7 @@ func TestNarrowAbsoluteFieldsMayOverflow(t *testing.T) {
 		want    bool
 	}{{0, 0x401000, false}, {0x7c000000, 0x7ff00000, true}, {0x7c000000, 0x80001000, false}, {0xfc000000, 0xfff00000, true}} {
 		target, _ := c.base.In(c.virtual)
-		if amd64.Abs32.MayOverflow(c.base, target) != c.want || amd64.Abs64.MayOverflow(c.base, target) {
+		if arch.Abs32.MayOverflow(c.base, target) != c.want || arch.Abs64.MayOverflow(c.base, target) {
 			t.Errorf("%#x: want %v for four bytes, and false for eight", c.virtual, c.want)
 		}
 	}
@@ -60,7 +61,7 @@ func TestRelativeFieldCountsFromTheInstructionsEnd(t *testing.T) {
 	if operand.Site != 0x1003 || operand.Target != 0x4000 || !operand.Field.IsRelative() {
 		t.Fatalf("the operand is %+v", operand)
 	}
-	operand.Field.Write(code[3:], 0, 0x9003, 0x4000)
+	amd64.Arch().Write(operand.Field, code[3:], 0, 0x9003, 0x4000)
 	if moved := inst.RelativeOperand(code, 0x9000); moved.Target != 0x4000 {
 		t.Errorf("the copy leads to %#x", moved.Target)
 	}
@@ -74,7 +75,7 @@ func TestWritingAnAbsoluteOperandBackChangesNothing(t *testing.T) {
 				before := binary.LittleEndian.AppendUint64(nil, value)
 				after := bytes.Clone(before)
 				operand, _ := amd64.AbsoluteOperand(before, size, base, 0)
-				operand.Field.Write(after, base, 0, vaddr.Unmoved(operand.Target))
+				amd64.Arch().Write(operand.Field, after, base, 0, vaddr.Unmoved(operand.Target))
 				if !bytes.Equal(before, after) || operand.Field.Size() != uint32(size) {
 					t.Errorf("%d bytes at base %#x: % x became % x", size, base, before, after)
 				}
@@ -84,13 +85,13 @@ func TestWritingAnAbsoluteOperandBackChangesNothing(t *testing.T) {
 }
 
 func TestRelocationKinds(t *testing.T) {
-	for kind, types := range map[amd64.RelocKind][]elf.R_X86_64{
-		amd64.RelocThroughGOT: {elf.R_X86_64_REX_GOTPCRELX, 43, 46, 49},
-		amd64.RelocNoAddress:  {elf.R_X86_64_GOTTPOFF, 44, 45, 47, 48, 50, 51},
-		amd64.RelocUnknown:    {elf.R_X86_64_PC64, elf.R_X86_64_16, 52, 1 << 20},
+	for kind, types := range map[arch.RelocKind][]elf.R_X86_64{
+		arch.RelocThroughGOT: {elf.R_X86_64_REX_GOTPCRELX, 43, 46, 49},
+		arch.RelocNoAddress:  {elf.R_X86_64_GOTTPOFF, 44, 45, 47, 48, 50, 51},
+		arch.RelocUnknown:    {elf.R_X86_64_PC64, elf.R_X86_64_16, 52, 1 << 20},
 	} {
 		for _, number := range types {
-			if got := amd64.KindOf(&elffile.Relocation{Type: uint32(number)}); got != kind {
+			if got := amd64.Arch().KindOf(&elffile.Relocation{Type: uint32(number)}); got != kind {
 				t.Errorf("%v has kind %d, want %d", number, got, kind)
 			}
 		}

@@ -1,80 +1,48 @@
 package amd64
 
-// A program that reads its own code, or subtracts one function's address from another's, breaks when that code moves.
-// To find such programs, the index follows each code address from where it is taken. This file is the transfer
-// function of that analysis: given where the address is, it says where it is after one instruction, and how it was used.
+import (
+	"github.com/postlink/postlink/engine/internal/arch"
+)
+
+// This file says where a followed address is after one instruction, and how it was used.
 //
 //	lea    f(%rip), %rax       the address is in RAX
 //	mov    %rax, 8(%rsp)       ... and in the word at 8(%rsp)
 //	movzbl (%rax), %ecx        ReadsThrough: the program looks at the code of f
-
-// Effect is a set of the things that an instruction may do with a followed value.
-type Effect uint16
-
-// The effects.
-const (
-	ReadsThrough Effect = 1 << iota
-	WritesThrough
-	// UsesOffset goes with any other effect on a displaced value, and with a jump to one.
-	UsesOffset
-	// Subtracts takes the distance to or from another value.
-	Subtracts
-	Compares
-	// Orders is a comparison for less or greater. Follow never reports it, since that takes the next instructions: see TestsOrder.
-	Orders
-	// OnTheRight goes with a subtraction or comparison whose second operand is the value.
-	OnTheRight
-	// MaybeStale goes with any other effect if the value has been in a stack slot that a callee may have overwritten.
-	MaybeStale
-	// StoresGlobally puts the value at the instruction's fixed address.
-	StoresGlobally
-	// Escapes stores it in some other object, where it is not followed.
-	Escapes
-)
 
 // operand is a general register, the memory operand, the immediate or, as NoReg, nothing.
 type operand = Reg
 
 const inMemory operand = 0xff
 
-// follower is the state of one call of Follow.
+// follower is the state of one call of follow.
 type follower struct {
 	// Inst is the legacy form of an APX instruction, and destination its extra register or NoReg.
 	Inst
 	destination Reg
 	written     RegSet
 	code        []byte
-	path        Path
+	path        arch.Path
 	memory      Memory
-	out         []Path
-	effect      Effect
+	out         []arch.Path
+	effect      arch.Effect
 	// stored is what StoresGlobally has stored.
-	stored Path
+	stored arch.Path
 }
 
-// Follow appends to out where the value at p may be after the instruction. Calls, jumps and returns are
+// follow appends to out where the value at p may be after the instruction. Calls, jumps and returns are
 // left to the caller. It follows the moves and sums that compilers use for pointers, and loses the value in all else.
-func (i *Inst) Follow(code []byte, p Path, out []Path) (after []Path, effect Effect, stored Path) {
-	written := i.Writes(code)
-	if !written.Has(p.Reg) && i.ignores(p.Reg, code) {
-		return append(out, p), 0, Path{}
-	}
+func (i *Inst) follow(code []byte, p arch.Path, out []arch.Path) (after []arch.Path, effect arch.Effect, stored arch.Path) {
 	legacy, destination := i.demoted()
-	f := follower{Inst: legacy, destination: destination, written: written, code: code, path: p, out: out}
+	f := follower{Inst: legacy, destination: destination, written: i.Writes(code), code: code, path: p, out: out}
 	f.memory, _ = i.Memory(code)
-	if p.Reg == Displacement {
-		f.memory = Memory{Base: Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}
+	if p.Reg == arch.Displacement {
+		f.memory = Memory{Base: arch.Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}
 	}
 	if f.apply() {
 		f.out = append(f.out, f.path)
 	}
-	if f.effect != 0 && p.Displaced {
-		f.effect |= UsesOffset
-	}
-	if f.effect != 0 && p.stale {
-		f.effect |= MaybeStale
-	}
-	return f.out, f.effect, f.stored
+	return f.out, f.effect.On(p), f.stored
 }
 
 // ignores is a quick test that the instruction reads nothing from a general register or through it. It errs towards false.
@@ -91,10 +59,10 @@ func (i *Inst) ignores(r Reg, code []byte) bool {
 	return i.modrm&7 != low
 }
 
-// apply does the work of Follow, and reports whether the value is also still at its old path.
+// apply does the work of follow, and reports whether the value is also still at its old path.
 func (f *follower) apply() bool {
 	p := f.path
-	if p.Depth == 0 && p.Reg < firstVector && !p.FromGOT {
+	if p.Depth == 0 && p.Reg < arch.FirstVector && !p.FromGOT {
 		f.noteAccess()
 	}
 	kept := p.Reg < NoReg && !f.written.Has(p.Reg) && !f.overwritesWord()
@@ -110,8 +78,8 @@ func (f *follower) apply() bool {
 			f.copy(to, from)
 		}
 	case kindCondMove:
-		f.copy(f.destination.or(to), from)
-		f.copy(f.destination.or(to), to)
+		f.copy(f.destination.Or(to), from)
+		f.copy(f.destination.Or(to), to)
 	case kindAddress:
 		if m := f.memory; !m.RIP && (m.Base == p.Reg || m.Index == p.Reg && m.Scale == 1) {
 			f.advance(f.reg(), p, m.Disp, m.Base != NoReg && m.Index != NoReg)
@@ -120,15 +88,15 @@ func (f *follower) apply() bool {
 		f.followSum(to, from)
 	case kindAnd, kindOr:
 		// Rounding to a page, or masking against speculation, leaves a pointer.
-		if to == p.Reg && p.Depth == 0 && (from != Immediate || f.Imm(f.code) < 0) {
-			f.advance(to, p, 0, from == Immediate)
+		if to == p.Reg && p.Depth == 0 && (from != arch.Immediate || f.Imm(f.code) < 0) {
+			f.advance(to, p, 0, from == arch.Immediate)
 		}
 	case kindCompare:
 		if !f.isSmallConstant(from) {
-			f.note(Compares, to, from)
+			f.note(arch.Compares, to, from)
 		}
 	case kindNegate:
-		f.note(Subtracts, to, NoReg)
+		f.note(arch.Subtracts, to, NoReg)
 	case kindTest:
 		// `test $1` marks a C++ pointer to a member function. The code that follows reads through it only
 		// if the bit is set, when it is an offset into a vtable and no address. So stop following it.
@@ -142,19 +110,19 @@ func (f *follower) apply() bool {
 		}
 	case kindPop:
 		if p.Reg == RSP && p.Depth > 0 && p.Offsets[0] == 0 {
-			f.put(to, p.loaded())
+			f.put(to, p.Loaded())
 		} else if p.Reg == RSP {
 			f.advance(RSP, p, 8, false)
 		}
 	case kindIndirectCall, kindIndirectJump:
 		if p.Displaced && f.mod() == 3 && f.rm() == p.Reg && p.Depth == 0 {
-			f.effect |= UsesOffset
+			f.effect |= arch.UsesOffset
 		}
 		return p.Reg < NoReg
 	case kindCall:
 		return p.Reg < NoReg
 	}
-	return kept || p.Reg >= firstVector
+	return kept || p.Reg >= arch.FirstVector
 }
 
 // noteAccess records a read or write through the value. A negative offset from an entry does not count, as it leads
@@ -167,9 +135,9 @@ func (f *follower) noteAccess() {
 		through = (reg == RSI || reg == RDI) && f.written.Has(reg)
 	}
 	if access := f.Access(); through && access == Write && (reg != RSI || f.mod() != 3) {
-		f.effect |= WritesThrough
+		f.effect |= arch.WritesThrough
 	} else if through && access != NoAccess {
-		f.effect |= ReadsThrough
+		f.effect |= arch.ReadsThrough
 	}
 }
 
@@ -187,17 +155,17 @@ func (i *Inst) operands() (to, from operand) {
 	case op == 0x89, op < 0x40 && op&7 == 1:
 		return rm, i.reg()
 	case op < 0x40 && op&7 == 5:
-		return RAX, Immediate
+		return RAX, arch.Immediate
 	case op == 0x81, op == 0x83, op == 0xc7:
-		return rm, Immediate
+		return rm, arch.Immediate
 	case op&^7 == 0xb8:
-		return inOpcode, Immediate
+		return inOpcode, arch.Immediate
 	case op&^7 == 0x50:
 		return NoReg, inOpcode
 	case op&^7 == 0x58:
 		return inOpcode, NoReg
 	case op == 0x68:
-		return NoReg, Immediate
+		return NoReg, arch.Immediate
 	case op == 0xff && i.digit() == 6:
 		return NoReg, rm
 	case op == 0xff, op == 0xf7:
@@ -207,9 +175,9 @@ func (i *Inst) operands() (to, from operand) {
 }
 
 // valueOf returns the path from an operand's content to the followed value, if there is one.
-func (f *follower) valueOf(o operand) (Path, bool) {
+func (f *follower) valueOf(o operand) (arch.Path, bool) {
 	if o == inMemory && f.offsetInMemory() == 0 {
-		return f.path.loaded(), true
+		return f.path.Loaded(), true
 	}
 	return f.path, o == f.path.Reg
 }
@@ -240,12 +208,12 @@ func (f *follower) copy(to, from operand) {
 }
 
 // put records that the value is now reached from the operand to, by the loads in value.
-func (f *follower) put(to operand, value Path) {
+func (f *follower) put(to operand, value arch.Path) {
 	if to == inMemory {
 		f.store(value, 0)
 	} else if to != NoReg {
 		if value.Reg != to {
-			value.Reg, value.age = to, 0
+			value.Reg, value.Age = to, 0
 		}
 		f.out = append(f.out, value)
 	}
@@ -253,42 +221,44 @@ func (f *follower) put(to operand, value Path) {
 
 // store follows a value into the stack frame or a global, but not into other objects. Without types, their fields
 // can't be told apart, and an address in one would seem to be used in every possible way.
-func (f *follower) store(value Path, offset int64) {
+func (f *follower) store(value arch.Path, offset int64) {
 	switch m := f.memory; {
 	case m.Segment:
 	case m.Base == RSP || m.Base == RBP && m.Disp < 0:
 		f.add(value.Behind(m.Base, m.Disp+offset))
-	case m.Index == NoReg && (m.Base == NoReg || m.Base == Displacement) && value.Depth == 0:
-		if stored, ok := value.Behind(Displacement, offset); ok {
-			f.effect, f.stored = f.effect|StoresGlobally, stored
+	case m.Index == NoReg && (m.Base == NoReg || m.Base == arch.Displacement) && value.Depth == 0:
+		if stored, ok := value.Behind(arch.Displacement, offset); ok {
+			f.effect, f.stored = f.effect|arch.StoresGlobally, stored
 		}
 	case value.Depth == 0:
-		f.effect |= Escapes
+		f.effect |= arch.Escapes
 	}
 }
 
-func (f *follower) add(p Path, ok bool) {
+func (f *follower) add(p arch.Path, ok bool) {
 	if ok {
 		f.out = append(f.out, p)
 	}
 }
 
-func (f *follower) note(effect Effect, a, b operand) {
+func (f *follower) note(effect arch.Effect, a, b operand) {
 	if value, ok := f.valueOf(a); ok && value.Depth == 0 {
 		f.effect |= effect
 	} else if value, ok := f.valueOf(b); ok && value.Depth == 0 {
-		f.effect |= effect | OnTheRight
+		f.effect |= effect | arch.OnTheRight
 	}
 }
 
 // isSmallConstant matches an offset, or a sentinel such as NULL or -1. Nothing is loaded at so low an address.
-func (f *follower) isSmallConstant(o operand) bool { return o == Immediate && f.Imm(f.code) < 1<<16 }
+func (f *follower) isSmallConstant(o operand) bool {
+	return o == arch.Immediate && f.Imm(f.code) < 1<<16
+}
 
 func (f *follower) followSum(to, from operand) {
 	subtracts, constant := f.operation().kind == kindSub, int64(0)
 	isConstant := from == NoReg || f.isSmallConstant(from)
 	if subtracts && !isConstant {
-		f.note(Subtracts, to, from)
+		f.note(arch.Subtracts, to, from)
 		return
 	}
 	if isConstant {
@@ -302,26 +272,24 @@ func (f *follower) followSum(to, from operand) {
 	}
 	for _, o := range [...]operand{to, from} {
 		if value, ok := f.valueOf(o); ok && to != NoReg {
-			f.advance(f.destination.or(to), value, constant, !isConstant)
+			f.advance(f.destination.Or(to), value, constant, !isConstant)
 		}
 	}
 }
 
 // advance is put for a sum: of value's register, a constant, and if variable is set an unknown number.
-func (f *follower) advance(to operand, value Path, constant int64, variable bool) {
-	// A pointer that is further than this from the value is taken to point to another object.
-	const largestOffset = 48
+func (f *follower) advance(to operand, value arch.Path, constant int64, variable bool) {
 	if value.Depth == 0 {
 		value.Displaced = value.Displaced || constant != 0 || variable && !value.FromGOT
 		value.FromGOT = value.FromGOT && !variable
 	} else {
 		offset := int64(value.Offsets[0]) - constant
 		value.Offsets[0] = int32(offset)
-		if to != RSP && (offset < 0 || offset > largestOffset) {
+		if to != RSP && (offset < 0 || offset > arch.LargestOffset) {
 			return
 		}
-		if to != RSP && f.path.inFrame() {
-			f.path.age, value.stale = maxAge, true
+		if to != RSP && inFrame(f.path) {
+			f.path.Age, value.Stale = arch.MaxAge, true
 		}
 	}
 	f.put(to, value)
@@ -331,8 +299,8 @@ func (f *follower) advance(to operand, value Path, constant int64, variable bool
 // It reports whether the value is still in a vector register.
 func (f *follower) followVector() bool {
 	p, prefix := f.path, f.mandatoryPrefix()
-	reg, rm := firstVector+f.reg(), firstVector+f.rm()
-	isVector := p.Reg >= firstVector
+	reg, rm := arch.FirstVector+f.reg(), arch.FirstVector+f.rm()
+	isVector := p.Reg >= arch.FirstVector
 	if f.opcodeMap != map0F {
 		return isVector && p.Reg != reg
 	}
@@ -345,21 +313,21 @@ func (f *follower) followVector() bool {
 	switch op := f.opcode; {
 	case whole && (op == 0x7f || op == 0x11 || op == 0x29):
 		if p.Reg == reg && f.mod() != 3 {
-			f.store(p.loaded(), int64(p.Offsets[0]))
+			f.store(p.Loaded(), int64(p.Offsets[0]))
 		}
 		return isVector
 	case whole && (half == 0 || half == 8), op == 0x7e && prefix == withF3 && half == 0: // movq
-		f.add(p.loaded().Behind(reg, half))
+		f.add(p.Loaded().Behind(reg, half))
 	case op == 0x6e && f.mod() == 3 && p.Reg == f.rm(): // movq from a general register
 		f.add(p.Behind(reg, 0))
 	case op == 0x7e && prefix == with66: // movq to one
 		if p.Reg == reg && p.Offsets[0] == 0 && f.mod() == 3 {
-			f.put(f.rm(), p.loaded())
+			f.put(f.rm(), p.Loaded())
 		}
 		return isVector
 	case op == 0x6c, op == 0x16 && prefix == bare: // punpcklqdq, movhps and movlhps fill the upper half
 		if half == 0 {
-			f.add(p.loaded().Behind(reg, 8))
+			f.add(p.Loaded().Behind(reg, 8))
 		}
 		return isVector && (p.Reg != reg || p.Offsets[0] == 0)
 	}

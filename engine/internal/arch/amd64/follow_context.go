@@ -1,28 +1,29 @@
 package amd64
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+)
 
 // This file answers questions about the instructions around one that uses a followed value.
 
-// PassedSlots appends the paths by which a callee can reach a stack slot from its arguments. before is the code up to the call.
-// It looks back because a compiler may load a structure's address into an argument register first, and store
-// the followed value in the structure afterwards. Going forwards from the store would miss that.
-func PassedSlots(before []byte, slot Path, out []Path) []Path {
+func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Path {
 	const window = 64
 	var inst Inst
-	for at := max(len(before)-window, 0); slot.inFrame() && at+3 <= len(before); at++ {
+	for at := max(len(before)-window, 0); inFrame(slot) && at+3 <= len(before); at++ {
 		if code := before[at:]; code[0]&^5 != 0x48 || code[1] != LeaOpcode && code[1] != 0x89 || !Decode(code, &inst) {
 			continue
 		}
 		first := len(out)
-		out, _, _ = inst.Follow(before[at:], slot, out)
-		if !slices.ContainsFunc(out[first:], Path.IsArgument) {
+		out, _, _ = inst.follow(before[at:], slot, out)
+		if !slices.ContainsFunc(out[first:], isArgument) {
 			out = out[:first]
 			continue
 		}
 		kept := unwritten(before[at+int(inst.Len):])
-		out = out[:first+len(slices.DeleteFunc(out[first:], func(p Path) bool {
-			return !p.IsArgument() || p.Depth != slot.Depth || !kept.Has(p.Reg) || !kept.Has(slot.Reg)
+		out = out[:first+len(slices.DeleteFunc(out[first:], func(p arch.Path) bool {
+			return !isArgument(p) || p.Depth != slot.Depth || !kept.Has(p.Reg) || !kept.Has(slot.Reg)
 		}))]
 	}
 	return out
@@ -41,8 +42,8 @@ func unwritten(code []byte) RegSet {
 	return kept
 }
 
-// TestsOrder reports whether the flags of the comparison before code are used to tell less from greater.
-func TestsOrder(code []byte) bool {
+// testsOrder reports whether the flags of the comparison before code are used to tell less from greater.
+func testsOrder(code []byte) bool {
 	var inst Inst
 	for n := 0; n < lookBack && Decode(code, &inst); n, code = n+1, code[inst.Len:] {
 		reads, kills := inst.Flags(code)
@@ -56,8 +57,13 @@ func TestsOrder(code []byte) bool {
 	return false
 }
 
-// Constant returns a number that may be a length: one that the instruction passes as an argument, adds, or compares with.
-func (i *Inst) Constant(code []byte) (int64, bool) {
+// Constant returns a number that may be a length.
+func (l *Listing) Constant(i int) (value int64, argument int, ok bool) {
+	value, ok = l.Insts[i].constant(l.Code(i))
+	return value, slices.IndexFunc(arguments[:], l.Insts[i].Writes(l.Code(i)).Has), ok
+}
+
+func (i *Inst) constant(code []byte) (int64, bool) {
 	legacy, _ := i.demoted()
 	i = &legacy
 	if i.opcodeMap != mapOneByte {
@@ -69,8 +75,8 @@ func (i *Inst) Constant(code []byte) (int64, bool) {
 		m, _ := i.Memory(code)
 		return m.Disp, m.Base != RSP && m.Base != RBP
 	case kind == kindMove:
-		return i.Imm(code), from == Immediate && Path{Reg: to}.IsArgument()
+		return i.Imm(code), from == arch.Immediate && isArgument(arch.Path{Reg: to})
 	default:
-		return i.Imm(code), from == Immediate && (kind == kindCompare || kind == kindAdd && to != RSP)
+		return i.Imm(code), from == arch.Immediate && (kind == kindCompare || kind == kindAdd && to != RSP)
 	}
 }

@@ -3,14 +3,16 @@ package amd64
 import (
 	"bytes"
 	"encoding/binary"
+
+	"github.com/postlink/postlink/engine/internal/arch"
 )
 
-// ReturnAddress returns the path to a function's return address at its entry. It is Displaced, since it points into the caller and not at its entry.
-func ReturnAddress() Path { return Path{Reg: RSP, Depth: 1, Displaced: true} }
+// ReturnAddress is Displaced, since it points into the caller and not at its entry.
+func (isa) ReturnAddress() arch.Path { return arch.Path{Reg: RSP, Depth: 1, Displaced: true} }
 
-// MayLoadReturnAddress is a quick test for whether a function reads its return address. It works out the frame's size from the
+// mayLoadReturnAddress is a quick test for whether a function reads its return address. It works out the frame's size from the
 // prologue, and then searches the bytes for the load that __builtin_return_address compiles to. A pop at the entry counts too.
-func MayLoadReturnAddress(code []byte) bool {
+func mayLoadReturnAddress(code []byte) bool {
 	const prologue = 12
 	var inst Inst
 	frame := int64(0)

@@ -1,7 +1,5 @@
 package amd64
 
-import "math/bits"
-
 // This file matches single instructions: mostly the few that compilers use to compute pointers and the targets of indirect jumps.
 
 // move returns the registers of a 64-bit register-to-register move.
@@ -14,7 +12,7 @@ func (i *Inst) move() (to, from Reg, ok bool) {
 func (i *Inst) sum(code []byte) (to, a, b Reg, ok bool) {
 	legacy, destination := i.demoted()
 	if a, b, ok := legacy.registerPair(0x01); ok {
-		return destination.or(a), a, b, i.wide()
+		return destination.Or(a), a, b, i.wide()
 	}
 	if !i.isLea() || !i.wide() {
 		return 0, 0, 0, false
@@ -102,7 +100,7 @@ func (i *Inst) loadedConstant(code []byte) (Reg, bool) {
 	if i.opcodeMap != mapOneByte || i.narrow() || i.opcode&^7 != 0xb8 && (i.opcode != 0xc7 || i.mod() != 3 || i.digit() != 0) {
 		return NoReg, false
 	}
-	return i.Writes(code).first(), true
+	return i.Writes(code).First(), true
 }
 
 // pushed matches a push of a register.
@@ -148,17 +146,6 @@ func (i *Inst) calculatesWith(code []byte) (registers RegSet, ok bool) {
 	}
 	return registers, true
 }
-
-// or returns r, or other if that is NoReg.
-func (r Reg) or(other Reg) Reg {
-	if r == NoReg {
-		return other
-	}
-	return r
-}
-
-// first returns the lowest register in the set, or NoReg.
-func (s RegSet) first() Reg { return Reg(bits.TrailingZeros32(uint32(s))) }
 
 // calleeSaved holds the registers that the psABI has a callee preserve, other than RSP.
 const calleeSaved RegSet = 1<<RBX | 1<<RBP | 1<<R12 | 1<<R13 | 1<<R14 | 1<<R15

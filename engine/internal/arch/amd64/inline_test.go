@@ -35,7 +35,7 @@ func TestNeedsNoFrame(t *testing.T) {
 
 func TestAppendJumpAsCall(t *testing.T) {
 	for jump, call := range map[string]string{"ff e0": "ff d0", "d5 7f ff e7": "d5 7f ff d7", "3e 41 ff 63 ff": "3e 41 ff 53 ff", "f2 ff 25 ff ff ff ff": "f2 ff 15 ff ff ff ff"} {
-		if got := AppendJumpAsCall([]byte{0xff}, fromHex(t, jump)); !bytes.Equal(got, fromHex(t, "ff"+call)) {
+		if got := x86.AppendJumpAsCall([]byte{0xff}, fromHex(t, jump)); !bytes.Equal(got, fromHex(t, "ff"+call)) {
 			t.Errorf("%s became % x", jump, got[1:])
 		}
 	}

@@ -1,6 +1,9 @@
 package amd64
 
-import "github.com/postlink/postlink/engine/internal/base/vaddr"
+import (
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // findings is what the last pass collects, once the values are final.
 type findings struct {
@@ -34,9 +37,9 @@ func (p *prover) check() {
 	for _, jump := range f.jumps {
 		add := func(id tableID, site vaddr.In) {
 			t := &p.tables[id]
-			d := Dispatch{Jump: p.Insts[jump.position].Addr, Site: site, Table: t.addr, EntrySize: RelativeEntrySize}
+			d := arch.Dispatch{Jump: p.Insts[jump.position].Addr, Site: site, Table: arch.TableOfOffsets(t.addr)}
 			if t.kind == tableTarget {
-				d.EntrySize, d.Bound = 8, t.bound
+				d.Table, d.Bound = arch.TableOfAddresses(t.addr), t.bound
 			}
 			p.result.Dispatches = append(p.result.Dispatches, d)
 		}
@@ -103,7 +106,7 @@ func (p *prover) checkOperands(i int, s *state) {
 		kinds |= fromSwitch
 	}
 	for set := registers & s.followed; set != 0; set &= set - 1 {
-		if v := s.get(set.first()); inst.wide() || !v.has(unknown) {
+		if v := s.get(set.First()); inst.wide() || !v.has(unknown) {
 			p.checkUse(v, kinds)
 		}
 	}
@@ -115,7 +118,7 @@ func (p *prover) checkOperands(i int, s *state) {
 func (p *prover) checkAddress(m Memory, s *state) {
 	for set := (only(m.Base) | only(m.Index)) & s.followed; set != 0; set &= set - 1 {
 		// An interpreter may keep its table of labels in a register that another of its jumps goes through.
-		if v := s.get(set.first()); v.has(labelArray) {
+		if v := s.get(set.First()); v.has(labelArray) {
 			p.checkUse(v, fromSwitch)
 		} else {
 			p.checkUse(v, fromSwitch|label)
@@ -138,14 +141,7 @@ func (p *prover) checkUse(v value, kinds facts) {
 	p.findings.misused = append(p.findings.misused, v.origin)
 }
 
-// mayHaveHiddenLabels decides about a function that jumps to pointers from memory. Other code may have computed
-// those as a label plus a distance, which has no relocation, so all we can go by is which labels have their address taken.
-//
-// A threaded interpreter takes the address of every handler, and most handlers can be reached in no other way.
-// Code that uses distances takes only a few labels to count from. So the function passes if it takes
-// at least three labels outside its tables, and more than half of those look like handlers.
 func (p *prover) mayHaveHiddenLabels() bool {
-	const fewest = 3
 	inTable := map[int]bool{}
 	for id, t := range p.tables {
 		if p.findings.indexed[id] || t.kind == tableTarget {
@@ -154,19 +150,10 @@ func (p *prover) mayHaveHiddenLabels() bool {
 			}
 		}
 	}
-	taken, handlers := 0, 0
-	for _, i := range p.Labels {
-		if inTable[i] {
-			continue
+	return p.MayHaveHiddenLabels(inTable, func(i int) bool {
+		for p.follows(i) && p.Insts[i-1].IsPadding() && p.roles[i]&isBranchedTo == 0 {
+			i--
 		}
-		before := i
-		for p.follows(before) && p.Insts[before-1].IsPadding() && p.roles[before]&isBranchedTo == 0 {
-			before--
-		}
-		taken++
-		if p.roles[before]&isBranchedTo == 0 && !p.follows(before) {
-			handlers++
-		}
-	}
-	return taken > 0 && (taken < fewest || 2*handlers <= taken)
+		return p.roles[i]&isBranchedTo != 0 || p.follows(i)
+	})
 }

@@ -1,6 +1,10 @@
 package amd64
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+)
 
 // This file looks back from an indirect jump, through code that falls through to it, for patterns that need no data flow.
 
@@ -46,17 +50,17 @@ func (l *Listing) addsLargeConstant(i int) bool {
 
 // absoluteDispatch matches a jump to a word loaded from table(,index,8), after an unsigned bounds check.
 // Without the check, the address may not be the table's: for cases that start at 5, it may be table-40.
-func (l *Listing) absoluteDispatch(jump, load int) (Dispatch, bool) {
+func (l *Listing) absoluteDispatch(jump, load int) (arch.Dispatch, bool) {
 	if load < 0 || load != jump && (load != jump-1 || !l.Insts[load].isLoad64()) {
-		return Dispatch{}, false
+		return arch.Dispatch{}, false
 	}
 	inst := &l.Insts[load]
 	m, _ := inst.Memory(l.Code(load))
 	if !m.indexesWords() {
-		return Dispatch{}, false
+		return arch.Dispatch{}, false
 	}
 	bound, table := l.indexBound(load, m.Index), l.absoluteDisp(load)
-	return Dispatch{l.Insts[jump].Addr, table.Site, table.Target, 8, bound}, bound > 0
+	return arch.Dispatch{Jump: l.Insts[jump].Addr, Site: table.Site, Table: arch.TableOfAddresses(table.Target), Bound: bound}, bound > 0
 }
 
 // indexBound returns the number of values that `cmp $n; ja` lets through to instruction i, or 0.

@@ -3,6 +3,7 @@ package amd64
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -20,8 +21,8 @@ import (
 // grow, so a few passes are enough. After maxPasses the proof fails.
 type prover struct {
 	*Listing
-	*Context
-	result Jumps
+	*arch.Context
+	result arch.Jumps
 	// local is set for the first attempt, which is enough for most functions. It assumes the worst of each register
 	// that enters a block, so it need visit only the blocks with jumps or tables, and those that their values reach.
 	local bool
@@ -92,8 +93,8 @@ type block struct {
 	dispatches bool
 }
 
-func (p *prover) reset(l *Listing, c *Context) {
-	p.Listing, p.Context, p.result, p.framed, p.tableAt = l, c, Jumps{}, false, map[tableKey]tableID{}
+func (p *prover) reset(l *Listing, c *arch.Context) {
+	p.Listing, p.Context, p.result, p.framed, p.tableAt = l, c, arch.Jumps{}, false, map[tableKey]tableID{}
 	p.tables = append(p.tables[:0], jumpTable{cases: c.Labels})
 	p.roles = append(p.roles[:0], make([]role, len(l.Insts))...)
 	p.tableOf = append(p.tableOf[:0], make([]tableID, len(l.Insts))...)
@@ -131,7 +132,7 @@ func (p *prover) findTables() bool {
 // inspectJump matches the patterns that the instructions just before jump i settle. It reports whether the jump still needs data flow.
 func (p *prover) inspectJump(i int) bool {
 	source := p.jumpSource(i)
-	if d, ok := p.absoluteDispatch(i, source); ok && p.Absolute && p.noteTable(source, tableKey{d.Table, tableTarget}, d.Bound) {
+	if d, ok := p.absoluteDispatch(i, source); ok && p.Absolute && p.noteTable(source, tableKey{d.Table.Addr, tableTarget}, d.Bound) {
 		if source != i {
 			return true
 		}
@@ -179,9 +180,9 @@ func (p *prover) noteTable(i int, key tableKey, bound uint32) bool {
 		t := jumpTable{tableKey: key}
 		switch key.kind {
 		case tableBase:
-			t.cases = p.Cases(key.addr, RelativeEntrySize, 0)
+			t.cases = p.Cases(arch.TableOfOffsets(key.addr), 0)
 		case tableTarget:
-			t.cases = p.Cases(key.addr, 8, bound)
+			t.cases = p.Cases(arch.TableOfAddresses(key.addr), bound)
 		default:
 			t.cases = p.StoredLabels(key.addr, true)
 		}

@@ -49,12 +49,12 @@ func (p *prover) call(s *state) {
 		s.computed &^= results
 	}
 	for set := s.followed &^ calleeSaved; set != 0; set &= set - 1 {
-		v := s.get(set.first())
+		v := s.get(set.First())
 		v.facts = v.facts&^certain | unknown
-		if results.Has(set.first()) {
+		if results.Has(set.First()) {
 			v.facts &^= fromSwitch &^ tableBase
 		}
-		s.set(set.first(), v)
+		s.set(set.First(), v)
 	}
 	if len(p.Labels) > 0 {
 		v := s.get(RAX)
@@ -81,7 +81,7 @@ func (p *prover) produce(i int, s *state) (to Reg, v value, ok bool) {
 	case inst.isLea() && inst.RIPRelative():
 		return inst.reg(), p.constant(i), true
 	case inst.operation().kind == kindCondMove && legacy.opcodeMap == map0F && inst.wide():
-		return destination.or(inst.reg()), p.merge(i, s.get(inst.reg()), p.operand(i, s)), true
+		return destination.Or(inst.reg()), p.merge(i, s.get(inst.reg()), p.operand(i, s)), true
 	case inst.readsVector():
 		return inst.rm(), value{facts: unknown}, true
 	case inst.is(mapOneByte, 0x31) && inst.mod() == 3 && inst.reg() == inst.rm():
@@ -159,7 +159,7 @@ func (p *prover) addEntry(i int, s *state) (to Reg, v value, ok bool) {
 		}
 		base, entry = s.get(a), s.get(b)
 	case inst.wide() && (legacy.is(mapOneByte, 0x03) || legacy.is(mapOneByte, 0x01) && destination != NoReg):
-		to, base, entry = destination.or(inst.reg()), p.operand(i, s), s.get(inst.reg())
+		to, base, entry = destination.Or(inst.reg()), p.operand(i, s), s.get(inst.reg())
 	}
 	switch {
 	case !base.has(tableBase) || !entry.has(tableEntry) || p.local && base.has(computed):

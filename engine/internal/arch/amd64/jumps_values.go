@@ -118,14 +118,14 @@ func (s *state) set(r Reg, v value) {
 func (s *state) copyFrom(from *state) {
 	s.followed, s.computed, s.depth = from.followed, from.computed, from.depth
 	for set := from.followed; set != 0; set &= set - 1 {
-		s.values[set.first()] = from.get(set.first())
+		s.values[set.First()] = from.get(set.First())
 	}
 }
 
 func (s *state) assumeComputed() {
 	s.computed = ^s.followed
 	for set := s.followed; set != 0; set &= set - 1 {
-		s.values[set.first()].facts |= unknown | computed
+		s.values[set.First()].facts |= unknown | computed
 	}
 }
 
@@ -134,7 +134,7 @@ func (s *state) join(from *state, isFirst, uncertain bool, o *origins) bool {
 	all := s.followed | from.followed
 	changed := from.computed&^all&^s.computed != 0
 	for set := all; set != 0; set &= set - 1 {
-		r := set.first()
+		r := set.First()
 		if isFirst {
 			s.values[r] = value{}
 		} else if !s.followed.Has(r) {

@@ -1,10 +1,9 @@
 package amd64
 
 import (
-	"math/bits"
 	"slices"
-	"sort"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -20,67 +19,86 @@ type Located struct {
 func (i *Located) End() vaddr.In { return vaddr.Add(i.Addr, uint32(i.Len)) }
 
 // Stops reports whether execution never goes on with the next instruction.
-func (i *Inst) Stops() bool {
-	return i.Flow == Jump || i.Flow == IndirectJump || i.Flow == Return || i.Flow == Trap
-}
+func (i *Inst) Stops() bool { return i.Flow.Stops() }
 
-// Listing holds the instructions of one function: those of its main range, and then those of any parts
-// that the compiler split off. Its methods refer to an instruction by its position in Insts.
+// Listing is the arch.Decoder. Its methods refer to an instruction by its position in Insts.
 type Listing struct {
-	// Image is the whole file.
-	Image []byte
-	base  vaddr.Base
+	file  *elffile.File
 	Insts []Located
+	// plain gets its instructions only when they are asked for.
+	plain arch.Listing
 
-	ranges []listedRange
-	// starts lets Find work without a search. It has a word for every 32 bytes of the ranges.
-	starts []startWord
 	// These keep their memory from one function to the next.
-	tracer tracer
-	prover prover
+	scan    arch.Scan
+	cleared []byte
+	tracer  tracer
+	prover  prover
 }
 
-// startWord has a bit for each byte at which an instruction starts, and the position of the first of those.
-type startWord struct{ bits, first uint32 }
-
-type listedRange struct {
-	vaddr.InRange
-	firstWord int
-}
-
-// Reset empties the listing for a function of the file, keeping its memory.
-func (l *Listing) Reset(file *elffile.File) {
-	l.base = file.Base
-	l.Image, l.Insts, l.ranges, l.starts = file.Data, l.Insts[:0], l.ranges[:0], l.starts[:0]
+// Reset empties the listing, keeping its memory.
+func (l *Listing) Reset() {
+	l.Insts, l.plain.Insts = l.Insts[:0], l.plain.Insts[:0]
+	l.plain.Reset()
 }
 
 // Append decodes one more range. It fails unless whole instructions fill it.
-// The ranges after the first must come in address order.
-func (l *Listing) Append(addr vaddr.In, offset, size uint32) bool {
-	l.ranges = append(l.ranges, listedRange{vaddr.Sized(addr, size), len(l.starts)})
-	l.starts = append(l.starts, make([]startWord, (size+31)/32)...)
-	words := l.starts[len(l.starts)-int(size+31)/32:]
+func (l *Listing) Append(r vaddr.InRange) bool {
+	image, offset, size, starts := l.file.Data, l.file.Offset(r.Start), r.Size(), l.plain.Add(r)
 	insts, at := slices.Grow(l.Insts, int(size)/3), uint32(0)
 	for at < size {
-		insts = append(insts, Located{Addr: vaddr.Add(addr, at), Offset: offset + at})
+		insts = append(insts, Located{Addr: vaddr.Add(r.Start, at), Offset: offset + at})
 		inst := &insts[len(insts)-1].Inst
-		if !Decode(l.Image[offset+at:], inst) {
+		if !Decode(image[offset+at:], inst) {
 			return false
 		}
-		if inst.Flow == CondJump && inst.Len == ShortJumpSize && l.Image[offset+at+1] == 1 {
-			joinSkippedLock(inst, l.Image[offset+at+ShortJumpSize:])
+		if inst.Flow == CondJump && inst.Len == ShortJumpSize && image[offset+at+1] == 1 {
+			joinSkippedLock(inst, image[offset+at+ShortJumpSize:])
 		}
-		words[at/32].bits |= 1 << (at % 32)
+		starts.Mark(at)
 		at += uint32(inst.Len)
 	}
-	position := len(l.Insts)
-	for i := range words {
-		words[i].first = uint32(position)
-		position += bits.OnesCount32(words[i].bits)
-	}
+	starts.Number(len(l.Insts))
 	l.Insts = insts
 	return at == size
 }
+
+// Listing returns the instructions as the stages know them.
+func (l *Listing) Listing() *arch.Listing {
+	done := len(l.plain.Insts)
+	l.plain.Insts = slices.Grow(l.plain.Insts, len(l.Insts)-done)[:len(l.Insts)]
+	for i := done; i < len(l.Insts); i++ {
+		l.Insts[i].describe(l.Code(i), l.Insts[i].Addr, &l.plain.Insts[i])
+	}
+	return &l.plain
+}
+
+// describe fills in what the stages know of the instruction at addr.
+func (i *Inst) describe(code []byte, addr vaddr.In, plain *arch.Inst) {
+	*plain = arch.Inst{Addr: addr, Len: i.Len, Flow: i.Flow}
+	switch {
+	case i.Flow != Next:
+		if i.IsDirectBranch() {
+			plain.Target, plain.Cond = i.BranchOperand(code, addr).Target, i.Cond()
+		}
+	case i.IsNop():
+		plain.Role = arch.Nop
+	case i.IsPadding():
+		plain.Role = arch.Filler
+	case i.IsEndBranch():
+		plain.Role = arch.BranchMark
+	}
+}
+
+func (isa) Decode(code []byte, addr vaddr.In) (plain arch.Inst, ok bool) {
+	var inst Inst
+	if ok = Decode(code, &inst); ok {
+		inst.describe(code, addr, &plain)
+	}
+	return plain, ok
+}
+
+// Rewrites returns none: an instruction works anywhere once its fields are patched.
+func (l *Listing) Rewrites(arch.RewriteContext) ([]arch.Rewrite, bool) { return nil, true }
 
 // joinSkippedLock handles glibc's `je 1f; lock; 1: cmpxchg`, which jumps into the middle of an instruction to
 // skip its prefix. It makes the jump and that instruction count as one, so that they are copied together.
@@ -92,24 +110,8 @@ func joinSkippedLock(jump *Inst, next []byte) {
 	}
 }
 
-// Find returns the position of the instruction that starts at addr, or -1,
-// and whether addr lies in one of the ranges at all.
-func (l *Listing) Find(addr vaddr.In) (position int, inside bool) {
-	ranges := l.ranges
-	if len(ranges) > 1 && !ranges[0].Has(addr) {
-		ranges = ranges[1:]
-		ranges = ranges[sort.Search(len(ranges), func(i int) bool { return ranges[i].End > addr }):]
-	}
-	if len(ranges) == 0 || !ranges[0].Has(addr) {
-		return -1, false
-	}
-	at := vaddr.Distance(ranges[0].Start, addr)
-	word, bit := l.starts[ranges[0].firstWord+int(at/32)], uint32(1)<<(at%32)
-	if word.bits&bit == 0 {
-		return -1, true
-	}
-	return int(word.first) + bits.OnesCount32(word.bits&(bit-1)), true
-}
+// Find returns the position of the instruction that starts at addr, or -1, and whether addr lies in one of the ranges at all.
+func (l *Listing) Find(addr vaddr.In) (position int, inside bool) { return l.plain.Find(addr) }
 
 // holding returns the position of the instruction that holds the byte at addr, or -1.
 func (l *Listing) holding(addr vaddr.In) int {
@@ -122,7 +124,7 @@ func (l *Listing) holding(addr vaddr.In) int {
 }
 
 // Code returns the file's bytes from instruction i on.
-func (l *Listing) Code(i int) []byte { return l.Image[l.Insts[i].Offset:] }
+func (l *Listing) Code(i int) []byte { return l.file.Data[l.Insts[i].Offset:] }
 
 // BranchTarget returns where the direct branch i goes.
 func (l *Listing) BranchTarget(i int) vaddr.In {
@@ -140,18 +142,18 @@ func (l *Listing) relativeTarget(i int) vaddr.In {
 }
 
 // absoluteField takes a field of instruction i for a virtual address. If it is none, the target is vaddr.Limit, where nothing lies.
-func (l *Listing) absoluteField(i int, offset, size uint8) Operand {
-	operand, ok := AbsoluteOperand(l.Code(i)[offset:], size, l.base, vaddr.Add(l.Insts[i].Addr, uint32(offset)))
+func (l *Listing) absoluteField(i int, offset, size uint8) arch.Operand {
+	operand, ok := AbsoluteOperand(l.Code(i)[offset:], size, l.file.Base, vaddr.Add(l.Insts[i].Addr, uint32(offset)))
 	if !ok {
 		operand.Target = vaddr.Limit
 	}
 	return operand
 }
 
-func (l *Listing) absoluteDisp(i int) Operand {
+func (l *Listing) absoluteDisp(i int) arch.Operand {
 	return l.absoluteField(i, l.Insts[i].DispOff, l.Insts[i].DispSize)
 }
 
-func (l *Listing) absoluteImm(i int) Operand {
+func (l *Listing) absoluteImm(i int) arch.Operand {
 	return l.absoluteField(i, l.Insts[i].ImmOff, l.Insts[i].ImmSize)
 }

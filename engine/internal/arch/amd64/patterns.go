@@ -10,15 +10,26 @@ import (
 
 // This file recognizes the short pieces of code that tell the index what a function is for.
 
-const (
-	// FencedJumpSize is the largest size of a thunk that has only a fence and an indirect jump.
-	FencedJumpSize = 8
-	// CallFieldOffset is where a direct call with no prefix has its target.
-	CallFieldOffset = 1
-)
+// IsJumpThunk matches a retpoline, which starts with a call into itself, and a fence with the jump.
+func (isa) IsJumpThunk(code []byte, jumpsIndirectly bool) bool {
+	const call, longestFencedJump = 0xe8, 8
+	if len(code) >= CallSize && code[0] == call {
+		return CallSize+binary.LittleEndian.Uint32(code[1:]) < uint32(len(code))
+	}
+	if !jumpsIndirectly || len(code) > longestFencedJump {
+		return false
+	}
+	var inst Inst
+	for ; Decode(code, &inst); code = code[inst.Len:] {
+		if inst.RIPRelative() || inst.IsDirectBranch() {
+			return false
+		}
+	}
+	return true
+}
 
 // IsFiller reports whether code holds only what is put between functions: NOPs, traps and zeros.
-func IsFiller(code []byte) bool {
+func (isa) IsFiller(code []byte) bool {
 	var inst Inst
 	for len(code) > 0 {
 		switch {
@@ -35,7 +46,7 @@ func IsFiller(code []byte) bool {
 
 // IsCheckedJumpSlot reports whether a function is one jump padded with traps. Control-flow integrity makes
 // tables of these, and checks a function pointer by testing whether it lies in the table.
-func IsCheckedJumpSlot(code []byte) bool {
+func (isa) IsCheckedJumpSlot(code []byte) bool {
 	const largest = 16
 	if len(code) > largest {
 		return false
@@ -48,18 +59,18 @@ func IsCheckedJumpSlot(code []byte) bool {
 }
 
 // IsTypeHash reports whether code is padding except for one instruction with a 32-bit immediate, as kcfi's type hashes are.
-func IsTypeHash(code []byte) bool {
+func (isa) IsTypeHash(code []byte) bool {
 	var inst Inst
 	for ; Decode(code, &inst); code = code[inst.Len:] {
 		if !inst.IsPadding() {
-			return inst.ImmSize == 4 && IsFiller(code[inst.Len:])
+			return inst.ImmSize == 4 && x86.IsFiller(code[inst.Len:])
 		}
 	}
 	return false
 }
 
 // IsTrivialFunction reports whether code runs straight to its return, without using what an argument may point to.
-func IsTrivialFunction(code []byte) bool {
+func (isa) IsTrivialFunction(code []byte) bool {
 	var inst Inst
 	for ; Decode(code, &inst); code = code[inst.Len:] {
 		if m, _ := inst.Memory(code); inst.Flow != Next || inst.MayFault(code) && m.Base != RBP {
@@ -70,13 +81,13 @@ func IsTrivialFunction(code []byte) bool {
 }
 
 // StartMayFault reports whether the first instruction of code can raise a signal.
-func StartMayFault(code []byte) bool {
+func (isa) StartMayFault(code []byte) bool {
 	var inst Inst
 	return Decode(code, &inst) && inst.MayFault(code)
 }
 
 // AccessesOnePlace reports whether the first instruction of code is a plain load or store with no index register.
-func AccessesOnePlace(code []byte) bool {
+func (isa) AccessesOnePlace(code []byte) bool {
 	var inst Inst
 	Decode(code, &inst)
 	m, ok := inst.Memory(code)
@@ -93,7 +104,7 @@ func (i *Inst) StaticOperand(code []byte, addr vaddr.In, base vaddr.Base) vaddr.
 
 // PossibleRelativeFields yields each place in code where a relative field could be, if code is not decoded
 // or is data. The targets are where the field leads if it counts from its start, and from its end.
-func PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]vaddr.In] {
+func (isa) PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]vaddr.In] {
 	return func(yield func(vaddr.In, [2]vaddr.In) bool) {
 		for at := 0; at+4 <= len(code); at++ {
 			site, offset := vaddr.Add(addr, uint32(at)), binary.LittleEndian.Uint32(code[at:])
@@ -105,29 +116,11 @@ func PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]v
 	}
 }
 
-// PLTEntrySize returns the size of each stub in a PLT section. Not all linkers fill in the section's header.
-func PLTEntrySize(section *elffile.Section) uint32 {
+// PLTEntryAround goes by the size of the entries. Not all linkers fill that in.
+func (isa) PLTEntryAround(section *elffile.Section, site vaddr.In) vaddr.In {
+	size := uint32(16)
 	if section.Entsize == 8 {
-		return 8
+		size = 8
 	}
-	return 16
-}
-
-// JumpTableTarget returns where entry i of a jump table leads. Data starts with the table, which lies at addr.
-// It returns 0 for a null entry or one past the data, and vaddr.Limit for an address outside the image.
-func JumpTableTarget(data []byte, base vaddr.Base, addr vaddr.In, entrySize, i uint32) vaddr.In {
-	if uint64(i+1)*uint64(entrySize) > uint64(len(data)) {
-		return 0
-	}
-	if entrySize == 4 {
-		return vaddr.Add(addr, binary.LittleEndian.Uint32(data[4*i:]))
-	}
-	virtual := binary.LittleEndian.Uint64(data[8*i:])
-	if virtual == 0 {
-		return 0
-	}
-	if target, ok := base.In(virtual); ok {
-		return target
-	}
-	return vaddr.Limit
+	return site - vaddr.In(vaddr.Distance(section.Start(), site)%size)
 }

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -12,11 +13,11 @@ import (
 // a symbol that can't be preempted (x86-64 psABI, "Optimize GOTPCRELX Relocations"), and reports whether it did.
 func Relocate(section []byte, start uint64, r *elffile.Relocation, symbol uint64, relax bool) (relaxed bool) {
 	const size = 4
-	kind, at := KindOf(r), r.Addr
-	if kind != RelocPCRelative && kind != RelocThroughGOT || len(section) < size || at > uint64(len(section)-size) {
+	kind, at := x86.KindOf(r), r.Addr
+	if kind != arch.RelocPCRelative && kind != arch.RelocThroughGOT || len(section) < size || at > uint64(len(section)-size) {
 		return false
 	}
-	if kind := elf.R_X86_64(r.Type); relax && at >= 2 && OperandOffset(r) == 0 && (kind == elf.R_X86_64_GOTPCRELX || kind == elf.R_X86_64_REX_GOTPCRELX) {
+	if kind := elf.R_X86_64(r.Type); relax && at >= 2 && x86.OperandOffset(r) == 0 && (kind == elf.R_X86_64_GOTPCRELX || kind == elf.R_X86_64_REX_GOTPCRELX) {
 		relaxed = true
 		switch inst := section[at-2:]; {
 		case inst[0] == 0x8b: // mov

@@ -3,7 +3,7 @@ package globals
 import (
 	"debug/elf"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -44,7 +44,7 @@ func (p *planner) readRelocations() (relocations, error) {
 			return found, err
 		}
 		for _, r := range list {
-			if int(r.Symbol) >= len(file.Symbols.List) || amd64.KindOf(&r) == amd64.RelocNone {
+			if int(r.Symbol) >= len(file.Symbols.List) || p.index.Arch.KindOf(&r) == arch.RelocNone {
 				continue
 			}
 			sym := &file.Symbols.List[r.Symbol]
@@ -54,7 +54,7 @@ func (p *planner) readRelocations() (relocations, error) {
 			found.named[r.Symbol] = true
 			if s := p.chosen.of(sym); s != nil {
 				found.bySite[file.Address(r.Addr)] = &relocation{
-					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: amd64.KindOf(&r) == amd64.RelocThroughGOT,
+					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: p.index.Arch.KindOf(&r) == arch.RelocThroughGOT,
 				}
 			}
 		}
@@ -81,7 +81,7 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 	}
 	for _, t := range x.Tables {
 		if s := p.chosen.at(t.Addr); s != nil {
-			s.pinRange(t.Addr, vaddr.Add(t.Addr, max(t.Entries, 1)*t.EntrySize), relativeData)
+			s.pinRange(t.Addr, t.Range(max(t.Entries, 1)).End, relativeData)
 		}
 	}
 	// A field that the index does not know will not be patched, so whatever it may lead to must stay.
@@ -90,7 +90,7 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 			continue
 		}
 		s := r.section
-		s.pinRange(r.target, r.target+amd64.OperandWindow, unpatchable)
+		s.pinRange(r.target, vaddr.Add(r.target, p.index.Arch.OperandWindow), unpatchable)
 		if r.symbol.Type() == elf.STT_SECTION {
 			s.ambiguous = true
 			s.pinRange(r.target-1, r.target, unpatchable)

@@ -4,7 +4,6 @@ import (
 	"debug/elf"
 	"encoding/binary"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -14,7 +13,7 @@ import (
 // and looks like any number. Only the code shows what it is, by adding the entry to the table's address.
 func (p *planner) pinRelativeTables() {
 	x := p.index
-	var listing amd64.Listing
+	listing := x.NewDecoder()
 	// Tracing one reference may cross the whole function. After this many in a function, whatever looks like a table counts as one.
 	const maxTraces = 64
 	listed, traces := index.None, 0
@@ -26,7 +25,7 @@ func (p *planner) pinRelativeTables() {
 			}
 			if owner := x.Owner(id); owner != listed {
 				listed, traces = owner, 0
-				if !x.List(owner, &listing) {
+				if !x.List(owner, listing) {
 					traces = maxTraces
 				}
 			}

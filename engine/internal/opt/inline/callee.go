@@ -3,7 +3,7 @@ package inline
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -73,9 +73,9 @@ func newCallee(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *callee {
 	b.addRareEdges(false)
 	b.Rets = joinRets(b.Steps, b.returning)
 	for i := range b.Steps[:b.Cold] {
-		b.hotBytes += b.Steps[i].NewSize()
+		b.hotBytes += b.Steps[i].NewSize(&x.Arch.Traits)
 		if b.Steps[i].Kind == plan.CopyAndBranch {
-			b.hotBytes += amd64.NearCondJumpSize
+			b.hotBytes += uint32(x.Arch.NearCondJumpSize)
 		}
 	}
 	b.saved /= float64(counts.Entries)
@@ -96,13 +96,15 @@ func mayBeCopied(x *index.Index, g *cfg.Graph) bool {
 }
 
 // copyable returns a block's instructions, if they work the same in a caller. A switch or a label would lead back into the function.
-func copyable(x *index.Index, g *cfg.Graph, id cfg.BlockID) (amd64.Frameless, bool) {
+func copyable(x *index.Index, g *cfg.Graph, id cfg.BlockID) (arch.Frameless, bool) {
 	block := &g.Blocks[id]
 	edge, _ := g.Out(id)
 	if block.Body > maxCopiedBytes || block.Ending == cfg.IndirectJump && g.Edges[edge].To != cfg.Exit {
-		return amd64.Frameless{}, false
+		return arch.Frameless{}, false
 	}
-	run, ok := amd64.ScanFrameless(x.File.At(block.Addr), block.Addr, block.Body)
+	run, ok := x.Arch.ScanFrameless(x.File.At(block.Addr), block.Addr, block.Body)
+	// A copy has no room for a rewrite.
+	ok = ok && len(g.RewritesIn(block.Addr, block.End())) == 0
 	return run, ok && !slices.ContainsFunc(g.RefsIn(run.Start, vaddr.Add(block.Addr, block.Body)), func(ref index.Ref) bool {
 		return ref.Use == index.JumpTable || ref.Use == index.Label
 	})
@@ -151,7 +153,7 @@ func (b *builder) addEdge(i int, likely bool) int {
 	}
 	run, ok := copyable(b.index, g, edge.To)
 	switch {
-	case ok && run.Start == run.End && run.Returns():
+	case ok && run.Start == run.End && run.Returns:
 		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: slices.Index(b.starts, g.Blocks[edge.From].Addr)})
 		b.endPath(count, savesCallAndReturn)
 		return plan.Return
@@ -198,8 +200,8 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: step})
 		b.endPath(count, savesCallAndReturn)
 	case cfg.IndirectJump:
-		refs := g.RefsIn(run.End, vaddr.Add(run.End, run.ExitSize()))
-		next = b.addStep(run.End, plan.Step{Kind: plan.CallIndirect, Addr: run.End, Size: run.ExitSize(), Exit: exit, Refs: refs, Next: plan.Return})
+		refs := g.RefsIn(run.End, vaddr.Add(run.End, run.ExitSize))
+		next = b.addStep(run.End, plan.Step{Kind: plan.CallIndirect, Addr: run.End, Size: run.ExitSize, Exit: exit, Refs: refs, Next: plan.Return})
 		b.endPath(count, savesJump)
 	case cfg.CondJump:
 		cond, taken, likelier := block.Cond, edge, edge+1

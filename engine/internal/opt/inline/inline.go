@@ -15,7 +15,6 @@
 package inline
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -104,18 +103,18 @@ func (in *Inliner) appendChosen(chosen []plan.Inline, g *cfg.Graph, id cfg.Block
 		var body *plan.Body
 		returnAddress := vaddr.Add(ref.Site, ref.Field.Size())
 		if c := in.callee(ref.Func); c == nil {
-			body = pltBody(in.index, ref.Target, plan.CallIndirect)
+			body = in.bypass(ref.Target, plan.CallIndirect, count)
 		} else if in.pays(c, count) && !in.returnsTwice(returnAddress) {
 			body = &c.Body
 		}
 		if body != nil {
-			call = amd64.InstructionAround(in.index.File.At(call), call, ref.Site)
+			call = in.index.Arch.InstructionAround(in.index.File.At(call), call, ref.Site)
 			chosen = append(chosen, plan.Inline{Block: id, Addr: call, Size: vaddr.Distance(call, returnAddress), Count: count, Body: body})
 		}
 	}
 	edge, _ := g.Out(id)
 	if block.Ending == cfg.Jump && g.Edges[edge].To == cfg.Exit {
-		if body := pltBody(in.index, g.Edges[edge].Addr, plan.JumpIndirect); body != nil {
+		if body := in.bypass(g.Edges[edge].Addr, plan.JumpIndirect, count); body != nil {
 			chosen = append(chosen, plan.Inline{Block: id, Addr: end, Size: uint32(block.JumpSize), Count: count, Body: body})
 		}
 	}
@@ -123,13 +122,23 @@ func (in *Inliner) appendChosen(chosen []plan.Inline, g *cfg.Graph, id cfg.Block
 }
 
 func (in *Inliner) pays(c *callee, count uint64) bool {
-	return in.bytePrice == 0 || float64(count)*c.saved >= (float64(c.hotBytes)-amd64.CallSize)*in.bytePrice
+	return in.bytePrice == 0 || float64(count)*c.saved >= (float64(c.hotBytes)-float64(in.index.Arch.CallSize))*in.bytePrice
+}
+
+// bypass is pltBody for a call that runs count times. If the entry takes more than its jump to load the slot, copying it must pay.
+func (in *Inliner) bypass(addr vaddr.In, kind plan.StepKind, count uint64) *plan.Body {
+	body := pltBody(in.index, addr, kind)
+	if body != nil && len(body.Steps) > 1 && len(body.Steps[0].Refs) > 0 && !in.pays(&callee{saved: savesJump, hotBytes: body.Steps[0].Size + body.Steps[1].Size}, count) {
+		return nil
+	}
+	return body
 }
 
 // returnsTwice reports whether the compiler marked a return address as the target of an indirect jump, as it does
 // after setjmp. The calls in an inlined copy would have return addresses of their own, without that mark.
 func (in *Inliner) returnsTwice(returnAddress vaddr.In) bool {
-	return amd64.StartsWithBranchMark(in.index.File.At(returnAddress))
+	inst, _ := in.index.Arch.Decode(in.index.File.At(returnAddress), returnAddress)
+	return inst.IsBranchMark()
 }
 
 func (in *Inliner) callee(id index.FuncID) *callee {
@@ -145,15 +154,22 @@ func pltBody(x *index.Index, addr vaddr.In, kind plan.StepKind) *plan.Body {
 	if s := x.File.SectionAt(addr); s == nil || !s.IsPLT() {
 		return nil
 	}
-	run, slot, ok := amd64.ScanPLTEntry(x.File.At(addr), addr)
+	run, fields, ok := x.Arch.ScanPLTEntry(x.File.At(addr), addr)
 	if !ok {
 		return nil
 	}
-	var steps []plan.Step
-	if run.Start < run.End {
-		steps = append(steps, plan.Step{Addr: run.Start, Size: vaddr.Distance(run.Start, run.End), Next: 1})
+	load := plan.Step{Addr: run.Start, Size: vaddr.Distance(run.Start, run.End), Next: 1}
+	jump := plan.Step{Kind: kind, Addr: run.End, Size: run.ExitSize, Next: plan.Return}
+	for _, field := range fields {
+		step := &jump
+		if field.Site < run.End {
+			step = &load
+		}
+		step.Refs = append(step.Refs, index.Ref{Site: field.Site, Target: field.Target, Field: field.Field, Func: index.None, Use: index.Read})
 	}
-	ref := index.Ref{Site: slot.Site, Target: slot.Target, Field: slot.Field, Func: index.None, Use: index.Read}
-	steps = append(steps, plan.Step{Kind: kind, Addr: run.End, Size: run.ExitSize(), Refs: []index.Ref{ref}, Next: plan.Return})
+	steps := []plan.Step{load, jump}
+	if load.Size == 0 {
+		steps = steps[1:]
+	}
 	return &plan.Body{Callee: index.None, Steps: steps, OutOfLine: len(steps), Cold: len(steps)}
 }

@@ -3,7 +3,7 @@ package ingest
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -121,16 +121,16 @@ func (t *tally) branch(from, to vaddr.In, count uint64) (fits bool) {
 	switch {
 	case i >= end:
 		return true // within padding; the branch into it has its own record
-	case inst.Flow == amd64.Return:
+	case inst.Flow == arch.Return:
 	// The record is of a fall-through, perhaps over padding.
-	case to >= inst.End() && (to == inst.End() || i == end-1 && next == block+1) && inst.Flow != amd64.Jump && inst.Flow != amd64.CondJump && inst.Flow != amd64.IndirectJump:
+	case to >= inst.End() && (to == inst.End() || i == end-1 && next == block+1) && inst.Flow != arch.Jump && inst.Flow != arch.CondJump && inst.Flow != arch.IndirectJump:
 		t.fellThrough = true
 		if i == end-1 && next != block {
 			return t.follow(block, next, count)
 		}
 		t.covered[block] = max(t.covered[block], count)
 		return true
-	case inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall:
+	case inst.Flow == arch.Call || inst.Flow == arch.IndirectCall:
 		if !t.call(i, to, count) {
 			return false
 		}
@@ -148,7 +148,7 @@ func (t *tally) branch(from, to vaddr.In, count uint64) (fits bool) {
 		}
 		return true
 	default:
-		if inst.Flow == amd64.IndirectJump && next == cfg.Exit {
+		if inst.Flow == arch.IndirectJump && next == cfg.Exit {
 			t.call(i, to, count)
 		}
 		return t.follow(block, next, count)
@@ -163,7 +163,7 @@ func (t *tally) call(i int, to vaddr.In, count uint64) (fits bool) {
 	if callee == index.None {
 		return t.graph.BlockAt(to) == cfg.Exit
 	}
-	if inst.Flow != amd64.Call {
+	if inst.Flow != arch.Call {
 		t.Indirect = append(t.Indirect, cfg.CallCount{Addr: inst.Addr, Callee: callee, Count: count})
 	}
 	if callee == t.graph.Func {

@@ -81,7 +81,7 @@ func (b *binder) edgeOdds(edge, other cfg.Edge, depths []int32) float64 {
 // conditionOdds returns the odds of a block's jump being taken, by what it tests.
 func (b *binder) conditionOdds(id cfg.BlockID) float64 {
 	first, end := b.Instructions(id)
-	constant, jumpsIfEqual, ok := b.Listing.EqualityTest(first, end, b.graph.Blocks[id].Cond)
+	constant, jumpsIfEqual, ok := b.Decoder.EqualityTest(first, end, b.graph.Blocks[id].Cond)
 	if !ok {
 		return 1
 	}

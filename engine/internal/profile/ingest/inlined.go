@@ -7,7 +7,8 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
@@ -28,7 +29,7 @@ type inlinedCalls struct {
 
 // copied is an instruction of an inlined call.
 type copied struct {
-	amd64.Inst
+	arch.Inst
 	addr vaddr.Out
 	call *addrmap.Piece
 	// old is the callee's instruction that it was copied from. If it has none, as an added jump has not,
@@ -52,12 +53,12 @@ func findInlinedCalls(b *backMap, original, optimized *elffile.File) *inlinedCal
 }
 
 // decodeAt returns an instruction, or a trap if there is none, and its target if it has one.
-func decodeAt(file *elffile.File, addr vaddr.In) (inst amd64.Inst, target vaddr.In) {
-	code := file.At(addr)
-	if !amd64.Decode(code, &inst) {
-		return amd64.Inst{Flow: amd64.Trap}, 0
+func decodeAt(file *elffile.File, addr vaddr.In) (inst arch.Inst, target vaddr.In) {
+	inst, ok := machines.Of(file).Decode(file.At(addr), addr)
+	if !ok {
+		return arch.Inst{Flow: arch.Trap}, 0
 	}
-	return inst, inst.BranchOperand(code, addr).Target
+	return inst, inst.Target
 }
 
 // walk pairs the copy's instructions from now on with the callee's from old on.
@@ -70,19 +71,19 @@ func (in *inlinedCalls) walk(call *addrmap.Piece, old vaddr.In, now vaddr.Out, s
 		original, oldTarget := decodeAt(in.original, c.old)
 		next := vaddr.Add(c.old, uint32(original.Len))
 		switch {
-		case inst.Flow == amd64.Jump:
+		case inst.Flow == arch.Jump:
 			now = target
-		case inst.Flow == amd64.Call:
+		case inst.Flow == arch.Call:
 			in.exits[recording.Pair{From: call.Old, To: in.code(target)}] = true
-		case inst.Flow == amd64.CondJump:
+		case inst.Flow == arch.CondJump:
 			old = next
-			if inst.Cond() != original.Cond() {
+			if inst.Cond != original.Cond {
 				old, oldTarget = oldTarget, next
 			}
 			in.walk(call, oldTarget, target, seen)
 		case inst.Stops():
 			return
-		case inst.Flow == amd64.Next && !inst.IsNop():
+		case inst.Flow == arch.Next && !inst.IsNop():
 			old = next
 		}
 	}
@@ -98,13 +99,13 @@ func (in *inlinedCalls) advance(call *addrmap.Piece, old vaddr.In, count uint64)
 		switch {
 		case count > 0 && in.exits[recording.Pair{From: call.Old, To: old}]:
 			return old
-		case inst.IsNop() || inst.IsEndBranch():
+		case inst.IsNop() || inst.Role == arch.BranchMark:
 			record(in.trace.Runs, old, next, count)
 			old = next
-		case inst.Flow == amd64.Jump:
+		case inst.Flow == arch.Jump:
 			record(in.trace.Branches, old, target, count)
 			old = target
-		case inst.Flow == amd64.Return:
+		case inst.Flow == arch.Return:
 			record(in.trace.Branches, old, call.OldEnd(), count)
 			return old
 		default:
@@ -149,7 +150,7 @@ func (in *inlinedCalls) takeBranch(pair outPair, count uint64) bool {
 		return false
 	case from == nil:
 		record(in.trace.Branches, in.code(pair.From), to.call.OldEnd(), count)
-	case from.Flow == amd64.IndirectCall || from.Flow == amd64.IndirectJump:
+	case from.Flow == arch.IndirectCall || from.Flow == arch.IndirectJump:
 		record(in.trace.Branches, from.old, in.code(pair.To), count)
 	default:
 		from.taken += count
@@ -178,14 +179,14 @@ func (in *inlinedCalls) replay() {
 		}
 		original, target := decodeAt(in.original, c.old)
 		next, onward := vaddr.Add(c.old, uint32(original.Len)), c.ran
-		if c.Flow == amd64.CondJump {
+		if c.Flow == arch.CondJump {
 			taken := c.taken
 			onward -= min(onward, taken)
-			if c.Cond() != original.Cond() {
+			if c.Cond != original.Cond {
 				taken, onward = onward, taken
 			}
 			in.jump(c.call, c.old, target, taken)
-		} else if c.Flow != amd64.Next || c.IsNop() {
+		} else if c.Flow != arch.Next || c.IsNop() {
 			continue
 		}
 		record(in.trace.Runs, c.old, next, onward)

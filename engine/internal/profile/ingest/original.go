@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
@@ -80,7 +80,7 @@ func (b *backMap) branch(pair outPair, count uint64) {
 	from := b.piece(pair.From)
 	old := recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}
 	switch {
-	case from < 0 && b.piece(pair.To) >= 0 && vaddr.Distance(old.To, old.From) <= amd64.MaxForwardingOffset:
+	case from < 0 && b.piece(pair.To) >= 0 && vaddr.Distance(old.To, old.From) <= arch.MaxForwardingOffset:
 		// This is the jump from a function's old entry to its new one. The call that led to it has been counted.
 	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
 		// The original has no such jump. It stands for leaving the original code that comes before it.

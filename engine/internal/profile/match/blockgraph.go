@@ -3,6 +3,7 @@ package match
 import (
 	"math/bits"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -56,8 +57,7 @@ func newGraph(blocks []profile.Block, edges []profile.Edge) *blockGraph {
 	for b := range o.onward {
 		o.onward[b], o.partner[b] = int32(b), unpaired
 	}
-	hasher := index.NewHasher()
-	empty, _ := hasher.Sums()
+	empty, _ := arch.Hasher{}.Sums()
 	isJump := func(b uint32) bool { return b > 0 && blocks[b].Size > 0 && blocks[b].Hash == uint32(empty) }
 	for _, edge := range edges {
 		if isJump(edge.From) && !isJump(edge.To) {

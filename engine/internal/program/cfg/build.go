@@ -3,17 +3,18 @@ package cfg
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Builder makes graphs one at a time, reusing its memory. Listing and Instructions describe the graph that it made
+// Builder makes graphs one at a time, reusing its memory. Decoder, Listing and Instructions describe the graph that it made
 // last.
 type Builder struct {
 	Input
-	Listing amd64.Listing
+	Decoder arch.Decoder
+	Listing *arch.Listing
 
 	graph *Graph
 	// marks and blockOf run parallel to the instructions.
@@ -51,11 +52,14 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if why := b.Immovable(id); why != index.Movable {
 		return nil, why
 	}
-	if !b.Index.List(id, &b.Listing) {
+	if b.Decoder == nil {
+		b.Decoder = b.Index.NewDecoder()
+	}
+	if !b.Index.List(id, b.Decoder) {
 		return nil, index.Undecodable
 	}
 	g := &Graph{Func: id}
-	b.graph = g
+	b.graph, b.Listing = g, b.Decoder.Listing()
 	var ranges []vaddr.InRange
 	for _, part := range b.Index.Parts(id) {
 		ranges = append(ranges, vaddr.InRange{Start: part.Addr, End: part.End()})
@@ -71,9 +75,13 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if why := b.markEntries(); why != index.Movable {
 		return nil, why
 	}
+	if why := b.findRewrites(); why != index.Movable {
+		return nil, why
+	}
 	b.divide()
 	unknownJumps := b.connect()
 	g.Blocks, g.Edges, g.Calls = b.blocks, b.edges, b.calls
+	b.findExclusiveBlocks()
 	if b.Index.Funcs[id].Has(index.DroppableNops) {
 		b.findDroppedNops()
 	}
@@ -125,16 +133,12 @@ func (b *Builder) Instructions(id BlockID) (first, end int) {
 
 // BlockHashes returns the hashes of a block of the last graph: of its opcodes in order, and of its operations in any order.
 func (b *Builder) BlockHashes(id BlockID) (strict, loose uint64) {
-	hasher := index.NewHasher()
-	for i, end := b.Instructions(id); i < end; i++ {
-		hasher.Add(&b.Listing.Insts[i].Inst)
-	}
-	return hasher.Sums()
+	return b.Decoder.Hash(b.Instructions(id)).Sums()
 }
 
 // markEntries finds the instructions that are reached other than from the one before.
 func (b *Builder) markEntries() index.Reason {
-	l := &b.Listing
+	l := b.Listing
 	b.marks = flat.Cleared(b.marks, len(l.Insts))
 	enter := func(addr vaddr.In, flags mark) (ok, inside bool) {
 		i, inside := l.Find(addr)
@@ -144,8 +148,8 @@ func (b *Builder) markEntries() index.Reason {
 		return i >= 0, inside
 	}
 	for i := range l.Insts {
-		if flow := l.Insts[i].Flow; flow == amd64.Jump || flow == amd64.CondJump {
-			if ok, inside := enter(l.BranchTarget(i), 0); inside && !ok {
+		if flow := l.Insts[i].Flow; flow == arch.Jump || flow == arch.CondJump {
+			if ok, inside := enter(l.Insts[i].Target, 0); inside && !ok {
 				return index.SplitInstruction
 			}
 		}
@@ -204,9 +208,12 @@ func (b *Builder) divide() {
 		}
 		block := b.describe(&insts[first], &insts[last])
 		block.Size, block.Flags = vaddr.Distance(block.Addr, insts[next-1].End()), b.marks[first]&^(entered|startsPart)
-		// A trap straight after a return or an indirect jump stops speculation.
+		// A trap or barrier straight after a return or an indirect jump stops speculation.
 		if block.JumpSize == 0 && next > last+1 && insts[last].Stops() && !insts[last+1].IsNop() {
 			block.Body += uint32(insts[last+1].Len)
+			if last+2 < next && insts[last+2].Role == arch.Barrier {
+				block.Body += uint32(insts[last+2].Len)
+			}
 		}
 		b.blockOf[first] = BlockID(len(b.blocks))
 		b.blocks, b.spans = append(b.blocks, block), append(b.spans, span{int32(first), int32(last + 1)})
@@ -222,7 +229,7 @@ func (b *Builder) findDroppedNops() {
 	for id := range g.Hubs() {
 		first, end := b.Instructions(id)
 		for i := first; i < end; i++ {
-			if !insts[i].IsNop() || i > 0 && (insts[i-1].Flow == amd64.Call || insts[i-1].Flow == amd64.IndirectCall) {
+			if !insts[i].IsNop() || i > 0 && insts[i-1].Flow.IsCall() {
 				continue
 			}
 			g.Blocks[id].Dropped += uint32(insts[i].Len)
@@ -236,20 +243,20 @@ func (b *Builder) findDroppedNops() {
 }
 
 // endsBlock reports whether an instruction ends its block. A trap does not, since a signal handler may step over it.
-func endsBlock(flow amd64.Flow) bool {
-	return flow == amd64.Jump || flow == amd64.CondJump || flow == amd64.IndirectJump || flow == amd64.Return
+func endsBlock(flow arch.Flow) bool {
+	return flow == arch.Jump || flow == arch.CondJump || flow == arch.IndirectJump || flow == arch.Return
 }
 
-func (b *Builder) describe(first, last *amd64.Located) Block {
+func (b *Builder) describe(first, last *arch.Inst) Block {
 	block := Block{Addr: first.Addr}
 	switch last.Flow {
-	case amd64.Jump:
+	case arch.Jump:
 		block.Ending, block.JumpSize = Jump, last.Len
-	case amd64.CondJump:
-		block.Ending, block.JumpSize, block.Cond = CondJump, last.Len, last.Cond()
-	case amd64.IndirectJump:
+	case arch.CondJump:
+		block.Ending, block.JumpSize, block.Cond = CondJump, last.Len, last.Cond
+	case arch.IndirectJump:
 		block.Ending = IndirectJump
-	case amd64.Return:
+	case arch.Return:
 		block.Ending = Stop
 	}
 	block.Body = vaddr.Distance(first.Addr, last.End()) - uint32(block.JumpSize)
@@ -275,5 +282,5 @@ func (b *Builder) hasUnreachableCode() bool {
 // isFiller reports whether a block has only padding and traps, which compilers put where execution never gets.
 func (b *Builder) isFiller(id BlockID) bool {
 	first, end := b.Instructions(id)
-	return !slices.ContainsFunc(b.Listing.Insts[first:end], func(i amd64.Located) bool { return !i.IsPadding() && i.Flow != amd64.Trap })
+	return !slices.ContainsFunc(b.Listing.Insts[first:end], func(i arch.Inst) bool { return !i.IsPadding() && i.Flow != arch.Trap })
 }

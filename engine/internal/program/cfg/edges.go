@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -19,7 +19,7 @@ func (b *Builder) edgeTo(from BlockID, addr vaddr.In) Edge {
 
 // connect makes the edges, calls and hubs. It reports whether some indirect jump is not a switch.
 func (b *Builder) connect() (unknownJumps bool) {
-	g, l := b.graph, &b.Listing
+	g, l := b.graph, b.Listing
 	b.edges, b.calls = b.edges[:0], b.calls[:0]
 	hubs := b.assignHubs()
 	labelHub := Exit
@@ -32,17 +32,17 @@ func (b *Builder) connect() (unknownJumps bool) {
 		first, end := b.Instructions(id)
 		for i := first; i < end; i++ {
 			switch l.Insts[i].Flow {
-			case amd64.Call:
+			case arch.Call:
 				b.addCall(id, i, -1)
 				block.Flags |= HasCall
-			case amd64.IndirectCall:
+			case arch.IndirectCall:
 				b.calls = append(b.calls, Call{id, l.Insts[i].Addr, index.None, -1})
 				block.Flags |= HasCall
 			}
 		}
 		switch last := end - 1; block.Ending {
 		case Jump, CondJump:
-			edge := b.edgeTo(id, l.BranchTarget(last))
+			edge := b.edgeTo(id, l.Insts[last].Target)
 			if f := &b.Index.Funcs[g.Func]; edge.To == 0 && block.Ending == Jump && f.Has(index.HasPCTables) {
 				if block.Has(CallsCold) {
 					block.Flags |= Restarts
@@ -67,10 +67,10 @@ func (b *Builder) connect() (unknownJumps bool) {
 			b.edges = append(b.edges, Edge{From: id, To: hub})
 		case FallThrough:
 			// A signal handler may step over a trap, into the next block.
-			if l.Insts[last].Flow == amd64.Trap && b.edgeTo(id, block.End()).To == Exit {
+			if l.Insts[last].Flow == arch.Trap && b.edgeTo(id, block.End()).To == Exit {
 				block.Ending = Stop
 			}
-			if l.Insts[last].Flow == amd64.Call && b.Index.NeverReturns(l.BranchTarget(last)) {
+			if l.Insts[last].Flow == arch.Call && b.Index.NeverReturns(l.Insts[last].Target) {
 				block.Flags |= EndsInNoReturn
 			}
 		}
@@ -136,7 +136,7 @@ func (b *Builder) collectRefs() {
 			}
 			ref := index.Ref{Site: s.Site, Target: table.Addr, Func: index.None, Use: index.JumpTable}
 			if table.IsAbsolute() {
-				ref.Field = amd64.OperandField
+				ref.Field = arch.Abs32
 			}
 			refs = append(refs, ref)
 		}

@@ -3,15 +3,17 @@ package cfg
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 // Forwarding says how the old entry can send its callers on to the new code.
 type Forwarding struct {
-	// Addr is where the jump goes: at the entry, or after its endbr64.
+	// Addr is where the jump goes: at the entry, or after the mark of a branch target there.
 	Addr vaddr.In
+	// Skipped is how far into the new code the jump leads. It is 0 unless that mark must not run twice.
+	Skipped uint8
 	// Size is the number of bytes to overwrite for a near jump, rounded up to whole instructions. It is 0 if none
 	// fits.
 	Size uint8
@@ -27,15 +29,18 @@ type Forwarding struct {
 func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
 	g.Forwarding.Addr = f.Addr
-	if first := &b.Listing.Insts[0]; first.IsEndBranch() {
+	if first := &b.Listing.Insts[0]; first.IsBranchMark() {
 		g.Forwarding.Addr = first.End()
+		if first.Role == arch.SigningMark {
+			g.Forwarding.Skipped = first.Len
+		}
 	}
 	if unknownJumps && f.Has(index.HiddenLabels) || f.Has(index.EnteredNearStart) {
 		return false
 	}
 	closed := b.isClosed()
-	size := b.roomAtEntry(amd64.NearJumpSize, closed)
-	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(amd64.ShortJumpSize, closed) > 0
+	size := b.roomAtEntry(uint32(b.Index.Arch.NearJumpSize), closed)
+	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(uint32(b.Index.Arch.ShortJumpSize), closed) > 0
 	if closed && size > 0 {
 		g.Forwarding.Dead = b.deadBytes()
 	}
@@ -117,7 +122,7 @@ func (b *Builder) paddingEnd() vaddr.In {
 // deadBytes returns the bytes of a closed function's first part that follow its forwarding jump.
 func (b *Builder) deadBytes() vaddr.InRange {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
-	span := vaddr.InRange{Start: max(f.Addr+amd64.LongestEntryPatch, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size))), End: f.End()}
+	span := vaddr.InRange{Start: max(f.Addr+arch.LongestEntryPatch, vaddr.Add(g.Forwarding.Addr, uint32(g.Forwarding.Size))), End: f.End()}
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}

@@ -20,7 +20,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/unwind"
@@ -39,7 +39,11 @@ type Graph struct {
 	Refs []index.Ref
 	// DroppedNops are the runs of NOPs in the blocks' bodies that are not copied, in address order.
 	DroppedNops []vaddr.InRange
-	Frame       *unwind.Frame
+	// Rewrites are the instructions that can't be copied as they are, in address order.
+	Rewrites []arch.Rewrite
+	// Exclusive lists the blocks that run between an exclusive load and its store.
+	Exclusive []ExclusiveBlock
+	Frame     *unwind.Frame
 	// Forwarding says whether a jump to the new code fits at the old entry.
 	Forwarding Forwarding
 	// OldBodyCanRun says that the new code may jump into the old blocks, apart from those near the entry.
@@ -66,7 +70,7 @@ type Block struct {
 	Body, Dropped uint32
 	firstEdge     uint32
 	Ending        Ending
-	Cond          amd64.Cond
+	Cond          arch.Cond
 	JumpSize      uint8
 	Flags         BlockFlags
 }
@@ -105,8 +109,10 @@ const (
 // End is the address after the block and its padding.
 func (b *Block) End() vaddr.In { return vaddr.Add(b.Addr, b.Size) }
 
-// HasNearJump reports whether the block closes with a direct jump that can reach all of the image.
-func (b *Block) HasNearJump() bool { return b.JumpSize >= amd64.NearJumpSize }
+// HasNearJump reports whether the block closes with a direct jump that can reach the new code.
+func (b *Block) HasNearJump(t *arch.Traits) bool {
+	return b.JumpSize >= t.NearJumpSize && (b.Ending == Jump || t.HasNearCondJump)
+}
 
 // Has reports whether any of the flags is set.
 func (b *Block) Has(flags BlockFlags) bool { return b.Flags&flags != 0 }
@@ -189,6 +195,12 @@ func (g *Graph) RefsIn(start, end vaddr.In) []index.Ref {
 // DroppedNopsFrom returns the runs of dropped NOPs that end after addr.
 func (g *Graph) DroppedNopsFrom(addr vaddr.In) []vaddr.InRange {
 	return g.DroppedNops[sort.Search(len(g.DroppedNops), func(i int) bool { return g.DroppedNops[i].End > addr }):]
+}
+
+// RewritesIn returns the rewrites from start up to end.
+func (g *Graph) RewritesIn(start, end vaddr.In) []arch.Rewrite {
+	rest := g.Rewrites[sort.Search(len(g.Rewrites), func(i int) bool { return g.Rewrites[i].Old.Start >= start }):]
+	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].Old.Start >= end })]
 }
 
 // Counts is a profile laid over a graph.

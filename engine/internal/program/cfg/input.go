@@ -4,7 +4,7 @@ import (
 	"debug/elf"
 	"fmt"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -27,7 +27,7 @@ func ReadUnwind(file *elffile.File) (*unwind.Table, error) {
 	if section := file.Section(".eh_frame"); section != nil && section.Has(elf.SHF_ALLOC) {
 		frames = *section
 	}
-	table, err := unwind.Parse(frames.Data, frames.Start(), unwind.Image{Base: file.Base, Memory: file.At, PIC: file.IsPIC(), IsPadding: amd64.IsFiller})
+	table, err := unwind.Parse(frames.Data, frames.Start(), unwind.Image{Base: file.Base, Memory: file.At, PIC: file.IsPIC(), IsPadding: machines.Of(file).IsFiller})
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be read (%w); link it again", err)
 	}

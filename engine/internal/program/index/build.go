@@ -3,6 +3,7 @@ package index
 import (
 	"errors"
 
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -21,6 +22,12 @@ type builder struct {
 	mainSymbol []uint32
 	// markers are the symbols in code that name a place and not a function.
 	markers []uint32
+	// dataInCode are the spans that mapping symbols mark as data, in order.
+	dataInCode []vaddr.InRange
+	// halves holds, by site, the code addresses of which relocations say that an instruction has the page or the rest.
+	// relaxedPages are the sites at which the linker has put a NOP in place of a page.
+	halves       map[vaddr.In]vaddr.In
+	relaxedPages map[vaddr.In]bool
 	// absoluteSites has a bit for each address in code at which the linker wrote an absolute address.
 	absoluteSites bitmap
 	// relativeWords are the addresses of the PC-relative words in data.
@@ -57,7 +64,10 @@ func Build(file *elffile.File, runtime Runtime, known *memo.Memo, workers parall
 	if len(file.Symbols.List) == 0 {
 		return nil, errors.New("has no symbol table; optimize it before it is stripped, or name its debug file with --input-debug-file")
 	}
-	b := &builder{Index: &Index{File: file}, workers: workers, memo: known, runtime: runtime, biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}}
+	b := &builder{
+		Index: &Index{File: file, Arch: machines.Of(file)}, workers: workers, memo: known, runtime: runtime,
+		biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}, halves: map[vaddr.In]vaddr.In{}, relaxedPages: map[vaddr.In]bool{},
+	}
 	b.findFunctions()
 	if err := b.findReferences(); err != nil {
 		return nil, err
@@ -68,7 +78,7 @@ func Build(file *elffile.File, runtime Runtime, known *memo.Memo, workers parall
 
 // Precompute gives a recording memo the results that Build will ask for, from an object file that was linked by itself.
 func Precompute(file *elffile.File, into *memo.Memo) {
-	b := &builder{Index: &Index{File: file}, workers: 1, memo: into}
+	b := &builder{Index: &Index{File: file, Arch: machines.Of(file)}, workers: 1, memo: into}
 	b.findFunctions()
 	b.decode()
 	b.recordAliases()
@@ -92,6 +102,7 @@ func (b *builder) findReferences() error {
 		return err
 	}
 	b.decode()
+	b.pinUnmatchedHalves()
 	b.addRuntimeJumpTables()
 	b.linkParts()
 	b.applyConventions()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -15,7 +16,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds. It is also part of the keys in a memo.
-	version = 11
+	version = 12
 	arrays  = 8
 )
 
@@ -90,7 +91,7 @@ func Open(data []byte, file *elffile.File, workers parallel.Workers) (*Index, er
 		return nil, ErrOtherBinary
 	}
 	x := &Index{
-		File: file, Facts: h.Facts,
+		File: file, Arch: machines.Of(file), Facts: h.Facts,
 		Funcs: flat.Records[Func](parts[1]), Refs: flat.Records[Ref](parts[3]), Pointers: flat.Records[Ref](parts[5]),
 		Labels: flat.Records[vaddr.In](parts[7]), Tables: flat.Records[Table](parts[9]), Switches: flat.Records[Switch](parts[11]),
 		Names: flat.Records[Name](parts[13]), NoReturnImports: flat.Records[vaddr.In](parts[15]),

@@ -52,7 +52,7 @@ func buildNames(file *elffile.File, workers parallel.Workers) []Name {
 	for i := range table.List {
 		if sym := &table.List[i]; sym.Type() == elf.STT_FILE {
 			files = append(files, uint32(i))
-		} else if sym.Type() != elf.STT_SECTION && sym.Name != 0 && file.Home(sym) != nil {
+		} else if sym.Type() != elf.STT_SECTION && sym.Name != 0 && file.Home(sym) != nil && !table.IsMapping(uint32(i)) {
 			symbols = append(symbols, uint32(i))
 		}
 	}

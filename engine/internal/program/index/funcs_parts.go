@@ -2,9 +2,10 @@ package index
 
 import (
 	"maps"
-	"math/bits"
 	"slices"
 	"strings"
+
+	"github.com/postlink/postlink/engine/internal/arch"
 )
 
 // ParentName returns the function that a compiler's "name.cold", "name.cold.N",
@@ -46,7 +47,7 @@ func (b *builder) linkParts() {
 		}
 		part, parent := &b.Funcs[id], &b.Funcs[parents[id]]
 		part.Parent, part.NextPart, parent.NextPart = parents[id], parent.NextPart, id
-		parent.Hash = mix(bits.RotateLeft64(parent.Hash, 1) ^ part.Hash)
+		parent.Hash = arch.JoinHashes(parent.Hash, part.Hash)
 		parent.LooseHash += part.LooseHash
 		parent.Flags |= part.Flags & JumpsIndirectly
 		b.keepInPlace(part.Parent, part.Immovable)

@@ -13,9 +13,14 @@ import (
 func (b *builder) findRanges() {
 	symbols := b.File.Symbols.List
 	keys := make([]uint64, 0, len(symbols)) // address, then symbol
+	var mappings []uint32
 	for i := range symbols {
 		sym := &symbols[i]
 		if home := b.File.Home(sym); home == nil || !home.IsCode() || sym.Type() == elf.STT_SECTION {
+			continue
+		}
+		if b.File.Symbols.IsMapping(uint32(i)) {
+			mappings = append(mappings, uint32(i))
 			continue
 		}
 		if sym.IsFunction() {
@@ -25,6 +30,7 @@ func (b *builder) findRanges() {
 			b.markers = append(b.markers, uint32(i))
 		}
 	}
+	b.findDataInCode(mappings)
 	slices.Sort(keys)
 	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)+64), make([]uint32, 0, len(keys)+64)
 	for _, section := range b.File.Loaded {
@@ -38,11 +44,39 @@ func (b *builder) findRanges() {
 	b.directory = newDirectory(b.Funcs)
 }
 
+// findDataInCode reads the mapping symbols of the code. A span of data lasts until the next of them, or the next function.
+func (b *builder) findDataInCode(mappings []uint32) {
+	table := &b.File.Symbols
+	if !slices.ContainsFunc(mappings, table.MapsData) {
+		return
+	}
+	var stops []vaddr.In
+	for i := range table.List {
+		if sym := &table.List[i]; b.File.Home(sym) != nil && (sym.IsFunction() || table.IsMapping(uint32(i)) && !table.MapsData(uint32(i))) {
+			stops = append(stops, b.File.Address(sym.Value))
+		}
+	}
+	slices.Sort(stops)
+	for _, symbol := range mappings {
+		if sym := &table.List[symbol]; table.MapsData(symbol) {
+			span := vaddr.Between(b.File.Address(sym.Value), b.File.Home(sym).End())
+			// Assemblers also mark the zeros that pad to an alignment, and may mark the same address as code again.
+			if next, _ := slices.BinarySearch(stops, span.Start); next < len(stops) {
+				span.End = min(span.End, stops[next])
+			}
+			if span.Size() > 0 {
+				b.dataInCode = append(b.dataInCode, span)
+			}
+		}
+	}
+	b.dataInCode = vaddr.Merge(b.dataInCode)
+}
+
 // divideSection adds the ranges of one code section. Each key is address<<32 | symbol, and they are sorted.
 func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	firstID, covered := len(b.Funcs), section.Start()
 	addGap := func(end vaddr.In) {
-		if !isFiller(section.Data[covered-section.Start() : end-section.Start()]) {
+		if !b.Arch.IsFiller(section.Data[covered-section.Start() : end-section.Start()]) {
 			b.addRange(covered, end, 0, Unnamed)
 		}
 	}

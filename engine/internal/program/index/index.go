@@ -25,7 +25,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -33,6 +33,7 @@ import (
 // Index is flat and pointer-free, so that it can be used straight from a mapped file.
 type Index struct {
 	File *elffile.File
+	Arch *arch.Arch
 	Facts
 	// Funcs is in address order and covers all code but padding.
 	Funcs []Func
@@ -172,7 +173,7 @@ type Ref struct {
 	Site, Target vaddr.In
 	// Func is the function whose entry Target is. It is None for any other target, even the start of a part.
 	Func  FuncID
-	Field amd64.Field
+	Field arch.Field
 	Use   Use
 	// Fixed says that the field must not be patched, so its target's address must not change.
 	Fixed bool
@@ -182,8 +183,8 @@ type Ref struct {
 
 // The field of a pointer in data, and its size.
 const (
-	pointerField = amd64.PointerField
-	pointerSize  = amd64.PointerSize
+	pointerField = arch.PointerField
+	pointerSize  = arch.PointerSize
 )
 
 // Use says what is done with an address.
@@ -208,6 +209,9 @@ const (
 	// function's. It is never patched. If it is an offset from an unknown base, Target assumes that it counts from the
 	// field.
 	Guess
+	// Page is the first half of an address that two instructions hold. The reference of the second says what is done with it.
+	// If the page serves several addresses, it is itself the Target, and is Fixed.
+	Page
 	// JumpTable says that Target is a switch's table, which is copied along with the function. Only a graph's
 	// references have this use.
 	JumpTable
@@ -218,19 +222,11 @@ func (u Use) IsBranch() bool { return u <= Jump }
 
 // Table is a switch's jump table.
 type Table struct {
-	Addr vaddr.In
-	// EntrySize is 4 for offsets from Addr, and 8 for addresses.
-	EntrySize uint32
+	arch.Table
 	// No symbol says where a table ends. Entries is the likely number of entries, and MaxEntries an upper bound. A
 	// copy of the table has MaxEntries entries, of which only the first Entries are taken for cases.
 	Entries, MaxEntries uint32
 }
-
-// IsAbsolute reports whether the entries are addresses and not offsets.
-func (t *Table) IsAbsolute() bool { return t.EntrySize == pointerSize }
-
-// Range returns the addresses of the table's first n entries.
-func (t *Table) Range(n uint32) vaddr.InRange { return vaddr.Sized(t.Addr, n*t.EntrySize) }
 
 // Switch says that the indirect jump at Jump goes through a table, which the field at Site names.
 type Switch struct {

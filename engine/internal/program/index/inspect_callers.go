@@ -1,7 +1,7 @@
 package index
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -14,8 +14,8 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 		if f.Parent != None || f.Name == NoName || b.runtime.Code.Has(f.Addr) || !f.Has(mayLoadReturnAddress) {
 			return
 		}
-		for _, e := range followers[worker].follow(state{f.Addr, amd64.ReturnAddress()}, 0).events {
-			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&amd64.MaybeStale == 0
+		for _, e := range followers[worker].follow(state{f.Addr, b.Arch.ReturnAddress()}, 0).events {
+			reads[id] = reads[id] || e.effect&touches != 0 && e.effect&arch.MaybeStale == 0
 		}
 	})
 	entries := map[vaddr.In]bool{}

@@ -7,7 +7,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -17,7 +17,7 @@ import (
 type cell struct {
 	place, value vaddr.In
 	// path leads from the word's content to the address.
-	path amd64.Path
+	path arch.Path
 }
 
 // object is a variable that is large enough to hold an address.

@@ -3,7 +3,7 @@ package index
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -37,7 +37,7 @@ func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 		}
 	}
 	operands = slices.DeleteFunc(operands, func(t funcOperand) bool {
-		return isCalled[t.function] || !amd64.IsTrivialFunction(b.Code(&b.Funcs[t.function]))
+		return isCalled[t.function] || !b.Arch.IsTrivialFunction(b.Code(&b.Funcs[t.function]))
 	})
 	for i := 1; i < len(operands); i++ {
 		first, last := min(operands[i-1].function, operands[i].function), max(operands[i-1].function, operands[i].function)
@@ -51,7 +51,7 @@ func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
 
 // findCodeWriters returns the functions that make memory executable, and those that call them, a few calls up.
 // A function's address that such a one stores away is likely to be patched or copied.
-func (b *builder) findCodeWriters(near func(addr vaddr.In) []amd64.Located) map[FuncID]bool {
+func (b *builder) findCodeWriters(constantsNear func(addr vaddr.In) []constant) map[FuncID]bool {
 	const levels, protExec, protAll = 3, 4, 7
 	writers, entries := map[FuncID]bool{}, map[vaddr.In]bool{}
 	add := func(site vaddr.In) {
@@ -60,11 +60,7 @@ func (b *builder) findCodeWriters(near func(addr vaddr.In) []amd64.Located) map[
 		}
 	}
 	for _, site := range b.sitesOf(b.targetSet("mmap", "mmap64", "mprotect", "pkey_mprotect")) {
-		if slices.ContainsFunc(near(site-1), func(inst amd64.Located) bool {
-			code := b.File.Data[inst.Offset:]
-			protection, ok := inst.Constant(code)
-			return ok && inst.Writes(code).Has(amd64.Arguments[2]) && protection&^protAll == 0 && protection&protExec != 0
-		}) {
+		if slices.ContainsFunc(constantsNear(site-1), func(c constant) bool { return c.argument == 2 && c.value&^protAll == 0 && c.value&protExec != 0 }) {
 			add(site)
 		}
 	}
@@ -81,10 +77,10 @@ func (b *builder) findCodeWriters(near func(addr vaddr.In) []amd64.Located) map[
 // keepEscaping keeps the bytes of a function whose address is stored through a pointer by code that also writes code
 // or installs a signal handler. A function that is never called by name is exempt, as it is most likely a callback.
 func (j *rangeFinder) keepEscaping(inspections []inspection) {
-	writers := j.findCodeWriters(func(addr vaddr.In) []amd64.Located { return j.instructionsNear(addr, nearby) })
+	writers := j.findCodeWriters(func(addr vaddr.In) []constant { return j.constantsNear(addr, nearby) })
 	stored := map[vaddr.In]bool{}
 	for _, in := range inspections {
-		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&amd64.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
+		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&arch.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
 			stored[in.value] = true
 		}
 	}

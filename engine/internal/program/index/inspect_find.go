@@ -3,7 +3,7 @@ package index
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -88,26 +88,14 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	if b.runtime.Code.Has(b.Funcs[id].Addr) || id == b.profilerStart {
 		return
 	}
-	var inst amd64.Inst
 	start := b.Funcs[id].Addr
-	// seek decodes the instruction that holds a field. The references are in order, so all of this is at most one pass.
-	seek := func(ref *Ref) {
+	// field moves start to the instruction that holds a field. The references are in order, so all of this is at most one pass.
+	field := func(ref *Ref) (reg arch.Reg) {
 		if known := ref.Site - vaddr.In(ref.Lead); ref.Lead > 0 && known > start {
-			start, inst = known, amd64.Inst{}
+			start = known
 		}
-		for vaddr.Add(start, uint32(inst.Len)) <= ref.Site {
-			start = vaddr.Add(start, uint32(inst.Len))
-			if !amd64.Decode(b.File.At(start), &inst) {
-				inst = amd64.Inst{Len: 1}
-			}
-		}
-	}
-	field := func(ref *Ref) amd64.Reg {
-		seek(ref)
-		if ref.Site == vaddr.Add(start, uint32(inst.DispOff)) && inst.DispSize > 0 {
-			return amd64.Displacement
-		}
-		return amd64.Immediate
+		start, reg = b.Arch.Origin(b.File, start, ref.Site, ref.Field)
+		return reg
 	}
 	refs := b.RefsOf(id)
 	if offsets := b.fromGOT[id]; len(offsets) > 0 {
@@ -116,19 +104,19 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	for i := range refs {
 		switch ref := &refs[i]; {
 		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
-			seek(ref)
+			field(ref)
 			if from.direct && b.isWatched(ref.Target) {
-				found.add(b, f, state{start, amd64.Path{Reg: amd64.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
+				found.add(b, f, state{start, arch.Path{Reg: arch.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use == Call && !from.direct && ref.Func != None && from.hasResults[ref.Func]:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
 				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
 			}
-		case ref.Use.IsBranch():
+		case ref.Use.IsBranch() || ref.Use == Page:
 		case b.isWatched(ref.Target):
 			if from.direct && b.mayBeAddress(ref, id) {
 				reg := field(ref)
-				found.add(b, f, state{start, amd64.Path{Reg: reg}}, ref.Target, vaddr.InRange{})
+				found.add(b, f, state{start, arch.Path{Reg: reg}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use != Write:
 			cells, table := b.reachedCells(ref, from.cells)
@@ -171,8 +159,7 @@ func (found *findings) add(b *builder, f *follower, start state, value vaddr.In,
 		if value > b.code.End {
 			break
 		}
-		offset, rest := global.path.Split()
-		found.globals = append(found.globals, cell{vaddr.Add(global.addr, uint32(offset)), value, rest})
+		found.globals = append(found.globals, cell{vaddr.Add(global.addr, uint32(global.path.Offsets[0])), value, global.path.Loaded()})
 	}
 	if owner := b.Owner(b.RangeAt(start.addr)); owner != None {
 		for _, result := range uses.results {

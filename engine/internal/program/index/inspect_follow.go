@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -23,7 +23,7 @@ const (
 // state is a value at a path, before the instruction at addr.
 type state struct {
 	addr vaddr.In
-	path amd64.Path
+	path arch.Path
 }
 
 // valueUses is what a function and its callees do with a value.
@@ -32,13 +32,13 @@ type valueUses struct {
 	// globals are the fixed addresses that the value is stored at. Their paths start with that word.
 	globals []state
 	// results are where the value is when the function returns.
-	results []amd64.Path
+	results []arch.Path
 }
 
 // event is a use of the value as something other than the target of a call.
 type event struct {
 	at     vaddr.In
-	effect amd64.Effect
+	effect arch.Effect
 	// calls is how many calls away from the start it happens.
 	calls uint8
 }
@@ -55,7 +55,7 @@ type follower struct {
 type level struct {
 	valueUses
 	work stateSet
-	next []amd64.Path
+	step arch.Step
 	// callees caches what each callee does with an argument. That does not depend on what was followed before, so the
 	// result is the same for any number of workers.
 	callees map[state]*valueUses
@@ -92,39 +92,47 @@ func (l *level) note(e event) {
 
 // run follows a value up to the next branch, and returns the number of instructions.
 func (f *follower) run(s state, depth, limit int) (steps int) {
-	l, code := &f.levels[depth], f.File.At(s.addr)
-	var inst amd64.Inst
-	for steps = 1; steps <= limit && amd64.Decode(code, &inst); steps++ {
-		end := vaddr.Add(s.addr, uint32(inst.Len))
-		next, effect, stored := inst.Follow(code, s.path, l.next[:0])
-		l.next = next
-		if effect&amd64.StoresGlobally != 0 {
-			l.globals = appendNew(l.globals, state{inst.StaticOperand(code, s.addr, f.File.Base), stored})
+	l := &f.levels[depth]
+	for step := &l.step; ; s.addr = step.End() {
+		found := f.Arch.Follow(f.File, s.addr, s.path, limit-steps, step)
+		if steps += step.Count; !found {
+			return steps
 		}
-		effect &^= amd64.StoresGlobally
-		if effect&amd64.Compares != 0 && amd64.TestsOrder(code[inst.Len:]) {
-			effect |= amd64.Orders
-		}
-		if effect&^(amd64.UsesOffset|amd64.MaybeStale) != 0 || effect&amd64.UsesOffset != 0 && inst.Flow != amd64.Next {
-			l.note(event{s.addr, effect, uint8(depth)})
+		effect := f.noteStore(l, step)
+		if effect&^(arch.UsesOffset|arch.MaybeStale) != 0 || effect&arch.UsesOffset != 0 && step.Flow != arch.Next {
+			l.note(event{step.Addr, effect, uint8(depth)})
 		}
 		stays := false
-		for _, path := range next {
+		for _, path := range step.Paths {
 			if path == s.path {
 				stays = true
-			} else if !inst.Stops() {
-				l.work.add(state{end, path})
+			} else if !step.Stops() {
+				l.work.add(state{step.End(), path})
 			}
 		}
-		if stays && inst.Flow != amd64.Next {
-			f.branch(&inst, code, s, depth)
+		if stays && step.Flow != arch.Next {
+			f.branch(step, state{step.Addr, s.path}, depth)
 		}
-		if !stays || inst.Flow != amd64.Next {
-			break
+		if !stays || step.Flow != arch.Next {
+			return steps
 		}
-		s.addr, code = end, code[inst.Len:]
 	}
-	return steps
+}
+
+// noteStore records a store to a variable, and returns the step's other effects.
+func (f *follower) noteStore(l *level, step *arch.Step) arch.Effect {
+	place, stores := step.Place, arch.StoresGlobally
+	// If an instruction holds only a part of the address, its reference has the whole.
+	if id := f.RangeAt(step.Addr); step.Effect&arch.Escapes != 0 && id != None {
+		refs := f.RefsOf(id)
+		if i, found := slices.BinarySearchFunc(refs, Ref{Site: step.Addr}, bySite); found && refs[i].Use == Write {
+			place, stores = refs[i].Target, arch.Escapes
+		}
+	}
+	if step.Effect&stores != 0 {
+		l.globals = appendNew(l.globals, state{place, step.Stored})
+	}
+	return step.Effect &^ stores
 }
 
 func appendNew[T comparable](list []T, item T) []T {
@@ -135,42 +143,35 @@ func appendNew[T comparable](list []T, item T) []T {
 }
 
 // branch sends the value on past a change of flow.
-func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
-	l, end := &f.levels[depth], vaddr.Add(s.addr, uint32(inst.Len))
-	target := inst.BranchOperand(code, s.addr).Target
-	if inst.Flow == amd64.IndirectCall || inst.Flow == amd64.IndirectJump {
-		target = 0
-		if inst.RIPRelative() {
-			target = inst.StaticOperand(code, s.addr, f.File.Base)
-		}
-	}
+func (f *follower) branch(inst *arch.Step, s state, depth int) {
+	l, end, target := &f.levels[depth], inst.End(), inst.Target
 	// Most branches are short jumps within the function, and need no look-up.
 	var known byteFunction
 	isKnown := false
-	if !inst.IsShortBranch() {
+	if !inst.IsLocal {
 		known, isKnown = f.byteFunctions[target]
 	}
-	if effect := known.effectOn(s.path.Reg); effect != 0 && s.path.Depth == 0 {
+	if effect := known.effectOn(f.Arch.ArgumentNumber(s.path.Reg)); effect != 0 && s.path.Depth == 0 {
 		l.note(event{s.addr, effect, uint8(depth)})
 	}
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
 	flow := inst.Flow
-	if flow == amd64.IndirectCall || flow == amd64.IndirectJump {
-		if slot := cellsIn(f.cells, vaddr.Between(target, target+1)); len(slot) > 0 && flow == amd64.IndirectCall {
-			target, flow = slot[0].value, amd64.Call
+	if flow == arch.IndirectCall || flow == arch.IndirectJump {
+		if slot := cellsIn(f.cells, vaddr.Between(target, target+1)); len(slot) > 0 && flow == arch.IndirectCall {
+			target, flow = slot[0].value, arch.Call
 		} else if len(slot) > 0 {
-			target, flow = slot[0].value, amd64.Jump
+			target, flow = slot[0].value, arch.Jump
 		}
 	}
 	switch flow {
-	case amd64.CondJump:
+	case arch.CondJump:
 		l.work.add(state{end, s.path})
 		fallthrough
-	case amd64.Jump:
+	case arch.Jump:
 		if !isKnown {
 			l.work.add(state{target, s.path})
 		}
-	case amd64.IndirectJump:
+	case arch.IndirectJump:
 		for _, sw := range f.Switches[sort.Search(len(f.Switches), func(i int) bool { return f.Switches[i].Jump >= s.addr }):] {
 			if sw.Jump != s.addr {
 				break
@@ -179,16 +180,16 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 				l.work.add(state{f.Entry(t, i), s.path})
 			}
 		}
-	case amd64.Return:
-		if s.path.IsResult() {
+	case arch.Return:
+		if f.Arch.IsResult(s.path) {
 			l.results = appendNew(l.results, s.path)
 		}
-	case amd64.Call:
-		var arguments []amd64.Path
-		if id := f.RangeAt(s.addr); s.path.IsArgument() {
-			arguments = append(l.next[:0], s.path)
+	case arch.Call:
+		var arguments []arch.Path
+		if id := f.RangeAt(s.addr); f.Arch.ArgumentNumber(s.path.Reg) >= 0 {
+			arguments = append(inst.Paths[:0], s.path)
 		} else if id != None && s.path.Depth > 0 {
-			arguments = amd64.PassedSlots(f.File.At(f.Funcs[id].Addr)[:s.addr-f.Funcs[id].Addr], s.path, l.next[:0])
+			arguments = f.Arch.PassedSlots(f.File.At(f.Funcs[id].Addr)[:s.addr-f.Funcs[id].Addr], s.path, inst.Paths[:0])
 		}
 		for _, path := range arguments {
 			// A pointer to the value is followed less far than the value itself.
@@ -200,8 +201,8 @@ func (f *follower) branch(inst *amd64.Inst, code []byte, s state, depth int) {
 			return // the callee may overwrite the slot, and any register
 		}
 		fallthrough
-	case amd64.IndirectCall:
-		if after, ok := s.path.AfterCall(); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(s.addr) {
+	case arch.IndirectCall:
+		if after, ok := f.Arch.AfterCall(s.path); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(s.addr) {
 			l.work.add(state{end, after})
 		}
 	}

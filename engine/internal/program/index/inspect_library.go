@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -14,13 +14,13 @@ import (
 // 0 stands for the first argument.
 type byteFunction struct{ reads, writes uint8 }
 
-func (fn byteFunction) effectOn(reg amd64.Reg) amd64.Effect {
-	position := slices.Index(amd64.Arguments[:], reg)
+// effectOn returns what the function does with the argument at a position, which may be -1.
+func (fn byteFunction) effectOn(position int) arch.Effect {
 	switch {
 	case position >= 0 && fn.writes>>position&1 != 0:
-		return amd64.WritesThrough
+		return arch.WritesThrough
 	case position >= 0 && fn.reads>>position&1 != 0:
-		return amd64.ReadsThrough
+		return arch.ReadsThrough
 	}
 	return 0
 }

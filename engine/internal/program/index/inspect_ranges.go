@@ -9,7 +9,7 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -22,16 +22,16 @@ import (
 //	compared in a signal handler  the function stays, so that it faults at the same address
 
 const (
-	touches = amd64.ReadsThrough | amd64.WritesThrough
+	touches = arch.ReadsThrough | arch.WritesThrough
 	// measures are the effects that make an address one end of a range.
-	measures = amd64.Orders | amd64.Subtracts
+	measures = arch.Orders | arch.Subtracts
 )
 
 // bound is an address that may be one end of a range of code.
 type bound struct {
 	addr vaddr.In
 	// effects are all the ways in which the program uses the address.
-	effects amd64.Effect
+	effects arch.Effect
 	// maxRange is the size of the largest range that it could plausibly be an end of.
 	maxRange uint32
 }
@@ -46,11 +46,11 @@ func (b *builder) keepInspected() {
 		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.value, b.value), cmp.Compare(a.origin, b.origin), cmp.Compare(a.effect, b.effect), cmp.Compare(a.calls, b.calls), cmp.Compare(a.table.Start, b.table.Start))
 	})
 	inspections = slices.DeleteFunc(inspections, b.isLabelArithmetic)
-	totals := map[[2]vaddr.In]amd64.Effect{}
+	totals := map[[2]vaddr.In]arch.Effect{}
 	for _, in := range inspections {
 		totals[[2]vaddr.In{in.origin, in.value}] |= in.effect
 	}
-	j := rangeFinder{builder: b, totals: totals, ends: map[vaddr.In]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]*amd64.Listing{}}
+	j := rangeFinder{builder: b, totals: totals, ends: map[vaddr.In]rangeEnd{}, extents: map[vaddr.InRange]vaddr.InRange{}, tables: map[tableUse]bool{}, listings: map[FuncID]arch.Decoder{}}
 	for rest := inspections; len(rest) > 0; {
 		n, user := 1, b.RangeAt(rest[0].at)
 		for n < len(rest) && b.RangeAt(rest[n].at) == user {
@@ -65,8 +65,8 @@ func (b *builder) keepInspected() {
 	j.keepEscaping(inspections)
 	for _, in := range inspections {
 		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
-		knowsFault := in.effect&amd64.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
-		if knowsFault || in.effect&amd64.Escapes == 0 && in.effect&(touches|measures|amd64.UsesOffset) != 0 {
+		knowsFault := in.effect&arch.Compares != 0 && b.handlers[b.Owner(b.RangeAt(in.at))] && (in.table.End != 0 || b.mayFault(in.value))
+		if knowsFault || in.effect&arch.Escapes == 0 && in.effect&(touches|measures|arch.UsesOffset) != 0 {
 			j.keepTarget(in)
 		}
 	}
@@ -81,14 +81,14 @@ func (b *builder) keepInspected() {
 func (b *builder) isLabelArithmetic(in inspection) bool {
 	owner := b.Owner(b.RangeAt(in.value))
 	return owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Addr != in.value &&
-		owner == b.Owner(b.RangeAt(in.at)) && in.effect&(touches|amd64.Orders) == 0
+		owner == b.Owner(b.RangeAt(in.at)) && in.effect&(touches|arch.Orders) == 0
 }
 
 // rangeFinder turns single uses of addresses into the ranges of code that must stay.
 type rangeFinder struct {
 	*builder
 	// totals holds the effects on each value, by its origin and itself.
-	totals map[[2]vaddr.In]amd64.Effect
+	totals map[[2]vaddr.In]arch.Effect
 	// ends has the addresses that are known to be ends of ranges.
 	ends map[vaddr.In]rangeEnd
 	// extents remembers the lowest and highest address in each array.
@@ -96,7 +96,7 @@ type rangeFinder struct {
 	// lone are the comparisons for order whose other end was not found.
 	lone     []inspection
 	tables   map[tableUse]bool
-	listings map[FuncID]*amd64.Listing
+	listings map[FuncID]arch.Decoder
 
 	// The code in keptPlaces must not move, and that in keptBytes must not be patched either.
 	// wholeText says that the program tests whether an address is within all of its code.
@@ -115,10 +115,10 @@ const (
 // tableUse is something that is done with the elements of an array.
 type tableUse struct {
 	table  vaddr.InRange
-	effect amd64.Effect
+	effect arch.Effect
 }
 
-func (j *rangeFinder) total(in inspection) amd64.Effect {
+func (j *rangeFinder) total(in inspection) arch.Effect {
 	return j.totals[[2]vaddr.In{in.origin, in.value}]
 }
 
@@ -141,18 +141,18 @@ func (j *rangeFinder) pairBounds(inspections []inspection) {
 	}
 	for _, in := range inspections {
 		holder := j.Owner(j.RangeAt(in.origin))
-		if in.effect&(amd64.Subtracts|amd64.Compares) != 0 {
+		if in.effect&(arch.Subtracts|arch.Compares) != 0 {
 			add(group{holder, in.at}, in)
 		}
-		if in.effect&amd64.Orders != 0 {
+		if in.effect&arch.Orders != 0 {
 			add(group{holder, 0}, in)
 		}
 	}
 	for _, g := range order {
 		members := groups[g]
 		some := func(test func(in inspection) bool) bool { return slices.ContainsFunc(members, test) }
-		onBothSides := some(func(in inspection) bool { return (in.effect^members[0].effect)&amd64.OnTheRight != 0 })
-		meet := onBothSides && some(func(in inspection) bool { return in.effect&(measures|amd64.UsesOffset) != 0 })
+		onBothSides := some(func(in inspection) bool { return (in.effect^members[0].effect)&arch.OnTheRight != 0 })
+		meet := onBothSides && some(func(in inspection) bool { return in.effect&(measures|arch.UsesOffset) != 0 })
 		// A search in an array compares with all its elements in one instruction.
 		ordered := g.at == 0 && some(func(in inspection) bool { return in.at != members[0].at || in.table.End != 0 })
 		if paired := (meet || ordered) && j.pair(j.boundsOf(members)); !paired && g.at == 0 {
@@ -195,11 +195,11 @@ const (
 func (j *rangeFinder) maxRange(in inspection) uint32 {
 	id := j.StartingAt(in.value)
 	isOnlyAPlace := id == None || j.isMarker(in.value) || j.Funcs[id].Immovable == OutsideText
-	isUsedAtOnce := in.at-in.origin < nearby && in.effect&amd64.UsesOffset == 0
+	isUsedAtOnce := in.at-in.origin < nearby && in.effect&arch.UsesOffset == 0
 	switch {
 	case isOnlyAPlace || isUsedAtOnce:
 		return vaddr.Limit
-	case in.effect&amd64.MaybeStale != 0:
+	case in.effect&arch.MaybeStale != 0:
 		return maxDoubtfulRange
 	}
 	return maxLikelyRange
@@ -207,7 +207,7 @@ func (j *rangeFinder) maxRange(in inspection) uint32 {
 
 // pair keeps what lies between the lowest and the highest of the bounds, and reports whether those make a range.
 func (j *rangeFinder) pair(bounds []bound) bool {
-	span, effects, maxRange := vaddr.InRange{Start: vaddr.Limit}, amd64.Effect(0), uint32(vaddr.Limit)
+	span, effects, maxRange := vaddr.InRange{Start: vaddr.Limit}, arch.Effect(0), uint32(vaddr.Limit)
 	for _, b := range bounds {
 		span, effects, maxRange = vaddr.Between(min(span.Start, b.addr), max(span.End, b.addr)), effects|b.effects, min(maxRange, b.maxRange)
 	}
@@ -216,7 +216,7 @@ func (j *rangeFinder) pair(bounds []bound) bool {
 	}
 	// Code that subtracts two addresses and only writes through one is making a jump from that one to the other. What
 	// lies between does not matter.
-	if effects&(touches|amd64.Orders) == amd64.WritesThrough {
+	if effects&(touches|arch.Orders) == arch.WritesThrough {
 		return true
 	}
 	for _, b := range bounds {
@@ -227,7 +227,7 @@ func (j *rangeFinder) pair(bounds []bound) bool {
 		}
 	}
 	// Reading at the image's start is reading the ELF header, and says nothing about the code after it.
-	if span.Start == j.image.Start && effects&amd64.UsesOffset == 0 {
+	if span.Start == j.image.Start && effects&arch.UsesOffset == 0 {
 		effects &^= touches
 	}
 	j.keep(span, effects)
@@ -235,12 +235,12 @@ func (j *rangeFinder) pair(bounds []bound) bool {
 }
 
 // keep records a range with what is done with its ends.
-func (j *rangeFinder) keep(span vaddr.InRange, effects amd64.Effect) {
+func (j *rangeFinder) keep(span vaddr.InRange, effects arch.Effect) {
 	text := j.File.Section(".text")
 	switch {
 	case effects&touches == 0 && text != nil && span.Start <= text.Start() && text.End() <= span.End:
 		j.wholeText = true
-	case effects&(touches|amd64.Subtracts) != 0:
+	case effects&(touches|arch.Subtracts) != 0:
 		j.keptBytes = append(j.keptBytes, span)
 	default:
 		j.keptPlaces = append(j.keptPlaces, span)
@@ -257,11 +257,11 @@ func (j *rangeFinder) pairMarkers(inspections []inspection) {
 	}
 	for _, in := range inspections {
 		// A marker that is only read through names data among the code, and is no end of a range.
-		if j.total(in)&(touches|measures) == amd64.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Immovable == Unnamed {
+		if j.total(in)&(touches|measures) == arch.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Immovable == Unnamed {
 			delete(names, in.value)
 		}
 	}
-	unseen := func(addr vaddr.In) bound { return bound{addr, amd64.Subtracts, maxMarkerRange} }
+	unseen := func(addr vaddr.In) bound { return bound{addr, arch.Subtracts, maxMarkerRange} }
 	byUser := map[vaddr.In][]bound{}
 	add := func(user, addr vaddr.In) {
 		if names[addr] != "" && !j.isPaired(addr) {
@@ -318,7 +318,7 @@ func (j *rangeFinder) keepLoneBounds() {
 	var inCode []bound
 	for _, in := range j.lone {
 		switch {
-		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(amd64.UsesOffset|amd64.MaybeStale) != 0:
+		case j.isPaired(in.value) || in.value == j.image.Start || j.total(in)&(arch.UsesOffset|arch.MaybeStale) != 0:
 		case in.value > j.code.End:
 			if !j.takesDataAddress(j.RangeAt(in.origin), in.value) {
 				j.keep(vaddr.Between(0, in.value), 0)
@@ -359,13 +359,13 @@ func (b *builder) takesDataAddress(id FuncID, addr vaddr.In) bool {
 // keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.
 func (j *rangeFinder) keepTarget(in inspection) {
 	length := uint32(1)
-	if in.effect&amd64.ReadsThrough != 0 && !j.isPaired(in.value) && j.mayLoop(in) {
+	if in.effect&arch.ReadsThrough != 0 && !j.isPaired(in.value) && j.mayLoop(in) {
 		length = j.likelyLength(in)
 	}
 	keep := func(addr vaddr.In) {
 		switch {
 		case addr < j.code.Start || j.ends[addr] == upperEnd && j.isMarker(addr): // what starts there is outside the range
-		case j.total(in)&(touches|amd64.Subtracts) == 0:
+		case j.total(in)&(touches|arch.Subtracts) == 0:
 			j.keptPlaces = append(j.keptPlaces, vaddr.Between(addr, addr+1))
 		default:
 			j.keptBytes = append(j.keptBytes, vaddr.Sized(addr, length))
@@ -373,7 +373,7 @@ func (j *rangeFinder) keepTarget(in inspection) {
 	}
 	keep(in.value)
 	// `marker - x` is the length of the code before the marker, even if we can't see what x is.
-	if in.effect&(amd64.Subtracts|amd64.OnTheRight) == amd64.Subtracts && j.isMarker(in.value) {
+	if in.effect&(arch.Subtracts|arch.OnTheRight) == arch.Subtracts && j.isMarker(in.value) {
 		j.keptBytes = append(j.keptBytes, vaddr.Between(in.value-1, in.value))
 	}
 	if use := (tableUse{in.table, in.effect}); !j.tables[use] {
@@ -386,7 +386,7 @@ func (j *rangeFinder) keepTarget(in inspection) {
 
 // mayLoop reports whether a read is one of many: by a pointer that advances, by an index, or in a library function.
 func (j *rangeFinder) mayLoop(in inspection) bool {
-	return j.total(in)&amd64.UsesOffset != 0 || in.at == in.origin || !amd64.AccessesOnePlace(j.File.At(in.at))
+	return j.total(in)&arch.UsesOffset != 0 || in.at == in.origin || !j.Arch.AccessesOnePlace(j.File.At(in.at))
 }
 
 func (j *rangeFinder) isPaired(addr vaddr.In) bool { return j.ends[addr] != 0 }
@@ -400,46 +400,52 @@ func (j *rangeFinder) likelyLength(in inspection) uint32 {
 		return 1 // constants among the code
 	}
 	for _, addr := range []vaddr.In{in.origin, in.at} {
-		for _, inst := range j.instructionsNear(addr, near) {
-			constant, ok := inst.Constant(j.File.Data[inst.Offset:])
-			if start := int64(vaddr.Virtual(j.File.Base, in.value)); !j.File.IsPIC() && constant > start {
-				constant -= start // the end's address
+		for _, c := range j.constantsNear(addr, near) {
+			if start := int64(vaddr.Virtual(j.File.Base, in.value)); !j.File.IsPIC() && c.value > start {
+				c.value -= start // the end's address
 			}
-			if ok && constant <= longest {
-				length = max(length, constant)
+			if c.value <= longest {
+				length = max(length, c.value)
 			}
 		}
 	}
-	if length == 1 && in.effect&amd64.MaybeStale == 0 && !in.wasLoaded {
+	if length == 1 && in.effect&arch.MaybeStale == 0 && !in.wasLoaded {
 		return elffile.PageSize
 	}
 	return uint32(length)
 }
 
-// instructionsNear returns those that start at most so many bytes from addr, with no call between.
-func (j *rangeFinder) instructionsNear(addr vaddr.In, distance uint32) []amd64.Located {
+// constant is a number in an instruction. argument is its position among a call's arguments, or -1.
+type constant struct {
+	value    int64
+	argument int
+}
+
+// constantsNear returns those in the instructions that start at most so many bytes from addr, with no call between.
+func (j *rangeFinder) constantsNear(addr vaddr.In, distance uint32) (constants []constant) {
 	id := j.RangeAt(addr)
 	if id == None {
 		return nil
 	}
-	listing := j.listings[id]
-	if listing == nil {
-		listing = &amd64.Listing{Image: j.File.Data}
-		listing.Append(j.Funcs[id].Addr, j.File.Offset(j.Funcs[id].Addr), j.Funcs[id].Size)
-		j.listings[id] = listing
+	if j.listings[id] == nil {
+		j.listings[id] = new(rangeListing).of(j.Index, id)
 	}
-	from := func(addr vaddr.In) int {
-		return sort.Search(len(listing.Insts), func(i int) bool { return listing.Insts[i].Addr >= addr })
-	}
-	insts, first, end := listing.Insts, from(addr), from(addr)
-	isCall := func(i int) bool { return insts[i].Flow == amd64.Call || insts[i].Flow == amd64.IndirectCall }
-	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !isCall(first-1) {
+	decoder := j.listings[id]
+	insts := decoder.Listing().Insts
+	first := sort.Search(len(insts), func(i int) bool { return insts[i].Addr >= addr })
+	end := first
+	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !insts[first-1].Flow.IsCall() {
 		first--
 	}
-	for end < len(insts) && vaddr.Distance(addr, insts[end].Addr) <= distance && !isCall(end) {
+	for end < len(insts) && vaddr.Distance(addr, insts[end].Addr) <= distance && !insts[end].Flow.IsCall() {
 		end++
 	}
-	return insts[first:end]
+	for i := first; i < end; i++ {
+		if value, argument, ok := decoder.Constant(i); ok {
+			constants = append(constants, constant{value, argument})
+		}
+	}
+	return constants
 }
 
 // applyRanges marks the functions in the ranges. seesFaults says that the program may learn where a signal arrived.
@@ -459,12 +465,12 @@ func (j *rangeFinder) applyRanges(seesFaults bool) {
 		return
 	}
 	// A function that calls nothing has no return address in it, so only a signal can show that it has moved.
-	var listing amd64.Listing
-	isCall := func(i amd64.Located) bool { return i.Flow == amd64.Call || i.Flow == amd64.IndirectCall }
+	decoder := j.NewDecoder()
+	isCall := func(i arch.Inst) bool { return i.Flow.IsCall() }
 	for id := range FuncID(len(j.Funcs)) {
 		if f := &j.Funcs[id]; !f.Has(HasPCTables) {
 			f.Flags |= AddressPinned
-			if f.Parent == None && (seesFaults || j.List(id, &listing) && slices.ContainsFunc(listing.Insts, isCall)) {
+			if f.Parent == None && (seesFaults || j.List(id, decoder) && slices.ContainsFunc(decoder.Listing().Insts, isCall)) {
 				j.keepInPlace(id, TextEndCompared)
 			}
 		}

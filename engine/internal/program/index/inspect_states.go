@@ -32,6 +32,7 @@ func (s *stateSet) add(item state) {
 
 // find returns the slot of an item, or else an empty one.
 func (s *stateSet) find(item state) *uint32 {
+	const multiplier = 0x9e3779b97f4a7c15
 	hash := (uint64(item.addr) ^ uint64(item.path.Reg)<<32 ^ uint64(item.path.Offsets[0]^item.path.Offsets[1]<<8)<<38) * multiplier
 	for at := hash >> 40; ; at++ {
 		if slot := &s.slots[at&uint64(len(s.slots)-1)]; *slot == 0 || s.list[*slot-1] == item {

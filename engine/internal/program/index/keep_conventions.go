@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -28,7 +27,7 @@ func (b *builder) applyConventions() {
 		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
 			f.Flags |= AddressPinned
 		}
-		if amd64.IsCheckedJumpSlot(b.Code(f)) {
+		if b.Arch.IsCheckedJumpSlot(b.Code(f)) {
 			b.keepInPlace(FuncID(id), InUnknownTable)
 		}
 	}
@@ -73,7 +72,7 @@ func (b *builder) keepFaultingEntries() {
 // The hash is the operand of a mov in a tiny function of its own, and moving that would overwrite it with a jump.
 func (b *builder) keepTypeHashes() {
 	for id := range FuncID(len(b.Funcs)) {
-		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && amd64.IsTypeHash(b.Code(f)) {
+		if f := &b.Funcs[id]; f.Has(fallsOff) && b.StartingAt(f.End()) != None && b.Arch.IsTypeHash(b.Code(f)) {
 			b.keepInPlace(id, DataInCode)
 		}
 	}

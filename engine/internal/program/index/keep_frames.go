@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -72,14 +72,14 @@ func (b *builder) usersOf(addresses map[vaddr.In]bool) (users []FuncID) {
 func (b *builder) takenBy(id FuncID) (taken []FuncID) {
 	var listing rangeListing
 	for part := range b.Parts(id) {
-		insts := listing.of(b.Index, part).Insts
+		insts := listing.of(b.Index, part).Listing().Insts
 		for _, ref := range b.RefsOf(part) {
 			for len(insts) > 1 && insts[0].End() <= ref.Site {
 				insts = insts[1:]
 			}
 			if ref.Use == Address && ref.Func != None {
 				taken = append(taken, ref.Func)
-			} else if ref.Use == Read && len(insts) > 0 && insts[0].Flow != amd64.IndirectCall && insts[0].Flow != amd64.IndirectJump {
+			} else if ref.Use == Read && len(insts) > 0 && insts[0].Flow != arch.IndirectCall && insts[0].Flow != arch.IndirectJump {
 				for _, c := range cellsIn(b.cells, vaddr.Sized(ref.Target, 1)) {
 					taken = append(taken, b.EntryAt(c.value))
 				}

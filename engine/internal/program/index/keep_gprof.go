@@ -3,7 +3,6 @@ package index
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -20,7 +19,7 @@ func (b *builder) findProfilerBound() {
 		return
 	}
 	f := &b.Funcs[b.profilerStart]
-	if at, ok := amd64.FindSecondArgument(b.Code(f)); ok && !f.Has(Unpatchable) {
+	if at, ok := b.Arch.FindSecondArgument(b.Code(f)); ok && !f.Has(Unpatchable) {
 		b.ProfilerBound = vaddr.Add(f.Addr, at)
 		b.keepInPlace(b.profilerStart, Profiled)
 		return

@@ -85,7 +85,7 @@ func (b *builder) unrelocatedPlaces() (places []vaddr.In) {
 	for i := range b.File.Symbols.List {
 		sym := &b.File.Symbols.List[i]
 		if home := b.File.Home(sym); sym.Type() == elf.STT_NOTYPE && home != nil && !home.IsCode() && home.Is(elf.SHT_PROGBITS) && !isUnwindSection(home) &&
-			!strings.HasPrefix(b.File.Symbols.Name(uint32(i)), ".L") { // mold keeps the compiler's labels of constants
+			!b.File.Symbols.IsMapping(uint32(i)) && !strings.HasPrefix(b.File.Symbols.Name(uint32(i)), ".L") { // mold keeps the compiler's labels of constants
 			starts = append(starts, b.File.Address(sym.Value))
 		}
 	}

@@ -2,8 +2,6 @@ package index
 
 import (
 	"slices"
-
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 )
 
 // fixUnpatchableRefs marks the references in unpatchable ranges as fixed, and pins whatever those ranges may refer to.
@@ -27,7 +25,7 @@ func (b *builder) fixRefsOf(id FuncID) {
 	}
 	// Data among the instructions may have made the decoder miss references, so any bytes that it did not take for a
 	// field may be one.
-	for site, targets := range amd64.PossibleRelativeFields(b.Code(f), f.Addr) {
+	for site, targets := range b.Arch.PossibleRelativeFields(b.Code(f), f.Addr) {
 		for len(refs) > 0 && refs[0].Site < site {
 			refs = refs[1:]
 		}

@@ -4,12 +4,11 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/zeebo/xxh3"
-
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/zeebo/xxh3"
 )
 
 // In position-independent code, two links of one function differ only in the fields that lead out of it. Decoding does
@@ -36,7 +35,7 @@ type decoded struct {
 // decodedRef is a Ref without its target.
 type decodedRef struct {
 	Offset vaddr.Offset
-	Field  amd64.Field
+	Field  arch.Field
 	Use    Use
 	Lead   uint8
 	_      uint8
@@ -45,24 +44,27 @@ type decodedRef struct {
 // decodedFlags are the flags that decoding sets in a range that it does not keep in place.
 const decodedFlags = JumpsIndirectly | returns | fallsOff | mayLoadReturnAddress
 
-// usesMemo reports whether results can carry over to this binary. Where code holds absolute addresses, they can't.
-func (b *builder) usesMemo() bool { return b.memo != nil && b.File.IsPIC() }
+// usesMemo reports whether results can carry over to this binary. Where code holds absolute addresses, they can't. Nor
+// can they where it holds halves of addresses, since pairing those takes the relocations.
+func (b *builder) usesMemo() bool {
+	return b.memo != nil && b.File.IsPIC() && !b.Arch.BranchField.IsBits()
+}
 
 // decodeOrReuse is decodeRange, with the help of the memo.
-func (b *builder) decodeOrReuse(f *Func, refs []Ref, scratch *[]byte) []Ref {
+func (b *builder) decodeOrReuse(f *Func, refs []Ref, w *decodeWorker) []Ref {
 	if !b.usesMemo() || f.Size < minMemoSize || f.Name == NoName || f.Immovable != Movable {
-		return b.decodeRange(f, refs, scratch)
+		return b.decodeRange(f, refs, w)
 	}
 	first, key := len(refs), decodedKey(&b.Names[f.Name], f)
 	for value := range b.memo.Values(key) {
 		var fits bool
-		if refs, fits = b.replayDecoded(f, value, refs[:first], scratch); fits {
+		if refs, fits = b.replayDecoded(f, value, refs[:first], &w.code); fits {
 			b.memo.Reused(key, value)
 			return refs
 		}
 	}
-	if refs = b.decodeRange(f, refs[:first], scratch); f.Immovable == Movable {
-		b.memo.Computed(key, func() []byte { return b.encodeDecoded(f, refs[first:], scratch) })
+	if refs = b.decodeRange(f, refs[:first], w); f.Immovable == Movable {
+		b.memo.Computed(key, func() []byte { return b.encodeDecoded(f, refs[first:], &w.code) })
 	}
 	return refs
 }

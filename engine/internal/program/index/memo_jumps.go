@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -24,9 +24,9 @@ const maxMemoParts = 8
 type storedSwitches []uint32
 
 // analyzeOrReuse is analyze, with the help of the memo.
-func (d *jumpData) analyzeOrReuse(id FuncID, w *jumpWorker) functionSwitches {
+func (d *jumpData) analyzeOrReuse(id FuncID, w *decodeWorker) functionSwitches {
 	if !d.usesMemo() || !d.Funcs[id].Has(JumpsIndirectly) || d.Funcs[id].Size < minMemoSize || !d.hasKey(id) {
-		return d.analyze(id, &w.listing)
+		return d.analyze(id, w.Decoder)
 	}
 	key := d.switchesKey(id, w)
 	for value := range d.memo.Values(key) {
@@ -35,7 +35,7 @@ func (d *jumpData) analyzeOrReuse(id FuncID, w *jumpWorker) functionSwitches {
 			return result
 		}
 	}
-	result := d.analyze(id, &w.listing)
+	result := d.analyze(id, w.Decoder)
 	d.memo.Computed(key, func() []byte { return flat.Bytes(d.storeSwitches(id, result)) })
 	return result
 }
@@ -52,7 +52,7 @@ func (d *jumpData) hasKey(id FuncID) bool {
 	return true
 }
 
-func (d *jumpData) switchesKey(id FuncID, w *jumpWorker) memo.Key {
+func (d *jumpData) switchesKey(id FuncID, w *decodeWorker) memo.Key {
 	inputs := w.inputs[:0]
 	add := func(words ...uint32) {
 		for _, word := range words {
@@ -85,7 +85,7 @@ func (d *jumpData) switchesKey(id FuncID, w *jumpWorker) memo.Key {
 					continue
 				}
 				// Taking every offset for an instruction's gives a list that starts with the true cases.
-				cases := d.cases(&Table{Addr: ref.Target, EntrySize: amd64.RelativeEntrySize}, offsetOf)
+				cases := d.cases(new(arch.TableOfOffsets(ref.Target)), 0, offsetOf)
 				if len(cases) == 0 {
 					continue
 				}
@@ -148,7 +148,7 @@ func (d *jumpData) replaySwitches(id FuncID, stored storedSwitches) (result func
 		if !found {
 			return result, false
 		}
-		result.dispatches = append(result.dispatches, amd64.Dispatch{Jump: jump, Site: site, Table: refs[i].Target, EntrySize: amd64.RelativeEntrySize})
+		result.dispatches = append(result.dispatches, arch.Dispatch{Jump: jump, Site: site, Table: arch.TableOfOffsets(refs[i].Target)})
 	}
 	return result, true
 }

@@ -1,10 +1,10 @@
 package index
 
-import "slices"
+import (
+	"slices"
 
-// forwardingBytes is how many bytes at a function's start may be overwritten by the jump to its new code, and by the
-// traps that fill up the last instruction.
-const forwardingBytes = 24
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // classifyReferences works out what each reference to code means for its target.
 func (b *builder) classifyReferences() {
@@ -58,11 +58,12 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 		b.keepBytes(id, DataInCode)
 	case ref.Func != None:
 		b.mark(id, entryFlags(ref))
+	case ref.Use == Page:
 	case ref.Use == Call && own:
 		// Retpolines, and code that reads its own address.
 		b.keepInPlace(id, UsesReturnAddress)
 	case ref.Use.IsBranch() || ref.Use == Guess:
-		if !own && ref.Target-b.Funcs[id].Addr < forwardingBytes {
+		if !own && vaddr.Distance(b.Funcs[id].Addr, ref.Target) < b.Arch.ForwardingBytes {
 			b.mark(id, EnteredNearStart)
 		}
 		if !own {

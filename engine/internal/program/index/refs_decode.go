@@ -2,8 +2,9 @@ package index
 
 import (
 	"slices"
+	"sort"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -17,12 +18,12 @@ func (b *builder) decode() {
 		}
 	}
 	batches := make([][]Ref, len(starts)-1)
-	scratch, codeScratch := make([][]Ref, b.workers.Count()), make([][]byte, b.workers.Count())
+	scratch, decoders := make([][]Ref, b.workers.Count()), b.newDecodeWorkers()
 	b.workers.Each(len(batches), func(worker, i int) {
 		refs := scratch[worker][:0]
 		for id := starts[i]; id < starts[i+1]; id++ {
 			b.Funcs[id].FirstRef = uint32(len(refs))
-			refs = b.decodeOrReuse(&b.Funcs[id], refs, &codeScratch[worker])
+			refs = b.decodeOrReuse(&b.Funcs[id], refs, &decoders[worker])
 		}
 		// These look-ups miss the cache. In a loop of their own, the processor can wait for several at once.
 		for j := range refs {
@@ -43,76 +44,45 @@ func (b *builder) decode() {
 	})
 }
 
-func (b *builder) decodeRange(f *Func, refs []Ref, scratch *[]byte) []Ref {
+// decodeWorker is one goroutine's scratch space.
+type decodeWorker struct {
+	arch.Decoder
+	code, inputs []byte
+}
+
+func (b *builder) newDecodeWorkers() []decodeWorker {
+	workers := make([]decodeWorker, b.workers.Count())
+	for i := range workers {
+		workers[i].Decoder = b.NewDecoder()
+	}
+	return workers
+}
+
+func (b *builder) decodeRange(f *Func, refs []Ref, d arch.Decoder) []Ref {
 	fail := func(why Reason, flags Flags) {
 		f.Flags |= flags
 		if f.Immovable == Movable {
 			f.Immovable = why
 		}
 	}
-	var (
-		inst      amd64.Inst
-		hasher    = NewHasher()
-		lastFlow  = amd64.Trap
-		code      = b.File.At(f.Addr)
-		absolute  = !b.File.IsPIC()
-		firstRef  = len(refs)
-		addr, end = f.Addr, f.End()
-	)
-	for addr < end {
-		if !amd64.Decode(code, &inst) || uint32(inst.Len) > vaddr.Distance(addr, end) {
-			fail(Undecodable, Unpatchable)
-			addr, code = addr+1, code[1:]
-			continue
-		}
-		next := vaddr.Add(addr, uint32(inst.Len))
-		if hasher.Add(&inst) || !inst.IsPadding() {
-			lastFlow = inst.Flow
-		}
-		if inst.RIPRelative() {
-			refs = append(refs, refTo(addr, inst.RelativeOperand(code, addr), useOf(&inst)))
-		}
-		switch inst.Flow {
-		case amd64.OddBranch:
-			fail(ShortOnlyBranch, 0)
-			fallthrough
-		case amd64.Call, amd64.Jump, amd64.CondJump:
-			if !inst.IsDirectBranch() {
-				break
-			}
-			ref := refTo(addr, inst.BranchOperand(code, addr), Jump)
-			if inst.Flow == amd64.Call {
-				ref.Use = Call
-			} else if f.Range().Has(ref.Target) {
-				break
-			}
-			ref.Fixed = !ref.Field.Reaches(b.File.Base)
-			refs = append(refs, ref)
-			if ref.Use == Jump {
-				f.Flags |= returns
-			}
-		case amd64.Return:
-			f.Flags |= returns
-		case amd64.IndirectJump:
-			f.Flags |= JumpsIndirectly | returns
-			fallthrough
-		default:
-			if absolute && inst.HasWideField() {
-				refs = b.appendAbsolute(refs, &inst, addr, code)
-			}
-		}
-		addr, code = next, code[inst.Len:]
+	data, firstRef := b.dataIn(f.Range()), len(refs)
+	scan := d.Scan(f.Range(), data)
+	for i := range scan.References {
+		refs = b.appendRef(refs, &scan.References[i])
 	}
-	f.Hash, f.LooseHash = hasher.Sums()
-	if lastFlow == amd64.Next || lastFlow == amd64.CondJump {
-		f.Flags |= fallsOff
+	f.Hash, f.LooseHash = scan.Sums()
+	f.Flags |= flagIf(scan.Returns, returns) | flagIf(scan.JumpsIndirectly, JumpsIndirectly) |
+		flagIf(scan.FallsOff, fallsOff) | flagIf(scan.MayLoadReturnAddress, mayLoadReturnAddress)
+	if len(data) > 0 {
+		fail(DataInCode, Unpatchable)
 	}
-	// This searches the bytes, since data among the code can hide the load from the loop above.
-	if amd64.MayLoadReturnAddress(b.clearedCode(f, refs[firstRef:], scratch)) {
-		f.Flags |= mayLoadReturnAddress
+	if scan.HasOddBranch {
+		fail(ShortOnlyBranch, 0)
 	}
-	if absolute {
-		before := len(refs)
+	if scan.Undecodable {
+		fail(Undecodable, Unpatchable)
+	}
+	if before := len(refs); !b.File.IsPIC() {
 		if refs = b.appendStrayAbsolute(f, refs, firstRef); len(refs) > before {
 			fail(DataInCode, Unpatchable)
 			slices.SortStableFunc(refs[firstRef:], bySite)
@@ -121,45 +91,35 @@ func (b *builder) decodeRange(f *Func, refs []Ref, scratch *[]byte) []Ref {
 	return refs
 }
 
-// refTo returns the reference for an operand of the instruction at addr.
-func refTo(addr vaddr.In, operand amd64.Operand, use Use) Ref {
-	return Ref{Site: operand.Site, Target: operand.Target, Field: operand.Field, Use: use, Lead: uint8(operand.Site - addr)}
-}
-
-func useOf(inst *amd64.Inst) Use {
-	switch inst.Access() {
-	case amd64.Read:
-		return Read
-	case amd64.Write:
-		return Write
-	default:
-		return Address
+func flagIf(condition bool, flag Flags) Flags {
+	if condition {
+		return flag
 	}
+	return 0
 }
 
-// appendAbsolute adds the instruction's absolute fields that have relocations. One without that equals a function's
+// dataIn returns the spans of data that overlap a range.
+func (b *builder) dataIn(r vaddr.InRange) []vaddr.InRange {
+	spans := b.dataInCode[sort.Search(len(b.dataInCode), func(i int) bool { return b.dataInCode[i].End > r.Start }):]
+	return spans[:sort.Search(len(spans), func(i int) bool { return spans[i].Start >= r.End })]
+}
+
+var uses = [...]Use{arch.ToCall: Call, arch.ToJump: Jump, arch.ToHold: Address, arch.ToRead: Read, arch.ToWrite: Write, arch.ToHoldPage: Page}
+
+// appendRef adds an operand, unless it is a plain number. One with no relocation that equals a function's
 // address may still be an address, and is added as a Guess.
-func (b *builder) appendAbsolute(refs []Ref, inst *amd64.Inst, addr vaddr.In, code []byte) []Ref {
-	add := func(offset, size uint8, use Use) {
-		operand, inRange := amd64.AbsoluteOperand(code[offset:], size, b.File.Base, vaddr.Add(addr, uint32(offset)))
-		ref := refTo(addr, operand, use)
-		ref.Fixed = ref.Field.MayOverflow(b.File.Base, ref.Target)
-		if !b.absoluteSites.has(ref.Site) {
-			if !inRange || !b.mayBeUnrelocated(ref.Target) {
-				return
-			}
-			ref.Use, ref.Fixed = Guess, true
-		}
-		refs = append(refs, ref)
+func (b *builder) appendRef(refs []Ref, found *arch.Reference) []Ref {
+	ref := Ref{Site: found.Site, Target: found.Target, Field: found.Field, Use: uses[found.Purpose], Fixed: found.Fixed, Lead: found.Lead}
+	switch {
+	case ref.Field.IsBits():
+		b.checkHalf(&ref, found)
+	case ref.Field.IsRelative() || b.absoluteSites.has(ref.Site):
+	case found.OutOfRange || !b.mayBeUnrelocated(ref.Target):
+		return refs
+	default:
+		ref.Use, ref.Fixed = Guess, true
 	}
-	displacement, immediate := inst.MayHoldAbsolute()
-	if displacement {
-		add(inst.DispOff, inst.DispSize, useOf(inst))
-	}
-	if immediate {
-		add(inst.ImmOff, inst.ImmSize, Address)
-	}
-	return refs
+	return append(refs, ref)
 }
 
 // mayBeUnrelocated reports whether a number with no relocation is worth recording as a possible address.
@@ -182,9 +142,9 @@ func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
 		for len(known) > 0 && known[0].Site < site {
 			known = known[1:]
 		}
-		if word := code[site-f.Addr:]; len(word) >= int(amd64.OperandField.Size()) && (len(known) == 0 || known[0].Site != site || known[0].Field.IsRelative()) {
-			target, _ := amd64.OperandField.Read(word, b.File.Base, site)
-			refs = append(refs, Ref{Site: site, Target: target, Field: amd64.OperandField, Use: Address})
+		if word := code[site-f.Addr:]; len(word) >= int(arch.Abs32.Size()) && (len(known) == 0 || known[0].Site != site || known[0].Field.IsRelative()) {
+			target, _ := arch.Abs32.Read(word, b.File.Base, site)
+			refs = append(refs, Ref{Site: site, Target: target, Field: arch.Abs32, Use: Address})
 		}
 	}
 	return refs

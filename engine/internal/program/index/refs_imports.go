@@ -4,7 +4,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -19,10 +19,9 @@ func (b *builder) findImports() {
 		if !section.IsPLT() {
 			continue
 		}
-		size := amd64.PLTEntrySize(section)
 		for id := range b.rangesIn(vaddr.Between(section.Start(), section.End())) {
 			for _, ref := range b.RefsOf(id) {
-				entries[ref.Target] = ref.Site - vaddr.In(vaddr.Distance(section.Start(), ref.Site)%size)
+				entries[ref.Target] = b.Arch.PLTEntryAround(section, ref.Site)
 			}
 		}
 	}
@@ -35,7 +34,7 @@ func (b *builder) findImports() {
 		if entry, ok := entries[b.File.Address(r.Addr)]; ok {
 			b.imports[key] = append(b.imports[key], entry)
 		}
-		if !amd64.IsSymbolPointer(r) {
+		if b.Arch.KindOf(r) != arch.RelocAbsolute {
 			b.imports[key] = append(b.imports[key], b.File.Address(r.Addr))
 		}
 	}
@@ -67,7 +66,7 @@ func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
 		for i := range list {
 			r := &list[i]
 			named := r.Symbol != 0 && int(r.Symbol) < len(b.File.DynamicSymbols.List)
-			if (named || r.Symbol == 0 && amd64.KindOf(r) == amd64.RelocIRelative) && !yield(r) {
+			if (named || r.Symbol == 0 && b.Arch.KindOf(r) == arch.RelocIRelative) && !yield(r) {
 				return
 			}
 		}

@@ -5,19 +5,13 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 type functionSwitches struct {
-	dispatches []amd64.Dispatch
+	dispatches []arch.Dispatch
 	why        Reason
-}
-
-// jumpWorker is one goroutine's scratch space.
-type jumpWorker struct {
-	listing      amd64.Listing
-	code, inputs []byte
 }
 
 // findSwitches proves the indirect jumps, and keeps each function in place that has one with no proof.
@@ -25,10 +19,10 @@ func (b *builder) findSwitches() {
 	ids := b.jumpingFunctions()
 	data := b.newJumpData(ids)
 	results := make([]functionSwitches, len(ids))
-	workers := make([]jumpWorker, b.workers.Count())
+	workers := b.newDecodeWorkers()
 	b.workers.Each(len(ids), func(worker, i int) { results[i] = data.analyzeOrReuse(ids[i], &workers[worker]) })
 
-	var all []amd64.Dispatch
+	var all []arch.Dispatch
 	for i, result := range results {
 		all = append(all, result.dispatches...)
 		if result.why == Movable {
@@ -49,7 +43,7 @@ func (b *builder) findSwitches() {
 // of one, or may hold an address inside themselves.
 func (b *builder) jumpingFunctions() (ids []FuncID) {
 	isThunk := make([]bool, len(b.Funcs))
-	b.workers.Each(len(b.Funcs), func(_, i int) { isThunk[i] = b.isJumpThunk(FuncID(i)) })
+	b.workers.Each(len(b.Funcs), func(_, i int) { isThunk[i] = b.Arch.IsJumpThunk(b.Code(&b.Funcs[i]), b.Funcs[i].Has(JumpsIndirectly)) })
 	hasThunks := slices.Contains(isThunk, true)
 	jumpsToThunk := func(ref Ref) bool { return ref.Use == Jump && ref.Func != None && isThunk[ref.Func] }
 	chosen := make([]bool, len(b.Funcs))
@@ -67,16 +61,6 @@ func (b *builder) jumpingFunctions() (ids []FuncID) {
 		}
 	}
 	return ids
-}
-
-// isJumpThunk matches what hardened code jumps to in place of an indirect jump:
-// a retpoline, which starts with a call into itself, or a fence and the jump.
-func (b *builder) isJumpThunk(id FuncID) bool {
-	f, refs := &b.Funcs[id], b.RefsOf(id)
-	if len(refs) == 0 {
-		return f.Has(JumpsIndirectly) && f.Size <= amd64.FencedJumpSize
-	}
-	return refs[0].Use == Call && refs[0].Site == f.Addr+amd64.CallFieldOffset && f.Range().Has(refs[0].Target)
 }
 
 // holdsOwnAddress reports whether any four bytes of a range spell an address inside it or its parent.
@@ -138,19 +122,18 @@ func (d *jumpData) endOf(addr vaddr.In) vaddr.In {
 
 // analyze proves one function's indirect jumps. It returns its switches, and the reason why it can't move if there is
 // one.
-func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
+func (d *jumpData) analyze(id FuncID, listing arch.Decoder) functionSwitches {
 	if !d.List(id, listing) {
 		return functionSwitches{why: Undecodable}
 	}
-	c := &amd64.Context{
+	c := &arch.Context{
 		Absolute: !d.File.IsPIC(),
 		IsWritable: func(addr vaddr.In) bool {
 			s := d.File.SectionAt(addr)
 			return s != nil && s.Has(elf.SHF_WRITE)
 		},
-		Cases: func(addr vaddr.In, entrySize, limit uint32) []int {
-			return d.cases(&Table{Addr: addr, EntrySize: entrySize, MaxEntries: limit}, listing.Find)
-		},
+		Cases:        func(t arch.Table, limit uint32) []int { return d.cases(&t, limit, listing.Find) },
+		NeverReturns: d.NeverReturns,
 		StoredLabels: func(addr vaddr.In, whole bool) []int { return d.storedLabels(d.labelWords[id], addr, whole, listing) },
 	}
 	// With no relocations, a label in an immediate would keep its old value.
@@ -179,7 +162,7 @@ func (d *jumpData) analyze(id FuncID, listing *amd64.Listing) functionSwitches {
 }
 
 // collectLabels gives c the function's labels, and reports whether the function finds the GOT from its own address.
-func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Context) (hasAnchor bool) {
+func (d *jumpData) collectLabels(id FuncID, listing arch.Decoder, c *arch.Context) (hasAnchor bool) {
 	for partID, part := range d.Parts(id) {
 		for _, label := range d.LabelsOf(part) {
 			if position, _ := listing.Find(label); position >= 0 {
@@ -199,7 +182,7 @@ func (d *jumpData) collectLabels(id FuncID, listing *amd64.Listing, c *amd64.Con
 
 // storedLabels returns the positions in listing of the labels that are stored at addr: in the whole variable, or else
 // only in its first word.
-func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, listing *amd64.Listing) (labels []int) {
+func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, listing arch.Decoder) (labels []int) {
 	// An array of 256 labels may start with unused elements.
 	const maxLead = 256 * 8
 	first, exact := slices.BinarySearchFunc(words, addr, func(w labelWord, addr vaddr.In) int { return cmp.Compare(w.place, addr) })
@@ -222,8 +205,8 @@ func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, li
 }
 
 // cases returns the positions that a table's entries lead to, by a find like that of a listing. It stops at the first
-// entry that can't belong to the table, or after MaxEntries cases if that is set.
-func (d *jumpData) cases(t *Table, find func(vaddr.In) (position int, inside bool)) (cases []int) {
+// entry that can't belong to the table, or after limit cases unless that is 0.
+func (d *jumpData) cases(t *arch.Table, limit uint32, find func(vaddr.In) (position int, inside bool)) (cases []int) {
 	const maxForeignRun = 64
 	section := d.File.SectionAt(t.Addr)
 	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
@@ -231,20 +214,20 @@ func (d *jumpData) cases(t *Table, find func(vaddr.In) (position int, inside boo
 	}
 	data := d.File.At(t.Addr)
 	count := uint32(1)
-	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (t.MaxEntries == 0 || len(cases) < int(t.MaxEntries)); i++ {
-		target := d.entry(data, t, i)
+	for i, foreign := uint32(0), 0; i < count && foreign < maxForeignRun && (limit == 0 || len(cases) < int(limit)); i++ {
+		target := t.Target(data, d.File.Base, i)
 		position, inside := find(target)
 		switch {
 		case position > 0: // with only the entry, it is a table of functions
 			cases, foreign = append(cases, position), 0
-		case inside && position < 0 || !d.isCodeAddress(target):
+		case inside && position < 0 || !d.isCodeAddress(target) || t.CountsFromCode() && !d.mayBeCase(t, target):
 			return cases
 		default:
 			foreign++
 		}
 		// Finding the end takes a search, which is put off until the first entry has shown that this may be a table.
 		if i == 0 {
-			count = vaddr.Distance(t.Addr, d.endOf(t.Addr)) / t.EntrySize
+			count = vaddr.Distance(t.Addr, min(d.endOf(t.Addr), d.objectAfter(t))) / uint32(t.EntrySize)
 		}
 	}
 	return cases

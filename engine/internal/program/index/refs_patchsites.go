@@ -68,7 +68,7 @@ func (x *Index) SiteOwner(addr vaddr.In) FuncID {
 	if id == None || int(id)+1 == len(x.Funcs) {
 		return id
 	}
-	if f := &x.Funcs[id]; f.Has(Unpatchable) && f.Addr < addr && f.End()-addr <= maxPrefix && isFiller(x.File.At(addr)[:f.End()-addr]) {
+	if f := &x.Funcs[id]; f.Has(Unpatchable) && f.Addr < addr && f.End()-addr <= maxPrefix && x.Arch.IsFiller(x.File.At(addr)[:f.End()-addr]) {
 		return id + 1
 	}
 	return id

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -92,7 +92,7 @@ func mergeRuns(refs []Ref) []Ref {
 }
 
 // word returns the address in the field at site. It reports false if the file has no bytes there, or if they are no address.
-func (b *builder) word(site vaddr.In, field amd64.Field) (vaddr.In, bool) {
+func (b *builder) word(site vaddr.In, field arch.Field) (vaddr.In, bool) {
 	return field.Read(b.File.At(site), b.File.Base, site)
 }
 
@@ -103,7 +103,7 @@ func (x *Index) addressEndingIn(data []byte) vaddr.In {
 }
 
 // addPointer records the field at site, unless it is null or no address.
-func (b *builder) addPointer(site vaddr.In, field amd64.Field) {
+func (b *builder) addPointer(site vaddr.In, field arch.Field) {
 	if target, ok := b.word(site, field); ok && target != 0 {
 		b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Field: field, Use: Address, Fixed: field.MayOverflow(b.File.Base, target)})
 		// Only a text relocation puts a pointer in code.
@@ -127,7 +127,7 @@ func (b *builder) readDynamic(section *elffile.Section) {
 			b.keepBytes(patched, UnsupportedRelocation)
 		}
 		target, ok := b.File.Base.In(uint64(r.Addend))
-		if kind := amd64.KindOf(r); !ok || kind != amd64.RelocRelative && kind != amd64.RelocIRelative {
+		if kind := b.Arch.KindOf(r); !ok || kind != arch.RelocRelative && kind != arch.RelocIRelative {
 			continue
 		}
 		addend := vaddr.Add(section.Start(), uint32(i*elffile.RelocationSize+elffile.AddendOffset))

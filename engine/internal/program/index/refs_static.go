@@ -3,7 +3,7 @@ package index
 import (
 	"debug/elf"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -22,10 +22,10 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 	for i := range list {
 		r := &list[i]
 		// Nearly all are plain calls and RIP-relative operands, which decoding finds.
-		if inCode && amd64.OperandOffset(r) == 0 && amd64.KindOf(r) == amd64.RelocPCRelative {
+		if inCode && b.Arch.KindOf(r) == arch.RelocPCRelative && b.Arch.OperandOffset(r) == 0 {
 			continue
 		}
-		if int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && amd64.KindOf(r) != amd64.RelocNone {
+		if int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && b.Arch.KindOf(r) != arch.RelocNone {
 			return elffile.Damaged("bad relocation in %q", relocations.Name)
 		}
 		b.readOneStatic(r, inCode)
@@ -36,8 +36,8 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	sym, site := &b.File.Symbols.List[r.Symbol], b.File.Address(r.Addr)
 	target := b.symbolPlus(sym, r.Addend)
-	switch amd64.KindOf(r) {
-	case amd64.RelocAbsolute:
+	switch kind := b.Arch.KindOf(r); kind {
+	case arch.RelocAbsolute:
 		if r.Addend != 0 {
 			b.pinOffsetFrom(sym, site, target)
 		}
@@ -46,27 +46,42 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 		case inCode:
 			b.absoluteSites.add(site)
 		default:
-			b.addPointer(site, amd64.AbsoluteField(r))
+			b.addPointer(site, b.Arch.AbsoluteField(r))
 		}
-	case amd64.RelocPCRelative:
-		if inCode {
-			b.pinOffsetFrom(sym, site, b.symbolPlus(sym, amd64.OperandOffset(r)))
+	case arch.RelocPCRelative, arch.RelocRelativeWord:
+		if inCode && kind == arch.RelocPCRelative {
+			b.pinOffsetFrom(sym, site, b.symbolPlus(sym, b.Arch.OperandOffset(r)))
 			break
 		}
 		b.pinSymbol(sym)
 		b.relativeWords = append(b.relativeWords, site)
-	case amd64.RelocThroughGOT:
+	case arch.RelocPage, arch.RelocPageOffset:
+		if r.Addend != 0 {
+			b.pinOffsetFrom(sym, site, target)
+		}
+		if kind == arch.RelocPage {
+			b.noteRelaxedPage(site)
+		}
+		b.noteHalf(site, target)
+	case arch.RelocAbsolutePart:
+		b.guess(site, target, arch.Bits)
+		if b.StartingAt(target) == None {
+			b.keepInPlace(b.RangeAt(target), InnerAddress)
+		}
+	case arch.RelocPageThroughGOT:
+		b.noteRelaxedPage(site)
+	case arch.RelocThroughGOT:
 		// The linker may have turned the load into an immediate.
 		if inCode && !b.File.IsPIC() && b.File.Home(sym) != nil {
-			if value, ok := b.word(site, amd64.OperandField); ok && value == b.File.Address(sym.Value) {
+			if value, ok := b.word(site, arch.Abs32); ok && value == b.File.Address(sym.Value) {
 				b.absoluteSites.add(site)
 			}
 		}
-	case amd64.RelocNone, amd64.RelocNoAddress:
-	case amd64.RelocFromGOT:
+	case arch.RelocNone, arch.RelocNoAddress:
+	case arch.RelocFromGOT:
 		b.guess(site, target, pointerField)
 		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
-	case amd64.RelocToGOT:
+	case arch.RelocToGOT:
 		if !b.isAnchor(site - vaddr.In(r.Addend)) {
 			b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
 		}
@@ -87,7 +102,7 @@ func (b *builder) symbolPlus(sym *elffile.Symbol, offset int64) vaddr.In {
 }
 
 // guess records a field that refers to target in a way that can't be patched.
-func (b *builder) guess(site, target vaddr.In, field amd64.Field) {
+func (b *builder) guess(site, target vaddr.In, field arch.Field) {
 	b.Pointers = append(b.Pointers, Ref{Site: site, Target: target, Field: field, Use: Guess, Fixed: true})
 }
 

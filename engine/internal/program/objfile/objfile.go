@@ -8,6 +8,7 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -21,10 +22,10 @@ const gap = 16
 
 // Link returns the likely forms of an object's code in a position-independent binary: with each use of the GOT
 // relaxed as for a symbol of that binary, and with none relaxed if that differs. It returns none for any other file,
-// or for an object with no symbols.
+// for an object with no symbols, and for any machine but x86-64, as the index then reuses nothing.
 func Link(data []byte) []*elffile.File {
 	object, err := elffile.ParseObject(data)
-	if err != nil || len(object.Symbols.List) == 0 {
+	if err != nil || len(object.Symbols.List) == 0 || elf.Machine(object.Header.Machine) != elf.EM_X86_64 {
 		return nil
 	}
 	l := linker{object: object, addressOf: make([]uint64, len(object.Sections))}
@@ -103,7 +104,7 @@ func (l *linker) link(relax bool) (linked *elffile.File, anyRelaxed, ok bool) {
 		content := image[start:][:target.Size]
 		for j := range list {
 			r := &list[j]
-			if int(r.Symbol) >= len(symbols) || target.IsCode() && amd64.KindOf(r) == amd64.RelocAbsolute {
+			if int(r.Symbol) >= len(symbols) || target.IsCode() && amd64.Arch().KindOf(r) == arch.RelocAbsolute {
 				return nil, false, false
 			}
 			anyRelaxed = amd64.Relocate(content, start, r, symbols[r.Symbol].Value, relax) || anyRelaxed

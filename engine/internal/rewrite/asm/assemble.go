@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -47,6 +48,7 @@ func Arrange(code []*Code, order plan.Order) Text {
 // assembler assembles one function at a time. Its slices are scratch space.
 type assembler struct {
 	index *index.Index
+	arch  *arch.Arch
 	plan  *plan.Function
 
 	// slots holds the plan's nodes, fragment after fragment.
@@ -54,8 +56,9 @@ type assembler struct {
 	// slotOf holds the first slot of each block, and after those the slot of each stub.
 	slotOf []int32
 	// starts holds the first slot of each fragment, and then the number of slots.
-	starts []int
-	calls  []inlinedCall
+	starts      []int
+	calls       []inlinedCall
+	trampolines []trampoline
 
 	// out is the fragment that is being encoded.
 	out        Fragment
@@ -66,7 +69,7 @@ type assembler struct {
 
 // newAssemblers returns an assembler for each worker.
 func newAssemblers(x *index.Index, workers parallel.Workers) []assembler {
-	return slices.Repeat([]assembler{{index: x}}, workers.Count())
+	return slices.Repeat([]assembler{{index: x, arch: x.Arch}}, workers.Count())
 }
 
 // assemble returns a function's code, which shares no memory with the plan.
@@ -76,7 +79,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	a.fillSlots()
 	for i := range f.Fragments {
 		a.chooseJumps(a.starts[i], a.starts[i+1])
-		a.relax(a.starts[i], a.starts[i+1])
+		a.relax(a.starts[i], a.starts[i+1], a.addTrampolines(a.starts[i], a.starts[i+1]))
 	}
 	// From here on, every slot has its offset.
 	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(f.Fragments)), Tables: a.tables(), Forwarding: g.Forwarding}
@@ -89,7 +92,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	a.listKept(code)
 	code.Inlines = a.describeInlines()
 	if g.Forwarding.Short {
-		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: amd64.NearJumpSize}}))
+		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: uint32(a.arch.NearJumpSize)}}))
 	}
 	return code
 }
@@ -166,12 +169,12 @@ func (a *assembler) listKept(code *Code) {
 			code.Kept = append(code.Kept, vaddr.Between(block.Addr, block.End()))
 		}
 		edge, _ := g.Out(cfg.BlockID(id))
-		if !block.HasNearJump() {
+		if !block.HasNearJump(&a.arch.Traits) {
 			continue
 		}
 		if to := g.Edges[edge].To; to != cfg.Exit && !a.plan.Keeps(to) {
 			end := vaddr.Add(block.Addr, block.Body+uint32(block.JumpSize))
-			code.Rejoins = append(code.Rejoins, Symbol{amd64.BranchSite(end), a.slots[a.slotOf[to]].Position})
+			code.Rejoins = append(code.Rejoins, Symbol{arch.BranchSite(end), a.slots[a.slotOf[to]].Position})
 		}
 	}
 }

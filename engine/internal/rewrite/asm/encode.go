@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -16,13 +17,13 @@ func (a *assembler) encode(first, end int) Fragment {
 	out := &a.out
 	out.Bytes, out.Pieces, a.stackSteps = out.Bytes[:0], out.Pieces[:0], a.stackSteps[:0]
 	out.InputFixups, out.JumpFixups, out.ResumeFixups, out.ProbeFixups = out.InputFixups[:0], out.JumpFixups[:0], out.ResumeFixups[:0], out.ProbeFixups[:0]
-	align := uint32(1)
+	align := a.arch.InstAlign
 	for i := first; i < end; i++ {
 		s := &a.slots[i]
 		// Padding counts from the fragment's start, so that must be aligned at least as well.
 		align = max(align, uint32(s.Align))
 		if s.PadJump {
-			align = max(align, amd64.JumpWindow)
+			align = max(align, a.arch.JumpWindow)
 		}
 		switch {
 		case s.step != nil:
@@ -33,6 +34,7 @@ func (a *assembler) encode(first, end int) Fragment {
 			a.encodeBlock(s)
 		}
 	}
+	a.encodeTrampolines(a.slots[first].Fragment)
 	return Fragment{
 		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(out.Pieces),
 		Unwind:      a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...),
@@ -59,10 +61,10 @@ func (a *assembler) encodeBlock(s *slot) {
 	block := &a.plan.Graph.Blocks[s.Block]
 	a.pad(s, block.Addr)
 	if s.beforeCall {
-		a.copyCode(s.from, vaddr.Add(s.from, s.body))
+		a.copyCode(s.from, s.to)
 		return
 	}
-	from, end, probes := s.from, vaddr.Add(block.Addr, block.Body), a.probesOf(s.Node)
+	from, end, probes := s.from, s.to, a.probesOf(s.Node)
 	for i := range probes {
 		a.copyCode(from, probes[i].Addr)
 		a.probe(&probes[i], probes[i].Addr)
@@ -76,7 +78,7 @@ func (a *assembler) encodeBlock(s *slot) {
 		a.endPiece(addrmap.Branch, end, uint32(block.JumpSize))
 	case cfg.CondJump:
 		a.jump(s, conditional)
-		a.endPiece(addrmap.Branch, end, uint32(block.JumpSize))
+		a.endCondJump(s, vaddr.Sized(end, uint32(block.JumpSize)))
 		// The second jump takes the unwind rules of the first. The input's next instruction may belong to another function.
 		a.addedJump(s, end)
 	case cfg.FallThrough:
@@ -84,25 +86,40 @@ func (a *assembler) encodeBlock(s *slot) {
 	}
 }
 
+// endCondJump ends the piece of a slot's conditional jump. If that only skips another jump, the other is added code.
+func (a *assembler) endCondJump(s *slot, old vaddr.InRange) {
+	if a.arch.HasNearCondJump || s.jumps[conditional].size == a.arch.ShortJumpSize {
+		a.endPiece(addrmap.Branch, old.Start, old.Size())
+		return
+	}
+	a.endPieceAt(a.here()-vaddr.Offset(a.arch.NearJumpSize), addrmap.Branch, old.Start, old.Size())
+	a.endPiece(addrmap.Added, old.Start, 0)
+}
+
 // endPiece makes a piece of the bytes that were written since the last one, or extends that one if they continue it.
 func (a *assembler) endPiece(kind addrmap.Kind, old vaddr.In, oldSize uint32) {
+	a.endPieceAt(a.here(), kind, old, oldSize)
+}
+
+// endPieceAt is endPiece for the bytes up to end.
+func (a *assembler) endPieceAt(end vaddr.Offset, kind addrmap.Kind, old vaddr.In, oldSize uint32) {
 	start := vaddr.Offset(0)
 	if n := len(a.out.Pieces); n > 0 {
 		last := &a.out.Pieces[n-1]
 		continues := kind == last.Kind && (kind == addrmap.Copy || kind == addrmap.Added) && vaddr.Add(last.Old, last.OldSize) == old
 		if continues && a.plan.Graph.IsSeamless(old) {
-			last.Size, last.OldSize = vaddr.Distance(last.Offset, a.here()), last.OldSize+oldSize
+			last.Size, last.OldSize = vaddr.Distance(last.Offset, end), last.OldSize+oldSize
 			return
 		}
 		start = vaddr.Add(last.Offset, last.Size)
 	}
-	a.out.Pieces = append(a.out.Pieces, addrmap.LocalPiece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, a.here())})
+	a.out.Pieces = append(a.out.Pieces, addrmap.LocalPiece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, end)})
 }
 
 // pad writes NOPs up to the slot's offset.
 func (a *assembler) pad(s *slot, origin vaddr.In) {
 	if s.Offset > a.here() {
-		a.out.Bytes = amd64.AppendNops(a.out.Bytes, int(s.Offset-a.here()))
+		a.out.Bytes = a.arch.AppendNops(a.out.Bytes, int(s.Offset-a.here()))
 		a.endPiece(addrmap.Added, origin, 0)
 	}
 }
@@ -120,6 +137,36 @@ func (a *assembler) copyCode(start, end vaddr.In) {
 }
 
 func (a *assembler) copyRun(start, end vaddr.In) {
+	for _, r := range a.plan.Graph.RewritesIn(start, end) {
+		a.copyBytes(start, r.Old.Start)
+		a.rewrite(&r)
+		start = r.Old.End
+	}
+	a.copyBytes(start, end)
+}
+
+// rewrite writes the code that replaces some instructions. The map calls as much of it a copy as has an original.
+func (a *assembler) rewrite(r *arch.Rewrite) {
+	emit := func(code []byte, kind addrmap.Kind, old vaddr.InRange) {
+		if len(code) > 0 {
+			a.out.Bytes = append(a.out.Bytes, code...)
+			a.endPiece(kind, old.Start, old.Size())
+		}
+	}
+	emit(r.Code[:r.Lead], addrmap.Added, vaddr.Sized(r.Old.Start, 0))
+	if refs := a.plan.Graph.RefsIn(r.Old.Start, r.Old.End); r.HasField {
+		ref := refs[0]
+		ref.Field = r.Field
+		a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here(), ref})
+	} else {
+		a.addFixups(refs, r.Old.Start)
+	}
+	code := r.Code[r.Lead:]
+	emit(code[:r.Old.Size()], addrmap.Copy, r.Old)
+	emit(code[r.Old.Size():], addrmap.Added, vaddr.Sized(r.Old.End, 0))
+}
+
+func (a *assembler) copyBytes(start, end vaddr.In) {
 	if start >= end {
 		return
 	}
@@ -175,24 +222,30 @@ func (a *assembler) jump(s *slot, kind int) {
 	if j.size == 0 {
 		return
 	}
-	end, distance := a.here()+vaddr.Offset(j.size), int32(0)
-	switch {
+	if distance := a.aim(j, s.Fragment); kind == conditional {
+		a.out.Bytes = a.arch.AppendCondJump(a.out.Bytes, s.cond, distance, j.size)
+	} else {
+		a.out.Bytes = a.arch.AppendJump(a.out.Bytes, distance, j.size)
+	}
+}
+
+// aim returns the distance to the target of a jump that is about to be written. If that is not known yet, it notes a fixup.
+func (a *assembler) aim(j jump, fragment int32) int32 {
+	switch end := a.here() + vaddr.Offset(j.size); {
+	case j.via != 0:
+		return int32(a.trampolines[j.via-1].Offset - a.here())
 	case j.slot == outside:
 		a.branchToInput(end, j.addr, index.Jump)
-	case a.slots[j.slot].Fragment == s.Fragment:
-		distance = int32(a.slots[j.slot].Offset - end)
+	case a.slots[j.slot].Fragment == fragment:
+		return int32(a.slots[j.slot].Offset - a.here())
 	default:
-		a.out.JumpFixups = append(a.out.JumpFixups, JumpFixup{amd64.BranchSite(end), a.slots[j.slot].Position})
+		a.out.JumpFixups = append(a.out.JumpFixups, JumpFixup{arch.BranchSite(end), a.slots[j.slot].Position})
 	}
-	if kind == conditional {
-		a.out.Bytes = amd64.AppendCondJump(a.out.Bytes, s.cond, distance, j.size == amd64.ShortJumpSize)
-	} else {
-		a.out.Bytes = amd64.AppendJump(a.out.Bytes, distance, j.size == amd64.ShortJumpSize)
-	}
+	return int32(j.size)
 }
 
 // branchToInput notes that the near jump or call that ends at end leads to an address of the input.
 func (a *assembler) branchToInput(end vaddr.Offset, target vaddr.In, use index.Use) {
-	ref := index.Ref{Target: target, Func: a.index.EntryAt(target), Field: amd64.BranchField, Use: use}
-	a.out.InputFixups = append(a.out.InputFixups, InputFixup{amd64.BranchSite(end), ref})
+	ref := index.Ref{Target: target, Func: a.index.EntryAt(target), Field: a.arch.BranchField, Use: use}
+	a.out.InputFixups = append(a.out.InputFixups, InputFixup{arch.BranchSite(end), ref})
 }

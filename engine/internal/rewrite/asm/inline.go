@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -34,21 +34,21 @@ func (c *inlinedCall) jumpTo(step int) jump {
 // splitAtInlines cuts the last slot, which is a whole block, around the steps of its inlined calls.
 func (a *assembler) splitAtInlines(inlines []plan.Inline) {
 	whole := a.slots[len(a.slots)-1]
-	end := vaddr.Add(whole.from, whole.body)
 	for i := range inlines {
 		in, before := &inlines[i], &a.slots[len(a.slots)-1]
-		before.body, before.beforeCall = vaddr.Distance(before.from, in.Addr), true
+		before.to, before.body, before.beforeCall = in.Addr, a.copiedSize(before.from, in.Addr), true
 		a.calls = append(a.calls, inlinedCall{Inline: in, fragment: whole.Fragment, first: len(a.slots)})
 		a.addSteps(len(a.calls)-1, 0, in.Body.OutOfLine, whole.Fragment)
 		// Nothing follows a tail call, which lies after the block's body.
-		if from := vaddr.Add(in.Addr, in.Size); from <= end {
+		if from := vaddr.Add(in.Addr, in.Size); from <= whole.to {
 			rest := plan.Node{Block: whole.Block, Invert: whole.Invert}
-			a.slots = append(a.slots, slot{Node: rest, Position: whole.Position, from: from, body: vaddr.Distance(from, end)})
+			a.slots = append(a.slots, slot{Node: rest, Position: whole.Position, from: from, to: whole.to, body: a.copiedSize(from, whole.to)})
 		}
 	}
 }
 
 // addOutOfLineSteps ends a fragment with the less likely steps of its own calls, and the last one also with the cold steps of all calls.
+// Where a conditional jump can't reach that far, they are no larger than the way to them would be, and stay with their calls.
 func (a *assembler) addOutOfLineSteps(fragment int32) {
 	for i := range a.calls {
 		if c := &a.calls[i]; c.fragment == fragment {
@@ -56,22 +56,24 @@ func (a *assembler) addOutOfLineSteps(fragment int32) {
 			a.addSteps(i, c.Body.OutOfLine, c.Body.Cold, fragment)
 		}
 	}
-	if int(fragment)+1 < len(a.plan.Fragments) {
-		return
-	}
 	for i := range a.calls {
-		c := &a.calls[i]
-		c.firstCold = len(a.slots)
-		a.addSteps(i, c.Body.Cold, len(c.Body.Steps), fragment)
+		c, home := &a.calls[i], int32(len(a.plan.Fragments)-1)
+		if !a.arch.HasNearCondJump {
+			home = c.fragment
+		}
+		if home == fragment {
+			c.firstCold = len(a.slots)
+			a.addSteps(i, c.Body.Cold, len(c.Body.Steps), fragment)
+		}
 	}
 }
 
 func (a *assembler) addSteps(call, first, end int, fragment int32) {
 	steps := a.calls[call].Body.Steps
 	for i := first; i < end; i++ {
-		s := slot{Position: Position{Fragment: fragment}, body: steps[i].NewSize(), step: &steps[i], call: int32(call)}
+		s := slot{Position: Position{Fragment: fragment}, body: steps[i].NewSize(&a.arch.Traits), step: &steps[i], call: int32(call)}
 		if i == 0 && needsEntryByte(steps) {
-			s.body = 1
+			s.body = a.arch.InstAlign
 		}
 		a.slots = append(a.slots, s)
 	}
@@ -106,15 +108,15 @@ func (a *assembler) encodeStep(i int) {
 	a.addFixups(step.Refs, step.Addr)
 	switch step.Kind {
 	case plan.CallDirect:
-		a.out.Bytes = amd64.AppendCall(a.out.Bytes)
+		a.out.Bytes = a.arch.AppendCall(a.out.Bytes)
 		a.branchToInput(a.here(), step.Addr, index.Call)
 	case plan.CallResume:
-		a.out.Bytes = amd64.AppendCall(a.out.Bytes)
-		a.out.ResumeFixups = append(a.out.ResumeFixups, ResumeFixup{amd64.BranchSite(a.here()), a.index.Owner(a.index.RangeAt(step.Addr)), step.Addr})
+		a.out.Bytes = a.arch.AppendCall(a.out.Bytes)
+		a.out.ResumeFixups = append(a.out.ResumeFixups, ResumeFixup{arch.BranchSite(a.here()), a.index.Owner(a.index.RangeAt(step.Addr)), step.Addr})
 	case plan.CallIndirect:
-		a.out.Bytes = amd64.AppendJumpAsCall(a.out.Bytes, code)
+		a.out.Bytes = a.arch.AppendJumpAsCall(a.out.Bytes, code)
 	default:
-		a.out.Bytes = amd64.AppendNops(append(a.out.Bytes, code...), int(s.body-step.Size))
+		a.out.Bytes = a.arch.AppendNops(append(a.out.Bytes, code...), int(s.body-step.Size))
 	}
 	a.jump(s, conditional)
 	a.jump(s, unconditional)
@@ -163,11 +165,8 @@ func (a *assembler) lastInstruction(s *slot) Position {
 	var size uint32
 	if s.jumps[conditional].size > 0 || s.jumps[unconditional].size > 0 {
 		size = s.body
-	} else {
-		code := a.index.File.At(s.step.Addr)
-		for inst := (amd64.Inst{}); amd64.Decode(code[size:], &inst) && size+uint32(inst.Len) < s.step.Size; {
-			size += uint32(inst.Len)
-		}
+	} else if step := s.step; step.Size > 0 {
+		size = vaddr.Distance(step.Addr, a.arch.InstructionAround(a.index.File.At(step.Addr), step.Addr, vaddr.Add(step.Addr, step.Size-1)))
 	}
 	return Position{Fragment: s.Fragment, Offset: vaddr.Add(s.Offset, size)}
 }

@@ -3,7 +3,6 @@ package asm
 import (
 	"cmp"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
@@ -13,6 +12,8 @@ type jump struct {
 	slot int32
 	addr vaddr.In
 	size uint8
+	// via is one more than the position of the trampoline that the jump goes through, or 0.
+	via int32
 }
 
 const outside = -1
@@ -23,9 +24,19 @@ const (
 	unconditional
 )
 
-var nearSizes = [...]uint8{conditional: amd64.NearCondJumpSize, unconditional: amd64.NearJumpSize}
+// unsized is the size of a jump that chooseJumps has not yet seen.
+const unsized = 1
 
-func jumpToSlot(slot int32) jump { return jump{slot: slot, size: amd64.ShortJumpSize} }
+func (a *assembler) nearSize(kind int) uint8 {
+	return [...]uint8{conditional: a.arch.NearCondJumpSize, unconditional: a.arch.NearJumpSize}[kind]
+}
+
+func jumpToSlot(slot int32) jump { return jump{slot: slot, size: unsized} }
+
+// leaves reports whether there is a jump, and it leads to none of the slots from first up to end.
+func (j *jump) leaves(first, end int) bool {
+	return j.size != 0 && (int(j.slot) < first || int(j.slot) >= end)
+}
 
 // jumpAlong returns the jump that takes an edge of the graph.
 func (a *assembler) jumpAlong(edge int) jump {
@@ -37,7 +48,7 @@ func (a *assembler) jumpAlong(edge int) jump {
 
 func (a *assembler) jumpToBlock(block cfg.BlockID, exit vaddr.In) jump {
 	if block == cfg.Exit {
-		return jump{slot: outside, addr: exit, size: amd64.ShortJumpSize}
+		return jump{slot: outside, addr: exit, size: unsized}
 	}
 	if a.plan.Keeps(block) {
 		return a.jumpToBlock(cfg.Exit, a.plan.Graph.Blocks[block].Addr)
@@ -71,17 +82,24 @@ func (a *assembler) chooseJumps(first, end int) {
 			keepJump = block.Has(cfg.Label) && s.from == block.Addr && s.body == 0 && s.jumps[conditional].size == 0
 		}
 		if s.jumps[conditional].size != 0 && !toNext(unconditional) && (toNext(conditional) || s.Invert) {
-			s.jumps, s.cond = [2]jump{s.jumps[unconditional], s.jumps[conditional]}, s.cond.Invert()
+			s.invert()
 		}
 		if toNext(unconditional) && !keepJump {
 			s.jumps[unconditional].size = 0
 		}
 		for kind := range s.jumps {
-			if j := &s.jumps[kind]; j.size != 0 && (int(j.slot) < first || int(j.slot) >= end) {
-				j.size = nearSizes[kind]
+			if j := &s.jumps[kind]; j.leaves(first, end) {
+				j.size = a.nearSize(kind)
+			} else if j.size != 0 {
+				j.size = a.arch.ShortJumpSize
 			}
 		}
 	}
+}
+
+// invert swaps the targets of a slot's two jumps.
+func (s *slot) invert() {
+	s.jumps, s.cond = [2]jump{s.jumps[unconditional], s.jumps[conditional]}, s.cond.Invert()
 }
 
 // relax lengthens the short jumps that don't reach, and sets the offsets.
@@ -89,20 +107,22 @@ func (a *assembler) chooseJumps(first, end int) {
 // Lengthening one jump can push another out of reach, and so on, which could take a pass for each jump. So after
 // a few passes comes one that assumes the worst: all jumps near, and all padding at its largest. A jump that
 // reaches even then is safe whatever the others become, so the pass after that only sets the offsets.
-func (a *assembler) relax(first, end int) {
+func (a *assembler) relax(first, end int, trampolines []trampoline) {
 	const exactPasses = 8
 	slots := a.slots[first:end]
 	for pass := 0; ; pass++ {
 		worst, grown := pass == exactPasses, false
-		setOffsets(slots, worst)
+		a.placeTrampolines(trampolines, a.setOffsets(slots, worst))
 		for i := range slots {
-			at := vaddr.Add(slots[i].Offset, slots[i].body)
-			for kind := range slots[i].jumps {
-				j := &slots[i].jumps[kind]
-				at = vaddr.Add(at, slots[i].jumpSize(kind, worst))
-				if j.size == amd64.ShortJumpSize && !amd64.ShortJumpReaches(int32(a.slots[j.slot].Offset-at)) {
-					j.size, grown = nearSizes[kind], true
+			s := &slots[i]
+			at := vaddr.Add(s.Offset, s.body)
+			for kind := range s.jumps {
+				j, size := &s.jumps[kind], a.jumpSize(s, kind, worst)
+				if j.size != 0 && j.size < a.nearSize(kind) && !a.arch.ShortJumpReaches(int32(a.target(j)-at), kind == conditional, s.cond) {
+					a.lengthen(j, kind)
+					grown = true
 				}
+				at = vaddr.Add(at, size)
 			}
 		}
 		if !grown && !worst {
@@ -111,30 +131,47 @@ func (a *assembler) relax(first, end int) {
 	}
 }
 
-func (s *slot) jumpSize(kind int, worst bool) uint32 {
+// target returns the offset that a short jump leads to.
+func (a *assembler) target(j *jump) vaddr.Offset {
+	if j.via != 0 {
+		return a.trampolines[j.via-1].Offset
+	}
+	return a.slots[j.slot].Offset
+}
+
+func (a *assembler) lengthen(j *jump, kind int) {
+	if j.via != 0 {
+		a.trampolines[j.via-1].users--
+	}
+	j.size, j.via = a.nearSize(kind), 0
+}
+
+func (a *assembler) jumpSize(s *slot, kind int, worst bool) uint32 {
 	if worst && s.jumps[kind].size != 0 {
-		return uint32(nearSizes[kind])
+		return uint32(a.nearSize(kind))
 	}
 	return uint32(s.jumps[kind].size)
 }
 
-func setOffsets(slots []slot, worst bool) {
+// setOffsets returns the offset after the last slot.
+func (a *assembler) setOffsets(slots []slot, worst bool) vaddr.Offset {
 	size := uint32(0)
 	for i := range slots {
 		s := &slots[i]
 		// In an exception table, a landing pad at offset 0 means that there is none.
 		if s.isPad {
-			size = max(size, 1)
+			size = max(size, a.arch.InstAlign)
 		}
 		if s.Align != 0 {
 			size += s.alignPadding(size, worst)
 		}
 		if s.PadJump {
-			size += s.jumpPadding(size, worst)
+			size += s.jumpPadding(size, a.arch.JumpWindow, worst)
 		}
 		s.Offset = vaddr.Offset(size)
-		size += s.body + s.jumpSize(conditional, worst) + s.jumpSize(unconditional, worst)
+		size += s.body + a.jumpSize(s, conditional, worst) + a.jumpSize(s, unconditional, worst)
 	}
+	return vaddr.Offset(size)
 }
 
 // alignPadding returns the padding that aligns a slot with so many bytes before it.
@@ -149,14 +186,14 @@ func (s *slot) alignPadding(before uint32, worst bool) uint32 {
 }
 
 // jumpPadding returns the padding that pushes the slot's comparison and first jump into the next window, if they would touch the end of this one.
-func (s *slot) jumpPadding(before uint32, worst bool) uint32 {
+func (s *slot) jumpPadding(before, window uint32, worst bool) uint32 {
 	if worst {
-		return amd64.JumpWindow
+		return window
 	}
 	size := uint32(cmp.Or(s.jumps[conditional].size, s.jumps[unconditional].size))
-	start := (before + s.body - uint32(s.CompareSize)) % amd64.JumpWindow
-	if size == 0 || start+uint32(s.CompareSize)+size < amd64.JumpWindow {
+	start := (before + s.body - uint32(s.CompareSize)) % window
+	if size == 0 || start+uint32(s.CompareSize)+size < window {
 		return 0
 	}
-	return amd64.JumpWindow - start
+	return window - start
 }

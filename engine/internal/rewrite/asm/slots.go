@@ -3,7 +3,7 @@ package asm
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -20,13 +20,13 @@ type slot struct {
 	body uint32
 	// jumps is indexed by conditional and unconditional. cond belongs to the first.
 	jumps [2]jump
-	cond  amd64.Cond
+	cond  arch.Cond
 	// isPad says that exceptions land here.
 	isPad bool
 	// beforeCall says that the slot ends at an inlined call, so it has no jumps.
 	beforeCall bool
-	// from is where a block's slot starts in the input.
-	from vaddr.In
+	// from and to are where a block's slot starts and ends in the input, without its jump.
+	from, to vaddr.In
 	// step is set for a step of the inlined call at that position in assembler.calls.
 	call int32
 	step *plan.Step
@@ -36,7 +36,7 @@ func (a *assembler) fillSlots() {
 	g := a.plan.Graph
 	nodes := int(g.Hubs()) + len(a.plan.Stubs)
 	a.slots, a.slotOf = a.slots[:0], slices.Grow(a.slotOf[:0], nodes)[:nodes]
-	a.starts, a.calls = append(a.starts[:0], 0), a.calls[:0]
+	a.starts, a.calls, a.trampolines = append(a.starts[:0], 0), a.calls[:0], a.trampolines[:0]
 	for fragment, nodes := range a.plan.Fragments {
 		for _, node := range nodes {
 			a.addNode(node, int32(fragment))
@@ -63,12 +63,22 @@ func (a *assembler) addNode(node plan.Node, fragment int32) {
 		return
 	}
 	block := &g.Blocks[node.Block]
-	s.from, s.body = block.Addr, s.body+block.Body-block.Dropped
+	s.from, s.to = block.Addr, vaddr.Add(block.Addr, block.Body)
+	s.body += a.copiedSize(s.from, s.to) - block.Dropped
 	a.slotOf[node.Block] = int32(len(a.slots))
 	a.slots = append(a.slots, s)
 	if inlines := a.plan.InlinesIn(node.Block); len(inlines) > 0 {
 		a.splitAtInlines(inlines)
 	}
+}
+
+// copiedSize returns the size of some of the input's code once it is rewritten.
+func (a *assembler) copiedSize(from, to vaddr.In) uint32 {
+	size := vaddr.Distance(from, to)
+	for _, r := range a.plan.Graph.RewritesIn(from, to) {
+		size += r.Growth()
+	}
+	return size
 }
 
 func (a *assembler) probesOf(node plan.Node) []plan.Probe {

@@ -222,7 +222,7 @@ func TestSetPointers(t *testing.T) {
 	expectNewCodeRuns(t, path)
 	addr, _ := out.DynamicValue(elf.DT_RELA)
 	got := must(out.SectionAt(out.Address(addr)).Relocations())
-	want := append(slices.Clone(must(x.File.Section(".rela.dyn").Relocations())), amd64.RelativeRelocation(data.Addr, out.Header.Entry))
+	want := append(slices.Clone(must(x.File.Section(".rela.dyn").Relocations())), amd64.Arch().RelativeRelocation(data.Addr, out.Header.Entry))
 	if size, _ := out.DynamicValue(elf.DT_RELASZ); !slices.Equal(got, want) || size != 2*elffile.RelocationSize {
 		t.Errorf("got %x in %d bytes, want %x", got, size, want)
 	}

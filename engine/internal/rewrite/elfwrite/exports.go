@@ -114,7 +114,7 @@ func (im *Image) twinExports() (twins []elffile.Symbol, originals []uint32) {
 			add(vaddr.Sized(vaddr.Unmoved(f.live.Start), f.live.Size()))
 		}
 		for _, fragment := range f.fragments[1:] {
-			add(withGuard(fragment))
+			add(im.withGuard(fragment))
 		}
 	}
 	return twins, originals

@@ -2,7 +2,6 @@ package elfwrite
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -37,8 +36,8 @@ func (f *movedFunction) sharesName() bool {
 }
 
 // withGuard adds the trap that link.Place leaves before a cold fragment.
-func withGuard(fragment vaddr.OutRange) vaddr.OutRange {
-	return vaddr.Between(fragment.Start-1, fragment.End)
+func (im *Image) withGuard(fragment vaddr.OutRange) vaddr.OutRange {
+	return vaddr.Between(fragment.Start-vaddr.Out(im.index.Arch.InstAlign), fragment.End)
 }
 
 func (im *Image) findMovedFunctions(moves *addrmap.Map) {
@@ -60,7 +59,7 @@ func (im *Image) findMovedFunctions(moves *addrmap.Map) {
 	}
 	for _, jump := range moves.Overwrites {
 		if id := x.RangeAt(jump.Addr); id != index.None {
-			afterJump[id] = jump.Addr + amd64.NearJumpSize
+			afterJump[id] = jump.Addr + vaddr.In(x.Arch.NearJumpSize)
 		}
 	}
 	// Sanitizers also look up the names of function pointers, which may lead to a forwarding jump.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -30,7 +29,7 @@ func (im *Image) SetPointers(pointers []Pointer) error {
 			return errors.New("a pointer lies in data that the file does not hold")
 		}
 		if im.file.IsPIC() && !im.hasPackedRelocation(place) {
-			added = append(added, amd64.RelativeRelocation(place, target))
+			added = append(added, im.index.Arch.RelativeRelocation(place, target))
 		}
 	}
 	if len(added) == 0 {

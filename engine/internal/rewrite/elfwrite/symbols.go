@@ -94,7 +94,7 @@ func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *
 	}
 	for i, fragment := range f.fragments[1:] {
 		if f.NamesColdCode() {
-			list = append(list, w.at(sym, withGuard(fragment)))
+			list = append(list, w.at(sym, w.withGuard(fragment)))
 		} else if isMain {
 			suffix := ".cold"
 			if i > 0 {

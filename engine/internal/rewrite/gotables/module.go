@@ -20,7 +20,6 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -128,7 +127,7 @@ func (r *Reservation) PlaceMarks() *Module {
 		r.funcs[i].marks = vaddr.Add(start, size)
 		size += r.funcs[i].marksSize()
 	}
-	r.layout.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{amd64.TrapByte}, int(size)))
+	r.layout.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{r.index.Arch.TrapByte}, int(size)))
 	return &Module{reserved: r}
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -80,7 +79,7 @@ func (l *Layout) Frames() []unwind.Placed {
 		frames = append(frames, l.functions[p.Code.Func].frame(p.Addr, p.Size(), &p.Unwind))
 	}
 	for _, r := range l.relays {
-		frames = append(frames, r.to.frame(vaddr.Unmoved(r.addr), amd64.NearJumpSize, r.to.RelayUnwind))
+		frames = append(frames, r.to.frame(vaddr.Unmoved(r.addr), uint32(l.index.Arch.NearJumpSize), r.to.RelayUnwind))
 	}
 	return frames
 }

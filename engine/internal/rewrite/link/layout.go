@@ -104,7 +104,8 @@ func (l *Layout) Resolve(ref *index.Ref) vaddr.Out {
 		if targets[ref.Func] != 0 {
 			return targets[ref.Func]
 		}
-	case ref.Use == index.Label:
+	case ref.Use == index.Page && ref.Fixed:
+	case ref.Use == index.Label || ref.Use == index.Page && l.index.RangeAt(ref.Target) != index.None:
 		if f := l.moved(l.index.Owner(l.index.RangeAt(ref.Target))); f != nil {
 			return f.find(f.Labels, ref.Target)
 		}

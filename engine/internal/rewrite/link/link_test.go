@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/plan/plantest"
@@ -119,7 +120,7 @@ func TestJumpTables(t *testing.T) {
 	p := plantest.New(t, caller, callee)
 	fragments := assemble(p, 0)
 	cases := []asm.Case{{New: asm.Position{Offset: 6}}, {Leaves: true, Exit: plantest.Addr(1)}, {}}
-	fragments[0].Code.Tables = []asm.Table{{Table: index.Table{EntrySize: 4}, Cases: cases}, {Table: index.Table{EntrySize: 8}, Cases: cases[:1]}}
+	fragments[0].Code.Tables = []asm.Table{{Table: index.Table{Table: arch.TableOfOffsets(0)}, Cases: cases}, {Table: index.Table{Table: arch.TableOfAddresses(0)}, Cases: cases[:1]}}
 	l, _ := layOut(p, fragments, Options{})
 	want := plantest.Bytes(t, "06f0ffff 00e1ffff 00f0ffff  00000000  0620000000000000")
 	if got := l.Tables(0x3000).Bytes; !bytes.Equal(got, want) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -46,9 +46,15 @@ func (l *Layout) Patches(workers parallel.Workers) [][]Patch {
 // appendPatches adds what makes a reference lead to target. The upper half of a pointer seldom changes, and then needs no patch.
 func (l *Layout) appendPatches(list []Patch, ref *index.Ref, target vaddr.Out) []Patch {
 	base := l.index.File.Base
+	if ref.Field.IsBits() {
+		var room [2 * patchSize]byte
+		code := append(room[:0], l.index.File.At(ref.Site)[:ref.Field.Size()]...)
+		l.index.Arch.WriteBits(ref.Field, code, vaddr.Unmoved(ref.Site), target)
+		return appendOverwrite(list, ref.Site, code)
+	}
 	value := ref.Field.Value(base, vaddr.Unmoved(ref.Site), target)
 	list = append(list, Patch{ref.Site, uint32(value)})
-	if ref.Field == amd64.PointerField && value>>32 != vaddr.Virtual(base, ref.Target)>>32 {
+	if ref.Field == arch.PointerField && value>>32 != vaddr.Virtual(base, ref.Target)>>32 {
 		list = append(list, Patch{ref.Site + patchSize, uint32(value >> 32)})
 	}
 	return list
@@ -61,7 +67,7 @@ func (l *Layout) rejoins() (patches []Patch) {
 			continue
 		}
 		for _, jump := range f.Rejoins {
-			patches = l.appendPatches(patches, &index.Ref{Site: jump.Old, Field: amd64.BranchField}, f.address(jump.New))
+			patches = l.appendPatches(patches, &index.Ref{Site: jump.Old, Field: l.index.Arch.BranchField}, f.address(jump.New))
 		}
 	}
 	slices.SortFunc(patches, func(a, b Patch) int { return cmp.Compare(a.Addr, b.Addr) })
@@ -77,7 +83,7 @@ func (l *Layout) forwardingJumps() (patches []Patch) {
 			continue
 		}
 		addr := f.Forwarding.Addr
-		jump = amd64.AppendJumpTo(jump[:0], vaddr.Unmoved(addr), f.entry(), int(f.Forwarding.Size))
+		jump = l.index.Arch.AppendJumpTo(jump[:0], vaddr.Unmoved(addr), f.entry()+vaddr.Out(f.Forwarding.Skipped), f.Forwarding.Size)
 		patches = appendOverwrite(patches, addr, jump)
 	}
 	return patches
@@ -89,7 +95,7 @@ func (l *Layout) profilerBound() []Patch {
 	if id := l.index.RangeAt(addr); addr == 0 || id == index.None || len(l.fragments) == 0 || l.index.Funcs[id].Has(index.Unpatchable) {
 		return nil
 	}
-	return appendOverwrite(nil, addr, amd64.SecondArgument(vaddr.Unmoved(addr), l.fragments[len(l.fragments)-1].End()))
+	return appendOverwrite(nil, addr, l.index.Arch.SecondArgument(vaddr.Unmoved(addr), l.fragments[len(l.fragments)-1].End()))
 }
 
 // appendOverwrite adds the patches that put code at addr. The last overlaps the one before, so as to change nothing after the code.

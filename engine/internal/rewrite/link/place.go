@@ -1,7 +1,7 @@
 package link
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -46,8 +46,8 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 		}
 		isPlaced[i] = true
 		gapEnd := addressAfter(fragment, next) - vaddr.Out(len(fragment.Prefix))
-		for isNativeEntry(x, fragment) && next+fillerAlignment < gapEnd {
-			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, fillerAlignment), gapEnd), isPlaced)
+		for isNativeEntry(x, fragment) && vaddr.Add(next, fillerAlignment(x)) < gapEnd {
+			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, vaddr.Out(fillerAlignment(x))), gapEnd), isPlaced)
 			if !found {
 				break
 			}
@@ -87,7 +87,7 @@ func patchRoom(f *index.Func) uint32 {
 	if f.Has(index.HasPCTables) {
 		return goAlignment
 	}
-	return amd64.LongestEntryPatch
+	return arch.LongestEntryPatch
 }
 
 // isNativeEntry reports whether a fragment starts a function that is not Go's. Go code must stay together.
@@ -95,15 +95,18 @@ func isNativeEntry(x *index.Index, fragment *asm.Fragment) bool {
 	return fragment.IsEntry() && !x.Funcs[fragment.Code.Func].Has(index.HasPCTables)
 }
 
-// fillerAlignment is the least that any function has. No gap is larger than a cache line.
-const fillerAlignment, largestGap = 2, 63
+// fillerAlignment is the least that any function has.
+func fillerAlignment(x *index.Index) uint32 { return max(2, x.Arch.InstAlign) }
+
+// No gap is larger than a cache line.
+const largestGap = 63
 
 // fillers lists the positions of the fragments that can fill a gap, by footprint.
 type fillers [largestGap + 1][]int
 
 func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
 	for i, fragment := range fragments {
-		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment && len(fragment.Prefix) == 0 {
+		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 {
 			found[size] = append(found[size], i)
 		}
 	}

@@ -1,7 +1,8 @@
 package link
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"math"
+
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -28,8 +29,9 @@ func (l *Layout) placeRelays() {
 		free vaddr.InRange
 	}
 	var hosts []host
+	size := vaddr.In(l.index.Arch.NearJumpSize)
 	for _, f := range l.functions {
-		if f != nil && f.Forwarding.Dead.Start+amd64.NearJumpSize <= f.Forwarding.Dead.End {
+		if f != nil && f.Forwarding.Dead.Start+size <= f.Forwarding.Dead.End {
 			hosts = append(hosts, host{f, f.Forwarding.Dead})
 		}
 	}
@@ -38,18 +40,24 @@ func (l *Layout) placeRelays() {
 		if f == nil || !f.Forwarding.Short || !l.oldEntryIsUsed(f) {
 			continue
 		}
-		lowest, highest := amd64.ShortJumpReach(f.Forwarding.Addr)
-		for len(hosts) > 0 && max(hosts[0].free.Start, lowest)+amd64.NearJumpSize > hosts[0].free.End {
+		lowest, highest := l.shortJumpReach(f.Forwarding.Addr)
+		for len(hosts) > 0 && max(hosts[0].free.Start, lowest)+size > hosts[0].free.End {
 			hosts = hosts[1:]
 		}
 		if len(hosts) == 0 {
 			return
 		}
 		if addr := max(hosts[0].free.Start, lowest); addr <= highest {
-			hosts[0].free.Start, hosts[0].hostsRelay = addr+amd64.NearJumpSize, true
+			hosts[0].free.Start, hosts[0].hostsRelay = addr+size, true
 			l.relays = append(l.relays, relay{f, addr})
 		}
 	}
+}
+
+// shortJumpReach returns the lowest and the highest target of a short jump at addr. Where that is smaller than a near one, it has a signed byte.
+func (l *Layout) shortJumpReach(addr vaddr.In) (lowest, highest vaddr.In) {
+	end := int(addr) + int(l.index.Arch.ShortJumpSize)
+	return vaddr.In(max(0, end+math.MinInt8)), vaddr.In(end + math.MaxInt8)
 }
 
 // Relay is the two jumps that lead from an old entry to the new code. Both overwrite code of the input.
@@ -61,11 +69,12 @@ type Relay struct {
 
 // Relays returns the relays in address order.
 func (l *Layout) Relays() (relays []Relay) {
+	a := l.index.Arch
 	for _, r := range l.relays {
 		entry, addr := r.to.Forwarding.Addr, vaddr.Unmoved(r.addr)
 		relays = append(relays, Relay{
-			Entry: entry, Short: amd64.AppendJumpTo(nil, vaddr.Unmoved(entry), addr, amd64.ShortJumpSize),
-			Addr: r.addr, Near: amd64.AppendJumpTo(nil, addr, r.to.entry(), amd64.NearJumpSize),
+			Entry: entry, Short: a.AppendJumpTo(nil, vaddr.Unmoved(entry), addr, a.ShortJumpSize),
+			Addr: r.addr, Near: a.AppendJumpTo(nil, addr, r.to.entry(), a.NearJumpSize),
 		})
 	}
 	return relays

@@ -2,6 +2,7 @@ package link
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -33,13 +34,13 @@ func (l *Layout) Tables(start vaddr.Out) *Tables {
 		}
 		f := l.functions[p.Code.Func]
 		for _, t := range f.Tables {
-			padding := -len(tables.Bytes) & int(t.EntrySize-1)
+			padding := -len(tables.Bytes) & int(t.CopiedEntrySize()-1)
 			tables.Bytes = append(tables.Bytes, make([]byte, padding)...)
 			addr := vaddr.Add(start, uint32(len(tables.Bytes)))
 			tables.copies[tableOf{f.Func, t.Addr}] = addr
-			tables.moves = append(tables.moves, addrmap.Move{Old: t.Addr, New: addr, Size: t.MaxEntries * t.EntrySize})
+			tables.moves = append(tables.moves, addrmap.Move{Old: t.Addr, New: addr, Size: t.MaxEntries * t.CopiedEntrySize()})
 			for _, c := range t.Cases {
-				tables.Bytes = amd64.AppendTableEntry(tables.Bytes, t.EntrySize, l.index.File.Base, addr, l.caseTarget(f, c))
+				tables.Bytes = t.AppendCopiedEntry(tables.Bytes, l.index.File.Base, addr, l.caseTarget(f, c))
 			}
 		}
 	}
@@ -66,7 +67,7 @@ func (l *Layout) Text(s Section, tables *Tables, probes Probes, workers parallel
 	text := make([]byte, s.Size())
 	trap := func(from, to vaddr.Out) {
 		for ; from < to; from++ {
-			text[from-s.Start] = amd64.TrapByte
+			text[from-s.Start] = l.index.Arch.TrapByte
 		}
 	}
 	workers.Each(len(s.Fragments), func(_, i int) {
@@ -88,8 +89,8 @@ func (l *Layout) Text(s Section, tables *Tables, probes Probes, workers parallel
 
 func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes) {
 	f, base := l.functions[p.Code.Func], l.index.File.Base
-	write := func(field amd64.Field, site vaddr.Offset, target vaddr.Out) {
-		field.Write(out[site:], base, vaddr.At(p.Addr, site), target)
+	write := func(field arch.Field, site vaddr.Offset, target vaddr.Out) {
+		l.index.Arch.Write(field, out[site:], base, vaddr.At(p.Addr, site), target)
 	}
 	for i := range p.InputFixups {
 		fix := &p.InputFixups[i]
@@ -100,11 +101,11 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 		}
 	}
 	for _, fix := range p.JumpFixups {
-		write(amd64.BranchField, fix.Site, f.address(fix.To))
+		write(l.index.Arch.BranchField, fix.Site, f.address(fix.To))
 	}
 	for _, fix := range p.ResumeFixups {
 		callee := l.functions[fix.Func]
-		write(amd64.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
+		write(l.index.Arch.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
 	}
 	for _, fix := range p.ProbeFixups {
 		write(amd64.ProbeField, fix.Site, probes.target(f.Func, fix))

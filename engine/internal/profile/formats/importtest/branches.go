@@ -7,7 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 )
 
 // Branch is a taken branch, at run-time addresses.
@@ -51,8 +52,9 @@ func (p *Program) Branches(t testing.TB, arguments ...string) []Branch {
 
 // jumps reports whether the instruction at a run-time address is a taken branch even if it leads to the next.
 func (p *Program) jumps(address uint64) bool {
-	var inst amd64.Inst
-	return amd64.Decode(p.file.At(p.Image.Inside(address-p.Bias())), &inst) && (inst.Flow == amd64.Jump || inst.Flow == amd64.IndirectJump)
+	addr := p.Image.Inside(address - p.Bias())
+	inst, ok := machines.Of(p.file).Decode(p.file.At(addr), addr)
+	return ok && (inst.Flow == arch.Jump || inst.Flow == arch.IndirectJump)
 }
 
 func words(data []byte, values ...uint64) []byte {

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -44,7 +44,7 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 	}
 	for _, ref := range slices.Concat(x.Refs, x.Pointers) {
 		if old, moved := back(ref.Target); moved {
-			ref.Field.Retarget(file.At(ref.Site), ref.Target, old)
+			x.Arch.Retarget(ref.Field, file.At(ref.Site), ref.Site, ref.Target, old)
 		}
 	}
 	for _, o := range moves.Overwrites {
@@ -73,7 +73,7 @@ func restorePointers(file *elffile.File, back func(vaddr.In) (vaddr.In, bool)) {
 			}
 			if home := file.SectionAt(target); home != nil && home.IsCode() {
 				binary.LittleEndian.PutUint64(section.Data[at:], vaddr.Virtual(file.Base, target))
-				found = append(found, amd64.PointerRelocation(section.Addr+at))
+				found = append(found, machines.Of(file).PointerRelocation(section.Addr+at))
 			}
 		}
 		header := elf.Section64{Type: uint32(elf.SHT_RELA), Info: uint32(section.Index)}

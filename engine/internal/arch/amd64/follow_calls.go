@@ -1,0 +1,77 @@
+package amd64
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// This file takes a followed value through a run of instructions, and across calls.
+
+// arguments lists the registers of a call's first arguments, in order.
+var arguments = [...]Reg{RDI, RSI, RDX, RCX, R8, R9}
+
+func (isa) ArgumentNumber(r Reg) int { return slices.Index(arguments[:], r) }
+
+// isArgument reports whether a callee may find the value through its argument registers.
+func isArgument(p arch.Path) bool { return regSet(arguments[:]...).Has(p.Reg) }
+
+func (isa) IsResult(p arch.Path) bool { return (p.Reg == RAX || p.Reg == RDX) && p.Depth == 0 }
+
+func (isa) AfterCall(p arch.Path) (arch.Path, bool) {
+	survives := (calleeSaved | 1<<RSP).Has(p.Reg) && p.Age < arch.MaxAge
+	if p.Reg == RSP {
+		p.Age++
+	}
+	p.Stale = p.Stale || inFrame(p)
+	return p, survives
+}
+
+func inFrame(p arch.Path) bool { return p.Reg == RSP || p.Reg == RBP && p.Offsets[0] < 0 }
+
+func (isa) Origin(file *elffile.File, start, site vaddr.In, _ arch.Field) (vaddr.In, Reg) {
+	var inst Inst
+	for ; ; start = vaddr.Add(start, uint32(inst.Len)) {
+		if !Decode(file.At(start), &inst) {
+			inst = Inst{Len: 1}
+		}
+		if site == vaddr.Add(start, uint32(inst.DispOff)) && inst.DispSize > 0 {
+			return start, arch.Displacement
+		} else if vaddr.Add(start, uint32(inst.Len)) > site {
+			return start, arch.Immediate
+		}
+	}
+}
+
+func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, step *arch.Step) bool {
+	var inst Inst
+	code := file.At(addr)
+	for step.Count = 1; step.Count <= limit && Decode(code, &inst); step.Count++ {
+		if !inst.ignores(p.Reg, code) || inst.Writes(code).Has(p.Reg) {
+			step.Paths, step.Effect, step.Stored = inst.follow(code, p, step.Paths[:0])
+		} else {
+			step.Paths, step.Effect = append(step.Paths[:0], p), 0
+		}
+		if inst.Flow != Next || step.Effect != 0 || len(step.Paths) != 1 || step.Paths[0] != p {
+			inst.describeStep(code, addr, file.Base, step)
+			return true
+		}
+		addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:]
+	}
+	return false
+}
+
+func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, step *arch.Step) {
+	i.describe(code, addr, &step.Inst)
+	step.IsLocal = i.IsShortBranch()
+	switch {
+	case step.Effect&arch.StoresGlobally != 0:
+		step.Place = i.StaticOperand(code, addr, base)
+	case step.Effect&arch.Compares != 0 && testsOrder(code[i.Len:]):
+		step.Effect |= arch.Orders
+	case (i.Flow == IndirectCall || i.Flow == IndirectJump) && i.RIPRelative():
+		step.Target = i.StaticOperand(code, addr, base)
+	}
+}
