@@ -72,6 +72,7 @@ linters:
           files: ["**/engine/internal/{base,elffile,arch,addrmap,unwind,golang,program,profile,plan,opt,instrument,rewrite}/**", "!$test"]
           deny:
             - pkg: github.com/postlink/postlink/engine/internal/report
+            - pkg: github.com/postlink/postlink/engine/internal/export
         engine:
           files: ["**/engine/internal/**", "!$test"]
           deny:

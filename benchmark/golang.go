@@ -39,10 +39,7 @@ func reportGo(ctx context.Context, s *suite) {
 	// means holds the ratios with Go's PGO, by the kind of rounds.
 	means := map[string][]bench.Estimate{}
 	for _, p := range goPrograms {
-		p.script = s.newScript(filepath.Join("go", p.name))
-		if p.client != "" {
-			p.run(ctx, "go", "-C", s.checkout, "build", "-o", p.dir, p.client)
-		}
+		p.start(ctx, s)
 		plain := p.build(ctx, "plain", "off")
 		// The compiler comes with a profile of its own.
 		pgo := p.path("plain.pprof")
@@ -73,9 +70,17 @@ func (p *goProgram) workload(binary, mode string) []string {
 	return []string{p.suite.source("goworkload"), p.dir, p.name, binary, mode}
 }
 
-// build returns a build of the program. Beside it lie its CPU profile and its rewrites by that and by training.
-func (p *goProgram) build(ctx context.Context, name, pgo string) string {
-	binary, postlink := p.path(name), p.suite.postlink
+// start makes the program's folder, and its client.
+func (p *goProgram) start(ctx context.Context, s *suite) {
+	p.script = s.newScript(filepath.Join("go", p.name))
+	if p.client != "" {
+		p.run(ctx, "go", "-C", s.checkout, "build", "-o", p.dir, p.client)
+	}
+}
+
+// compile returns a build of the program, given a value for go's -pgo.
+func (p *goProgram) compile(ctx context.Context, name, pgo string) string {
+	binary := p.path(name)
 	if strings.Contains(p.source, "@") {
 		// Only this command builds another module without making it a dependency of ours.
 		p.run(ctx, "env", "GOBIN="+p.dir, "go", "install", "-pgo="+pgo, p.source)
@@ -83,7 +88,13 @@ func (p *goProgram) build(ctx context.Context, name, pgo string) string {
 	} else {
 		p.run(ctx, "go", "-C", p.suite.checkout, "build", "-pgo="+pgo, "-o", binary, p.source)
 	}
-	p.run(ctx, append([]string{postlink, "train", binary, "-o", binary + ".profile", "--"}, p.workload(bench.Placeholder, "train")...)...)
+	return binary
+}
+
+// build returns a build of the program. Beside it lie its CPU profile and its rewrites by that and by training.
+func (p *goProgram) build(ctx context.Context, name, pgo string) string {
+	binary, postlink := p.compile(ctx, name, pgo), p.suite.postlink
+	p.train(ctx, binary, p.workload(bench.Placeholder, "train"))
 	p.recordProfile(ctx, binary)
 	p.run(ctx, postlink, "optimize", binary, "-p", binary+".profile", "--verify", "-o", binary+".trained")
 	p.run(ctx, postlink, "optimize", binary, "-p", binary+".pprof", "--verify", "-o", binary+".sampled")

@@ -46,6 +46,8 @@ func sections() []section {
 		{"misses", "Data cache misses", reportDataMisses},
 		{"debug", "Debug information", reportDebug},
 		{"go", "Go programs", reportGo},
+		{"compiler", "Feeding the compiler", reportCompiler},
+		{"go-compiler", "Feeding Go's compiler", reportGoCompiler},
 		{"go-stress", "Shuffled Go programs", reportGoStress},
 		{"decoder", "Decoder", reportDecoder},
 		{"stale", "Stale profiles", reportStale},

@@ -25,14 +25,16 @@ type ProfileOptions struct {
 	// DWP is the package of the binary's split DWARF, by default its path + ".dwp".
 	DWP    string
 	Output string
-	// Fdata writes BOLT's format in place of postlink's.
+	// Format is that of the output. The zero value means FormatPostlink.
+	Format ProfileFormat
+	// Fdata is a short way to ask for FormatFdata.
 	Fdata bool
 }
 
 // ErrNoCounts is the failure of WriteProfile when the profile would be empty.
 var ErrNoCounts = errors.New("there are no counts to write")
 
-// WriteProfile imports and merges profiles. It returns what the user should know about the result.
+// WriteProfile imports and merges profiles, and writes their sum for postlink or for another tool. It returns what the user should know about the result.
 func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err error) {
 	err = run(ctx, o.Settings, o.Output, func(j *operation) error {
 		err := j.writeProfile(&o)
@@ -43,6 +45,10 @@ func WriteProfile(ctx context.Context, o ProfileOptions) (warnings []string, err
 }
 
 func (j *operation) writeProfile(o *ProfileOptions) error {
+	format, err := o.format()
+	if err != nil {
+		return err
+	}
 	if err := j.Ledger.Write(o.Output); err != nil {
 		return err
 	}
@@ -57,10 +63,8 @@ func (j *operation) writeProfile(o *ProfileOptions) error {
 	if len(merged) == 0 {
 		return fmt.Errorf("%s: %w; run the instrumented program first", o.Output, ErrNoCounts)
 	}
-	var data []byte
-	if !o.Fdata {
-		data = profile.Encode(merged)
-	} else if data, err = inputs.Fdata(merged); err != nil {
+	data, err := j.encodeProfile(format, inputs, merged)
+	if err != nil {
 		return fmt.Errorf("%s: %w", o.Output, err)
 	}
 	return j.Write(o.Output, data)

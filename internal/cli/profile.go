@@ -19,7 +19,7 @@ func newProfileCommand() *cobra.Command {
 	var format string
 	cmd := &cobra.Command{
 		Use:   "profile [BIN] INPUT... -o PROFILE",
-		Short: "Import and merge counters and profiles",
+		Short: "Import, merge and export counters and profiles",
 		Long: `Reads each INPUT, which it recognises by content, and writes their sum as one profile.
 
 An INPUT is a postlink profile, a counter file or a folder of them, perf.data, pprof, an
@@ -30,17 +30,24 @@ BIN is the build that they were recorded on, which may be an optimized one. Inpu
 hold addresses need it. To the others it adds the hashes by which they fit later builds.
 
 --shared takes an input that was recorded on another program or library, such as a test
-that links BIN's libraries. Only its counts of code that BIN has too go into the profile.`,
+that links BIN's libraries. Only its counts of code that BIN has too go into the profile.
+
+--format writes the sum for another tool, after fitting it to BIN:
+  llvm          for clang -fprofile-sample-use, and rustc. Build BIN with
+                -gline-tables-only -fdebug-info-for-profiling
+  pprof         for go build -pgo, and pprof
+  symbol-order  for lld's --symbol-ordering-file
+  fdata         for llvm-bolt`,
 		Example: `  postlink profile app perf.data -o app.profile
   postlink profile tests.profile --weight=3:production.profile -o app.profile
-  postlink profile app app.profile --format=fdata -o app.fdata`,
+  postlink profile app app.profile --format=llvm -o app.afdo`,
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if options.Inputs, options.Weights, err = weighInputs(args, weights); err != nil {
 				return err
 			}
-			if options.Fdata = format == "fdata"; !options.Fdata && format != "postlink" {
-				return wrongCall("--format must be postlink or fdata, not %q", format)
+			if options.Format = engine.ProfileFormat(format); !slices.Contains(engine.ProfileFormats(), options.Format) {
+				return wrongCall("--format must be postlink, llvm, pprof, symbol-order or fdata, not %q", format)
 			}
 			var warnings []string
 			err = common.run(cmd.ErrOrStderr(), func(settings engine.Settings) (err error) {
@@ -61,7 +68,7 @@ that links BIN's libraries. Only its counts of code that BIN has too go into the
 	cmd.Flags().StringArrayVar(&weights, "weight", nil, "read an input with its counts multiplied, given as `N:FILE`")
 	cmd.Flags().StringArrayVar(&options.Shared, "shared", nil, "read `FILE`, which is of another program or library, for the code that it shares with BIN")
 	cmd.Flags().StringVar(&options.DWP, "dwp", "", "read split DWARF from the package `FILE` (default: BIN.dwp, or the .dwo files)")
-	cmd.Flags().StringVar(&format, "format", "postlink", "write `FORMAT`: postlink, or fdata for BOLT")
+	cmd.Flags().StringVar(&format, "format", "postlink", "write `FORMAT`: postlink, llvm, pprof, symbol-order or fdata")
 	return cmd
 }
 

@@ -17,9 +17,11 @@ type FuncRecord struct {
 	// These are offsets in pctab, of the tables of frame sizes, files and lines.
 	PCSP, PCFile, PCLn uint32
 	NPCData            uint32
-	_, _               uint32 // cuOffset, startLine
-	FuncID, Flag       uint8
-	_, NFuncData       uint8
+	// CUOffset is where the files of the function's package start in cutab.
+	CUOffset     uint32
+	StartLine    int32
+	FuncID, Flag uint8
+	_, NFuncData uint8
 }
 
 const funcRecordSize = uint32(unsafe.Sizeof(FuncRecord{}))
@@ -84,10 +86,26 @@ func (p *Program) FuncAt(addr vaddr.In) (Func, bool) {
 	return p.function(i)
 }
 
-func (p *Program) nameOf(f Func) string {
-	r := wire.At(p.funcnametab, uint64(f.NameOff))
+func (p *Program) nameOf(f Func) string { return p.NameAt(f.NameOff) }
+
+// NameAt returns the name of a function, given its NameOff.
+func (p *Program) NameAt(offset uint32) string {
+	r := wire.At(p.funcnametab, uint64(offset))
 	return flat.String(r.CString())
 }
+
+// FileName returns the path that a value of the function's PCFile table stands for, or "".
+func (p *Program) FileName(f Func, number int32) string {
+	offsets, i := flat.Records[uint32](p.content(p.Module.CUTab, 4)), int64(f.CUOffset)+int64(number)
+	if number < 0 || i >= int64(len(offsets)) {
+		return ""
+	}
+	r := wire.At(p.content(p.Module.FileTab, 1), uint64(offsets[i]))
+	return flat.String(r.CString())
+}
+
+// IsWrapper reports whether a FuncID is that of a function which the compiler made, and tracebacks leave out.
+func IsWrapper(funcID uint8) bool { return funcID == funcIDWrapper }
 
 // PCDataOffset returns the offset in pctab of one of the function's pcdata tables, or 0 if it has none of that number.
 func (f Func) PCDataOffset(number int) uint32 {
@@ -99,10 +117,12 @@ func (f Func) PCDataOffset(number int) uint32 {
 
 // InlinedCall is runtime.inlinedCall (runtime/symtabinl.go), a node of a function's inline tree.
 type InlinedCall struct {
-	_, _ uint32 // funcID, nameOff
+	FuncID  uint8
+	_       [3]uint8
+	NameOff uint32
 	// ParentPC is the call's inline mark: an instruction that the tables give the call's own file, line and parent.
-	ParentPC vaddr.Offset
-	_        uint32 // startLine
+	ParentPC  vaddr.Offset
+	StartLine int32
 }
 
 // InlineTree returns the function's inline tree, or false if that is cut short.

@@ -41,10 +41,14 @@ func (b *binder) placeLines(lines []profile.Line, blocks []infer.SampledBlock) b
 	least := map[cfg.BlockID]uint64{}
 	for _, part := range b.Index.Parts(b.graph.Func) {
 		for _, row := range b.sources.Within(part.Addr, part.End()) {
-			count, known := counts[row.Line]
+			if !row.HasLine() {
+				continue
+			}
+			line := row.InProfile()
+			count, known := counts[line]
 			if !known {
-				row.Line.Discriminator = baseDiscriminator(row.Line.Discriminator)
-				count, known = counts[row.Line]
+				line.Discriminator, _ = sourcelines.SplitDiscriminator(line.Discriminator)
+				count, known = counts[line]
 			}
 			// A row may span several blocks, but only the one where it starts is sure to belong to that line.
 			block := b.graph.BlockAt(row.Addr)
@@ -65,16 +69,4 @@ func (b *binder) placeLines(lines []profile.Line, blocks []infer.SampledBlock) b
 		blocks[id].Samples = blocks[id].Cost * float64(count)
 	}
 	return ran
-}
-
-// baseDiscriminator takes the first of the three numbers that LLVM packs into a discriminator.
-func baseDiscriminator(packed uint32) uint32 {
-	const long = 1 << 5
-	if packed&1 != 0 {
-		return 0
-	}
-	if packed >>= 1; packed&long != 0 {
-		return packed>>1&0xfe0 | packed&0x1f
-	}
-	return packed & 0x1f
 }

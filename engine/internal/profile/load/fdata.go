@@ -1,8 +1,6 @@
 package load
 
 import (
-	"fmt"
-
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/fdata"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
@@ -18,7 +16,7 @@ func (in *Inputs) Fdata(functions []profile.Function) ([]byte, error) {
 	if l.moves != nil {
 		l.job.Warn("%s is optimized: the fdata is for the binary that it was made from", l.program.Path)
 	}
-	matched, err := l.matchFunctions(functions)
+	matched, err := in.MatchForExport(functions)
 	if err != nil {
 		return nil, err
 	}
@@ -28,12 +26,6 @@ func (in *Inputs) Fdata(functions []profile.Function) ([]byte, error) {
 			graph, _ := builder.Borrow(f.ID)
 			ingest.Replay(builder, graph, &f.Counts, trace)
 		}
-	}
-	if len(matched.Functions) == 0 {
-		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", l.program.Path)
-	}
-	if percent := matchedPercent(matched); percent < mostlyStale {
-		l.job.Warn("only %d%% of the counts fit %s, and the fdata lacks the rest; train it again", int(percent), l.program.Path)
 	}
 	named := ingest.Symbolize(x, trace)
 	for i := range named {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/job"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -170,3 +171,6 @@ func filesOf(operand string) ([]string, error) {
 	}
 	return paths, err
 }
+
+// Moves returns the map of the binary if that is an optimized one, and otherwise nil.
+func (in *Inputs) Moves() *addrmap.Map { return in.loader.moves }

@@ -115,3 +115,19 @@ func (l *loader) judgeMatch(matched *match.Result, path string, minMatch float64
 func matchedPercent(r *match.Result) float64 {
 	return 100 * (float64(r.Matched) / float64(max(r.Total, 1)))
 }
+
+// MatchForExport is Match for counts that go to another tool, which can't tell how much of them was lost.
+func (in *Inputs) MatchForExport(functions []profile.Function) (*match.Result, error) {
+	l := in.loader
+	matched, err := l.matchFunctions(functions)
+	if err != nil {
+		return nil, err
+	}
+	if len(matched.Functions) == 0 {
+		return nil, fmt.Errorf("no count fits %s; name the binary that they were recorded on", l.program.Path)
+	}
+	if percent := matchedPercent(matched); percent < mostlyStale {
+		l.job.Warn("only %d%% of the counts fit %s, and the output lacks the rest; train it again", int(percent), l.program.Path)
+	}
+	return matched, nil
+}

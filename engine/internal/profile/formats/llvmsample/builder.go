@@ -1,4 +1,4 @@
-// Package llvmsample reads LLVM's sample profiles, in their text and extensible binary forms.
+// Package llvmsample reads LLVM's sample profiles, in their text and extensible binary forms, and writes the latter.
 //
 // They are made for a compiler, so they count source lines and not addresses, with the lines of
 // inlined calls nested inside their callers. This package flattens them into [profile.Line] values,

@@ -154,7 +154,12 @@ func (p *part) rootText(root *dwarf.Entry, name dwarf.Attr) string {
 	}
 	offsets, base, size := p.sections[".debug_str_offsets"], number(root, dwarf.AttrStrOffsetsBase), uint64(4)
 	const longHeaderSize = 16
-	if header := wire.At(offsets, base-longHeaderSize); header.U32() == dwarf64Mark {
+	header := wire.At(offsets, base-longHeaderSize)
+	if base == 0 {
+		// A split unit's table has lost its header, and is as wide as the unit.
+		header = wire.At(p.sections[".debug_info"], 0)
+	}
+	if header.U32() == dwarf64Mark {
 		size = 8
 	}
 	slot := wire.At(offsets, base+size*number(root, name))

@@ -1,6 +1,6 @@
-// Package sourcelines reads from DWARF which source line starts at which address, in the terms of LLVM's sample profiles.
+// Package sourcelines reads which source line starts at which address, from DWARF and from Go's tables.
 //
-// A profile counts a line from the start of its function, and within a chain of inlined calls. So the line table
+// A compiler's profile counts a line from the start of its function, and within a chain of inlined calls. So the line table
 // is not enough, and the entries for functions and inlined calls are needed too. Those may be in other
 // files: in a separate debug file, in the .dwo files or the package of split DWARF, or in the file that dwz made.
 package sourcelines
@@ -10,8 +10,10 @@ import (
 	"debug/dwarf"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
@@ -21,21 +23,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/nametable"
 	"github.com/postlink/postlink/engine/internal/program"
 )
-
-// Row says which line starts at an address.
-type Row struct {
-	Addr vaddr.In
-	Line profile.Line
-}
-
-// Table is in address order.
-type Table []Row
-
-// Within returns the rows of a range of code.
-func (t Table) Within(start, end vaddr.In) []Row {
-	at := func(addr vaddr.In) int { return sort.Search(len(t), func(i int) bool { return t[i].Addr >= addr }) }
-	return t[at(start):at(end)]
-}
 
 // Read returns the rows at the wanted addresses, which are none if the binary has no DWARF. The error
 // tells of the first unit that could not be read, and the table then has the rows of the others.
@@ -54,7 +41,10 @@ func Read(j *job.Job, b *program.Binary, moves *addrmap.Map, wanted func(vaddr.I
 	for {
 		root, err := entries.Next()
 		if root == nil {
-			slices.SortStableFunc(table, func(a, b Row) int { return cmp.Compare(a.Addr, b.Addr) })
+			table.sort()
+			if moves != nil {
+				table = table.beforeRewrite(moves, b.File.Base)
+			}
 			return table, cmp.Or(first, err)
 		}
 		rows, err := r.readUnit(root)
@@ -63,9 +53,7 @@ func Read(j *job.Job, b *program.Binary, moves *addrmap.Map, wanted func(vaddr.I
 		} else if err != nil && first == nil {
 			first = fmt.Errorf("the unit at %#x: %w", root.Offset, err)
 		}
-		for _, row := range rows {
-			table = append(table, Row{r.inInput(row.addr), profile.Line{Context: row.context, Line: row.relative(row.line), Discriminator: row.discriminator}})
-		}
+		table = append(table, rows...)
 		entries.SkipChildren()
 	}
 }
@@ -90,30 +78,19 @@ func (r *reader) inInput(addr vaddr.In) vaddr.In {
 	return addr
 }
 
-// scope is a function or an inlined call.
-type scope struct {
-	context   uint64
-	firstLine int64
-}
-
-// relative returns a line as LLVM's profiles number it: from the function's first, in 16 bits.
-func (s scope) relative(line int64) uint32 { return uint32(uint16(line - s.firstLine)) }
-
-type unitRow struct {
-	scope
-	addr          vaddr.In
-	discriminator uint32
-	line          int64
-}
-
 // readUnit returns a unit's wanted rows, each with its innermost scope.
-func (r *reader) readUnit(root *dwarf.Entry) ([]unitRow, error) {
+func (r *reader) readUnit(root *dwarf.Entry) (Table, error) {
 	if root.Tag != dwarf.TagCompileUnit && root.Tag != dwarf.TagSkeletonUnit {
 		return nil, nil
 	}
-	rows, err := r.lineTable(root)
-	if err != nil || len(rows) == 0 {
+	lines, err := r.main.data.LineReader(root)
+	if lines == nil {
 		return nil, err
+	}
+	paths := sourcePaths{lines, r.main.rootText(root, dwarf.AttrCompDir), map[*dwarf.LineFile]string{}}
+	rows := r.lineTable(lines, paths)
+	if !slices.ContainsFunc(rows, Row.HasLine) {
+		return nil, nil
 	}
 	u := unit{part: r.main, root: root}
 	if isSkeleton(root) {
@@ -121,32 +98,66 @@ func (r *reader) readUnit(root *dwarf.Entry) ([]unitRow, error) {
 			return nil, err
 		}
 	}
-	if !u.root.Children {
-		return nil, nil
+	u.paths, u.base = paths, r.binary.File.Base
+	if strings.HasPrefix(u.rootText(u.root, dwarf.AttrProducer), "GNU ") {
+		for i := range rows {
+			rows[i].ByGNU = true
+		}
 	}
-	if err := u.findScopes(rows, r.binary.File.Base); err != nil {
-		return nil, err
+	if u.root.Children {
+		if err := u.findScopes(rows); err != nil {
+			return nil, err
+		}
 	}
 	return rows, nil
 }
 
-// lineTable returns a unit's wanted rows, the last for each address.
-func (r *reader) lineTable(root *dwarf.Entry) (rows []unitRow, err error) {
-	table, err := r.main.data.LineReader(root)
-	for entry := (dwarf.LineEntry{}); table != nil && table.Next(&entry) == nil; {
+// lineTable returns a unit's wanted rows.
+func (r *reader) lineTable(lines *dwarf.LineReader, paths sourcePaths) (rows Table) {
+	for entry := (dwarf.LineEntry{}); lines.Next(&entry) == nil; {
 		addr, inImage := r.binary.File.Base.In(entry.Address)
 		if !inImage {
 			continue
 		}
-		if n := len(rows); n > 0 && rows[n-1].addr == addr {
+		if n := len(rows); n > 0 && rows[n-1].Addr == addr {
 			rows = rows[:n-1]
 		}
-		if !entry.EndSequence && entry.Line != 0 && r.wanted(r.inInput(addr)) {
-			rows = append(rows, unitRow{addr: addr, discriminator: uint32(entry.Discriminator), line: int64(entry.Line)})
+		switch {
+		case !r.wanted(r.inInput(addr)):
+		case entry.EndSequence:
+			rows = append(rows, Row{Addr: addr})
+		default:
+			at := Position{File: paths.of(entry.File), Line: int64(entry.Line), Discriminator: uint32(entry.Discriminator)}
+			rows = append(rows, Row{Addr: addr, Position: at})
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b unitRow) int { return cmp.Compare(a.addr, b.addr) })
-	return rows, err
+	rows.sort()
+	return rows
+}
+
+// sourcePaths names the source files of one unit.
+type sourcePaths struct {
+	lines  *dwarf.LineReader
+	folder string
+	known  map[*dwarf.LineFile]string
+}
+
+func (p sourcePaths) of(file *dwarf.LineFile) string {
+	name, ok := p.known[file]
+	if !ok && file != nil {
+		if name = file.Name; !path.IsAbs(name) {
+			name = path.Join(p.folder, name)
+		}
+		p.known[file] = name
+	}
+	return name
+}
+
+func (p sourcePaths) numbered(n uint64) string {
+	if files := p.lines.Files(); n < uint64(len(files)) {
+		return p.of(files[n])
+	}
+	return ""
 }
 
 // unit is a compilation unit with its entries.
@@ -155,13 +166,15 @@ type unit struct {
 	root *dwarf.Entry
 	// skeleton is nil unless the unit is split.
 	skeleton *dwarf.Entry
+	paths    sourcePaths
+	base     vaddr.Base
 }
 
 // findScopes gives each row its innermost scope.
-func (u unit) findScopes(rows []unitRow, base vaddr.Base) error {
+func (u unit) findScopes(rows Table) error {
 	entries := u.data.Reader()
 	entries.Seek(u.root.Offset)
-	for open := []scope{{}}; ; {
+	for open := []*Scope{nil}; ; {
 		entry, err := entries.Next()
 		if entry == nil {
 			return err
@@ -173,7 +186,7 @@ func (u unit) findScopes(rows []unitRow, base vaddr.Base) error {
 				return nil
 			}
 		case dwarf.TagSubprogram, dwarf.TagInlinedSubroutine:
-			if current, err = u.enter(entry, current, rows, base); err != nil {
+			if current, err = u.enter(entry, current, rows); err != nil {
 				return err
 			}
 		}
@@ -183,22 +196,28 @@ func (u unit) findScopes(rows []unitRow, base vaddr.Base) error {
 	}
 }
 
+// attrGNUDiscriminator is the discriminator of an inlined call.
+const attrGNUDiscriminator dwarf.Attr = 0x2136
+
 // enter returns the scope of a function or an inlined call, and gives it to the rows in its code.
-func (u unit) enter(entry *dwarf.Entry, outer scope, rows []unitRow, base vaddr.Base) (scope, error) {
+func (u unit) enter(entry *dwarf.Entry, outer *Scope, rows Table) (*Scope, error) {
 	ranges, err := u.ranges(entry)
 	if len(ranges) == 0 {
 		return outer, err
 	}
 	source := u.originOf(entry, 0)
-	inner := scope{firstLine: source.firstLine}
-	if entry.Tag == dwarf.TagInlinedSubroutine {
-		line, _ := entry.Val(dwarf.AttrCallLine).(int64)
-		inner.context = profile.InlineContext(outer.context, outer.relative(line), nametable.GUID(cmp.Or(source.linkageName, source.name)))
+	inner := &Scope{Name: source.name, LinkageName: source.linkageName, FirstLine: source.firstLine, ranges: ranges}
+	if entry.Tag == dwarf.TagInlinedSubroutine && outer != nil {
+		inner.Call = Position{
+			Scope: outer, File: u.paths.numbered(number(entry, dwarf.AttrCallFile)),
+			Line: int64(number(entry, dwarf.AttrCallLine)), Discriminator: uint32(number(entry, attrGNUDiscriminator)),
+		}
+		inner.context = profile.InlineContext(outer.context, inner.Call.Offset(), nametable.GUID(inner.Symbol()))
 	}
-	virtual := func(i int) uint64 { return vaddr.Virtual(base, rows[i].addr) }
+	virtual := func(i int) uint64 { return vaddr.Virtual(u.base, rows[i].Addr) }
 	for _, span := range ranges {
 		for i := sort.Search(len(rows), func(i int) bool { return virtual(i) >= span[0] }); i < len(rows) && virtual(i) < span[1]; i++ {
-			rows[i].scope = inner
+			rows[i].Scope = inner
 		}
 	}
 	return inner, nil

@@ -135,7 +135,7 @@ func (r *reader) splitUnit(skeleton *dwarf.Entry) (unit, error) {
 			return unit{}, fmt.Errorf("%s: %w", file.path, errOtherBuild)
 		}
 		if root.Tag == dwarf.TagCompileUnit && p.splitID(root) == id {
-			return unit{p, root, skeleton}, nil
+			return unit{part: p, root: root, skeleton: skeleton}, nil
 		}
 	}
 }
