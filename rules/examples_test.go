@@ -72,6 +72,7 @@ func TestOutsideModule(t *testing.T) {
 		}
 		w.wantSection("bazel-bin/external/postlink~/examples/go/fast", ".gopclntab.postlink", true)
 	})
+	w.step("feeds Go", testFeedsGo)
 	w.step("as it is committed", func(w workspace) {
 		runsOptimized(w, "fast")
 		runsOptimized(w, "release")

@@ -51,6 +51,7 @@ func TestFeatures(t *testing.T) {
 	w.step("training with fission", testTrainingWithFission)
 	w.step("fission with libraries", testFissionWithLibraries)
 	w.step("incremental", testIncremental)
+	w.step("feeds no GCC", testFeedsNoGCC)
 	w.step("hook with clang", func(w workspace) {
 		for _, update := range []string{"//app:update", "//elsewhere:update"} {
 			w.bazel("run", "-c", "opt", "--config=clang", update)
@@ -59,6 +60,8 @@ func TestFeatures(t *testing.T) {
 		w.wantText(run(w.t, w.dir, "readelf", "-p", ".comment", "bazel-bin/app/mold"), "clang", "mold")
 	})
 	w.step("ThinLTO", testThinLTO)
+	w.step("feeds clang", testFeedsClang)
+	w.step("feeds the linker", testFeedsLinker)
 }
 
 func testStandsIn(w workspace) {

@@ -3,6 +3,7 @@ package export
 import (
 	"bytes"
 	"encoding/hex"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Pprof returns a profile in which a sample is one instruction that ran.
+// Pprof returns a profile of the instructions that ran, and of the calls.
 //
 // Counts have no stacks, so a sample has at most two locations: its line, and a call of its function. That is also
 // all that Go's compiler reads of a stack. A function's instructions are shared among its callers by their numbers of calls.
@@ -46,9 +47,40 @@ func (c *Counted) Pprof() ([]byte, error) {
 	for i := range c.Functions {
 		e.addSamples(&c.Functions[i], work[i])
 	}
+	markBusiestCalls(e.out.Sample)
 	var out bytes.Buffer
 	err = e.out.Write(&out)
 	return out.Bytes(), err
+}
+
+// These are the positions of a sample's values. Go's compiler reads the one that is called "samples".
+const instructionsValue, callsValue, compilerValue = 0, 1, 2
+
+// markBusiestCalls shows Go's compiler only the call edges that make up most of the calls.
+//
+// It inlines even large callees at 99% of the weight that it is shown. That suits clock samples, which miss most edges.
+// Exact counts have so long a tail that the code would grow by more than the inlining saves.
+func markBusiestCalls(samples []*pb.Sample) {
+	const shown = 0.8
+	type edge [2]*pb.Location
+	calls, left := map[edge]int64{}, 0.0
+	samples = slices.DeleteFunc(slices.Clone(samples), func(s *pb.Sample) bool { return len(s.Location) < 2 || s.Value[callsValue] == 0 })
+	for _, s := range samples {
+		calls[edge(s.Location)] += s.Value[callsValue]
+		left += float64(s.Value[callsValue])
+	}
+	left *= shown
+	var least int64
+	for _, count := range slices.Backward(slices.Sorted(maps.Values(calls))) {
+		if least, left = count, left-float64(count); left <= 0 {
+			break
+		}
+	}
+	for _, s := range samples {
+		if calls[edge(s.Location)] >= least {
+			s.Value[compilerValue] = s.Value[callsValue]
+		}
+	}
 }
 
 // share is an amount that belongs to a location: the instructions of a line, or the calls from it.
@@ -95,9 +127,12 @@ type pprofExport struct {
 
 func newPprofExport(s *source) *pprofExport {
 	e := &pprofExport{source: s, functions: map[functionKey]*pb.Function{}, locations: map[locationKey]*location{}, callers: map[index.FuncID][]share{}}
-	// Go's compiler takes only a value that is called "samples" or "cpu".
-	e.out.SampleType = []*pb.ValueType{{Type: "samples", Unit: "count"}, {Type: "calls", Unit: "count"}}
-	e.out.DefaultSampleType = "samples"
+	e.out.SampleType = []*pb.ValueType{
+		instructionsValue: {Type: "instructions", Unit: "count"},
+		callsValue:        {Type: "calls", Unit: "count"},
+		compilerValue:     {Type: "samples", Unit: "count"},
+	}
+	e.out.DefaultSampleType = "instructions"
 	e.out.PeriodType, e.out.Period = &pb.ValueType{Type: "instructions", Unit: "count"}, 1
 	id, _ := s.Program.File.BuildID()
 	e.out.Mapping = []*pb.Mapping{{
@@ -181,7 +216,7 @@ func (e *pprofExport) addSample(at, caller *location, instructions, calls int64)
 		stack = append(stack, &caller.Location)
 	}
 	if instructions > 0 || calls > 0 {
-		e.out.Sample = append(e.out.Sample, &pb.Sample{Location: stack, Value: []int64{instructions, calls}})
+		e.out.Sample = append(e.out.Sample, &pb.Sample{Location: stack, Value: []int64{instructionsValue: instructions, callsValue: calls, compilerValue: 0}})
 	}
 }
 

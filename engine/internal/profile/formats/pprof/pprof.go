@@ -42,7 +42,8 @@ func Read(data []byte, image *recording.Image) (recording.Recording, error) {
 
 // sampleCounts returns each sample's number of clock ticks.
 func sampleCounts(p *pb.Profile) ([]uint64, error) {
-	column := slices.IndexFunc(p.SampleType, func(t *pb.ValueType) bool { return t.Type == "samples" })
+	// In an export of ours, the samples are only those for Go's compiler.
+	column := slices.IndexFunc(p.SampleType, func(t *pb.ValueType) bool { return t.Type == "samples" && p.DefaultSampleType != "instructions" })
 	perTick := int64(1)
 	if column < 0 {
 		column, _ = p.SampleIndexByName("")
