@@ -43,8 +43,8 @@ func (j *operation) instrument(path, to string, folder rewrite.CounterFolder) (c
 	}
 	// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
 	code := asm.NewStream(b.Index, j.Workers)
-	probes := instrument.Build(&b.Input, code.Add, j.Workers)
-	text := code.Text()
+	probes := instrument.Build(&b.Input, nil, code.Add, j.Workers)
+	text := code.Text(nil)
 	if len(text.Hot) == 0 {
 		return "", fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}

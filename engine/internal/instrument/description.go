@@ -15,7 +15,7 @@ func (p *planner) describe() []byte {
 	g := p.graph
 	p.describedArcs, p.describedCalls = p.describedArcs[:0], p.describedCalls[:0]
 	for _, a := range p.arcs {
-		p.describedArcs = append(p.describedArcs, counters.Arc{From: int32(a.from), To: int32(a.to), Counted: a.counted, IsEdge: a.edge >= 0})
+		p.describedArcs = append(p.describedArcs, counters.Arc{From: int32(a.from), To: int32(a.to), Flags: a.flags})
 	}
 	for i, call := range g.Calls {
 		p.describedCalls = append(p.describedCalls, counters.Call{

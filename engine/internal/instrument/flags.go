@@ -192,6 +192,18 @@ func (p *planner) effectOf(first, end int) (e effect) {
 	return e
 }
 
+// hasLiveFlags reports whether any flag may be live at an indirect call or jump, which is instruction i.
+// A jump may lead to any code, and so may pass flags on.
+func (p *planner) hasLiveFlags(call cfg.Call, i int) bool {
+	const lookAhead = 64
+	_, end := p.builder.Instructions(call.Block)
+	e, after := p.effectOf(i, min(end, i+lookAhead)), p.liveAfter(call.Block)
+	if i+lookAhead < end {
+		after = amd64.AllFlags
+	}
+	return call.Edge >= 0 || e.reads|after&^e.kills != 0
+}
+
 // liveAfter returns the flags that are live at the end of a block.
 func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
 	first, end := p.graph.Out(id)

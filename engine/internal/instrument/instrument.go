@@ -11,9 +11,10 @@
 //	   D
 //
 // In general the edges of any spanning tree can be derived from the others. So the tree is made of
-// the edges that are likely to be hot (tree.go), and each of the others gets a probe, a few
+// the edges that are likely to be hot (tree.go, heat.go), and each of the others gets a probe, a few
 // instructions that add one to a counter (probes.go). A probe must keep the flags that are
-// live (flags.go). Package counters does the subtracting, once the program has run.
+// live (flags.go). Package counters does the subtracting, once the program has run. Threads that run at the
+// same time take turns to count (gates.go).
 package instrument
 
 import (
@@ -32,7 +33,7 @@ var ErrNothingMoves = errors.New("has no function that can be moved; see why wit
 
 // Program lists the counters of an instrumented binary.
 type Program struct {
-	// Counters and Sites are the numbers of plain counters and of target sites.
+	// Counters is the number of plain words, with the runtime's own, and Sites that of target sites.
 	Counters, Sites int
 
 	index     *index.Index
@@ -47,16 +48,23 @@ type function struct {
 	flags       flagUse
 }
 
+// Guide is what a profile says of a function. It is zero for one that the profile did not see run.
+type Guide struct {
+	Counts *cfg.Counts
+	// Layout orders the blocks. It keeps none in the old body, and inlines nothing.
+	Layout *plan.Function
+}
+
 // Build plans the probes of every function that can be moved, and hands each plan to assemble, which must not keep it.
 // A function may be handed over again, and then the later plan counts.
-func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
+func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
 	x := program.Index
-	p := &Program{index: x, functions: make([]function, len(x.Funcs))}
-	conventions := newFlagConventions(program)
+	p := &Program{Counters: counters.ControlWords, index: x, functions: make([]function, len(x.Funcs))}
+	conventions, calls, sites := newFlagConventions(program), newCallGraph(program), tracedSites(x)
 	builders := program.Builders(workers)
 	planners := make([]*planner, workers.Count())
 	for i := range planners {
-		planners[i] = &planner{builder: &builders[i], conventions: conventions}
+		planners[i] = &planner{builder: &builders[i], conventions: conventions, calls: calls, tracedSites: sites}
 	}
 	var pending []index.FuncID
 	for id := range x.Funcs {
@@ -68,7 +76,7 @@ func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), work
 	for ; len(pending) > 0; pending = conventions.learn(pending, p.functions) {
 		workers.Each(len(pending), func(worker, i int) {
 			if g, _ := builders[worker].Borrow(pending[i]); g != nil {
-				planned, f := planners[worker].plan(g)
+				planned, f := planners[worker].plan(g, guides[g.Func])
 				assemble(worker, planned)
 				p.functions[g.Func] = f
 			} else if program.Immovable(pending[i]) == index.Movable {
@@ -86,6 +94,7 @@ func Build(program *cfg.Input, assemble func(worker int, f *plan.Function), work
 func (p *Program) CountersAt(addr vaddr.Out) []plan.Counters {
 	all := make([]plan.Counters, len(p.functions))
 	site := vaddr.Add(addr, counters.WordSize*uint32(p.Counters))
+	addr += counters.WordSize * counters.ControlWords
 	for i, f := range p.functions {
 		all[i] = plan.Counters{FirstCounter: addr, FirstSite: site}
 		addr, site = vaddr.Add(addr, counters.WordSize*uint32(f.counters)), vaddr.Add(site, counters.WordSize*counters.SiteWords*uint32(f.sites))

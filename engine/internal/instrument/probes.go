@@ -13,13 +13,18 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// The runtime and the counter file must agree on the size of a site. This compiles only if they do.
-var _ [counters.SiteWords]uint64 = [amd64.TargetSiteWords]uint64{}
+// The runtime and the counter file must agree on these sizes. This compiles only if they do.
+var (
+	_ [counters.SiteWords]uint64    = [amd64.TargetSiteWords]uint64{}
+	_ [counters.ControlWords]uint64 = [amd64.ControlWords]uint64{}
+)
 
 // planner places one function's probes at a time. Its slices keep their memory from one function to the next.
 type planner struct {
 	builder     *cfg.Builder
 	conventions *flagConventions
+	calls       *callGraph
+	tracedSites []vaddr.In
 	graph       *cfg.Graph
 	style       amd64.ProbeStyle
 	result      plan.Function
@@ -27,9 +32,26 @@ type planner struct {
 	// These serve to choose the arcs that are counted.
 	arcs                []arc
 	blockHeat, edgeHeat []float32
+	entryHeat           float32
 	isHeader            []bool
 	edgesInto, sets     []int32
 	order               []uint64
+
+	// These serve to place the gates. gates has the stubs before each block that is not plain. twinRoots are the blocks that gates lead to.
+	roles     []blockRole
+	gates     []gate
+	isOwnHub  []bool
+	twinRoots []cfg.BlockID
+	marks     []uint8
+	visits    []visit
+
+	// blocks has the blocks in their new order, of which the first hotBlocks are one fragment. position has each one's place in it.
+	blocks    []plan.Node
+	hotBlocks int32
+	position  []int32
+	// placed has the nodes of the new code as they are made, and nodes has them in order.
+	placed []placedNode
+	nodes  []plan.Node
 
 	// live has the flags that are live at the start of each block. The others serve to compute it.
 	live                  []amd64.FlagSet
@@ -43,8 +65,6 @@ type planner struct {
 	// code and links hold the content of all the probes.
 	code  []byte
 	links []amd64.Link
-	// The new code is the entry's stub if it has one, each block followed by its stubAfter, and then lastStubs.
-	nodes, stubAfter, lastStubs []plan.Node
 	// hasSite says for each of the graph's calls whether its targets are recorded.
 	hasSite []bool
 
@@ -56,41 +76,67 @@ type planner struct {
 }
 
 // plan instruments the graph that the builder has just made. The next call reuses the plan's memory.
-func (p *planner) plan(g *cfg.Graph) (*plan.Function, function) {
+func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
 	p.graph, p.style = g, amd64.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.NoRedZone) {
 		p.style = amd64.GoProbes
 	}
 	f := function{flags: p.findLiveFlags()}
+	p.orderBlocks(guide.Layout)
+	p.chooseRoles()
+	p.estimate(guide.Counts)
 	p.buildArcs()
 	p.chooseCounted()
 
-	p.probes = slices.Grow(p.probes[:0], len(g.Blocks))[:len(g.Blocks)]
-	for id := range p.probes {
-		p.probes[id] = p.probes[id][:0]
+	p.start(guide.Layout)
+	// The gates of blocks come first, since other stubs lead to them.
+	for _, isBlockCounter := range []bool{true, false} {
+		f.counters = 0
+		for i := range p.arcs {
+			if a := &p.arcs[i]; a.has(counters.Counted) {
+				if a.countsBlock == isBlockCounter {
+					p.count(a, uint32(f.counters))
+				}
+				f.counters++
+			}
+		}
 	}
-	p.stubAfter, p.nodes, p.lastStubs = flat.Cleared(p.stubAfter, len(g.Blocks)), p.nodes[:0], p.lastStubs[:0]
-	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
-	p.result = plan.Function{Graph: g, Align: 16, Probes: p.probes, Stubs: p.result.Stubs[:0], EdgeStubs: flat.Cleared(p.result.EdgeStubs, len(g.Edges))}
-	for _, a := range p.arcs {
-		if a.counted {
-			p.count(a, uint32(f.counters))
-			f.counters++
+	for i, edge := range g.Edges {
+		if p.result.EdgeStubs[i] == 0 {
+			p.result.EdgeStubs[i] = p.entrance(edge.To, false).Stub
 		}
 	}
 	f.sites = p.recordTargets()
 	f.description = p.describe()
 
-	for id := range g.Hubs() {
-		slices.SortStableFunc(p.probes[id], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
-		p.nodes = append(p.nodes, plan.Node{Block: id})
-		if p.stubAfter[id].Stub != 0 {
-			p.nodes = append(p.nodes, p.stubAfter[id])
-		}
+	for _, node := range p.blocks {
+		slices.SortStableFunc(p.probes[node.Block], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
+		p.put(node, p.placeAt(node.Block, blockRank))
 	}
-	p.nodes = append(p.nodes, p.lastStubs...)
-	p.result.Fragments = [][]plan.Node{p.nodes}
+	if twin := &p.result.Twin; !twin.HasEntry && p.roles[0] != tracedBlock {
+		twin.Entry, twin.HasEntry = p.entrance(0, true), true
+	}
+	p.addTwin()
+	p.arrange()
 	return &p.result, f
+}
+
+// start begins a plan with no probes.
+func (p *planner) start(layout *plan.Function) {
+	g, last := p.graph, &p.result
+	p.probes = slices.Grow(p.probes[:0], len(g.Blocks))[:len(g.Blocks)]
+	for id := range p.probes {
+		p.probes[id] = p.probes[id][:0]
+	}
+	p.gates, p.twinRoots = flat.Cleared(p.gates, len(g.Blocks)), p.twinRoots[:0]
+	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
+	p.result = plan.Function{
+		Graph: g, Align: 16, Fragments: last.Fragments[:0], Probes: p.probes, Stubs: last.Stubs[:0], EdgeStubs: flat.Cleared(last.EdgeStubs, len(g.Edges)),
+		Twin: plan.Twin{EdgeStubs: flat.Cleared(last.Twin.EdgeStubs, len(g.Edges)), Tables: last.Twin.Tables[:0]},
+	}
+	if layout != nil {
+		p.result.Align = layout.Align
+	}
 }
 
 // counter returns a probe that adds one to the function's counter number word, before the instruction at addr.
@@ -100,35 +146,67 @@ func (p *planner) counter(addr vaddr.In, word uint32, live amd64.FlagSet) plan.P
 	return plan.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
 }
 
-// count places an arc's probe where it runs exactly when the arc is taken: at the end of a source that
-// has no other successor, at the start of a target that has no other predecessor, or else in a stub.
-func (p *planner) count(a arc, word uint32) {
+// inlinePlace finds an instruction that runs exactly when an arc is taken: at the end of a source that has no other
+// successor, or at the start of a target that has no other predecessor. Without one, the arc needs a stub.
+func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live amd64.FlagSet, found bool) {
 	g, insts := p.graph, p.listing().Insts
 	if a.from != cfg.Exit && a.from < g.Hubs() {
 		block := &g.Blocks[a.from]
 		switch _, end := p.builder.Instructions(a.from); block.Ending {
 		case cfg.FallThrough, cfg.Jump:
-			p.probes[a.from] = append(p.probes[a.from], p.counter(vaddr.Add(block.Addr, block.Body), word, p.liveAfter(a.from)))
-			return
+			return a.from, vaddr.Add(block.Addr, block.Body), p.liveAfter(a.from), true
 		case cfg.IndirectJump, cfg.Stop:
-			p.probes[a.from] = append(p.probes[a.from], p.counter(insts[end-1].Addr, word, p.liveAfter(a.from)))
-			return
+			return a.from, insts[end-1].Addr, p.liveAfter(a.from), true
 		}
 	}
-	if a.to != cfg.Exit && p.arcsInto(a.to) == 1 {
-		// The probe goes after the mark that lets an indirect branch land here, and after any no-ops, which a tracer may patch.
-		i, end := p.builder.Instructions(a.to)
-		for i+1 < end && (insts[i].IsEndBranch() || insts[i].IsNop()) {
-			i++
-		}
-		addr := insts[i].Addr
-		if insts[i].IsEndBranch() || insts[i].IsNop() {
-			addr = insts[i].End()
-		}
-		p.probes[a.to] = slices.Insert(p.probes[a.to], 0, p.counter(addr, word, p.live[a.to]))
+	if a.to == cfg.Exit || a.countsBlock || a.has(counters.ToOutside|counters.IsGate) || p.arcsInto(a.to) != 1 {
+		return 0, 0, 0, false
+	}
+	// The probe goes after the mark that lets an indirect branch land here, and after any no-ops, which a tracer may patch.
+	i, end := p.builder.Instructions(a.to)
+	for i+1 < end && (insts[i].IsEndBranch() || insts[i].IsNop()) {
+		i++
+	}
+	if insts[i].IsEndBranch() || insts[i].IsNop() {
+		return a.to, insts[i].End(), p.live[a.to], true
+	}
+	return a.to, insts[i].Addr, p.live[a.to], true
+}
+
+// count adds what counts an arc in a word: a gate, a probe in a block, or a stub with a probe.
+func (p *planner) count(a *arc, word uint32) {
+	if id, addr, live, found := p.inlinePlace(a); found {
+		p.probes[id] = append(p.probes[id], p.counter(addr, word, live))
 		return
 	}
-	p.addStub(a, word)
+	if a.countsBlock {
+		block, twin := plan.Node{Block: a.to}, plan.Node{Block: a.to, Twin: true}
+		if a.has(counters.IsGate) {
+			p.gates[a.to] = p.addGate(a.to, loopGateRank, word, block, twin)
+		} else {
+			door := p.addStub(p.countingStub(a, word, block), p.placeAt(a.to, loopGateRank))
+			p.gates[a.to] = gate{door, door}
+		}
+		return
+	}
+	var stub plan.StubID
+	if a.has(counters.IsGate) {
+		added := p.addGate(a.to, pointerGateRank, word, p.entrance(a.to, false), p.entrance(a.to, true))
+		if stub = added.test; a.isEntry {
+			p.result.Twin.Entry, p.result.Twin.HasEntry = plan.Node{Stub: added.wait}, true
+		}
+	} else {
+		at, _ := p.placeStub(a)
+		stub = p.addStub(p.countingStub(a, word, p.entrance(a.to, false)), at)
+	}
+	if a.edge >= 0 {
+		p.result.EdgeStubs[a.edge] = stub
+	} else if !a.isEntry {
+		if p.result.PadStubs == nil {
+			p.result.PadStubs = map[cfg.BlockID]plan.StubID{}
+		}
+		p.result.PadStubs[a.to] = stub
+	}
 }
 
 // arcsInto counts the edges into a block, and the arcs from a caller and from the unwinder.
@@ -143,44 +221,34 @@ func (p *planner) arcsInto(id cfg.BlockID) int32 {
 	return arcs
 }
 
-// addStub makes an arc pass through a new block that holds only its probe.
-func (p *planner) addStub(a arc, word uint32) {
-	g, l := p.graph, p.listing()
-	var stub plan.Stub
-	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
-	var live amd64.FlagSet
-	probes := len(p.stubProbes)
-	if isBranch {
-		stub.Exit, stub.Origin, live = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body), p.liveOn(g.Edges[a.edge])
+// liveInStub returns the flags that an arc's stub must keep.
+func (p *planner) liveInStub(a *arc) amd64.FlagSet {
+	if a.to == cfg.Exit {
+		return p.liveOn(p.graph.Edges[a.edge])
+	}
+	return p.live[a.to]
+}
+
+// countingStub returns a stub that holds only an arc's probe.
+func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
+	g, stub, probes := p.graph, plan.Stub{Next: next}, len(p.stubProbes)
+	if a.from != cfg.Exit && a.from < g.Hubs() {
+		stub.Exit, stub.Origin = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body)
 	} else {
-		stub.Origin, live = g.Blocks[a.to].Addr, p.live[a.to]
-		// The stub becomes the target of an indirect branch, so it needs the block's mark for that.
-		if first, _ := p.builder.Instructions(a.to); l.Insts[first].IsEndBranch() {
-			p.stubProbes = append(p.stubProbes, plan.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
-		}
+		stub.Origin = g.Blocks[a.to].Addr
+		p.addLandingMark(a.to)
 	}
-	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, live))
+	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, p.liveInStub(a)))
 	stub.Probes = p.stubProbes[probes:]
-	p.result.Stubs = append(p.result.Stubs, stub)
-	node := plan.Node{Block: a.to, Stub: plan.StubID(len(p.result.Stubs))}
-	if a.edge >= 0 {
-		p.result.EdgeStubs[a.edge] = node.Stub
+	return stub
+}
+
+// addLandingMark starts a stub that indirect branches enter in place of a block, and so needs the block's mark for that.
+func (p *planner) addLandingMark(id cfg.BlockID) {
+	l := p.listing()
+	if first, _ := p.builder.Instructions(id); l.Insts[first].IsEndBranch() {
+		p.stubProbes = append(p.stubProbes, plan.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
 	}
-	switch {
-	case isBranch && (int(a.edge)+1 == len(g.Edges) || g.Edges[a.edge+1].From != a.from):
-		// A block's last edge is the one that falls through, and goes on doing so.
-		p.stubAfter[a.from] = node
-		return
-	case a.edge < 0 && a.to == 0 && len(p.nodes) == 0:
-		p.nodes = append(p.nodes, node)
-		return
-	case a.edge < 0:
-		if p.result.PadStubs == nil {
-			p.result.PadStubs = map[cfg.BlockID]plan.StubID{}
-		}
-		p.result.PadStubs[a.to] = node.Stub
-	}
-	p.lastStubs = append(p.lastStubs, node)
 }
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.
@@ -193,9 +261,9 @@ func (p *planner) recordTargets() (sites int) {
 		}
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
-		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i))
+		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i), p.hasLiveFlags(call, i))
 		if p.hasSite[n] {
-			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords), IsSite: true}
+			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords)}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}
 	}

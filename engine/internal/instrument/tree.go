@@ -4,7 +4,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
@@ -15,85 +17,96 @@ type arc struct {
 	from, to cfg.BlockID
 	// edge is the position in the graph's Edges, or -1.
 	edge int32
-	// weight is a guess of how often it is taken.
-	weight  float32
-	counted bool
+	// heat is a guess of how often it is taken.
+	heat  float32
+	flags counters.ArcFlags
+	// isEntry is for the arc from a caller. countsBlock is for that which stands for all that enters a block past its gate.
+	isEntry, countsBlock bool
 }
 
-// uncountable is the weight of an arc that has no place for a counter. Being heaviest, such arcs go into
+func (a *arc) has(flags counters.ArcFlags) bool { return a.flags&flags != 0 }
+
+// uncountable is the heat of an arc that has no place for a counter. Being heaviest, such arcs go into
 // the tree first. All of them fit, as each joins another block to the outside.
 const uncountable = 1e30
 
 // buildArcs lists the graph's edges in their order, then the arc to the entry, and then the others.
 func (p *planner) buildArcs() {
 	g := p.graph
-	p.estimate()
 	p.arcs = p.arcs[:0]
+	// The hubs that have an edge to the outside.
+	p.marks = flat.Cleared(p.marks, len(g.Blocks))
 	for i, edge := range g.Edges {
-		a := arc{from: edge.From, to: edge.To, edge: int32(i), weight: p.edgeHeat[i]}
+		a := arc{from: edge.From, to: edge.To, edge: int32(i), heat: p.edgeHeat[i], flags: counters.IsEdge}
 		if edge.To == cfg.Exit && edge.From >= g.Hubs() {
-			a.weight = uncountable
+			a.heat, p.marks[edge.From] = uncountable, 1
+		} else if p.isSharedHub(edge.From) {
+			a.flags |= counters.FromOutside | counters.Counted | p.gateFlag(edge.To)
 		}
-		p.arcs = append(p.arcs, a)
+		p.addArc(a)
 	}
-	p.arcs = append(p.arcs, arc{from: cfg.Exit, to: 0, edge: -1, weight: 1})
-	for id := range g.Hubs() {
+	entry := arc{from: cfg.Exit, to: 0, edge: -1, heat: p.entryHeat, isEntry: true}
+	if p.calls.gated[g.Func] {
+		entry.flags = p.gateFlag(0)
+	}
+	p.addArc(entry)
+	for id := range cfg.BlockID(len(g.Blocks)) {
 		block := &g.Blocks[id]
 		if block.Has(cfg.LandingPad) {
-			p.arcs = append(p.arcs, arc{from: cfg.Exit, to: id, edge: -1})
+			p.addArc(arc{from: cfg.Exit, to: id, edge: -1})
+		}
+		if p.isCut(id) {
+			p.arcs = append(p.arcs, arc{from: cfg.Exit, to: id, edge: -1, flags: counters.Counted | p.gateFlag(id), countsBlock: true})
 		}
 		// A call may not return, or return twice: throws, longjmp, exit and fork.
-		if block.Has(cfg.HasCall) {
-			p.arcs = append(p.arcs, arc{from: id, to: cfg.Exit, edge: -1, weight: uncountable})
+		if block.Has(cfg.HasCall) || p.isSharedHub(id) && p.marks[id] == 0 {
+			p.addArc(arc{from: id, to: cfg.Exit, edge: -1, heat: uncountable})
 		} else if block.Ending == cfg.Stop {
-			p.arcs = append(p.arcs, arc{from: id, to: cfg.Exit, edge: -1, weight: p.blockHeat[id]})
+			p.addArc(arc{from: id, to: cfg.Exit, edge: -1, heat: p.blockHeat[id]})
 		}
 	}
 }
 
-// estimate guesses how often each block and edge runs for each call, from the order of the code.
-func (p *planner) estimate() {
-	// A loop, whose header is the target of a backward jump, is taken to run so many trips.
-	const trips, hottest = 8, 1e9
-	g := p.graph
-	p.blockHeat, p.edgeHeat = flat.Cleared(p.blockHeat, len(g.Blocks)), flat.Cleared(p.edgeHeat, len(g.Edges))
-	p.edgesInto = flat.Cleared(p.edgesInto, len(g.Blocks))
-	isHeader := flat.Cleared(p.isHeader, len(g.Blocks))
-	for _, edge := range g.Edges {
-		if edge.To != cfg.Exit {
-			p.edgesInto[edge.To]++
-			isHeader[edge.To] = isHeader[edge.To] || edge.To <= edge.From && edge.From < g.Hubs()
-		}
+func (p *planner) addArc(a arc) {
+	if a.to != cfg.Exit && p.isCut(a.to) {
+		a.flags |= counters.ToOutside
 	}
-	p.isHeader, p.blockHeat[0] = isHeader, 1
-	for id := range cfg.BlockID(len(g.Blocks)) {
-		heat := max(p.blockHeat[id], 0.01)
-		if isHeader[id] {
-			heat = min(heat*trips, hottest)
-		}
-		p.blockHeat[id] = heat
-		first, end := g.Out(id)
-		for i := first; i < end; i++ {
-			share, to := 1/float32(end-first), g.Edges[i].To
-			if taken := g.Edges[first].To; g.Blocks[id].Ending == cfg.CondJump && taken != cfg.Exit {
-				// Backward jumps are mostly taken; compilers let the likelier path fall through.
-				share = 0.375
-				if taken <= id {
-					share = 1 - 1.0/trips
-				}
-				if i > first {
-					share = 1 - share
-				}
-			}
-			p.edgeHeat[i] = heat * share
-			if to > id {
-				p.blockHeat[to] += p.edgeHeat[i]
-			}
-		}
-	}
+	p.arcs = append(p.arcs, a)
 }
 
-// chooseCounted finds the heaviest spanning tree with Kruskal's algorithm, and marks the other arcs as counted.
+// isCut reports whether a thread may start or stop counting on its way into a block from another.
+func (p *planner) isCut(id cfg.BlockID) bool { return p.roles[id] != plainBlock && p.edgesInto[id] > 0 }
+
+// gateFlag returns the flags of a gate's arc into a block, or none if no gate can stand there.
+func (p *planner) gateFlag(id cfg.BlockID) counters.ArcFlags {
+	if p.canGate(id) {
+		return counters.IsGate | counters.Counted
+	}
+	return 0
+}
+
+// cost returns the time that a counter on the arc would take in all.
+func (p *planner) cost(a *arc) float32 {
+	// In units of a bare probe.
+	const takenJump, savedFlags = 1, 4
+	if a.heat == uncountable || a.has(counters.Counted) {
+		return a.heat
+	}
+	each := float32(1)
+	_, _, live, isInline := p.inlinePlace(a)
+	if !isInline {
+		if _, addsJump := p.placeStub(a); addsJump {
+			each += takenJump
+		}
+		live = p.liveInStub(a)
+	}
+	if amd64.CountingChanges(live) {
+		each += savedFlags
+	}
+	return a.heat * each
+}
+
+// chooseCounted finds the spanning tree whose counters would cost most, with Kruskal's algorithm, and marks the other arcs as counted.
 func (p *planner) chooseCounted() {
 	// sets is a union-find forest. Node 0 is the outside, and block n is node n+1.
 	p.sets, p.order = flat.Cleared(p.sets, len(p.graph.Blocks)+1), p.order[:0]
@@ -108,15 +121,22 @@ func (p *planner) chooseCounted() {
 		}
 		return node
 	}
-	// Each key is ^weight<<32 | position, so that a sort of integers puts the heaviest arc first.
+	// Each key is ^cost<<32 | position, so that a sort of integers puts the heaviest arc first.
 	// The bits of a float that is not negative sort as its value does.
 	for i := range p.arcs {
-		p.order = append(p.order, uint64(^math.Float32bits(p.arcs[i].weight))<<32|uint64(i))
+		p.order = append(p.order, uint64(^math.Float32bits(p.cost(&p.arcs[i])))<<32|uint64(i))
 	}
 	slices.Sort(p.order)
 	for _, key := range p.order {
-		i := uint32(key)
-		from, to := find(p.arcs[i].from), find(p.arcs[i].to)
-		p.sets[from], p.arcs[i].counted = to, from == to
+		a := &p.arcs[uint32(key)]
+		from, to := find(a.from), find(a.to)
+		if a.has(counters.ToOutside) {
+			to = find(cfg.Exit)
+		}
+		if a.has(counters.Counted) || from == to {
+			a.flags |= counters.Counted
+		} else {
+			p.sets[from] = to
+		}
 	}
 }

@@ -50,6 +50,7 @@ type Function struct {
 	EdgeStubs []StubID
 	// PadStubs holds the stubs that exceptions enter in place of their landing pads.
 	PadStubs map[cfg.BlockID]StubID
+	Twin     Twin
 
 	// Work estimates the time spent in the function. With Calls, it decides which functions become neighbours.
 	Work  uint64
@@ -61,10 +62,11 @@ func (f *Function) Keeps(block cfg.BlockID) bool { return f.Kept != nil && f.Kep
 
 // Node is a block or a stub, at its place in a fragment.
 type Node struct {
-	// Block is the block itself, or where the stub leads: a block or cfg.Exit.
+	// Block matters only if Stub is 0.
 	Block cfg.BlockID
-	// Stub is 0 for a block.
-	Stub StubID
+	Stub  StubID
+	// Twin says that the node is the block's second copy.
+	Twin bool
 	// Align is a power of two, or 0. The node stays unaligned if that would take more than MaxPadding bytes.
 	Align, MaxPadding uint8
 	// PadJump asks for padding before the node, so that its first closing jump lies inside one arch.Traits.JumpWindow.

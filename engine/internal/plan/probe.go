@@ -13,8 +13,6 @@ type Probe struct {
 	Links []amd64.Link
 	// Word is the position of the probe's first 64-bit word among the function's counters, or among its target sites.
 	Word uint32
-	// IsSite says that the probe records the target of an indirect call in a target site, and has no plain counter.
-	IsSite bool
 }
 
 // StubID numbers a function's stubs from 1.
@@ -25,9 +23,28 @@ type StubID int32
 type Stub struct {
 	// Origin is the input instruction whose unwind rules hold in the stub.
 	Origin vaddr.In
-	// Exit is where the stub leads if its edge leaves the function.
-	Exit   vaddr.In
 	Probes []Probe
+	// Next is where the stub leads. If its Block is cfg.Exit, that is the address Exit.
+	Next Node
+	Exit vaddr.In
+	// Branches says that the stub leads to Taken instead if Cond holds after its probes.
+	Branches bool
+	Cond     amd64.Cond
+	Taken    Node
+}
+
+// Twin describes a second copy of a function's blocks, which has no probes and calls the twins of other functions.
+// Only jumps and calls enter it: pointers, labels and exceptions lead to the first copy.
+type Twin struct {
+	// FirstFragment is the first of the function's fragments that belong to the twin, or 0 if it has none.
+	FirstFragment int
+	// Entry is where other twins call, if HasEntry.
+	Entry    Node
+	HasEntry bool
+	// EdgeStubs is as in Function.
+	EdgeStubs []StubID
+	// Tables says of each of the graph's jump tables whether the twin has its own. If not, it uses that of the first copy.
+	Tables []bool
 }
 
 // Counters says where one function's probes count.

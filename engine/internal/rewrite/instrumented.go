@@ -32,7 +32,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	file, segments := input.Index.File, elfwrite.New(input.Index, workers)
 	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
 	segments.StartSegment(elf.PF_R | elf.PF_W)
-	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize(), vaddr.Limit)))
+	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize()+amd64.PrivateSize, vaddr.Limit)))
 	code := placeCode(input, segments, text, link.Options{Relays: true}, true)
 	frames, relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
 
@@ -40,7 +40,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	counterFile.Description = probes.Description(code.layout.Resolve)
 	counterFile.ID = elffile.Sum(workers, counterFile.Description)
 	runtime.FileName, runtime.Library = counterFile.FileName(), file.IsLibrary()
-	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size), uint32(counterFile.Plain)
+	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size)-amd64.PrivateSize, uint32(counterFile.Plain)
 	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(runtime)))
 	imageStart, _ := file.Extent()
 	runtime.Addr, runtime.ImageStart, runtime.ImageEnd = runtimeCode.Start(), vaddr.Unmoved(imageStart), runtimeCode.Start()
@@ -49,7 +49,7 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 		return nil, err
 	}
 
-	targets := link.Probes{Counters: probes.CountersAt(runtime.Counters), Runtime: runtime.Addr}
+	targets := link.Probes{Counters: probes.CountersAt(runtime.Counters), Runtime: &runtime}
 	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames, frames: frames}, workers)
 	if err != nil {
 		return nil, err

@@ -8,5 +8,6 @@ type ProbeStep = amd64.StackStep
 // DWARF's numbers for the registers that have a role in unwinding.
 const (
 	stackPointer  = amd64.DwarfStackPointer
+	framePointer  = amd64.DwarfFramePointer
 	returnAddress = amd64.DwarfReturnAddress
 )

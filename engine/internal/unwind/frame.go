@@ -173,3 +173,13 @@ func (f *Frame) loadCallSites(s *scratch) error {
 	}
 	return nil
 }
+
+// IsPlain reports whether the function's rules read no register but the stack pointer and the frame pointer.
+func (f *Frame) IsPlain() bool {
+	if f == nil {
+		return true
+	}
+	isElsewhere := func(s state) bool { return s.cfa.reg != stackPointer && s.cfa.reg != framePointer }
+	isInRegister := func(r rule) bool { return r.op == opRegister || r.op == opSameValue }
+	return len(f.rows.expressions) == 0 && !slices.ContainsFunc(f.rows.states, isElsewhere) && !slices.ContainsFunc(f.rows.rules, isInRegister)
+}

@@ -17,21 +17,31 @@ const (
 type LinkKind uint8
 
 const (
-	// LinkCounter is the probe's counter, or the first word of its target site.
+	// LinkCounter is the probe's counter, and LinkSite the first word of its target site.
 	LinkCounter LinkKind = iota
-	// LinkRecorder is the runtime's recorder of targets.
-	LinkRecorder
-	// LinkGoRecorder is the recorder that GoProbes call.
-	LinkGoRecorder
+	LinkSite
 	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
 	LinkOriginal
+
+	// The others belong to the runtime: see [RuntimeConfig.Address].
+
+	// LinkRecorder is the recorder of targets. LinkCarefulRecorder also keeps the flags, and GoProbes call LinkGoRecorder.
+	LinkRecorder
+	LinkCarefulRecorder
+	LinkGoRecorder
+	// LinkTicker is the routine that gates call now and then, and LinkGoTicker the one for GoProbes.
+	LinkTicker
+	LinkGoTicker
+	// LinkMode is the byte that is not zero while threads take turns to count, and LinkWaits holds the address of their table.
+	LinkMode
+	LinkWaits
 )
 
-// Link is a rel32 field of a probe, counted from the field's own end.
+// Link is a rel32 field of a probe, counted from the end of its instruction.
 type Link struct {
-	// Offset is where the field starts in the probe.
-	Offset uint8
-	To     LinkKind
+	// Offset is where the field starts in the probe, and Trailing is how many bytes of its instruction follow it.
+	Offset, Trailing uint8
+	To               LinkKind
 }
 
 // redZone is the stack below %rsp that a leaf function may use (psABI 3.2.2).
@@ -43,8 +53,8 @@ const (
 	probeUnskipRedZone = "\x48\x8d\xa4\x24\x80\x00\x00\x00" // lea 128(%rsp), %rsp
 	probeSaveFlags     = "\x50\x9f\x0f\x90\xc0"             // push %rax; lahf; seto %al
 	probeRestoreFlags  = "\x04\x7f\x9e\x58"                 // add $127, %al; sahf; pop %rax
-	probeIncrement     = "\xf0\x48\xff\x05"                 // lock incq rel32(%rip)
-	probeLoadSite      = "\x51\x48\x8d\x0d"                 // push %rcx; lea rel32(%rip), %rcx
+	probeIncrement     = "\x48\xff\x05"                     // incq rel32(%rip)
+	probeLoadWord      = "\x51\x48\x8d\x0d"                 // push %rcx; lea rel32(%rip), %rcx
 	probeCall          = "\xe8"                             // call rel32
 )
 
@@ -57,10 +67,13 @@ type probe struct {
 
 func (p *probe) add(code string) { p.code = append(p.code, code...) }
 
-func (p *probe) addLinked(code string, to LinkKind) {
+func (p *probe) addLinked(code string, to LinkKind) { p.addLinkedImmediate(code, to, "") }
+
+func (p *probe) addLinkedImmediate(code string, to LinkKind, immediate string) {
 	p.add(code)
-	p.links = append(p.links, Link{Offset: uint8(len(p.code) - p.start), To: to})
+	p.links = append(p.links, Link{Offset: uint8(len(p.code) - p.start), Trailing: uint8(len(immediate)), To: to})
 	p.add("\x00\x00\x00\x00")
+	p.add(immediate)
 }
 
 // ProbeStyle says what a probe may use to keep the machine's state.
@@ -73,8 +86,8 @@ const (
 	GoProbes
 )
 
-// AppendCount appends code that adds one to a counter, atomically. It changes
-// no register and no stack in use, and with saveFlags no flag either.
+// AppendCount appends code that adds one to a counter. That is one instruction, so neither a signal nor a
+// switch of threads can split it, but another processor can. It changes no register and no stack in use, and with saveFlags no flag either.
 func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
 	var save, restore string
 	if saveFlags && s == GoProbes {
@@ -91,9 +104,9 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 
 // AppendRecordTarget appends code that stands before the indirect call or jump
 // inst, which bytes starts with, and counts its target in a site. It changes no
-// register, flag or stack in use. For a far, absolute or 16-bit branch, or one through
-// %rsp itself, it appends nothing and returns false.
-func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte) ([]byte, []Link, bool) {
+// register or stack in use, and with saveFlags no flag. For a far, absolute or 16-bit branch, or one
+// through %rsp itself, it appends nothing and returns false.
+func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte, saveFlags bool) ([]byte, []Link, bool) {
 	p := probe{code, links, len(code)}
 	if s == GoProbes {
 		recorded := p.recordGoCall(inst)
@@ -103,8 +116,12 @@ func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, by
 	if !p.pushTarget(bytes[:inst.Len]) {
 		return code, links, false
 	}
-	p.addLinked(probeLoadSite, LinkCounter)
-	p.addLinked(probeCall, LinkRecorder) // which undoes all of the above as it returns
+	recorder := LinkRecorder
+	if saveFlags {
+		recorder = LinkCarefulRecorder
+	}
+	p.addLinked(probeLoadWord, LinkSite)
+	p.addLinked(probeCall, recorder) // which undoes all of the above as it returns
 	return p.code, p.links, true
 }
 

@@ -16,7 +16,7 @@ func (p *probe) recordGoCall(inst *Inst) bool {
 	}
 	target := inst.rm()
 	p.move(target, R12)
-	p.addLinked(goLoadSite, LinkCounter)
+	p.addLinked(goLoadSite, LinkSite)
 	p.addLinked(probeCall, LinkGoRecorder)
 	if target == R13 || target == R15 {
 		p.move(R12, target)
@@ -26,4 +26,14 @@ func (p *probe) recordGoCall(inst *Inst) bool {
 
 func (p *probe) move(from, to Reg) {
 	p.code = append(p.code, byte(0x40|rexW|from>>3*rexR|to>>3*rexB), 0x89, byte(0xc0|from&7<<3|to&7))
+}
+
+// HasLargeFrame reports whether an instruction may move the stack pointer by more than 128 bytes.
+func (l *Listing) HasLargeFrame() bool {
+	for i := range l.Insts {
+		if inst := &l.Insts[i]; inst.Flow == Next && (inst.ImmSize > 1 || inst.DispSize > 1) && inst.Writes(l.Code(i)).Has(RSP) {
+			return true
+		}
+	}
+	return false
 }

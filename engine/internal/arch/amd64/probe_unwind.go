@@ -36,12 +36,15 @@ func AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []Sta
 	const word, pushSize, fieldSize = 8, 1, 4
 	skipped, end := offset+vaddr.Offset(len(probeSkipRedZone)), vaddr.Add(offset, uint32(len(code)))
 	steps = append(steps, StackStep{skipped, redZone, NothingSaved})
-	if bytes.HasSuffix(code, []byte(probeUnskipRedZone)) {
+	switch {
+	case bytes.HasPrefix(code[len(probeSkipRedZone):], []byte(probeLoadWord)):
+		steps = append(steps, StackStep{skipped + pushSize, redZone + word, dwarfRCX})
+	case bytes.HasSuffix(code, []byte(probeUnskipRedZone)):
 		steps = append(steps,
 			StackStep{skipped + pushSize, redZone + word, dwarfRAX},
 			StackStep{end - vaddr.Offset(len(probeUnskipRedZone)), redZone, NothingSaved})
-	} else {
-		targetPushed := end - vaddr.Offset(len(probeLoadSite)+fieldSize+len(probeCall)+fieldSize)
+	default:
+		targetPushed := end - vaddr.Offset(len(probeLoadWord)+fieldSize+len(probeCall)+fieldSize)
 		steps = append(steps,
 			StackStep{targetPushed, redZone + word, NothingSaved},
 			StackStep{targetPushed + pushSize, redZone + 2*word, dwarfRCX})

@@ -1,6 +1,6 @@
 # What instrumented code runs on: a start-up stub that maps the counter file
-# over the counters, and the recorder of indirect targets. GNU as syntax;
-# `go generate` assembles it into runtime_code.go.
+# over the counters, the recorder of indirect targets, and the ticker, through
+# which threads take turns. GNU as syntax; `go generate` assembles it into runtime_code.go.
 #
 # The stub runs before libc has started, and in a static PIE before the program
 # has relocated itself, so it uses only raw system calls and relative addresses.
@@ -11,6 +11,42 @@
 	.set PATH_MAX, 4096
 	.set SLOTS, 7			# TargetSlots
 	.set SITE_SIZE, SLOTS*16 + 8	# (count, target) pairs, then all other targets' count
+
+# The first words of the counters, which all processes share. Gates only read the
+# first cache line. Zero is a valid start for all, so a reset may clear them at any time.
+	.set MODE, 0
+	.set RACED, 8			# threads have counted at once, so some counts may be lost
+	.set LEFT, 128			# the ticket that last left the ticker
+	.set ENTERED, 136		# the ticket that last entered it
+	.set PROVED, 144		# the ticket that last met another there
+	.set GRANTED, 152		# the ticket that last got a turn
+	.set CONTROL_SIZE, 256
+# The modes.
+	.set ALONE, 0
+	.set CALLING, 1			# one thread waits in the ticker for others to show up
+	.set CROWDED, 2
+
+# The private page after the counters, and the table that follows it.
+	.set WAITS, 0			# the table's address
+	.set PATIENCE, 8		# after so many tickets, a turn is taken to be abandoned
+	.set RESTS, 12			# how many waits a thread lets pass before it takes a ticket
+	.set WAIT_MASK, 0xfffc0
+# A thread's line of that table. Each pass takes a STEP from WAIT. It is the thread's turn while
+# that is negative. It wraps to positive after 4096 passes, and at zero the gate calls the ticker.
+	.set WAIT, 0
+	.set HELD, 4			# the ticket of the thread's turn, or 0
+	.set RESTING, 8
+	.set STEP, 1<<19
+
+# A gate's word is (passes left << 31) + periods, and stands for periods * PERIOD - passes left.
+# So one addition refills it without changing the count, whenever the process dies.
+	.set PERIOD, 4096
+	.set PASS, 1<<31
+
+	.set CALL_EVERY, 16		# tickets; a power of two
+	.set CROWD_LASTS, 2048		# tickets after the last meeting
+	.set LINGER, 16			# pauses
+	.set SLACK, 1024		# how far a ticket may be behind one that a faster thread stored
 
 	.set SYS_read, 0
 	.set SYS_write, 1
@@ -26,6 +62,7 @@
 	.set SYS_geteuid, 107
 	.set SYS_getegid, 108
 	.set SYS_gettid, 186
+	.set SYS_sched_getaffinity, 204
 	.set SYS_openat, 257
 	.set SYS_mkdirat, 258
 	.set SYS_unlinkat, 263
@@ -100,22 +137,21 @@
 	add %r15, \register
 	.endm
 
-# Moves %rcx from a site to the count of the target in %rdx, claiming the first
-# free slot if it has none. Clobbers %rax.
-	.macro find_slot
+# Moves %rcx from a site to the count of the target in %rdx, claiming the first free
+# slot if it has none, and jumps to found. Without a slot it goes on. Clobbers %rax.
+	.macro find_slot found
 	.rept SLOTS
 	mov 8(%rcx), %rax
 	cmp %rax, %rdx
-	je .Lfound\@
+	je \found
 	test %rax, %rax
 	jnz 9f
 	lock cmpxchg %rdx, 8(%rcx)
-	je .Lfound\@
+	je \found
 	cmp %rax, %rdx			# the winner of the race may have had the same target
-	je .Lfound\@
+	je \found
 9:	add $16, %rcx
 	.endr
-.Lfound\@:
 	.endm
 
 	.text
@@ -138,38 +174,50 @@ use_environment:	.quad 0
 
 # On entry %rcx points to the site. Above the return address lie the caller's
 # %rcx, the target and the skipped red zone, all of which the return pops.
-	.globl recorder
-recorder:
+	.macro recorder name, keeps_flags
+	.globl \name
+	.p2align 6, 0xcc
+\name:
 	.cfi_startproc
 	save %rax
 	save %rdx
+	mov 32(%rsp), %rdx
+	.if \keeps_flags
 	lahf
 	seto %al
 	push_value %rax
-	mov 40(%rsp), %rdx
+	.endif
 	lea base(%rip), %rax
 	sub %rax, %rdx
 	add own_address(%rip), %rdx
-	cmp image_start(%rip), %rdx
-	jbe outside			# and so no target is 0, the mark of a free slot
-	cmp image_end(%rip), %rdx
-	jae outside
-	find_slot
-count_target:
-	lock incq (%rcx)
+	jz 2f				# 0 is the mark of a free slot
+	cmp 8(%rcx), %rdx
+	jne 2f
+1:	incq (%rcx)
 	.cfi_remember_state
+	.if \keeps_flags
 	pop_value %rax
 	add $127, %al			# overflows if seto gave 1
 	sahf
+	.endif
 	restore %rdx
 	restore %rax
 	mov 8(%rsp), %rcx
 	ret $16+128
-outside:
 	.cfi_restore_state
-	add $SLOTS*16, %rcx
-	jmp count_target
+2:	cmp image_start(%rip), %rdx
+	jbe 3f
+	cmp image_end(%rip), %rdx
+	jae 3f
+	find_slot 1b
+	jmp 1b
+3:	add $SLOTS*16, %rcx
+	jmp 1b
 	.cfi_endproc
+	.endm
+
+	recorder recorder, 0
+	recorder carefulRecorder, 1
 
 # The same for Go code, with the site in %r13 and the target in %r12, which is kept.
 # It uses no stack but the return address, and leaves %xmm15 zero.
@@ -187,8 +235,8 @@ goRecorder:
 	jbe 2f
 	cmp image_end(%rip), %rdx
 	jae 2f
-	find_slot
-1:	lock incq (%rcx)
+	find_slot 1f
+1:	incq (%rcx)
 	mov %r15, %rdx
 	mov %r13, %rcx
 	movq %xmm15, %rax
@@ -197,6 +245,172 @@ goRecorder:
 2:	add $SLOTS*16, %rcx
 	jmp 1b
 	.cfi_endproc
+
+# ---- Taking turns ----
+#
+# Every visit of the ticker takes a numbered ticket. If a thread sees the holder of the
+# ticket before its own leave, then the two run at once: a signal handler or a coroutine
+# could never see that. Only this proof makes the mode CROWDED, so a lone thread counts
+# every pass. The ticker reads no clock and makes no system call, which a sandbox may forbid.
+#
+# %rcx points to the gate's word, %edx is the offset of the thread's line, and %r8b is set if the
+# pass has not been counted. Sets ZF if it is not to be. Clobbers %rax, %rdx, %rsi, %rdi and %r8.
+	.macro tick
+	cmpq $0, (%rcx)
+	jns 1f
+	movabs $PERIOD*PASS+1, %rax
+	lock add %rax, (%rcx)
+1:	lea base(%rip), %rsi
+	sub own_address(%rip), %rsi
+	add counters(%rip), %rsi
+	mov counters_size(%rip), %rdi
+	lea PAGE(%rsi,%rdi), %rax
+	add %rax, %rdx
+	cmp %rax, WAITS(%rsi,%rdi)	# a library's constructor may run threads before the start-up stub
+	je 1f
+	mov %rax, WAITS(%rsi,%rdi)
+1:	test %r8b, %r8b
+	jz .Lenter\@
+	cmpb $CROWDED, MODE(%rsi)
+	jne .Lenter\@
+	cmpl $0, HELD(%rdx)
+	jne .Lenter\@
+	decl RESTING(%rdx)
+	jns .Lwait\@
+	mov RESTS(%rsi,%rdi), %eax
+	mov %eax, RESTING(%rdx)
+
+.Lenter\@:
+	mov $1, %edi
+	lock xadd %edi, ENTERED(%rsi)	# %edi is the ticket before ours
+	cmpb $CROWDED, MODE(%rsi)
+	jne 1f
+	lea SLACK(%rdi), %eax
+	sub PROVED(%rsi), %eax
+	cmp $SLACK+CROWD_LASTS/2, %eax
+	jb .Lleave\@
+	cmp $SLACK+CROWD_LASTS, %eax
+	jb 1f
+	movb $ALONE, MODE(%rsi)
+1:	cmp LEFT(%rsi), %edi
+	je .Lnobody\@
+	mov $2*LINGER, %eax
+1:	pause
+	cmp LEFT(%rsi), %edi
+	je 2f
+	dec %eax
+	jnz 1b
+	jmp .Lleave\@
+2:	mov %edi, PROVED(%rsi)
+	cmpb $CROWDED, MODE(%rsi)
+	je .Lleave\@
+	movb $1, RACED(%rsi)
+	movb $CROWDED, MODE(%rsi)
+	jmp .Lleave\@
+
+	# Stay a moment to be met. While the mode is CALLING, each gate sends its thread here.
+.Lnobody\@:
+	cmpb $CROWDED, MODE(%rsi)
+	je 1f
+	test $CALL_EVERY-1, %edi
+	jnz .Lleave\@
+	movb $CALLING, MODE(%rsi)
+1:	mov $LINGER, %eax
+2:	pause
+	dec %eax
+	jnz 2b
+	cmpb $CALLING, MODE(%rsi)
+	jne .Lleave\@
+	movb $ALONE, MODE(%rsi)
+
+.Lleave\@:
+	inc %edi
+	mov %edi, LEFT(%rsi)
+	test %r8b, %r8b
+	jz .Lcounted\@
+	cmpb $CROWDED, MODE(%rsi)
+	je 1f
+	movl $STEP, WAIT(%rdx)
+	jmp .Lcount\@
+1:	mov counters_size(%rip), %r8
+	mov PATIENCE(%rsi,%r8), %r8d
+	mov HELD(%rdx), %eax
+	test %eax, %eax
+	jz 1f
+	# A thread that has had its turn frees it, and waits again so that another gets the next.
+	movl $0, HELD(%rdx)
+	cmp GRANTED(%rsi), %eax
+	jne .Lwait\@
+	sub %r8d, GRANTED(%rsi)
+	jmp .Lwait\@
+1:	mov GRANTED(%rsi), %eax
+	sub %edi, %r8d
+	add %eax, %r8d			# tickets until the turn is abandoned
+	dec %r8d
+	cmp $SLACK, %r8d
+	jb .Lwait\@
+	lock cmpxchg %edi, GRANTED(%rsi)
+	jne .Lwait\@
+	mov %edi, HELD(%rdx)
+	movl $-STEP, WAIT(%rdx)
+.Lcount\@:
+	lock addq $-PASS, (%rcx)
+.Lcounted\@:
+	test %rsp, %rsp
+	jmp .Ldone\@
+
+	# The wait is 2048 to 4095 passes. It varies so as not to keep step with a loop.
+.Lwait\@:
+	imul $0x9e3779b1, %edi, %eax
+	shr $2, %eax
+	or $2048*STEP, %eax
+	and $-STEP, %eax
+	mov %eax, WAIT(%rdx)
+	xor %eax, %eax
+.Ldone\@:
+	.endm
+
+# Above the return address lie the caller's %rcx and the skipped red zone, which the return pops.
+	.globl ticker
+ticker:
+	.cfi_startproc
+	.irp register, rax, rdx, rsi, rdi, r8
+	save %\register
+	.endr
+	setz %r8b
+	lea 7*8+128(%rsp), %edx
+	shr $8, %edx
+	and $WAIT_MASK, %edx
+	tick
+	.irp register, r8, rdi, rsi, rdx, rax
+	restore %\register
+	.endr
+	mov 8(%rsp), %rcx
+	ret $8+128
+	.cfi_endproc
+
+# The same for Go code. %rax points to the gate's word, and its own value is in %xmm15, which is left zero.
+	.globl goTicker
+goTicker:
+	.cfi_startproc
+	.irp register, rcx, rdx, rsi, rdi, r8
+	save %\register
+	.endr
+	setz %r8b
+	mov %rax, %rcx
+	mov %r14d, %edx
+	shr $2, %edx
+	and $WAIT_MASK, %edx
+	tick
+	.irp register, r8, rdi, rsi, rdx, rcx
+	restore %\register
+	.endr
+	movq %xmm15, %rax
+	xorps %xmm15, %xmm15
+	ret
+	.cfi_endproc
+
+# ---- Starting ----
 
 	.macro start_stub name
 	.globl \name\()Start, \name\()Leave
@@ -236,6 +450,7 @@ start:
 	sub own_address(%rip), %r15
 
 	call choose_folder
+	call prepare_turns
 	call map_file
 	test %rax, %rax
 	jns 2f
@@ -248,6 +463,33 @@ start:
 	.endr
 	popfq
 	.cfi_adjust_cfa_offset -8
+	ret
+
+# Fills in the private page. The number of processors bounds how many tickets are taken during one turn.
+prepare_turns:
+	xor %edi, %edi
+	mov $PAGE, %esi
+	lea BUFFER(%rbp), %rdx
+	sys sched_getaffinity
+1:	sub $8, %eax
+	js 2f
+	bsr (%rdx,%rax), %rcx		# the highest number, since each process may have been given one processor
+	jz 1b
+	lea 1(%rcx,%rax,8), %eax
+	jmp 3f
+2:	mov $16, %eax
+3:	address counters, %rdi
+	add counters_size(%rip), %rdi
+	lea PAGE(%rdi), %rdx
+	mov %rdx, WAITS(%rdi)
+	mov %eax, %ecx
+	shr $4, %ecx
+	mov %ecx, RESTS(%rdi)
+	inc %ecx
+	xor %edx, %edx
+	div %ecx
+	lea 4(%rax,%rax,2), %eax
+	mov %eax, PATIENCE(%rdi)
 	ret
 
 # ---- Choosing the folder ----
@@ -502,6 +744,7 @@ map_file:
 	test %rax, %rax
 	js close_file
 	mov %rax, %r12
+	movb $ALONE, MODE(%r12)		# the crowd may be long gone, and if not it soon shows again
 	call add_early_counts
 	address counters, %rdi
 	mov $MAP_SHARED|MAP_FIXED, %r10d
@@ -678,6 +921,7 @@ add_early_counts:
 	lea (%rsi,%r8,8), %r8
 	mov counters_size(%rip), %r9
 	lea -SITE_SIZE(%rsi,%r9), %r9	# the last place where a site fits
+	add $CONTROL_SIZE, %rsi
 	jmp 2f
 1:	mov (%rsi), %rax
 	add $8, %rsi
@@ -699,8 +943,8 @@ next_site:
 	test %rdx, %rdx
 	jz 5f
 	lea (%rsi,%rdi), %rcx
-	find_slot
-	mov (%rsi,%r8), %rax
+	find_slot 7f
+7:	mov (%rsi,%r8), %rax
 	lock add %rax, (%rcx)
 	add $16, %r8
 	cmp $SLOTS*16, %r8

@@ -19,7 +19,8 @@ type RuntimeConfig struct {
 	Next vaddr.Out
 	// Indirect targets between ImageStart and ImageEnd are counted one by one, and all others together.
 	ImageStart, ImageEnd vaddr.Out
-	// Counters is zeroed private memory in whole pages: Plain counters, then target sites.
+	// Counters is zeroed private memory in whole pages: Plain words, then target sites. The first ControlWords are the
+	// runtime's. PrivateSize more bytes follow, which never reach the file.
 	Counters     vaddr.Out
 	CountersSize uint32
 	Plain        uint32
@@ -32,6 +33,12 @@ type RuntimeConfig struct {
 	// IgnoreEnvironment makes Dir final.
 	IgnoreEnvironment bool
 }
+
+// The runtime's own memory. Both sizes are also in runtime.asm.
+const (
+	ControlWords = 32
+	PrivateSize  = 4096 + 1<<20
+)
 
 // RuntimeSize is the length of Runtime's code. It depends only on FileName and Dir.
 func RuntimeSize(c RuntimeConfig) int {
@@ -46,12 +53,18 @@ func (c *RuntimeConfig) Start() vaddr.Out {
 	return c.Addr + runtimeProgramStart
 }
 
-// Recorder returns where a LinkRecorder or LinkGoRecorder leads, for a runtime at addr.
-func Recorder(addr vaddr.Out, kind LinkKind) vaddr.Out {
-	if kind == LinkGoRecorder {
-		return addr + runtimeGoRecorder
+// Address returns where a probe's link to the runtime leads.
+func (c *RuntimeConfig) Address(kind LinkKind) vaddr.Out {
+	switch kind {
+	case LinkMode:
+		return c.Counters
+	case LinkWaits:
+		return vaddr.Add(c.Counters, c.CountersSize)
 	}
-	return addr + runtimeRecorder
+	return c.Addr + [...]vaddr.Out{
+		LinkRecorder: runtimeRecorder, LinkCarefulRecorder: runtimeCarefulRecorder, LinkGoRecorder: runtimeGoRecorder,
+		LinkTicker: runtimeTicker, LinkGoTicker: runtimeGoTicker,
+	}[kind]
 }
 
 // Runtime returns the position-independent code that instrumented code runs on.

@@ -53,7 +53,7 @@ type assembler struct {
 
 	// slots holds the plan's nodes, fragment after fragment.
 	slots []slot
-	// slotOf holds the first slot of each block, and after those the slot of each stub.
+	// slotOf holds the first slot of each block, then the slot of its twin, and after those the slot of each stub.
 	slotOf []int32
 	// starts holds the first slot of each fragment, and then the number of slots.
 	starts      []int
@@ -86,6 +86,10 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	for i := range f.Fragments {
 		code.Fragments[i] = a.encode(a.starts[i], a.starts[i+1])
 		code.Fragments[i].Code, code.Fragments[i].Number = code, int32(i)
+		code.Fragments[i].IsTwin = f.Twin.FirstFragment > 0 && i >= f.Twin.FirstFragment
+	}
+	if f.Twin.HasEntry {
+		code.TwinEntry = a.slots[*a.slotOfNode(f.Twin.Entry)].Position
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)
@@ -112,7 +116,7 @@ func (a *assembler) keepEntry(entry *Fragment) {
 }
 
 // indirectEntry returns where an indirect jump through the hub enters the block: at the stub on that edge, if it has one.
-func (a *assembler) indirectEntry(hub, block cfg.BlockID) Position {
+func (a *assembler) indirectEntry(hub, block cfg.BlockID, inTwin bool) Position {
 	if a.plan.EdgeStubs == nil || hub == cfg.Exit {
 		return a.slots[a.slotOf[block]].Position
 	}
@@ -120,7 +124,7 @@ func (a *assembler) indirectEntry(hub, block cfg.BlockID) Position {
 	first, end := g.Out(hub)
 	// The comparison is unsigned because an edge to cfg.Exit comes last.
 	i, _ := slices.BinarySearchFunc(g.Edges[first:end], block, func(e cfg.Edge, to cfg.BlockID) int { return cmp.Compare(uint32(e.To), uint32(to)) })
-	return a.slots[a.jumpAlong(first+i).slot].Position
+	return a.slots[a.jumpAlong(first+i, inTwin).slot].Position
 }
 
 func (a *assembler) tables() (tables []Table) {
@@ -135,24 +139,31 @@ func (a *assembler) tables() (tables []Table) {
 			needed[ref.Target] = true
 		}
 	}
-	for _, t := range g.Tables {
-		if !needed[t.Addr] {
+	for i := range g.Tables {
+		if !needed[g.Tables[i].Addr] {
 			continue
 		}
-		cases := make([]Case, len(t.Cases))
-		for i, edge := range t.Cases {
-			switch {
-			case edge.To == cfg.Exit:
-				cases[i] = Case{Exit: edge.Addr, Leaves: true}
-			case a.plan.Keeps(edge.To):
-				cases[i] = Case{Exit: g.Blocks[edge.To].Addr, Leaves: true}
-			default:
-				cases[i] = Case{New: a.indirectEntry(t.Hub, edge.To)}
-			}
+		tables = append(tables, a.table(&g.Tables[i], false))
+		if i < len(a.plan.Twin.Tables) && a.plan.Twin.Tables[i] {
+			tables = append(tables, a.table(&g.Tables[i], true))
 		}
-		tables = append(tables, Table{t.Table, cases})
 	}
 	return tables
+}
+
+func (a *assembler) table(t *cfg.Table, inTwin bool) Table {
+	cases := make([]Case, len(t.Cases))
+	for i, edge := range t.Cases {
+		switch {
+		case edge.To == cfg.Exit:
+			cases[i] = Case{Exit: edge.Addr, Leaves: true}
+		case a.plan.Keeps(edge.To):
+			cases[i] = Case{Exit: a.plan.Graph.Blocks[edge.To].Addr, Leaves: true}
+		default:
+			cases[i] = Case{New: a.indirectEntry(t.Hub, edge.To, inTwin)}
+		}
+	}
+	return Table{t.Table, cases, inTwin}
 }
 
 // listKept notes the code that goes on running in the old body, and its jumps to the new code.
@@ -186,7 +197,7 @@ func (a *assembler) listSymbols(code *Code) {
 	for id := range g.Hubs() {
 		block := &g.Blocks[id]
 		if block.Has(cfg.Label) {
-			code.Labels = append(code.Labels, Symbol{block.Addr, a.indirectEntry(labelHub, id)})
+			code.Labels = append(code.Labels, Symbol{block.Addr, a.indirectEntry(labelHub, id, false)})
 		}
 		if block.Has(cfg.LandingPad) && !a.plan.Keeps(id) {
 			code.Pads = append(code.Pads, Symbol{block.Addr, a.padSlot(id).Position})

@@ -12,6 +12,7 @@ package asm
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -28,6 +29,8 @@ type Code struct {
 	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
 	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
 	Labels, Pads, Resumed []Symbol
+	// TwinEntry is where the twins of other functions call this one. See plan.Twin. Its zero value is the usual entry.
+	TwinEntry Position
 	// Kept is the code that goes on running in the old body. Rejoins are the fields of its jumps to the new code, with their targets.
 	Kept    []vaddr.InRange
 	Rejoins []Symbol
@@ -45,6 +48,8 @@ type Fragment struct {
 	// Number is the fragment's position in Code.Fragments.
 	Number int32
 	Align  uint32
+	// IsTwin says that the fragment belongs to the function's twin.
+	IsTwin bool
 	// Prefix must stand right before the fragment. It is what stood before the function's old entry, such as a type hash.
 	Prefix []byte
 	Bytes  []byte
@@ -102,6 +107,8 @@ type InlinePiece struct {
 type Table struct {
 	index.Table
 	Cases []Case
+	// IsTwin says that it is the twin's own copy.
+	IsTwin bool
 }
 
 // Case is an entry of a jump table. It leads to New, or if it Leaves the new code, to whatever was at Exit.
@@ -135,16 +142,7 @@ type ProbeFixup struct {
 	Site vaddr.Offset
 	// Word is as in plan.Probe.
 	Word uint32
-	To   ProbeTarget
+	// To and Trailing are as in amd64.Link.
+	To       amd64.LinkKind
+	Trailing uint8
 }
-
-// ProbeTarget says what a probe's field leads to.
-type ProbeTarget uint8
-
-// A recorder is the routine of the counters' runtime that notes an indirect call's target. Go code has one of its own.
-const (
-	ToCounter ProbeTarget = iota
-	ToSite
-	ToRecorder
-	ToGoRecorder
-)

@@ -52,6 +52,10 @@ func (a *assembler) encodeStub(s *slot) {
 	for i := range stub.Probes {
 		a.probe(&stub.Probes[i], stub.Origin)
 	}
+	if stub.Branches {
+		a.jump(s, conditional)
+		a.endPiece(addrmap.Added, stub.Origin, 0)
+	}
 	a.addedJump(s, stub.Origin)
 }
 
@@ -187,21 +191,14 @@ func (a *assembler) addFixups(refs []index.Ref, start vaddr.In) {
 
 func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 	for _, link := range p.Links {
-		fixup := ProbeFixup{Site: a.here() + vaddr.Offset(link.Offset), Word: p.Word, To: ToCounter}
-		switch {
-		case link.To == amd64.LinkOriginal:
+		site := a.here() + vaddr.Offset(link.Offset)
+		if link.To == amd64.LinkOriginal {
 			// The probe repeats the operand of the indirect call that follows it.
 			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+amd64.MaxInstSize)[0]
-			a.out.InputFixups = append(a.out.InputFixups, InputFixup{fixup.Site, operand})
-			continue
-		case link.To == amd64.LinkRecorder:
-			fixup.To = ToRecorder
-		case link.To == amd64.LinkGoRecorder:
-			fixup.To = ToGoRecorder
-		case p.IsSite:
-			fixup.To = ToSite
+			a.out.InputFixups = append(a.out.InputFixups, InputFixup{site, operand})
+		} else {
+			a.out.ProbeFixups = append(a.out.ProbeFixups, ProbeFixup{Site: site, Word: p.Word, To: link.To, Trailing: link.Trailing})
 		}
-		a.out.ProbeFixups = append(a.out.ProbeFixups, fixup)
 	}
 	a.stackSteps = amd64.AppendStackSteps(a.stackSteps, p.Code, a.here())
 	a.out.Bytes = append(a.out.Bytes, p.Code...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
@@ -38,22 +39,26 @@ func (j *jump) leaves(first, end int) bool {
 	return j.size != 0 && (int(j.slot) < first || int(j.slot) >= end)
 }
 
-// jumpAlong returns the jump that takes an edge of the graph.
-func (a *assembler) jumpAlong(edge int) jump {
-	if a.plan.EdgeStubs != nil && a.plan.EdgeStubs[edge] != 0 {
-		return jumpToSlot(a.stubSlot(a.plan.EdgeStubs[edge]))
+// jumpAlong returns the jump that takes an edge of the graph, in the first copy or in the twin.
+func (a *assembler) jumpAlong(edge int, inTwin bool) jump {
+	to, stubs := plan.Node{Block: a.plan.Graph.Edges[edge].To, Twin: inTwin}, a.plan.EdgeStubs
+	if inTwin {
+		stubs = a.plan.Twin.EdgeStubs
 	}
-	return a.jumpToBlock(a.plan.Graph.Edges[edge].To, a.plan.Graph.Edges[edge].Addr)
+	if stubs != nil {
+		to.Stub = stubs[edge]
+	}
+	return a.jumpToNode(to, a.plan.Graph.Edges[edge].Addr)
 }
 
-func (a *assembler) jumpToBlock(block cfg.BlockID, exit vaddr.In) jump {
-	if block == cfg.Exit {
+func (a *assembler) jumpToNode(node plan.Node, exit vaddr.In) jump {
+	if node.Stub == 0 && node.Block == cfg.Exit {
 		return jump{slot: outside, addr: exit, size: unsized}
 	}
-	if a.plan.Keeps(block) {
-		return a.jumpToBlock(cfg.Exit, a.plan.Graph.Blocks[block].Addr)
+	if node.Stub == 0 && a.plan.Keeps(node.Block) {
+		return a.jumpToNode(plan.Node{Block: cfg.Exit}, a.plan.Graph.Blocks[node.Block].Addr)
 	}
-	return jumpToSlot(a.slotOf[block])
+	return jumpToSlot(*a.slotOfNode(node))
 }
 
 // chooseJumps closes each slot of a fragment with as few jumps as its successors allow. Those that stay inside the fragment start out short.
@@ -68,15 +73,19 @@ func (a *assembler) chooseJumps(first, end int) {
 		case s.step != nil:
 			s.jumps, s.cond = a.stepJumps(s), s.step.Cond
 		case s.Stub != 0:
-			s.jumps[unconditional] = a.jumpToBlock(s.Block, a.plan.Stubs[s.Stub-1].Exit)
+			stub := &a.plan.Stubs[s.Stub-1]
+			s.jumps[unconditional] = a.jumpToNode(stub.Next, stub.Exit)
+			if stub.Branches {
+				s.jumps[conditional], s.cond = a.jumpToNode(stub.Taken, 0), stub.Cond
+			}
 		default:
 			block := &g.Blocks[s.Block]
 			edge, _ := g.Out(s.Block)
 			switch block.Ending {
 			case cfg.FallThrough, cfg.Jump:
-				s.jumps[unconditional] = a.jumpAlong(edge)
+				s.jumps[unconditional] = a.jumpAlong(edge, s.Twin)
 			case cfg.CondJump:
-				s.jumps, s.cond = [2]jump{a.jumpAlong(edge), a.jumpAlong(edge + 1)}, block.Cond
+				s.jumps, s.cond = [2]jump{a.jumpAlong(edge, s.Twin), a.jumpAlong(edge+1, s.Twin)}, block.Cond
 			}
 			// A program may compare the addresses of labels, so a labelled block must not become empty.
 			keepJump = block.Has(cfg.Label) && s.from == block.Addr && s.body == 0 && s.jumps[conditional].size == 0

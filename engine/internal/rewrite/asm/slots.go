@@ -34,7 +34,7 @@ type slot struct {
 
 func (a *assembler) fillSlots() {
 	g := a.plan.Graph
-	nodes := int(g.Hubs()) + len(a.plan.Stubs)
+	nodes := 2*int(g.Hubs()) + len(a.plan.Stubs)
 	a.slots, a.slotOf = a.slots[:0], slices.Grow(a.slotOf[:0], nodes)[:nodes]
 	a.starts, a.calls, a.trampolines = append(a.starts[:0], 0), a.calls[:0], a.trampolines[:0]
 	for fragment, nodes := range a.plan.Fragments {
@@ -57,15 +57,14 @@ func (a *assembler) addNode(node plan.Node, fragment int32) {
 	for _, probe := range a.probesOf(node) {
 		s.body += uint32(len(probe.Code))
 	}
+	*a.slotOfNode(node) = int32(len(a.slots))
 	if node.Stub != 0 {
-		a.slotOf[int(g.Hubs())+int(node.Stub)-1] = int32(len(a.slots))
 		a.slots = append(a.slots, s)
 		return
 	}
 	block := &g.Blocks[node.Block]
 	s.from, s.to = block.Addr, vaddr.Add(block.Addr, block.Body)
 	s.body += a.copiedSize(s.from, s.to) - block.Dropped
-	a.slotOf[node.Block] = int32(len(a.slots))
 	a.slots = append(a.slots, s)
 	if inlines := a.plan.InlinesIn(node.Block); len(inlines) > 0 {
 		a.splitAtInlines(inlines)
@@ -85,20 +84,25 @@ func (a *assembler) probesOf(node plan.Node) []plan.Probe {
 	switch {
 	case node.Stub != 0:
 		return a.plan.Stubs[node.Stub-1].Probes
-	case a.plan.Probes != nil:
+	case a.plan.Probes != nil && !node.Twin:
 		return a.plan.Probes[node.Block]
 	}
 	return nil
 }
 
-func (a *assembler) stubSlot(stub plan.StubID) int32 {
-	return a.slotOf[int(a.plan.Graph.Hubs())+int(stub)-1]
+// slotOfNode returns the node's element of slotOf.
+func (a *assembler) slotOfNode(node plan.Node) *int32 {
+	blocks := int(a.plan.Graph.Hubs())
+	switch {
+	case node.Stub != 0:
+		return &a.slotOf[2*blocks+int(node.Stub)-1]
+	case node.Twin:
+		return &a.slotOf[blocks+int(node.Block)]
+	}
+	return &a.slotOf[node.Block]
 }
 
 // padSlot returns the slot where exceptions land on their way to the block.
 func (a *assembler) padSlot(block cfg.BlockID) *slot {
-	if stub := a.plan.PadStubs[block]; stub != 0 {
-		return &a.slots[a.stubSlot(stub)]
-	}
-	return &a.slots[a.slotOf[block]]
+	return &a.slots[*a.slotOfNode(plan.Node{Block: block, Stub: a.plan.PadStubs[block]})]
 }

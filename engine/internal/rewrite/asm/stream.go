@@ -25,16 +25,32 @@ func (s *Stream) Add(worker int, f *plan.Function) {
 	s.code[f.Graph.Func] = s.assemblers[worker].assemble(f)
 }
 
-// Text returns the code in the order of the input.
-func (s *Stream) Text() (text Text) {
-	for _, code := range s.code {
-		if code == nil {
-			continue
-		}
-		text.Hot = append(text.Hot, &code.Fragments[0])
-		for i := 1; i < len(code.Fragments); i++ {
-			text.Cold = append(text.Cold, &code.Fragments[i])
+// EntrySize returns the size of a function's first fragment.
+func (s *Stream) EntrySize(id index.FuncID) uint32 { return s.code[id].Fragments[0].Size() }
+
+// Text returns the code of the functions in first, and then of all others in the order of the input.
+func (s *Stream) Text(first []index.FuncID) (text Text) {
+	order, isFirst := make([]*Code, 0, len(s.code)), make([]bool, len(s.code))
+	for _, id := range first {
+		order, isFirst[id] = append(order, s.code[id]), true
+	}
+	for id, code := range s.code {
+		if code != nil && !isFirst[id] {
+			order = append(order, code)
 		}
 	}
+	// The first fragment of a twin runs as often as the function's own, so those stay together too.
+	var rest []*Fragment
+	for _, code := range order {
+		text.Hot = append(text.Hot, &code.Fragments[0])
+		for i := 1; i < len(code.Fragments); i++ {
+			if code.Fragments[i].IsTwin && !code.Fragments[i-1].IsTwin {
+				text.Cold = append(text.Cold, &code.Fragments[i])
+			} else {
+				rest = append(rest, &code.Fragments[i])
+			}
+		}
+	}
+	text.Cold = append(text.Cold, rest...)
 	return text
 }

@@ -117,6 +117,14 @@ func (l *Layout) Resolve(ref *index.Ref) vaddr.Out {
 	return vaddr.Unmoved(ref.Target)
 }
 
+// resolveInTwin is Resolve for a reference in a twin, which calls other twins. But a patch at an exposed entry must meet every call.
+func (l *Layout) resolveInTwin(ref *index.Ref) vaddr.Out {
+	if f := l.moved(ref.Func); f != nil && ref.Use.IsBranch() && !l.index.Funcs[ref.Func].IsExposed() {
+		return f.address(f.TwinEntry)
+	}
+	return l.Resolve(ref)
+}
+
 // Branch returns where a jump to an address of the input now leads.
 func (l *Layout) Branch(addr vaddr.In) vaddr.Out {
 	return l.Resolve(&index.Ref{Target: addr, Func: l.index.EntryAt(addr), Use: index.Jump})

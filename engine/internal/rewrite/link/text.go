@@ -1,6 +1,8 @@
 package link
 
 import (
+	"cmp"
+
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -23,6 +25,7 @@ type Tables struct {
 type tableOf struct {
 	function index.FuncID
 	table    vaddr.In
+	inTwin   bool
 }
 
 // Tables returns the jump tables, laid out from start on in the order of their functions.
@@ -37,7 +40,7 @@ func (l *Layout) Tables(start vaddr.Out) *Tables {
 			padding := -len(tables.Bytes) & int(t.CopiedEntrySize()-1)
 			tables.Bytes = append(tables.Bytes, make([]byte, padding)...)
 			addr := vaddr.Add(start, uint32(len(tables.Bytes)))
-			tables.copies[tableOf{f.Func, t.Addr}] = addr
+			tables.copies[tableOf{f.Func, t.Addr, t.IsTwin}] = addr
 			tables.moves = append(tables.moves, addrmap.Move{Old: t.Addr, New: addr, Size: t.MaxEntries * t.CopiedEntrySize()})
 			for _, c := range t.Cases {
 				tables.Bytes = t.AppendCopiedEntry(tables.Bytes, l.index.File.Base, addr, l.caseTarget(f, c))
@@ -58,8 +61,7 @@ func (l *Layout) caseTarget(f *function, c asm.Case) vaddr.Out {
 type Probes struct {
 	// Counters is indexed by function.
 	Counters []plan.Counters
-	// Runtime is the address of the code that records the targets of indirect calls.
-	Runtime vaddr.Out
+	Runtime  *amd64.RuntimeConfig
 }
 
 // Text returns the bytes of one of the layout's sections, with all fixups filled in and traps in the gaps.
@@ -94,9 +96,13 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 	}
 	for i := range p.InputFixups {
 		fix := &p.InputFixups[i]
-		if fix.Ref.Use == index.JumpTable {
-			write(fix.Ref.Field, fix.Site, tables.copies[tableOf{f.Func, fix.Ref.Target}])
-		} else {
+		switch {
+		case fix.Ref.Use == index.JumpTable:
+			table := cmp.Or(tables.copies[tableOf{f.Func, fix.Ref.Target, p.IsTwin}], tables.copies[tableOf{f.Func, fix.Ref.Target, false}])
+			write(fix.Ref.Field, fix.Site, table)
+		case p.IsTwin:
+			write(fix.Ref.Field, fix.Site, l.resolveInTwin(&fix.Ref))
+		default:
 			write(fix.Ref.Field, fix.Site, l.Resolve(&fix.Ref))
 		}
 	}
@@ -108,19 +114,17 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 		write(l.index.Arch.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
 	}
 	for _, fix := range p.ProbeFixups {
-		write(amd64.ProbeField, fix.Site, probes.target(f.Func, fix))
+		write(amd64.ProbeField, fix.Site, probes.target(f.Func, fix)-vaddr.Out(fix.Trailing))
 	}
 }
 
 func (p Probes) target(id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
 	const wordSize = 8
 	switch fix.To {
-	case asm.ToCounter:
+	case amd64.LinkCounter:
 		return vaddr.Add(p.Counters[id].FirstCounter, wordSize*fix.Word)
-	case asm.ToSite:
+	case amd64.LinkSite:
 		return vaddr.Add(p.Counters[id].FirstSite, wordSize*fix.Word)
-	case asm.ToRecorder:
-		return amd64.Recorder(p.Runtime, amd64.LinkRecorder)
 	}
-	return amd64.Recorder(p.Runtime, amd64.LinkGoRecorder)
+	return p.Runtime.Address(fix.To)
 }

@@ -28,6 +28,8 @@ type countReader struct {
 	file      *File
 	functions []described
 	byAddr    map[vaddr.Out]int
+	// flagBits is how many bits of an arc are flags.
+	flagBits int
 }
 
 // Counts returns the profile of the functions that ran. Its strings point into the file. A
@@ -59,13 +61,17 @@ func Counts(file *File, workers parallel.Workers) ([]profile.Function, error) {
 
 func (c *countReader) readFunctions() error {
 	r := &wire.Reader{Data: c.file.Description}
-	if version, hashes := readNumber(r), readNumber(r); r.Err == nil && (version != descriptionVersion || hashes != profile.HashVersion) {
+	version, hashes := readNumber(r), readNumber(r)
+	if r.Err == nil && (version < 1 || version > descriptionVersion || hashes != profile.HashVersion) {
 		return fmt.Errorf("describes its counters in version %d.%d; use a newer postlink", version, hashes)
+	}
+	if c.flagBits = arcFlagBits; version == 1 {
+		c.flagBits = firstArcFlagBits
 	}
 	const smallestFunction = 24
 	c.functions = make([]described, r.Count(smallestFunction))
 	c.byAddr = make(map[vaddr.Out]int, len(c.functions))
-	counter, site := 0, 0
+	counter, site := c.file.controlWords, 0
 	for i := range c.functions {
 		f := &c.functions[i]
 		c.byAddr[vaddr.Out(readNumber(r))] = i
@@ -78,14 +84,6 @@ func (c *countReader) readFunctions() error {
 		return errDamaged
 	}
 	return nil
-}
-
-// flow is an arc with its count. Node 0 is the outside, and block n is node n+1.
-type flow struct {
-	from, to int
-	count    int64
-	// known says that count is from a counter.
-	known, isEdge bool
 }
 
 // solve gives a function its blocks, edges and calls, if it ran.
@@ -109,7 +107,10 @@ func (c *countReader) solve(f *described) error {
 		return errDamaged
 	}
 	conserve(flows, len(f.Blocks)+1)
-	entry := slices.IndexFunc(flows, func(fl flow) bool { return !fl.isEdge })
+	if c.file.raced() {
+		dropNoise(flows, len(f.Blocks)+1)
+	}
+	entry := slices.IndexFunc(flows, func(fl flow) bool { return !fl.has(IsEdge) })
 	for i := range flows {
 		fl := &flows[i]
 		// A process that ends inside a block has entered it once more than it has left it, which can make a derived count negative.
@@ -117,10 +118,12 @@ func (c *countReader) solve(f *described) error {
 		if fl.to == 0 {
 			continue
 		}
-		f.Blocks[fl.to-1].Count += uint64(fl.count)
+		if !fl.has(ToOutside) {
+			f.Blocks[fl.to-1].Count += uint64(fl.count)
+		}
 		if i == entry {
 			f.Entries = uint64(fl.count)
-		} else if fl.isEdge && fl.from > 0 {
+		} else if fl.has(IsEdge) && fl.from > 0 {
 			f.Edges = append(f.Edges, profile.Edge{From: uint32(fl.from - 1), To: uint32(fl.to - 1), Count: uint64(fl.count)})
 		}
 	}
@@ -137,53 +140,20 @@ func (c *countReader) readFlows(r *wire.Reader, f *described) []flow {
 	for i := range flows {
 		from += readSigned(r)
 		head := readSigned(r)
-		fl := flow{from: from, to: from + head>>2, known: head&arcCounted != 0, isEdge: head&arcIsEdge != 0}
-		if min(fl.from, fl.to) < 0 || max(fl.from, fl.to) > len(f.Blocks) || fl.known && counter >= f.counters {
+		fl := flow{from: from, to: from + head>>c.flagBits, flags: ArcFlags(head & (1<<c.flagBits - 1))}
+		if min(fl.from, fl.to) < 0 || max(fl.from, fl.to) > len(f.Blocks) || fl.has(Counted) && counter >= f.counters {
 			r.Fail(wire.ErrRange)
 			return nil
 		}
-		if fl.known {
-			fl.count, counter = int64(c.file.Count(f.firstCounter+counter)), counter+1
+		if fl.has(Counted) {
+			if fl.count = int64(c.file.Count(f.firstCounter + counter)); fl.has(IsGate) {
+				fl.count = c.file.gateCount(f.firstCounter + counter)
+			}
+			counter++
 		}
 		flows[i] = fl
 	}
 	return flows
-}
-
-// conserve works out the counts of the arcs that have no counter, which form a tree. As much flows
-// out of a node as into it, so a node with only one unknown arc gives that arc's count, and the
-// tree can be solved from its leaves inwards. The outside's own balance is never used, since a
-// process may die in the function and not come out.
-func conserve(flows []flow, nodes int) {
-	// surplus is what is known to enter a node, less what is known to leave it. degree counts its unknown
-	// arcs, and unknown is the XOR of their positions: once only one is left, that is its position.
-	state := make([]struct {
-		surplus         int64
-		degree, unknown int
-	}, nodes)
-	for i, fl := range flows {
-		from, to := &state[fl.from], &state[fl.to]
-		if fl.known {
-			from.surplus -= fl.count
-			to.surplus += fl.count
-			continue
-		}
-		from.degree, from.unknown = from.degree+1, from.unknown^i
-		to.degree, to.unknown = to.degree+1, to.unknown^i
-	}
-	for leaf := range nodes {
-		for node := leaf; node != 0 && state[node].degree == 1; {
-			i, surplus := state[node].unknown, state[node].surplus
-			other, count := flows[i].to, surplus
-			if other == node {
-				other, count = flows[i].from, -surplus
-			}
-			flows[i].count = count
-			state[node].degree = 0
-			state[other].degree, state[other].unknown, state[other].surplus = state[other].degree-1, state[other].unknown^i, state[other].surplus+surplus
-			node = other
-		}
-	}
 }
 
 func (c *countReader) readCalls(r *wire.Reader, f *described, flows []flow) {

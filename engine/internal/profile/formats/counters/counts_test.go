@@ -69,7 +69,7 @@ func TestTheWriterMakesVersion1(t *testing.T) {
 	const hash = 2<<32 | 1
 	graph := AppendGraph(nil,
 		[]profile.Block{{Size: 4, Hash: 1, LooseHash: 2}, {Size: 8, Hash: 1, LooseHash: 2}},
-		[]Arc{{From: 0, To: 1, IsEdge: true}, {From: 1, To: 1, IsEdge: true, Counted: true}, {From: -1, To: 0, Counted: true}, {From: 1, To: -1}},
+		[]Arc{{From: 0, To: 1, Flags: IsEdge}, {From: 1, To: -1}},
 		[]Call{{Block: 1, Offset: 3, Callee: -1, HasSite: true, Arc: -1}})
 	got := StartDescription(nil, 2)
 	got = AppendFunction(got, Function{Identity: &profile.Function{Name: "f", Hash: hash, LooseHash: hash}, Addr: 0x10, Counters: 2, Sites: 1, Graph: graph})

@@ -17,16 +17,31 @@ import (
 //	             hash, loose hash, counters, sites, graph as a string
 //	graph:       n, n × block, n, n × arc, n, n × call
 //	block:       size, hash, loose hash
-//	arc:         source - last source, (target - source) × 4 + arcCounted + arcIsEdge
+//	arc:         source - last source, (target - source) × 32 + its ArcFlags
 //	call:        block - last block, offset, callee, arc + 1
 //	callee:      indirectCall, unrecordedCall, or firstCallee + the function's position
 //
 // A function's counters are in the order of its counted arcs, and its sites in that of its calls.
-const descriptionVersion = 1
+// Version 1 has only the first two flags, and 4 in place of 32.
+const descriptionVersion = 2
+
+// ArcFlags say how an arc gets its count.
+type ArcFlags uint8
 
 const (
-	arcCounted = 1 << iota
-	arcIsEdge
+	// Counted says that the arc has a counter.
+	Counted ArcFlags = 1 << iota
+	// IsEdge is not set for the arcs that the control-flow graph lacks, such as that from a
+	// caller to the entry. That one must be the first of them.
+	IsEdge
+	// IsGate says that the counter is a gate's.
+	IsGate
+	// FromOutside and ToOutside say that the arc takes no part in the balance of its source, or of its target. That is
+	// where a thread may start or stop counting. A block whose arcs are all ToOutside has one more, which counts it.
+	FromOutside
+	ToOutside
+
+	arcFlagBits, firstArcFlagBits = 5, 2
 )
 
 const (
@@ -49,11 +64,7 @@ type Function struct {
 // Arc is a way for control to go from one block to another. The block -1 is all that is outside the function.
 type Arc struct {
 	From, To int32
-	// Counted says that it has a counter.
-	Counted bool
-	// IsEdge is false for the arcs that the control-flow graph lacks, such as that from a
-	// caller to the entry. That one must be the first of them.
-	IsEdge bool
+	Flags    ArcFlags
 }
 
 // Call is a call or tail call.
@@ -81,15 +92,8 @@ func AppendGraph(out []byte, blocks []profile.Block, arcs []Arc, calls []Call) [
 	out = appendNumber(out, len(arcs))
 	lastSource := int32(0)
 	for _, a := range arcs {
-		target := int64(a.To-a.From) << 2
-		if a.Counted {
-			target |= arcCounted
-		}
-		if a.IsEdge {
-			target |= arcIsEdge
-		}
 		out = binary.AppendVarint(out, int64(a.From-lastSource))
-		out = binary.AppendVarint(out, target)
+		out = binary.AppendVarint(out, int64(a.To-a.From)<<arcFlagBits|int64(a.Flags))
 		lastSource = a.From
 	}
 

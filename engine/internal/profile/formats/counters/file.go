@@ -18,6 +18,8 @@ import (
 type File struct {
 	Layout
 	words []byte
+	// controlWords is 0 in a file of version 1.
+	controlWords int
 }
 
 // Target is where an indirect call went, and how often.
@@ -62,8 +64,8 @@ func parseHeader(data []byte) (*header, error) {
 	if err != nil {
 		return nil, damaged("it ends inside its header")
 	}
-	if h.Version != version {
-		return nil, fmt.Errorf("counter file of version %d, but this postlink reads version %d; use the postlink that instrumented the program", h.Version, version)
+	if h.Version < 1 || h.Version > version {
+		return nil, fmt.Errorf("counter file of version %d, but this postlink reads versions 1 to %d; use the postlink that instrumented the program", h.Version, version)
 	}
 	if h.Checksum != xxh3.Hash(data[:headerSize-WordSize]) {
 		return nil, damaged("its header has the wrong checksum")
@@ -78,6 +80,12 @@ func Parse(data []byte) (*File, error) {
 		return nil, err
 	}
 	f := &File{Layout: Layout{Binary: h.binary(), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites)}}
+	if h.Version > 1 {
+		f.controlWords = ControlWords
+	}
+	if f.Plain < f.controlWords {
+		return nil, damaged("it has no control words")
+	}
 	wordsEnd := pageSize + f.CountersSize()
 	if size := wordsEnd + int(h.DescriptionSize); len(data) != size {
 		return nil, damaged(fmt.Sprintf("it has %d bytes, not %d", len(data), size))
@@ -97,6 +105,15 @@ func damaged(cause string) error {
 func (f *File) Count(i int) uint64 {
 	return binary.LittleEndian.Uint64(f.words[i*WordSize:])
 }
+
+// gateCount returns plain counter i, which is a gate's.
+func (f *File) gateCount(i int) int64 {
+	word := int64(f.Count(i))
+	return word&(1<<gateShift-1)*gatePeriod - word>>gateShift
+}
+
+// raced reports whether threads have counted at the same time, and so may have lost a few counts.
+func (f *File) raced() bool { return f.controlWords > 0 && f.Count(racedWord) != 0 }
 
 // Targets returns the targets that have a slot at a site, by address.
 func (f *File) Targets(site int) []Target {

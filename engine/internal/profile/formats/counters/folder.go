@@ -64,7 +64,7 @@ func hasCounts(path string) bool {
 	}
 	data, _ := os.ReadFile(path) // what is missing does not parse
 	f, err := Parse(data)
-	return err == nil && slices.ContainsFunc(f.words, func(b byte) bool { return b != 0 })
+	return err == nil && slices.ContainsFunc(f.words[f.controlWords*WordSize:], func(b byte) bool { return b != 0 })
 }
 
 // Reset zeroes the files in dir that end in ".counters", which programs may be counting in.

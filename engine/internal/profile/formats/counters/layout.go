@@ -3,9 +3,10 @@
 // A program that writes its counts when it exits loses them if it is killed or never exits. So an
 // instrumented program maps a file and counts straight in that, as do all its processes:
 //
-//	| header | counters | sites | description |
-//	0        4096               a whole page
+//	| header | control, counters | sites | description |
+//	0        4096                        a whole page
 //
+// Through the control words, threads and processes take turns to count. Version 1 has none.
 // A counter is a 64-bit word. A site counts the targets of one indirect call. The description has
 // the names and graphs of the functions, from which [Counts] makes a profile.
 //
@@ -21,7 +22,7 @@ import (
 
 const (
 	magic     = "\x7fPLCOUNT"
-	version   = 1
+	version   = 2
 	extension = ".counters"
 	pageSize  = 4096
 	// maxName leaves room in a file name of 255 bytes for the ID, the
@@ -31,6 +32,16 @@ const (
 
 // WordSize is the size of a counter in bytes.
 const WordSize = 8
+
+// ControlWords is how many of the plain words come before the first counter.
+const ControlWords = 32
+
+// racedWord is the control word that is set once threads have counted at the same time.
+const racedWord = 1
+
+// A gate's counter also counts down to its next call of the runtime. It holds left<<gateShift + periods, where
+// left is signed, and stands for periods*gatePeriod - left.
+const gateShift, gatePeriod = 31, 4096
 
 // A site has slots of two words each: a count, and the address of the target that it is for, or 0
 // while the slot is free. One more word counts the targets that found no slot or are outside the binary.
@@ -59,7 +70,7 @@ type Layout struct {
 	Binary string
 	// ID tells instrumented builds apart.
 	ID [16]byte
-	// Plain and Sites are the numbers of counters and of sites.
+	// Plain is the number of control words and counters, and Sites that of sites.
 	Plain, Sites int
 	// Description says what each counter stands for.
 	Description []byte
