@@ -5,6 +5,11 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/instrument"
+	"github.com/postlink/postlink/engine/internal/opt"
+	"github.com/postlink/postlink/engine/internal/plan"
+	"github.com/postlink/postlink/engine/internal/profile/load"
+	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/output"
@@ -16,6 +21,11 @@ type InstrumentOptions struct {
 	Binary, Output string
 	// Counters is the folder that the output counts in, unless $POSTLINK_COUNTERS names another. Empty means its own.
 	Counters string
+	// Profile, if set, is of an earlier run. The output is then also laid out by it, and has its counters where they
+	// cost least, which makes it fit for production. Its counts are a profile of Binary all the same.
+	Profile string
+	// MinMatch is the least share of that profile's counts, in percent, that must fit the binary.
+	MinMatch float64
 }
 
 // ErrNothingMoves is the failure of Instrument on a binary in which nothing can be counted.
@@ -24,17 +34,25 @@ var ErrNothingMoves = instrument.ErrNothingMoves
 // Instrument writes a copy of a binary that counts its branches and calls.
 func Instrument(ctx context.Context, options InstrumentOptions) error {
 	return run(ctx, options.Settings, options.Binary, func(j *operation) error {
-		_, err := j.instrument(options.Binary, options.Output, rewrite.CounterFolder{Path: options.Counters})
+		_, err := j.instrument(&options, rewrite.CounterFolder{Path: options.Counters})
 		return err
 	})
 }
 
 // instrument is the whole pipeline. It returns the name of the file that the output will count in.
-func (j *operation) instrument(path, to string, folder rewrite.CounterFolder) (counterFile string, err error) {
+func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolder) (counterFile string, err error) {
+	path, to := o.Binary, o.Output
+	if err := j.Ledger.Read(o.Profile); err != nil {
+		return "", err
+	}
 	if err := j.Ledger.Write(to); err != nil {
 		return "", err
 	}
 	b, err := j.loadBinary(path)
+	if err != nil {
+		return "", err
+	}
+	guides, layout, err := j.guideCounting(b, o)
 	if err != nil {
 		return "", err
 	}
@@ -43,8 +61,8 @@ func (j *operation) instrument(path, to string, folder rewrite.CounterFolder) (c
 	}
 	// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
 	code := asm.NewStream(b.Index, j.Workers)
-	probes := instrument.Build(&b.Input, nil, code.Add, j.Workers)
-	text := code.Text(nil)
+	probes := instrument.Build(&b.Input, guides, code.Add, j.Workers)
+	text := code.Text(orderFunctions(layout, code))
 	if len(text.Hot) == 0 {
 		return "", fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
@@ -58,4 +76,41 @@ func (j *operation) instrument(path, to string, folder rewrite.CounterFolder) (c
 	}
 	// Addresses are final.
 	return linked.CounterFile, output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
+}
+
+// guideCounting lays out the functions that ran, if there is a profile.
+func (j *operation) guideCounting(b *program.Program, o *InstrumentOptions) (map[index.FuncID]instrument.Guide, *plan.Plan, error) {
+	if o.Profile == "" {
+		return nil, &plan.Plan{}, nil
+	}
+	if err := j.Stage("match"); err != nil {
+		return nil, nil, err
+	}
+	_, matched, err := load.ForRewrite(j.Job, b, o.Profile, o.MinMatch)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := j.Stage("layout"); err != nil {
+		return nil, nil, err
+	}
+	layout := opt.ForCounting(&b.Input, matched.Functions, j.Workers)
+	guides := make(map[index.FuncID]instrument.Guide, len(layout.Functions))
+	for i := range matched.Functions {
+		if f := &matched.Functions[i]; f.Graph != nil {
+			guides[f.ID] = instrument.Guide{Counts: &f.Counts, Layout: &layout.Functions[len(guides)]}
+		}
+	}
+	return guides, layout, nil
+}
+
+// orderFunctions returns the functions of a layout in their best order, which depends on their sizes with probes.
+func orderFunctions(layout *plan.Plan, code *asm.Stream) (order []index.FuncID) {
+	sizes := make([]uint32, len(layout.Functions))
+	for i := range layout.Functions {
+		sizes[i] = code.EntrySize(layout.Functions[i].Graph.Func)
+	}
+	for _, fragment := range opt.Order(layout, sizes).Hot {
+		order = append(order, layout.Functions[fragment.Function].Graph.Func)
+	}
+	return order
 }

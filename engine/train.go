@@ -55,7 +55,7 @@ func (j *operation) instrumentForTraining(binary, output, countersDir string) (c
 	err = run(j.Context, j.settings, binary, func(inner *operation) (err error) {
 		// No profile may replace what turns out to be an input, such as the binary's debug file.
 		inner.Ledger = j.Ledger
-		counterFile, err = inner.instrument(binary, output, folder)
+		counterFile, err = inner.instrument(&InstrumentOptions{Binary: binary, Output: output}, folder)
 		return err
 	})
 	return counterFile, err

@@ -61,7 +61,7 @@ func (t *trial) observe(binary string) (string, error) {
 	return trained + unseen, err
 }
 
-// run leaves BINARY.fast, .shuffled and .counting. It returns what the program
+// run leaves BINARY.fast, .shuffled, .counting, .canary and .crowded. It returns what the program
 // prints, and after that the summary of the shuffle, which has the reason for each function that stays.
 func (t *trial) run() (string, error) {
 	want, err := t.observe(t.binary)
@@ -69,10 +69,12 @@ func (t *trial) run() (string, error) {
 		return "", err
 	}
 	fast, shuffled, counting, profile := t.binary+".fast", t.binary+".shuffled", t.binary+".counting", t.binary+".profile"
+	canary, crowded := t.binary+".canary", t.binary+".crowded"
 	var summary string
 	for _, step := range [][]string{
 		{"train", "-o", profile, "--", "{}"},
 		{"instrument", "-o", counting},
+		{"instrument", "-p", profile, "-o", canary},
 		{"optimize", "--verify", "-p", profile, "-o", fast},
 		{"optimize", "--verify", fmt.Sprint("--shuffle=", max(t.seed, 1)), "-o", shuffled},
 	} {
@@ -80,7 +82,10 @@ func (t *trial) run() (string, error) {
 			return "", err
 		}
 	}
-	for _, output := range []string{fast, shuffled, counting} {
+	if err := crowd(filepath.Join(t.dir, canary), filepath.Join(t.dir, crowded)); err != nil {
+		return "", err
+	}
+	for _, output := range []string{fast, shuffled, counting, canary, crowded} {
 		if err := t.checkMoved(output); err != nil {
 			return "", fmt.Errorf("%w\n%s", err, summary)
 		}

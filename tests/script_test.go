@@ -54,6 +54,7 @@ func runScripts(t *testing.T, scripts []string, setup func(*testscript.Env) erro
 		"split":   split,
 		"status":  status,
 		"trapped": trapped,
+		"crowded": crowded,
 	}})
 }
 

@@ -90,7 +90,6 @@ func (c *callGraph) findTight(x *index.Index) {
 			checks[id] = checks[id] || x.Funcs[ref.Func].Has(index.Implicit) && strings.HasPrefix(x.Spell(ref.Func), "runtime.morestack")
 		}
 	}
-	var listing amd64.Listing
 	for id := index.FuncID(0); hasGo && int(id) < len(x.Funcs); id++ {
 		if checks[id] {
 			continue
@@ -99,9 +98,10 @@ func (c *callGraph) findTight(x *index.Index) {
 			c.tight[ref.Func] = x.Funcs[ref.Func].Has(index.NoRedZone) && !checks[ref.Func]
 		}
 	}
+	listing := x.NewDecoder().(*amd64.Listing)
 	for id := index.FuncID(0); hasGo && int(id) < len(x.Funcs); id++ {
 		if x.Funcs[id].Has(index.NoRedZone) && !checks[id] && !c.tight[id] {
-			c.tight[id] = !x.List(id, &listing) || listing.HasLargeFrame()
+			c.tight[id] = !x.List(id, listing) || listing.HasLargeFrame()
 		}
 	}
 }

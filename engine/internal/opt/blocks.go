@@ -17,6 +17,8 @@ type planner struct {
 	memo   *memo.Memo
 	graph  *cfg.Graph
 	counts *cfg.Counts
+	// movesAll keeps no block in the old body.
+	movesAll bool
 
 	// blocks and edges are the graph as a profile holds it.
 	blocks  []profile.Block
@@ -39,7 +41,7 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	g := f.Graph
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
-	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return staysWhole(x) || p.isHot(id) })
+	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return p.movesAll || staysWhole(x) || p.isHot(id) })
 	hot := nodes
 	for id := range g.Hubs() {
 		if !p.isHot(id) && !f.Keeps(id) {

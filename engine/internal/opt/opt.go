@@ -30,10 +30,7 @@ const (
 // ByProfile plans the functions that have a graph. The memo may be nil.
 func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, workers parallel.Workers) *plan.Plan {
 	movable := withGraphs(functions)
-	var allCalls uint64
-	for _, f := range movable {
-		allCalls = profile.Add(allCalls, f.Counts.Entries)
-	}
+	allCalls := countCalls(movable)
 	callees := movable
 	if input.KeepsCalls {
 		callees = nil
@@ -45,7 +42,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, w
 	workers.Each(len(movable), func(worker, i int) {
 		g, counts, planner := movable[i].Graph, &movable[i].Counts, &planners[worker]
 		f := &p.Functions[i]
-		*f = plan.Function{Graph: g, Align: max(planner.scale.entryAlignment(counts), leastAlignment(input.Index)), Work: Work(g, counts)}
+		*f = planner.start(input, movable[i])
 		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
 		planner.layOut(input.Index, f, counts)
 		f.Calls = planner.remainingCalls(f, inliner)
@@ -55,6 +52,18 @@ func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, w
 		p.TakenBefore, p.TakenAfter = p.TakenBefore+planners[i].takenBefore, p.TakenAfter+planners[i].takenAfter
 	}
 	return p
+}
+
+// start returns a function's plan with what does not depend on the order of its blocks.
+func (p *planner) start(input *cfg.Input, f *match.Function) plan.Function {
+	return plan.Function{Graph: f.Graph, Align: max(p.scale.entryAlignment(&f.Counts), leastAlignment(input.Index)), Work: Work(f.Graph, &f.Counts)}
+}
+
+func countCalls(functions []*match.Function) (calls uint64) {
+	for _, f := range functions {
+		calls = profile.Add(calls, f.Counts.Entries)
+	}
+	return calls
 }
 
 func withGraphs(functions []match.Function) (movable []*match.Function) {

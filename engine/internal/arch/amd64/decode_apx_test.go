@@ -152,13 +152,13 @@ func TestProbePushesTheTargetOfAPX(t *testing.T) {
 		"d5 66 ff 10":       "d5 66 ff 30",                // a payload that looks like a prefix
 	} {
 		inst, code := decodeHex(t, branch)
-		probe, _, _ := NativeProbes.AppendRecordTarget(nil, nil, inst, code)
-		if want := probeSkipRedZone + string(fromHex(t, push)) + probeLoadSite; !bytes.HasPrefix(probe, []byte(want)) {
+		probe, _, _ := NativeProbes.AppendRecordTarget(nil, nil, inst, code, false)
+		if want := probeSkipRedZone + string(fromHex(t, push)) + probeLoadWord; !bytes.HasPrefix(probe, []byte(want)) {
 			t.Errorf("%s has the probe % x", branch, probe)
 		}
 	}
 	inst, code := decodeHex(t, "d5 00 a1 ff d0 00 00 00 00 00 00")
-	if probe, _, ok := NativeProbes.AppendRecordTarget(nil, nil, inst, code); ok {
+	if probe, _, ok := NativeProbes.AppendRecordTarget(nil, nil, inst, code, false); ok {
 		t.Errorf("jmpabs has the probe % x", probe)
 	}
 }

@@ -67,18 +67,18 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 	wrap := func(setUp, probe string) string {
 		return fmt.Sprintf("begin_case\n%s\nsave_state before\n%ssave_state after\nend_case\n", setUp, probe)
 	}
-	text := probeMacros + wrap("", countText(0, true))
+	text := probeMacros + wrap("", countText(first, true))
 	for i, site := range sites {
-		text += wrap(site.setUp, recordText(t, site.branch, 1+i*amd64.TargetSiteWords, "cell"))
+		text += wrap(site.setUp, recordText(t, site.branch, first+1+i*amd64.TargetSiteWords, "cell"))
 	}
-	layout := counters.Layout{Binary: "probes", Plain: 1, Sites: len(sites), Description: []byte("x")}
+	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(sites), Description: []byte("x")}
 	im := linkImage(t, amd64.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))
 
 	file := im.counts(t, dir)
-	if file.Count(0) != flagSettings {
-		t.Errorf("counted %d, want %d", file.Count(0), flagSettings)
+	if file.Count(first) != flagSettings {
+		t.Errorf("counted %d, want %d", file.Count(first), flagSettings)
 	}
 	for i, site := range sites {
 		want, others := []counters.Target{{Addr: im.symbols["target"], Count: flagSettings}}, uint64(0)
@@ -98,14 +98,14 @@ func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 	const undoCall = `movq before+248, %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)
 		lea -128(%rsp), %rsp; push before+256; popfq; lea 128(%rsp), %rsp` + "\n"
 	code, links := amd64.GoProbes.AppendCount(nil, nil, true)
-	text := probeMacros + "begin_case\nxorps %xmm15, %xmm15\nsave_state before\n" + probeText(code, links, 0, "") +
+	text := probeMacros + "begin_case\nxorps %xmm15, %xmm15\nsave_state before\n" + probeText(code, links, first, "") +
 		"movq -8(%rsp), %xmm14; paddq %xmm15, %xmm14; movq %xmm14, -8(%rsp)\nsave_state after\nend_case\n"
 	calls := [][2]string{{"rax", "\xff\xd0"}, {"rcx", "\xff\xd1"}, {"rdx", "\xff\xd2"}, {"r12", "\x41\xff\xd4"}, {"r13", "\x41\xff\xd5"}, {"r15", "\x41\xff\xd7"}}
 	for i, call := range calls {
 		var inst amd64.Inst
 		amd64.Decode([]byte(call[1]), &inst)
-		code, links, _ := amd64.GoProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]))
-		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, 1+i*amd64.TargetSiteWords, "") + undoCall
+		code, links, _ := amd64.GoProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]), false)
+		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, first+1+i*amd64.TargetSiteWords, "") + undoCall
 		for spare, offset := range map[string]int{"r12": 88, "r13": 96, "r15": 112} {
 			if spare != call[0] {
 				text += fmt.Sprintf("mov before+%d, %%%s\n", offset, spare)
@@ -113,14 +113,14 @@ func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 		}
 		text += "save_state after\nend_case\n"
 	}
-	layout := counters.Layout{Binary: "probes", Plain: 1, Sites: len(calls), Description: []byte("x")}
+	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(calls), Description: []byte("x")}
 	im := linkImage(t, amd64.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))
 
 	file := im.counts(t, dir)
-	if file.Count(0) != flagSettings {
-		t.Errorf("counted %d, want %d", file.Count(0), flagSettings)
+	if file.Count(first) != flagSettings {
+		t.Errorf("counted %d, want %d", file.Count(first), flagSettings)
 	}
 	for i, call := range calls {
 		if got, want := file.Targets(i), []counters.Target{{Addr: im.symbols["target"], Count: flagSettings}}; !slices.Equal(got, want) {
@@ -138,7 +138,7 @@ func TestRecordTargetRefusesWhatItCannotEvaluate(t *testing.T) {
 		if !amd64.Decode([]byte(branch), &inst) {
 			t.Fatalf("%s does not decode", name)
 		}
-		if code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{1}, nil, &inst, []byte(branch)); ok || len(code) != 1 || links != nil {
+		if code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{1}, nil, &inst, []byte(branch), false); ok || len(code) != 1 || links != nil {
 			t.Errorf("%s gave % x, %v, %v", name, code, links, ok)
 		}
 	}

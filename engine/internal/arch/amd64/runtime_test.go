@@ -13,12 +13,17 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
 
 const harnessRounds = 20000
+
+// first is the first word that is a counter.
+const first = amd64.ControlWords
 
 // image is a program with the runtime and some probes linked in by hand.
 type image struct {
@@ -29,14 +34,23 @@ type image struct {
 
 // probeText is assembler source for a probe whose counter is the given word.
 func probeText(code []byte, links []amd64.Link, word int, original string) string {
-	targets := map[amd64.LinkKind]string{
-		amd64.LinkCounter: fmt.Sprintf("counters+%d", 8*word), amd64.LinkRecorder: "recorder", amd64.LinkOriginal: original,
-		amd64.LinkGoRecorder: fmt.Sprintf("runtime+%d", amd64.Recorder(0, amd64.LinkGoRecorder)),
+	target := func(kind amd64.LinkKind) string {
+		switch kind {
+		case amd64.LinkCounter, amd64.LinkSite:
+			return fmt.Sprintf("counters+%d", 8*word)
+		case amd64.LinkOriginal:
+			return original
+		case amd64.LinkMode:
+			return "counters"
+		case amd64.LinkWaits:
+			return "private"
+		}
+		return fmt.Sprintf("runtime+%d", new(amd64.RuntimeConfig).Address(kind))
 	}
 	var text strings.Builder
 	for i := 0; i < len(code); i++ {
 		if len(links) > 0 && int(links[0].Offset) == i {
-			fmt.Fprintf(&text, ".long %s-.-4\n", targets[links[0].To])
+			fmt.Fprintf(&text, ".long %s-.-%d\n", target(links[0].To), 4+links[0].Trailing)
 			links, i = links[1:], i+3
 		} else {
 			fmt.Fprintf(&text, ".byte %d\n", code[i])
@@ -57,7 +71,7 @@ func recordText(t *testing.T, branch string, word int, original string) string {
 		t.Fatalf("% x does not decode", branch)
 	}
 	// Offsets must count from the probe's start, not the slice's.
-	code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"))
+	code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"), true)
 	if !ok {
 		t.Fatalf("% x was refused", branch)
 	}
@@ -70,15 +84,14 @@ func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout,
 	dir := t.TempDir()
 	im := image{filepath.Join(dir, layout.Binary), layout, map[string]vaddr.Out{}}
 	config.FileName = layout.FileName()
-	start, recorder := config.Start(), amd64.Recorder(0, amd64.LinkRecorder)
 	header := layout.Header()
 	source := fmt.Sprintf(`
 		.section .note.GNU-stack, "", @progbits
-		.bss; .balign 4096; counters: .zero %d
+		.bss; .balign 4096; counters: .zero %d; private: .zero %d
 		.section .rodata; header: .zero %d; description: .ascii %q
 		.text; runtime: .zero %d
-		.set stub, runtime+%d; .set recorder, runtime+%d; .globl stub
-		%s`, layout.CountersSize(), len(header), layout.Description, amd64.RuntimeSize(config), start, recorder, text)
+		.set stub, runtime+%d; .globl stub
+		%s`, layout.CountersSize(), amd64.PrivateSize, len(header), layout.Description, amd64.RuntimeSize(config), config.Start(), text)
 	noError(t, os.WriteFile(im.path+".s", []byte(source), 0o666))
 	outputOf(t, exec.Command("gcc", append(args, "-O1", "-pthread", "-o", im.path, im.path+".s")...))
 
@@ -116,7 +129,7 @@ func linkHarness(t *testing.T, config amd64.RuntimeConfig, args ...string) image
 	t.Helper()
 	layout := counters.Layout{Binary: "app", ID: [16]byte{1, 2, 3, 4}, Plain: 1000, Sites: 2, Description: []byte("edges")}
 	text := ".globl count0, count1, call_recorded, targets\n" +
-		"count0:\n" + countText(0, false) + "ret\n" +
+		"count0:\n" + countText(first, false) + "ret\n" +
 		"count1:\n" + countText(999, true) + "ret\n" +
 		"call_recorded:\n" + recordText(t, "\xff\xe7", layout.Plain+amd64.TargetSiteWords, "") + "jmp *%rdi\n" +
 		"targets: .fill 10, 1, 0xc3\n"
@@ -144,9 +157,20 @@ func outputOf(t *testing.T, cmd *exec.Cmd) string {
 	return string(out)
 }
 
+// onOneCore is a command whose threads and processes never run at once. The harnesses have no gates, and would lose counts otherwise.
+func onOneCore(args ...string) *exec.Cmd {
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // taskset reports an empty set
+	cpu := 0
+	for allowed.Count() > 0 && !allowed.IsSet(cpu) {
+		cpu++
+	}
+	return exec.Command("taskset", append([]string{"-c", fmt.Sprint(cpu)}, args...)...)
+}
+
 // countingIn is a command whose $POSTLINK_COUNTERS is dir, among look-alikes.
 func countingIn(dir string, args ...string) *exec.Cmd {
-	cmd := exec.Command(args[0], args[1:]...)
+	cmd := onOneCore(args...)
 	cmd.Env = []string{"PROBE=kept", "POSTLINK_COUNTERS_X=/", "LONG=" + strings.Repeat("x", 9000), "POSTLINK_COUNTERS=" + dir, "P="}
 	return cmd
 }
@@ -164,8 +188,8 @@ func (im image) counts(t *testing.T, dir string) *counters.File {
 func (im image) expect(t *testing.T, dir string, works, early uint64) {
 	t.Helper()
 	file := im.counts(t, dir)
-	if file.Count(0) != works*harnessRounds || file.Count(999) != early {
-		t.Errorf("counts are %d and %d, want %d and %d", file.Count(0), file.Count(999), works*harnessRounds, early)
+	if file.Count(first) != works*harnessRounds || file.Count(999) != early {
+		t.Errorf("counts are %d and %d, want %d and %d", file.Count(first), file.Count(999), works*harnessRounds, early)
 	}
 	each := works * harnessRounds / 10
 	var want []counters.Target
@@ -242,7 +266,7 @@ func TestRuntimeInALibrary(t *testing.T) {
 		im, dir := linkHarness(t, amd64.RuntimeConfig{Library: true}, args...), t.TempDir()
 		outputOf(t, countingIn(dir, loader, im.path, "threads"))
 		im.expect(t, dir, 4, 0)
-		outputOf(t, exec.Command(loader, im.path, "fork"))
+		outputOf(t, onOneCore(loader, im.path, "fork"))
 		im.expect(t, filepath.Dir(im.path), 2, 0)
 		if args[0] == "-Wl,-init,stub" { // only the loader's own arguments show what setenv did
 			dir = t.TempDir()

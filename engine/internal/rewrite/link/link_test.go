@@ -34,7 +34,7 @@ func assemble(p *plantest.Program, ids ...index.FuncID) []*asm.Fragment {
 		}
 		stream.Add(0, &plan.Function{Graph: p.Graphs[id], Fragments: [][]plan.Node{nodes}, Align: 16})
 	}
-	return stream.Text().Hot
+	return stream.Text(nil).Hot
 }
 
 func layOut(p *plantest.Program, fragments []*asm.Fragment, options Options) (*Layout, Section) {

@@ -14,7 +14,7 @@ import (
 )
 
 func sampleLayout() Layout {
-	return Layout{Binary: "app", ID: [16]byte{0x1a, 0x2b, 0x3c, 0x4d, 15: 1}, Plain: 2, Sites: 1, Description: []byte("two edges")}
+	return Layout{Binary: "app", ID: [16]byte{0x1a, 0x2b, 0x3c, 0x4d, 15: 1}, Plain: ControlWords + 2, Sites: 1, Description: []byte("two edges")}
 }
 
 // sample has a site with a target in two slots, and a slot claimed but not yet counted.
@@ -23,7 +23,7 @@ func sample() []byte {
 	data := make([]byte, pageSize+l.CountersSize())
 	copy(data, l.Header())
 	for i, word := range []uint64{7, 1 << 40, 5, 0x2000, 3, 0x1000, 1, 0x2000, 0, 0x3000, 16: 9} {
-		binary.LittleEndian.PutUint64(data[pageSize+i*WordSize:], word)
+		binary.LittleEndian.PutUint64(data[pageSize+(ControlWords+i)*WordSize:], word)
 	}
 	return append(data, l.Description...)
 }
@@ -38,17 +38,18 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestVersion1(t *testing.T) {
-	stored := must(os.ReadFile("testdata/v1.counters"))
-	if !bytes.Equal(stored, sample()) {
+func TestEachVersionOpens(t *testing.T) {
+	if !bytes.Equal(must(os.ReadFile("testdata/v2.counters")), sample()) {
 		t.Error("the format has changed, but not its version")
 	}
-	f := must(Parse(stored))
-	if !reflect.DeepEqual(f.Layout, sampleLayout()) || f.FileName() != "app.1a2b3c4d.counters" {
-		t.Errorf("layout is %+v, named %s", f.Layout, f.FileName())
-	}
-	if f.Count(0) != 7 || f.Count(1) != 1<<40 || lastWord(f, 0) != 9 || !slices.Equal(f.Targets(0), []Target{{0x1000, 3}, {0x2000, 6}}) {
-		t.Errorf("read %d, %d, %v and %d others", f.Count(0), f.Count(1), f.Targets(0), lastWord(f, 0))
+	for name, first := range map[string]int{"v1": 0, "v2": ControlWords} {
+		f, want := must(Parse(must(os.ReadFile("testdata/"+name+".counters")))), sampleLayout()
+		if want.Plain = first + 2; !reflect.DeepEqual(f.Layout, want) || f.FileName() != "app.1a2b3c4d.counters" || f.raced() {
+			t.Errorf("%s: layout is %+v, named %s", name, f.Layout, f.FileName())
+		}
+		if f.Count(first) != 7 || f.Count(first+1) != 1<<40 || lastWord(f, 0) != 9 || !slices.Equal(f.Targets(0), []Target{{0x1000, 3}, {0x2000, 6}}) {
+			t.Errorf("%s: read %d, %d, %v and %d others", name, f.Count(first), f.Count(first+1), f.Targets(0), lastWord(f, 0))
+		}
 	}
 }
 
@@ -96,6 +97,7 @@ func TestResetReachesARunningProgram(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(sample())
+	f.Add(must(os.ReadFile("testdata/v1.counters")))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := Parse(data)
 		if err != nil {
@@ -104,6 +106,7 @@ func FuzzParse(f *testing.F) {
 		if !bytes.HasSuffix(data, file.Description) || len(file.words) != file.CountersSize() {
 			t.Fatal("the parts do not add up")
 		}
+		file.raced()
 		for site := range file.Sites {
 			if targets := file.Targets(site); slices.ContainsFunc(targets, func(t Target) bool { return t.Addr == 0 }) {
 				t.Fatalf("a free slot is among %v", targets)
