@@ -84,14 +84,20 @@ func (shape shape) prepare(ctx context.Context, sh *script, n int) []*step {
 	sh.write("subject.s", a.String())
 	sh.write("main.c", shapeDriver)
 	postlink, binary := sh.suite.postlink, sh.path(strconv.Itoa(n))
-	sh.run(ctx, append([]string{"gcc", "-O1", sh.path("main.c"), sh.path("subject.s"), keepRelocations, "-o", binary}, shape.link...)...)
+	link := append([]string{"gcc", "-O1", sh.path("main.c"), sh.path("subject.s"), keepRelocations}, shape.link...)
+	sh.run(ctx, append(link, "-o", binary)...)
+	sh.run(ctx, append(link, "-g", "-o", binary+".lines")...)
 	profile := binary + ".profile"
-	return []*step{
+	steps := []*step{
 		{name: "`index`", command: []string{postlink, "index", binary, "-o", binary + ".index"}},
 		{name: "`instrument`", command: []string{postlink, "instrument", binary, "-o", binary + ".instrumented"}},
 		{name: "`train`", command: []string{postlink, "train", binary, "-o", profile, "--", bench.Placeholder}},
 		{name: "`optimize --verify`", command: slices.Concat([]string{postlink, "optimize", binary, "-p", profile, "-o", binary + ".fast", "--verify"}, shape.optimize)},
 	}
+	for _, format := range []string{"llvm", "pprof", "symbol-order"} {
+		steps = append(steps, &step{name: "`--format=" + format + "`", command: []string{postlink, "profile", binary + ".lines", profile, "--format=" + format, "-o", binary + "." + format}})
+	}
+	return steps
 }
 
 // checkOutput fails the script if the optimized program is wrong, or if it was quick to make only because its function stayed.

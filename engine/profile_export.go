@@ -59,7 +59,7 @@ func (j *operation) encodeProfile(format ProfileFormat, inputs *load.Inputs, fun
 	if err := j.Stage("export"); err != nil {
 		return nil, err
 	}
-	counted := &export.Counted{Job: j.Job, Program: inputs.Program(), Moves: inputs.Moves(), Functions: matched.Functions}
+	counted := &export.Counted{Job: j.Job, Program: inputs.Program(), Moves: inputs.Moves(), Result: matched}
 	switch format {
 	case FormatLLVM:
 		return counted.LLVM()

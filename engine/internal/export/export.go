@@ -28,8 +28,8 @@ type Counted struct {
 	Job     *job.Job
 	Program *program.Program
 	// Moves is nil unless the program was restored from an optimized binary, whose DWARF is for the new addresses.
-	Moves     *addrmap.Map
-	Functions []match.Function
+	Moves *addrmap.Map
+	*match.Result
 }
 
 // symbolOf returns the name of a function's symbol, or "".

@@ -53,8 +53,8 @@ func (c *Counted) LLVM() ([]byte, error) {
 	case brief > withLines/2:
 		c.Job.Warn("%s: its line tables lack the names and first lines of functions, so the profile is less exact; compile it with %s", path, lineFlags)
 	}
-	// Samples prove nothing idle. Nor do counts, of a function that may have been inlined under a shorter name.
-	if brief <= withLines/2 && !slices.ContainsFunc(c.Functions, func(f match.Function) bool { return f.Counts.Sampled }) {
+	// With brief DWARF, a function may have run where it was inlined under a shorter name.
+	if brief <= withLines/2 && c.sawAllThatRan() {
 		e.out.Idle = s.idleFunctions()
 	}
 	for _, body := range e.out.Functions {
@@ -183,6 +183,11 @@ func dropIdleCalls(body *llvmsample.Body) bool {
 		}
 	}
 	return body.Work > 0 || len(body.Inlined) > 0
+}
+
+// sawAllThatRan reports whether a function with no counts is idle. Samples miss much, and an older build's profile misses what is new.
+func (c *Counted) sawAllThatRan() bool {
+	return c.Steps[match.ByName] == c.Total && !slices.ContainsFunc(c.Functions, func(f match.Function) bool { return f.Counts.Sampled })
 }
 
 // idleFunctions names the functions that would have been counted if they had run, and were not.
