@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"debug/elf"
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/instrument"
@@ -51,6 +52,9 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 	b, err := j.loadBinary(path)
 	if err != nil {
 		return "", err
+	}
+	if elf.Machine(b.Index.File.Header.Machine) != elf.EM_X86_64 {
+		return "", fmt.Errorf("%s: is for AArch64, which can't be instrumented; record samples with perf instead", path)
 	}
 	guides, layout, err := j.guideCounting(b, o)
 	if err != nil {

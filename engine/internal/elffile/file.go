@@ -99,9 +99,9 @@ func (f *File) readHeader() error {
 	h := &f.Header
 	switch machine, kind := elf.Machine(h.Machine), elf.Type(h.Type); {
 	case elf.Class(h.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Data(h.Ident[elf.EI_DATA]) != elf.ELFDATA2LSB:
-		return errors.New("is a 32-bit or big-endian file; only x86-64 is supported")
-	case machine != elf.EM_X86_64:
-		return fmt.Errorf("is for another machine (%v); only x86-64 is supported", machine)
+		return errors.New("is a 32-bit or big-endian file; only x86-64 and AArch64 are supported")
+	case machine != elf.EM_X86_64 && machine != elf.EM_AARCH64:
+		return fmt.Errorf("is for another machine (%v); only x86-64 and AArch64 are supported", machine)
 	case kind != elf.ET_EXEC && kind != elf.ET_DYN && kind != elf.ET_REL:
 		return fmt.Errorf("is not a linked program (its type is %v); name an executable or a shared library", kind)
 	case h.Shoff == 0:

@@ -46,6 +46,9 @@ func Read(file *elffile.File) (*Program, error) {
 	if file.Section(".go.buildinfo") == nil && file.Section(".gopclntab") == nil {
 		return nil, nil
 	}
+	if elf.Machine(file.Header.Machine) != elf.EM_X86_64 {
+		return nil, errors.New("is a Go program for arm64; only those for amd64 are supported")
+	}
 	release, err := releaseOf(file)
 	if err != nil {
 		return nil, err

@@ -93,7 +93,7 @@ func (b *Binary) debugFilePlaces(roots []string) (places []string) {
 func (b *Binary) join(m *files.Mapping) error {
 	debug, err := elffile.ParseDebugFile(m.Data)
 	if err != nil {
-		return errors.New("it is no sound ELF file for x86-64")
+		return errors.New("it is no sound ELF file")
 	}
 	if err := checkIdentity(b.File, debug); err != nil {
 		return err

@@ -31,6 +31,7 @@ const (
 	opValOffset        = 0x14
 	opValOffsetSigned  = 0x15
 	opValExpression    = 0x16
+	opNegateRAState    = 0x2d
 	opArgsSize         = 0x2e
 	opNegativeOffset   = 0x2f
 	opAdvance          = 0x40
@@ -75,7 +76,7 @@ func (r *reader) instruction(c *cie) instruction {
 		return instruction{opRestore, uint32(inline), 0}
 	}
 	switch op {
-	case opNop, opRememberState, opRestoreState:
+	case opNop, opRememberState, opRestoreState, opNegateRAState:
 		return instruction{op, 0, 0}
 	case opSetLoc:
 		start := r.Pos

@@ -78,11 +78,14 @@ func (w *programWriter) change(offset vaddr.Offset, next *state) {
 	now := &before
 	w.now = *next
 	sameRules := now.rules == next.rules || slices.Equal(w.rulesOf(now), w.rulesOf(next))
-	if sameRules && now.cfa == next.cfa && now.argsSize == next.argsSize {
+	if sameRules && now.cfa == next.cfa && now.argsSize == next.argsSize && now.isSigned == next.isSigned {
 		return
 	}
 	w.advance(vaddr.Distance(w.offset, offset))
 	w.offset = offset
+	if now.isSigned != next.isSigned {
+		w.out = append(w.out, opNegateRAState)
+	}
 	if now.cfa != next.cfa {
 		w.changeCFA(now.cfa, next.cfa)
 	}

@@ -22,6 +22,8 @@ type cie struct {
 
 	personalityEncoding, lsdaEncoding, codeEncoding encoding
 	augmented, signalFrame                          bool
+	// usesKeyB says which key signs the return address, and hasTaggedStack that the frame has memory tags. Both are AArch64's.
+	usesKeyB, hasTaggedStack bool
 }
 
 // maxFactor keeps products of alignment factors and operands inside 64 bits.
@@ -55,7 +57,7 @@ func readCIE(r *reader, offset uint32) cie {
 
 // readAugmentation reads the CIE's optional fields. Each letter announces one, as in "zPLR".
 func (c *cie) readAugmentation(r *reader, letters []byte) {
-	if letters[0] != 'z' || len(bytes.Trim(letters[1:], "PLRS")) > 0 {
+	if letters[0] != 'z' || len(bytes.Trim(letters[1:], "PLRSBG")) > 0 {
 		r.Fail(fmt.Errorf("unknown CIE augmentation %.16q", letters))
 	}
 	c.augmented = true
@@ -73,6 +75,10 @@ func (c *cie) readAugmentation(r *reader, letters []byte) {
 			c.codeEncoding = encoding(r.Byte())
 		case 'S':
 			c.signalFrame = true
+		case 'B':
+			c.usesKeyB = true
+		case 'G':
+			c.hasTaggedStack = true
 		}
 	}
 	if c.codeEncoding&indirect != 0 {
@@ -137,6 +143,12 @@ func (c *cie) appendVariant(dst []byte, addr vaddr.Out, choice cieChoice) []byte
 	dst = append(dst, 'R')
 	if c.signalFrame {
 		dst = append(dst, 'S')
+	}
+	if c.usesKeyB {
+		dst = append(dst, 'B')
+	}
+	if c.hasTaggedStack {
+		dst = append(dst, 'G')
 	}
 	dst = append(dst, 0, 1)
 	dst = wire.AppendSLEB(dst, dataAlign)

@@ -117,6 +117,8 @@ func (f *Frame) chooseCIE(fdes []FDE) error {
 			return errors.New("the function is a signal frame")
 		case c.returnColumn != template.returnColumn:
 			return errors.New("the function's parts have different return address columns")
+		case c.usesKeyB != template.usesKeyB || c.hasTaggedStack != template.hasTaggedStack:
+			return errors.New("the function's parts protect their frames differently")
 		case c.personalityEncoding == omit:
 		case template.personalityEncoding == omit:
 			f.cie.template = fde.cie

@@ -109,6 +109,8 @@ func (m *interpreter) apply(r *reader, c *cie, in instruction, initial *state) {
 		} else {
 			m.unset(in.reg)
 		}
+	case opNegateRAState:
+		m.now.isSigned = !m.now.isSigned
 	case opArgsSize:
 		m.now.argsSize = uint32(in.value)
 	case opRememberState:
@@ -120,7 +122,7 @@ func (m *interpreter) apply(r *reader, c *cie, in instruction, initial *state) {
 			return
 		}
 		// GCC and its unwinder keep the size of pushed arguments out of the remembered state.
-		m.now.cfa, m.now.rules = m.remembered[last].cfa, m.remembered[last].rules
+		m.now.cfa, m.now.rules, m.now.isSigned = m.remembered[last].cfa, m.remembered[last].rules, m.remembered[last].isSigned
 		m.remembered, m.ownsRules = m.remembered[:last], false
 	case opSetLoc:
 		r.Fail(errors.New("CFI sets an absolute location"))

@@ -34,6 +34,8 @@ type state struct {
 	cfa      cfaRule
 	rules    ruleSpan
 	argsSize uint32 // of the arguments pushed for a call (DW_CFA_GNU_args_size)
+	// isSigned says that the return address carries a signature, as with AArch64's pointer authentication.
+	isSigned bool
 }
 
 func blankState() state { return state{cfa: cfaRule{expression: cfaUnset}} }

@@ -1,0 +1,29 @@
+package arm64
+
+import (
+	"sync"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// isa has the methods that need no state.
+type isa struct{}
+
+// Arch returns AArch64 as the stages see it.
+var Arch = sync.OnceValue(func() *arch.Arch {
+	return &arch.Arch{
+		Traits: arch.Traits{
+			InstAlign:     instSize,
+			ShortJumpSize: instSize, NearJumpSize: instSize, NearCondJumpSize: 2 * instSize, CallSize: instSize,
+			BranchField: branchField, BranchReach: 128 << 20,
+			// A branch to the jump after a mark does just what it did before.
+			ForwardingBytes: instSize,
+			OperandWindow:   1,
+			// A word of zeros is undefined for good.
+			TrapByte: 0,
+		},
+		Relocations: isa{}, Patterns: isa{}, Follower: isa{}, Encoder: isa{},
+		NewDecoder: func(file *elffile.File) arch.Decoder { return &decoder{file: file} },
+	}
+})

@@ -1,0 +1,251 @@
+package arm64
+
+import (
+	"github.com/postlink/postlink/engine/internal/arch"
+)
+
+// This file says where a followed address is after one instruction, and how it was used.
+//
+//	add  x0, x0, :lo12:f     the address is in x0
+//	str  x0, [sp, #8]        ... and in the word 8 bytes past sp
+//	ldrb w1, [x0]            ReadsThrough: the program looks at the code of f
+
+// follower is the state of one instruction's step.
+type follower struct {
+	word Inst
+	*arch.Step
+	path arch.Path
+	// before is the instruction that comes before, and after the code that follows.
+	before Inst
+	after  []byte
+}
+
+// apply fills in the step's paths and effect.
+func (f *follower) apply() {
+	f.Paths, f.Effect = f.Paths[:0], 0
+	if f.move() {
+		f.Paths = append(f.Paths, f.path)
+	}
+	f.Effect = f.Effect.On(f.path)
+}
+
+// move does the work of apply, and reports whether the value is also still at its old path.
+func (f *follower) move() bool {
+	p, word := f.path, f.word
+	_, writes := word.registers()
+	kept := p.Reg < noReg && !writes.Has(p.Reg) || p.Reg >= arch.FirstVector
+	d, n, m := orZero(word.rd()), orZero(word.rn()), orZero(word.rm())
+	switch addend, isSum := word.immediateSum(); {
+	case word.class() == loadOrStore:
+		return f.followAccess() && kept
+	case p.Reg == arch.Immediate || p.Reg == arch.Displacement:
+		f.put(d, p)
+	case word.class() == floatOrVector:
+		return f.followVector() && kept
+	case f.Flow != arch.Next:
+		if p.Displaced && p.Depth == 0 && p.Reg == n && (f.Flow == arch.IndirectCall || f.Flow == arch.IndirectJump) {
+			f.Effect |= arch.UsesOffset
+		}
+		return p.Reg < noReg
+	case word.isHint(), word.isPointerAuthentication(), word.isMoveKeep():
+		return true
+	case isSum && word.rn() == p.Reg:
+		f.advance(writes.First(), p, addend, false)
+	case word.isRegisterSum():
+		f.followSum(d, n, m)
+	case word.isConditionalCompare() && !word.bit(11):
+		f.compare(n, m)
+	case word.isMove() && m == p.Reg, word.isConditionalSelect() && (n == p.Reg || m == p.Reg):
+		f.put(d, p)
+	// Rounding to a page, or masking against speculation, leaves a pointer.
+	case p.Depth == 0 && n == p.Reg && word.masksLowBits():
+		f.advance(d, p, 0, true)
+	case p.Depth == 0 && (n == p.Reg || m == p.Reg) && word.is(0xdf00fc00, 0x8a000000): // and, bic, orr
+		f.put(d, p)
+	}
+	return kept
+}
+
+// masksLowBits matches an and with a 64-bit constant whose ones reach the top bit.
+func (i Inst) masksLowBits() bool {
+	rotation, ones := i.bits(16, 6), i.bits(10, 6)+1
+	return i.is(0xffc00000, 0x92400000) && rotation != 0 && rotation <= ones
+}
+
+func (f *follower) followSum(d, n, m Reg) {
+	p, word := f.path, f.word
+	isScaled := word.bits(10, 3) != 0 || !word.bit(21) && word.bits(10, 6) != 0
+	switch {
+	case n != p.Reg && (m != p.Reg || isScaled):
+	case !word.bit(30):
+		f.advance(d, p, 0, true)
+	case word.bit(29) && !isRead(f.after, d):
+		f.compare(n, m)
+	default:
+		f.note(arch.Subtracts, n)
+	}
+}
+
+func (f *follower) compare(left, right Reg) {
+	if f.path.Reg != left && f.path.Reg != right {
+		return
+	}
+	if f.note(arch.Compares, left); f.Effect != 0 && testsOrder(f.after) {
+		f.Effect |= arch.Orders
+	}
+}
+
+// note records what an instruction does with the value, which is one of its two operands.
+func (f *follower) note(effect arch.Effect, left Reg) {
+	if f.path.Depth > 0 {
+		return
+	}
+	if f.Effect |= effect; f.path.Reg != left {
+		f.Effect |= arch.OnTheRight
+	}
+}
+
+// isRead reports whether the next few words may read a register before they write it. Unoptimized code compares with a subtraction.
+func isRead(code []byte, r Reg) bool {
+	for word := range instsOf(code[:min(len(code), lookBack*instSize)]) {
+		reads, writes := word.registers()
+		if flow, _ := word.flow(); reads.Has(r) || writes.Has(r) || flow.IsCall() || flow == arch.Return {
+			return reads.Has(r) || !writes.Has(r) && r <= lastArgument
+		}
+	}
+	return false
+}
+
+// testsOrder reports whether the flags of the comparison before code are used to tell less from greater.
+func testsOrder(code []byte) bool {
+	for word := range instsOf(code[:min(len(code), lookBack*instSize)]) {
+		if c, tests := word.testedFlags(); tests && c&^1 != equal {
+			return true
+		}
+		if flow, _ := word.flow(); word.setsFlags() && !word.isConditionalCompare() || flow != arch.Next && flow != arch.CondJump {
+			break
+		}
+	}
+	return false
+}
+
+// followAccess reports false if a store overwrites the value.
+func (f *follower) followAccess() (kept bool) {
+	p := f.path
+	a, ok := f.word.access()
+	if !ok {
+		a = access{base: f.word.rn(), index: noReg, isLoad: f.word.bit(22)}
+	}
+	if p.Reg == arch.Displacement {
+		a.base, a.offset = p.Reg, 0
+	}
+	// A call through a pointer to a member function may take the pointer for an offset into the vtable that it has just loaded.
+	vtable, _ := f.before.access()
+	isIndex := a.index == p.Reg && !a.scalesIndex && (!vtable.isLoad || vtable.regs[0] != a.base || !a.isWord())
+	// A negative offset from an entry leads to data before the function, such as a type's hash.
+	if p.Depth == 0 && (a.base == p.Reg || isIndex) && (a.offset >= 0 || p.Displaced) {
+		if f.Effect = arch.WritesThrough; a.isLoad {
+			f.Effect = arch.ReadsThrough
+		}
+	}
+	kept = true
+	for n := range int32(a.count) {
+		kept = f.followRegister(&a, a.regs[n], a.offset+n*int32(a.size)) && kept
+	}
+	if a.writesBack && a.base == p.Reg && kept {
+		f.advance(a.base, p, a.change, false)
+	}
+	return kept
+}
+
+// followRegister is for the load or store of one register, at an offset from the base. An index counts as 0,
+// so all the elements of an array are treated as its first. It reports false if the value is overwritten.
+func (f *follower) followRegister(a *access, r Reg, offset int32) (kept bool) {
+	p := f.path
+	if a.isVector {
+		r += arch.FirstVector
+	}
+	into := p.Offsets[0] - offset
+	holdsValue := p.Depth > 0 && a.base == p.Reg && 0 <= into && into < int32(a.size)
+	switch {
+	case a.size < 4:
+	case a.isLoad && holdsValue && a.isVector:
+		f.add(p.Loaded().Behind(r, int64(into)))
+	case a.isLoad && holdsValue && into == 0:
+		f.put(r, p.Loaded())
+	case !a.isLoad && r == p.Reg && a.isVector:
+		f.store(a, p.Loaded(), offset+p.Offsets[0])
+	case !a.isLoad && r == p.Reg:
+		f.store(a, p, offset)
+	}
+	if a.isLoad {
+		return !a.isVector || r != p.Reg
+	}
+	return !holdsValue || a.index != noReg
+}
+
+// store follows a value into the stack frame, but not into other objects. Without types, their fields
+// can't be told apart, and an address in one would seem to be used in every possible way.
+func (f *follower) store(a *access, value arch.Path, offset int32) {
+	if a.base == sp || a.base == fp {
+		f.add(value.Behind(a.base, int64(offset-a.change)))
+	} else if value.Depth == 0 {
+		f.Effect |= arch.Escapes
+		f.Stored, _ = value.Behind(arch.Displacement, int64(offset-a.offset))
+	}
+}
+
+// followVector follows the moves with which compilers copy two pointers at once. It reports false if the value's register is overwritten.
+func (f *follower) followVector() (kept bool) {
+	p, word := f.path, f.word
+	to, from, upper := arch.FirstVector+word.rd(), arch.FirstVector+word.rn(), 8*int32(word.bits(20, 1))
+	switch {
+	case word.is(0xfffffc00, 0x9e670000) && p.Reg == word.rn(), word.is(0xfffffc00, 0x4e080c00) && p.Reg == word.rn(): // fmov, dup
+		f.add(p.Behind(to, 0))
+	case word.is(0xffeffc00, 0x4e081c00): // ins from a general register
+		if p.Reg == word.rn() {
+			f.add(p.Behind(to, int64(upper)))
+		}
+		return p.Reg != to || p.Offsets[0] != upper
+	case word.is(0xffefbc00, 0x6e080400): // ins from an element
+		if p.Reg == from && p.Offsets[0] == 8*int32(word.bits(14, 1)) {
+			f.add(p.Loaded().Behind(to, int64(upper)))
+		}
+		return p.Reg != to || p.Offsets[0] != upper
+	case word.is(0xfffffc00, 0x9e660000), word.is(0xffeffc00, 0x4e083c00): // fmov and umov to a general register
+		if p.Reg == from && p.Offsets[0] == upper {
+			f.put(orZero(word.rd()), p.Loaded())
+		}
+		return true
+	}
+	return p.Reg != to
+}
+
+func (f *follower) add(p arch.Path, ok bool) {
+	if ok {
+		f.Paths = append(f.Paths, p)
+	}
+}
+
+// put records that the value is now reached from a register, by the loads in value.
+func (f *follower) put(to Reg, value arch.Path) {
+	if value.Reg != to {
+		value.Reg, value.Age = to, 0
+	}
+	f.add(value, to != noReg)
+}
+
+// advance is put for a sum: of value's register, a constant, and if variable is set an unknown number.
+func (f *follower) advance(to Reg, value arch.Path, constant int32, variable bool) {
+	if value.Depth == 0 {
+		value.Displaced = value.Displaced || constant != 0 || variable
+	} else if value.Offsets[0] -= constant; to != sp && to != fp {
+		if value.Offsets[0] < 0 || value.Offsets[0] > arch.LargestOffset {
+			return
+		}
+		if inFrame(f.path) {
+			f.path.Age, value.Stale = arch.MaxAge, true
+		}
+	}
+	f.put(to, value)
+}

@@ -1,0 +1,108 @@
+package arm64
+
+import (
+	"bytes"
+	"iter"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// This file recognizes the short pieces of code that tell the index what a function is for.
+
+// instsOf yields the whole words of code.
+func instsOf(code []byte) iter.Seq[Inst] {
+	return func(yield func(Inst) bool) {
+		for ; len(code) >= instSize && yield(instAt(code)); code = code[instSize:] {
+		}
+	}
+}
+
+func (isa) IsFiller(code []byte) bool {
+	// Code ends on a word's end, so any odd bytes follow data, and come first.
+	odd := len(code) % instSize
+	for word := range instsOf(code[odd:]) {
+		if word != nop && word != moldFiller && !word.isFiller() {
+			return false
+		}
+	}
+	return len(bytes.Trim(code[:odd], "\x00\xd4")) == 0
+}
+
+// IsCheckedJumpSlot is false, as such a slot is a lone jump like any other here.
+func (isa) IsCheckedJumpSlot([]byte) bool { return false }
+
+// IsTypeHash is false, as such a hash is plain data before the function here.
+func (isa) IsTypeHash([]byte) bool { return false }
+
+// IsJumpThunk is false: hardening puts only calls through thunks.
+func (isa) IsJumpThunk([]byte, bool) bool { return false }
+
+// IsAnchor is false, as no code model works the GOT out from an address in the code.
+func (isa) IsAnchor(*elffile.File, vaddr.In) bool { return false }
+
+func (isa) FindSecondArgument([]byte) (offset uint32, ok bool) { return 0, false }
+
+// FusedSize is never asked for, as no jump needs padding.
+func (isa) FusedSize([]byte) uint8 { return 0 }
+
+func (isa) IsTrivialFunction(code []byte) bool {
+	for word := range instsOf(code) {
+		if flow, _ := word.flow(); flow != arch.Next || word.mayFault() && word.rn() != fp {
+			return flow == arch.Return
+		}
+	}
+	return false
+}
+
+// mayFault reports whether the instruction may raise a signal, other than by running out of stack.
+func (i Inst) mayFault() bool {
+	switch flow, _ := i.flow(); i.class() {
+	case loadOrStore:
+		return !i.isLiteralLoad() && i.rn() != sp
+	case branchOrSystem:
+		return flow == arch.Trap || flow == arch.Next && !i.isHint()
+	case reserved, scalable, unallocated:
+		return true
+	}
+	return false
+}
+
+func (isa) StartMayFault(code []byte) bool {
+	if instAt(code).isBTI() {
+		code = code[instSize:]
+	}
+	return len(code) >= instSize && instAt(code).mayFault()
+}
+
+func (isa) AccessesOnePlace(code []byte) bool {
+	a, ok := instAt(code).access()
+	return ok && a.index == noReg && !a.writesBack
+}
+
+// PossibleRelativeFields takes each word for an offset from itself, or from the start of one of GNU ld's long veneers.
+func (isa) PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]vaddr.In] {
+	return func(yield func(vaddr.In, [2]vaddr.In) bool) {
+		const veneerLead = 3 * instSize
+		site := addr
+		for word := range instsOf(code) {
+			if target := site + vaddr.In(word); word != 0 && !yield(site, [2]vaddr.In{target, target - veneerLead}) {
+				return
+			}
+			site += instSize
+		}
+	}
+}
+
+// PLTEntryAround looks back for the entry's adrp, since the size of entries depends on BTI and on signing.
+func (isa) PLTEntryAround(section *elffile.Section, site vaddr.In) vaddr.In {
+	wordAt := func(addr vaddr.In) Inst { return instAt(section.Data[addr-section.Start():]) }
+	for site >= section.Start()+instSize && !wordAt(site).loadsPage(site) {
+		site -= instSize
+	}
+	if site >= section.Start()+instSize && wordAt(site-instSize).isBTI() {
+		site -= instSize
+	}
+	return site
+}

@@ -1,0 +1,208 @@
+package arm64
+
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
+)
+
+// tracker is a forward data-flow analysis. It works out which page, address or jump target each register is
+// sure to hold at each instruction of a function, through moves and through the stack slots that values are spilled to.
+//
+//	adrp x19, f               x19: the page of f
+//	cbz  x0, 1f
+//	add  x1, x19, :lo12:f     x1: the address f
+//	1:                        x19 is still known here, and x1 is not
+//
+// What is known at a block only shrinks, so each is visited a few times at most. The scan and the proof of jumps
+// both use it, as a client that supplies the edges of indirect jumps and looks at the result.
+type tracker struct {
+	*decoder
+	client client
+	// values holds what each instruction has defined, at its position plus one.
+	values []value
+	// blockAt and cameFrom run parallel to the instructions, and hold a block that starts there, and a jump to there, plus one.
+	blockAt, cameFrom []int32
+	blocks            []block
+	queue             []int32
+	// isFinal is set for the last pass, in which the values no longer change.
+	isFinal bool
+	// targetsMet says that the current join has given a jump more places to go to.
+	targetsMet bool
+}
+
+// client is a user of the tracker.
+type client interface {
+	// step sees each instruction before it takes effect. It reports whether it has updated the state itself.
+	step(i int, s *state) (isDone bool)
+	// returns says whether the call i comes back.
+	returns(i int) likelihood
+	// likelySource returns the hub that probably leads to the blocks which no known edge does, or -1.
+	likelySource() int32
+	// leave sees each state that goes on to another block, in the last pass.
+	leave(s *state)
+}
+
+// likelihood says whether an edge is taken. One that is in doubt counts only for a block that has no other.
+type likelihood uint8
+
+const (
+	surely likelihood = iota
+	doubtfully
+	never
+)
+
+// block is a run of instructions that is entered only at its start. A hub has no instructions, and leads to its targets.
+type block struct {
+	state
+	first               int32
+	targets             []int
+	isReached, isQueued bool
+	// followsCall says that the block was first reached by a doubtful edge.
+	followsCall bool
+}
+
+// solve runs to the fixed point, and then goes through the function once more, in the order of the listing.
+func (t *tracker) solve(d *decoder, c client, entries []int) {
+	n := len(d.words)
+	t.decoder, t.client, t.isFinal, t.blocks = d, c, false, t.blocks[:0]
+	t.values, t.blockAt, t.cameFrom = flat.Cleared(t.values, n+1), flat.Cleared(t.blockAt, n+1), flat.Cleared(t.cameFrom, n+1)
+	for _, i := range entries {
+		t.startBlock(i)
+	}
+	for i := range d.listing.Insts {
+		if !d.follows(i) || d.listing.Insts[i-1].Flow == arch.Call && c.returns(i-1) == never {
+			t.startBlock(i)
+		}
+		if target := t.branchTarget(i); target >= 0 {
+			t.startBlock(target)
+			t.cameFrom[target] = int32(i + 1)
+		}
+	}
+	// Code that only later code leads to should get its state from there, so it waits for the second round.
+	for _, isLastRound := range []bool{false, true} {
+		for i := range n {
+			if id := t.blockAt[i] - 1; id >= 0 && !t.blocks[id].isReached && (isLastRound || i == 0 || t.cameFrom[i] == 0) && !t.isPadding(i) {
+				t.seed(i)
+			}
+		}
+	}
+	t.isFinal = true
+	for i := range n {
+		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached {
+			t.visit(id)
+		}
+	}
+}
+
+// seed starts from the block at i, which no known edge leads to.
+func (t *tracker) seed(i int) {
+	var s state
+	if hub := t.client.likelySource(); hub >= 0 {
+		s, t.blocks[hub].targets = t.blocks[hub].state, append(t.blocks[hub].targets, i)
+	}
+	t.propagate(t.blockAt[i]-1, &s, surely)
+	// The queue grows as it is read.
+	for n := 0; n < len(t.queue); n++ {
+		t.blocks[t.queue[n]].isQueued = false
+		t.visit(t.queue[n])
+	}
+	t.queue = t.queue[:0]
+}
+
+// branchTarget returns the position that a direct jump leads to, or -1.
+func (t *tracker) branchTarget(i int) int {
+	if inst := &t.listing.Insts[i]; inst.Flow == arch.Jump || inst.Flow == arch.CondJump {
+		target, _ := t.Find(inst.Target)
+		return target
+	}
+	return -1
+}
+
+func (t *tracker) addBlock(first int, targets []int) int32 {
+	// The values are large, and only those in state.known are ever read, so an earlier function's may stay.
+	t.blocks = slices.Grow(t.blocks, 1)[:len(t.blocks)+1]
+	b := &t.blocks[len(t.blocks)-1]
+	b.first, b.targets, b.isReached, b.isQueued, b.followsCall = int32(first), targets, false, false, false
+	return int32(len(t.blocks) - 1)
+}
+
+func (t *tracker) startBlock(i int) {
+	if t.blockAt[i] == 0 {
+		t.blockAt[i] = t.addBlock(i, nil) + 1
+	}
+}
+
+// addHub returns a new hub. Its targets may lie inside blocks, which are then cut.
+func (t *tracker) addHub(targets []int) int32 {
+	for _, i := range slices.Sorted(slices.Values(targets)) {
+		before := i
+		for t.blockAt[before] == 0 {
+			before--
+		}
+		if id := t.blockAt[before] - 1; before != i && t.blocks[id].isReached {
+			t.enqueue(id)
+		}
+		t.startBlock(i)
+	}
+	return t.addBlock(-1, targets)
+}
+
+// isPadding reports whether the block at i has nothing that is meant to run.
+func (t *tracker) isPadding(i int) bool {
+	for t.listing.Insts[i].IsPadding() {
+		if i++; i == len(t.words) || t.blockAt[i] != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *tracker) enqueue(id int32) {
+	if b := &t.blocks[id]; !b.isQueued {
+		b.isQueued, t.queue = true, append(t.queue, id)
+	}
+}
+
+func (t *tracker) visit(id int32) {
+	s := t.blocks[id].state
+	for _, i := range t.blocks[id].targets {
+		t.propagate(t.blockAt[i]-1, &s, surely)
+	}
+	onward := surely
+	for i := int(t.blocks[id].first); i >= 0; i++ {
+		inst := &t.listing.Insts[i]
+		if !t.client.step(i, &s) {
+			t.step(i, &s)
+		}
+		if target := t.branchTarget(i); target >= 0 {
+			t.propagate(t.blockAt[target]-1, &s, surely)
+		}
+		if inst.Flow.IsCall() {
+			onward = t.client.returns(i)
+		} else if !inst.IsPadding() {
+			onward = surely
+		}
+		if next := t.blockAt[i+1] - 1; next >= 0 || i+1 == len(t.words) {
+			if t.follows(i+1) && onward != never {
+				t.propagate(next, &s, onward)
+			}
+			return
+		}
+	}
+}
+
+// propagate joins the state at the end of an edge into a block.
+func (t *tracker) propagate(id int32, s *state, edge likelihood) {
+	switch b := &t.blocks[id]; {
+	case t.isFinal:
+		t.client.leave(s)
+	case !b.isReached:
+		b.state, b.isReached, b.followsCall = *s, true, edge == doubtfully
+		t.enqueue(id)
+	case edge == doubtfully && !b.followsCall:
+	case t.join(&b.state, s):
+		t.enqueue(id)
+	}
+}
