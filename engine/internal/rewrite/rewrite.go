@@ -74,9 +74,9 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 	text = gotables.Group(input.Go, input.Index, text)
 	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
 	place := func() {
-		c.hot = c.placeSection(".text.postlink", text.Hot)
+		c.hot = c.placeSection(".text.postlink", reserved.Lead(), text.Hot)
 		c.goModule = reserved.PlaceMarks()
-		c.cold = c.placeSection(".text.postlink.cold", text.Cold)
+		c.cold = c.placeSection(".text.postlink.cold", 0, text.Cold)
 	}
 	if staysOpen || !reserved.Inset(place) {
 		segments.LeaveRoomForTables(tableGrowth(input, text)+reserved.Growth(text), reserved.MovesTable())
@@ -102,12 +102,15 @@ func tableGrowth(input *program.Program, text asm.Text) (size uint64) {
 	return size
 }
 
-func (c *placedCode) placeSection(name string, fragments []*asm.Fragment) textSection {
+// placeSection adds a section with lead bytes of padding, and then the fragments.
+func (c *placedCode) placeSection(name string, lead uint32, fragments []*asm.Fragment) textSection {
 	align := uint32(16)
 	for _, f := range fragments {
 		align = max(align, f.Align)
 	}
-	section := link.Place(c.input.Index, fragments, c.segments.Next(align))
+	start := c.segments.Next(align)
+	section := link.Place(c.input.Index, fragments, vaddr.Add(start, lead))
+	section.Start = start
 	return textSection{section, c.segments.Reserve(name, elf.SHT_PROGBITS, align, section.Size())}
 }
 

@@ -15,8 +15,12 @@ import (
 )
 
 func shuffledGo(t *testing.T, mode string, skipped ...string) *pair {
+	return shuffledGoFiles(t, mode, []string{"testdata/sample.go"}, skipped)
+}
+
+func shuffledGoFiles(t *testing.T, mode string, files, skipped []string) *pair {
 	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
-	if text, err := exec.Command("go", "build", "-ldflags=-w", "-buildmode="+mode, "-o", in, "testdata/sample.go").CombinedOutput(); err != nil {
+	if text, err := exec.Command("go", append([]string{"build", "-ldflags=-w", "-buildmode=" + mode, "-o", in}, files...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
 	must(engine.Optimize(t.Context(), engine.OptimizeOptions{Settings: engine.Settings{SkipFuncs: skipped}, Binary: in, Output: out, Shuffle: 1, Verify: true}))

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+
+	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // checkGoTextView covers section header 0, which Go's tools take for .text if it has that name. It must then
@@ -27,5 +29,26 @@ func (c *checker) checkGoTextView() error {
 		view.Size > uint64(len(c.out.Data))-view.Off || slices.ContainsFunc(c.addedLoads, isMissed) {
 		return errors.New("section header 0 would show Go's tools other bytes than the code's")
 	}
+	if c.out.IsPIC() || c.out.Segment(elf.PT_DYNAMIC) == nil {
+		return nil
+	}
+	return c.checkSectionHeadersInFront()
+}
+
+// checkSectionHeadersInFront covers a file whose contents patchelf may shift. That clears header 0 only if the
+// section headers precede all sections. They are then loaded, and may replace only the input's and the zeros after those.
+func (c *checker) checkSectionHeadersInFront() error {
+	start, size := c.out.Header.Shoff, uint64(len(c.out.Sections))*elffile.SectionSize
+	addr, isLoaded := loadedAt(c.in.File, start, size)
+	isInTheWay := func(s *elffile.Section) bool { return s.Data != nil && s.Off < start+size }
+	if !isLoaded || c.tableHasMoved() || start != tableEnd(c.out.File) || c.in.Header.Shoff != tableEnd(c.in.File) ||
+		slices.ContainsFunc(slices.Concat(c.in.Loaded, c.out.Loaded), isInTheWay) {
+		return errors.New("section header 0 would show Go's tools other bytes than the code's after patchelf")
+	}
+	oldEnd := c.in.Header.Shoff + uint64(len(c.in.Sections))*elffile.SectionSize
+	if slices.ContainsFunc(c.in.Data[min(oldEnd, start+size):start+size], func(b byte) bool { return b != 0 }) {
+		return c.fault(c.in.Address(addr), "holds section headers that overwrite more than the input's")
+	}
+	c.excused.add(c.in.Address(addr), uint32(size))
 	return nil
 }

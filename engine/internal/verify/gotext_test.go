@@ -47,3 +47,14 @@ func TestGoCodeInPlaceOfTheTable(t *testing.T) {
 		})
 	}
 }
+
+func TestGoViewThatPatchelfWouldLeaveBehind(t *testing.T) {
+	p := shuffledGoFiles(t, "exe", []string{"testdata/sample.go", "testdata/dynamic.go"}, []string{`runtime\..*`}).clone(t)
+	header := &flat.Records[elf.Header64](p.out.Data)[0]
+	table, end := slices.Clone(p.out.Data[header.Shoff:][:uint64(header.Shnum)*elffile.SectionSize]), elffile.AlignUp(uint64(len(p.out.Data)), 8)
+	header.Shoff = end
+	p.out.Data = slices.Concat(p.out.Data, make([]byte, end-uint64(len(p.out.Data))), table)
+	if err := p.check(); err == nil || !strings.Contains(err.Error(), "after patchelf") {
+		t.Errorf("got %v", err)
+	}
+}

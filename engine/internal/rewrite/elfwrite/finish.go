@@ -40,8 +40,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	f := &Finished{image: im, table: table}
 	table = withoutStripped(table)
 
-	header := im.file.Header
-	header.Shoff = elffile.AlignUp(im.assignOffsets(table), 8)
+	header, end := im.file.Header, im.assignOffsets(table)
 	if err := im.Fits(); err != nil {
 		return nil, err
 	}
@@ -59,7 +58,14 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 			headers[i].Link = 0
 		}
 	}
-	headers[0] = im.goTextHeader()
+	headers[0], header.Shoff = im.goTextHeader(header)
+	var inFront extent
+	if size := uint64(len(headers)) * elffile.SectionSize; header.Shoff != 0 {
+		inFront = extent{header.Shoff, header.Shoff + size}
+	} else {
+		header.Shoff = elffile.AlignUp(end, 8)
+		end = header.Shoff + size
+	}
 
 	f.header, f.segments = header, segments
 	f.add(0, unpatched, flat.Bytes([]elf.Header64{header}))
@@ -67,7 +73,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	if im.moved != nil {
 		f.add(im.moved.excerpt.Off, unpatched, flat.Bytes(im.excerptOf(segments)))
 	}
-	f.addBetweenSections()
+	f.addBetweenSections(inFront)
 	for _, s := range table[1:] {
 		switch {
 		case s.Parts != nil:
@@ -78,7 +84,8 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 			f.add(s.Off, unpatched, s.input.Data)
 		}
 	}
-	f.add(header.Shoff, unpatched, flat.Bytes(headers), im.file.Trailer)
+	f.add(header.Shoff, unpatched, flat.Bytes(headers))
+	f.add(end, unpatched, im.file.Trailer)
 	return f, nil
 }
 
@@ -95,16 +102,17 @@ func (f *Finished) add(offset uint64, addr vaddr.In, parts ...[]byte) {
 	}
 }
 
+// extent is a run of the input's file offsets, which may need 64 bits.
+type extent struct{ start, end uint64 }
+
 // addBetweenSections copies the loaded bytes that belong to no section and no header, such as the traps between code sections.
-func (f *Finished) addBetweenSections() {
-	// These are the input's file offsets, which may need 64 bits.
-	type extent struct{ start, end uint64 }
+func (f *Finished) addBetweenSections(sectionHeaders extent) {
 	im, tableSize := f.image, uint64(len(f.segments))*elffile.SegmentSize
 	if im.moved != nil {
 		// An excerpt takes the old table's place.
 		tableSize = uint64(len(im.file.Segments)) * elffile.SegmentSize
 	}
-	skipped := []extent{{0, elffile.HeaderSize}, {math.MaxUint64, math.MaxUint64}}
+	skipped := []extent{{0, elffile.HeaderSize}, sectionHeaders, {math.MaxUint64, math.MaxUint64}}
 	if _, isLoaded := im.file.HeaderAddress(); isLoaded {
 		skipped = append(skipped, extent{im.file.Header.Phoff, im.file.Header.Phoff + tableSize})
 	}

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -16,7 +17,35 @@ import (
 // plain span of the file, and stay true. A compressed copy would not do: it has no ReadAt, and those tracers would crash.
 
 // goTextHeader returns section header 0, once the sections have their offsets. It is empty if the output can have no view, or needs none.
-func (im *Image) goTextHeader() elf.Section64 {
+// tableOffset is where the section headers must then lie, or 0 if they may end the file.
+func (im *Image) goTextHeader(header elf.Header64) (view elf.Section64, tableOffset uint64) {
+	view = im.viewOfCode()
+	if view.Size == 0 || im.file.IsPIC() || im.file.Segment(elf.PT_DYNAMIC) == nil {
+		return view, 0
+	}
+	// patchelf makes room in any other file by shifting its contents, and would leave the view behind. But if the section
+	// headers lie in front of the sections, it first moves them to the end, all but number 0 (rewriteSectionsExecutable).
+	if tableOffset = im.roomInFront(header); tableOffset == 0 {
+		return elf.Section64{}, 0
+	}
+	return view, tableOffset
+}
+
+// roomInFront returns the offset after the program headers, if the input has its section headers
+// there, as Go's own linker does, and those of the output fit too. Otherwise it returns 0.
+func (im *Image) roomInFront(header elf.Header64) uint64 {
+	after := func(h elf.Header64) uint64 { return h.Phoff + uint64(h.Phnum)*elffile.SegmentSize }
+	old, start := im.file.Header, after(header)
+	end, oldEnd := start+uint64(header.Shnum)*elffile.SectionSize, old.Shoff+uint64(old.Shnum)*elffile.SectionSize
+	isInTheWay := func(s *elffile.Section) bool { return s.Data != nil && s.Off < end }
+	if first := im.file.Loads()[0]; im.moved != nil || old.Shoff != after(old) || first.Off != 0 || first.Filesz < end ||
+		slices.ContainsFunc(im.file.Loaded, isInTheWay) || slices.ContainsFunc(im.file.Data[min(oldEnd, end):end], func(b byte) bool { return b != 0 }) {
+		return 0
+	}
+	return start
+}
+
+func (im *Image) viewOfCode() elf.Section64 {
 	old, symbols := im.file.Section(".text"), im.file.Symbols.Section
 	movesGo := slices.ContainsFunc(im.functions, func(f *movedFunction) bool { return f != nil && f.Has(index.HasPCTables) })
 	// Go's tools disassemble by symbols.

@@ -97,6 +97,15 @@ func (r *Reservation) Inset(place func()) bool {
 	return r.layout.Inset(table, place)
 }
 
+// Lead returns the padding in front of the new code. pprof's source view disassembles from 500 bytes
+// before a sample, and gives up on the whole file if that is outside the sample's mapping (splitIntoRanges).
+func (r *Reservation) Lead() uint32 {
+	if r == nil {
+		return 0
+	}
+	return 512
+}
+
 // MovesTable reports whether the old .gopclntab leaves a hole in the file.
 func (r *Reservation) MovesTable() bool { return r != nil && r.movesTable }
 

@@ -1,0 +1,4 @@
+package main
+
+// This makes Go's own linker link dynamically.
+import _ "os/user"
