@@ -101,6 +101,15 @@ func copyCounts(g *cfg.Graph, recorded *profile.Function, counts *cfg.Counts) bo
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		counts.Blocks[id] = recorded.Blocks[id].Count
 		left, exit := counts.Blocks[id], -1
+		// Go's jump back to the entry, once the stack has grown, is an edge or leaves the function. That
+		// depends on whether the program has the function's address, which the hash does not cover.
+		if i, end := g.Out(id); end == i+1 && (g.Edges[i].To == 0 || g.Edges[i].To == cfg.Exit) {
+			if len(edges) > 0 && edges[0].From == uint32(id) && edges[0].To == 0 {
+				left, edges = edges[0].Count, edges[1:]
+			}
+			counts.Edges[i] = left
+			continue
+		}
 		for i, end := g.Out(id); i < end; i++ {
 			if g.Edges[i].To == cfg.Exit {
 				exit = i
