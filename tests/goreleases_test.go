@@ -36,7 +36,7 @@ func runUnderOtherGoReleases(t *testing.T) {
 			continue
 		}
 		t.Run(root.Release, func(t *testing.T) {
-			runScripts(t, scripts, func(env *testscript.Env) error {
+			runScripts(t, x86, scripts, func(env *testscript.Env) error {
 				env.Setenv("PATH", root.Bin()+":"+env.Getenv("PATH"))
 				return setup(env)
 			})

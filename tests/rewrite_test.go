@@ -148,7 +148,10 @@ func rewrite(ts *testscript.TestScript, negated bool, args []string) {
 		dir: ts.MkAbs("."), binary: "app", functions: strings.Split(args[0], ","),
 		flags: strings.Fields(ts.Getenv("FLAGS")), strippers: []string{gnuStrip},
 	}
-	for _, name := range []string{"PATH", "TMPDIR", "CPATH", "RUSTUP_HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "GOCACHE", "GOPATH", "TOUR"} {
+	for _, name := range []string{
+		"PATH", "TMPDIR", "CPATH", "RUSTUP_HOME", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "GOCACHE", "GOPATH", "TOUR",
+		"ARCH", "LD_PRELOAD", "GOARCH", "CGO_ENABLED", "QEMU_LD_PREFIX", "QEMU_CPU",
+	} {
 		t.env = append(t.env, name+"="+ts.Getenv(name))
 	}
 	build := append(slices.Clone(args[1:]), "-o", t.binary)

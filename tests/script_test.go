@@ -19,7 +19,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"postlink": func() { os.Exit(cli.Main(verifying(os.Args[1:]))) }})
+	testscript.Main(m, map[string]func(){"postlink": func() { os.Exit(cli.Main(emulating(verifying(os.Args[1:])))) }})
 }
 
 // verifying makes every optimize in a script prove its rewrite, unless it says --verify=false.
@@ -38,16 +38,23 @@ func TestScripts(t *testing.T) {
 	}
 	for _, group := range groups {
 		scripts, _ := filepath.Glob(filepath.Join("testdata", group.Name(), "*.txtar"))
-		if len(scripts) == 0 {
+		if len(scripts) == 0 || group.Name() == aarch64Group {
 			continue
 		}
-		t.Run(group.Name(), func(t *testing.T) { runScripts(t, scripts, setup) })
+		t.Run(group.Name(), func(t *testing.T) { runScripts(t, x86, scripts, setup) })
 	}
 	runUnderOtherGoReleases(t)
+	t.Run(aarch64Group, runForAArch64)
 }
 
-func runScripts(t *testing.T, scripts []string, setup func(*testscript.Env) error) {
-	testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Cmds: map[string]func(*testscript.TestScript, bool, []string){
+func runScripts(t *testing.T, arch string, scripts []string, setup func(*testscript.Env) error) {
+	isFor := func(condition string) (bool, error) {
+		if condition != x86 && condition != aarch64 {
+			return false, errors.New("no such condition")
+		}
+		return condition == arch, nil
+	}
+	testscript.Run(t, testscript.Params{Files: scripts, Setup: setup, Condition: isFor, Cmds: map[string]func(*testscript.TestScript, bool, []string){
 		"moved":   moved,
 		"rewrite": rewrite,
 		"same":    same,
@@ -63,6 +70,7 @@ const llvmTools = "/usr/lib/llvm-19/bin"
 
 func setup(env *testscript.Env) error {
 	testdata, err := filepath.Abs("testdata")
+	env.Setenv("ARCH", cmp.Or(env.Getenv("ARCH"), x86))
 	env.Setenv("TESTDATA", testdata)
 	env.Setenv("CPATH", filepath.Join(testdata, "pitfalls"))
 	env.Setenv("PLAIN", filepath.Join(testdata, "pitfalls", "plain.c"))
@@ -127,7 +135,7 @@ func same(ts *testscript.TestScript, negated bool, args []string) {
 	}
 	var outputs [2][]byte
 	for i := range outputs {
-		ts.Check(ts.Exec(ts.MkAbs(args[i]), args[2:]...))
+		ts.Check(execProgram(ts, ts.MkAbs(args[i]), args[2:]...))
 		outputs[i] = []byte(ts.ReadFile("stdout"))
 	}
 	if len(outputs[0]) == 0 || !bytes.Equal(outputs[0], outputs[1]) {
@@ -141,7 +149,7 @@ func status(ts *testscript.TestScript, negated bool, args []string) {
 		ts.Fatalf("usage: status N COMMAND...")
 	}
 	got := "exit status 0"
-	if err := ts.Exec(args[1], args[2:]...); err != nil {
+	if err := execProgram(ts, args[1], args[2:]...); err != nil {
 		exit, ok := errors.AsType[*exec.ExitError](err)
 		if !ok {
 			ts.Fatalf("%v", err)

@@ -22,7 +22,7 @@ func trapped(ts *testscript.TestScript, negated bool, args []string) {
 	run := func(program string) (string, error) {
 		line := slices.Clone(command)
 		line[slices.Index(line, "{}")] = program
-		err := ts.Exec(line[0], line[1:]...)
+		err := execProgram(ts, line[0], line[1:]...)
 		return ts.ReadFile("stdout"), err
 	}
 	want, err := run(original)

@@ -1,0 +1,124 @@
+package tests
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// These are the values of $ARCH in a script, and its conditions, as in "[aarch64] exec ...".
+const x86, aarch64 = "x86_64", "aarch64"
+
+// With one of these lines a script asks to be run for AArch64 as well. The scripts in aarch64Group run only so.
+const (
+	aarch64Mark     = "# This runs for AArch64 too."
+	wideAArch64Mark = "# This runs for AArch64 too, in a wide run."
+	aarch64Group    = "arm64"
+)
+
+var everyAArch64Script = flag.Bool("every-arm64-script", false, "run all scripts for AArch64, not only those that ask for it")
+
+const crossPrefix = "/usr/bin/aarch64-linux-gnu-"
+
+// crossEnvironment returns the variables under which the tools make and read AArch64 programs by their plain
+// names, and under which any tool that uses the C library can start such a program.
+func crossEnvironment(t *testing.T, path string) []string {
+	t.Helper()
+	bin := t.TempDir()
+	emulation, err := filepath.Abs(filepath.Join("testdata", "emulation"))
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	check(err)
+	// A cross GCC looks for other linkers only under its prefix.
+	links := map[string]string{
+		"cc": crossPrefix + "gcc", "c++": crossPrefix + "g++",
+		"aarch64-linux-gnu-ld.lld": llvmTools + "/ld.lld", "aarch64-linux-gnu-ld.mold": "/usr/bin/ld.mold",
+	}
+	for _, name := range strings.Fields("gcc g++ as ar ranlib ld ld.bfd ld.gold addr2line dwp gprof nm objcopy objdump readelf size strip") {
+		links[name] = crossPrefix + name
+	}
+	for name, target := range links {
+		check(os.Symlink(target, filepath.Join(bin, name)))
+	}
+	for name, command := range map[string]string{
+		"clang":   llvmTools + "/clang --target=aarch64-linux-gnu",
+		"clang++": llvmTools + "/clang++ --target=aarch64-linux-gnu",
+		"gdb":     "gdb-multiarch -ix " + filepath.Join(emulation, "run.gdb"),
+	} {
+		check(writeProgram(filepath.Join(bin, name), fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\"\n", command)))
+	}
+	preload := filepath.Join(bin, "emulate.so")
+	if output, err := exec.Command("gcc", "-shared", "-fPIC", filepath.Join(emulation, "exec.c"), "-o", preload).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return []string{
+		"ARCH=" + aarch64, "PATH=" + bin + ":" + path, "LD_PRELOAD=" + preload, "GOARCH=arm64", "CGO_ENABLED=1",
+		// QEMU's own way to sign pointers is many times faster than the architecture's.
+		"QEMU_LD_PREFIX=/usr/aarch64-linux-gnu", "QEMU_CPU=max,pauth-impdef=on",
+	}
+}
+
+// emulating makes a command of postlink start its workload through env. Go's own exec doesn't use the C library.
+func emulating(args []string) []string {
+	at := slices.Index(args, "--")
+	if os.Getenv("ARCH") != aarch64 || at < 0 || at == len(args)-1 {
+		return args
+	}
+	return slices.Insert(slices.Clone(args), at+1, "env")
+}
+
+// execProgram is ts.Exec for a command that may be a program of the script's.
+func execProgram(ts *testscript.TestScript, command string, args ...string) error {
+	if ts.Getenv("ARCH") == aarch64 {
+		return ts.Exec("env", append([]string{command}, args...)...)
+	}
+	return ts.Exec(command, args...)
+}
+
+// execOfPath matches an exec of a file that is named by a path or a variable.
+var execOfPath = regexp.MustCompile(`(?m)^((?:\[\S+\] )*(?:! )?exec) (\S*[/$])`)
+
+// runForAArch64 runs testdata/GROUP/NAME.txtar as TestScripts/arm64/GROUP-NAME if it asks for that,
+// and testdata/arm64/NAME.txtar as TestScripts/arm64/NAME.
+func runForAArch64(t *testing.T) {
+	all, _ := filepath.Glob("testdata/*/*.txtar")
+	dir := t.TempDir()
+	var scripts []string
+	for _, path := range all {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		group, name := filepath.Base(filepath.Dir(path)), filepath.Base(path)
+		lines := strings.Split(string(text), "\n")
+		if group != aarch64Group {
+			if !slices.Contains(lines, aarch64Mark) && (!isWide() || !slices.Contains(lines, wideAArch64Mark)) && !*everyAArch64Script {
+				continue
+			}
+			name = group + "-" + name
+		}
+		commands, _, _ := strings.Cut(string(text), "\n-- ")
+		copied := execOfPath.ReplaceAllString(commands, "$1 env $2") + string(text[len(commands):])
+		scripts = append(scripts, filepath.Join(dir, name))
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(copied), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	cross := crossEnvironment(t, os.Getenv("PATH"))
+	runScripts(t, aarch64, scripts, func(env *testscript.Env) error {
+		env.Vars = append(env.Vars, cross...)
+		return setup(env)
+	})
+}
