@@ -3,12 +3,14 @@ package engine
 import (
 	"bytes"
 	"math"
+	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	pb "github.com/google/pprof/profile"
 
+	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/importtest"
 )
 
@@ -51,5 +53,28 @@ func TestWriteProfileExports(t *testing.T) {
 	}
 	if _, err := WriteProfile(t.Context(), ProfileOptions{Inputs: []string{recorded}, Output: "out", Format: "gcov"}); err == nil || !strings.Contains(err.Error(), "no format") {
 		t.Errorf("an unknown format gave %v", err)
+	}
+}
+
+func TestExportOfDamagedLines(t *testing.T) {
+	program := importtest.Compile(t, interpreter, "gcc", "-g")
+	recorded, _ := recordBranches(t, program)
+	sound := importtest.Read(t, program.Path)
+	file, err := elffile.Parse(sound)
+	if err != nil {
+		t.Fatal(err)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for round := range 120 {
+		section := file.Section([]string{".debug_info", ".debug_abbrev", ".debug_line"}[round%3])
+		damaged := bytes.Clone(sound)
+		for range 3 {
+			damaged[section.Off+random.Uint64N(section.Size)] = byte(random.Uint32())
+		}
+		binary, format := importtest.Write(t, "app", damaged), []ProfileFormat{FormatLLVM, FormatPprof}[round%2]
+		_, err := WriteProfile(t.Context(), ProfileOptions{Inputs: []string{binary, recorded}, Output: binary + ".out", Format: format})
+		if err != nil && !strings.Contains(err.Error(), "can't be read") && !strings.Contains(err.Error(), "has no lines") {
+			t.Errorf("round %d: %v", round, err)
+		}
 	}
 }

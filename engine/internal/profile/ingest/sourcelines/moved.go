@@ -24,7 +24,8 @@ func (t Table) beforeRewrite(moves *addrmap.Map, base vaddr.Base) Table {
 			if first.Addr = piece.Old; piece.Kind == addrmap.Inlined {
 				first.Position = replacedCall(first.Position, vaddr.Virtual(base, start), vaddr.Virtual(base, end))
 			}
-			old = append(old, first)
+			// What follows the piece may be a jump that was dropped, and so has no line.
+			old = append(old, first, Row{Addr: piece.OldEnd()})
 			if piece.Kind == addrmap.Copy {
 				for _, row := range rows.Within(start+1, max(start+1, end)) {
 					row.Addr = vaddr.At(piece.Old, vaddr.OffsetFrom(start, row.Addr))
