@@ -13,6 +13,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/load"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/report"
 	"github.com/postlink/postlink/engine/internal/rewrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
@@ -95,10 +96,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	decided := j.planCode(b, matched, o.Shuffle)
-	code := asm.Assemble(b.Index, decided, j.Workers)
-	// Sizes are final, which the order of the functions depends on.
-	text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
+	decided, text := j.makeCode(b, matched, o)
 	figures := codeFigures(b, matched, decided)
 	// That was the plan's last use. Collecting now lets linking reuse its memory, where the heap would otherwise grow.
 	runtime.GC()
@@ -145,6 +143,33 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	}
 	summary.Warnings = j.Warnings
 	return publicReport(summary), err
+}
+
+// makeCode plans, assembles and orders the new code. If it turns out that its branches may not reach, it starts again with ones that do.
+func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (*plan.Plan, asm.Text) {
+	var dataSize uint64
+	if start, end := b.Index.File.Extent(); len(o.Data.Sections) > 0 {
+		dataSize = uint64(end - start)
+	}
+	for {
+		decided := j.planCode(b, matched, o.Shuffle)
+		code := asm.Assemble(b.Index, decided, j.Workers)
+		// Sizes are final, which the order of the functions depends on.
+		text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
+		if !j.widen(b, matched, rewrite.Spread(b, text, dataSize)) {
+			return decided, text
+		}
+	}
+}
+
+// widen prepares the program for new code with a spread, and reports whether that is wider than before.
+func (j *operation) widen(b *program.Program, matched *match.Result, spread index.Spread) bool {
+	if spread <= b.Index.Spread {
+		return false
+	}
+	b.Index = b.Index.WithSpread(spread, j.Workers)
+	matched.Rebuild(&b.Input, j.Workers)
+	return true
 }
 
 func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle uint64) *plan.Plan {

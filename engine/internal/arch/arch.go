@@ -18,6 +18,8 @@ type Arch struct {
 	Patterns
 	Follower
 	Encoder
+	// Far is nil if a near branch reaches all of an image.
+	Far FarBranches
 	// NewDecoder returns a decoder for one goroutine.
 	NewDecoder func(*elffile.File) Decoder
 }
@@ -33,6 +35,8 @@ type Traits struct {
 	// BranchField is the field of a near jump or call, and lies in its last four bytes. BranchReach is how far it leads either way.
 	BranchField Field
 	BranchReach uint32
+	// FarJumpSize is the size of a jump that reaches further than that, if there is one.
+	FarJumpSize uint8
 	// ForwardingBytes is how many bytes at a function's start the jump to its new code may spoil.
 	ForwardingBytes uint32
 	// JumpWindow is the size of the blocks whose ends a hot jump should not touch, or 0.
@@ -117,6 +121,19 @@ type Encoder interface {
 	SecondArgument(addr, target vaddr.Out) []byte
 	// WriteBits makes a field that IsBits, which starts data and lies at site, lead to target.
 	WriteBits(f Field, data []byte, site, target vaddr.Out)
+}
+
+// FarBranches reach all of an image, as a linker's thunks do: through a register that the ABI sets aside for that at every call.
+// Each starts with a PairBits field. One that needsNoMark may lead to an instruction that is not marked as a branch target.
+type FarBranches interface {
+	AppendFarJump(out []byte, needsNoMark bool) []byte
+	// FarCall returns the code of a call, whose last instruction is the one that leaves.
+	FarCall(needsNoMark bool) []byte
+	// ReadsScratch reports whether the code from addr on is seen to read that register before it writes it.
+	ReadsScratch(file *elffile.File, addr vaddr.In) bool
+	// Checks says whether the file asks that indirect branches lead only to marks, and that returns lead only to their calls.
+	// Where it asks for both, no branch needsNoMark.
+	Checks(file *elffile.File) (marks, returns bool)
 }
 
 // AppendJumpTo fills size bytes at from with a jump to an address, and then traps. The jump is short only if a near one does not fit.

@@ -2,6 +2,7 @@ package arch
 
 import (
 	"math/bits"
+	"sort"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -92,13 +93,22 @@ type Rewrite struct {
 	// Code starts with Lead added bytes. Then it has a byte for each old one, and then any more that are added.
 	Code []byte
 	Lead uint8
-	// If HasField is set, the code starts with Field, which takes the place of the first field in the old code.
+	// If HasField is set, Code starts with Field, which takes the place of the first field in the old code.
 	HasField bool
 	Field    Field
 }
 
 // Growth returns how many bytes longer the new code is.
 func (r *Rewrite) Growth() uint32 { return uint32(len(r.Code)) - r.Old.Size() }
+
+// Rewrites are in address order.
+type Rewrites []Rewrite
+
+// In returns those from start up to end.
+func (list Rewrites) In(start, end vaddr.In) Rewrites {
+	list = list[sort.Search(len(list), func(i int) bool { return list[i].Old.Start >= start }):]
+	return list[:sort.Search(len(list), func(i int) bool { return list[i].Old.Start >= end })]
+}
 
 // RewriteContext is what the graph knows of the listed function.
 type RewriteContext interface {

@@ -38,6 +38,24 @@ func (s *Section) Notes() iter.Seq[Note] {
 	}
 }
 
+// Property returns the four-byte value of a GNU program property, or 0.
+func (f *File) Property(kind uint32) uint32 {
+	const propertyNote = 5
+	section := f.Section(".note.gnu.property")
+	if section == nil {
+		return 0
+	}
+	for note := range section.Notes() {
+		for r := wire.At(note.Desc, 0); note.Type == propertyNote && r.More(); {
+			found, size := r.U32(), r.U32()
+			if value := wire.At(r.Bytes(AlignUp(uint64(size), 8)), 0); found == kind {
+				return value.U32()
+			}
+		}
+	}
+	return 0
+}
+
 // EncodeNote returns a note record for a section aligned to 4 bytes.
 func EncodeNote(owner string, kind uint32, desc []byte) []byte {
 	note := binary.LittleEndian.AppendUint32(nil, uint32(len(owner)+1))

@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"debug/elf"
-	"encoding/binary"
 	"path/filepath"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -15,7 +14,6 @@ import (
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/link"
-	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // CounterFolder says where an instrumented program puts its counter file.
@@ -34,7 +32,6 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	segments.StartSegment(elf.PF_R | elf.PF_W)
 	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize()+amd64.PrivateSize, vaddr.Limit)))
 	code := placeCode(input, segments, text, link.Options{Relays: true}, true)
-	frames, relayEdits := makeRoomForRelays(code.layout.Relays(), input.Unwind)
 
 	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.
 	counterFile.Description = probes.Description(code.layout.Resolve)
@@ -50,15 +47,13 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	}
 
 	targets := link.Probes{Counters: probes.CountersAt(runtime.Counters), Runtime: &runtime}
-	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames, frames: frames}, workers)
+	linked, err := code.link(extras{instrumented: true, probes: targets, runtimeFrames: runtimeFrames}, workers)
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range relayEdits {
-		// An .eh_frame that has moved was written with these changes.
-		if section := file.SectionAt(e.addr); !linked.Image.Of(section).HasMoved() {
-			copy(linked.Image.Edit(section)[e.addr-section.Start():], e.bytes)
-		}
+	for _, r := range code.layout.Relays() {
+		overwrite(file, linked.Image, r.Entry, r.Short)
+		overwrite(file, linked.Image, r.Addr, r.Near)
 	}
 
 	// The runtime starts before the program, and copies these two into the counter file.
@@ -72,25 +67,4 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	runtimeCode.Parts = [][]byte{amd64.Runtime(runtime)}
 	linked.CounterFile = runtime.FileName
 	return linked, nil
-}
-
-// edit overwrites bytes of the input.
-type edit struct {
-	addr  vaddr.In
-	bytes []byte
-}
-
-// makeRoomForRelays ends the FDE of each relay's host at the relay, which gets an FDE of its own.
-// It returns the table with those FDEs, and the changes that the input's code and .eh_frame need.
-func makeRoomForRelays(relays []link.Relay, table *unwind.Table) (shortened *unwind.Table, edits []edit) {
-	var ends []vaddr.In
-	for _, r := range relays {
-		edits = append(edits, edit{r.Entry, r.Short}, edit{r.Addr, r.Near})
-		ends = append(ends, r.Addr)
-	}
-	shortened, fields := table.Shortened(ends)
-	for _, field := range fields {
-		edits = append(edits, edit{field.Addr, binary.LittleEndian.AppendUint32(nil, field.Size)})
-	}
-	return shortened, edits
 }

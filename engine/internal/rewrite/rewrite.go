@@ -11,7 +11,6 @@
 package rewrite
 
 import (
-	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"fmt"
@@ -19,11 +18,13 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/opt/globals"
 	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/gotables"
@@ -71,6 +72,9 @@ type textSection struct {
 // placeCode starts the executable segment with the hot code, and then the cold. staysOpen says that the caller will add to that segment.
 func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text, options link.Options, staysOpen bool) *placedCode {
 	c := &placedCode{input: input, segments: segments}
+	if input.Index.Spread == index.Wide {
+		text = text.Together()
+	}
 	text = gotables.Group(input.Go, input.Index, text)
 	reserved := gotables.Reserve(input.Go, input.Index, segments, text.Hot)
 	place := func() {
@@ -85,6 +89,29 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 	}
 	c.layout = link.NewLayout(input.Index, []link.Section{c.hot.Section, c.cold.Section}, options)
 	return c
+}
+
+// Spread returns how far apart the output's code may come to lie. dataSize bounds the data or counters that go before the new code.
+func Spread(input *program.Program, text asm.Text, dataSize uint64) index.Spread {
+	x := input.Index
+	if x.Arch.Far == nil {
+		return index.Near
+	}
+	// This allows for the alignment of each new segment, for the counters' runtime, and for Go's marks.
+	const segments, rest = 4, 1 << 20
+	gap, size := dataSize+tableGrowth(input, text), uint64(rest)
+	for _, p := range x.File.Loads() {
+		gap += segments * elffile.SegmentAlignment(p)
+	}
+	for _, name := range []string{".eh_frame", ".eh_frame_hdr", ".gopclntab"} {
+		if table := x.File.Section(name); table != nil {
+			gap += 2 * table.Size
+		}
+	}
+	for _, f := range slices.Concat(text.Hot, text.Cold) {
+		size += uint64(f.Size()) + uint64(f.Align) + uint64(len(f.Prefix)) + 2*arch.LongestEntryPatch
+	}
+	return x.SpreadOf(gap, size)
 }
 
 // tableGrowth returns a bound on what the code's jump tables and unwind tables add to the input's.
@@ -123,8 +150,6 @@ type extras struct {
 	probes       link.Probes
 	// runtimeFrames describe the runtime that the probes call.
 	runtimeFrames []unwind.Placed
-	// frames, if set, takes the place of the input's unwind table.
-	frames *unwind.Table
 }
 
 // link adds the read-only segment with the tables about the new code, fills that code in, and makes the input refer to it.
@@ -136,10 +161,11 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	tables := c.layout.Tables(c.segments.Next(8))
 	c.segments.Add(".rodata.postlink", 8, tables.Bytes)
 
+	frames, frameSizes := c.input.Unwind.Shortened(c.layout.FrameEnds())
 	var err error
 	var patches [][]link.Patch
 	workers.Run(func() {
-		err = c.segments.AddFrames(cmp.Or(e.frames, c.input.Unwind), append(c.layout.Frames(), e.runtimeFrames...))
+		err = c.segments.AddFrames(frames, append(c.layout.Frames(), e.runtimeFrames...))
 	}, func() {
 		for _, text := range []textSection{c.hot, c.cold} {
 			text.room.Parts = [][]byte{c.layout.Text(text.Section, tables, e.probes, workers)}
@@ -151,6 +177,9 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	}
 
 	file, image := c.input.Index.File, c.segments.Patch(patches, c.layout.Branch)
+	for _, field := range frameSizes {
+		overwrite(file, image, field.Addr, binary.LittleEndian.AppendUint32(nil, field.Size))
+	}
 	updateUSDT(file, image, file.Probes(), c.layout.Site)
 	moves := c.layout.Map(tables, workers)
 	moves.Instrumented = e.instrumented
@@ -167,6 +196,13 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 		updateUSDT(file, image, file.Semaphores(), e.data.Moves.Address)
 	}
 	return &Result{Image: image, Map: moves, HotCode: c.hot.Code()}, nil
+}
+
+// overwrite changes bytes of the input. An .eh_frame that has moved was written with its changes already.
+func overwrite(file *elffile.File, image *elfwrite.Image, addr vaddr.In, bytes []byte) {
+	if section := file.SectionAt(addr); !image.Of(section).HasMoved() {
+		copy(image.Edit(section)[addr-section.Start():], bytes)
+	}
 }
 
 // updateUSDT writes new addresses into the notes that tell tracers where the program's static probes are.

@@ -16,14 +16,13 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 		Traits: arch.Traits{
 			InstAlign:     instSize,
 			ShortJumpSize: instSize, NearJumpSize: instSize, NearCondJumpSize: 2 * instSize, CallSize: instSize,
-			BranchField: branchField, BranchReach: 128 << 20,
-			// A branch to the jump after a mark does just what it did before.
-			ForwardingBytes: instSize,
+			BranchField: branchField, BranchReach: 128 << 20, FarJumpSize: farJumpSize,
+			ForwardingBytes: instSize + farJumpSize,
 			OperandWindow:   1,
 			// A word of zeros is undefined for good.
 			TrapByte: 0,
 		},
-		Relocations: isa{}, Patterns: isa{}, Follower: isa{}, Encoder: isa{},
+		Relocations: isa{}, Patterns: isa{}, Follower: isa{}, Encoder: isa{}, Far: isa{},
 		NewDecoder: func(file *elffile.File) arch.Decoder { return &decoder{file: file} },
 	}
 })

@@ -102,15 +102,24 @@ func (i Inst) registers() (reads, writes arch.RegSet) {
 	case floatOrVector:
 		return i.vectorRegisters(d, n)
 	case scalable, reserved:
-		// Only a few groups of SVE and SME have general registers, besides those of an address.
-		switch top := i >> 24; {
-		case i.is(0xffa0f000, 0x04205000): // addvl, addpl
-			return only(i.rm()), only(i.rd())
-		case top == 0x04 || top == 0x05 || top == 0x25 || top == 0xc0:
-			return d | n | m, d
-		case i.bit(31):
-			return only(i.rn()) | m, 0
-		}
+		return i.scalableRegisters(d, n, m)
+	}
+	return 0, 0
+}
+
+// scalableRegisters is for SVE and SME, of which only a few groups have general registers besides those of an address.
+func (i Inst) scalableRegisters(d, n, m arch.RegSet) (reads, writes arch.RegSet) {
+	const selectors = 0xff << 8 // of a slice of the matrix, or of a predicate
+	if i.class() == reserved && i.bit(31) || i.is(0xff20c000, 0x25204000) {
+		reads = selectors
+	}
+	switch top := i >> 24; {
+	case i.is(0xffa0f000, 0x04205000): // addvl, addpl
+		return only(i.rm()), only(i.rd())
+	case top == 0x04 || top == 0x05 || top == 0x25 || top == 0xc0:
+		return reads | d | n | m | only(i.rn()), d
+	case i.bit(31):
+		return reads | only(i.rn()) | m, 0
 	}
 	return 0, 0
 }
@@ -199,10 +208,7 @@ func (i Inst) accessRegisters(d, m arch.RegSet) (reads, writes arch.RegSet) {
 		return base | m, d
 	}
 	// What is left is rare, and may use a run of registers from each number on.
-	all := base | d*0xff | m*3 | second
-	if i.rn() == sp && !i.is(0xff200400, 0xd9200400) && !i.is(0xfe800000, 0x68800000) && !i.is(0x3f000000, 0x19000000) {
-		return all | base, all &^ base
-	}
+	all := base | only(i.rd()) | d*0xff | m*3 | second
 	return all, all
 }
 
@@ -215,9 +221,9 @@ func (i Inst) branchRegisters(d, n, m arch.RegSet) (reads, writes arch.RegSet) {
 	case i.is(0xfc000000, 0x94000000):
 		return 0, only(lr)
 	case i.is(0xfeff0000, 0xd63f0000):
-		return n, only(lr)
+		return n | i.modifier(), only(lr)
 	case i.is(0xfe000000, 0xd6000000):
-		return n, 0
+		return n | i.modifier(), 0
 	case i.isSystemCall():
 		return 0, only(0) | only(1)
 	case i.isHint():
@@ -232,6 +238,9 @@ func (i Inst) branchRegisters(d, n, m arch.RegSet) (reads, writes arch.RegSet) {
 	}
 	return 0, 0
 }
+
+// modifier returns the second register of an indirect branch that checks a signature with one.
+func (i Inst) modifier() arch.RegSet { return only(i.rd()) * arch.RegSet(i.bits(24, 1)) }
 
 // hintRegister returns the register that a hint signs, checks, strips or sets.
 func (i Inst) hintRegister() arch.RegSet {

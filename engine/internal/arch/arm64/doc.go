@@ -24,6 +24,7 @@
 //	inlining      which instructions may be copied into a caller
 //	shape         instructions without their registers and constants, to match a profile to another build
 //	relocations   what each relocation type means
+//	far           branches that reach further than 128 MiB
 //	encode        jumps, calls, NOPs and fields
 //
 // The encodings are those of the Arm Architecture Reference Manual, "A64 instruction set encoding".

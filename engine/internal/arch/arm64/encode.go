@@ -65,11 +65,9 @@ func (isa) AppendJump(out []byte, distance int32, _ uint8) []byte {
 	return appendInsts(out, opB|words(distance, 26))
 }
 
-func (isa) AppendCondJump(out []byte, c arch.Cond, distance int32, size uint8) []byte {
-	if size == instSize {
-		return appendInsts(out, condJump(c, distance))
-	}
-	return appendInsts(out, condJump(c.Invert(), 2*instSize), opB|words(distance-instSize, 26))
+// AppendCondJump has only the short size.
+func (isa) AppendCondJump(out []byte, c arch.Cond, distance int32, _ uint8) []byte {
+	return appendInsts(out, condJump(c, distance))
 }
 
 func condJump(c arch.Cond, distance int32) Inst {

@@ -71,6 +71,9 @@ func newCallee(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *callee {
 	b.addRareEdges(true)
 	b.Cold = len(b.Steps)
 	b.addRareEdges(false)
+	if x.Spread != index.Near && slices.ContainsFunc(b.Steps, func(s plan.Step) bool { return s.Kind == plan.CallDirect }) {
+		return nil // a step has no room for a far call
+	}
 	b.Rets = joinRets(b.Steps, b.returning)
 	for i := range b.Steps[:b.Cold] {
 		b.hotBytes += b.Steps[i].NewSize(&x.Arch.Traits)
@@ -86,7 +89,7 @@ func newCallee(x *index.Index, g *cfg.Graph, counts *cfg.Counts) *callee {
 // patches it would miss the others, and neither its exception table nor Go's tables would cover them.
 func mayBeCopied(x *index.Index, g *cfg.Graph) bool {
 	f := &x.Funcs[g.Func]
-	if f.Has(index.KeepNops|index.HasPCTables) || f.IsExposed() || g.Frame.HasExceptionTable() {
+	if x.Spread == index.Wide || f.Has(index.KeepNops|index.HasPCTables) || f.IsExposed() || g.Frame.HasExceptionTable() {
 		return false
 	}
 	// A tail call becomes a call in a copy, which gives its target another return address.
@@ -104,7 +107,7 @@ func copyable(x *index.Index, g *cfg.Graph, id cfg.BlockID) (arch.Frameless, boo
 	}
 	run, ok := x.Arch.ScanFrameless(x.File.At(block.Addr), block.Addr, block.Body)
 	// A copy has no room for a rewrite.
-	ok = ok && len(g.RewritesIn(block.Addr, block.End())) == 0
+	ok = ok && len(g.Rewrites.In(block.Addr, block.End())) == 0
 	return run, ok && !slices.ContainsFunc(g.RefsIn(run.Start, vaddr.Add(block.Addr, block.Body)), func(ref index.Ref) bool {
 		return ref.Use == index.JumpTable || ref.Use == index.Label
 	})

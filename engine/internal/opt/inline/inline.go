@@ -125,10 +125,11 @@ func (in *Inliner) pays(c *callee, count uint64) bool {
 	return in.bytePrice == 0 || float64(count)*c.saved >= (float64(c.hotBytes)-float64(in.index.Arch.CallSize))*in.bytePrice
 }
 
-// bypass is pltBody for a call that runs count times. If the entry takes more than its jump to load the slot, copying it must pay.
+// bypass is pltBody for a call that runs count times. If the entry takes more than its jump to load the slot, copying it must pay,
+// unless the call would be a far one, which is about as long.
 func (in *Inliner) bypass(addr vaddr.In, kind plan.StepKind, count uint64) *plan.Body {
 	body := pltBody(in.index, addr, kind)
-	if body != nil && len(body.Steps) > 1 && len(body.Steps[0].Refs) > 0 && !in.pays(&callee{saved: savesJump, hotBytes: body.Steps[0].Size + body.Steps[1].Size}, count) {
+	if body != nil && in.index.Spread == index.Near && len(body.Steps) > 1 && len(body.Steps[0].Refs) > 0 && !in.pays(&callee{saved: savesJump, hotBytes: body.Steps[0].Size + body.Steps[1].Size}, count) {
 		return nil
 	}
 	return body

@@ -65,6 +65,18 @@ type Result struct {
 	Outcomes []Outcome
 }
 
+// Rebuild makes the graphs again, from an index that differs only in what stays and how it is entered. The counts still fit.
+func (r *Result) Rebuild(input *cfg.Input, workers parallel.Workers) {
+	builders := input.Builders(workers)
+	workers.Each(len(r.Functions), func(worker, i int) {
+		if f := &r.Functions[i]; f.Graph != nil {
+			if f.Graph, f.Immovable = builders[worker].Build(f.ID); f.Graph == nil {
+				f.Counts = cfg.Counts{Entries: f.Counts.Entries}
+			}
+		}
+	})
+}
+
 // Outcome says what became of one of the profile's functions.
 type Outcome struct {
 	// Func is None if it was not found.

@@ -107,7 +107,7 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	}
 	// Tracers and Go's runtime know of just one body. If the old one goes on running whole, the two stay apart.
 	isDoubled := g.Forwarding.Size == 0 && f.Has(index.AddressPinned|index.BranchPinned)
-	g.OldBodyCanRun = !f.Has(index.KeepNops|index.HasPCTables) && !isDoubled && !b.branchesUnderForwarding()
+	g.OldBodyCanRun = b.Index.Spread == index.Near && !f.Has(index.KeepNops|index.HasPCTables) && !isDoubled && !b.branchesUnderForwarding()
 	return g, index.Movable
 }
 

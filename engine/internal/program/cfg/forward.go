@@ -17,6 +17,8 @@ type Forwarding struct {
 	// Size is the number of bytes to overwrite for a near jump, rounded up to whole instructions. It is 0 if none
 	// fits.
 	Size uint8
+	// IsFar says that the jump is a far one, in place of a near one. Its instructions cover some that change the unwind rules.
+	IsFar bool
 	// Short says that a short jump fits, though no near one does.
 	Short bool
 	// Dead is old code and padding that never runs once the near jump is in place, and so may hold other jumps. It may
@@ -39,9 +41,15 @@ func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
 		return false
 	}
 	closed := b.isClosed()
-	size := b.roomAtEntry(uint32(b.Index.Arch.NearJumpSize), closed)
-	g.Forwarding.Size, g.Forwarding.Short = uint8(size), size == 0 && b.roomAtEntry(uint32(b.Index.Arch.ShortJumpSize), closed) > 0
-	if closed && size > 0 {
+	var size uint32
+	if x := b.Index; x.Spread == index.Near {
+		size = b.roomAtEntry(uint32(x.Arch.NearJumpSize), closed)
+		g.Forwarding.Short = size == 0 && b.roomAtEntry(uint32(x.Arch.ShortJumpSize), closed) > 0
+	} else if closed && x.MayEnterFar(vaddr.Add(f.Addr, uint32(g.Forwarding.Skipped))) && b.mayEndUnwindAt(vaddr.Add(g.Forwarding.Addr, x.Arch.InstAlign)) {
+		size = b.roomAtEntry(uint32(x.Arch.FarJumpSize), closed)
+		g.Forwarding.IsFar = size > 0
+	}
+	if g.Forwarding.Size = uint8(size); closed && size > 0 {
 		g.Forwarding.Dead = b.deadBytes()
 	}
 	return closed && (size > 0 || !f.Has(index.AddressPinned|index.BranchPinned))
@@ -126,10 +134,15 @@ func (b *Builder) deadBytes() vaddr.InRange {
 	if _, end := b.Instructions(g.parts[1] - 1); b.Listing.Insts[end-1].Stops() {
 		span.End = b.paddingEnd()
 	}
-	// Jumps that are put here must not be covered by the old unwind entry (FDE). We can shorten an FDE, but can't move
-	// its start.
-	if fdes := b.Unwind.Overlapping(span.Start, span.End); len(fdes) > 1 || len(fdes) == 1 && fdes[0].Start >= span.Start {
+	if !b.mayEndUnwindAt(span.Start) {
 		return vaddr.InRange{}
 	}
 	return span
+}
+
+// mayEndUnwindAt reports whether the old unwind entry (FDE) can be kept from covering a jump that is put in the function's
+// first part, at addr or later. We can shorten an FDE, but can't move its start.
+func (b *Builder) mayEndUnwindAt(addr vaddr.In) bool {
+	fdes := b.Unwind.Overlapping(addr, max(addr, b.paddingEnd()))
+	return len(fdes) == 0 || len(fdes) == 1 && fdes[0].Start < addr
 }

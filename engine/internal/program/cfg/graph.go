@@ -39,8 +39,8 @@ type Graph struct {
 	Refs []index.Ref
 	// DroppedNops are the runs of NOPs in the blocks' bodies that are not copied, in address order.
 	DroppedNops []vaddr.InRange
-	// Rewrites are the instructions that can't be copied as they are, in address order.
-	Rewrites []arch.Rewrite
+	// Rewrites are the instructions that can't be copied as they are.
+	Rewrites arch.Rewrites
 	// Exclusive lists the blocks that run between an exclusive load and its store.
 	Exclusive []ExclusiveBlock
 	Frame     *unwind.Frame
@@ -195,12 +195,6 @@ func (g *Graph) RefsIn(start, end vaddr.In) []index.Ref {
 // DroppedNopsFrom returns the runs of dropped NOPs that end after addr.
 func (g *Graph) DroppedNopsFrom(addr vaddr.In) []vaddr.InRange {
 	return g.DroppedNops[sort.Search(len(g.DroppedNops), func(i int) bool { return g.DroppedNops[i].End > addr }):]
-}
-
-// RewritesIn returns the rewrites from start up to end.
-func (g *Graph) RewritesIn(start, end vaddr.In) []arch.Rewrite {
-	rest := g.Rewrites[sort.Search(len(g.Rewrites), func(i int) bool { return g.Rewrites[i].Old.Start >= start }):]
-	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].Old.Start >= end })]
 }
 
 // Counts is a profile laid over a graph.

@@ -35,6 +35,10 @@ type Index struct {
 	File *elffile.File
 	Arch *arch.Arch
 	Facts
+	// Spread is not stored. See WithSpread.
+	Spread Spread
+	// checksMarks and checksReturns are as in arch.FarBranches, and are set along with Spread.
+	checksMarks, checksReturns bool
 	// Funcs is in address order and covers all code but padding.
 	Funcs []Func
 	// Refs are the references from code that leave their own range or take an address, in address order.
@@ -106,6 +110,10 @@ func (f *Func) Has(flags Flags) bool { return f.Flags&flags != 0 }
 func (f *Func) IsExposed() bool {
 	return f.Flags&(AddressTaken|merelyListed) == AddressTaken
 }
+
+// IsCalledAtOldEntry reports whether calls must go on entering the old body once the function has moved:
+// the program may patch it through its pointer, and calls must meet that patch.
+func (f *Func) IsCalledAtOldEntry() bool { return f.Has(AddressPinned) && f.IsExposed() }
 
 // Flags say how a function is used.
 type Flags uint32

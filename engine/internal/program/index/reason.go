@@ -30,6 +30,7 @@ const (
 	SplitInstruction
 	UnsupportedUnwind
 	NoRoomForJump
+	OutOfReach
 	reasonCount
 )
 
@@ -58,6 +59,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	UnknownTargets:        {"an indirect jump with unknown targets", "link with -Wl,--emit-relocs"},
 	SplitInstruction:      {"a branch into the middle of an instruction", ""},
 	UnsupportedUnwind:     {"unwind tables that can't follow it", ""},
+	OutOfReach:            {"a branch that can't be made to reach from the new code", "allocate the largest arrays at run time"},
 	NoRoomForJump:         {"its callers need its old entry, where no jump fits", ""},
 }
 

@@ -20,6 +20,13 @@ type Text struct{ Hot, Cold []*Fragment }
 // Assemble returns the code for each function of a plan.
 func Assemble(x *index.Index, p *plan.Plan, workers parallel.Workers) []*Code {
 	code, assemblers := make([]*Code, len(p.Functions)), newAssemblers(x, workers)
+	moves := make([]bool, len(x.Funcs))
+	for i := range p.Functions {
+		moves[p.Functions[i].Graph.Func] = true
+	}
+	for i := range assemblers {
+		assemblers[i].moves = moves
+	}
 	workers.Each(len(code), func(worker, i int) { code[i] = assemblers[worker].assemble(&p.Functions[i]) })
 	return code
 }
@@ -50,6 +57,9 @@ type assembler struct {
 	index *index.Index
 	arch  *arch.Arch
 	plan  *plan.Function
+	// moves says which functions have new code. It is nil if that is not known yet.
+	moves    []bool
+	rewrites arch.Rewrites
 
 	// slots holds the plan's nodes, fragment after fragment.
 	slots []slot
@@ -76,6 +86,7 @@ func newAssemblers(x *index.Index, workers parallel.Workers) []assembler {
 func (a *assembler) assemble(f *plan.Function) *Code {
 	g := f.Graph
 	a.plan = f
+	a.listRewrites()
 	a.fillSlots()
 	for i := range f.Fragments {
 		a.chooseJumps(a.starts[i], a.starts[i+1])
@@ -95,7 +106,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	a.listSymbols(code)
 	a.listKept(code)
 	code.Inlines = a.describeInlines()
-	if g.Forwarding.Short {
+	if g.Forwarding.Short || g.Forwarding.IsFar {
 		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: uint32(a.arch.NearJumpSize)}}))
 	}
 	return code

@@ -38,7 +38,7 @@ type Code struct {
 	Inlines []Inline
 	// Forwarding is the room at the old entry for a jump to the new one.
 	Forwarding cfg.Forwarding
-	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump. See link.Options.
+	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump (see link.Options), or for a far jump there.
 	RelayUnwind *unwind.Description
 }
 

@@ -96,7 +96,7 @@ func (a *assembler) endCondJump(s *slot, old vaddr.InRange) {
 		a.endPiece(addrmap.Branch, old.Start, old.Size())
 		return
 	}
-	a.endPieceAt(a.here()-vaddr.Offset(a.arch.NearJumpSize), addrmap.Branch, old.Start, old.Size())
+	a.endPieceAt(a.here()-vaddr.Offset(s.jumps[conditional].size-a.arch.ShortJumpSize), addrmap.Branch, old.Start, old.Size())
 	a.endPiece(addrmap.Added, old.Start, 0)
 }
 
@@ -141,7 +141,7 @@ func (a *assembler) copyCode(start, end vaddr.In) {
 }
 
 func (a *assembler) copyRun(start, end vaddr.In) {
-	for _, r := range a.plan.Graph.RewritesIn(start, end) {
+	for _, r := range a.rewrites.In(start, end) {
 		a.copyBytes(start, r.Old.Start)
 		a.rewrite(&r)
 		start = r.Old.End
@@ -157,14 +157,15 @@ func (a *assembler) rewrite(r *arch.Rewrite) {
 			a.endPiece(kind, old.Start, old.Size())
 		}
 	}
-	emit(r.Code[:r.Lead], addrmap.Added, vaddr.Sized(r.Old.Start, 0))
-	if refs := a.plan.Graph.RefsIn(r.Old.Start, r.Old.End); r.HasField {
+	refs := a.plan.Graph.RefsIn(r.Old.Start, r.Old.End)
+	if r.HasField {
 		ref := refs[0]
 		ref.Field = r.Field
 		a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here(), ref})
-	} else {
-		a.addFixups(refs, r.Old.Start)
+		refs = nil
 	}
+	emit(r.Code[:r.Lead], addrmap.Added, vaddr.Sized(r.Old.Start, 0))
+	a.addFixups(refs, r.Old.Start)
 	code := r.Code[r.Lead:]
 	emit(code[:r.Old.Size()], addrmap.Copy, r.Old)
 	emit(code[r.Old.Size():], addrmap.Added, vaddr.Sized(r.Old.End, 0))
@@ -216,13 +217,25 @@ func (a *assembler) addedJump(s *slot, origin vaddr.In) {
 // jump writes one of the slot's jumps, if it has that one.
 func (a *assembler) jump(s *slot, kind int) {
 	j := s.jumps[kind]
-	if j.size == 0 {
-		return
+	switch short := a.arch.ShortJumpSize; {
+	case j.size == 0:
+	case kind == unconditional:
+		a.plainJump(j, s.Fragment)
+	case a.arch.HasNearCondJump || j.size == short:
+		a.out.Bytes = a.arch.AppendCondJump(a.out.Bytes, s.cond, a.aim(j, s.Fragment), j.size)
+	default:
+		a.out.Bytes = a.arch.AppendCondJump(a.out.Bytes, s.cond.Invert(), int32(j.size), short)
+		j.size -= short
+		a.plainJump(j, s.Fragment)
 	}
-	if distance := a.aim(j, s.Fragment); kind == conditional {
-		a.out.Bytes = a.arch.AppendCondJump(a.out.Bytes, s.cond, distance, j.size)
+}
+
+// plainJump writes an unconditional jump.
+func (a *assembler) plainJump(j jump, fragment int32) {
+	if j.isFar {
+		a.farJump(j.addr)
 	} else {
-		a.out.Bytes = a.arch.AppendJump(a.out.Bytes, distance, j.size)
+		a.out.Bytes = a.arch.AppendJump(a.out.Bytes, a.aim(j, fragment), j.size)
 	}
 }
 

@@ -10,9 +10,10 @@ import (
 
 // jump leads to a slot, or if that is outside, to an address of the input. Its size is 0 where there is no jump.
 type jump struct {
-	slot int32
-	addr vaddr.In
-	size uint8
+	slot  int32
+	addr  vaddr.In
+	size  uint8
+	isFar bool
 	// via is one more than the position of the trampoline that the jump goes through, or 0.
 	via int32
 }
@@ -28,8 +29,13 @@ const (
 // unsized is the size of a jump that chooseJumps has not yet seen.
 const unsized = 1
 
-func (a *assembler) nearSize(kind int) uint8 {
-	return [...]uint8{conditional: a.arch.NearCondJumpSize, unconditional: a.arch.NearJumpSize}[kind]
+// longSize returns the size that a jump has if it is not short.
+func (a *assembler) longSize(j *jump, kind int) uint8 {
+	size := [...]uint8{conditional: a.arch.NearCondJumpSize, unconditional: a.arch.NearJumpSize}[kind]
+	if j.isFar {
+		size += a.arch.FarJumpSize - a.arch.NearJumpSize
+	}
+	return size
 }
 
 func jumpToSlot(slot int32) jump { return jump{slot: slot, size: unsized} }
@@ -53,7 +59,7 @@ func (a *assembler) jumpAlong(edge int, inTwin bool) jump {
 
 func (a *assembler) jumpToNode(node plan.Node, exit vaddr.In) jump {
 	if node.Stub == 0 && node.Block == cfg.Exit {
-		return jump{slot: outside, addr: exit, size: unsized}
+		return jump{slot: outside, addr: exit, size: unsized, isFar: a.isFar(exit)}
 	}
 	if node.Stub == 0 && a.plan.Keeps(node.Block) {
 		return a.jumpToNode(plan.Node{Block: cfg.Exit}, a.plan.Graph.Blocks[node.Block].Addr)
@@ -98,7 +104,7 @@ func (a *assembler) chooseJumps(first, end int) {
 		}
 		for kind := range s.jumps {
 			if j := &s.jumps[kind]; j.leaves(first, end) {
-				j.size = a.nearSize(kind)
+				j.size = a.longSize(j, kind)
 			} else if j.size != 0 {
 				j.size = a.arch.ShortJumpSize
 			}
@@ -127,7 +133,7 @@ func (a *assembler) relax(first, end int, trampolines []trampoline) {
 			at := vaddr.Add(s.Offset, s.body)
 			for kind := range s.jumps {
 				j, size := &s.jumps[kind], a.jumpSize(s, kind, worst)
-				if j.size != 0 && j.size < a.nearSize(kind) && !a.arch.ShortJumpReaches(int32(a.target(j)-at), kind == conditional, s.cond) {
+				if j.size != 0 && j.size < a.longSize(j, kind) && !a.arch.ShortJumpReaches(int32(a.target(j)-at), kind == conditional, s.cond) {
 					a.lengthen(j, kind)
 					grown = true
 				}
@@ -152,12 +158,12 @@ func (a *assembler) lengthen(j *jump, kind int) {
 	if j.via != 0 {
 		a.trampolines[j.via-1].users--
 	}
-	j.size, j.via = a.nearSize(kind), 0
+	j.size, j.via = a.longSize(j, kind), 0
 }
 
 func (a *assembler) jumpSize(s *slot, kind int, worst bool) uint32 {
 	if worst && s.jumps[kind].size != 0 {
-		return uint32(a.nearSize(kind))
+		return uint32(a.longSize(&s.jumps[kind], kind))
 	}
 	return uint32(s.jumps[kind].size)
 }

@@ -74,7 +74,7 @@ func (a *assembler) addNode(node plan.Node, fragment int32) {
 // copiedSize returns the size of some of the input's code once it is rewritten.
 func (a *assembler) copiedSize(from, to vaddr.In) uint32 {
 	size := vaddr.Distance(from, to)
-	for _, r := range a.plan.Graph.RewritesIn(from, to) {
+	for _, r := range a.rewrites.In(from, to) {
 		size += r.Growth()
 	}
 	return size

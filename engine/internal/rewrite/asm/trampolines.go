@@ -14,7 +14,7 @@ import (
 //	       ret
 //	1:     b cold
 
-// trampoline is a near jump at the end of a fragment. It is left out if no jump can reach it.
+// trampoline is an unconditional jump at the end of a fragment. It is left out if no jump can reach it.
 type trampoline struct {
 	Position
 	jump
@@ -37,10 +37,11 @@ func (a *assembler) addTrampolines(first, end int) []trampoline {
 		}
 		if other := &s.jumps[unconditional]; other.size != 0 && !other.leaves(first, end) {
 			s.invert()
-			j.size, other.size = a.arch.ShortJumpSize, a.arch.NearJumpSize
+			j.size, other.size = a.arch.ShortJumpSize, a.longSize(other, unconditional)
 			continue
 		}
-		t := trampoline{Position: Position{Fragment: s.Fragment}, jump: jump{slot: j.slot, addr: j.addr, size: a.arch.NearJumpSize}, origin: a.originOf(j, s)}
+		t := trampoline{Position: Position{Fragment: s.Fragment}, jump: *j, origin: a.originOf(j, s)}
+		t.size = a.longSize(j, unconditional)
 		if known[t] == 0 {
 			a.trampolines = append(a.trampolines, t)
 			known[t] = int32(len(a.trampolines))
@@ -60,6 +61,8 @@ func (a *assembler) originOf(j *jump, from *slot) vaddr.In {
 		return a.slots[j.slot].from
 	case g.BlockAt(j.addr) != cfg.Exit:
 		return j.addr
+	case from.Stub != 0:
+		return a.plan.Stubs[from.Stub-1].Origin
 	}
 	return from.to
 }
@@ -75,7 +78,7 @@ func (a *assembler) placeTrampolines(trampolines []trampoline, at vaddr.Offset) 
 func (a *assembler) encodeTrampolines(fragment int32) {
 	for i := range a.trampolines {
 		if t := &a.trampolines[i]; t.Fragment == fragment && t.users > 0 {
-			a.out.Bytes = a.arch.AppendJump(a.out.Bytes, a.aim(t.jump, fragment), t.size)
+			a.plainJump(t.jump, fragment)
 			a.endPiece(addrmap.Added, t.origin, 0)
 		}
 	}

@@ -60,6 +60,9 @@ func (im *Image) findMovedFunctions(moves *addrmap.Map) {
 	for _, jump := range moves.Overwrites {
 		if id := x.RangeAt(jump.Addr); id != index.None {
 			afterJump[id] = jump.Addr + vaddr.In(x.Arch.NearJumpSize)
+			if x.Spread != index.Near {
+				afterJump[id] = jump.Addr + vaddr.In(x.Arch.FarJumpSize)
+			}
 		}
 	}
 	// Sanitizers also look up the names of function pointers, which may lead to a forwarding jump.

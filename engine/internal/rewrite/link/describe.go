@@ -72,7 +72,7 @@ func (l *Layout) inlines() (inlines []addrmap.Inline) {
 	return inlines
 }
 
-// Frames returns what the unwind tables need to know of the fragments and the relays.
+// Frames returns what the unwind tables need to know of the fragments, and of the jumps in old code that need rules of their own.
 func (l *Layout) Frames() []unwind.Placed {
 	frames := make([]unwind.Placed, 0, len(l.fragments)+len(l.relays))
 	for _, p := range l.fragments {
@@ -81,7 +81,34 @@ func (l *Layout) Frames() []unwind.Placed {
 	for _, r := range l.relays {
 		frames = append(frames, r.to.frame(vaddr.Unmoved(r.addr), uint32(l.index.Arch.NearJumpSize), r.to.RelayUnwind))
 	}
+	for f, rest := range l.farJumps {
+		frames = append(frames, f.frame(vaddr.Unmoved(rest.Start), rest.Size(), f.RelayUnwind))
+	}
 	return frames
+}
+
+// farJumps yields each function that is forwarded by a far jump, with that jump's instructions after its first.
+// The old unwind rules there are those of the instructions that they have replaced.
+func (l *Layout) farJumps(yield func(*function, vaddr.InRange) bool) {
+	for _, f := range l.functions {
+		if l.isForwarded(f) && f.Forwarding.IsFar {
+			jump := vaddr.Sized(f.Forwarding.Addr, uint32(f.Forwarding.Size))
+			if !yield(f, vaddr.Between(vaddr.Add(jump.Start, l.index.Arch.InstAlign), jump.End)) {
+				return
+			}
+		}
+	}
+}
+
+// FrameEnds returns the addresses in old code at which Frames take over from the input's unwind rules.
+func (l *Layout) FrameEnds() (ends []vaddr.In) {
+	for _, r := range l.relays {
+		ends = append(ends, r.addr)
+	}
+	for _, rest := range l.farJumps {
+		ends = append(ends, rest.Start)
+	}
+	return ends
 }
 
 func (f *function) frame(addr vaddr.Out, size uint32, description *unwind.Description) unwind.Placed {

@@ -86,8 +86,7 @@ func targets(f *index.Func, entry vaddr.Out) (call, pointer vaddr.Out) {
 	switch {
 	case !f.Has(index.AddressPinned):
 		return entry, entry
-	case f.IsExposed():
-		// The program may patch the function through its pointer, and calls must meet that patch.
+	case f.IsCalledAtOldEntry():
 		return 0, 0
 	}
 	return entry, 0

@@ -83,7 +83,13 @@ func (l *Layout) forwardingJumps() (patches []Patch) {
 			continue
 		}
 		addr := f.Forwarding.Addr
-		jump = l.index.Arch.AppendJumpTo(jump[:0], vaddr.Unmoved(addr), f.entry()+vaddr.Out(f.Forwarding.Skipped), f.Forwarding.Size)
+		a, from, to := l.index.Arch, vaddr.Unmoved(addr), f.entry()+vaddr.Out(f.Forwarding.Skipped)
+		if f.Forwarding.IsFar {
+			jump = a.Far.AppendFarJump(jump[:0], l.index.LacksMark(l.index.Funcs[f.Func].Addr+vaddr.In(f.Forwarding.Skipped)))
+			a.WriteBits(arch.PairBits, jump, from, to)
+		} else {
+			jump = a.AppendJumpTo(jump[:0], from, to, f.Forwarding.Size)
+		}
 		patches = appendOverwrite(patches, addr, jump)
 	}
 	return patches

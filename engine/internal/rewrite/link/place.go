@@ -106,7 +106,7 @@ type fillers [largestGap + 1][]int
 
 func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
 	for i, fragment := range fragments {
-		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 {
+		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 && x.Spread != index.Wide {
 			found[size] = append(found[size], i)
 		}
 	}
