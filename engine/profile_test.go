@@ -102,6 +102,23 @@ func TestBranchesOfAnOptimizedBinaryMapBack(t *testing.T) {
 	}
 }
 
+// There, jumps out of a fragment pass through trampolines, and switches and addresses get other instructions.
+func TestBranchesOfAnOptimizedAArch64BinaryMapBack(t *testing.T) {
+	const gcc, clang = "aarch64-linux-gnu-gcc", "clang-19 --target=aarch64-linux-gnu -fuse-ld=lld"
+	// So large a variable puts the new code out of the old one's reach.
+	const far = "\nchar large[200 << 20];"
+	for _, c := range []struct {
+		compiler, more string
+		shuffle        uint64
+	}{
+		{gcc, "", 0}, {clang + " -mbranch-protection=standard -no-pie -fno-pie", "", 2}, {clang, far, 0}, {gcc + " -mbranch-protection=standard", far, 4},
+	} {
+		t.Run(c.compiler, func(t *testing.T) {
+			checkMapsBack(t, importtest.Compile(t, interpreter+c.more, strings.Fields(c.compiler)...), c.shuffle)
+		})
+	}
+}
+
 func TestForwardedFunctionsMapBack(t *testing.T) {
 	original := importtest.Compile(t, strings.ReplaceAll(interpreter, "goto *operations[n * n % 7 % 3]", "if (n % 3) goto a; if (n % 2) goto b; goto c"), "gcc", "-no-pie", "-fno-pie")
 	importtest.Run(t, "objcopy", "--remove-relocations=*.text*", "--remove-relocations=.rodata", "--remove-relocations=.init", "--remove-relocations=.fini", original.Path)

@@ -43,15 +43,14 @@ type Traits struct {
 	JumpWindow uint32
 	// OperandWindow is the number of bytes, from a relocation's S + A on, among which its field's true target lies.
 	OperandWindow uint32
+	// DwarfStackPointer and DwarfReturnAddress are DWARF's numbers for that register and that column.
+	DwarfStackPointer, DwarfReturnAddress byte
 	// TrapByte fills the room between functions.
 	TrapByte byte
 }
 
 // LongestEntryPatch is the most that a mock or a tracer writes over a function's entry: a jump to any 64-bit address, as two whole words.
 const LongestEntryPatch = 16
-
-// MaxForwardingOffset is how far into a function's old body the jump to its new body may be: it follows the mark of a branch target.
-const MaxForwardingOffset = 4
 
 // BranchSite returns where the field starts in the near jump or call that ends at end.
 func BranchSite[P vaddr.Offset | vaddr.In](end P) P { return end - 4 }
@@ -63,8 +62,8 @@ type Patterns interface {
 	// IsFiller reports whether code holds only what is put between functions: NOPs, traps and zeros.
 	IsFiller(code []byte) bool
 	// IsCheckedJumpSlot reports whether a function is an entry of a table of jumps. Control-flow integrity makes
-	// such tables, and checks a function pointer by testing whether it lies in one.
-	IsCheckedJumpSlot(code []byte) bool
+	// such tables, and checks a function pointer by testing whether it lies in one. hasChecks reports whether the program's symbols show that it was built so.
+	IsCheckedJumpSlot(code []byte, hasChecks func() bool) bool
 	// IsTypeHash reports whether a function only holds the hash that kcfi puts before the next one.
 	IsTypeHash(code []byte) bool
 	// IsTrivialFunction reports whether code runs straight to its return, without using what an argument may point to.
@@ -82,7 +81,7 @@ type Patterns interface {
 	PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]vaddr.In]
 	// PLTEntryAround returns the start of the PLT entry that has a field at site.
 	PLTEntryAround(section *elffile.Section, site vaddr.In) vaddr.In
-	// FindSecondArgument returns the offset of the only instruction in code that puts an address into a call's second argument.
+	// FindSecondArgument returns the offset of the instruction in code that puts an address into a call's second argument.
 	FindSecondArgument(code []byte) (offset uint32, ok bool)
 	// FusedSize returns the size of the last instruction of code that the processor may fuse with a conditional jump after it.
 	FusedSize(code []byte) uint8
@@ -117,7 +116,7 @@ type Encoder interface {
 	AppendJumpAsCall(out, jump []byte) []byte
 	// AppendNops appends n bytes of NOPs.
 	AppendNops(out []byte, n int) []byte
-	// SecondArgument returns what replaces the instruction that FindSecondArgument found, so that the argument is target.
+	// SecondArgument returns what replaces the instruction that FindSecondArgument found, so that the argument is target or a little more.
 	SecondArgument(addr, target vaddr.Out) []byte
 	// WriteBits makes a field that IsBits, which starts data and lies at site, lead to target.
 	WriteBits(f Field, data []byte, site, target vaddr.Out)

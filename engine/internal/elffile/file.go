@@ -26,7 +26,7 @@ const (
 	MaxSymbols = 1 << 28
 	// MaxSections leaves room below the reserved section numbers for the sections that a rewrite adds.
 	MaxSections = 65000
-	// PageSize is the size of a small page.
+	// PageSize is the size of the smallest page. What two segments may share depends on [File.LargestPage].
 	PageSize = 4096
 
 	// HeaderSize, SegmentSize and SectionSize are the sizes of the ELF64 headers.

@@ -21,6 +21,19 @@ func (f *File) Loads() []elf.Prog64 {
 // SegmentAlignment returns a loaded segment's alignment as a power of two, from a page up to 64 MiB.
 func SegmentAlignment(p elf.Prog64) uint64 { return min(max(p.Align&-p.Align, PageSize), maxAlignment) }
 
+// LargestPage returns the size of the largest pages with which the file can be loaded. A kernel for AArch64 has
+// pages of 4, 16 or 64 KiB, and a linker aligns the segments for the largest that it was told to allow for.
+func (f *File) LargestPage() uint64 {
+	if elf.Machine(f.Header.Machine) != elf.EM_AARCH64 {
+		return PageSize
+	}
+	size := uint64(64 << 10)
+	for _, p := range f.Loads() {
+		size = min(size, SegmentAlignment(p))
+	}
+	return size
+}
+
 // HeaderAddress returns the virtual address of the ELF header. The loader maps whole pages, so the header
 // is loaded by any segment that starts in the file's first page.
 func (f *File) HeaderAddress() (addr uint64, isLoaded bool) {

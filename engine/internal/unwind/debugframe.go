@@ -83,13 +83,13 @@ func debugRecord(section []byte, offset uint64) (r reader, id uint64, isCIE bool
 }
 
 // DebugFrames returns the records that describe the fragments, to be appended to section, a .debug_frame.
-func DebugFrames(section []byte, base vaddr.Base, fragments []addrmap.Fragment, workers parallel.Workers) ([]byte, error) {
+func DebugFrames(section []byte, base vaddr.Base, returnColumn byte, fragments []addrmap.Fragment, workers parallel.Workers) ([]byte, error) {
 	fdes, err := readDebugFrame(section, base)
 	if err != nil {
 		return nil, err
 	}
 	// All new FDEs share one CIE. It has no rules and a data alignment of 1, so that any row can be expressed.
-	header := endDebugRecord([]byte{0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 1, 0, 1, 1, returnAddress})
+	header := endDebugRecord([]byte{0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 1, 0, 1, 1, returnColumn})
 	records, interpreters := make([][]byte, len(fragments)), make([]interpreter, workers.Count())
 	err = workers.Try(len(fragments), func(worker, i int) error {
 		f, m := &fragments[i], &interpreters[worker]
@@ -100,7 +100,7 @@ func DebugFrames(section []byte, base vaddr.Base, fragments []addrmap.Fragment, 
 		m.reset()
 		for _, source := range sources {
 			fde := &fdes[source]
-			if _, err := m.run(fde.cie, fde.program, fde.InRange); err != nil || fde.cie.returnColumn != returnAddress {
+			if _, err := m.run(fde.cie, fde.program, fde.InRange); err != nil || fde.cie.returnColumn != uint32(returnColumn) {
 				return fmt.Errorf("rules for the code at %#x that can't follow it: %w", vaddr.Virtual(base, fde.Start), cmp.Or(err, wire.ErrRange))
 			}
 		}

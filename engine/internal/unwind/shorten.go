@@ -42,3 +42,12 @@ func (t *Table) Shortened(ends []vaddr.In) (*Table, []SizeField) {
 	}
 	return short, fields
 }
+
+// Lengthen undoes that for reading: the FDE that covers addr then goes on up to end, unless another starts before that.
+func (t *Table) Lengthen(addr, end vaddr.In) {
+	i := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].Start >= end }) - 1
+	if i >= 0 && t.FDEs[i].Start <= addr && addr < t.FDEs[i].End {
+		fde := &t.FDEs[i]
+		fde.End, fde.maxEnd = max(fde.End, end), max(fde.maxEnd, end)
+	}
+}

@@ -17,6 +17,7 @@ const x86 isa = 0
 var Arch = sync.OnceValue(func() *arch.Arch {
 	return &arch.Arch{
 		Traits: arch.Traits{
+			DwarfStackPointer: DwarfStackPointer, DwarfReturnAddress: DwarfReturnAddress,
 			InstAlign:     1,
 			ShortJumpSize: ShortJumpSize, NearJumpSize: NearJumpSize, NearCondJumpSize: NearCondJumpSize, CallSize: CallSize,
 			HasNearCondJump: true,

@@ -46,7 +46,7 @@ func (isa) IsFiller(code []byte) bool {
 
 // IsCheckedJumpSlot reports whether a function is one jump padded with traps. Control-flow integrity makes
 // tables of these, and checks a function pointer by testing whether it lies in the table.
-func (isa) IsCheckedJumpSlot(code []byte) bool {
+func (isa) IsCheckedJumpSlot(code []byte, _ func() bool) bool {
 	const largest = 16
 	if len(code) > largest {
 		return false

@@ -17,8 +17,9 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			InstAlign:     instSize,
 			ShortJumpSize: instSize, NearJumpSize: instSize, NearCondJumpSize: 2 * instSize, CallSize: instSize,
 			BranchField: branchField, BranchReach: 128 << 20, FarJumpSize: farJumpSize,
-			ForwardingBytes: instSize + farJumpSize,
-			OperandWindow:   1,
+			ForwardingBytes:   instSize + farJumpSize,
+			OperandWindow:     1,
+			DwarfStackPointer: byte(sp), DwarfReturnAddress: byte(lr),
 			// A word of zeros is undefined for good.
 			TrapByte: 0,
 		},

@@ -93,9 +93,9 @@ func (isa) AppendNops(out []byte, n int) []byte {
 	return out
 }
 
-// SecondArgument is never called, as FindSecondArgument finds nothing.
-func (isa) SecondArgument(_, _ vaddr.Out) []byte {
-	panic("arm64: no instruction loads an address by itself")
+// SecondArgument rounds target up to a page, as there is room for only one instruction.
+func (isa) SecondArgument(addr, target vaddr.Out) []byte {
+	return appendInsts(nil, loadPage(1, addr, target+pageSize-1))
 }
 
 func (isa) WriteBits(f arch.Field, data []byte, site, target vaddr.Out) {

@@ -30,8 +30,13 @@ func (isa) IsFiller(code []byte) bool {
 	return len(bytes.Trim(code[:odd], "\x00\xd4")) == 0
 }
 
-// IsCheckedJumpSlot is false, as such a slot is a lone jump like any other here.
-func (isa) IsCheckedJumpSlot([]byte) bool { return false }
+// IsCheckedJumpSlot takes any lone jump for such a slot if the program may have one, as nothing sets them apart here.
+func (isa) IsCheckedJumpSlot(code []byte, hasChecks func() bool) bool {
+	if len(code) == 2*instSize && instAt(code).isBTI() {
+		code = code[instSize:]
+	}
+	return len(code) == instSize && instAt(code).is(0xfc000000, opB) && hasChecks()
+}
 
 // IsTypeHash is false, as such a hash is plain data before the function here.
 func (isa) IsTypeHash([]byte) bool { return false }
@@ -42,7 +47,26 @@ func (isa) IsJumpThunk([]byte, bool) bool { return false }
 // IsAnchor is false, as no code model works the GOT out from an address in the code.
 func (isa) IsAnchor(*elffile.File, vaddr.In) bool { return false }
 
-func (isa) FindSecondArgument([]byte) (offset uint32, ok bool) { return 0, false }
+// FindSecondArgument finds the last instruction that sets x1 on the straight way to the first call. It must do nothing else, and none after it may read x1.
+func (isa) FindSecondArgument(code []byte) (offset uint32, ok bool) {
+	const second = 1 << 1
+	at := uint32(0)
+	for word := range instsOf(code) {
+		reads, writes := word.registers()
+		switch flow, _ := word.flow(); {
+		case flow == arch.Call:
+			return offset, ok
+		case flow != arch.Next:
+			ok = false
+		case writes&second != 0:
+			offset, ok = at, writes == second && (word.isADR() || word.hasPageOffset() || word.is(0xffc00000, opAddImmediate))
+		case reads&second != 0:
+			ok = false
+		}
+		at += instSize
+	}
+	return 0, false
+}
 
 // FusedSize is never asked for, as no jump needs padding.
 func (isa) FusedSize([]byte) uint8 { return 0 }

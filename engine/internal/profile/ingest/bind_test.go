@@ -100,7 +100,7 @@ func traced(t *testing.T, compiler ...string) *subject {
 	return s
 }
 
-// ran is how often valgrind saw an instruction run.
+// ran is how often the tracer saw an instruction run.
 func (s *subject) ran(addr vaddr.In) (count uint64) {
 	for i := 1; i < len(s.branches); i++ {
 		if at := s.Bias() + uint64(addr); s.branches[i-1].To <= at && at <= s.branches[i].From {
@@ -138,7 +138,7 @@ func (s *subject) graph(spelled string) (*cfg.Builder, *cfg.Graph) {
 	return builder, graph
 }
 
-// check compares the count of every block of the busy functions with valgrind's.
+// check compares the count of every block of the busy functions with the tracer's.
 func (s *subject) check(t *testing.T, functions []profile.Function, tolerance float64) {
 	t.Helper()
 	for _, name := range []string{"step", "descend/1", "even", "odd"} {
@@ -209,8 +209,11 @@ func TestEverySourceGivesTheTrueCounts(t *testing.T) {
 	}
 }
 
-func TestReplayGivesTheSameCountsBack(t *testing.T) {
-	s := traced(t, "gcc")
+func TestReplayGivesTheSameCountsBack(t *testing.T) { traced(t, "gcc").checkReplay(t) }
+
+// checkReplay writes the counts as fdata, and reads them again.
+func (s *subject) checkReplay(t *testing.T) {
+	t.Helper()
 	functions, _ := s.bind(t, s.preaggregated())
 	trace := recording.NewTrace()
 	for _, f := range functions {
@@ -247,8 +250,10 @@ func countsOf(x *index.Index, f *profile.Function, graph *cfg.Graph) *cfg.Counts
 	return counts
 }
 
-func TestSourceLines(t *testing.T) {
-	s := traced(t, "clang-19", "-gdwarf-4", "-fdebug-info-for-profiling", "-no-pie", "-fno-pie")
+func TestSourceLines(t *testing.T) { checkSourceLines(t, "--target=x86_64-linux-gnu") }
+
+func checkSourceLines(t *testing.T, target string) {
+	s := traced(t, "clang-19", target, "-gdwarf-4", "-fdebug-info-for-profiling", "-no-pie", "-fno-pie")
 	recorded := importtest.Write(t, "perf.data", s.recording())
 	script := importtest.Write(t, "script", importtest.Run(t, "perf", "script", "-i", recorded, "--show-mmap-events", "-F", "ip,brstack"))
 	for _, form := range []string{"--format=text", "--format=extbinary --use-md5"} {

@@ -19,7 +19,7 @@ import (
 // decoded side by side to pair their instructions.
 type inlinedCalls struct {
 	*backMap
-	original, optimized *elffile.File
+	original *elffile.File
 	// copies is in output order.
 	copies []*copied
 	// A copy may hold only part of the callee, and call the rest. exits pairs the original call's
@@ -39,8 +39,8 @@ type copied struct {
 	ran, taken, entered uint64
 }
 
-func findInlinedCalls(b *backMap, original, optimized *elffile.File) *inlinedCalls {
-	in := &inlinedCalls{backMap: b, original: original, optimized: optimized, exits: map[recording.Pair]bool{}}
+func findInlinedCalls(b *backMap, original *elffile.File) *inlinedCalls {
+	in := &inlinedCalls{backMap: b, original: original, exits: map[recording.Pair]bool{}}
 	seen := map[vaddr.Out]*copied{}
 	for i := range b.pieces {
 		if call := &b.pieces[i]; call.Kind == addrmap.Inlined {

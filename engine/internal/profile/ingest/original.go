@@ -4,7 +4,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/profile/formats/recording"
@@ -13,11 +13,12 @@ import (
 // ToOriginal translates a trace of an optimized binary to the addresses of the binary that it was made from.
 // Data addresses are not translated, since original, as restored, has the data's symbols at their new places.
 func ToOriginal(trace *recording.Trace, m *addrmap.Map, original, optimized *elffile.File) *recording.Trace {
-	b := backMap{Map: m, trace: recording.NewTrace()}
+	b := backMap{Map: m, optimized: optimized, trace: recording.NewTrace()}
 	for _, fragment := range m.Fragments {
 		b.pieces = append(b.pieces, fragment.Pieces...)
 	}
-	inlined := findInlinedCalls(&b, original, optimized)
+	b.findTrampolines(trace)
+	inlined := findInlinedCalls(&b, original)
 	for addr, count := range trace.Samples {
 		recording.Count(b.trace.Samples, inlined.instruction(asOutput(addr)), count)
 	}
@@ -29,7 +30,14 @@ func ToOriginal(trace *recording.Trace, m *addrmap.Map, original, optimized *elf
 		recording.Count(b.trace.Accesses, recording.Pair{From: inlined.instruction(asOutput(pair.From)), To: pair.To}, count)
 	}
 	for recorded, count := range trace.Branches {
-		if pair := asOutputs(recorded); !inlined.takeBranch(pair, count) {
+		pair := asOutputs(recorded)
+		if _, isCounted := b.trampolines[b.piece(pair.From)]; isCounted {
+			continue
+		}
+		if target, isTrampoline := b.trampolines[b.piece(pair.To)]; isTrampoline {
+			pair.To = target
+		}
+		if !inlined.takeBranch(pair, count) {
 			b.branch(pair, count)
 		}
 	}
@@ -54,9 +62,12 @@ func asOutputs(p recording.Pair) outPair { return outPair{asOutput(p.From), asOu
 // backMap translates addresses of the optimized binary, and collects the original's trace.
 type backMap struct {
 	*addrmap.Map
+	optimized *elffile.File
 	// pieces is in output order.
 	pieces []addrmap.Piece
-	trace  *recording.Trace
+	// trampolines holds where each leads, by the position of its piece.
+	trampolines map[int]vaddr.Out
+	trace       *recording.Trace
 }
 
 // piece returns the position of the piece that holds addr, or -1 for code that did not move.
@@ -76,11 +87,35 @@ func (b *backMap) code(addr vaddr.Out) vaddr.In {
 	return asInput(addr)
 }
 
+// isForwarding reports whether an address lies in the jump at a function's old entry.
+func (b *backMap) isForwarding(addr vaddr.Out) bool {
+	i := sort.Search(len(b.Overwrites), func(i int) bool { return b.Overwrites[i].Addr > asInput(addr) })
+	return i > 0 && vaddr.Sized(b.Overwrites[i-1].Addr, uint32(len(b.Overwrites[i-1].Bytes))).Has(asInput(addr))
+}
+
+// findTrampolines finds the added jumps that only lend their reach to conditional ones, and so count as part of those. No code runs on into one.
+func (b *backMap) findTrampolines(trace *recording.Trace) {
+	traits := &machines.Of(b.optimized).Traits
+	if traits.HasNearCondJump {
+		return
+	}
+	b.trampolines = map[int]vaddr.Out{}
+	for recorded := range trace.Branches {
+		pair := asOutputs(recorded)
+		if i := b.piece(pair.From); i >= 0 && b.pieces[i].Kind == addrmap.Added {
+			if before, _ := decodeAt(b.optimized, asInput(b.pieces[i].New)-vaddr.In(traits.InstAlign)); before.Stops() {
+				// An interrupt may be recorded as a branch to outside, which is lower than any target.
+				b.trampolines[i] = max(b.trampolines[i], pair.To)
+			}
+		}
+	}
+}
+
 func (b *backMap) branch(pair outPair, count uint64) {
 	from := b.piece(pair.From)
 	old := recording.Pair{From: b.code(pair.From), To: b.code(pair.To)}
 	switch {
-	case from < 0 && b.piece(pair.To) >= 0 && vaddr.Distance(old.To, old.From) <= arch.MaxForwardingOffset:
+	case from < 0 && b.piece(pair.To) >= 0 && b.isForwarding(pair.From):
 		// This is the jump from a function's old entry to its new one. The call that led to it has been counted.
 	case from >= 0 && b.pieces[from].Kind == addrmap.Added:
 		// The original has no such jump. It stands for leaving the original code that comes before it.
@@ -99,7 +134,7 @@ func (b *backMap) branch(pair outPair, count uint64) {
 func (b *backMap) run(pair outPair, count uint64) {
 	first, last := b.piece(pair.From), b.piece(pair.To)
 	if first < 0 || last < 0 {
-		if first == last {
+		if first == last && !b.isForwarding(pair.To) {
 			recording.Count(b.trace.Runs, recording.Pair{From: asInput(pair.From), To: asInput(pair.To)}, count)
 		}
 		return

@@ -86,7 +86,9 @@ func (l *loader) loadRecorded(path, debugPath string, options program.Options) e
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	l.optimized = file
-	l.program, err = program.LoadRestored(l.job, binary, input)
+	if l.program, err = program.LoadRestored(l.job, binary, input); err == nil {
+		restore.Frames(&l.program.Input, l.moves)
+	}
 	return err
 }
 

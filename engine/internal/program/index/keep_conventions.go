@@ -3,6 +3,7 @@ package index
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -20,6 +21,7 @@ func (b *builder) applyConventions() {
 	for _, n := range b.Named("__cfi_check") {
 		b.mark(b.StartingAt(n.Addr), AddressPinned)
 	}
+	hasChecks := sync.OnceValue(b.hasCheckedCalls)
 	for id := range b.Funcs {
 		f := &b.Funcs[id]
 		// Without relocations, the pointers to a function can't all be found. And if data or code with no end stands
@@ -27,7 +29,7 @@ func (b *builder) applyConventions() {
 		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
 			f.Flags |= AddressPinned
 		}
-		if b.Arch.IsCheckedJumpSlot(b.Code(f)) {
+		if b.Arch.IsCheckedJumpSlot(b.Code(f), hasChecks) {
 			b.keepInPlace(FuncID(id), InUnknownTable)
 		}
 	}
@@ -41,6 +43,15 @@ func (b *builder) applyConventions() {
 			}
 		}
 	}
+}
+
+// hasCheckedCalls reports whether Clang has made tables of jumps for -fsanitize=cfi. Either a slot takes
+// its function's name, and the body gets the suffix .cfi, or the slot gets the suffix .cfi_jt.
+func (b *builder) hasCheckedCalls() bool {
+	return slices.ContainsFunc(b.Names, func(n Name) bool {
+		name := b.Text(&n)
+		return strings.HasSuffix(name, ".cfi") || strings.HasSuffix(name, ".cfi_jt")
+	})
 }
 
 // keepEmbeddedBuiltins protects V8's builtins, which it finds by their offsets in one blob.

@@ -291,7 +291,7 @@ func startsWithAddress(code []byte) bool {
 // copyExpression returns an expression of the callee for this unit, or nil if it does not hold in a copy. That has
 // no frame, so its stack pointer is another, and values at the function's entry would be taken for the caller's.
 func (e *editor) copyExpression(code []byte, f *found) []byte {
-	const stackPointer = 7
+	stackPointer := e.traits.DwarfStackPointer
 	for r := (wire.Reader{Data: code}); r.More(); {
 		op := r.Byte()
 		operand := r
@@ -301,7 +301,7 @@ func (e *editor) copyExpression(code []byte, f *found) []byte {
 		case op == opAddrx || op == opGNUAddrIndex:
 			r.ULEB()
 		case op == opFbreg, op == opFrameCFA, op == opReg0+stackPointer, op == opBreg0+stackPointer,
-			(op == opRegx || op == opBregx) && operand.ULEB() == stackPointer, !skipPlainOperands(&r, op):
+			(op == opRegx || op == opBregx) && operand.ULEB() == uint64(stackPointer), !skipPlainOperands(&r, op):
 			return nil
 		}
 	}

@@ -57,8 +57,10 @@ const (
 
 // lineHeader is what is needed of a line table's header to read and write its program.
 type lineHeader struct {
-	imageBase                       vaddr.Base
-	offsetSize                      int
+	imageBase  vaddr.Base
+	offsetSize int
+	// unit is the number of bytes in which the program counts most advances of the address.
+	unit                            uint64
 	firstFlags                      rowFlags
 	lineBase, lineRange, opcodeBase int
 	operandCounts                   []byte
@@ -75,7 +77,8 @@ func readLineHeader(r *wire.Reader, imageBase vaddr.Base) (h lineHeader, program
 	headerLength := body.Fixed(offsetSize)
 	program = body
 	program.Bytes(headerLength)
-	instructionSize, operations := body.Byte(), byte(1)
+	h.unit = uint64(body.Byte())
+	operations := byte(1)
 	if version >= 4 {
 		operations = body.Byte()
 	}
@@ -89,7 +92,7 @@ func readLineHeader(r *wire.Reader, imageBase vaddr.Base) (h lineHeader, program
 		err = errCutShort
 	case version < 2 || version > 5:
 		err = fmt.Errorf("a line table of version %d", version)
-	case instructionSize != 1 || operations > 1 || h.lineRange == 0 || h.opcodeBase <= lineFixedAdvancePC:
+	case h.unit == 0 || operations > 1 || h.lineRange == 0 || h.opcodeBase <= lineFixedAdvancePC:
 		err = errors.New("a line table for another kind of processor")
 	}
 	return h, program, err
@@ -110,7 +113,7 @@ func (h *lineHeader) readSequence(r *wire.Reader, rows []oldRow) (_ []oldRow, co
 		switch op := int(r.Byte()); {
 		case op >= h.opcodeBase:
 			step := uint8(op - h.opcodeBase)
-			addr += uint64(step / uint8(h.lineRange))
+			addr += h.unit * uint64(step/uint8(h.lineRange))
 			now.line += uint32(h.lineBase + int(step%uint8(h.lineRange)))
 			fallthrough
 		case op == lineCopy:
@@ -138,7 +141,7 @@ func (h *lineHeader) readSequence(r *wire.Reader, rows []oldRow) (_ []oldRow, co
 				return nil, code, fmt.Errorf("the extended line opcode %#x", extended)
 			}
 		case op == lineAdvancePC:
-			addr += r.ULEB()
+			addr += h.unit * r.ULEB()
 		case op == lineAdvanceLine:
 			now.line += uint32(r.SLEB())
 		case op == lineSetFile:
@@ -150,7 +153,7 @@ func (h *lineHeader) readSequence(r *wire.Reader, rows []oldRow) (_ []oldRow, co
 		case op == lineSetBasicBlock:
 			now.flags |= startsBlock
 		case op == lineConstAddPC:
-			addr += uint64((255 - h.opcodeBase) / h.lineRange)
+			addr += h.unit * uint64((255-h.opcodeBase)/h.lineRange)
 		case op == lineFixedAdvancePC:
 			addr += r.Fixed(2)
 		case op == lineSetPrologueEnd:
@@ -180,8 +183,9 @@ func (w *lineWriter) write(r newRow) {
 	out, last := w.out, &w.last
 	if last.addr == 0 {
 		*last = w.firstRow().movedTo(r.addr)
-		out = wire.AppendFixed(append(out, lineExtended, 1+addressSize, lineSetAddress), addressSize, vaddr.Virtual(w.imageBase, r.addr))
+		out = w.appendAddress(out, r.addr)
 	}
+	out, units := w.unitsTo(out, r.addr)
 	if r.file != last.file {
 		out = wire.AppendULEB(append(out, lineSetFile), uint64(r.file))
 	}
@@ -204,7 +208,7 @@ func (w *lineWriter) write(r newRow) {
 		out = wire.AppendULEB(append(out, lineExtended, byte(1+wire.ULEBSize(uint64(r.discriminator))), lineSetDiscriminator), uint64(r.discriminator))
 	}
 	w.hasDiscriminator = r.discriminator != 0 || w.hasDiscriminator && r.line == last.line
-	lines, bytes := int(r.line)-int(last.line), int(r.addr-last.addr)
+	lines := int(r.line) - int(last.line)
 	// A special opcode advances the line and the address and adds a row, all in one byte.
 	isSpecial := func() bool {
 		return lines >= w.lineBase && lines < w.lineBase+w.lineRange && w.opcodeBase+lines-w.lineBase <= 255
@@ -212,14 +216,27 @@ func (w *lineWriter) write(r newRow) {
 	if !isSpecial() {
 		out, lines = wire.AppendSLEB(append(out, lineAdvanceLine), int64(lines)), 0
 	}
-	if !isSpecial() || w.opcodeBase+lines-w.lineBase+bytes*w.lineRange > 255 {
-		out, bytes = wire.AppendULEB(append(out, lineAdvancePC), uint64(bytes)), 0
+	if !isSpecial() || w.opcodeBase+lines-w.lineBase+units*w.lineRange > 255 {
+		out, units = wire.AppendULEB(append(out, lineAdvancePC), uint64(units)), 0
 	}
 	op := byte(lineCopy)
 	if isSpecial() {
-		op = byte(w.opcodeBase + lines - w.lineBase + bytes*w.lineRange)
+		op = byte(w.opcodeBase + lines - w.lineBase + units*w.lineRange)
 	}
 	w.out, w.last = append(out, op), r
+}
+
+func (w *lineWriter) appendAddress(out []byte, addr vaddr.Out) []byte {
+	return wire.AppendFixed(append(out, lineExtended, 1+addressSize, lineSetAddress), addressSize, vaddr.Virtual(w.imageBase, addr))
+}
+
+// unitsTo returns how far the address must advance from the last row's. If that is no whole number of units, it sets the address instead.
+func (w *lineWriter) unitsTo(out []byte, addr vaddr.Out) (_ []byte, units int) {
+	distance, unit := uint32(addr-w.last.addr), uint32(w.unit)
+	if distance%unit != 0 {
+		return w.appendAddress(out, addr), 0
+	}
+	return out, int(distance / unit)
 }
 
 // wouldHide reports whether gdb would ignore r as the next row. It merges the rows of a line that has discriminators.
@@ -230,7 +247,8 @@ func (w *lineWriter) wouldHide(r newRow) bool {
 // end closes the open sequence, if there is one.
 func (w *lineWriter) end(addr vaddr.Out) {
 	if w.last.addr != 0 {
-		w.out = append(wire.AppendULEB(append(w.out, lineAdvancePC), uint64(addr-w.last.addr)), lineExtended, 1, lineEndSequence)
+		out, units := w.unitsTo(w.out, addr)
+		w.out = append(wire.AppendULEB(append(out, lineAdvancePC), uint64(units)), lineExtended, 1, lineEndSequence)
 		w.last.addr = 0
 	}
 }

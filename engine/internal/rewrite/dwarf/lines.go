@@ -14,6 +14,8 @@ import (
 type lineRewriter struct {
 	lineWriter
 	oldHeader []byte
+	// instAlign is the size of the shortest instruction.
+	instAlign uint32
 	// copies are the inlined functions in the order of their calls. Without any, files is nil.
 	files  *fileTable
 	copies []*copyRows
@@ -64,7 +66,7 @@ func (l *lineRewriter) read(section []byte, offset uint64, t *translator) error 
 		return err
 	}
 	l.lineWriter, l.oldHeader = lineWriter{lineHeader: header, out: l.out[:0]}, section[offset:program.Pos]
-	l.files, l.copies = nil, nil
+	l.files, l.copies, l.instAlign = nil, nil, t.traits.InstAlign
 	l.rows, l.sequences, l.moved, l.runs = l.rows[:0], l.sequences[:0], l.moved[:0], l.runs[:0]
 	for program.More() {
 		s, start := sequence{first: len(l.rows)}, program.Pos
@@ -240,11 +242,11 @@ func (l *lineRewriter) move(rows []oldRow, code vaddr.InRange, x *movedPart, lay
 	}
 }
 
-// endPrologueAt gives a byte that never runs a row that draws the breakpoints on its function.
+// endPrologueAt gives an instruction that never runs a row that draws the breakpoints on its function.
 func (l *lineRewriter) endPrologueAt(addr vaddr.Out, like oldRow, layer int) {
 	row := resumed(like, addr)
 	row.flags = endsPrologue
-	l.runs = append(l.runs, run{start: addr, end: addr + 1, first: len(l.moved), last: len(l.moved) + 1, layer: layer})
+	l.runs = append(l.runs, run{start: addr, end: vaddr.Add(addr, l.instAlign), first: len(l.moved), last: len(l.moved) + 1, layer: layer})
 	l.moved = append(l.moved, row)
 }
 

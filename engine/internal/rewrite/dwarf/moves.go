@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -121,6 +122,7 @@ type moves struct {
 	inlines, byCallee inlinedCopies
 	data              addrmap.MovedData
 	imageBase         vaddr.Base
+	traits            arch.Traits
 }
 
 func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
@@ -135,7 +137,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		}
 	}
 	slices.Sort(parts)
-	result := &moves{parts: make([]movedPart, len(parts)), inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base}
+	result := &moves{parts: make([]movedPart, len(parts)), inlines: newCopies(x, m), data: addrmap.SortData(m.Data), imageBase: x.File.Base, traits: x.Arch.Traits}
 	result.byCallee = slices.SortedStableFunc(slices.Values(result.inlines), func(a, b *inlinedCopy) int { return cmp.Compare(a.Callee, b.Callee) })
 	workers.Each(len(parts), func(_, i int) {
 		id, owner := parts[i], x.Owner(parts[i])
@@ -157,7 +159,7 @@ func newMoves(x *index.Index, m *addrmap.Map, workers parallel.Workers) *moves {
 		e.gather(fragments[owner], result.inlines, x.Owner(x.RangeAt(f.End())) != owner)
 		if e.isGo = f.Has(index.HasPCTables); e.isGo && len(fragments[owner]) > 1 {
 			cold := fragments[owner][1]
-			e.cold, e.name = vaddr.Sized(cold.Start-1, cold.Size+1), x.File.Symbols.Name(x.NameOf(id).Symbol)
+			e.cold, e.name = vaddr.Between(cold.Start-vaddr.Out(x.Arch.InstAlign), cold.End()), x.File.Symbols.Name(x.NameOf(id).Symbol)
 			e.newRanges = append(slices.DeleteFunc(e.newRanges, func(r vaddr.OutRange) bool { return e.cold.Has(r.Start) }), e.cold)
 		}
 		if doubled := overlapping(m.Doubled, e.InRange); len(doubled) > 0 {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -36,7 +37,7 @@ func swapped(base vaddr.Base) (*updater, *addrmap.Map) {
 		moved.Fragments = append(moved.Fragments, addrmap.Fragment{Function: oldCode, Start: pair[0].New, Size: 32, Pieces: pair})
 	}
 	return &updater{
-		moves:   &moves{imageBase: base, parts: []movedPart{part}, data: []addrmap.Move{{Old: oldData, New: newData, Size: dataSize}}},
+		moves:   &moves{imageBase: base, traits: amd64.Arch().Traits, parts: []movedPart{part}, data: []addrmap.Move{{Old: oldData, New: newData, Size: dataSize}}},
 		workers: 1, strings: func() *stringSections { return &stringSections{} },
 		ambiguousNames: func() map[string]bool { return map[string]bool{"": true} },
 		layoutID:       func() uint64 { return 1 }, inPackage: func() (*dwp, error) { return &dwp{}, nil },

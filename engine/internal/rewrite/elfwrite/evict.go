@@ -175,7 +175,7 @@ func (im *Image) hasSymbolIn(s *elffile.Section, known ...string) bool {
 		if sym.Value-s.Addr >= s.Size && im.file.Home(sym) != s || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
 			continue
 		}
-		if !slices.Contains(known, symbols.Name(uint32(i))) {
+		if !slices.Contains(known, symbols.Name(uint32(i))) && !symbols.IsMapping(uint32(i)) {
 			return true
 		}
 	}

@@ -90,7 +90,7 @@ func (im *Image) needsMusl() bool {
 	names := im.file.DynamicSymbols.Strings
 	return slices.ContainsFunc(im.file.Dynamic, func(d elf.Dyn64) bool {
 		name, _, _ := bytes.Cut(names[min(d.Val, uint64(len(names))):], []byte{0})
-		return elf.DynTag(d.Tag) == elf.DT_NEEDED && (string(name) == "libc.so" || string(name) == "libc.musl-x86_64.so.1")
+		return elf.DynTag(d.Tag) == elf.DT_NEEDED && (string(name) == "libc.so" || bytes.HasPrefix(name, []byte("libc.musl-")))
 	})
 }
 

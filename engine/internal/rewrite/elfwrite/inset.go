@@ -25,7 +25,7 @@ func (l *Layout) Inset(old *elffile.Section, place func()) bool {
 	inset := &newSegment{flags: elf.PF_R | elf.PF_X, align: align}
 	l.next, l.newSegments = elffile.AlignUp(old.Addr, align), append(segments, inset)
 	place()
-	fits := len(inset.sections) > 0 && inset.align == align && elffile.AlignUp(l.next, elffile.PageSize) <= old.Addr+old.Size
+	fits := len(inset.sections) > 0 && inset.align == align && elffile.AlignUp(l.next, l.page) <= old.Addr+old.Size
 	if l.next, l.newSegments = next, segments; !fits {
 		l.added = added
 		return false
@@ -53,7 +53,7 @@ func (im *Image) openInset(holes []hole) []hole {
 	p := im.segmentAt(around.start)
 	code.Off = p.Off + code.Vaddr - p.Vaddr
 	tail, free, align := im.measure(around)
-	free -= elffile.AlignUp(code.Vaddr+code.Memsz, elffile.PageSize) - around.start
+	free -= elffile.AlignUp(code.Vaddr+code.Memsz, im.page) - around.start
 	im.cut(around, tail, free&^(align-1))
 	im.tails = append(im.tails, code)
 	text := im.file.Section(".text").Addr

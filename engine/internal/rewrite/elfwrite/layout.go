@@ -26,6 +26,8 @@ type draft struct {
 	newSegments   []*newSegment
 	// inset is new code among the input's segments, or nil. It is not in newSegments.
 	inset *newSegment
+	// page is the size of the largest pages with which the input can be loaded, and so the output must be.
+	page uint64
 	// next is the first free virtual address.
 	next uint64
 	// frameHeader is the new .eh_frame_hdr, or nil.
@@ -57,7 +59,7 @@ type newSegment struct {
 func New(x *index.Index, workers parallel.Workers) *Layout {
 	file := x.File
 	_, end := file.Extent()
-	d := &draft{index: x, file: file, workers: workers, next: vaddr.Virtual(file.Base, end)}
+	d := &draft{index: x, file: file, workers: workers, page: file.LargestPage(), next: vaddr.Virtual(file.Base, end)}
 	d.mayWalkImage = sync.OnceValue(d.usesImageBounds)
 	for i := range file.Sections {
 		s := &file.Sections[i]
@@ -78,8 +80,8 @@ func (l *Layout) StartSegment(flags elf.ProgFlag) {
 	switch {
 	case flags&elf.PF_X != 0 && l.codeStartsPage(align):
 		offset = 0
-	case flags&elf.PF_W != 0 || touchesCode && l.codeStartsPage(elffile.PageSize):
-		offset = elffile.AlignUp(l.next, elffile.PageSize) % align
+	case flags&elf.PF_W != 0 || touchesCode && l.codeStartsPage(l.page):
+		offset = elffile.AlignUp(l.next, l.page) % align
 	}
 	l.next = elffile.AlignUp(l.next, align) + offset
 	l.newSegments = append(l.newSegments, &newSegment{flags: flags, align: align})

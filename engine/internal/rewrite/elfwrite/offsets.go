@@ -40,7 +40,7 @@ func fileEnd(loads []elf.Prog64) (end uint64) {
 // growth is at least what the tables that follow the code, up to [Image.EndTables], add to the input's.
 func (l *Layout) LeaveRoomForTables(growth uint64, goTableMoves bool) {
 	// This allows for the alignment of the tables and of the hole, and for a moved program header table.
-	const slack = 3 * elffile.PageSize
+	slack := 3 * l.page
 	text, frames := l.file.Section(".text"), l.file.Section(".eh_frame")
 	leaveHole := frames != nil && frames.Size >= slack
 	if text == nil || !leaveHole && !goTableMoves {
@@ -117,8 +117,8 @@ func (im *Image) pack(segments []*newSegment, at uint64) uint64 {
 
 // endOfPage returns where the file can go on after a segment that ends at offset.
 func (im *Image) endOfPage(offset uint64, flags uint32) uint64 {
-	if elf.ProgFlag(flags)&elf.PF_X != 0 && im.codeStartsPage(elffile.PageSize) {
-		return elffile.AlignUp(offset, elffile.PageSize)
+	if elf.ProgFlag(flags)&elf.PF_X != 0 && im.codeStartsPage(im.page) {
+		return elffile.AlignUp(offset, im.page)
 	}
 	return offset
 }
@@ -157,7 +157,7 @@ func (im *Image) findData(loads []elf.Prog64) int {
 	if im.moved != nil && im.moved.table.Addr < loads[i].Vaddr {
 		end = max(end, im.moved.table.Addr+im.moved.table.Size)
 	}
-	if elffile.AlignUp(end, elffile.PageSize) > loads[i].Vaddr {
+	if elffile.AlignUp(end, im.page) > loads[i].Vaddr {
 		return 0
 	}
 	return i

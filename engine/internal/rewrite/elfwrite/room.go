@@ -63,7 +63,7 @@ func (im *Image) makeRoom() {
 		im.coverTable(count * elffile.SegmentSize)
 	default:
 		im.moved = newMovedTable(count)
-		if !im.placeInGap(loads, header, elffile.PageSize) && !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header, vaddr.Limit-1) {
+		if !im.placeInGap(loads, header, im.page) && !im.placeInWideGap(loads, header) && !im.placeInGap(loads, header, vaddr.Limit-1) {
 			im.placeAtEnd(loads, header)
 		}
 		old, excerpt := im.file.Header.Phoff, im.moved.excerpt
@@ -175,9 +175,9 @@ func (im *Image) placeInWideGap(loads []elf.Prog64, header uint64) bool {
 	// The table's address must not depend on what is stripped.
 	wanted := im.maxPadding
 	im.maxPadding = im.smallPadding()
-	offset, align := elffile.AlignUp(im.placeNewSegments(), elffile.PageSize), elffile.SegmentAlignment(loads[0])
+	offset, align := elffile.AlignUp(im.placeNewSegments(), im.page), elffile.SegmentAlignment(loads[0])
 	end := im.moved.place(header, header+offset, offset, elf.PF_R, align)
-	if len(loads) > 1 && loads[0].Vaddr == header && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, elffile.PageSize) <= loads[1].Vaddr {
+	if len(loads) > 1 && loads[0].Vaddr == header && loads[0].Memsz <= offset && offset < align && elffile.AlignUp(end, im.page) <= loads[1].Vaddr {
 		return true
 	}
 	im.maxPadding, im.codeSlide = wanted, slide{}
@@ -195,7 +195,7 @@ func (im *Image) placeInGap(loads []elf.Prog64, header, maxRoom uint64) bool {
 		}
 		end := im.moved.place(header, before.Vaddr+before.Memsz, before.Off+before.Filesz, elf.ProgFlag(before.Flags), elffile.SegmentAlignment(before))
 		room := roomFor(end-header, next.Off, loads[i+1:])
-		if elffile.AlignUp(end, elffile.PageSize) > next.Vaddr {
+		if elffile.AlignUp(end, im.page) > next.Vaddr {
 			// It shares a page with the next one too.
 			room = next.Vaddr - header - next.Off
 		}
@@ -215,7 +215,7 @@ func (im *Image) placeInGap(loads []elf.Prog64, header, maxRoom uint64) bool {
 func (im *Image) placeAtEnd(loads []elf.Prog64, header uint64) {
 	// The file will be as long as the image anyway.
 	im.maxPadding = vaddr.Limit
-	addr := elffile.AlignUp(max(im.next, header+im.placeNewSegments()), elffile.PageSize)
+	addr := elffile.AlignUp(max(im.next, header+im.placeNewSegments()), im.page)
 	// strip removes padding, but keeps each segment's offset equal to its address modulo its alignment.
 	// If the anchor's alignment exceeds all the padding, strip has no other offset to choose.
 	alignment := func(offset uint64) uint64 {

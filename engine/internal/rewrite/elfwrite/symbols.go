@@ -43,6 +43,7 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 	if im.index.ProfilerBound != 0 && len(moves.Fragments) > 0 {
 		locals = append(locals, w.endOfCode())
 	}
+	locals = w.appendCodeMarks(locals)
 	for i := uint32(firstGlobal); int(i) < len(list); i++ {
 		sym, f := w.rewriteStatic(i, data)
 		globals = append(globals, sym)
@@ -61,6 +62,20 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 func (w *symbolWriter) endOfCode() elffile.Symbol {
 	end := vaddr.Virtual(w.file.Base, w.moves.Fragments[len(w.moves.Fragments)-1].End())
 	return elffile.Symbol{Name: w.addName("__postlink_etext"), Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE), Shndx: w.numberAt(end - 1), Value: end}
+}
+
+// appendCodeMarks starts each section of new code with the mapping symbol by which AArch64's tools tell code from data.
+func (w *symbolWriter) appendCodeMarks(list []elffile.Symbol) []elffile.Symbol {
+	if elf.Machine(w.file.Header.Machine) != elf.EM_AARCH64 {
+		return list
+	}
+	name := w.addName("$x")
+	for _, s := range w.added {
+		if elf.SectionFlag(s.Flags)&elf.SHF_EXECINSTR != 0 {
+			list = append(list, elffile.Symbol{Name: name, Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE), Shndx: uint16(s.number), Value: s.Addr})
+		}
+	}
+	return list
 }
 
 func asLocalFunction(sym elffile.Symbol) elffile.Symbol {

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	magic    = 0xdee2
-	abiAMD64 = 3
+	magic = 0xdee2
+	// The rows of both have one form. That of AArch64 also says whether the return address is signed, and its function with which key.
+	abiAArch64, abiAMD64 = 2, 3
 
 	// These are flags of the header. With startsFromField, a function's start counts from its own field and not from the section.
 	sorted          = 1
@@ -68,7 +69,7 @@ func Parse(data []byte, addr uint64) (*Table, error) {
 		return nil, errors.New("no SFrame header")
 	}
 	t := &Table{version: r.Byte(), flags: r.Byte()}
-	if abi := r.Byte(); t.version < 1 || t.version > 3 || abi != abiAMD64 || t.flags >= 2*startsFromField {
+	if abi := r.Byte(); t.version < 1 || t.version > 3 || abi != abiAMD64 && abi != abiAArch64 || t.flags >= 2*startsFromField {
 		return nil, fmt.Errorf("unknown SFrame version %d, flags %#x or ABI %d", t.version, t.flags, abi)
 	}
 	r.Bytes(2)

@@ -1,7 +1,9 @@
 package importtest
 
 import (
+	"debug/elf"
 	"encoding/binary"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,30 +16,52 @@ import (
 // Branch is a taken branch, at run-time addresses.
 type Branch struct{ From, To uint64 }
 
-// Bias is what valgrind adds to the program's addresses.
+func (p *Program) isEmulated() bool { return elf.Machine(p.file.Header.Machine) == elf.EM_AARCH64 }
+
+// Bias is what valgrind or QEMU adds to the program's addresses.
 func (p *Program) Bias() uint64 {
-	const positionIndependentBase = 0x108000
-	if p.Image.Start == 0 {
-		return positionIndependentBase
+	const valgrindBase, qemuBase = 0x108000, 0x5500000000
+	switch {
+	case p.Image.Start != 0:
+		return 0
+	case p.isEmulated():
+		return qemuBase
 	}
-	return 0
+	return valgrindBase
 }
 
-// Branches runs the program under valgrind and returns every branch that it
+// trace runs the program, and yields the address and the size of each instruction that it executed.
+func (p *Program) trace(t testing.TB, arguments []string) iter.Seq2[uint64, uint64] {
+	t.Helper()
+	tracer := "valgrind --tool=lackey --trace-mem=yes --vex-guest-chase=no --log-fd=1"
+	if p.isEmulated() {
+		tracer = "qemu-aarch64 -L /usr/aarch64-linux-gnu -singlestep -d exec,nochain -D /dev/stdout"
+	}
+	log := Run(t, slices.Concat(strings.Fields(tracer), []string{p.Path}, arguments)...)
+	return func(yield func(address, size uint64) bool) {
+		for line := range strings.Lines(string(log)) {
+			// A line is "I  ADDRESS,SIZE", or "Trace 0: HOST [BASE/ADDRESS/FLAGS/FLAGS]".
+			instruction, ok := strings.CutPrefix(strings.TrimSpace(line), "I  ")
+			start, length, _ := strings.Cut(instruction, ",")
+			if strings.HasPrefix(line, "Trace ") {
+				start, length, ok = strings.Split(line, "/")[1], "4", true
+			}
+			address, _ := strconv.ParseUint(start, 16, 64)
+			size, _ := strconv.ParseUint(length, 10, 8)
+			if ok && !yield(address, size) {
+				return
+			}
+		}
+	}
+}
+
+// Branches runs the program under valgrind or QEMU, and returns every branch that it
 // took from its first instruction on. Test machines rarely record branches in hardware.
 func (p *Program) Branches(t testing.TB, arguments ...string) []Branch {
 	t.Helper()
-	trace := Run(t, append([]string{"valgrind", "--tool=lackey", "--trace-mem=yes", "--vex-guest-chase=no", "--log-fd=1", p.Path}, arguments...)...)
 	var branches []Branch
 	var previous, next uint64
-	for line := range strings.Lines(string(trace)) {
-		instruction, ok := strings.CutPrefix(strings.TrimSpace(line), "I  ")
-		if !ok {
-			continue
-		}
-		start, length, _ := strings.Cut(instruction, ",")
-		address, _ := strconv.ParseUint(start, 16, 64)
-		size, _ := strconv.ParseUint(length, 10, 8)
+	for address, size := range p.trace(t, arguments) {
 		started := len(branches) > 0 || address-p.Bias() < p.Image.End
 		if started && address != previous && (address != next || p.jumps(previous)) {
 			branches = append(branches, Branch{previous, address})
@@ -45,7 +69,7 @@ func (p *Program) Branches(t testing.TB, arguments ...string) []Branch {
 		previous, next = address, address+size
 	}
 	if len(branches) == 0 {
-		t.Fatal("valgrind traced nothing in", p.Path)
+		t.Fatal("nothing was traced in", p.Path)
 	}
 	return branches
 }
@@ -93,8 +117,8 @@ func (p *Program) StackRecording(branchType uint64, samples []Sample) []byte {
 		readExecutePrivate   = 2<<32 | 5
 		predicted            = 2
 		headerSize, attrSize = 104, 128
-		page                 = 4096
 	)
+	page := p.PageSize
 	var records []byte
 	record := func(kind, misc uint64, body []byte) {
 		records = append(words(records, kind|misc<<32|uint64(8+len(body))<<48), body...)

@@ -46,10 +46,12 @@ int main(int argc, char **argv) {
 
 // Program is a linked binary.
 type Program struct {
-	Path    string
-	Image   *recording.Image
-	file    *elffile.File
-	symbols []elf.Symbol
+	Path  string
+	Image *recording.Image
+	// PageSize is that of the machine which its recordings pretend to be from.
+	PageSize uint64
+	file     *elffile.File
+	symbols  []elf.Symbol
 }
 
 // Run runs a tool and returns its standard output.
@@ -116,7 +118,7 @@ func Open(t testing.TB, path string) *Program {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Program{path, recording.ImageOf(path, file), file, symbols}
+	return &Program{path, recording.ImageOf(path, file), elffile.PageSize, file, symbols}
 }
 
 // Address returns a symbol's address, or 0.

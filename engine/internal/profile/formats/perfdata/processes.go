@@ -157,7 +157,7 @@ func (r *processReader) mmap(rec record, c *wire.Reader, next *change) bool {
 	file := recording.File{Path: path, BuildID: cmp.Or(buildID, r.file.buildIDs[path])}
 	next.mapping = mapping{start: start, end: start + size}
 	if r.image.Is(file.Path, file.BuildID) {
-		next.mapping.bias, next.isImage = r.image.Bias(start, offset)
+		next.mapping.bias, next.isImage = r.image.Bias(start, size, offset)
 	}
 	if !next.isImage {
 		r.others = append(r.others, file)

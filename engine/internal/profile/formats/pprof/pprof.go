@@ -99,7 +99,7 @@ func byAddress(p *pb.Profile, counts []uint64, image *recording.Image) (recordin
 		}
 		if m.Start == 0 && m.Offset == 0 {
 			biases[m] = 0 // made up by a profiler that did not know the memory map
-		} else if bias, ok := image.Bias(m.Start, m.Offset); ok {
+		} else if bias, ok := image.Bias(m.Start, m.Limit-m.Start, m.Offset); ok {
 			biases[m] = bias
 		}
 	}

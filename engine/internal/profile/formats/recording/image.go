@@ -46,10 +46,19 @@ func ImageOf(path string, file *elffile.File) *Image {
 	return m
 }
 
-// Bias returns what the loader added to the addresses as linked, given an executable mapping of the file
+// Bias returns what the loader added to the addresses as linked, given an executable mapping of size bytes of the file
 // from offset on at start. That is not simply start-offset, because lld and mold give code an
 // address that differs from its offset in the file.
-func (m *Image) Bias(start, offset uint64) (bias uint64, ok bool) {
+func (m *Image) Bias(start, size, offset uint64) (bias uint64, ok bool) {
+	// A recording does not say how large the pages were. One of 64 KiB may hold the end of one segment and the start of the next, so both ends must fit.
+	for _, page := range []uint64{4 << 10, 16 << 10, 64 << 10} {
+		for _, s := range slices.Backward(m.Code) {
+			if offset == s.Offset&^(page-1) && offset+size == elffile.AlignUp(s.Offset+s.Size, page) {
+				return start - (offset - s.Offset + s.Address), true
+			}
+		}
+	}
+	// The program has changed the protection of a part.
 	for _, s := range m.Code {
 		if s.Offset&^(elffile.PageSize-1) <= offset && offset < s.Offset+s.Size {
 			bias, ok = start-(offset-s.Offset+s.Address), true

@@ -17,6 +17,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -43,7 +44,9 @@ func Input(optimized *elffile.File, moves *addrmap.Map, workers parallel.Workers
 		return moves.Back(vaddr.Out(addr))
 	}
 	for _, ref := range slices.Concat(x.Refs, x.Pointers) {
-		if old, moved := back(ref.Target); moved {
+		// A branch in the new code might not reach the old, and is not needed.
+		_, isNew := moves.Back(vaddr.Out(ref.Site))
+		if old, moved := back(ref.Target); moved && !isNew {
 			x.Arch.Retarget(ref.Field, file.At(ref.Site), ref.Site, ref.Target, old)
 		}
 	}
@@ -152,5 +155,15 @@ func restoreSections(file *elffile.File, moves *addrmap.Map) {
 	}
 	if old, replacement := file.Section(".eh_frame"+keptSuffix), file.Section(".eh_frame"); old != nil && replacement != nil {
 		headers[old.Index].Name, headers[replacement.Index].Name = replacement.Section64.Name, old.Section64.Name
+	}
+}
+
+// Frames gives back their length to the unwind entries that were cut short at a far forwarding jump.
+func Frames(input *cfg.Input, moves *addrmap.Map) {
+	x := input.Index
+	for _, jump := range moves.Overwrites {
+		if id := x.RangeAt(jump.Addr); id != index.None && x.Arch.Far != nil {
+			input.Unwind.Lengthen(jump.Addr, x.Funcs[id].End())
+		}
 	}
 }
