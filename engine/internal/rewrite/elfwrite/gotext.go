@@ -13,6 +13,9 @@ import (
 // the section headers from number 0, which is inactive, and which the loader, binutils, gdb and perf all pass over.
 // So header 0 becomes a view of all the code, under that name.
 //
+// Tools pass over it for its number, not its type. Given an inactive header of that name at another number, eu-strip -g writes
+// its bytes over the ELF header, llvm-objcopy copies them, and patchelf, which finds sections by name, gives it the symbols of .text.
+//
 // Every user of debug/elf gets the view for .text, such as the tracers that look there for places to put uprobes. So it must be a
 // plain span of the file, and stay true. A compressed copy would not do: it has no ReadAt, and those tracers would crash.
 
