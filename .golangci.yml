@@ -91,6 +91,7 @@ linters:
             - github.com/postlink/postlink/engine/internal/arch$
             - github.com/postlink/postlink/engine/internal/arch/amd64
             - github.com/postlink/postlink/engine/internal/addrmap
+            - github.com/postlink/postlink/engine/internal/verify/a64
     forbidigo:
       forbid:
         - pattern: ^elf\.R_

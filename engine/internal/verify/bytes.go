@@ -6,7 +6,6 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -145,7 +144,7 @@ func (c *checker) checkFiller(addr vaddr.Out, data []byte) error {
 	for len(data) > 0 {
 		size, filler := 1, byte(0)
 		if s := c.out.SectionAt(addr); s != nil && s.IsCode() {
-			size, filler = min(len(data), int(c.out.rangeOf(s).End-addr)), amd64.TrapByte
+			size, filler = min(len(data), int(c.out.rangeOf(s).End-addr)), c.conventions.filler
 		}
 		if i := slices.IndexFunc(data[:size], func(b byte) bool { return b != filler }); i >= 0 {
 			return c.faultOut(vaddr.Add(addr, uint32(i)), "holds the byte %#02x, which nothing accounts for", data[i])

@@ -34,6 +34,7 @@ const (
 	cfaValueOffset       = 0x14
 	cfaValueOffsetSigned = 0x15
 	cfaValueExpression   = 0x16
+	cfaNegateSigned      = 0x2d // AArch64's DW_CFA_AARCH64_negate_ra_state
 	cfaArgumentsSize     = 0x2e
 	cfaOffsetNegative    = 0x2f
 
@@ -61,7 +62,7 @@ func readDirective(r *cursor, c *commonEntry) directive {
 	}
 	d := directive{op: op}
 	switch op {
-	case cfaNop, cfaRememberState, cfaRestoreState:
+	case cfaNop, cfaNegateSigned, cfaRememberState, cfaRestoreState:
 	case cfaSetLocation:
 		d.value = int64(r.pointer(c.codeEncoding, 0).addr)
 	case cfaAdvance1, cfaAdvance2, cfaAdvance4:
@@ -114,7 +115,7 @@ type state struct {
 	// The frame address is given by an expression's number, or else by a register and an offset.
 	frameExpression, frameRegister, frameOffset int64
 	argumentsSize                               int64
-	// rules holds those of the general registers and the return address.
+	// rules holds those of the registers from the interpreter's firstSaved on.
 	rules [17]rule
 	// others numbers the set of rules for further registers.
 	others int64
@@ -126,7 +127,7 @@ type row struct {
 	state state
 }
 
-// otherRule is the rule of a register above the general ones.
+// otherRule is the rule of any further register.
 type otherRule struct {
 	register uint64
 	rule     rule
@@ -134,6 +135,9 @@ type otherRule struct {
 
 // interpreter runs CFI. The states from one interpreter can be compared.
 type interpreter struct {
+	// These two are as in conventions.
+	firstSaved uint64
+	signs      bool
 	remembered []state
 	numbers    map[directive]int64
 	// otherSets holds the sets of further rules by their numbers, sorted by register.
@@ -153,8 +157,8 @@ func (in *interpreter) number(d directive) int64 {
 }
 
 func (in *interpreter) rule(s *state, register uint64) rule {
-	if register < uint64(len(s.rules)) {
-		return s.rules[register]
+	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
+		return s.rules[i]
 	}
 	for _, other := range in.otherSets[s.others] {
 		if other.register == register {
@@ -165,8 +169,8 @@ func (in *interpreter) rule(s *state, register uint64) rule {
 }
 
 func (in *interpreter) setRule(s *state, register uint64, r rule) {
-	if register < uint64(len(s.rules)) {
-		s.rules[register] = r
+	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
+		s.rules[i] = r
 		return
 	}
 	set := slices.DeleteFunc(slices.Clone(in.otherSets[s.others]), func(other otherRule) bool { return other.register == register })
@@ -204,6 +208,12 @@ func (in *interpreter) apply(s, initial *state, d directive) bool {
 		in.setRule(s, d.register, rule(in.number(d)<<8|int64(d.op)))
 	case cfaOffset, cfaValueOffset, cfaRegister, cfaUndefined, cfaSameValue:
 		in.setRule(s, d.register, rule(d.value<<8|int64(d.op)))
+	case cfaNegateSigned:
+		// Whether the return address is signed is the rule of a pseudo-register (DWARF for the Arm 64-bit Architecture, 4.1).
+		const signState = 34
+		was := in.rule(s, signState)
+		in.setRule(s, signState, was^cfaNegateSigned)
+		return in.signs && was&^cfaNegateSigned == 0
 	case cfaRememberState:
 		in.remembered = append(in.remembered, *s)
 	case cfaRestoreState:

@@ -16,11 +16,15 @@ import (
 type function struct {
 	// home is the range that starts with its old entry.
 	home *codeRange
+	// parts are all the ranges that it has code from, in address order.
+	parts []vaddr.InRange
 	// newEntry is the start of its first fragment.
 	newEntry  vaddr.Out
 	fragments []*addrmap.Fragment
 	// forward is the bytes at the old entry that a jump to the new one has overwritten. It is empty if there is no such jump.
 	forward vaddr.InRange
+	// forwardIsLong says that the jump is several instructions. Those after the first have an FDE of their own, and the old body has none.
+	forwardIsLong bool
 	// isRetired says that the old body must never run again.
 	isRetired bool
 	// copies are the copied pieces in the order of their old addresses, once copyOf has needed them.
@@ -52,6 +56,11 @@ func (c *checker) readClaim() error {
 		f.fragments, c.owners = append(f.fragments, fragment), append(c.owners, f)
 		if err := c.claimFragment(f, fragment); err != nil {
 			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
+		}
+	}
+	for _, r := range c.ranges {
+		if r.owner != nil {
+			r.owner.parts = append(r.owner.parts, r.InRange)
 		}
 	}
 	c.entries = newEntryTable(c.functions)

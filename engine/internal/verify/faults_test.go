@@ -219,7 +219,7 @@ func TestFaults(t *testing.T) {
 
 // TestIndependence keeps the rewriter's code out, where its faults would hide themselves.
 func TestIndependence(t *testing.T) {
-	allowed := []string{"addrmap", "elffile", "flat", "parallel", "vaddr", "amd64"}
+	allowed := []string{"addrmap", "elffile", "flat", "parallel", "vaddr", "amd64", "a64"}
 	for _, imported := range must(build.ImportDir(".", 0)).Imports {
 		if strings.Contains(imported, "postlink") && !slices.Contains(allowed, path.Base(imported)) {
 			t.Errorf("imports %s", imported)

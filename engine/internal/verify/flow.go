@@ -2,7 +2,6 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -18,17 +17,13 @@ func (c *checker) leadsAlike(old vaddr.In, now vaddr.Out, near *function) bool {
 		return !c.overwritten.Has(old)
 	}
 	origin, ok := c.origin(now, near)
-	var inst amd64.Inst
 	for jumps := 0; ok && old != origin; {
-		code := c.in.At(old)
-		if jumps == maxJumps || !amd64.Decode(code, &inst) {
-			return false
-		}
-		if inst.Flow == amd64.Jump {
-			old, jumps = branchTarget(old, &inst, code), jumps+1
-		} else if inst.IsNop() {
-			old = vaddr.Add(old, uint32(inst.Len))
-		} else {
+		switch inst := c.machine.decode(c.in.At(old)); {
+		case inst.kind == directJump && jumps < maxJumps:
+			old, jumps = vaddr.Add(old, inst.distance), jumps+1
+		case inst.kind == nop:
+			old = vaddr.Add(old, inst.size)
+		default:
 			return false
 		}
 	}
@@ -37,7 +32,6 @@ func (c *checker) leadsAlike(old vaddr.In, now vaddr.Out, near *function) bool {
 
 // origin follows the output's added code from addr, and returns the input's instruction that it comes to.
 func (c *checker) origin(addr vaddr.Out, near *function) (vaddr.In, bool) {
-	var inst amd64.Inst
 	for jumps := 0; jumps < maxJumps; {
 		fragment := c.fragmentNear(addr, near)
 		if fragment == nil {
@@ -47,21 +41,24 @@ func (c *checker) origin(addr vaddr.Out, near *function) (vaddr.In, bool) {
 		}
 		switch p := pieceAt(fragment, addr); p.Kind {
 		case addrmap.Copy:
-			return vaddr.At(p.Old, vaddr.OffsetFrom(p.New, addr)), true
+			old := vaddr.At(p.Old, vaddr.OffsetFrom(p.New, addr))
+			return old, c.machine.mayEnter(old, addr)
 		case addrmap.Branch, addrmap.Inlined:
 			return p.Old, addr == p.New
 		case addrmap.InlinedCold:
 			return 0, false
 		default:
-			code := c.out.At(addr)
-			if !amd64.Decode(code, &inst) || vaddr.Add(addr, uint32(inst.Len)) > vaddr.Add(p.New, p.Size) {
+			switch inst := c.machine.decodeAdded(c.out.At(addr), addr); {
+			// A call of several instructions ends in the next piece, which checkPieces shows to be a copy of Old.
+			case inst.kind == directCall:
+				return p.Old, vaddr.Add(addr, inst.size) > p.NewEnd()
+			case vaddr.Add(addr, inst.size) > p.NewEnd():
 				return 0, false
-			}
-			if inst.Flow == amd64.Jump {
-				addr, jumps = branchTarget(addr, &inst, code), jumps+1
-			} else if inst.IsNop() {
-				addr = vaddr.Add(addr, uint32(inst.Len))
-			} else {
+			case inst.kind == directJump:
+				addr, jumps = vaddr.Add(addr, inst.distance), jumps+1
+			case inst.kind == nop:
+				addr = vaddr.Add(addr, inst.size)
+			default:
 				return 0, false
 			}
 		}
@@ -97,23 +94,12 @@ func (c *checker) checkBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near 
 	return c.faultOut(site, "leads to %s, but in the input to %s", c.describeOut(now), c.describe(old))
 }
 
-// stops reports whether the instruction after inst is not run next.
-func stops(inst *amd64.Inst) bool {
-	return inst.Flow == amd64.Jump || inst.Flow == amd64.IndirectJump || inst.Flow == amd64.Return || inst.Flow == amd64.Trap
-}
-
-// isPadding reports whether code holds only NOPs, traps and zeros.
-func isPadding(code []byte) bool {
-	var inst amd64.Inst
-	for len(code) > 0 {
-		switch {
-		case code[0] == 0:
-			code = code[1:]
-		case amd64.Decode(code, &inst) && inst.IsPadding():
-			code = code[inst.Len:]
-		default:
-			return false
-		}
+// checkCopiedBranch is checkBranch for a call, or for a jump that was not encoded anew.
+func (w *worker) checkCopiedBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near *function) error {
+	// checkMovedCode shows once for each function that its new entry does what the old one did.
+	if slot := w.entries.find(old); !same(old, now) && now != 0 && w.entries[slot].now == now {
+		w.calledAnew[slot] = true
+		return nil
 	}
-	return true
+	return w.checkBranch(site, old, now, near)
 }

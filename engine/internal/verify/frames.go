@@ -17,7 +17,7 @@ import (
 type frameIndex struct {
 	// old holds the input's, in address order.
 	old []*frameEntry
-	// moved holds those of the fragments, by their start.
+	// moved holds those of the fragments and of long forwarding jumps, by their start.
 	moved map[vaddr.Out]*frameEntry
 	// lsdas holds the addresses of the fragments' LSDAs, in order.
 	lsdas []vaddr.Out
@@ -87,11 +87,42 @@ func (c *checker) compareOldRecords(before, after *records) error {
 		_, oldInRange := c.in.inRange(old.begin)
 		_, newInRange := c.out.inRange(now.begin)
 		sameStart := now.begin == old.begin || !oldInRange && !newInRange
-		if !sameStart || now.size != old.size || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program(), now.program(), old.common) {
+		if !sameStart || now.size != c.sizeLeft(old) || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program(), now.program(), old.common) {
 			return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
 		}
 		return nil
 	})
+}
+
+// restOfForwardingJump returns the instructions of a long one that come after its first.
+func (c *checker) restOfForwardingJump(f *function) vaddr.OutRange {
+	return vaddr.Between(vaddr.Add(vaddr.Unmoved(f.forward.Start), c.conventions.shortest), vaddr.Unmoved(f.forward.End))
+}
+
+// sizeLeft returns the size that an FDE of the input must now have. It ends where that of a long forwarding jump starts.
+func (c *checker) sizeLeft(e *frameEntry) uint64 {
+	if !c.hasLongForwarding || !c.describesCode(*e) {
+		return e.size
+	}
+	f := c.byEntry[c.in.Address(e.begin)]
+	if f == nil || !f.forwardIsLong {
+		return e.size
+	}
+	if end := c.in.Address(e.limit()); end > f.home.End && !c.isPaddedUpTo(f.home.End, end) {
+		return e.size
+	}
+	return min(e.size, c.out.virtual(c.restOfForwardingJump(f).Start)-e.begin)
+}
+
+// describable returns the run of code that a new FDE at start must cover. It is empty if there can be none.
+func (c *checker) describable(start vaddr.Out) vaddr.OutRange {
+	if at := c.fragmentAt(start); at >= 0 {
+		return fragmentRange(&c.claim.Fragments[at])
+	}
+	if f := c.ownerAt(inInput(start) - 1); f != nil && f.forwardIsLong {
+		return c.restOfForwardingJump(f)
+	}
+	return vaddr.OutRange{}
 }
 
 // sameProgram compares CFI. Its bytes differ where it holds an address that counts from its own place.
@@ -121,9 +152,8 @@ func (c *checker) indexNewFrames(frames []frameEntry) error {
 		e := &frames[i]
 		start, startInRange := c.out.inRange(e.begin)
 		lsda, hasLSDA := c.out.inRange(e.lsda)
-		at := c.fragmentAt(start)
-		if at < 0 || !startInRange || e.size >= vaddr.Limit || e.lsda != 0 && !hasLSDA ||
-			vaddr.Sized(start, uint32(e.size)) != fragmentRange(&c.claim.Fragments[at]) || c.frames.moved[start] != nil || e.hasSpareData {
+		if e.size == 0 || !startInRange || e.size >= vaddr.Limit || e.lsda != 0 && !hasLSDA ||
+			vaddr.Sized(start, uint32(e.size)) != c.describable(start) || c.frames.moved[start] != nil || e.hasSpareData {
 			return c.faultOut(start, "has an FDE at %#x that does not cover one run of new code", e.addr)
 		}
 		// Nothing relocates the new tables.

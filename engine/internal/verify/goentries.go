@@ -2,7 +2,6 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -25,11 +24,10 @@ func (c *checker) checkGoRestarts(f *function) error {
 			if p.Kind != addrmap.Branch {
 				continue
 			}
-			old, _ := decodeJump(c.in.bytes(p.Old, p.OldSize), p.Old)
-			if old.Flow != amd64.Jump || old.taken != f.home.Start {
+			if old := c.machine.decode(c.in.bytes(p.Old, p.OldSize)); old.kind != directJump || vaddr.Add(p.Old, old.distance) != f.home.Start {
 				continue
 			}
-			if now, _ := decodeJump(c.out.bytes(p.New, p.Size), p.New); !same(old.taken, now.taken) {
+			if now := c.machine.decodeAdded(c.out.bytes(p.New, p.Size), p.New); !same(f.home.Start, vaddr.Add(p.New, now.distance)) {
 				return c.faultOut(p.New, "starts %s again, but not at the address that the program has", c.nameOf(f.home))
 			}
 		}

@@ -141,7 +141,7 @@ func (c *checker) oldGoModule() (m goModule[vaddr.In], addr vaddr.In) {
 			continue
 		}
 		for _, r := range flat.Records[elffile.Relocation](table.Data) {
-			if i := (r.Addr - c.in.virtual(addr)) / 8; i < uint64(len(m.words)) && elf.R_X86_64(r.Type) == elf.R_X86_64_RELATIVE {
+			if i := (r.Addr - c.in.virtual(addr)) / 8; i < uint64(len(m.words)) && r.Type == c.conventions.relative {
 				m.words[i] = uint64(r.Addend)
 			}
 		}

@@ -3,7 +3,6 @@ package verify
 import (
 	"encoding/binary"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -99,8 +98,3 @@ func same(old vaddr.In, now vaddr.Out) bool { return vaddr.Unmoved(old) == now }
 
 // inInput is for asking what the input had at an address of the output, which loads all of the input where it was.
 func inInput(addr vaddr.Out) vaddr.In { return vaddr.In(addr) }
-
-// branchTarget returns where the direct branch at addr leads.
-func branchTarget[P vaddr.Place](addr P, inst *amd64.Inst, code []byte) P {
-	return addr + P(inst.Len) + P(inst.Imm(code))
-}

@@ -28,7 +28,11 @@ func TestOnlyTheDecoderIsShared(t *testing.T) {
 	foreign = append(foreign, "Arch", "Listing", "Rel8", "Rel32", "Abs32", "Abs64")
 	for _, name := range must(build.ImportDir(".", 0)).GoFiles {
 		for node := range ast.Preorder(must(parser.ParseFile(files, name, nil, 0))) {
-			if use, ok := node.(*ast.SelectorExpr); ok && slices.Contains(foreign, use.Sel.Name) {
+			// The code for AArch64 has names of its own, and may not use the package at all.
+			if imported, ok := node.(*ast.ImportSpec); ok && strings.HasPrefix(name, "arm64") && strings.Contains(imported.Path.Value, "/arch") {
+				t.Errorf("%s imports %s", name, imported.Path.Value)
+			}
+			if use, ok := node.(*ast.SelectorExpr); ok && !strings.HasPrefix(name, "arm64") && slices.Contains(foreign, use.Sel.Name) {
 				t.Errorf("%s uses the rewriter's %s", files.Position(use.Pos()), use.Sel.Name)
 			}
 		}

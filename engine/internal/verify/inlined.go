@@ -2,7 +2,6 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -15,7 +14,7 @@ type inlining struct {
 	piece  *addrmap.Piece
 	// isTail says that the piece stands for a jump, so that the stack is as it was.
 	isTail bool
-	// isMarked says that an endbr64 follows the call, for a callee that comes back by an indirect jump.
+	// isMarked says that the mark of a branch target follows the call, for a callee that comes back by an indirect jump.
 	isMarked bool
 	// seen holds the callee's instruction for each of the copy's that has been reached.
 	seen map[vaddr.Out]vaddr.In
@@ -49,20 +48,19 @@ func (w *worker) checkInlinedCalls(f *function) error {
 }
 
 func (in *inlining) check() error {
-	var call amd64.Inst
-	p, code := in.piece, in.in.At(in.piece.Old)
-	if !amd64.Decode(code, &call) || call.Flow != amd64.Call && call.Flow != amd64.Jump || uint32(call.Len) != p.OldSize || p.Size == 0 {
+	p := in.piece
+	call := in.machine.decode(in.in.At(p.Old))
+	if call.kind != directCall && call.kind != directJump || call.size != p.OldSize || p.Size == 0 {
 		return in.faultOut(p.New, "stands for a call at %#x, where the input has none", p.Old)
 	}
-	in.isTail = call.Flow == amd64.Jump
+	in.isTail = call.kind == directJump
 	if !in.isTail {
-		var after amd64.Inst
-		in.isMarked = amd64.Decode(code[call.Len:], &after) && after.IsEndBranch()
-		if err := in.checkBranch(p.New, vaddr.Add(p.Old, p.OldSize), vaddr.Add(p.New, p.Size), in.caller); err != nil {
+		in.isMarked = in.machine.decode(in.in.At(p.OldEnd())).kind == branchMark
+		if err := in.checkBranch(p.New, p.OldEnd(), p.NewEnd(), in.caller); err != nil {
 			return err
 		}
 	}
-	callee := branchTarget(p.Old, &call, code)
+	callee := vaddr.Add(p.Old, call.distance)
 	in.inlinedCallees = append(in.inlinedCallees, callee)
 	return in.walk(callee, p.New)
 }
@@ -73,8 +71,8 @@ const returned, spinning = ^vaddr.In(0), ^vaddr.In(1)
 // walk follows the copy from now, and the callee from old.
 func (in *inlining) walk(old vaddr.In, now vaddr.Out) error {
 	for {
-		if now == vaddr.Add(in.piece.New, in.piece.Size) && !in.isTail {
-			if _, inst, code := in.next(old); old != returned && (inst.Flow != amd64.Return || !isPlainReturn(code)) {
+		if now == in.piece.NewEnd() && !in.isTail {
+			if _, inst, _ := in.next(old); old != returned && inst.kind != plainReturn {
 				return in.faultOut(now, "follows an inlined call that has not returned, at %s", in.describe(old))
 			}
 			return nil
@@ -85,33 +83,32 @@ func (in *inlining) walk(old vaddr.In, now vaddr.Out) error {
 			}
 			return nil
 		}
-		var inst amd64.Inst
 		code := in.copyAt(now)
-		if !amd64.Decode(code, &inst) {
+		inst := in.machine.decode(code)
+		if inst.kind == undecodable {
 			return in.faultOut(now, "is reached from the inlined call at %#x, but is no instruction of it", in.piece.Old)
 		}
-		code, in.seen[now], in.covered = code[:inst.Len], old, in.covered+uint32(inst.Len)
+		in.seen[now], in.covered = old, in.covered+inst.size
 		var err error
-		old, now, err = in.step(old, now, &inst, code)
-		if err != nil || inst.Flow == amd64.IndirectJump {
+		old, now, err = in.step(old, now, inst, code[:inst.size])
+		if err != nil || inst.kind == indirectJump {
 			return err
 		}
 	}
 }
 
 // step checks one instruction of the copy, and returns where both sides go on.
-func (in *inlining) step(old vaddr.In, now vaddr.Out, inst *amd64.Inst, code []byte) (oldNext vaddr.In, next vaddr.Out, err error) {
-	next = vaddr.Add(now, uint32(inst.Len))
-	j, isJump := decodeJump(code, now)
+func (in *inlining) step(old vaddr.In, now vaddr.Out, inst instruction, code []byte) (oldNext vaddr.In, next vaddr.Out, err error) {
+	next, target := vaddr.Add(now, inst.size), vaddr.Add(now, inst.distance)
 	switch {
-	case in.isMarked && (inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall) && next != vaddr.Add(in.piece.New, in.piece.Size):
-		return 0, 0, in.faultOut(now, "is not followed by endbr64, as the call at %#x is", in.piece.Old)
-	case inst.IsNop():
+	case in.isMarked && inst.isCall() && next != in.piece.NewEnd():
+		return 0, 0, in.faultOut(now, "is not followed by %s, as the call at %#x is", in.conventions.mark, in.piece.Old)
+	case inst.kind == nop:
 		return old, next, nil
-	case isJump && j.Flow == amd64.Jump && j.IsPlainJump() && (!in.spins(now) || in.skip(old) == spinning):
-		return old, j.taken, nil
-	case inst.Flow == amd64.Call && inst.Len == amd64.CallSize && !in.isTail && old != returned:
-		return returned, next, in.checkCall(old, now, vaddr.Add(next, uint32(inst.Imm(code))))
+	case inst.kind == directJump && inst.isPlain && (!in.spins(now) || in.skip(old) == spinning):
+		return old, target, nil
+	case inst.kind == directCall && inst.isPlain && !in.isTail && old != returned:
+		return returned, next, in.checkCall(old, now, target)
 	}
 	at, original, before := in.next(old)
 	if before == nil {
@@ -120,21 +117,25 @@ func (in *inlining) step(old vaddr.In, now vaddr.Out, inst *amd64.Inst, code []b
 	if err := in.checkUncaught(at, now); err != nil {
 		return 0, 0, err
 	}
-	oldNext = vaddr.Add(at, uint32(original.Len))
+	oldNext, asCall := vaddr.Add(at, original.size), original.kind == indirectJump && !in.isTail
 	switch {
-	case original.Flow == amd64.CondJump && isJump && j.Flow == amd64.CondJump && j.IsPlainJump() && j.Cond()|1 == original.Cond()|1:
-		taken := branchTarget(at, &original, before)
-		if j.Cond() != original.Cond() {
+	case original.kind == conditionalJump && inst.kind == conditionalJump && inst.isPlain && inst.condition|1 == original.condition|1:
+		taken := vaddr.Add(at, original.distance)
+		if inst.condition != original.condition {
 			taken, oldNext = oldNext, taken
 		}
-		return oldNext, next, in.walk(taken, j.taken)
-	case !runsWithoutFrame(before) || original.Flow == amd64.OddBranch || original.Len != inst.Len:
+		return oldNext, next, in.walk(taken, target)
+	case original.kind == oddBranch || original.size != inst.size:
 		return 0, 0, in.differs(now, at)
-	case original.Flow == amd64.IndirectJump && !in.isTail:
-		before, oldNext = callThroughSameOperand(before), returned
+	case asCall:
+		oldNext = returned
 	}
-	_, err = in.compareRun(&run{old: at, now: now, before: before, after: code})
-	return oldNext, next, err
+	size, err := in.machine.compareInlined(&run{old: at, now: now, before: before, after: code}, asCall)
+	if size == 0 || size > inst.size && int(size) > len(in.copyAt(now)) {
+		return 0, 0, in.differs(now, at)
+	}
+	in.covered += size - inst.size
+	return oldNext, vaddr.Add(now, size), err
 }
 
 func (in *inlining) differs(now vaddr.Out, old vaddr.In) error {
@@ -143,16 +144,14 @@ func (in *inlining) differs(now vaddr.Out, old vaddr.In) error {
 
 // spins reports whether the copy runs only NOPs and plain jumps from now on, for ever.
 func (in *inlining) spins(now vaddr.Out) bool {
-	var inst amd64.Inst
 	for range maxJumps {
-		code := in.copyAt(now)
-		if !amd64.Decode(code, &inst) || inst.Flow != amd64.Jump && !inst.IsNop() {
+		switch inst := in.machine.decode(in.copyAt(now)); inst.kind {
+		case directJump:
+			now = vaddr.Add(now, inst.distance)
+		case nop:
+			now = vaddr.Add(now, inst.size)
+		default:
 			return false
-		}
-		if inst.Flow == amd64.Jump {
-			now = branchTarget(now, &inst, code)
-		} else {
-			now = vaddr.Add(now, uint32(inst.Len))
 		}
 	}
 	return true
@@ -197,13 +196,11 @@ func (in *inlining) copyAt(now vaddr.Out) []byte {
 
 // pass steps over the input's instruction at old, if that has no effect but to lead elsewhere.
 func (in *inlining) pass(old vaddr.In) (next vaddr.In, passed bool) {
-	var inst amd64.Inst
-	switch code := in.in.At(old); {
-	case !amd64.Decode(code, &inst):
-	case inst.Flow == amd64.Jump:
-		return branchTarget(old, &inst, code), true
-	case inst.IsNop() || inst.IsEndBranch():
-		return vaddr.Add(old, uint32(inst.Len)), true
+	switch inst := in.machine.decode(in.in.At(old)); inst.kind {
+	case directJump:
+		return vaddr.Add(old, inst.distance), true
+	case nop, branchMark:
+		return vaddr.Add(old, inst.size), true
 	}
 	return old, false
 }
@@ -227,11 +224,11 @@ func (in *inlining) skip(old vaddr.In) vaddr.In {
 }
 
 // next decodes the instruction that skip finds. Its code is nil if there is none.
-func (in *inlining) next(old vaddr.In) (at vaddr.In, inst amd64.Inst, code []byte) {
+func (in *inlining) next(old vaddr.In) (at vaddr.In, inst instruction, code []byte) {
 	at = in.skip(old)
 	code = in.in.At(at)
-	if at >= spinning || !in.in.isCode(at) || !amd64.Decode(code, &inst) {
-		return at, amd64.Inst{}, nil
+	if inst = in.machine.decode(code); at >= spinning || !in.in.isCode(at) || inst.kind == undecodable {
+		return at, instruction{}, nil
 	}
-	return at, inst, code[:inst.Len]
+	return at, inst, code[:inst.size]
 }

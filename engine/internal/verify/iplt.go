@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -46,8 +45,12 @@ func (c *checker) checkIPLT() error {
 	}
 	old, now := c.evicted[i], c.out.rangeOf(c.kept[c.evicted[i].Index])
 	c.ipltStart, c.ipltBounds = old.Start(), map[vaddr.In]vaddr.Out{}
+	var reader vaddr.InRange
+	if sym := c.onlySymbol(ipltReader); sym != nil {
+		reader = vaddr.Sized(c.in.Address(sym.Value), uint32(sym.Size))
+	}
 	for _, bound := range []use{{old: old.Start(), now: now.Start}, {old: old.End(), now: now.End}} {
-		fields := c.findBound(bound.old)
+		fields := c.machine.findBound(reader, bound.old)
 		if len(fields) != 1 {
 			return fmt.Errorf("the section %q has moved, but %s has %d fields for its bound %#x", old.Name, ipltReader, len(fields), bound.old)
 		}
@@ -77,32 +80,6 @@ func (c *checker) checkNoPointerTo(old *elffile.Section) error {
 		}
 	}
 	return nil
-}
-
-// findBound returns the operands and GOT slots from which the start-up code takes addr.
-func (c *checker) findBound(addr vaddr.In) (fields []vaddr.In) {
-	sym := c.onlySymbol(ipltReader)
-	if sym == nil {
-		return nil
-	}
-	var inst amd64.Inst
-	start := c.in.Address(sym.Value)
-	for at := start; uint64(at-start) < sym.Size && amd64.Decode(c.in.At(at), &inst); at = vaddr.Add(at, uint32(inst.Len)) {
-		code := c.in.At(at)
-		if inst.ImmSize >= 4 && inst.Flow == amd64.Next && readField(code[inst.ImmOff:], uint32(inst.ImmSize)) == c.in.virtual(addr) {
-			fields = append(fields, vaddr.Add(at, uint32(inst.ImmOff)))
-		}
-		if !inst.RIPRelative() {
-			continue
-		}
-		target := vaddr.Add(at, uint32(inst.Len)+binary.LittleEndian.Uint32(code[inst.DispOff:]))
-		if value, ok := c.in.word(c.in.virtual(target), 8); target == addr {
-			fields = append(fields, vaddr.Add(at, uint32(inst.DispOff)))
-		} else if ok && value == c.in.virtual(addr) && c.in.SectionAt(target).Name == ".got" {
-			fields = append(fields, target)
-		}
-	}
-	return fields
 }
 
 // checkBound checks an operand, in old code or new, if the input's field is one of c.ipltBounds.

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -15,18 +14,14 @@ func (c *checker) findForwardingJumps() error {
 	var found []addrmap.Overwrite
 	for i := range c.functions {
 		f := &c.functions[i]
-		var inst amd64.Inst
-		start := f.home.Start
-		if amd64.Decode(c.in.At(start), &inst) && inst.IsEndBranch() {
-			start = vaddr.Add(start, uint32(inst.Len))
-		}
-		j, ok := decodeJump(c.out.bytes(vaddr.Unmoved(start), amd64.NearJumpSize), vaddr.Unmoved(start))
-		if !ok || j.Flow != amd64.Jump || j.Len != amd64.NearJumpSize || j.taken != f.newEntry || start >= f.home.End {
-			continue
-		}
-		if err := c.measureForwardingJump(f, start); err != nil {
+		if err := c.machine.findForwardingJump(f); err != nil {
 			return err
 		}
+		if f.forward.Size() == 0 {
+			continue
+		}
+		start := f.forward.Start
+		c.hasLongForwarding = c.hasLongForwarding || f.forwardIsLong
 		c.overwritten.add(start+1, f.forward.Size()-1)
 		found = append(found, addrmap.Overwrite{Addr: start, Bytes: c.in.bytes(start, f.forward.Size())})
 	}
@@ -45,38 +40,14 @@ func (c *checker) findForwardingJumps() error {
 	return nil
 }
 
-// measureForwardingJump shows that the jump takes whole instructions, or padding that nothing runs into.
-func (c *checker) measureForwardingJump(f *function, start vaddr.In) error {
-	var inst amd64.Inst
-	end, jumpEnd := start, start+amd64.NearJumpSize
-	for ; end < min(jumpEnd, f.home.End); end = vaddr.Add(end, uint32(inst.Len)) {
-		if !amd64.Decode(c.in.bytes(end, vaddr.Distance(end, f.home.End)), &inst) {
-			return c.fault(end, "is under a forwarding jump, and no instruction")
-		}
-	}
-	if end < jumpEnd {
-		after := c.rangeAt(end)
-		if !stops(&inst) || after == nil || after.symbol != 0 || after.End < jumpEnd || !isPadding(c.in.bytes(end, after.Size())) {
-			return c.fault(start, "has a forwarding jump that overwrites what follows the function")
-		}
-		end = jumpEnd
-	}
-	for i, b := range c.out.bytes(vaddr.Unmoved(jumpEnd), vaddr.Distance(jumpEnd, end)) {
-		if b != amd64.TrapByte {
-			return c.fault(vaddr.Add(jumpEnd, uint32(i)), "is the rest of an instruction under a forwarding jump, and no trap")
-		}
-	}
-	f.forward = vaddr.Between(start, end)
-	return nil
-}
-
 // retireOldCode retires each old body that can no longer run, because it branches into the bytes under its own
 // forwarding jump. All retired bodies then count as overwritten, so that later checks refuse any path into them.
 func (c *checker) retireOldCode() error {
 	spoiled := make([]bool, len(c.ranges))
 	c.pool.Each(len(c.ranges), func(_, i int) {
 		r := &c.ranges[i]
-		spoiled[i] = r.owner != nil && r.owner.forward.Size() > 0 && c.branchesInto(r.InRange, vaddr.Between(r.owner.forward.Start+1, r.owner.forward.End))
+		spoiled[i] = r.owner != nil && r.owner.forward.Size() > c.conventions.shortest &&
+			c.machine.branchesInto(r.InRange, vaddr.Between(r.owner.forward.Start+1, r.owner.forward.End))
 	})
 	for i := range c.ranges {
 		if spoiled[i] {
@@ -98,18 +69,6 @@ func (c *checker) retireOldCode() error {
 		c.overwritten.add(start, vaddr.Distance(start, max(r.End, start)))
 	}
 	return nil
-}
-
-// branchesInto reports whether a direct branch in the input's code leads to one of the targets.
-func (c *checker) branchesInto(code, targets vaddr.InRange) bool {
-	var inst amd64.Inst
-	text := c.in.At(code.Start)
-	for at := uint32(0); at < code.Size() && amd64.Decode(text[at:], &inst); at += uint32(inst.Len) {
-		if inst.Flow != amd64.Next && inst.IsDirectBranch() && targets.Has(branchTarget(vaddr.Add(code.Start, at), &inst, text[at:])) {
-			return true
-		}
-	}
-	return false
 }
 
 // isRetired reports whether addr lies in an old body that must never run again.
@@ -137,22 +96,21 @@ func (c *checker) checkOldCode() error {
 				continue
 			}
 			forward := r.owner.forward
-			if err := w.compareInPlace(vaddr.Between(whole.Start, max(whole.Start, forward.Start))); err != nil {
+			if err := w.machine.compareInPlace(&c.ranges[i], vaddr.Between(whole.Start, max(whole.Start, forward.Start))); err != nil {
 				return err
 			}
 			whole.Start = min(forward.End, whole.End)
 		}
-		if bound := c.findProfilerBound(&c.ranges[i]); bound.Size() > 0 && bound.Start >= whole.Start {
-			if err := w.compareInPlace(vaddr.Between(whole.Start, bound.Start)); err != nil {
-				return err
-			}
-			whole.Start = bound.End
-		}
-		return w.compareInPlace(whole)
+		return w.machine.compareInPlace(&c.ranges[i], whole)
 	})
 }
 
-func (w *worker) compareInPlace(s vaddr.InRange) error {
-	_, err := w.compareRun(&run{old: s.Start, now: vaddr.Unmoved(s.Start), before: w.in.bytes(s.Start, s.Size()), after: w.out.bytes(vaddr.Unmoved(s.Start), s.Size())})
-	return err
+func (c *checker) runInPlace(s vaddr.InRange) run {
+	return run{old: s.Start, now: vaddr.Unmoved(s.Start), before: c.in.bytes(s.Start, s.Size()), after: c.out.bytes(vaddr.Unmoved(s.Start), s.Size())}
+}
+
+// isPaddedUpTo reports whether only padding follows the function that ends at end, at least up to limit.
+func (c *checker) isPaddedUpTo(end, limit vaddr.In) bool {
+	after := c.rangeAt(end)
+	return after != nil && after.symbol == 0 && after.End >= limit && c.machine.isPadding(c.in.bytes(end, after.Size()))
 }

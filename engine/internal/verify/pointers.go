@@ -78,7 +78,7 @@ func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
 		if c.watched.Has(c.in.Address(r.Addr)) && c.ownerAt(c.in.Address(r.Addr)) != nil {
 			return c.fault(c.in.Address(r.Addr), "has moved, but the loader relocates only the original")
 		}
-		if kind := elf.R_X86_64(r.Type); kind != elf.R_X86_64_RELATIVE && kind != elf.R_X86_64_IRELATIVE || slices.Contains(c.golang.repointed, r.Addr) {
+		if r.Type != c.conventions.relative && r.Type != c.conventions.indirect || slices.Contains(c.golang.repointed, r.Addr) {
 			continue
 		}
 		if err := c.checkPointer(s.Addr+uint64(i*elffile.RelocationSize+elffile.AddendOffset), r.Addr, 8); err != nil {
@@ -109,73 +109,11 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 	inCode := s.IsCode()
 	c.hasRelocations = c.hasRelocations || inCode
 	c.knowsPointers = c.knowsPointers || inCode
-	for i := range list {
-		r := &list[i]
-		// Decoding finds these, which are nearly all.
-		if kind := elf.R_X86_64(r.Type); inCode && (kind == elf.R_X86_64_PC32 && r.Addend == -4 || kind == elf.R_X86_64_PLT32) {
-			continue
-		}
-		if int(r.Symbol) >= len(c.in.Symbols.List) {
-			return fmt.Errorf("the input has a bad relocation in %q", relocations.Name)
-		}
-		if err := c.checkStaticRelocation(r, s); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.machine.checkStaticRelocations(list, s)
 }
 
-// checkStaticRelocation reads values from the bytes, not from the relocation, which is stale if the linker relaxed the instruction.
-func (c *checker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Section) error {
-	sym, site := &c.in.Symbols.List[r.Symbol], c.in.Address(r.Addr)
-	kind := plainType(r)
-	// An offset from data is no function's address, even where it equals one.
-	if home := c.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
-		c.biased.add(site, 1)
-		if kind == elf.R_X86_64_PC32 && s.IsCode() {
-			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend))+4)
-		} else if kind == elf.R_X86_64_64 || kind == elf.R_X86_64_32 || kind == elf.R_X86_64_32S {
-			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
-		}
-	}
-	if kind == elf.R_X86_64_PC32 && s.IsCode() {
-		return nil
-	}
-	switch kind {
-	case elf.R_X86_64_64, elf.R_X86_64_32, elf.R_X86_64_32S:
-		switch {
-		case c.in.IsPIC() || sym.Shndx == uint16(elf.SHN_ABS):
-		case s.IsCode():
-			c.addAbsoluteField(site, kind == elf.R_X86_64_64)
-		case kind == elf.R_X86_64_64:
-			return c.checkPointer(r.Addr, r.Addr, 8)
-		default:
-			return c.checkPointer(r.Addr, r.Addr, 4)
-		}
-	case elf.R_X86_64_GOTPCREL, elf.R_X86_64_GOTPCRELX, elf.R_X86_64_REX_GOTPCRELX:
-		// The linker may have made the load an immediate.
-		if value, ok := c.in.word(r.Addr, 4); ok && !c.in.IsPIC() && s.IsCode() && value == sym.Value && value != 0 {
-			c.addAbsoluteField(site, false)
-		}
-	case elf.R_X86_64_PC32, elf.R_X86_64_PLT32:
-		// Without a function's symbol, a word among the constants may count from the start of a jump table.
-		if sym.IsFunction() {
-			c.keepEntry(site, c.in.Address(sym.Value))
-		} else if !strings.Contains(s.Name, "rodata") {
-			c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
-		}
-	case elf.R_X86_64_PC64, elf.R_X86_64_GOTPC64, elf.R_X86_64_GOTPCREL64:
-		if kind == elf.R_X86_64_GOTPC64 && c.isAnchor(site-vaddr.In(r.Addend)) {
-			break
-		}
-		if c.ownerAt(site) != nil {
-			return c.fault(site, "has moved, with a field that depends on its place (%v)", kind)
-		}
-		fallthrough
-	case elf.R_X86_64_GOTOFF64:
-		c.keepEntry(site, c.in.Address(sym.Value+uint64(r.Addend)))
-	}
-	return nil
+func badRelocation(s *elffile.Section) error {
+	return fmt.Errorf("the input has a bad relocation for %q", s.Name)
 }
 
 // keepEntry records that the field at site, which is never patched, refers to addr.
@@ -184,33 +122,4 @@ func (c *checker) keepEntry(site, addr vaddr.In) {
 	if c.byEntry[addr] != nil {
 		c.serial().useValue(vaddr.Unmoved(site), addr, vaddr.Unmoved(addr))
 	}
-}
-
-// addAbsoluteField notes an absolute address in a code section.
-// It records the use at once, since the field may be data among the code, which decoding would miss.
-func (c *checker) addAbsoluteField(site vaddr.In, isWide bool) {
-	c.absolute.add(site, 1)
-	if _, isBound := c.ipltBounds[site]; isBound {
-		return
-	}
-	size := uint32(4)
-	if isWide {
-		size = 8
-	}
-	// The upper halves are compared with the rest of the code.
-	before, ok := c.in.word(c.in.virtual(site), size)
-	if old := c.in.Address(before); ok && c.watched.Has(old) && !c.overwritten.Has(site+3) {
-		after, _ := c.out.word(c.in.virtual(site), size)
-		c.serial().useValue(vaddr.Unmoved(site), old, c.out.Address(after))
-	}
-}
-
-// plainType returns the relocation's type. APX's R_X86_64_CODE_4, CODE_5 and CODE_6 types only tell
-// the linker how long the instruction is, and are given as the plain types that they vary.
-func plainType(r *elffile.Relocation) elf.R_X86_64 {
-	const first, last = 43, 51
-	if first <= r.Type && r.Type <= last {
-		return [...]elf.R_X86_64{elf.R_X86_64_GOTPCRELX, elf.R_X86_64_GOTTPOFF, elf.R_X86_64_GOTPC32_TLSDESC}[(r.Type-first)%3]
-	}
-	return elf.R_X86_64(r.Type)
 }

@@ -114,7 +114,7 @@ func FuzzSFrame(f *testing.F) {
 	const counts = "\x01\x00\x00\x00\x01\x00\x00\x00\x08\x00\x00\x00\x00\x00\x00\x00\x10\x00\x00\x00"
 	f.Add([]byte("\xe2\xde\x03\x05\x03\x00\xf8\x00" + counts + "\x00\x10\x00\x00\x00\x00\x00\x00\x20\x00\x00\x00\x00\x00\x00\x00" + "\x01\x00\x00\x00\x00\x00\x03\x08"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		table, ok := readSFrame(data, 0x2000)
+		table, ok := readSFrame(data, 0x2000, amd64Conventions.sframeABI)
 		for i := 0; ok && i < len(table.entries); i++ {
 			if _, size := ruleAt(table.entries[i:i+1], table.entries[i].begin); size == 0 {
 				t.Error("a rule holds for no byte")

@@ -20,8 +20,12 @@ type commonFacts struct {
 	personality                                     pointer
 	version                                         byte
 	personalityEncoding, codeEncoding, lsdaEncoding byte
-	augmented, signalFrame                          bool
+	augmented                                       bool
+	frameTraits
 }
+
+// frameTraits are what a CIE's letters say of a frame. The last two are AArch64's.
+type frameTraits struct{ isSignalFrame, isSignedWithKeyB, hasTags bool }
 
 // frameEntry is an FDE: how to unwind one run of code. Like all that is read from unwind tables, its addresses are virtual ones.
 type frameEntry struct {
@@ -104,7 +108,11 @@ func readCommon(r *cursor, addr uint64) *commonEntry {
 			case 'R':
 				c.codeEncoding = data.byte()
 			case 'S':
-				c.signalFrame = true
+				c.isSignalFrame = true
+			case 'B':
+				c.isSignedWithKeyB = true
+			case 'G':
+				c.hasTags = true
 			default:
 				data.fail()
 			}

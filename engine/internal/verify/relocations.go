@@ -29,7 +29,7 @@ func (c *checker) readAddedRelocations() error {
 	c.addedRelocations = map[vaddr.Out]uint64{}
 	for _, r := range flat.Records[elffile.Relocation](table.Data[old.Size:]) {
 		place, inRange := c.out.inRange(r.Addr)
-		if _, twice := c.addedRelocations[place]; twice || !inRange || r.Symbol != 0 || elf.R_X86_64(r.Type) != elf.R_X86_64_RELATIVE {
+		if _, twice := c.addedRelocations[place]; twice || !inRange || r.Symbol != 0 || r.Type != c.conventions.relative {
 			return c.faultOut(place, "has a new relocation that is no plain pointer")
 		}
 		c.addedRelocations[place] = uint64(r.Addend)

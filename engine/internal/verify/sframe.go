@@ -37,12 +37,12 @@ type sframeRow struct {
 	rule   string
 }
 
-// readSFrame reads versions 1 to 3 for x86-64.
-func readSFrame(data []byte, addr uint64) (t sframeTable, ok bool) {
+// readSFrame reads versions 1 to 3 for one machine.
+func readSFrame(data []byte, addr uint64, abi byte) (t sframeTable, ok bool) {
 	const sortedFlag, relativeFlag = 1, 4
 	r := cursor{data: data, addr: addr}
 	head := slices.Clone(r.take(8))
-	if r.bad || string(head[:2]) != "\xe2\xde" || head[2] < 1 || head[2] > 3 || head[3] > 7 || head[4] != 3 {
+	if r.bad || string(head[:2]) != "\xe2\xde" || head[2] < 1 || head[2] > 3 || head[3] > 7 || head[4] != abi {
 		return t, false
 	}
 	version, flags := head[2], head[3]
@@ -136,7 +136,7 @@ func (c *checker) checkSFrame() error {
 	}
 	before, isReadable := sframeTable{}, false
 	if old != nil && old.Addr == was.Vaddr {
-		before, isReadable = readSFrame(old.Data, old.Addr)
+		before, isReadable = readSFrame(old.Data, old.Addr, c.conventions.sframeABI)
 	}
 	segments, section := segmentsOf(c.out.File, elffile.SegmentSFrame), c.out.Section(".sframe")
 	if !isReadable && len(segments) == 0 && !slices.Contains(c.replaced, old) {
@@ -147,7 +147,7 @@ func (c *checker) checkSFrame() error {
 	}) {
 		return errors.New("PT_GNU_SFRAME does not lead to a new .sframe")
 	}
-	after, ok := readSFrame(section.Data, section.Addr)
+	after, ok := readSFrame(section.Data, section.Addr, c.conventions.sframeABI)
 	byStart := func(a, b sframeEntry) int { return cmp.Compare(int64(a.begin), int64(b.begin)) }
 	if !ok || after.preamble != before.preamble || after.spare > max(before.spare, 0) || after.missingRows > 0 || !after.isSorted || !slices.IsSortedFunc(after.entries, byStart) {
 		return errors.New("the new .sframe is damaged or out of order")

@@ -3,6 +3,7 @@ package verify
 import (
 	"fmt"
 
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
@@ -19,7 +20,7 @@ func (c *checker) checkSymbols() error {
 }
 
 // ownerOfFragment returns the function of the fragment that a symbol of the output covers, or nil.
-// The symbol of any but the first fragment may start at a byte of filler before it.
+// The symbol of any but the first fragment may start at a trap before it.
 func (c *checker) ownerOfFragment(sym *elffile.Symbol) *function {
 	if c.out.Home(sym) == nil {
 		return nil
@@ -27,7 +28,7 @@ func (c *checker) ownerOfFragment(sym *elffile.Symbol) *function {
 	start, size := c.out.Address(sym.Value), sym.Size
 	at := c.fragmentAt(start)
 	if at < 0 {
-		start, size = start+1, size-1
+		start, size = vaddr.Add(start, c.conventions.shortest), size-uint64(c.conventions.shortest)
 		if at = c.fragmentAt(start); at < 0 || c.owners[at].newEntry == start {
 			return nil
 		}

@@ -128,6 +128,9 @@ func (w *worker) checkUnwinding(f *function) error {
 			}
 		}
 	}
+	if err := w.checkForwardingUnwinding(f); err != nil {
+		return err
+	}
 	// Code with no personality routine may share an FDE with a part that has one.
 	for _, p := range personalities {
 		if p != (pointer{}) && !slices.ContainsFunc(u.old, func(old *frame) bool { return old.common.personality == p }) {
@@ -135,6 +138,29 @@ func (w *worker) checkUnwinding(f *function) error {
 		}
 	}
 	return nil
+}
+
+// checkForwardingUnwinding shows that all instructions of a long forwarding jump unwind as its first does.
+func (w *worker) checkForwardingUnwinding(f *function) error {
+	if !f.forwardIsLong {
+		return nil
+	}
+	rest := w.restOfForwardingJump(f)
+	old, err := w.oldFrame(f.forward.Start)
+	e, now := w.frames.moved[rest.Start], &w.unwinder.now
+	switch {
+	case err != nil || old == nil && e == nil:
+		return err
+	case old != nil && e != nil:
+		if err := w.loadFrame(now, w.out.cursorAt, e); err != nil {
+			return err
+		}
+		want, _ := old.stateAt(w.in.virtual(f.forward.Start))
+		if got, end := now.stateAt(e.begin); *got == *want && end == e.limit() && old.common.returnColumn == e.common.returnColumn && old.common.frameTraits == e.common.frameTraits {
+			return w.explainExceptionTable(now)
+		}
+	}
+	return w.faultOut(rest.Start, "is the rest of a forwarding jump, and unwinds differently from its start")
 }
 
 // explainExceptionTable accounts for a new LSDA. Its actions and types have no
@@ -175,7 +201,7 @@ func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) 
 		switch {
 		case err != nil:
 			return err
-		case old == nil && (now == nil || p.Kind == addrmap.Copy && isPadding(w.in.bytes(from, rest))):
+		case old == nil && (now == nil || p.Kind == addrmap.Copy && w.machine.isPadding(w.in.bytes(from, rest))):
 			return nil
 		case old == nil || now == nil:
 			return w.faultOut(to, "or its original at %#x has no unwind information, while the other has", from)
@@ -199,7 +225,7 @@ func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, t
 	oldState, oldLimit := old.stateAt(w.in.virtual(from))
 	newState, newLimit := now.stateAt(w.out.virtual(to))
 	a, b := old.common, now.common
-	if *oldState != *newState || a.returnColumn != b.returnColumn || a.signalFrame != b.signalFrame {
+	if *oldState != *newState || a.returnColumn != b.returnColumn || a.frameTraits != b.frameTraits {
 		return 0, 0, w.faultOut(to, "unwinds differently from its original at %#x", from)
 	}
 	if a.personality != b.personality && (a.personality != pointer{} || old.lsda != 0) {
@@ -218,6 +244,8 @@ func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, t
 	case oldSite.pad == 0:
 	case !oldInRange || !newInRange || !w.leadsAlike(oldPad, newPad, f):
 		err = w.faultOut(to, "has the landing pad %s, but its original has %s", w.describeOut(newPad), w.describe(oldPad))
+	case !w.machine.keepsMark(oldPad, newPad):
+		err = w.faultOut(to, "has the landing pad %s, which lacks the %s of the original", w.describeOut(newPad), w.conventions.mark)
 	case !w.catchesAlike(old, now, oldSite.action, newSite.action):
 		err = w.faultOut(to, "catches other exceptions than its original at %#x", from)
 	}

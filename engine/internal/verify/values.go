@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -69,6 +68,9 @@ func (c *checker) checkValue(u use, f *function) error {
 		if f != nil && c.overwritten.Has(u.old) {
 			return c.faultOut(u.site, "refers to %s, which %s", c.describe(u.old), c.whyLost(u.old))
 		}
+		if f != nil && u.old == f.forward.Start && !c.machine.keepsMark(u.old, u.now) {
+			return c.faultOut(u.site, "refers to %s, whose %s a forwarding jump has overwritten", c.describe(u.old), c.conventions.mark)
+		}
 		if !same(u.old, c.placeOf(u.old)) || c.isGone(u.old) {
 			return c.faultOut(u.site, "refers to %s, which has been overwritten", c.describe(u.old))
 		}
@@ -78,7 +80,7 @@ func (c *checker) checkValue(u use, f *function) error {
 	case f == nil,
 		u.old == f.home.Start && u.now != f.newEntry,
 		u.old != f.home.Start && (!f.jumpsIndirectly || !c.isNewCode(vaddr.Between(u.now, u.now)) || !c.leadsAlike(u.old, u.now, f)),
-		isEndBranch(c.in.At(u.old)) && !isEndBranch(c.out.At(u.now)):
+		!c.machine.keepsMark(u.old, u.now):
 		return c.faultOut(u.site, "refers to %s, but in the input to %s", c.describeOut(u.now), c.describe(u.old))
 	case !c.knowsPointers && !f.isGo:
 		return c.faultOut(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
@@ -86,11 +88,6 @@ func (c *checker) checkValue(u use, f *function) error {
 		return c.faultOut(u.now, "is odd, so that C++ would take its address for a virtual function's offset")
 	}
 	return nil
-}
-
-func isEndBranch(code []byte) bool {
-	var inst amd64.Inst
-	return amd64.Decode(code, &inst) && inst.IsEndBranch()
 }
 
 // labelChecker shows that a function's labels have all moved or none has, and that they still differ.
@@ -123,6 +120,27 @@ func (l *labelChecker) checkLone() error {
 		if u := l.first[f]; l.counts[f] == 1 && !same(u.old, u.now) && !l.hasRelocations && !f.isGo {
 			return l.faultOut(u.site, "has a new value for %s, which may be no label", l.describe(u.old))
 		}
+	}
+	return nil
+}
+
+// shareFunction reports whether both addresses lie in one moved function.
+func (w *worker) shareFunction(a, b vaddr.In) bool {
+	owner := w.ownerAt(b)
+	return owner != nil && owner == w.ownerAt(a)
+}
+
+// checkNumber lets a field change only if it is known to be an address.
+func (w *worker) checkNumber(site vaddr.Out, isAddress bool, old vaddr.In, now vaddr.Out) error {
+	switch {
+	case isAddress:
+		w.useValue(site, old, now)
+	case !same(old, now):
+		return w.faultOut(site, "has the number %#x, but the input has %#x, with no relocation", now, old)
+	case old == w.ipltStart && old != 0 && !w.knowsPointers:
+		return w.faultOut(site, "may refer to the start-up relocations, which have moved")
+	default:
+		w.mention(old)
 	}
 	return nil
 }

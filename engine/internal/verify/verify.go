@@ -1,8 +1,8 @@
 // Package verify proves that a rewritten binary behaves as its input does, from the two files alone.
 //
 // A bug in the rewriter may show only on a rare path, long after the binary has shipped. So a second program
-// checks the result, with readers and rules of its own. It shares only the ELF view, the instruction
-// decoder and the reader of the address map: a bug in shared code would hide itself. The map is
+// checks the result, with readers and rules of its own. It shares only the ELF view, the decoder
+// for x86-64 and the reader of the address map: a bug in shared code would hide itself. The map is
 // only a claim, which says where to look.
 //
 // Every loaded byte of the output needs a reason:
@@ -12,6 +12,7 @@
 //	  that proved the change right
 //
 // [Check] lists the checks in order. The last two refuse any byte that is left.
+// Those that know instructions are behind the interface in machine.go, in files that start with amd64 or arm64.
 package verify
 
 import (
@@ -44,6 +45,9 @@ type checker struct {
 	claim   *addrmap.Map
 	pool    parallel.Workers
 	workers []worker
+	// machine is that of the serial worker. Checks in parallel use only its methods that record nothing.
+	machine     machine
+	conventions conventions
 
 	// oldLoads holds the input's segments without the holes that the output has in them.
 	oldLoads []elf.Prog64
@@ -86,6 +90,8 @@ type checker struct {
 	landmarks   addressSet // addresses that a program can name as bounds: entries, markers and the image's start
 	markers     addressSet // symbols with no type, such as etext
 	biased      addressSet // fields whose relocation adds an offset to an address of data
+	// hasLongForwarding says that some function's forwardIsLong.
+	hasLongForwarding bool
 	// knowsPointers says that relocations show every address that the input holds.
 	knowsPointers bool
 	// hasRelocations says that the input was linked with --emit-relocs, so that they also show each address's symbol.
@@ -95,6 +101,7 @@ type checker struct {
 // worker holds one goroutine's findings and scratch space.
 type worker struct {
 	*checker
+	machine     machine
 	uses        []use
 	mentions    []vaddr.In
 	tableUses   []tableUse
@@ -115,15 +122,14 @@ type worker struct {
 func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool parallel.Workers) (Summary, error) {
 	_, oldEnd := in.Extent()
 	c := &checker{in: image[vaddr.In]{in}, out: image[vaddr.Out]{out}, oldEnd: vaddr.Unmoved(oldEnd), claim: claim, pool: pool, workers: make([]worker, pool.Count())}
-	for i := range c.workers {
-		c.workers[i].checker = c
-	}
+	c.pickMachine()
 	c.overwritten, c.watched, c.absolute, c.excused = newAddressSet(in), newAddressSet(in), newAddressSet(in), newAddressSet(in)
 	// A check runs only if those before it have passed, and may count on them.
 	for _, check := range []func() error{
 		c.checkOldSegments,
 		c.pairSections,
 		c.checkHeaders,
+		c.machine.survey,
 		c.putDataBack,
 		c.checkMovedObjects,
 		c.findRanges,
@@ -145,15 +151,16 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.checkProbes,
 		c.checkMovedCode,
 		c.checkOldCode,
+		c.machine.checkValueFlow,
 		c.checkGoTables,
 		c.checkGoFileTable,
 		c.checkGoTextView,
 		c.checkGoPointers,
 		c.checkValues,
 		c.checkDataTies,
-		c.checkTables,
+		c.machine.checkTables,
 		c.checkJumps,
-		c.checkTypeHashes,
+		c.machine.checkTypeHashes,
 		c.checkInspections,
 		c.checkExposedEntries,
 		c.checkListedPlaces,

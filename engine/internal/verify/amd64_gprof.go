@@ -10,17 +10,17 @@ import (
 
 // findProfilerBound returns the instruction of gprof's start-up code that now passes the end of the new code
 // for the end of all code. It is empty if r is another function, or has no such instruction.
-func (c *checker) findProfilerBound(r *codeRange) vaddr.InRange {
+func (w amd64Worker) findProfilerBound(r *codeRange) vaddr.InRange {
 	const size, lea, load, immediate = 7, "\x48\x8d\x35", "\x48\x8b\x35", "\x48\xc7\xc6"
-	if r.symbol == 0 || r.owner != nil || len(c.claim.Fragments) == 0 || c.in.Symbols.Name(r.symbol) != "__gmon_start__" {
+	if r.symbol == 0 || r.owner != nil || len(w.claim.Fragments) == 0 || w.in.Symbols.Name(r.symbol) != "__gmon_start__" {
 		return vaddr.InRange{}
 	}
 	var inst amd64.Inst
-	end := c.claim.Fragments[len(c.claim.Fragments)-1].End()
-	for addr := r.Start; addr+size <= r.End && amd64.Decode(c.in.At(addr), &inst); addr = vaddr.Add(addr, uint32(inst.Len)) {
+	end := w.claim.Fragments[len(w.claim.Fragments)-1].End()
+	for addr := r.Start; addr+size <= r.End && amd64.Decode(w.in.At(addr), &inst); addr = vaddr.Add(addr, uint32(inst.Len)) {
 		// Each of the three sets %rsi, and nothing else.
 		want := binary.LittleEndian.AppendUint32([]byte(lea), uint32(end-vaddr.Unmoved(addr+size)))
-		if slices.Contains([]string{lea, load, immediate}, string(c.in.bytes(addr, 3))) && slices.Equal(c.out.bytes(vaddr.Unmoved(addr), size), want) {
+		if slices.Contains([]string{lea, load, immediate}, string(w.in.bytes(addr, 3))) && slices.Equal(w.out.bytes(vaddr.Unmoved(addr), size), want) {
 			return vaddr.Sized(addr, size)
 		}
 	}

@@ -4,25 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 
-	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// run is a run of the input's instructions with its counterpart in the output.
-type run struct {
-	old           vaddr.In
-	now           vaddr.Out
-	before, after []byte
-	// moved is the function that the copy belongs to. It is nil for code that is in its old place.
-	moved *function
-	// next is the piece that follows moved code in its fragment, or nil.
-	next *addrmap.Piece
-}
-
 // compareRun shows that the instructions are the same but for their address
 // fields, and checks those. It reports whether execution may go on after the last.
-func (w *worker) compareRun(r *run) (goesOn bool, err error) {
+func (w amd64Worker) compareRun(r *run) (goesOn bool, err error) {
 	var inst amd64.Inst
 	w.expected = append(w.expected[:0], r.before...)
 	// The decoder is quickest with bytes to spare.
@@ -71,23 +59,18 @@ func firstDifference(a, b []byte) (at uint32) {
 	return at
 }
 
-func (w *worker) checkDirectBranch(r *run, at uint32, inst *amd64.Inst) error {
+func (w amd64Worker) checkDirectBranch(r *run, at uint32, inst *amd64.Inst) error {
 	end := at + uint32(inst.Len)
 	old, now := branchTarget(vaddr.Add(r.old, at), inst, r.before[at:]), branchTarget(vaddr.Add(r.now, at), inst, r.after[at:])
 	if same(old, now) && r.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(vaddr.Add(r.old, at), old)) {
 		return nil
 	}
 	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
-	// checkMovedCode shows once for each function that its new entry does what the old one did.
-	if slot := w.entries.find(old); !same(old, now) && now != 0 && w.entries[slot].now == now {
-		w.calledAnew[slot] = true
-		return nil
-	}
-	return w.checkBranch(vaddr.Add(r.now, at), old, now, r.moved)
+	return w.checkCopiedBranch(vaddr.Add(r.now, at), old, now, r.moved)
 }
 
 // checkOperands checks the fields that may hold an address. It accepts a change to one by copying it to w.expected.
-func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
+func (w amd64Worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
 	if inst.DispSize >= 4 {
 		var (
 			field = at + uint32(inst.DispOff)
@@ -128,7 +111,7 @@ func (w *worker) checkOperands(r *run, at uint32, inst *amd64.Inst) error {
 
 // readAbsolute reads a field of 4 or 8 bytes as an address before and after, and leaves it to the caller to judge the change.
 // It reports false if the field is no address, or has changed by more than the results could show. Its bytes must then be the same.
-func (w *worker) readAbsolute(r *run, field, size uint32) (old vaddr.In, now vaddr.Out, ok bool) {
+func (w amd64Worker) readAbsolute(r *run, field, size uint32) (old vaddr.In, now vaddr.Out, ok bool) {
 	before, after, base := readField(r.before[field:], size), readField(r.after[field:], size), uint64(w.in.Base)
 	old, inRange := w.in.fromPointer(before)
 	switch {
@@ -144,7 +127,7 @@ func (w *worker) readAbsolute(r *run, field, size uint32) (old vaddr.In, now vad
 	return old, w.out.Address(after), true
 }
 
-func (w *worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, old vaddr.In, now vaddr.Out) error {
+func (w amd64Worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, old vaddr.In, now vaddr.Out) error {
 	if r.moved != nil && w.useTable(r.moved, inst, r.before[at:], old, now) {
 		return nil
 	}
@@ -159,25 +142,4 @@ func (w *worker) checkMemoryOperand(r *run, at uint32, inst *amd64.Inst, site, o
 		return w.faultOut(vaddr.Add(r.now, at), "accesses %s, but in the input %s", w.describeOut(now), w.describe(old))
 	}
 	return w.checkNumber(vaddr.Add(r.now, at), inst.RIPRelative() || w.absolute.Has(site), old, now)
-}
-
-// shareFunction reports whether both addresses lie in one moved function.
-func (w *worker) shareFunction(a, b vaddr.In) bool {
-	owner := w.ownerAt(b)
-	return owner != nil && owner == w.ownerAt(a)
-}
-
-// checkNumber lets a field change only if it is known to be an address.
-func (w *worker) checkNumber(site vaddr.Out, isAddress bool, old vaddr.In, now vaddr.Out) error {
-	switch {
-	case isAddress:
-		w.useValue(site, old, now)
-	case !same(old, now):
-		return w.faultOut(site, "has the number %#x, but the input has %#x, with no relocation", now, old)
-	case old == w.ipltStart && old != 0 && !w.knowsPointers:
-		return w.faultOut(site, "may refer to the start-up relocations, which have moved")
-	default:
-		w.mention(old)
-	}
-	return nil
 }

@@ -9,20 +9,20 @@ import (
 
 // isAnchor reports whether a movabs near the input's addr loads the distance from there to the GOT.
 // The large code model finds the GOT so (x86-64 psABI, "Position-Independent Function Prologue").
-func (c *checker) isAnchor(addr vaddr.In) bool {
+func (w amd64Worker) isAnchor(addr vaddr.In) bool {
 	const reach, moveSize = 128, 10
-	s := c.in.SectionAt(addr)
+	s := w.in.SectionAt(addr)
 	if s == nil || !s.IsCode() {
 		return false
 	}
-	got, named := c.in.DynamicValue(elf.DT_PLTGOT)
-	if slots := c.in.Section(".got.plt"); !named && slots != nil {
+	got, named := w.in.DynamicValue(elf.DT_PLTGOT)
+	if slots := w.in.Section(".got.plt"); !named && slots != nil {
 		got = slots.Addr
 	}
 	offset := int(addr - s.Start())
 	for code := s.Data[max(offset-reach, 0):min(offset+reach, len(s.Data))]; len(code) >= moveSize; code = code[1:] {
 		// REX.W is the same bit in the payload of REX2.
-		if code[0]&8 != 0 && code[1]&^7 == 0xb8 && binary.LittleEndian.Uint64(code[2:]) == got-c.in.virtual(addr) {
+		if code[0]&8 != 0 && code[1]&^7 == 0xb8 && binary.LittleEndian.Uint64(code[2:]) == got-w.in.virtual(addr) {
 			return true
 		}
 	}
