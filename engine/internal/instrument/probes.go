@@ -49,9 +49,10 @@ type planner struct {
 	blocks    []plan.Node
 	hotBlocks int32
 	position  []int32
-	// placed has the nodes of the new code as they are made, and nodes has them in order.
-	placed []placedNode
-	nodes  []plan.Node
+	// placed has the nodes of the new code as they are made, and nodes has them in order. spare and starts serve to sort them.
+	placed, spare []placedNode
+	starts        []int32
+	nodes         []plan.Node
 
 	// live has the flags that are live at the start of each block. The others serve to compute it.
 	live                  []amd64.FlagSet
