@@ -29,6 +29,7 @@ type rank uint8
 const (
 	stubRank rank = iota
 	pointerGateRank
+	arcRank
 	loopGateRank
 	blockRank
 	afterRank
@@ -95,7 +96,7 @@ func (p *planner) placeStub(a *arc) (at place, addsJump bool) {
 	isBranch := a.from != cfg.Exit && a.from < g.Hubs()
 	switch {
 	case a.isEntry:
-		return p.placeAt(0, pointerGateRank), false
+		return p.placeAt(0, arcRank), false
 	case isBranch && a.to != cfg.Exit && p.following(a.from) == a.to:
 		return p.placeAt(a.from, afterRank), false
 	case isBranch && !p.fallsThrough(a.from) && a.heat >= p.edgeHeat[p.otherEdge(a)]:

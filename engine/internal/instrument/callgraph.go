@@ -9,10 +9,20 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
+// entryKind says which calls of a function pass a gate.
+type entryKind uint8
+
+const (
+	// ungated is for a function that is called only by code that has chosen its copy already.
+	ungated entryKind = iota
+	// gatedForPointers is for one that such code calls too. Those calls enter past the gate.
+	gatedForPointers
+	gatedForAll
+)
+
 // callGraph is what the direct calls between functions mean for their gates.
 type callGraph struct {
-	// gated says that a function needs a gate at its entry. Any other is called only by code that has chosen its copy already.
-	gated []bool
+	entries []entryKind
 	// tight says that a goroutine's stack may have no room for a gate's call of the runtime.
 	tight []bool
 }
@@ -33,14 +43,30 @@ func callees(x *index.Index, id index.FuncID) iter.Seq[*index.Ref] {
 
 func newCallGraph(program *cfg.Input) *callGraph {
 	x := program.Index
-	c := &callGraph{gated: make([]bool, len(x.Funcs)), tight: make([]bool, len(x.Funcs))}
+	c := &callGraph{entries: make([]entryKind, len(x.Funcs)), tight: make([]bool, len(x.Funcs))}
+	isCalled, isEntered := make([]bool, len(x.Funcs)), make([]bool, len(x.Funcs))
 	for id := range index.FuncID(len(x.Funcs)) {
-		f := &x.Funcs[id]
-		c.gated[id] = c.gated[id] || f.Has(index.AddressTaken|index.AddressPinned|index.BranchPinned)
-		if f.Parent == index.None && (program.Immovable(id) != index.Movable || f.Has(index.KeepNops)) {
+		if f := &x.Funcs[id]; f.Parent == index.None {
 			for ref := range callees(x, id) {
-				c.gated[ref.Func] = true
+				switch {
+				case program.Immovable(id) != index.Movable:
+					isEntered[ref.Func] = true
+				case f.Has(index.KeepNops):
+					// All threads run its traced blocks in the first copy.
+					c.entries[ref.Func] = gatedForAll
+				default:
+					isCalled[ref.Func] = true
+				}
 			}
+		}
+	}
+	for id := range x.Funcs {
+		switch f := &x.Funcs[id]; {
+		case c.entries[id] != ungated || !isEntered[id] && !f.Has(index.AddressTaken|index.AddressPinned|index.BranchPinned):
+		case isCalled[id] && !f.IsExposed():
+			c.entries[id] = gatedForPointers
+		default:
+			c.entries[id] = gatedForAll
 		}
 	}
 	c.gateRecursion(x)
@@ -67,10 +93,12 @@ func (c *callGraph) gateRecursion(x *index.Index) {
 			marks[id], stack = open, append(stack, ^id)
 			for ref := range callees(x, id) {
 				// A jump to a function's own entry is a loop, or follows the growing of the stack.
-				if callee := ref.Func; !c.gated[callee] && (callee != id || ref.Use == index.Call) {
-					if c.gated[callee] = marks[callee] == open; marks[callee] == unseen {
-						stack = append(stack, callee)
-					}
+				switch callee := ref.Func; {
+				case c.entries[callee] == gatedForAll || callee == id && ref.Use == index.Jump:
+				case marks[callee] == open:
+					c.entries[callee] = gatedForAll
+				case marks[callee] == unseen:
+					stack = append(stack, callee)
 				}
 			}
 		}

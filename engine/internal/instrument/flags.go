@@ -21,14 +21,16 @@ type flagConventions struct {
 	index *index.Index
 	// takes says that a function reads flags that its caller set, and returns that a caller reads flags that it set.
 	takes, returns []bool
+	// pointersTake says that a function whose address is taken tests flags that its caller set.
+	pointersTake bool
 	// rounds counts the calls of learn.
 	rounds int
 }
 
 // flagUse is what one function's code shows about the passing of flags.
 type flagUse struct {
-	// takes says that flags are live at its entry.
-	takes bool
+	// takes says that flags are live at its entry. tests says that only some are: a system call or a trap counts as reading all.
+	takes, tests bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
 }
@@ -75,6 +77,9 @@ func (c *flagConventions) learn(done []index.FuncID, functions []function) (agai
 	var taking []bool
 	for _, id := range done {
 		use := &functions[id].flags
+		if use.tests && !c.pointersTake && c.index.Funcs[id].Has(index.AddressTaken) {
+			c.pointersTake, again = true, append(again, c.allFunctions()...)
+		}
 		if use.takes && !c.takes[id] {
 			if taking == nil {
 				taking = make([]bool, len(c.takes))
@@ -97,9 +102,16 @@ func (c *flagConventions) learn(done []index.FuncID, functions []function) (agai
 }
 
 // assumeWorst lets flags live across every call and return, which leaves nothing to learn. It returns all functions.
-func (c *flagConventions) assumeWorst() (all []index.FuncID) {
+func (c *flagConventions) assumeWorst() []index.FuncID {
+	c.pointersTake = true
 	for id := range c.takes {
 		c.takes[id], c.returns[id] = true, true
+	}
+	return c.allFunctions()
+}
+
+func (c *flagConventions) allFunctions() (all []index.FuncID) {
+	for id := range c.index.Funcs {
 		if c.index.Funcs[id].Parent == index.None {
 			all = append(all, index.FuncID(id))
 		}
@@ -119,7 +131,7 @@ func (p *planner) findLiveFlags() flagUse {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
 	p.spreadLiveFlags()
-	use := flagUse{takes: p.live[0] != 0}
+	use := flagUse{takes: p.live[0] != 0, tests: p.live[0] != 0 && p.live[0] != amd64.AllFlags}
 	// Calls are in order, so one pass back through a block serves all of its calls.
 	block, next, live := cfg.Exit, 0, amd64.FlagSet(0)
 	for _, call := range slices.Backward(g.Calls) {
@@ -192,16 +204,27 @@ func (p *planner) effectOf(first, end int) (e effect) {
 	return e
 }
 
-// hasLiveFlags reports whether any flag may be live at an indirect call or jump, which is instruction i.
-// A jump may lead to any code, and so may pass flags on.
-func (p *planner) hasLiveFlags(call cfg.Call, i int) bool {
-	const lookAhead = 64
-	_, end := p.builder.Instructions(call.Block)
-	e, after := p.effectOf(i, min(end, i+lookAhead)), p.liveAfter(call.Block)
-	if i+lookAhead < end {
+// mayPassFlags reports whether flags may be in use at an indirect call or jump, which is instruction i: if they are read
+// after it, if some function reads those that come with a pointer to it, or if the last instruction to set them did nothing else.
+func (p *planner) mayPassFlags(call cfg.Call, i int) bool {
+	const farthest = 64
+	l := p.listing()
+	first, end := p.builder.Instructions(call.Block)
+	e, after := p.effectOf(i, min(end, i+farthest)), p.liveAfter(call.Block)
+	if i+farthest < end {
 		after = amd64.AllFlags
 	}
-	return call.Edge >= 0 || e.reads|after&^e.kills != 0
+	if p.conventions.pointersTake || e.reads|after&^e.kills != 0 {
+		return true
+	}
+	for at := i - 1; at >= max(first, i-farthest) && l.Insts[at].Flow == amd64.Next; at-- {
+		if reads, kills := l.Insts[at].Flags(l.Code(at)); kills != 0 {
+			return l.Insts[at].Writes(l.Code(at)) == 0 && l.Insts[at].Access() != amd64.Write
+		} else if reads != 0 {
+			break
+		}
+	}
+	return false
 }
 
 // liveAfter returns the flags that are live at the end of a block.

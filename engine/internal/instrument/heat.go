@@ -25,7 +25,7 @@ func (p *planner) estimate(counts *cfg.Counts) {
 // guess estimates how often each block and edge runs for each call, from the order of the code.
 func (p *planner) guess() {
 	// A loop, whose header is the target of a backward jump, is taken to run so many trips.
-	const trips, hottest = 8, 1e9
+	const trips, hottest, unlikely = 8, 1e9, 0.01
 	g := p.graph
 	p.blockHeat, p.edgeHeat = flat.Cleared(p.blockHeat, len(g.Blocks)), flat.Cleared(p.edgeHeat, len(g.Edges))
 	p.edgesInto = flat.Cleared(p.edgesInto, len(g.Blocks))
@@ -49,7 +49,12 @@ func (p *planner) guess() {
 			if taken := g.Edges[first].To; g.Blocks[id].Ending == cfg.CondJump && taken != cfg.Exit {
 				// Backward jumps are mostly taken; compilers let the likelier path fall through.
 				share = 0.375
-				if taken <= id {
+				switch other := g.Edges[first+1].To; {
+				case p.isUnlikely(id, taken):
+					share = unlikely
+				case other != cfg.Exit && p.isUnlikely(id, other):
+					share = 1 - unlikely
+				case taken <= id:
 					share = 1 - 1.0/trips
 				}
 				if i > first {
@@ -62,4 +67,11 @@ func (p *planner) guess() {
 			}
 		}
 	}
+}
+
+// isUnlikely reports whether a block reports a failure, or was split off by the compiler while the one that leads to it was not.
+func (p *planner) isUnlikely(from, id cfg.BlockID) bool {
+	g := p.graph
+	whole := p.builder.Index.Funcs[g.Func].Range()
+	return g.Blocks[id].Has(cfg.EndsInNoReturn|cfg.CallsCold) || whole.Has(g.Blocks[from].Addr) && !whole.Has(g.Blocks[id].Addr)
 }

@@ -66,12 +66,7 @@ func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(work
 	for i := range planners {
 		planners[i] = &planner{builder: &builders[i], conventions: conventions, calls: calls, tracedSites: sites}
 	}
-	var pending []index.FuncID
-	for id := range x.Funcs {
-		if x.Funcs[id].Parent == index.None {
-			pending = append(pending, index.FuncID(id))
-		}
-	}
+	pending := conventions.allFunctions()
 	// The few functions that turn out to pass flags to one another are planned again.
 	for ; len(pending) > 0; pending = conventions.learn(pending, p.functions) {
 		workers.Each(len(pending), func(worker, i int) {

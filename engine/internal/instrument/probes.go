@@ -1,6 +1,7 @@
 package instrument
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
@@ -66,6 +67,8 @@ type planner struct {
 	// code and links hold the content of all the probes.
 	code  []byte
 	links []amd64.Link
+	// entryStub is the stub on the arc from a caller, or 0.
+	entryStub plan.StubID
 	// hasSite says for each of the graph's calls whether its targets are recorded.
 	hasSite []bool
 
@@ -114,8 +117,8 @@ func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
 		slices.SortStableFunc(p.probes[node.Block], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
 		p.put(node, p.placeAt(node.Block, blockRank))
 	}
-	if twin := &p.result.Twin; !twin.HasEntry && p.roles[0] != tracedBlock {
-		twin.Entry, twin.HasEntry = p.entrance(0, true), true
+	if p.result.Twin.Entry == nil && p.roles[0] != tracedBlock {
+		p.result.Twin.Entry = new(p.entrance(0, true))
 	}
 	p.addTwin()
 	p.arrange()
@@ -129,7 +132,7 @@ func (p *planner) start(layout *plan.Function) {
 	for id := range p.probes {
 		p.probes[id] = p.probes[id][:0]
 	}
-	p.gates, p.twinRoots = flat.Cleared(p.gates, len(g.Blocks)), p.twinRoots[:0]
+	p.gates, p.twinRoots, p.entryStub = flat.Cleared(p.gates, len(g.Blocks)), p.twinRoots[:0], 0
 	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
 	p.result = plan.Function{
 		Graph: g, Align: 16, Fragments: last.Fragments[:0], Probes: p.probes, Stubs: last.Stubs[:0], EdgeStubs: flat.Cleared(last.EdgeStubs, len(g.Edges)),
@@ -176,6 +179,12 @@ func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live amd64
 
 // count adds what counts an arc in a word: a gate, a probe in a block, or a stub with a probe.
 func (p *planner) count(a *arc, word uint32) {
+	if a.isPointerGate {
+		p.result.DirectEntry = new(p.entrance(0, false))
+		p.result.DirectEntry.Stub = cmp.Or(p.entryStub, p.result.DirectEntry.Stub)
+		p.addGate(0, pointerGateRank, word, *p.result.DirectEntry, p.entrance(0, true))
+		return
+	}
 	if id, addr, live, found := p.inlinePlace(a); found {
 		p.probes[id] = append(p.probes[id], p.counter(addr, word, live))
 		return
@@ -192,17 +201,20 @@ func (p *planner) count(a *arc, word uint32) {
 	}
 	var stub plan.StubID
 	if a.has(counters.IsGate) {
-		added := p.addGate(a.to, pointerGateRank, word, p.entrance(a.to, false), p.entrance(a.to, true))
+		added := p.addGate(a.to, arcRank, word, p.entrance(a.to, false), p.entrance(a.to, true))
 		if stub = added.test; a.isEntry {
-			p.result.Twin.Entry, p.result.Twin.HasEntry = plan.Node{Stub: added.wait}, true
+			p.result.Twin.Entry = &plan.Node{Stub: added.wait}
 		}
 	} else {
 		at, _ := p.placeStub(a)
 		stub = p.addStub(p.countingStub(a, word, p.entrance(a.to, false)), at)
 	}
-	if a.edge >= 0 {
+	switch {
+	case a.edge >= 0:
 		p.result.EdgeStubs[a.edge] = stub
-	} else if !a.isEntry {
+	case a.isEntry:
+		p.entryStub = stub
+	default:
 		if p.result.PadStubs == nil {
 			p.result.PadStubs = map[cfg.BlockID]plan.StubID{}
 		}
@@ -262,7 +274,7 @@ func (p *planner) recordTargets() (sites int) {
 		}
 		i, _ := l.Find(call.Addr)
 		code, links := len(p.code), len(p.links)
-		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i), p.hasLiveFlags(call, i))
+		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i), p.mayPassFlags(call, i))
 		if p.hasSite[n] {
 			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords)}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1

@@ -22,6 +22,8 @@ type arc struct {
 	flags counters.ArcFlags
 	// isEntry is for the arc from a caller. countsBlock is for that which stands for all that enters a block past its gate.
 	isEntry, countsBlock bool
+	// isPointerGate is for a gate before the entry, which direct calls skip.
+	isPointerGate bool
 }
 
 func (a *arc) has(flags counters.ArcFlags) bool { return a.flags&flags != 0 }
@@ -46,10 +48,14 @@ func (p *planner) buildArcs() {
 		p.addArc(a)
 	}
 	entry := arc{from: cfg.Exit, to: 0, edge: -1, heat: p.entryHeat, isEntry: true}
-	if p.calls.gated[g.Func] {
+	if p.calls.entries[g.Func] == gatedForAll {
 		entry.flags = p.gateFlag(0)
 	}
 	p.addArc(entry)
+	if p.calls.entries[g.Func] == gatedForPointers && p.canGate(0) {
+		// This gate's count is of no use: the entry's arc follows it.
+		p.arcs = append(p.arcs, arc{from: cfg.Exit, to: cfg.Exit, edge: -1, flags: p.gateFlag(0), isPointerGate: true})
+	}
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		block := &g.Blocks[id]
 		if block.Has(cfg.LandingPad) {
@@ -88,7 +94,7 @@ func (p *planner) gateFlag(id cfg.BlockID) counters.ArcFlags {
 // cost returns the time that a counter on the arc would take in all.
 func (p *planner) cost(a *arc) float32 {
 	// In units of a bare probe.
-	const takenJump, savedFlags = 1, 4
+	const takenJump, savedFlags = 0.5, 4
 	if a.heat == uncountable || a.has(counters.Counted) {
 		return a.heat
 	}

@@ -50,7 +50,9 @@ type Function struct {
 	EdgeStubs []StubID
 	// PadStubs holds the stubs that exceptions enter in place of their landing pads.
 	PadStubs map[cfg.BlockID]StubID
-	Twin     Twin
+	// DirectEntry, if set, is where the new code calls the function, past stubs that only other callers need.
+	DirectEntry *Node
+	Twin        Twin
 
 	// Work estimates the time spent in the function. With Calls, it decides which functions become neighbours.
 	Work  uint64

@@ -38,9 +38,8 @@ type Stub struct {
 type Twin struct {
 	// FirstFragment is the first of the function's fragments that belong to the twin, or 0 if it has none.
 	FirstFragment int
-	// Entry is where other twins call, if HasEntry.
-	Entry    Node
-	HasEntry bool
+	// Entry is where other twins call. It is nil if they use the function's own entry.
+	Entry *Node
 	// EdgeStubs is as in Function.
 	EdgeStubs []StubID
 	// Tables says of each of the graph's jump tables whether the twin has its own. If not, it uses that of the first copy.

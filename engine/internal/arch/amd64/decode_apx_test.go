@@ -152,7 +152,7 @@ func TestProbePushesTheTargetOfAPX(t *testing.T) {
 		"d5 66 ff 10":       "d5 66 ff 30",                // a payload that looks like a prefix
 	} {
 		inst, code := decodeHex(t, branch)
-		probe, _, _ := NativeProbes.AppendRecordTarget(nil, nil, inst, code, false)
+		probe, _, _ := NativeProbes.AppendRecordTarget(nil, nil, inst, code, true)
 		if want := probeSkipRedZone + string(fromHex(t, push)) + probeLoadWord; !bytes.HasPrefix(probe, []byte(want)) {
 			t.Errorf("%s has the probe % x", branch, probe)
 		}

@@ -17,15 +17,19 @@ const (
 type LinkKind uint8
 
 const (
-	// LinkCounter is the probe's counter, and LinkSite the first word of its target site.
+	// LinkCounter is the probe's counter, LinkSite the first word of its target site, and LinkFirstTarget the second.
 	LinkCounter LinkKind = iota
 	LinkSite
+	LinkFirstTarget
 	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
 	LinkOriginal
+	// LinkDetour leads into the probe's detour, and LinkBack from there to the probe's end. See [AppendDetour].
+	LinkDetour
+	LinkBack
 
 	// The others belong to the runtime: see [RuntimeConfig.Address].
 
-	// LinkRecorder is the recorder of targets. LinkCarefulRecorder also keeps the flags, and GoProbes call LinkGoRecorder.
+	// LinkRecorder is the recorder of targets. LinkCarefulRecorder keeps the flags and the red zone, and GoProbes call LinkGoRecorder.
 	LinkRecorder
 	LinkCarefulRecorder
 	LinkGoRecorder
@@ -35,6 +39,8 @@ const (
 	// LinkMode is the byte that is not zero while threads take turns to count, and LinkWaits holds the address of their table.
 	LinkMode
 	LinkWaits
+	// LinkBase holds the address of the image's base.
+	LinkBase
 )
 
 // Link is a rel32 field of a probe, counted from the end of its instruction.
@@ -104,24 +110,23 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 
 // AppendRecordTarget appends code that stands before the indirect call or jump
 // inst, which bytes starts with, and counts its target in a site. It changes no
-// register or stack in use, and with saveFlags no flag. For a far, absolute or 16-bit branch, or one
+// register, and if careful neither the flags nor the red zone. For a far, absolute or 16-bit branch, or one
 // through %rsp itself, it appends nothing and returns false.
-func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte, saveFlags bool) ([]byte, []Link, bool) {
+func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte, careful bool) ([]byte, []Link, bool) {
 	p := probe{code, links, len(code)}
 	if s == GoProbes {
 		recorded := p.recordGoCall(inst)
 		return p.code, p.links, recorded
 	}
+	if !careful && p.recordQuickly(inst, bytes) {
+		return p.code, p.links, true
+	}
 	p.add(probeSkipRedZone)
 	if !p.pushTarget(bytes[:inst.Len]) {
 		return code, links, false
 	}
-	recorder := LinkRecorder
-	if saveFlags {
-		recorder = LinkCarefulRecorder
-	}
 	p.addLinked(probeLoadWord, LinkSite)
-	p.addLinked(probeCall, recorder) // which undoes all of the above as it returns
+	p.addLinked(probeCall, LinkCarefulRecorder) // which undoes all of the above as it returns
 	return p.code, p.links, true
 }
 

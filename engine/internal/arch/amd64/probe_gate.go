@@ -29,7 +29,7 @@ const (
 	stackShift  = 8          // a line to 16 KiB of stack
 	goShift     = 2          // a line to 256 bytes of goroutines' records
 	waitStep    = "\x00\x00\x08\x00"
-	gateStep    = "\x00\x00\x00\x80"
+	gateStep    = "\x00\x00\x01\x00"
 	loadStack   = "\x8d\x84\x24\x88\x00\x00\x00" // lea 136(%rsp), %eax
 	goSaveRAX   = "\x66\x4c\x0f\x6e\xf8"         // movq %rax, %xmm15
 	goReloadRAX = "\x66\x4c\x0f\x7e\xf8\x45\x0f\x57\xff"
@@ -43,7 +43,7 @@ func (s ProbeStyle) AppendGate(code []byte, links []Link, part GatePart, free Re
 	case GateTest:
 		p.addLinkedImmediate("\x80\x3d", LinkMode, "\x00") // cmpb
 	case GateCount:
-		p.addLinkedImmediate("\x48\x81\x05", LinkCounter, gateStep) // addq
+		p.addLinkedImmediate("\x81\x05", LinkCounter, gateStep) // addl
 		cond = sign
 	case GateWait:
 		p.wait(s, free)
@@ -75,8 +75,8 @@ func (p *probe) wait(s ProbeStyle, r Reg) {
 		}
 		p.code, shift = append(p.code, byte(0x40|rexR|r>>3), 0x89, byte(0xc0|R14&7<<3|r&7)), goShift // mov %r14d, r
 	case r == NoReg:
-		p.add(probeSkipRedZone + "\x50" + loadStack)
-		r, restore = RAX, "\x58"+probeUnskipRedZone
+		p.add(probeSkipRedZone + pushRAX + loadStack)
+		r, restore = RAX, popRAX+probeUnskipRedZone
 	default:
 		p.addOn(r, 0x89, 0xc0|byte(RSP)<<3) // mov %esp, r
 	}

@@ -43,6 +43,11 @@ const probeMacros = `
 
 func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 	t.Parallel()
+	t.Run("careful", func(t *testing.T) { testTargets(t, true) })
+	t.Run("quick", func(t *testing.T) { testTargets(t, false) })
+}
+
+func testTargets(t *testing.T, careful bool) {
 	const flagSettings = 64
 	sites := []struct{ name, setUp, branch string }{
 		{"call *%rax", "mov $target, %eax", "\xff\xd0"},
@@ -60,16 +65,22 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 		{"call *cell(%rip)", "", "\xff\x15\x01\x02\x03\x04"},
 		{"padded TLS call", "", "\x66\x48\xff\x15\x01\x02\x03\x04"},
 		{"call *%fs:(%rbx)", "mov $thread_target@tpoff, %rbx", "\x64\xff\x13"},
+		{"call *4096(%r8,%rax,2)", "mov $cell-4100, %r8d; mov $2, %eax", "\x41\xff\x94\x40\x00\x10\x00\x00"},
 		{"call above the image", "mov $-1, %rax", "\xff\xd0"},
 		{"call of 0", "mov $0, %eax", "\xff\xd0"},
 	}
-	const firstOutside = 15
+	const firstOutside = 16
 	wrap := func(setUp, probe string) string {
 		return fmt.Sprintf("begin_case\n%s\nsave_state before\n%ssave_state after\nend_case\n", setUp, probe)
 	}
 	text := probeMacros + wrap("", countText(first, true))
 	for i, site := range sites {
-		text += wrap(site.setUp, recordText(t, site.branch, first+1+i*amd64.TargetSiteWords, "cell"))
+		probe := recordText(t, site.branch, first+1+i*amd64.TargetSiteWords, "cell", careful)
+		if !careful {
+			// As a call may, it changes the flags and the first words below the stack pointer.
+			probe += "push before+256; popfq\n.irp n, 11, 12, 13, 14, 15; movq before+128+8*\\n, %xmm0; movq %xmm0, -128+8*\\n(%rsp); .endr\n"
+		}
+		text += wrap(site.setUp, probe)
 	}
 	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(sites), Description: []byte("x")}
 	im := linkImage(t, amd64.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
@@ -84,6 +95,9 @@ func TestProbesKeepStateAndFindTheTarget(t *testing.T) {
 		want, others := []counters.Target{{Addr: im.symbols["target"], Count: flagSettings}}, uint64(0)
 		if i >= firstOutside {
 			want, others = nil, flagSettings
+		}
+		if !careful && site.name == "call of 0" {
+			others = 0 // it counts in the free slot, where no reader looks
 		}
 		if got := file.Targets(i); !slices.Equal(got, want) || slotless(file, i) != others {
 			t.Errorf("%s: got %v and %d others, want %v and %d", site.name, got, slotless(file, i), want, others)

@@ -30,10 +30,17 @@ type StackStep struct {
 // AppendStackSteps appends the steps of the probe made of code, which starts at offset.
 // A probe that leaves the stack alone has none.
 func AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []StackStep {
+	const word, pushSize, fieldSize = 8, 1, 4
+	if bytes.HasPrefix(code, []byte(pushRAX)) {
+		return append(steps, StackStep{offset + pushSize, word, dwarfRAX}, StackStep{vaddr.Add(offset, uint32(len(code))), 0, NothingSaved})
+	}
+	if bytes.HasPrefix(code, []byte(detourStart)) {
+		popped := offset + vaddr.Offset(len(detourStart)+fieldSize+len(popRAX))
+		return append(steps, StackStep{offset + DetourEntry, word, dwarfRAX}, StackStep{popped, 0, NothingSaved})
+	}
 	if !bytes.HasPrefix(code, []byte(probeSkipRedZone)) {
 		return steps
 	}
-	const word, pushSize, fieldSize = 8, 1, 4
 	skipped, end := offset+vaddr.Offset(len(probeSkipRedZone)), vaddr.Add(offset, uint32(len(code)))
 	steps = append(steps, StackStep{skipped, redZone, NothingSaved})
 	switch {

@@ -30,6 +30,7 @@
 	.set WAITS, 0			# the table's address
 	.set PATIENCE, 8		# after so many tickets, a turn is taken to be abandoned
 	.set RESTS, 12			# how many waits a thread lets pass before it takes a ticket
+	.set BASE, 16			# the address of the image's base, once the recorder has run
 	.set WAIT_MASK, 0xfffc0
 # A thread's line of that table. Each pass takes a STEP from WAIT. It is the thread's turn while
 # that is negative. It wraps to positive after 4096 passes, and at zero the gate calls the ticker.
@@ -38,12 +39,10 @@
 	.set RESTING, 8
 	.set STEP, 1<<19
 
-# A gate's word is (passes left << 31) + periods, and stands for periods * PERIOD - passes left.
-# So one addition refills it without changing the count, whenever the process dies.
-	.set PERIOD, 4096
-	.set PASS, 1<<31
+# A pass adds PASS to the low half of a gate's word, and the gate calls the ticker while that half is
+# negative. One addition then carries the sign into the high half, which changes no count, whenever the process dies.
+	.set PASS, 1<<16
 
-	.set CALL_EVERY, 16		# tickets; a power of two
 	.set CROWD_LASTS, 2048		# tickets after the last meeting
 	.set LINGER, 16			# pauses
 	.set SLACK, 1024		# how far a ticket may be behind one that a faster thread stored
@@ -154,6 +153,29 @@
 	.endr
 	.endm
 
+# The same, but a target outside the image gets the last word, as those with no slot do.
+	.macro choose_slot
+	cmp image_start(%rip), %rdx
+	jbe .Loutside\@			# and so no target is 0, the mark of a free slot
+	cmp image_end(%rip), %rdx
+	jb .Linside\@
+.Loutside\@:
+	add $SLOTS*16, %rcx
+	jmp .Lchosen\@
+.Linside\@:
+	find_slot .Lchosen\@
+.Lchosen\@:
+	.endm
+
+# Counts the address in %rdx at the site in %rcx. Clobbers those and %rax.
+	.macro count_target
+	lea base(%rip), %rax
+	sub %rax, %rdx
+	add own_address(%rip), %rdx
+	choose_slot
+	incq (%rcx)
+	.endm
+
 	.text
 # Runtime in runtime.go fills these in. Addresses count from the image's base.
 base:
@@ -172,52 +194,73 @@ default_folder:		.quad 0
 is_library:		.quad 0
 use_environment:	.quad 0
 
+slot_offsets:		.long 0, 16, 32, 48, 64, 80, 96
+
+# The probe has found that %rax, which is the target less BASE, is not in the first slot. Clobbers %rax and the flags.
+# The other slots are compared without a branch, which would be as hard to predict as the call itself.
+	.globl recorder
+	.p2align 6, 0xcc
+recorder:
+	.cfi_startproc
+	save %rcx
+	save %rdx
+	mov 16(%rsp), %rcx
+	movslq 2(%rcx), %rdx
+	lea 5(%rcx,%rdx), %rcx		# the end of the probe's incq
+	movslq -4(%rcx), %rdx
+	add %rdx, %rcx
+	mov $SLOTS*16, %edx
+	.irp slot, 1, 2, 3, 4, 5, 6
+	cmp 16*\slot+8(%rcx), %rax
+	cmove slot_offsets+4*\slot(%rip), %edx
+	.endr
+	cmp $SLOTS*16, %edx
+	je 2f
+1:	incq (%rcx,%rdx)
+	.cfi_remember_state
+	restore %rdx
+	restore %rcx
+	ret
+	.cfi_restore_state
+2:	cmpq $0, SLOTS*16-8(%rcx)
+	jne 1b
+	# Code may run before the start-up stub, so BASE is set here.
+	save %rsi
+	lea base(%rip), %rsi
+	sub own_address(%rip), %rsi
+	mov counters(%rip), %rdx
+	add counters_size(%rip), %rdx
+	cmp %rsi, BASE(%rsi,%rdx)
+	je 3f
+	mov %rsi, BASE(%rsi,%rdx)
+	sub %rsi, %rax
+3:	restore %rsi
+	mov %rax, %rdx
+	choose_slot
+	xor %edx, %edx
+	jmp 1b
+	.cfi_endproc
+
 # On entry %rcx points to the site. Above the return address lie the caller's
 # %rcx, the target and the skipped red zone, all of which the return pops.
-	.macro recorder name, keeps_flags
-	.globl \name
-	.p2align 6, 0xcc
-\name:
+	.globl carefulRecorder
+carefulRecorder:
 	.cfi_startproc
 	save %rax
 	save %rdx
-	mov 32(%rsp), %rdx
-	.if \keeps_flags
 	lahf
 	seto %al
 	push_value %rax
-	.endif
-	lea base(%rip), %rax
-	sub %rax, %rdx
-	add own_address(%rip), %rdx
-	jz 2f				# 0 is the mark of a free slot
-	cmp 8(%rcx), %rdx
-	jne 2f
-1:	incq (%rcx)
-	.cfi_remember_state
-	.if \keeps_flags
+	mov 40(%rsp), %rdx
+	count_target
 	pop_value %rax
 	add $127, %al			# overflows if seto gave 1
 	sahf
-	.endif
 	restore %rdx
 	restore %rax
 	mov 8(%rsp), %rcx
 	ret $16+128
-	.cfi_restore_state
-2:	cmp image_start(%rip), %rdx
-	jbe 3f
-	cmp image_end(%rip), %rdx
-	jae 3f
-	find_slot 1b
-	jmp 1b
-3:	add $SLOTS*16, %rcx
-	jmp 1b
 	.cfi_endproc
-	.endm
-
-	recorder recorder, 0
-	recorder carefulRecorder, 1
 
 # The same for Go code, with the site in %r13 and the target in %r12, which is kept.
 # It uses no stack but the return address, and leaves %xmm15 zero.
@@ -228,22 +271,12 @@ goRecorder:
 	xchg %rcx, %r13
 	mov %rdx, %r15
 	mov %r12, %rdx
-	lea base(%rip), %rax
-	sub %rax, %rdx
-	add own_address(%rip), %rdx
-	cmp image_start(%rip), %rdx
-	jbe 2f
-	cmp image_end(%rip), %rdx
-	jae 2f
-	find_slot 1f
-1:	incq (%rcx)
+	count_target
 	mov %r15, %rdx
 	mov %r13, %rcx
 	movq %xmm15, %rax
 	xorps %xmm15, %xmm15
 	ret
-2:	add $SLOTS*16, %rcx
-	jmp 1b
 	.cfi_endproc
 
 # ---- Taking turns ----
@@ -256,11 +289,7 @@ goRecorder:
 # %rcx points to the gate's word, %edx is the offset of the thread's line, and %r8b is set if the
 # pass has not been counted. Sets ZF if it is not to be. Clobbers %rax, %rdx, %rsi, %rdi and %r8.
 	.macro tick
-	cmpq $0, (%rcx)
-	jns 1f
-	movabs $PERIOD*PASS+1, %rax
-	lock add %rax, (%rcx)
-1:	lea base(%rip), %rsi
+	lea base(%rip), %rsi
 	sub own_address(%rip), %rsi
 	add counters(%rip), %rsi
 	mov counters_size(%rip), %rdi
@@ -312,14 +341,14 @@ goRecorder:
 .Lnobody\@:
 	cmpb $CROWDED, MODE(%rsi)
 	je 1f
-	test $CALL_EVERY-1, %edi
-	jnz .Lleave\@
+	test %r8b, %r8b			# called, but the caller has gone, or was killed
+	jnz 3f
 	movb $CALLING, MODE(%rsi)
 1:	mov $LINGER, %eax
 2:	pause
 	dec %eax
 	jnz 2b
-	cmpb $CALLING, MODE(%rsi)
+3:	cmpb $CALLING, MODE(%rsi)
 	jne .Lleave\@
 	movb $ALONE, MODE(%rsi)
 
@@ -354,9 +383,15 @@ goRecorder:
 	mov %edi, HELD(%rdx)
 	movl $-STEP, WAIT(%rdx)
 .Lcount\@:
-	lock addq $-PASS, (%rcx)
+	lock addl $PASS, (%rcx)
 .Lcounted\@:
-	test %rsp, %rsp
+	mov (%rcx), %rax
+	test %eax, %eax
+	jns 1f
+	mov $1<<31, %edx
+	add %rax, %rdx
+	lock cmpxchg %rdx, (%rcx)	# if this fails, the next pass comes here again
+1:	test %rsp, %rsp
 	jmp .Ldone\@
 
 	# The wait is 2048 to 4095 passes. It varies so as not to keep step with a loop.

@@ -60,6 +60,8 @@ func (c *RuntimeConfig) Address(kind LinkKind) vaddr.Out {
 		return c.Counters
 	case LinkWaits:
 		return vaddr.Add(c.Counters, c.CountersSize)
+	case LinkBase:
+		return vaddr.Add(c.Counters, c.CountersSize+16)
 	}
 	return c.Addr + [...]vaddr.Out{
 		LinkRecorder: runtimeRecorder, LinkCarefulRecorder: runtimeCarefulRecorder, LinkGoRecorder: runtimeGoRecorder,

@@ -38,6 +38,14 @@ func probeText(code []byte, links []amd64.Link, word int, original string) strin
 		switch kind {
 		case amd64.LinkCounter, amd64.LinkSite:
 			return fmt.Sprintf("counters+%d", 8*word)
+		case amd64.LinkFirstTarget:
+			return fmt.Sprintf("counters+%d", 8*word+8)
+		case amd64.LinkDetour:
+			return fmt.Sprintf("8f+%d", amd64.DetourEntry)
+		case amd64.LinkBack:
+			return "7b"
+		case amd64.LinkBase:
+			return "private+16"
 		case amd64.LinkOriginal:
 			return original
 		case amd64.LinkMode:
@@ -64,18 +72,19 @@ func countText(word int, saveFlags bool) string {
 	return probeText(code, links, word, "")
 }
 
-func recordText(t *testing.T, branch string, word int, original string) string {
+func recordText(t *testing.T, branch string, word int, original string, careful bool) string {
 	t.Helper()
 	var inst amd64.Inst
 	if !amd64.Decode([]byte(branch), &inst) {
 		t.Fatalf("% x does not decode", branch)
 	}
 	// Offsets must count from the probe's start, not the slice's.
-	code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"), true)
+	code, links, ok := amd64.NativeProbes.AppendRecordTarget([]byte{0}, nil, &inst, []byte(branch+"\xcc"), careful)
 	if !ok {
 		t.Fatalf("% x was refused", branch)
 	}
-	return probeText(code[1:], links, word, original)
+	detour, detourLinks := amd64.AppendDetour(nil, nil)
+	return probeText(code[1:], links, word, original) + "7: .pushsection .text, 1; 8:\n" + probeText(detour, detourLinks, word, "") + ".popsection\n"
 }
 
 // linkImage links text with room for the runtime, then fills that in.
@@ -131,7 +140,7 @@ func linkHarness(t *testing.T, config amd64.RuntimeConfig, args ...string) image
 	text := ".globl count0, count1, call_recorded, targets\n" +
 		"count0:\n" + countText(first, false) + "ret\n" +
 		"count1:\n" + countText(999, true) + "ret\n" +
-		"call_recorded:\n" + recordText(t, "\xff\xe7", layout.Plain+amd64.TargetSiteWords, "") + "jmp *%rdi\n" +
+		"call_recorded:\n" + recordText(t, "\xff\xe7", layout.Plain+amd64.TargetSiteWords, "", false) + "jmp *%rdi\n" +
 		"targets: .fill 10, 1, 0xc3\n"
 	if config.Library {
 		args = append(args, "-shared", "-fPIC", "-DLIBRARY")

@@ -71,8 +71,11 @@ type assembler struct {
 	trampolines []trampoline
 
 	// out is the fragment that is being encoded.
-	out        Fragment
-	stackSteps []amd64.StackStep
+	out Fragment
+	// dropsPieces describes each fragment as one added piece. Exact pieces would take half of all memory.
+	dropsPieces bool
+	detours     []detour
+	stackSteps  []amd64.StackStep
 	// Keeps two assemblers in one slice off each other's cache lines.
 	_ [64]byte
 }
@@ -99,8 +102,11 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 		code.Fragments[i].Code, code.Fragments[i].Number = code, int32(i)
 		code.Fragments[i].IsTwin = f.Twin.FirstFragment > 0 && i >= f.Twin.FirstFragment
 	}
-	if f.Twin.HasEntry {
-		code.TwinEntry = a.slots[*a.slotOfNode(f.Twin.Entry)].Position
+	if f.DirectEntry != nil {
+		code.DirectEntry = a.slots[*a.slotOfNode(*f.DirectEntry)].Position
+	}
+	if f.Twin.Entry != nil {
+		code.TwinEntry = a.slots[*a.slotOfNode(*f.Twin.Entry)].Position
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)

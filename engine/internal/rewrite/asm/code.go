@@ -29,8 +29,8 @@ type Code struct {
 	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
 	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
 	Labels, Pads, Resumed []Symbol
-	// TwinEntry is where the twins of other functions call this one. See plan.Twin. Its zero value is the usual entry.
-	TwinEntry Position
+	// DirectEntry is where the new code calls the function, and TwinEntry where twins do. The zero value is the usual entry.
+	DirectEntry, TwinEntry Position
 	// Kept is the code that goes on running in the old body. Rejoins are the fields of its jumps to the new code, with their targets.
 	Kept    []vaddr.InRange
 	Rejoins []Symbol

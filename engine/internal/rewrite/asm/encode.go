@@ -35,8 +35,13 @@ func (a *assembler) encode(first, end int) Fragment {
 		}
 	}
 	a.encodeTrampolines(a.slots[first].Fragment)
+	a.encodeDetours()
+	pieces := out.Pieces
+	if a.dropsPieces && len(pieces) > 0 {
+		pieces = []addrmap.LocalPiece{{Kind: addrmap.Added, Old: pieces[0].Old, Size: uint32(len(out.Bytes))}}
+	}
 	return Fragment{
-		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(out.Pieces),
+		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(pieces),
 		Unwind:      a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...),
 		InputFixups: slices.Clone(out.InputFixups), JumpFixups: slices.Clone(out.JumpFixups),
 		ResumeFixups: slices.Clone(out.ResumeFixups), ProbeFixups: slices.Clone(out.ProbeFixups),
@@ -193,17 +198,46 @@ func (a *assembler) addFixups(refs []index.Ref, start vaddr.In) {
 func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 	for _, link := range p.Links {
 		site := a.here() + vaddr.Offset(link.Offset)
-		if link.To == amd64.LinkOriginal {
+		switch link.To {
+		case amd64.LinkOriginal:
 			// The probe repeats the operand of the indirect call that follows it.
 			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+amd64.MaxInstSize)[0]
 			a.out.InputFixups = append(a.out.InputFixups, InputFixup{site, operand})
-		} else {
+		case amd64.LinkDetour:
+			a.detours = append(a.detours, detour{site, a.here() + vaddr.Offset(len(p.Code)), origin})
+		case amd64.LinkBack:
+		default:
 			a.out.ProbeFixups = append(a.out.ProbeFixups, ProbeFixup{Site: site, Word: p.Word, To: link.To, Trailing: link.Trailing})
 		}
 	}
 	a.stackSteps = amd64.AppendStackSteps(a.stackSteps, p.Code, a.here())
 	a.out.Bytes = append(a.out.Bytes, p.Code...)
 	a.endPiece(addrmap.Added, origin, 0)
+}
+
+// detour is the seldom run part of a probe, which is still to be written. The probe's field for it is at site, and it ends at back.
+type detour struct {
+	site, back vaddr.Offset
+	origin     vaddr.In
+}
+
+// encodeDetours writes the detours of the fragment's probes at its end.
+func (a *assembler) encodeDetours() {
+	if len(a.detours) == 0 {
+		return
+	}
+	var p plan.Probe
+	p.Code, p.Links = amd64.AppendDetour(nil, nil)
+	aim := func(site, target vaddr.Offset) {
+		a.arch.Write(amd64.ProbeField, a.out.Bytes[site:], 0, vaddr.Out(site), vaddr.Out(target))
+	}
+	for _, d := range a.detours {
+		start := a.here()
+		a.probe(&p, d.origin)
+		aim(d.site, start+amd64.DetourEntry)
+		aim(start+vaddr.Offset(p.Links[len(p.Links)-1].Offset), d.back)
+	}
+	a.detours = a.detours[:0]
 }
 
 // addedJump writes the slot's unconditional jump, if it has one, as code that the input did not have.

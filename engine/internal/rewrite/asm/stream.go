@@ -22,7 +22,10 @@ func NewStream(x *index.Index, workers parallel.Workers) *Stream {
 // Add assembles a function, in place of any earlier code for it. The plan may be reused afterwards.
 // Different workers may add different functions at the same time.
 func (s *Stream) Add(worker int, f *plan.Function) {
-	s.code[f.Graph.Func] = s.assemblers[worker].assemble(f)
+	a := &s.assemblers[worker]
+	// Instrumented code gets no debug information, so only Go's tables and tracers ask where its instructions came from.
+	a.dropsPieces = !a.index.Funcs[f.Graph.Func].Has(index.HasPCTables | index.KeepNops)
+	s.code[f.Graph.Func] = a.assemble(f)
 }
 
 // EntrySize returns the size of a function's first fragment.

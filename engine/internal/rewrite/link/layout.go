@@ -116,12 +116,16 @@ func (l *Layout) Resolve(ref *index.Ref) vaddr.Out {
 	return vaddr.Unmoved(ref.Target)
 }
 
-// resolveInTwin is Resolve for a reference in a twin, which calls other twins. But a patch at an exposed entry must meet every call.
-func (l *Layout) resolveInTwin(ref *index.Ref) vaddr.Out {
-	if f := l.moved(ref.Func); f != nil && ref.Use.IsBranch() && !l.index.Funcs[ref.Func].IsExposed() {
+// resolveInNewCode is Resolve for a reference in the new code, whose calls may have entries of their own. But a patch at an exposed entry must meet every call.
+func (l *Layout) resolveInNewCode(ref *index.Ref, inTwin bool) vaddr.Out {
+	f := l.moved(ref.Func)
+	switch {
+	case f == nil || !ref.Use.IsBranch() || l.index.Funcs[ref.Func].IsExposed():
+		return l.Resolve(ref)
+	case inTwin:
 		return f.address(f.TwinEntry)
 	}
-	return l.Resolve(ref)
+	return f.address(f.DirectEntry)
 }
 
 // Branch returns where a jump to an address of the input now leads.

@@ -100,10 +100,8 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 		case fix.Ref.Use == index.JumpTable:
 			table := cmp.Or(tables.copies[tableOf{f.Func, fix.Ref.Target, p.IsTwin}], tables.copies[tableOf{f.Func, fix.Ref.Target, false}])
 			write(fix.Ref.Field, fix.Site, table)
-		case p.IsTwin:
-			write(fix.Ref.Field, fix.Site, l.resolveInTwin(&fix.Ref))
 		default:
-			write(fix.Ref.Field, fix.Site, l.Resolve(&fix.Ref))
+			write(fix.Ref.Field, fix.Site, l.resolveInNewCode(&fix.Ref, p.IsTwin))
 		}
 	}
 	for _, fix := range p.JumpFixups {
@@ -125,6 +123,8 @@ func (p Probes) target(id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
 		return vaddr.Add(p.Counters[id].FirstCounter, wordSize*fix.Word)
 	case amd64.LinkSite:
 		return vaddr.Add(p.Counters[id].FirstSite, wordSize*fix.Word)
+	case amd64.LinkFirstTarget:
+		return vaddr.Add(p.Counters[id].FirstSite, wordSize*(fix.Word+1))
 	}
 	return p.Runtime.Address(fix.To)
 }

@@ -39,8 +39,7 @@ func gatedDescription() []byte {
 
 // gateWord is what a gate's counter holds after so many passes.
 func gateWord(passes int64) uint64 {
-	periods := (passes + gatePeriod - 1) / gatePeriod
-	return uint64((periods*gatePeriod-passes)<<gateShift + periods)
+	return uint64(passes/gatePeriod<<32 + passes%gatePeriod<<gateShift)
 }
 
 // countsOf reads a file with some counters, and one site that called g 30 times.

@@ -108,8 +108,8 @@ func (f *File) Count(i int) uint64 {
 
 // gateCount returns plain counter i, which is a gate's.
 func (f *File) gateCount(i int) int64 {
-	word := int64(f.Count(i))
-	return word&(1<<gateShift-1)*gatePeriod - word>>gateShift
+	word := f.Count(i)
+	return int64(word>>32)*gatePeriod + int64(uint32(word)>>gateShift)
 }
 
 // raced reports whether threads have counted at the same time, and so may have lost a few counts.

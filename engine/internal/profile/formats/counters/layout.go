@@ -39,9 +39,8 @@ const ControlWords = 32
 // racedWord is the control word that is set once threads have counted at the same time.
 const racedWord = 1
 
-// A gate's counter also counts down to its next call of the runtime. It holds left<<gateShift + periods, where
-// left is signed, and stands for periods*gatePeriod - left.
-const gateShift, gatePeriod = 31, 4096
+// A gate's counter also says when to call the runtime. Its low half has passes<<gateShift, and its high half whole periods.
+const gateShift, gatePeriod = 16, 1 << 15
 
 // A site has slots of two words each: a count, and the address of the target that it is for, or 0
 // while the slot is free. One more word counts the targets that found no slot or are outside the binary.

@@ -1,0 +1,63 @@
+package amd64
+
+// Most indirect calls have one target, so their probe compares with the site's first slot and calls the recorder only if that differs.
+// It needs no more than a call does anyway: the flags, and the stack below the stack pointer.
+//
+//	   push %rax
+//	   mov TARGET, %rax
+//	   sub base(%rip), %rax
+//	   cmp site+8(%rip), %rax
+//	   jne 1f
+//	   incq site(%rip)
+//	   pop %rax
+//	2: ...
+//
+//	1: call recorder         which follows the jump and the incq to the site
+//	   pop %rax
+//	   jmp 2b
+const (
+	pushRAX, popRAX = "\x50", "\x58"
+	// The trap gives the detour's unwind rules a place to start from.
+	detourStart = "\xcc" + probeCall
+)
+
+// DetourEntry is where in its detour a probe's LinkDetour leads.
+const DetourEntry = 1
+
+// AppendDetour appends the seldom run part of a probe that has a LinkDetour. It may lie anywhere in the same fragment.
+func AppendDetour(code []byte, links []Link) ([]byte, []Link) {
+	p := probe{code, links, len(code)}
+	p.addLinked(detourStart, LinkRecorder)
+	p.addLinked(popRAX+"\xe9", LinkBack)
+	return p.code, p.links
+}
+
+// recordQuickly adds that probe, if the branch is a plain one whose target does not depend on the stack pointer.
+func (p *probe) recordQuickly(inst *Inst, bytes []byte) bool {
+	m, isPlain := inst.Memory(bytes)
+	if inst.mod() == 3 {
+		m.Base, isPlain = inst.rm(), true
+	}
+	if !isPlain || m.Base == RSP || inst.prefixes&^prefixIgnored != 0 || inst.rex&(rexB4|rexX4|rexR4) != 0 || inst.digit() != 2 && inst.digit() != 4 {
+		return false
+	}
+	// What follows ModRM is a SIB byte, if any, and the displacement.
+	rest := int(inst.DispSize)
+	if inst.mod() != 3 && inst.modrm&7 == 4 {
+		rest++
+	}
+	p.add(pushRAX)
+	load := string([]byte{0x40 | rexW | inst.rex&(rexB|rexX), 0x8b, inst.modrm &^ (7 << 3)})
+	switch {
+	case m.RIP:
+		p.addLinked(load, LinkOriginal)
+	case inst.mod() != 3 || m.Base != RAX:
+		p.add(load + string(bytes[int(inst.Len)-rest:inst.Len]))
+	}
+	p.addLinked("\x48\x2b\x05", LinkBase)
+	p.addLinked("\x48\x3b\x05", LinkFirstTarget)
+	p.addLinked("\x0f\x85", LinkDetour)
+	p.addLinked(probeIncrement, LinkSite)
+	p.add(popRAX)
+	return true
+}
