@@ -13,6 +13,7 @@ type program struct {
 	script, sources string   // in place of a driver: the script compiles this archive of sources
 	compile, link   []string // flags
 	interpreter     string   // the function that holds its interpreter loop, if any
+	hasThreads      bool     // its workloads keep all cores busy
 	heldOut         bool     // measured only when named, and never used for tuning
 }
 
@@ -40,6 +41,10 @@ func corpus() []program {
 		name: "clang", driver: "clang.cc",
 		compile: []string{"-std=c++17", "-I/usr/lib/llvm-19/include"},
 		link:    slices.Concat(clang, llvm, []string{"-lz", "-lzstd"}),
+	}, {
+		name: "lua-threads", driver: "lua_threads.c", heldOut: true, hasThreads: true,
+		compile: []string{"-I/usr/include/lua5.4"},
+		link:    []string{"-l:liblua5.4.a", "-lm"},
 	}, {
 		name: "perl", driver: "perl.c", heldOut: true,
 		compile: []string{"-D_GNU_SOURCE", "-I/usr/lib/x86_64-linux-gnu/perl/5.36/CORE"},

@@ -30,7 +30,7 @@
 	.set WAITS, 0			# the table's address
 	.set PATIENCE, 8		# after so many tickets, a turn is taken to be abandoned
 	.set RESTS, 12			# how many waits a thread lets pass before it takes a ticket
-	.set BASE, 16			# the address of the image's base, once the recorder has run
+	.set BASE, 16			# the address of the image's base
 	.set WAIT_MASK, 0xfffc0
 # A thread's line of that table. Each pass takes a STEP from WAIT. It is the thread's turn while
 # that is negative. It wraps to positive after 4096 passes, and at zero the gate calls the ticker.
@@ -224,7 +224,7 @@ recorder:
 	.cfi_restore_state
 2:	cmpq $0, SLOTS*16-8(%rcx)
 	jne 1b
-	# Code may run before the start-up stub, so BASE is set here.
+	# Code may run before the start-up stub, so BASE is set here too.
 	save %rsi
 	lea base(%rip), %rsi
 	sub own_address(%rip), %rsi
@@ -517,6 +517,7 @@ prepare_turns:
 	add counters_size(%rip), %rdi
 	lea PAGE(%rdi), %rdx
 	mov %rdx, WAITS(%rdi)
+	mov %r15, BASE(%rdi)
 	mov %eax, %ecx
 	shr $4, %ecx
 	mov %ecx, RESTS(%rdi)
