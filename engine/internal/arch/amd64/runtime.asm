@@ -44,6 +44,7 @@
 	.set PASS, 1<<16
 
 	.set CROWD_LASTS, 2048		# tickets after the last meeting
+	.set GAP, 6			# tickets between two turns, since a turn costs more than counting alone
 	.set LINGER, 16			# pauses
 	.set SLACK, 1024		# how far a ticket may be behind one that a faster thread stored
 
@@ -370,7 +371,9 @@ goRecorder:
 	movl $0, HELD(%rdx)
 	cmp GRANTED(%rsi), %eax
 	jne .Lwait\@
-	sub %r8d, GRANTED(%rsi)
+	lea GAP(%rdi), %eax
+	sub %r8d, %eax
+	mov %eax, GRANTED(%rsi)
 	jmp .Lwait\@
 1:	mov GRANTED(%rsi), %eax
 	sub %edi, %r8d
