@@ -2,9 +2,7 @@ package tests
 
 import (
 	"flag"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/postlink/postlink/internal/cross"
 )
 
 // These are the values of $ARCH in a script, and its conditions, as in "[aarch64] exec ...".
@@ -25,50 +25,6 @@ const (
 )
 
 var everyAArch64Script = flag.Bool("every-arm64-script", false, "run all scripts for AArch64, not only those that ask for it")
-
-const crossPrefix = "/usr/bin/aarch64-linux-gnu-"
-
-// crossEnvironment returns the variables under which the tools make and read AArch64 programs by their plain
-// names, and under which any tool that uses the C library can start such a program.
-func crossEnvironment(t *testing.T, path string) []string {
-	t.Helper()
-	bin := t.TempDir()
-	emulation, err := filepath.Abs(filepath.Join("testdata", "emulation"))
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	check(err)
-	// A cross GCC looks for other linkers only under its prefix.
-	links := map[string]string{
-		"cc": crossPrefix + "gcc", "c++": crossPrefix + "g++",
-		"aarch64-linux-gnu-ld.lld": llvmTools + "/ld.lld", "aarch64-linux-gnu-ld.mold": "/usr/bin/ld.mold",
-	}
-	for _, name := range strings.Fields("gcc g++ as ar ranlib ld ld.bfd ld.gold addr2line dwp gprof nm objcopy objdump readelf size strip") {
-		links[name] = crossPrefix + name
-	}
-	for name, target := range links {
-		check(os.Symlink(target, filepath.Join(bin, name)))
-	}
-	for name, command := range map[string]string{
-		"clang":   llvmTools + "/clang --target=aarch64-linux-gnu",
-		"clang++": llvmTools + "/clang++ --target=aarch64-linux-gnu",
-		"gdb":     "gdb-multiarch -ix " + filepath.Join(emulation, "run.gdb"),
-	} {
-		check(writeProgram(filepath.Join(bin, name), fmt.Appendf(nil, "#!/bin/sh\nexec %s \"$@\"\n", command)))
-	}
-	preload := filepath.Join(bin, "emulate.so")
-	if output, err := exec.Command("gcc", "-shared", "-fPIC", filepath.Join(emulation, "exec.c"), "-o", preload).CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return []string{
-		"ARCH=" + aarch64, "PATH=" + bin + ":" + path, "LD_PRELOAD=" + preload, "GOARCH=arm64", "CGO_ENABLED=1",
-		// QEMU's own way to sign pointers is many times faster than the architecture's.
-		"QEMU_LD_PREFIX=/usr/aarch64-linux-gnu", "QEMU_CPU=max,pauth-impdef=on",
-	}
-}
 
 // emulating makes a command of postlink start its workload through env. Go's own exec doesn't use the C library.
 func emulating(args []string) []string {
@@ -116,9 +72,9 @@ func runForAArch64(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	cross := crossEnvironment(t, os.Getenv("PATH"))
+	variables := cross.Environment(t)
 	runScripts(t, aarch64, scripts, func(env *testscript.Env) error {
-		env.Vars = append(env.Vars, cross...)
+		env.Vars = append(env.Vars, variables...)
 		return setup(env)
 	})
 }

@@ -29,14 +29,10 @@ func crowd(from, to string) error {
 		return fmt.Errorf("%s sets its mode in %d places", from, n)
 	}
 	runtime[bytes.Index(runtime, []byte(setMode))+modeAt] = crowded
-	return writeProgram(to, data)
-}
-
-func writeProgram(path string, data []byte) error {
 	// A child forked by another test must not inherit a descriptor that writes to the program.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	return os.WriteFile(path, data, 0o777)
+	return os.WriteFile(to, data, 0o777)
 }
 
 // crowded INSTRUMENTED COPY is crowd for scripts.

@@ -183,6 +183,15 @@ func (g *generator) hardening(c toolchain) []string {
 	if g.IntN(2) == 0 {
 		return nil
 	}
+	if c.arch == aarch64 {
+		choices := []string{"-mharden-sls=all", "-fstack-protector-all -fstack-clash-protection", "-mbranch-protection=pac-ret+leaf+b-key", "-mfix-cortex-a53-835769", "-O3 -march=armv8.5-a+sve2"}
+		if c.compiler == "g++" {
+			choices = append(choices, "-mtrack-speculation", "-fzero-call-used-regs=all-gpr", "-mcmodel=tiny")
+		} else {
+			choices = append(choices, "-fsanitize=kcfi", "-mspeculative-load-hardening", "-moutline")
+		}
+		return strings.Fields(g.pick(choices...))
+	}
 	choices := []string{"-mretpoline", "-mlvi-hardening", "-mlvi-cfi", "-fsanitize=kcfi"}
 	// Clang 19 miscompiles unoptimized code with this option.
 	if c.level != "O0" {
@@ -199,19 +208,21 @@ func (g *generator) hardening(c toolchain) []string {
 }
 
 // TestGenerated checks that random programs behave alike after each kind of rewrite. A subtest's name has its seed.
-func TestGenerated(t *testing.T) {
-	count := 12
+func TestGenerated(t *testing.T)        { runGenerated(t, x86, 12) }
+func TestGeneratedAArch64(t *testing.T) { runGenerated(t, aarch64, 4) }
+
+func runGenerated(t *testing.T, arch string, count int) {
 	if isWide() {
 		count = 100
 	}
-	all := cxxToolchains()
+	all, env := cxxToolchains(arch), environment(t, arch)
 	for seed := range count {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			g := generator{Rand: rand.New(rand.NewPCG(uint64(seed), 0))}
 			c := all[g.IntN(len(all))]
 			hardening := g.hardening(c)
-			trial := newTrial(t, "main")
+			trial := newTrial(t, env, "main")
 			// Some hardening keeps all functions in place that call another.
 			if hardening != nil {
 				trial.functions = []string{"leaf"}

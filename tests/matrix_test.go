@@ -8,20 +8,27 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postlink/postlink/internal/cross"
 )
 
 // isWide reports whether the long forms of the matrix and the generator are asked for.
 func isWide() bool { return os.Getenv("POSTLINK_TEST_WIDE") != "" }
 
-func newTrial(t *testing.T, functions ...string) *trial {
-	return &trial{
-		dir: t.TempDir(), binary: "app", functions: functions,
-		env: append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+llvmTools),
+// environment returns the variables under which the tools make and run programs for an architecture.
+func environment(t *testing.T, arch string) []string {
+	if arch == aarch64 {
+		return append(os.Environ(), cross.Environment(t)...)
 	}
+	return append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+llvmTools)
+}
+
+func newTrial(t *testing.T, env []string, functions ...string) *trial {
+	return &trial{dir: t.TempDir(), binary: "app", functions: functions, env: env}
 }
 
 // toolchain is one choice from each of a matrix's dimensions.
-type toolchain struct{ compiler, linker, kind, level, feature, relocations string }
+type toolchain struct{ arch, compiler, linker, kind, level, feature, relocations string }
 
 func (c toolchain) choices() []string {
 	return []string{c.compiler, c.linker, c.kind, c.level, c.feature, c.relocations}
@@ -30,13 +37,13 @@ func (c toolchain) choices() []string {
 func (c toolchain) name() string { return strings.Join(c.choices(), "_") }
 
 // toolchains returns the combinations that make a working program.
-func toolchains(compilers, levels, features []string) (all []toolchain) {
+func toolchains(arch string, compilers, levels, features []string) (all []toolchain) {
 	for _, compiler := range compilers {
 		for _, linker := range []string{"bfd", "gold", "lld", "mold"} {
 			for _, kind := range []string{"pie", "no-pie", "static", "static-pie"} {
 				for _, level := range levels {
 					for _, feature := range features {
-						all = append(all, toolchain{compiler, linker, kind, level, feature, "relocs"}, toolchain{compiler, linker, kind, level, feature, "bare"})
+						all = append(all, toolchain{arch, compiler, linker, kind, level, feature, "relocs"}, toolchain{arch, compiler, linker, kind, level, feature, "bare"})
 					}
 				}
 			}
@@ -48,9 +55,12 @@ func toolchains(compilers, levels, features []string) (all []toolchain) {
 // isImpossible matches what the linker does not support, crashes on, or makes no loadable program of.
 func (c toolchain) isImpossible() bool {
 	keeps, collects := c.relocations == "relocs", c.feature == "gc" || c.compiler == "rustc"
+	if c.arch == aarch64 && (c.linker == "gold" || c.compiler == "rustc" && c.kind == "static-pie") {
+		return true
+	}
 	switch c.linker {
 	case "bfd":
-		return c.feature == "icf"
+		return c.feature == "icf" || c.feature == "relr" && c.arch == aarch64
 	case "gold":
 		return c.kind == "static-pie" || c.feature == "relr" || keeps && (collects || c.feature == "icf")
 	case "lld":
@@ -65,7 +75,7 @@ func (c toolchain) isPIC() bool { return c.kind == "pie" || c.kind == "static-pi
 // hidesSwitchTables matches unoptimized LLVM code at a fixed address. It passes a switch's
 // index through the stack, so that only relocations show what its table is.
 func (c toolchain) hidesSwitchTables() bool {
-	return c.compiler != "g++" && c.level == "O0" && !c.isPIC() && c.relocations == "bare"
+	return c.arch == x86 && c.compiler != "g++" && c.level == "O0" && !c.isPIC() && c.relocations == "bare"
 }
 
 func (c toolchain) linkerFlags() []string {
@@ -84,7 +94,7 @@ func (c toolchain) command(source string) []string {
 	if c.compiler != "rustc" {
 		return slices.Concat(command, []string{"-" + c.level, "-" + c.kind, map[bool]string{true: "-fPIE", false: "-fno-pie"}[c.isPIC()], "-pthread"},
 			c.linkerFlags(), map[string][]string{
-				"lto": {"-flto"}, "cet": {"-fcf-protection"}, "no-plt": {"-fno-plt"},
+				"lto": {"-flto"}, "cet": {"-fcf-protection"}, "protected": {"-mbranch-protection=standard"}, "no-plt": {"-fno-plt"},
 				"gc": {"-ffunction-sections", "-fdata-sections"}, "icf": {"-ffunction-sections"},
 			}[c.feature])
 	}
@@ -147,6 +157,7 @@ func runMatrix(t *testing.T, source string, all []toolchain, n int, want string,
 	if err != nil {
 		t.Fatal(err)
 	}
+	env := environment(t, all[0].arch)
 	for seed, c := range covering(all, n) {
 		// mold 1.10 aborts on this link if it must keep relocations.
 		if c.compiler == "g++" && c.linker == "mold" && c.kind == "static" && c.feature == "no-plt" {
@@ -154,7 +165,7 @@ func runMatrix(t *testing.T, source string, all []toolchain, n int, want string,
 		}
 		t.Run(c.name(), func(t *testing.T) {
 			t.Parallel()
-			trial := newTrial(t, functions...)
+			trial := newTrial(t, env, functions...)
 			if c.hidesSwitchTables() {
 				trial.functions = []string{"descend"}
 			}
@@ -174,15 +185,21 @@ func runMatrix(t *testing.T, source string, all []toolchain, n int, want string,
 	}
 }
 
-func cxxToolchains() []toolchain {
-	return toolchains([]string{"g++", "clang++"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", "cet", "no-plt", "relr", "gc", "icf"})
+func cxxToolchains(arch string) []toolchain {
+	protection := map[string]string{x86: "cet", aarch64: "protected"}[arch]
+	return toolchains(arch, []string{"g++", "clang++"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", protection, "no-plt", "relr", "gc", "icf"})
 }
 
-func TestMatrixCXX(t *testing.T) {
-	runMatrix(t, "paths.cc", cxxToolchains(), 2, "thrown 1 cancelled 1 frames 4 signalled 1 jumped 1 forked 1 switched 1\n", "main", "work", "descend")
+func runMatrixCXX(t *testing.T, arch string, n int) {
+	runMatrix(t, "paths.cc", cxxToolchains(arch), n, "thrown 1 cancelled 1 frames 4 signalled 1 jumped 1 forked 1 switched 1\n", "main", "work", "descend")
 }
 
-func TestMatrixRust(t *testing.T) {
-	all := toolchains([]string{"rustc"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", "relr", "icf"})
-	runMatrix(t, "paths.rs", all, 1, "panicked true joined true drops 8 frames 4\n", "work", "descend")
+func runMatrixRust(t *testing.T, arch string, n int) {
+	all := toolchains(arch, []string{"rustc"}, []string{"O0", "O1", "O2", "O3", "Os"}, []string{"plain", "lto", "relr", "icf"})
+	runMatrix(t, "paths.rs", all, n, "panicked true joined true drops 8 frames 4\n", "work", "descend")
 }
+
+func TestMatrixCXX(t *testing.T)         { runMatrixCXX(t, x86, 2) }
+func TestMatrixRust(t *testing.T)        { runMatrixRust(t, x86, 1) }
+func TestMatrixAArch64CXX(t *testing.T)  { runMatrixCXX(t, aarch64, 1) }
+func TestMatrixAArch64Rust(t *testing.T) { runMatrixRust(t, aarch64, 0) }

@@ -12,6 +12,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/internal/cross"
 )
 
 // build is a shell command that makes "app" from the files in testdata.
@@ -36,6 +37,9 @@ const (
 	unsplitReference
 	// large builds hold a standard library, of which a sample is compared.
 	large
+	// arm64 builds are for AArch64. The wide ones among them are tried only under POSTLINK_TEST_WIDE.
+	arm64
+	wide
 )
 
 const both = " app.cc other.cc -o app -Wl,--emit-relocs"
@@ -65,15 +69,25 @@ func builds() []build {
 		{"gcc-debug-frame", "g++ -O2 -g -fno-exceptions -fno-asynchronous-unwind-tables -c other.cc && g++ -O2 -g app.cc other.o -o app -Wl,--emit-relocs", 0},
 		{"mixed", "g++ -O2 -gdwarf-4 -c app.cc && clang++ -O2 -g -c other.cc && g++ app.o other.o -o app -Wl,--emit-relocs", noBinutils | noElfutils},
 		{"rustc", "rustc -O -g app.rs", large},
+		{"gcc-5-arm64", "g++ -O2 -g" + both, arm64},
+		{"gcc-split-4-arm64", "g++ -O2 -gdwarf-4 -gsplit-dwarf" + both, arm64 | split},
+		{"gcc-O0-arm64", "g++ -O0 -g -no-pie" + both, arm64 | wide},
+		{"gcc-debug-frame-arm64", "g++ -O2 -g -mbranch-protection=standard -fno-exceptions -fno-asynchronous-unwind-tables -fno-unwind-tables -c other.cc && g++ -O2 -g -mbranch-protection=standard app.cc other.o -o app -Wl,--emit-relocs", arm64 | wide},
+		{"gcc-signed-bare-arm64", "g++ -O2 -g -mbranch-protection=standard app.cc other.cc -o app", arm64 | wide},
+		{"clang-5-arm64", "clang++ -O2 -g -gpubnames -fuse-ld=lld" + both, arm64 | noBinutils | noElfutils},
+		{"clang-4-arm64", "clang++ -O2 -gdwarf-4 -mbranch-protection=standard -fuse-ld=mold" + both, arm64 | noElfutils | wide},
+		{"clang-split-5-dwp-arm64", "clang++ -O2 -g -gsplit-dwarf -ffunction-sections -fuse-ld=lld" + both + " && llvm-dwp -e app -o app.dwp && rm *.dwo", arm64 | split | noGDB | wide},
+		{"rustc-arm64", "rustc -O -g app.rs", arm64 | large | wide},
 	}
 }
 
-func run(t testing.TB, dir, input, command string) string {
+func run(t testing.TB, dir, input, command string, env ...string) string {
 	t.Helper()
 	cmd := exec.Command("sh", "-c", command)
 	var messages strings.Builder
 	cmd.Dir, cmd.Stdin, cmd.Stderr = dir, strings.NewReader(input), &messages
 	cmd.Env = append(os.Environ(), "PATH=/usr/lib/llvm-19/bin:"+os.Getenv("PATH"), "DEBUGINFOD_URLS=")
+	cmd.Env = append(cmd.Env, env...)
 	output, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", command, err, &messages)
@@ -87,6 +101,12 @@ type rewritten struct {
 	dir   string
 	moves *addrmap.Map
 	kept  []vaddr.In
+	env   []string
+}
+
+func (r rewritten) run(t testing.TB, input, command string) string {
+	t.Helper()
+	return run(t, r.dir, input, command, r.env...)
 }
 
 func (b build) rewrite(t testing.TB, seed uint64) rewritten {
@@ -94,7 +114,11 @@ func (b build) rewrite(t testing.TB, seed uint64) rewritten {
 	if err := os.CopyFS(dir, os.DirFS("testdata")); err != nil {
 		t.Fatal(err)
 	}
-	run(t, dir, "", b.command)
+	var env []string
+	if b.traits&arm64 != 0 {
+		env = cross.Environment(t)
+	}
+	run(t, dir, "", b.command, env...)
 	options := engine.OptimizeOptions{Binary: filepath.Join(dir, "app"), Output: filepath.Join(dir, "out"), Shuffle: seed}
 	if _, err := engine.Optimize(t.Context(), options); err != nil {
 		t.Fatal(err)
@@ -111,7 +135,7 @@ func (b build) rewrite(t testing.TB, seed uint64) rewritten {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := rewritten{build: b, dir: dir, moves: moves}
+	r := rewritten{build: b, dir: dir, moves: moves, env: env}
 	r.kept = r.keptInstructions(t)
 	return r
 }
@@ -125,6 +149,9 @@ func TestToolsAgree(t *testing.T) {
 		}
 	})
 	for i, b := range builds() {
+		if b.traits&wide != 0 && os.Getenv("POSTLINK_TEST_WIDE") == "" {
+			continue
+		}
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			r := b.rewrite(t, uint64(i+1))

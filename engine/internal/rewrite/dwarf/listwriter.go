@@ -23,7 +23,8 @@ type listWriter struct {
 // writeList adds a list, and returns its offset.
 func (e *editor) writeList(w *listWriter, items []item) int {
 	offset := len(w.data)
-	base, hasBase := e.base, e.hasBase
+	// llvm-symbolizer 19 counts the ranges of a split unit from 0, whatever its skeleton says. So those name their own base.
+	base, hasBase := e.base, e.hasBase && (e.base == 0 || w.hasExpressions || !e.isSplit())
 	for i := range items {
 		it := &items[i]
 		switch {

@@ -25,8 +25,8 @@ func (r rewritten) keptInstructions(t testing.TB) (kept []vaddr.In) {
 			}
 		}
 	}
-	instruction, padding := regexp.MustCompile(`(?m)^ *([0-9a-f]+):\t(.*)`), regexp.MustCompile(`nop|int3|xchg +%ax,%ax`)
-	for function := range strings.SplitSeq(run(t, r.dir, "", "objdump -d -j .text --no-show-raw-insn app"), "\n\n") {
+	instruction, padding := regexp.MustCompile(`(?m)^ *([0-9a-f]+):\t(.*)`), regexp.MustCompile(`nop|int3|udf|xchg +%ax,%ax`)
+	for function := range strings.SplitSeq(r.run(t, "", "objdump -d -j .text --no-show-raw-insn app"), "\n\n") {
 		hasMoved := false
 		for _, match := range instruction.FindAllStringSubmatch(function, -1) {
 			addr, _ := strconv.ParseUint(match[1], 16, 32)
@@ -102,7 +102,7 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 				// Its first answer for an inlined call has the name of the symbol.
 				addresses += addresses
 			}
-			answers := regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(run(t, r.dir, addresses, tool+binary+" || test $? = 1"), ""), -1)
+			answers := regexp.MustCompile(`(?m)^0x[0-9a-f]+\n`).Split(part.ReplaceAllString(r.run(t, addresses, tool+binary+" || test $? = 1"), ""), -1)
 			return answers[len(answers)-count:]
 		}
 		want, got := ask("app", hexLines(before)), ask("out", hexLines(after))
@@ -140,13 +140,13 @@ func (r rewritten) compareSymbolizers(t *testing.T) {
 	}
 }
 
-// gdbLoadBias is where gdb has a position-independent program loaded.
-const gdbLoadBias = 0x5555_5555_4000
+// These are where gdb and QEMU have a position-independent program loaded.
+const gdbLoadBias, qemuLoadBias = 0x5555_5555_4000, 0x55_0000_0000
 
 // compareSessions stops gdb at functions, inlined or not, and at lines. The stops, frames and arguments must be the same.
 func (r rewritten) compareSessions(t *testing.T) {
 	source, places := "app.cc", []string{"observe", "classify", "guarded", "apply", "twice", "fold"}
-	if r.name == "rustc" {
+	if strings.HasPrefix(r.name, "rustc") {
 		source, places = "app.rs", places[:2]
 	}
 	text, err := os.ReadFile(filepath.Join(r.dir, source))
@@ -154,7 +154,9 @@ func (r rewritten) compareSessions(t *testing.T) {
 		t.Fatal(err)
 	}
 	for i, line := range strings.Split(string(text), "\n") {
-		if strings.HasSuffix(line, "// break") {
+		// In GCC's code for AArch64, gdb overlooks the loop's first statement even in the input, as its row continues the one before.
+		isOverlooked := r.traits&arm64 != 0 && strings.HasPrefix(r.name, "gcc") && strings.Contains(line, "for (int round")
+		if strings.HasSuffix(line, "// break") && !isOverlooked {
 			places = append(places, fmt.Sprintf("%s:%d", source, i+1))
 		}
 	}
@@ -175,13 +177,15 @@ func (r rewritten) compareSessions(t *testing.T) {
 		pc, _ := strconv.ParseUint(digits, 16, 64)
 		if pc >= gdbLoadBias {
 			pc -= gdbLoadBias
+		} else if pc >= qemuLoadBias {
+			pc -= qemuLoadBias
 		}
 		return pc < uint64(r.moves.Fragments[0].Start)
 	}
 	// A session is what gdb showed at each stop, and a pattern for that.
 	session := func(binary string) (stops, patterns []string) {
 		pastMain := false
-		for line := range strings.Lines(run(t, r.dir, "", "gdb -batch -nx -x script "+binary)) {
+		for line := range strings.Lines(r.run(t, "", "gdb -batch -nx -x script "+binary)) {
 			if strings.HasPrefix(line, "#at") {
 				stops, patterns, pastMain = append(stops, line), append(patterns, regexp.QuoteMeta(line)), false
 			} else if last := len(stops) - 1; line[0] == '#' && !pastMain {
@@ -222,7 +226,7 @@ func (r rewritten) described(t *testing.T, binary string) map[uint64][]string {
 	// A pointer to a function changes with it, and so do the offsets of entries and the indexes of addresses.
 	unstable := regexp.MustCompile(`(DW_OP_addrx? |\()0x[0-9a-f]+|<decoding error>.*|implicit_pointer.*`)
 	found := map[uint64][]string{}
-	for entry := range strings.SplitSeq(run(t, r.dir, "", "llvm-dwarfdump --debug-info "+binary), "\n\n") {
+	for entry := range strings.SplitSeq(r.run(t, "", "llvm-dwarfdump --debug-info "+binary), "\n\n") {
 		label := name.ReplaceAllString(name.FindString(entry), "$1 ")
 		for _, match := range location.FindAllStringSubmatch(entry, -1) {
 			start, _ := strconv.ParseUint(match[1], 16, 32)
@@ -265,7 +269,7 @@ func (r rewritten) compareComplaints(t *testing.T) {
 	particular := regexp.MustCompile(`0x\w+|\b[0-9a-f]*[0-9][0-9a-f]*\b|\bapp\b|\bout\b|\.out`)
 	for _, tool := range tools {
 		complaints := func(binary string) []string {
-			text := run(t, r.dir, "", fmt.Sprintf("set -- %s; { %s; } 2>&1 || echo failure", binary, tool))
+			text := r.run(t, "", fmt.Sprintf("set -- %s; { %s; } 2>&1 || echo failure", binary, tool))
 			return strings.Split(particular.ReplaceAllString(text, ""), "\n")
 		}
 		old := complaints("app")

@@ -12,7 +12,8 @@ class Run(gdb.Command):
         socket = os.path.join(tempfile.mkdtemp(dir="/tmp"), "stub")
         program = gdb.current_progspace().filename
         arguments = arguments or gdb.execute("show args", to_string=True).partition('"')[2].rpartition('"')[0]
-        qemu = subprocess.Popen(f"exec qemu-aarch64 -U LD_PRELOAD -g {socket} '{program}' {arguments}", shell=True)
+        # The stub does not tell which bits of a return address are its signature, so gdb could not unwind past one.
+        qemu = subprocess.Popen(f"exec qemu-aarch64 -cpu max,pauth=off -U LD_PRELOAD -g {socket} '{program}' {arguments}", shell=True)
         atexit.register(qemu.kill)
         # The socket exists a moment before QEMU listens on it.
         while not gdb.selected_inferior().pid and qemu.poll() is None:
