@@ -60,6 +60,8 @@ func (w *arm64Worker) compareWord(s *site) (count uint32, err error) {
 	switch flow := s.before.Flow(); {
 	case !s.isCopy() && w.literals.Has(s.old):
 		return 1, w.compareData(&run{old: s.old, before: original[:a64.Size], after: s.rest()[:a64.Size]})
+	case w.isProfilerBound(s):
+		return 1, nil
 	case flow == a64.Odd && s.isCopy():
 		return 0, w.faultOut(s.now, "is a copy of %#x, which is no instruction that can move", s.old)
 	case flow == a64.Jump && s.isCopy() && s.after.Flow() != a64.Jump:

@@ -98,12 +98,12 @@ func (c *checker) checkTableLoads(addr uint64) error {
 	for _, p := range c.tableLoads {
 		flags, sound := uint32(elf.PF_R), p.Filesz == p.Memsz && p.Paddr == p.Vaddr && p.Align&(p.Align-1) == 0 && p.Align > 0 && (p.Off-p.Vaddr)%p.Align == 0
 		at := slices.Index(loads, p)
-		if at > 0 && sharePage(loads[at-1], p) {
+		if at > 0 && c.sharePage(loads[at-1], p) {
 			flags, sound = loads[at-1].Flags, sound && mapAlike(loads[at-1], p)
 		} else if at > 0 && loads[at-1].Vaddr+loads[at-1].Memsz == p.Vaddr {
 			flags = loads[at-1].Flags
 		}
-		if at+1 < len(loads) && sharePage(p, loads[at+1]) {
+		if at+1 < len(loads) && c.sharePage(p, loads[at+1]) {
 			sound = sound && mapAlike(p, loads[at+1])
 		}
 		if !sound || p.Flags != flags || c.isLessAligned(elf.Prog64{Align: p.Align}) {
@@ -113,8 +113,9 @@ func (c *checker) checkTableLoads(addr uint64) error {
 	return nil
 }
 
-func sharePage(first, second elf.Prog64) bool {
-	return elffile.AlignUp(first.Vaddr+first.Memsz, elffile.PageSize) > second.Vaddr
+// sharePage allows for the largest pages with which the input can be loaded.
+func (c *checker) sharePage(first, second elf.Prog64) bool {
+	return elffile.AlignUp(first.Vaddr+first.Memsz, c.in.LargestPage()) > second.Vaddr
 }
 
 // mapAlike reports whether two segments put the same readable bytes into the page that they share.

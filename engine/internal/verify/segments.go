@@ -67,6 +67,12 @@ func (c *checker) checkOldSegments() error {
 			return fmt.Errorf("the segment at %#x is not mapped as it was", got.Vaddr)
 		}
 	}
+	for i := 1; i < len(c.keptLoads); i++ {
+		first, second := c.keptLoads[i-1], c.keptLoads[i]
+		if second.Filesz > 0 && c.sharePage(first, second) && first.Off-c.oldLoads[i-1].Off != second.Off-c.oldLoads[i].Off {
+			return fmt.Errorf("the segment at %#x shares a page with the one before, but has moved away from it in the file", second.Vaddr)
+		}
+	}
 	return nil
 }
 
@@ -140,7 +146,7 @@ func (c *checker) checkNewSegments() error {
 		switch {
 		case elf.ProgFlag(p.Flags) != want:
 			return fmt.Errorf("the new segment at %#x has the permissions %v, and needs %v", p.Vaddr, elf.ProgFlag(p.Flags), want)
-		case !isInset && p.Vaddr < elffile.AlignUp(end, elffile.PageSize):
+		case !isInset && p.Vaddr < elffile.AlignUp(end, c.in.LargestPage()):
 			return fmt.Errorf("the new segment at %#x shares a page with the one before", p.Vaddr)
 		case p.Align < elffile.PageSize || p.Align&(p.Align-1) != 0 || (p.Off-p.Vaddr)%p.Align != 0 || p.Filesz != p.Memsz && want&elf.PF_W == 0 || !c.hasSoundPhysicalAddress(p):
 			return fmt.Errorf("the new segment at %#x has a bad size or alignment", p.Vaddr)
@@ -157,8 +163,8 @@ func (c *checker) checkNewSegments() error {
 
 // fillsGoTable reports whether a segment's pages lie where the input had a .gopclntab that is gone, and are no other segment's.
 func (c *checker) fillsGoTable(p elf.Prog64) bool {
-	gone, end := c.replacedGoTable(), elffile.AlignUp(p.Vaddr+p.Memsz, elffile.PageSize)
-	if gone == nil || p.Vaddr%elffile.PageSize != 0 || p.Vaddr < gone.Addr || end > gone.Addr+gone.Size {
+	gone, end := c.replacedGoTable(), elffile.AlignUp(p.Vaddr+p.Memsz, c.in.LargestPage())
+	if gone == nil || p.Vaddr%c.in.LargestPage() != 0 || p.Vaddr < gone.Addr || end > gone.Addr+gone.Size {
 		return false
 	}
 	return !slices.ContainsFunc(c.out.Loads(), func(other elf.Prog64) bool {

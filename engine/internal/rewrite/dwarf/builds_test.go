@@ -73,7 +73,7 @@ func builds() []build {
 		{"gcc-split-4-arm64", "g++ -O2 -gdwarf-4 -gsplit-dwarf" + both, arm64 | split},
 		{"gcc-O0-arm64", "g++ -O0 -g -no-pie" + both, arm64 | wide},
 		{"gcc-debug-frame-arm64", "g++ -O2 -g -mbranch-protection=standard -fno-exceptions -fno-asynchronous-unwind-tables -fno-unwind-tables -c other.cc && g++ -O2 -g -mbranch-protection=standard app.cc other.o -o app -Wl,--emit-relocs", arm64 | wide},
-		{"gcc-signed-bare-arm64", "g++ -O2 -g -mbranch-protection=standard app.cc other.cc -o app", arm64 | wide},
+		{"clang-signed-bare-arm64", "clang++ -fuse-ld=lld -O2 -g -mbranch-protection=standard app.cc other.cc -o app", arm64 | noBinutils | noElfutils | wide},
 		{"clang-5-arm64", "clang++ -O2 -g -gpubnames -fuse-ld=lld" + both, arm64 | noBinutils | noElfutils},
 		{"clang-4-arm64", "clang++ -O2 -gdwarf-4 -mbranch-protection=standard -fuse-ld=mold" + both, arm64 | noElfutils | wide},
 		{"clang-split-5-dwp-arm64", "clang++ -O2 -g -gsplit-dwarf -ffunction-sections -fuse-ld=lld" + both + " && llvm-dwp -e app -o app.dwp && rm *.dwo", arm64 | split | noGDB | wide},

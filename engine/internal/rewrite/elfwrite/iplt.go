@@ -19,7 +19,7 @@ import (
 // iplt is that table, with the two fields through which glibc knows its bounds.
 type iplt struct {
 	section *elffile.Section
-	// Each field is an operand of the start-up code, or a GOT slot that only it reads.
+	// Each field is a whole number in the start-up code, or a GOT slot that only it reads.
 	fields [2]index.Ref
 	moves  *addrmap.Map
 }
@@ -42,7 +42,7 @@ func (im *Image) findIPLT(moves *addrmap.Map) *iplt {
 	t := &iplt{section: s, moves: moves}
 	for i, bound := range []vaddr.In{s.Start(), s.End()} {
 		fields := im.fieldsFor(reader, bound)
-		if len(fields) != 1 || slices.ContainsFunc(moves.Overwrites, func(o addrmap.Overwrite) bool {
+		if len(fields) != 1 || fields[0].Field.IsBits() || slices.ContainsFunc(moves.Overwrites, func(o addrmap.Overwrite) bool {
 			return vaddr.Sized(o.Addr, uint32(len(o.Bytes))).Has(fields[0].Site)
 		}) {
 			return nil
