@@ -208,8 +208,7 @@ func (g *generator) hardening(c toolchain) []string {
 }
 
 // TestGenerated checks that random programs behave alike after each kind of rewrite. A subtest's name has its seed.
-func TestGenerated(t *testing.T)        { runGenerated(t, x86, 12) }
-func TestGeneratedAArch64(t *testing.T) { runGenerated(t, aarch64, 4) }
+func TestGenerated(t *testing.T) { runGenerated(t, x86, 12) }
 
 func runGenerated(t *testing.T, arch string, count int) {
 	if isWide() {

@@ -65,7 +65,7 @@ func (c *checker) checkReplacedAreUnread() error {
 	for i := range symbols.List {
 		sym := &symbols.List[i]
 		home := c.in.Home(sym)
-		if !slices.Contains(c.replaced, home) || sym.Type() == elf.STT_SECTION || home.Name == goTableName {
+		if !slices.Contains(c.replaced, home) || sym.Type() == elf.STT_SECTION || symbols.IsMapping(uint32(i)) || home.Name == goTableName {
 			continue
 		}
 		switch name := symbols.Name(uint32(i)); name {
@@ -123,7 +123,7 @@ func (c *checker) checkEvictedAreUnread() error {
 	symbols := &c.in.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
-		if home := c.in.Home(sym); slices.Contains(c.evicted, home) && sym.Type() != elf.STT_SECTION &&
+		if home := c.in.Home(sym); slices.Contains(c.evicted, home) && sym.Type() != elf.STT_SECTION && !symbols.IsMapping(uint32(i)) &&
 			!slices.Contains([]string{"__abi_tag", ipltStart, ipltEnd}, symbols.Name(uint32(i))) {
 			return fmt.Errorf("the section %q has moved, but the program may find it by %.200q", home.Name, symbols.Name(uint32(i)))
 		}
