@@ -2,13 +2,13 @@ package engine
 
 import (
 	"context"
-	"debug/elf"
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile/load"
+	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program"
 	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite"
@@ -53,20 +53,10 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 	if err != nil {
 		return "", err
 	}
-	if elf.Machine(b.Index.File.Header.Machine) != elf.EM_X86_64 {
-		return "", fmt.Errorf("%s: is for AArch64, which can't be instrumented; record samples with perf instead", path)
-	}
-	guides, layout, err := j.guideCounting(b, o)
+	probes, text, err := j.makeCountingCode(b, o)
 	if err != nil {
 		return "", err
 	}
-	if err := j.Stage("instrument"); err != nil {
-		return "", err
-	}
-	// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
-	code := asm.NewStream(b.Index, j.Workers)
-	probes := instrument.Build(&b.Input, guides, code.Add, j.Workers)
-	text := code.Text(orderFunctions(layout, code))
 	if len(text.Hot) == 0 {
 		return "", fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
@@ -82,20 +72,36 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 	return linked.CounterFile, output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
 }
 
-// guideCounting lays out the functions that ran, if there is a profile.
-func (j *operation) guideCounting(b *program.Program, o *InstrumentOptions) (map[index.FuncID]instrument.Guide, *plan.Plan, error) {
-	if o.Profile == "" {
-		return nil, &plan.Plan{}, nil
+// makeCountingCode plans and assembles the code with its probes. If its branches may not reach, it starts again with ones that do.
+func (j *operation) makeCountingCode(b *program.Program, o *InstrumentOptions) (probes *instrument.Program, text asm.Text, err error) {
+	matched := &match.Result{}
+	if o.Profile != "" {
+		if err := j.Stage("match"); err != nil {
+			return nil, text, err
+		}
+		if _, matched, err = load.ForRewrite(j.Job, b, o.Profile, o.MinMatch); err != nil {
+			return nil, text, err
+		}
 	}
-	if err := j.Stage("match"); err != nil {
-		return nil, nil, err
+	if err := j.Stage("instrument"); err != nil {
+		return nil, text, err
 	}
-	_, matched, err := load.ForRewrite(j.Job, b, o.Profile, o.MinMatch)
-	if err != nil {
-		return nil, nil, err
+	for {
+		guides, layout := j.guideCounting(b, matched)
+		// Each function is assembled as soon as it is planned, so that no graph needs to be kept.
+		code := asm.NewStream(b.Index, j.Workers)
+		probes = instrument.Build(&b.Input, guides, code.Add, j.Workers)
+		text = code.Text(orderFunctions(layout, code))
+		if !j.widen(b, matched, rewrite.Spread(b, text, rewrite.CountersSize(b, probes))) {
+			return probes, text, nil
+		}
 	}
-	if err := j.Stage("layout"); err != nil {
-		return nil, nil, err
+}
+
+// guideCounting lays out the functions that a profile saw run.
+func (j *operation) guideCounting(b *program.Program, matched *match.Result) (map[index.FuncID]instrument.Guide, *plan.Plan) {
+	if len(matched.Functions) == 0 {
+		return nil, &plan.Plan{}
 	}
 	layout := opt.ForCounting(&b.Input, matched.Functions, j.Workers)
 	guides := make(map[index.FuncID]instrument.Guide, len(layout.Functions))
@@ -104,7 +110,7 @@ func (j *operation) guideCounting(b *program.Program, o *InstrumentOptions) (map
 			guides[f.ID] = instrument.Guide{Counts: &f.Counts, Layout: &layout.Functions[len(guides)]}
 		}
 	}
-	return guides, layout, nil
+	return guides, layout
 }
 
 // orderFunctions returns the functions of a layout in their best order, which depends on their sizes with probes.

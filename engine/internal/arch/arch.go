@@ -18,6 +18,7 @@ type Arch struct {
 	Patterns
 	Follower
 	Encoder
+	Probes Probing
 	// Far is nil if a near branch reaches all of an image.
 	Far FarBranches
 	// NewDecoder returns a decoder for one goroutine.
@@ -48,6 +49,9 @@ type Traits struct {
 	// TrapByte fills the room between functions.
 	TrapByte byte
 }
+
+// LongestInst is the size of the longest instruction of any set.
+const LongestInst = 15
 
 // LongestEntryPatch is the most that a mock or a tracer writes over a function's entry: a jump to any 64-bit address, as two whole words.
 const LongestEntryPatch = 16

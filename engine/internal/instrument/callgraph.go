@@ -4,7 +4,6 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -126,10 +125,10 @@ func (c *callGraph) findTight(x *index.Index) {
 			c.tight[ref.Func] = x.Funcs[ref.Func].Has(index.NoRedZone) && !checks[ref.Func]
 		}
 	}
-	listing := x.NewDecoder().(*amd64.Listing)
+	listing := x.NewDecoder()
 	for id := index.FuncID(0); hasGo && int(id) < len(x.Funcs); id++ {
 		if x.Funcs[id].Has(index.NoRedZone) && !checks[id] && !c.tight[id] {
-			c.tight[id] = !x.List(id, listing) || listing.HasLargeFrame()
+			c.tight[id] = !x.List(id, listing) || x.Arch.Probes.HasLargeFrame(listing)
 		}
 	}
 }

@@ -3,8 +3,9 @@ package instrument
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -15,6 +16,8 @@ import (
 // The ABI lets no flag live across a call or return, but hand-written code may pass a result in
 // one, as in "call f; jz found". That shows only in the caller, and changes the probes of f. So the
 // functions are first planned as if all kept to the ABI, and those found not to are planned again.
+//
+// Where probes leave the flags alone and need registers instead, those take the place of the flags here. See scratch.go.
 
 // flagConventions lists the functions that are known to pass flags.
 type flagConventions struct {
@@ -23,6 +26,8 @@ type flagConventions struct {
 	takes, returns []bool
 	// pointersTake says that a function whose address is taken tests flags that its caller set.
 	pointersTake bool
+	// keepsScratch, if not nil, is all that is known, and nothing is learned.
+	keepsScratch []bool
 	// rounds counts the calls of learn.
 	rounds int
 }
@@ -36,9 +41,13 @@ type flagUse struct {
 }
 
 // newFlagConventions assumes the worst of the code that is not analyzed.
-func newFlagConventions(program *cfg.Input) *flagConventions {
+func newFlagConventions(program *cfg.Input, workers parallel.Workers) *flagConventions {
 	x := program.Index
 	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs))}
+	if !x.Arch.Probes.ScratchIsShortLived {
+		c.keepsScratch = findScratchKeepers(x, workers)
+		return c
+	}
 	for id := range index.FuncID(len(x.Funcs)) {
 		if why := program.Immovable(x.Owner(id)); why == index.Movable || why == index.OutsideText {
 			continue
@@ -70,6 +79,9 @@ const maxRounds = 16
 // learn records the flagUse of the functions that were just planned. It returns those that must be
 // planned again: the callees now known to return flags, and the callers of those now known to take them.
 func (c *flagConventions) learn(done []index.FuncID, functions []function) (again []index.FuncID) {
+	if c.keepsScratch != nil {
+		return nil
+	}
 	c.rounds++
 	if c.rounds == maxRounds {
 		return c.assumeWorst()
@@ -120,20 +132,22 @@ func (c *flagConventions) allFunctions() (all []index.FuncID) {
 }
 
 // effect is what a run of instructions does to the flags: which it reads before it has set them, and which it sets.
-type effect struct{ reads, kills amd64.FlagSet }
+type effect struct{ reads, kills arch.Live }
 
 // findLiveFlags computes the flags that are live at the start of each block.
 // A call is taken to set no flag. That is safe, and costs nothing in code that keeps to the ABI, which reads none after a call.
 func (p *planner) findLiveFlags() flagUse {
-	g, l := p.graph, p.listing()
+	g, l := p.graph, p.builder.Listing
+	p.passed, p.frameReads = p.passedOn(), g.Frame.Reads()
+	p.reserved = p.prober.NamedByFrame(p.frameReads)
 	p.live, p.effects = flat.Cleared(p.live, len(g.Blocks)), flat.Cleared(p.effects, len(g.Blocks))
 	for id := range g.Hubs() {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
 	p.spreadLiveFlags()
-	use := flagUse{takes: p.live[0] != 0, tests: p.live[0] != 0 && p.live[0] != amd64.AllFlags}
+	use := flagUse{takes: p.live[0] != 0, tests: p.live[0] != 0 && p.live[0] != p.prober.All}
 	// Calls are in order, so one pass back through a block serves all of its calls.
-	block, next, live := cfg.Exit, 0, amd64.FlagSet(0)
+	block, next, live := cfg.Exit, 0, arch.Live(0)
 	for _, call := range slices.Backward(g.Calls) {
 		if call.Callee == index.None {
 			continue
@@ -168,14 +182,14 @@ func (p *planner) spreadLiveFlags() {
 			p.earlierInto[i], p.lastInto[edge.To] = p.lastInto[edge.To], int32(i+1)
 		}
 	}
-	gain := func(id cfg.BlockID, flags amd64.FlagSet) {
+	gain := func(id cfg.BlockID, flags arch.Live) {
 		if flags&^p.live[id] != 0 {
 			p.live[id], p.gained = p.live[id]|flags, append(p.gained, id)
 		}
 	}
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		gain(id, p.effects[id].reads)
-		if p.effects[id].kills != amd64.AllFlags {
+		if p.effects[id].kills != p.prober.All {
 			gain(id, p.liveAfter(id)&^p.effects[id].kills)
 		}
 	}
@@ -191,12 +205,16 @@ func (p *planner) spreadLiveFlags() {
 
 // effectOf is for the instructions from first up to end.
 func (p *planner) effectOf(first, end int) (e effect) {
-	l := p.listing()
-	for i := first; i < end && e.kills != amd64.AllFlags; i++ {
-		reads, kills := l.Insts[i].Flags(l.Code(i))
-		if l.Insts[i].Flow == amd64.Call {
-			if callee := p.builder.Index.EntryAt(l.BranchTarget(i)); callee != index.None && p.conventions.takes[callee] {
-				reads = amd64.AllFlags
+	l := p.builder.Listing
+	for i := first; i < end && e.kills != p.prober.All; i++ {
+		reads, kills := p.prober.Effect(p.builder.Decoder, i)
+		flow := l.Insts[i].Flow
+		if flow.IsCall() || flow == arch.Trap {
+			reads |= p.passed
+		}
+		if flow == arch.Call {
+			if callee := p.builder.Index.EntryAt(l.Insts[i].Target); callee != index.None && p.conventions.takes[callee] {
+				reads = p.prober.All
 			}
 		}
 		e.reads, e.kills = e.reads|reads&^e.kills, e.kills|kills
@@ -208,18 +226,18 @@ func (p *planner) effectOf(first, end int) (e effect) {
 // after it, if some function reads those that come with a pointer to it, or if the last instruction to set them did nothing else.
 func (p *planner) mayPassFlags(call cfg.Call, i int) bool {
 	const farthest = 64
-	l := p.listing()
+	l := p.builder.Listing
 	first, end := p.builder.Instructions(call.Block)
 	e, after := p.effectOf(i, min(end, i+farthest)), p.liveAfter(call.Block)
 	if i+farthest < end {
-		after = amd64.AllFlags
+		after = p.prober.All
 	}
 	if p.conventions.pointersTake || e.reads|after&^e.kills != 0 {
 		return true
 	}
-	for at := i - 1; at >= max(first, i-farthest) && l.Insts[at].Flow == amd64.Next; at-- {
-		if reads, kills := l.Insts[at].Flags(l.Code(at)); kills != 0 {
-			return l.Insts[at].Writes(l.Code(at)) == 0 && l.Insts[at].Access() != amd64.Write
+	for at := i - 1; at >= max(first, i-farthest) && l.Insts[at].Flow == arch.Next; at-- {
+		if reads, kills := p.prober.Effect(p.builder.Decoder, at); kills != 0 {
+			return p.prober.OnlyCompares(p.builder.Decoder, at)
 		} else if reads != 0 {
 			break
 		}
@@ -228,10 +246,13 @@ func (p *planner) mayPassFlags(call cfg.Call, i int) bool {
 }
 
 // liveAfter returns the flags that are live at the end of a block.
-func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
+func (p *planner) liveAfter(id cfg.BlockID) (live arch.Live) {
 	first, end := p.graph.Out(id)
 	if first == end && p.conventions.returns[p.graph.Func] {
-		return amd64.AllFlags
+		return p.prober.All
+	}
+	if first == end {
+		return p.passed
 	}
 	for _, edge := range p.graph.Edges[first:end] {
 		live |= p.liveOn(edge)
@@ -240,7 +261,7 @@ func (p *planner) liveAfter(id cfg.BlockID) (live amd64.FlagSet) {
 }
 
 // liveOn returns the flags that are live on an edge. If that leaves the function, all are, unless the target is known to read none.
-func (p *planner) liveOn(edge cfg.Edge) amd64.FlagSet {
+func (p *planner) liveOn(edge cfg.Edge) arch.Live {
 	if edge.To != cfg.Exit {
 		return p.live[edge.To]
 	}
@@ -248,11 +269,11 @@ func (p *planner) liveOn(edge cfg.Edge) amd64.FlagSet {
 	switch target := x.RangeAt(edge.Addr); {
 	case p.conventions.returns[p.graph.Func]:
 	case target == index.None || x.Funcs[target].Immovable == index.OutsideText:
-		return 0
+		return p.passed
 	case block.Ending == cfg.FallThrough && block.Has(cfg.HasCall):
-		return 0 // after a call that does not return
+		return p.passed // after a call that does not return
 	case x.EntryAt(edge.Addr) != index.None && !p.conventions.takes[target]:
-		return 0
+		return p.passed
 	}
-	return amd64.AllFlags
+	return p.prober.All
 }

@@ -3,7 +3,7 @@ package instrument
 import (
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -40,7 +40,7 @@ type gate struct{ test, wait plan.StubID }
 
 // canGate reports whether a gate may stand before a block.
 func (p *planner) canGate(id cfg.BlockID) bool {
-	return id < p.graph.Hubs() && p.live[id] == 0 && p.roles[id] != tracedBlock && !p.calls.tight[p.graph.Func]
+	return id < p.graph.Hubs() && p.prober.FitsGate(p.live[id]|p.reserved) && !p.isExclusive(id) && p.roles[id] != tracedBlock && !p.calls.tight[p.graph.Func]
 }
 
 // chooseRoles finds the traced blocks, and puts a gate after each and on every loop.
@@ -155,38 +155,38 @@ func (p *planner) gateLoops() {
 
 // addGate makes the stubs of a gate before a block, which count in a word. They lead to next in the first copy, and to twin.
 func (p *planner) addGate(id cfg.BlockID, rank rank, word uint32, next, twin plan.Node) gate {
-	free, first := amd64.NoReg, plan.StubID(len(p.result.Stubs)+1)
-	if p.graph.Frame.IsPlain() {
-		free = p.listing().FreeRegister(p.builder.Instructions(id))
-	}
-	stubOf := func(part amd64.GatePart) plan.Node { return plan.Node{Stub: first + plan.StubID(part)} }
+	first := plan.StubID(len(p.result.Stubs) + 1)
+	at := arch.GatePlace{Decoder: p.builder.Decoder, Live: p.live[id] | p.reserved, FrameReads: p.frameReads}
+	at.First, at.End = p.builder.Instructions(id)
+	stubOf := func(part arch.GatePart) plan.Node { return plan.Node{Stub: first + plan.StubID(part)} }
 	// In the order of the parts.
 	for i, part := range [...]struct {
 		next, taken plan.Node
 		place       place
 	}{
-		amd64.GateTest:  {stubOf(amd64.GateCount), stubOf(amd64.GateWait), p.placeAt(id, rank)},
-		amd64.GateCount: {next, stubOf(amd64.GateTick), p.placeAt(id, rank)},
-		amd64.GateWait:  {twin, stubOf(amd64.GateTurn), p.placeAt(id, rank).inTwin()},
-		amd64.GateTurn:  {stubOf(amd64.GateAsk), stubOf(amd64.GateCount), p.placeAfterAll(id).inTwin()},
-		amd64.GateAsk:   {stubOf(amd64.GateTick), plan.Node{}, p.placeAfterAll(id).inTwin()},
-		amd64.GateTick:  {twin, next, p.placeAfterAll(id).inTwin()},
+		arch.GateTest:  {stubOf(arch.GateCount), stubOf(arch.GateWait), p.placeAt(id, rank)},
+		arch.GateCount: {next, stubOf(arch.GateTick), p.placeAt(id, rank)},
+		arch.GateWait:  {twin, stubOf(arch.GateTurn), p.placeAt(id, rank).inTwin()},
+		arch.GateTurn:  {stubOf(arch.GateAsk), stubOf(arch.GateCount), p.placeAfterAll(id).inTwin()},
+		arch.GateAsk:   {stubOf(arch.GateTick), plan.Node{}, p.placeAfterAll(id).inTwin()},
+		arch.GateTick:  {twin, next, p.placeAfterAll(id).inTwin()},
 	} {
-		kind := amd64.GatePart(i)
-		stub := plan.Stub{Origin: p.graph.Blocks[id].Addr, Next: part.next, Taken: part.taken, Branches: kind != amd64.GateAsk}
-		probes, code, links := len(p.stubProbes), len(p.code), len(p.links)
-		if kind == amd64.GateTest || kind == amd64.GateWait && rank == loopGateRank {
-			p.addLandingMark(id)
+		kind := arch.GatePart(i)
+		stub := plan.Stub{Origin: p.graph.Blocks[id].Addr, Next: part.next, Taken: part.taken, Branches: kind != arch.GateAsk}
+		probes := len(p.stubProbes)
+		// A far call of the twin is an indirect one.
+		if kind == arch.GateTest || kind == arch.GateWait && (rank == loopGateRank || id == 0 && p.builder.Index.Spread != index.Near) {
+			p.addLandingMark(id, false)
 		}
-		p.code, p.links, stub.Cond = p.style.AppendGate(p.code, p.links, kind, free)
-		if len(p.code) > code {
-			p.stubProbes = append(p.stubProbes, plan.Probe{Code: p.code[code:], Links: p.links[links:], Word: word})
+		before := p.code
+		if p.code, stub.Cond = p.prober.AppendGate(before, p.style, kind, at); len(p.code.Code) > len(before.Code) {
+			p.stubProbes = append(p.stubProbes, plan.Probe{ProbeCode: p.code.Since(before), Word: word})
 		}
 		stub.Probes = p.stubProbes[probes:]
 		p.addStub(stub, part.place)
 	}
 	p.twinRoots = append(p.twinRoots, id)
-	return gate{stubOf(amd64.GateTest).Stub, stubOf(amd64.GateWait).Stub}
+	return gate{stubOf(arch.GateTest).Stub, stubOf(arch.GateWait).Stub}
 }
 
 // entrance returns where an edge to a block leads, in the first copy or in the twin.

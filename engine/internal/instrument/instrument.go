@@ -12,8 +12,8 @@
 //
 // In general the edges of any spanning tree can be derived from the others. So the tree is made of
 // the edges that are likely to be hot (tree.go, heat.go), and each of the others gets a probe, a few
-// instructions that add one to a counter (probes.go). A probe must keep the flags that are
-// live (flags.go). Package counters does the subtracting, once the program has run. Threads that run at the
+// instructions that add one to a counter (probes.go). A probe must keep the flags or registers that are
+// live (flags.go, scratch.go). Package counters does the subtracting, once the program has run. Threads that run at the
 // same time take turns to count (gates.go).
 package instrument
 
@@ -60,11 +60,11 @@ type Guide struct {
 func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
 	x := program.Index
 	p := &Program{Counters: counters.ControlWords, index: x, functions: make([]function, len(x.Funcs))}
-	conventions, calls, sites := newFlagConventions(program), newCallGraph(program), tracedSites(x)
+	conventions, calls, sites := newFlagConventions(program, workers), newCallGraph(program), tracedSites(x)
 	builders := program.Builders(workers)
 	planners := make([]*planner, workers.Count())
 	for i := range planners {
-		planners[i] = &planner{builder: &builders[i], conventions: conventions, calls: calls, tracedSites: sites}
+		planners[i] = &planner{builder: &builders[i], prober: &x.Arch.Probes, conventions: conventions, calls: calls, tracedSites: sites}
 	}
 	pending := conventions.allFunctions()
 	// The few functions that turn out to pass flags to one another are planned again.

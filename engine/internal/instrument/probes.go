@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -16,18 +16,19 @@ import (
 
 // The runtime and the counter file must agree on these sizes. This compiles only if they do.
 var (
-	_ [counters.SiteWords]uint64    = [amd64.TargetSiteWords]uint64{}
-	_ [counters.ControlWords]uint64 = [amd64.ControlWords]uint64{}
+	_ [counters.SiteWords]uint64    = [arch.TargetSiteWords]uint64{}
+	_ [counters.ControlWords]uint64 = [arch.ControlWords]uint64{}
 )
 
 // planner places one function's probes at a time. Its slices keep their memory from one function to the next.
 type planner struct {
 	builder     *cfg.Builder
+	prober      *arch.Probing
 	conventions *flagConventions
 	calls       *callGraph
 	tracedSites []vaddr.In
 	graph       *cfg.Graph
-	style       amd64.ProbeStyle
+	style       arch.ProbeStyle
 	result      plan.Function
 
 	// These serve to choose the arcs that are counted.
@@ -55,8 +56,11 @@ type planner struct {
 	starts        []int32
 	nodes         []plan.Node
 
+	// passed is live at every call and exit. reserved is live everywhere, for the unwind rules, which read frameReads.
+	passed, reserved arch.Live
+	frameReads       uint64
 	// live has the flags that are live at the start of each block. The others serve to compute it.
-	live                  []amd64.FlagSet
+	live                  []arch.Live
 	effects               []effect
 	lastInto, earlierInto []int32
 	gained                []cfg.BlockID
@@ -64,9 +68,8 @@ type planner struct {
 	// probes has those inside each block, and stubProbes those of all stubs.
 	probes     [][]plan.Probe
 	stubProbes []plan.Probe
-	// code and links hold the content of all the probes.
-	code  []byte
-	links []amd64.Link
+	// code holds the content of all the probes.
+	code arch.ProbeCode
 	// entryStub is the stub on the arc from a caller, or 0.
 	entryStub plan.StubID
 	// hasSite says for each of the graph's calls whether its targets are recorded.
@@ -81,9 +84,9 @@ type planner struct {
 
 // plan instruments the graph that the builder has just made. The next call reuses the plan's memory.
 func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
-	p.graph, p.style = g, amd64.NativeProbes
+	p.graph, p.style = g, arch.NativeProbes
 	if p.builder.Index.Funcs[g.Func].Has(index.NoRedZone) {
-		p.style = amd64.GoProbes
+		p.style = arch.GoProbes
 	}
 	f := function{flags: p.findLiveFlags()}
 	p.orderBlocks(guide.Layout)
@@ -120,6 +123,7 @@ func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
 	if p.result.Twin.Entry == nil && p.roles[0] != tracedBlock {
 		p.result.Twin.Entry = new(p.entrance(0, true))
 	}
+	p.addForwardedEntry()
 	p.addTwin()
 	p.arrange()
 	return &p.result, f
@@ -133,7 +137,7 @@ func (p *planner) start(layout *plan.Function) {
 		p.probes[id] = p.probes[id][:0]
 	}
 	p.gates, p.twinRoots, p.entryStub = flat.Cleared(p.gates, len(g.Blocks)), p.twinRoots[:0], 0
-	p.code, p.links, p.stubProbes = p.code[:0], p.links[:0], p.stubProbes[:0]
+	p.code.Code, p.code.Links, p.stubProbes = p.code.Code[:0], p.code.Links[:0], p.stubProbes[:0]
 	p.result = plan.Function{
 		Graph: g, Align: 16, Fragments: last.Fragments[:0], Probes: p.probes, Stubs: last.Stubs[:0], EdgeStubs: flat.Cleared(last.EdgeStubs, len(g.Edges)),
 		Twin: plan.Twin{EdgeStubs: flat.Cleared(last.Twin.EdgeStubs, len(g.Edges)), Tables: last.Twin.Tables[:0]},
@@ -144,16 +148,16 @@ func (p *planner) start(layout *plan.Function) {
 }
 
 // counter returns a probe that adds one to the function's counter number word, before the instruction at addr.
-func (p *planner) counter(addr vaddr.In, word uint32, live amd64.FlagSet) plan.Probe {
-	code, links := len(p.code), len(p.links)
-	p.code, p.links = p.style.AppendCount(p.code, p.links, amd64.CountingChanges(live))
-	return plan.Probe{Addr: addr, Code: p.code[code:], Links: p.links[links:], Word: word}
+func (p *planner) counter(addr vaddr.In, word uint32, live arch.Live) plan.Probe {
+	before := p.code
+	p.code = p.prober.AppendCount(before, p.style, live|p.reserved)
+	return plan.Probe{Addr: addr, ProbeCode: p.code.Since(before), Word: word}
 }
 
 // inlinePlace finds an instruction that runs exactly when an arc is taken: at the end of a source that has no other
 // successor, or at the start of a target that has no other predecessor. Without one, the arc needs a stub.
-func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live amd64.FlagSet, found bool) {
-	g, insts := p.graph, p.listing().Insts
+func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live arch.Live, found bool) {
+	g, insts := p.graph, p.builder.Listing.Insts
 	if a.from != cfg.Exit && a.from < g.Hubs() {
 		block := &g.Blocks[a.from]
 		switch _, end := p.builder.Instructions(a.from); block.Ending {
@@ -167,11 +171,15 @@ func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live amd64
 		return 0, 0, 0, false
 	}
 	// The probe goes after the mark that lets an indirect branch land here, and after any no-ops, which a tracer may patch.
+	// But a no-op that has a field is the first half of an address.
+	isSkipped := func(inst *arch.Inst) bool {
+		return inst.IsBranchMark() || inst.IsNop() && len(g.RefsIn(inst.Addr, inst.End())) == 0
+	}
 	i, end := p.builder.Instructions(a.to)
-	for i+1 < end && (insts[i].IsEndBranch() || insts[i].IsNop()) {
+	for i+1 < end && isSkipped(&insts[i]) {
 		i++
 	}
-	if insts[i].IsEndBranch() || insts[i].IsNop() {
+	if isSkipped(&insts[i]) {
 		return a.to, insts[i].End(), p.live[a.to], true
 	}
 	return a.to, insts[i].Addr, p.live[a.to], true
@@ -183,6 +191,10 @@ func (p *planner) count(a *arc, word uint32) {
 		p.result.DirectEntry = new(p.entrance(0, false))
 		p.result.DirectEntry.Stub = cmp.Or(p.entryStub, p.result.DirectEntry.Stub)
 		p.addGate(0, pointerGateRank, word, *p.result.DirectEntry, p.entrance(0, true))
+		return
+	}
+	if a.heat == exclusiveHeat {
+		p.countAfterStore(a, word)
 		return
 	}
 	if id, addr, live, found := p.inlinePlace(a); found {
@@ -235,7 +247,7 @@ func (p *planner) arcsInto(id cfg.BlockID) int32 {
 }
 
 // liveInStub returns the flags that an arc's stub must keep.
-func (p *planner) liveInStub(a *arc) amd64.FlagSet {
+func (p *planner) liveInStub(a *arc) arch.Live {
 	if a.to == cfg.Exit {
 		return p.liveOn(p.graph.Edges[a.edge])
 	}
@@ -249,7 +261,7 @@ func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
 		stub.Exit, stub.Origin = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body)
 	} else {
 		stub.Origin = g.Blocks[a.to].Addr
-		p.addLandingMark(a.to)
+		p.addLandingMark(a.to, false)
 	}
 	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, p.liveInStub(a)))
 	stub.Probes = p.stubProbes[probes:]
@@ -257,31 +269,46 @@ func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
 }
 
 // addLandingMark starts a stub that indirect branches enter in place of a block, and so needs the block's mark for that.
-func (p *planner) addLandingMark(id cfg.BlockID) {
-	l := p.listing()
-	if first, _ := p.builder.Instructions(id); l.Insts[first].IsEndBranch() {
-		p.stubProbes = append(p.stubProbes, plan.Probe{Code: l.Code(first)[:l.Insts[first].Len]})
+func (p *planner) addLandingMark(id cfg.BlockID, isForwarded bool) {
+	if first, _ := p.builder.Instructions(id); p.builder.Listing.Insts[first].IsBranchMark() {
+		before := p.code
+		p.code.Code = p.prober.AppendMark(before.Code, p.builder.Decoder, first, isForwarded)
+		p.stubProbes = append(p.stubProbes, plan.Probe{ProbeCode: p.code.Since(before)})
 	}
+}
+
+// addForwardedEntry puts a stub first for a forwarding jump that skips the entry's mark, if other stubs come before that mark.
+func (p *planner) addForwardedEntry() {
+	g := p.graph
+	if g.Forwarding.Skipped == 0 || !p.builder.Index.Funcs[g.Func].Has(index.AddressPinned|index.BranchPinned) {
+		return
+	}
+	first := slices.MinFunc(p.placed, func(a, b placedNode) int {
+		return cmp.Or(cmp.Compare(a.fragment, b.fragment), cmp.Compare(a.position, b.position), cmp.Compare(a.rank, b.rank))
+	}).node
+	if first.Stub == 0 {
+		return
+	}
+	probes := len(p.stubProbes)
+	p.addLandingMark(0, true)
+	p.addStub(plan.Stub{Origin: g.Blocks[0].Addr, Probes: p.stubProbes[probes:], Next: first}, p.placeAt(0, stubRank))
 }
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.
 func (p *planner) recordTargets() (sites int) {
-	l := p.listing()
+	l := p.builder.Listing
 	p.hasSite = flat.Cleared(p.hasSite, len(p.graph.Calls))
 	for n, call := range p.graph.Calls {
 		if call.Callee != index.None {
 			continue
 		}
 		i, _ := l.Find(call.Addr)
-		code, links := len(p.code), len(p.links)
-		p.code, p.links, p.hasSite[n] = p.style.AppendRecordTarget(p.code, p.links, &l.Insts[i].Inst, l.Code(i), p.mayPassFlags(call, i))
+		before := p.code
+		p.code, p.hasSite[n] = p.prober.AppendRecordTarget(before, p.style, p.builder.Decoder, i, p.mayPassFlags(call, i))
 		if p.hasSite[n] {
-			probe := plan.Probe{Addr: call.Addr, Code: p.code[code:], Links: p.links[links:], Word: uint32(sites * counters.SiteWords)}
+			probe := plan.Probe{Addr: call.Addr, ProbeCode: p.code.Since(before), Word: uint32(sites * counters.SiteWords)}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1
 		}
 	}
 	return sites
 }
-
-// listing returns the instructions of the function that is being planned.
-func (p *planner) listing() *amd64.Listing { return p.builder.Decoder.(*amd64.Listing) }

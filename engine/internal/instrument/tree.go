@@ -4,7 +4,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -44,6 +43,8 @@ func (p *planner) buildArcs() {
 			a.heat, p.marks[edge.From] = uncountable, 1
 		} else if p.isSharedHub(edge.From) {
 			a.flags |= counters.FromOutside | counters.Counted | p.gateFlag(edge.To)
+		} else if p.isExclusive(edge.To) {
+			a.heat = exclusiveHeat
 		}
 		p.addArc(a)
 	}
@@ -95,7 +96,7 @@ func (p *planner) gateFlag(id cfg.BlockID) counters.ArcFlags {
 func (p *planner) cost(a *arc) float32 {
 	// In units of a bare probe.
 	const takenJump, savedFlags = 0.5, 4
-	if a.heat == uncountable || a.has(counters.Counted) {
+	if a.heat >= exclusiveHeat || a.has(counters.Counted) {
 		return a.heat
 	}
 	each := float32(1)
@@ -106,7 +107,7 @@ func (p *planner) cost(a *arc) float32 {
 		}
 		live = p.liveInStub(a)
 	}
-	if amd64.CountingChanges(live) {
+	if p.prober.CountingSaves(live | p.reserved) {
 		each += savedFlags
 	}
 	return a.heat * each

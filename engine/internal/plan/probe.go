@@ -1,16 +1,14 @@
 package plan
 
 import (
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // Probe is added code, such as the increment of a counter, that runs before the instruction at Addr.
 type Probe struct {
 	Addr vaddr.In
-	Code []byte
-	// Links are the fields in Code that need an address.
-	Links []amd64.Link
+	arch.ProbeCode
 	// Word is the position of the probe's first 64-bit word among the function's counters, or among its target sites.
 	Word uint32
 }
@@ -29,7 +27,7 @@ type Stub struct {
 	Exit vaddr.In
 	// Branches says that the stub leads to Taken instead if Cond holds after its probes.
 	Branches bool
-	Cond     amd64.Cond
+	Cond     arch.Cond
 	Taken    Node
 }
 

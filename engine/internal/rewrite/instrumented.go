@@ -4,7 +4,7 @@ import (
 	"debug/elf"
 	"path/filepath"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -24,24 +24,33 @@ type CounterFolder struct {
 	IgnoreEnvironment bool
 }
 
+func counterLayout(input *program.Program, probes *instrument.Program) counters.Layout {
+	return counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites, InBytes: input.Index.Arch.Probes.CountsInBytes}
+}
+
+// CountersSize returns the size of the memory that the probes and their runtime write.
+func CountersSize(input *program.Program, probes *instrument.Program) uint64 {
+	return uint64(counterLayout(input, probes).CountersSize()) + arch.PrivateSize
+}
+
 // Instrumented links code that counts, with its counters and the runtime that keeps them in a file.
 func Instrumented(input *program.Program, text asm.Text, probes *instrument.Program, folder CounterFolder, workers parallel.Workers) (*Result, error) {
-	runtime := amd64.RuntimeConfig{Dir: folder.Path, IgnoreEnvironment: folder.IgnoreEnvironment}
+	runtime := arch.RuntimeConfig{Dir: folder.Path, IgnoreEnvironment: folder.IgnoreEnvironment}
 	file, segments := input.Index.File, elfwrite.New(input.Index, workers)
-	counterFile := counters.Layout{Binary: filepath.Base(input.Path), Plain: probes.Counters, Sites: probes.Sites}
+	prober, counterFile := &input.Index.Arch.Probes, counterLayout(input, probes)
 	segments.StartSegment(elf.PF_R | elf.PF_W)
-	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, elffile.PageSize, uint32(min(counterFile.CountersSize()+amd64.PrivateSize, vaddr.Limit)))
+	words := segments.Reserve(".bss.postlink", elf.SHT_NOBITS, uint32(file.LargestPage()), uint32(min(CountersSize(input, probes), vaddr.Limit)))
 	code := placeCode(input, segments, text, link.Options{Relays: true}, true)
 
 	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.
 	counterFile.Description = probes.Description(code.layout.Resolve)
 	counterFile.ID = elffile.Sum(workers, counterFile.Description)
 	runtime.FileName, runtime.Library = counterFile.FileName(), file.IsLibrary()
-	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size)-amd64.PrivateSize, uint32(counterFile.Plain)
-	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(amd64.RuntimeSize(runtime)))
+	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size)-arch.PrivateSize, uint32(counterFile.Plain)
+	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(prober.RuntimeSize(&runtime)))
 	imageStart, _ := file.Extent()
 	runtime.Addr, runtime.ImageStart, runtime.ImageEnd = runtimeCode.Start(), vaddr.Unmoved(imageStart), runtimeCode.Start()
-	runtimeFrames, err := input.Unwind.Adopt([]byte(amd64.RuntimeFrames), runtime.Addr)
+	runtimeFrames, err := input.Unwind.Adopt([]byte(prober.RuntimeFrames), runtime.Addr)
 	if err != nil {
 		return nil, err
 	}
@@ -61,10 +70,11 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	description := linked.Image.Add(".postlink.description", 8, counterFile.Description)
 	runtime.Header, runtime.HeaderSize = header.Start(), uint32(header.Size)
 	runtime.Description, runtime.DescriptionSize = description.Start(), uint32(description.Size)
-	if runtime.Next, err = linked.Image.RunFirst(runtime.Start()); err != nil {
+	if runtime.Next, err = linked.Image.RunFirst(prober.RuntimeStart(&runtime)); err != nil {
 		return nil, err
 	}
-	runtimeCode.Parts = [][]byte{amd64.Runtime(runtime)}
+	runtime.NextLacksMark = !runtime.Library && input.Index.LacksMark(file.Address(file.Header.Entry))
+	runtimeCode.Parts = [][]byte{prober.Runtime(&runtime)}
 	linked.CounterFile = runtime.FileName
 	return linked, nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -66,12 +67,12 @@ func TestAbsoluteLSDAPointerNeedsABaseOfZero(t *testing.T) {
 
 func TestDebugFramesCountFromTheBase(t *testing.T) {
 	for _, base := range []vaddr.Base{0, 0x7fe0_0000, 0x7f00_0000_0000} {
-		section := endDebugRecord([]byte{0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, returnAddress, opDefCFA, stackPointer, 8})
+		section := endDebugRecord([]byte{0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, amd64.DwarfReturnAddress, opDefCFA, amd64.DwarfStackPointer, 8})
 		for _, start := range []uint64{0, 1, 1<<64 - 1, vaddr.Virtual(base, vaddr.In(0x100))} {
 			section = append(section, endDebugRecord(wire.AppendFixed(wire.AppendFixed(make([]byte, 8), 8, start), 8, 16))...)
 		}
 		moved := addrmap.Fragment{Function: 0x100, Start: 0x900, Size: 16, Pieces: []addrmap.Piece{{Old: 0x100, New: 0x900, OldSize: 16, Size: 16}}}
-		section = append(section, must(DebugFrames(section, base, returnAddress, []addrmap.Fragment{moved}, 1))...)
+		section = append(section, must(DebugFrames(section, base, amd64.DwarfReturnAddress, []addrmap.Fragment{moved}, 1))...)
 		var got []vaddr.InRange
 		for _, fde := range must(readDebugFrame(section, base)) {
 			got = append(got, fde.InRange)

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
@@ -23,7 +23,8 @@ type programWriter struct {
 	now    state
 	offset vaddr.Offset
 	// steps are those of the fragment's probes that are still to be written.
-	steps          []amd64.StackStep
+	steps          []arch.StackStep
+	stackPointer   uint32
 	hasLandingPads bool
 	// firstRules is the part of out that says where the registers are saved at offset 0.
 	// It is empty if one of them is later restored, which rules out a CIE that has those rules.
@@ -60,8 +61,8 @@ func (w *programWriter) appendProgram(pieces []addrmap.LocalPiece) []byte {
 // followProbes writes the steps of the probes up to end, which start in the state s.
 func (w *programWriter) followProbes(s *state, end vaddr.Offset) {
 	for ; len(w.steps) > 0 && w.steps[0].Offset <= end; w.steps = w.steps[1:] {
-		if step := w.steps[0]; step.Depth > 0 {
-			next := w.inProbe(s, step, w.hasLandingPads)
+		if step := w.steps[0]; !step.IsLast() {
+			next := w.inProbe(s, probeStep{step, w.stackPointer}, w.hasLandingPads)
 			w.change(step.Offset, &next)
 		} else if step.Offset < end {
 			w.change(step.Offset, s)

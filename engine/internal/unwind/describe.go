@@ -1,6 +1,9 @@
 package unwind
 
-import "github.com/postlink/postlink/engine/internal/addrmap"
+import (
+	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
+)
 
 // Description is the unwind and exception information of one output fragment, which
 // has no address yet. The zero value stands for a function that has none.
@@ -29,14 +32,14 @@ func (d *Description) MaxSize() int {
 // Describe encodes the FDE and call-site table for one output fragment. The pieces are in
 // output order, and cover the fragment without gaps. The steps are those
 // of the probes among them. It is safe for concurrent use.
-func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...ProbeStep) Description {
+func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...arch.StackStep) Description {
 	if f == nil || len(f.rows.starts) == 0 {
 		return Description{}
 	}
 	s := f.table.scratch.Get().(*scratch)
 	defer f.table.scratch.Put(s)
 	d := Description{cie: f.cie, hasFDE: true}
-	w := programWriter{rowTable: &f.rows, out: s.program[:0], dataAlign: 1, now: f.initial, steps: steps, hasLandingPads: len(f.sites) > 0}
+	w := programWriter{rowTable: &f.rows, out: s.program[:0], dataAlign: 1, now: f.initial, steps: steps, stackPointer: uint32(f.table.image.StackPointer), hasLandingPads: len(f.sites) > 0}
 	if !f.cie.noRules {
 		w.dataAlign = f.table.cies[f.cie.template].dataAlign
 	}

@@ -176,12 +176,30 @@ func (f *Frame) loadCallSites(s *scratch) error {
 	return nil
 }
 
-// IsPlain reports whether the function's rules read no register but the stack pointer and the frame pointer.
-func (f *Frame) IsPlain() bool {
+// Reads returns the registers that the function's rules read, as a bit for each DWARF number below 64.
+func (f *Frame) Reads() (registers uint64) {
 	if f == nil {
-		return true
+		return 0
 	}
-	isElsewhere := func(s state) bool { return s.cfa.reg != stackPointer && s.cfa.reg != framePointer }
-	isInRegister := func(r rule) bool { return r.op == opRegister || r.op == opSameValue }
-	return len(f.rows.expressions) == 0 && !slices.ContainsFunc(f.rows.states, isElsewhere) && !slices.ContainsFunc(f.rows.rules, isInRegister)
+	for i := range f.rows.states {
+		if cfa := &f.rows.states[i].cfa; cfa.expression == cfaByRegister {
+			registers |= 1 << cfa.reg
+		}
+	}
+	for _, r := range f.rows.rules {
+		switch r.op {
+		case opRegister:
+			registers |= 1 << uint64(r.value)
+		case opSameValue:
+			registers |= 1 << r.reg
+		}
+	}
+	for _, expression := range f.rows.expressions {
+		for r := readerOf([]byte(expression)); r.More(); {
+			if reg, _, reads := r.operation(); reads {
+				registers |= 1 << reg
+			}
+		}
+	}
+	return registers
 }

@@ -22,6 +22,8 @@ type Image struct {
 	// PIC says that the image is position-independent. An absolute pointer
 	// then has a dynamic relocation, which a copy of the pointer would lack.
 	PIC bool
+	// StackPointer is DWARF's number for that register, which probes change.
+	StackPointer byte
 	// IsPadding, if set, recognises filler that needs no FDE.
 	IsPadding func(code []byte) bool
 }

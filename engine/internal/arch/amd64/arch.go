@@ -32,7 +32,7 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			OperandWindow: 9,
 			TrapByte:      TrapByte,
 		},
-		Relocations: x86, Patterns: x86, Follower: x86, Encoder: x86,
+		Relocations: x86, Patterns: x86, Follower: x86, Encoder: x86, Probes: probing(),
 		NewDecoder: func(file *elffile.File) arch.Decoder { return &Listing{file: file} },
 	}
 })

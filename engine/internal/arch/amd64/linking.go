@@ -3,12 +3,8 @@ package amd64
 import (
 	"encoding/binary"
 
-	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
-
-// ProbeField is the field of a [Link].
-const ProbeField = arch.Rel32
 
 // These start the three instructions of one size with which a linker leaves an address in %rsi.
 const (

@@ -3,52 +3,9 @@ package amd64
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/postlink/postlink/engine/internal/arch"
 )
-
-// A target site counts where one indirect branch goes. It is TargetSlots pairs of words, each a count and then the
-// vaddr.Out that it belongs to (0 while the slot is free). One more
-// word counts the targets that found no slot or lie outside the image.
-const (
-	TargetSlots     = 7
-	TargetSiteWords = 2*TargetSlots + 1
-)
-
-// LinkKind says what a field of a probe refers to.
-type LinkKind uint8
-
-const (
-	// LinkCounter is the probe's counter, LinkSite the first word of its target site, and LinkFirstTarget the second.
-	LinkCounter LinkKind = iota
-	LinkSite
-	LinkFirstTarget
-	// LinkOriginal is what the probed instruction's rip-relative operand refers to.
-	LinkOriginal
-	// LinkDetour leads into the probe's detour, and LinkBack from there to the probe's end. See [AppendDetour].
-	LinkDetour
-	LinkBack
-
-	// The others belong to the runtime: see [RuntimeConfig.Address].
-
-	// LinkRecorder is the recorder of targets. LinkCarefulRecorder keeps the flags and the red zone, and GoProbes call LinkGoRecorder.
-	LinkRecorder
-	LinkCarefulRecorder
-	LinkGoRecorder
-	// LinkTicker is the routine that gates call now and then, and LinkGoTicker the one for GoProbes.
-	LinkTicker
-	LinkGoTicker
-	// LinkMode is the byte that is not zero while threads take turns to count, and LinkWaits holds the address of their table.
-	LinkMode
-	LinkWaits
-	// LinkBase holds the address of the image's base.
-	LinkBase
-)
-
-// Link is a rel32 field of a probe, counted from the end of its instruction.
-type Link struct {
-	// Offset is where the field starts in the probe, and Trailing is how many bytes of its instruction follow it.
-	Offset, Trailing uint8
-	To               LinkKind
-}
 
 // redZone is the stack below %rsp that a leaf function may use (psABI 3.2.2).
 const redZone = 128
@@ -67,34 +24,33 @@ const (
 // probe is code being appended, with the links of the part from start on.
 type probe struct {
 	code  []byte
-	links []Link
+	links []arch.Link
 	start int
 }
 
 func (p *probe) add(code string) { p.code = append(p.code, code...) }
 
-func (p *probe) addLinked(code string, to LinkKind) { p.addLinkedImmediate(code, to, "") }
+func (p *probe) addLinked(code string, to arch.LinkKind) { p.addLinkedImmediate(code, to, "") }
 
-func (p *probe) addLinkedImmediate(code string, to LinkKind, immediate string) {
+func (p *probe) addLinkedImmediate(code string, to arch.LinkKind, immediate string) {
 	p.add(code)
-	p.links = append(p.links, Link{Offset: uint8(len(p.code) - p.start), Trailing: uint8(len(immediate)), To: to})
+	p.links = append(p.links, arch.Link{Offset: uint8(len(p.code) - p.start), Trailing: uint8(len(immediate)), To: to})
 	p.add("\x00\x00\x00\x00")
 	p.add(immediate)
 }
 
-// ProbeStyle says what a probe may use to keep the machine's state.
-type ProbeStyle uint8
+// ProbeStyle has the methods that write probes.
+type ProbeStyle arch.ProbeStyle
 
+// The styles.
 const (
-	// NativeProbes use the stack, below the red zone.
-	NativeProbes ProbeStyle = iota
-	// GoProbes use spare registers, and no more stack than the probed instruction.
-	GoProbes
+	NativeProbes = ProbeStyle(arch.NativeProbes)
+	GoProbes     = ProbeStyle(arch.GoProbes)
 )
 
 // AppendCount appends code that adds one to a counter. That is one instruction, so neither a signal nor a
 // switch of threads can split it, but another processor can. It changes no register and no stack in use, and with saveFlags no flag either.
-func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]byte, []Link) {
+func (s ProbeStyle) AppendCount(code []byte, links []arch.Link, saveFlags bool) ([]byte, []arch.Link) {
 	var save, restore string
 	if saveFlags && s == GoProbes {
 		save, restore = goSaveFlags, goRestoreFlags
@@ -103,7 +59,7 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 	}
 	p := probe{code, links, len(code)}
 	p.add(save)
-	p.addLinked(probeIncrement, LinkCounter)
+	p.addLinked(probeIncrement, arch.LinkCounter)
 	p.add(restore)
 	return p.code, p.links
 }
@@ -112,7 +68,7 @@ func (s ProbeStyle) AppendCount(code []byte, links []Link, saveFlags bool) ([]by
 // inst, which bytes starts with, and counts its target in a site. It changes no
 // register, and if careful neither the flags nor the red zone. For a far, absolute or 16-bit branch, or one
 // through %rsp itself, it appends nothing and returns false.
-func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, bytes []byte, careful bool) ([]byte, []Link, bool) {
+func (s ProbeStyle) AppendRecordTarget(code []byte, links []arch.Link, inst *Inst, bytes []byte, careful bool) ([]byte, []arch.Link, bool) {
 	p := probe{code, links, len(code)}
 	if s == GoProbes {
 		recorded := p.recordGoCall(inst)
@@ -125,8 +81,8 @@ func (s ProbeStyle) AppendRecordTarget(code []byte, links []Link, inst *Inst, by
 	if !p.pushTarget(bytes[:inst.Len]) {
 		return code, links, false
 	}
-	p.addLinked(probeLoadWord, LinkSite)
-	p.addLinked(probeCall, LinkCarefulRecorder) // which undoes all of the above as it returns
+	p.addLinked(probeLoadWord, arch.LinkSite)
+	p.addLinked(probeCall, arch.LinkCarefulRecorder) // which undoes all of the above as it returns
 	return p.code, p.links, true
 }
 
@@ -167,7 +123,7 @@ func (p *probe) pushTarget(branch []byte) bool {
 	const push = 6 << 3
 	switch {
 	case mod == 0 && rm == 5:
-		p.addLinked(string([]byte{0xff, push | rm}), LinkOriginal)
+		p.addLinked(string([]byte{0xff, push | rm}), arch.LinkOriginal)
 	case mod == 3 && rm == 4 && rex&(rexB|rexB4) == 0:
 		return false
 	case mod != 3 && rm == 4 && rest[0]&7 == 4 && rex&(rexB|rexB4) == 0: // based on %rsp

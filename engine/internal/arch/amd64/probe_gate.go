@@ -1,24 +1,9 @@
 package amd64
 
-import "encoding/binary"
+import (
+	"encoding/binary"
 
-// GatePart is one run of a gate's code, which closes with at most one conditional jump. Package instrument says what gates
-// are for, and joins the parts. All of them change the flags.
-type GatePart uint8
-
-const (
-	// GateTest jumps if threads are taking turns to count.
-	GateTest GatePart = iota
-	// GateCount counts a pass, and jumps if the runtime is due to look at the gate.
-	GateCount
-	// GateWait counts down this thread's wait, and jumps if that is over or it has its turn.
-	GateWait
-	// GateTurn follows that jump, and jumps if the thread has its turn.
-	GateTurn
-	// GateAsk tells a GateTick after it that the pass has not been counted. It has no jump.
-	GateAsk
-	// GateTick calls the runtime, and jumps if the pass has been counted.
-	GateTick
+	"github.com/postlink/postlink/engine/internal/arch"
 )
 
 // A thread's wait is a word in a private table. Its stack picks the word, since nothing else tells threads apart in
@@ -35,30 +20,30 @@ const (
 	goReloadRAX = "\x66\x4c\x0f\x7e\xf8\x45\x0f\x57\xff"
 )
 
-// AppendGate appends a part of a gate, and returns the condition of its jump. free is a register that it may change, or NoReg.
-func (s ProbeStyle) AppendGate(code []byte, links []Link, part GatePart, free Reg) ([]byte, []Link, Cond) {
+// AppendGate appends a part of a gate, and returns the condition of its jump. All parts change the flags. free is a register that it may change, or NoReg.
+func (s ProbeStyle) AppendGate(code []byte, links []arch.Link, part arch.GatePart, free Reg) ([]byte, []arch.Link, Cond) {
 	const notEqual, above, sign, lessOrEqual Cond = 5, 7, 8, 14
 	p, cond := probe{code, links, len(code)}, notEqual
 	switch part {
-	case GateTest:
-		p.addLinkedImmediate("\x80\x3d", LinkMode, "\x00") // cmpb
-	case GateCount:
-		p.addLinkedImmediate("\x81\x05", LinkCounter, gateStep) // addl
+	case arch.GateTest:
+		p.addLinkedImmediate("\x80\x3d", arch.LinkMode, "\x00") // cmpb
+	case arch.GateCount:
+		p.addLinkedImmediate("\x81\x05", arch.LinkCounter, gateStep) // addl
 		cond = sign
-	case GateWait:
+	case arch.GateWait:
 		p.wait(s, free)
 		cond = lessOrEqual
-	case GateTurn:
+	case arch.GateTurn:
 		cond = above
-	case GateAsk:
+	case arch.GateAsk:
 		p.add("\x39\xe4") // cmp %esp, %esp
-	case GateTick:
+	case arch.GateTick:
 		if s == GoProbes {
-			p.addLinked(goSaveRAX+"\x48\x8d\x05", LinkCounter) // lea rel32(%rip), %rax
-			p.addLinked(probeCall, LinkGoTicker)
+			p.addLinked(goSaveRAX+"\x48\x8d\x05", arch.LinkCounter) // lea rel32(%rip), %rax
+			p.addLinked(probeCall, arch.LinkGoTicker)
 		} else {
-			p.addLinked(probeSkipRedZone+probeLoadWord, LinkCounter)
-			p.addLinked(probeCall, LinkTicker) // which undoes the above as it returns
+			p.addLinked(probeSkipRedZone+probeLoadWord, arch.LinkCounter)
+			p.addLinked(probeCall, arch.LinkTicker) // which undoes the above as it returns
 		}
 	}
 	return p.code, p.links, cond
@@ -84,8 +69,8 @@ func (p *probe) wait(s ProbeStyle, r Reg) {
 	p.code = append(p.code, shift)
 	p.addOn(r, 0x81, 0xe0) // and
 	p.code = binary.LittleEndian.AppendUint32(p.code, waitMask)
-	p.addLinked(string([]byte{byte(0x40 | rexW | r>>3*rexR), 0x03, byte(r&7<<3 | 5)}), LinkWaits) // add rel32(%rip), r
-	p.addOn(r, 0x81, 0x28)                                                                        // subl $step, (r)
+	p.addLinked(string([]byte{byte(0x40 | rexW | r>>3*rexR), 0x03, byte(r&7<<3 | 5)}), arch.LinkWaits) // add rel32(%rip), r
+	p.addOn(r, 0x81, 0x28)                                                                             // subl $step, (r)
 	p.add(waitStep + restore)
 }
 

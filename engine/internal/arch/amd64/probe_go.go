@@ -1,5 +1,7 @@
 package amd64
 
+import "github.com/postlink/postlink/engine/internal/arch"
+
 // Go code has no red zone, and a goroutine's stack may have no room to spare, so these probes push nothing. They use the registers
 // that Go's ABI leaves free: %xmm15, which must be zero again afterwards, and at a call %r12, %r13, %r15 and the flags
 // (cmd/compile/abi-internal.md).
@@ -16,8 +18,8 @@ func (p *probe) recordGoCall(inst *Inst) bool {
 	}
 	target := inst.rm()
 	p.move(target, R12)
-	p.addLinked(goLoadSite, LinkSite)
-	p.addLinked(probeCall, LinkGoRecorder)
+	p.addLinked(goLoadSite, arch.LinkSite)
+	p.addLinked(probeCall, arch.LinkGoRecorder)
 	if target == R13 || target == R15 {
 		p.move(R12, target)
 	}
@@ -28,8 +30,8 @@ func (p *probe) move(from, to Reg) {
 	p.code = append(p.code, byte(0x40|rexW|from>>3*rexR|to>>3*rexB), 0x89, byte(0xc0|from&7<<3|to&7))
 }
 
-// HasLargeFrame reports whether an instruction may move the stack pointer by more than 128 bytes.
-func (l *Listing) HasLargeFrame() bool {
+// hasLargeFrame reports whether an instruction may move the stack pointer by more than 128 bytes.
+func (l *Listing) hasLargeFrame() bool {
 	for i := range l.Insts {
 		if inst := &l.Insts[i]; inst.Flow == Next && (inst.ImmSize > 1 || inst.DispSize > 1) && inst.Writes(l.Code(i)).Has(RSP) {
 			return true

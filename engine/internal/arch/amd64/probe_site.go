@@ -1,5 +1,7 @@
 package amd64
 
+import "github.com/postlink/postlink/engine/internal/arch"
+
 // Most indirect calls have one target, so their probe compares with the site's first slot and calls the recorder only if that differs.
 // It needs no more than a call does anyway: the flags, and the stack below the stack pointer.
 //
@@ -21,14 +23,14 @@ const (
 	detourStart = "\xcc" + probeCall
 )
 
-// DetourEntry is where in its detour a probe's LinkDetour leads.
+// DetourEntry is where in its detour a probe's arch.LinkDetour leads.
 const DetourEntry = 1
 
-// AppendDetour appends the seldom run part of a probe that has a LinkDetour. It may lie anywhere in the same fragment.
-func AppendDetour(code []byte, links []Link) ([]byte, []Link) {
+// AppendDetour appends the seldom run part of a probe that has a arch.LinkDetour. It may lie anywhere in the same fragment.
+func AppendDetour(code []byte, links []arch.Link) ([]byte, []arch.Link) {
 	p := probe{code, links, len(code)}
-	p.addLinked(detourStart, LinkRecorder)
-	p.addLinked(popRAX+"\xe9", LinkBack)
+	p.addLinked(detourStart, arch.LinkRecorder)
+	p.addLinked(popRAX+"\xe9", arch.LinkBack)
 	return p.code, p.links
 }
 
@@ -50,14 +52,14 @@ func (p *probe) recordQuickly(inst *Inst, bytes []byte) bool {
 	load := string([]byte{0x40 | rexW | inst.rex&(rexB|rexX), 0x8b, inst.modrm &^ (7 << 3)})
 	switch {
 	case m.RIP:
-		p.addLinked(load, LinkOriginal)
+		p.addLinked(load, arch.LinkOriginal)
 	case inst.mod() != 3 || m.Base != RAX:
 		p.add(load + string(bytes[int(inst.Len)-rest:inst.Len]))
 	}
-	p.addLinked("\x48\x2b\x05", LinkBase)
-	p.addLinked("\x48\x3b\x05", LinkFirstTarget)
-	p.addLinked("\x0f\x85", LinkDetour)
-	p.addLinked(probeIncrement, LinkSite)
+	p.addLinked("\x48\x2b\x05", arch.LinkBase)
+	p.addLinked("\x48\x3b\x05", arch.LinkFirstTarget)
+	p.addLinked("\x0f\x85", arch.LinkDetour)
+	p.addLinked(probeIncrement, arch.LinkSite)
 	p.add(popRAX)
 	return true
 }

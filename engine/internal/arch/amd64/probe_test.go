@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 )
@@ -75,7 +76,7 @@ func testTargets(t *testing.T, careful bool) {
 	}
 	text := probeMacros + wrap("", countText(first, true))
 	for i, site := range sites {
-		probe := recordText(t, site.branch, first+1+i*amd64.TargetSiteWords, "cell", careful)
+		probe := recordText(t, site.branch, first+1+i*arch.TargetSiteWords, "cell", careful)
 		if !careful {
 			// As a call may, it changes the flags and the first words below the stack pointer.
 			probe += "push before+256; popfq\n.irp n, 11, 12, 13, 14, 15; movq before+128+8*\\n, %xmm0; movq %xmm0, -128+8*\\n(%rsp); .endr\n"
@@ -83,7 +84,7 @@ func testTargets(t *testing.T, careful bool) {
 		text += wrap(site.setUp, probe)
 	}
 	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(sites), Description: []byte("x")}
-	im := linkImage(t, amd64.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
+	im := linkImage(t, arch.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))
 
@@ -119,7 +120,7 @@ func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 		var inst amd64.Inst
 		amd64.Decode([]byte(call[1]), &inst)
 		code, links, _ := amd64.GoProbes.AppendRecordTarget(nil, nil, &inst, []byte(call[1]), false)
-		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, first+1+i*amd64.TargetSiteWords, "") + undoCall
+		text += "begin_case\nxorps %xmm15, %xmm15; mov $target, %" + call[0] + "\nsave_state before\n" + probeText(code, links, first+1+i*arch.TargetSiteWords, "") + undoCall
 		for spare, offset := range map[string]int{"r12": 88, "r13": 96, "r15": 112} {
 			if spare != call[0] {
 				text += fmt.Sprintf("mov before+%d, %%%s\n", offset, spare)
@@ -128,7 +129,7 @@ func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 		text += "save_state after\nend_case\n"
 	}
 	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(calls), Description: []byte("x")}
-	im := linkImage(t, amd64.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
+	im := linkImage(t, arch.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))
 

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
@@ -22,8 +23,10 @@ import (
 
 const harnessRounds = 20000
 
+var prober = amd64.Arch().Probes
+
 // first is the first word that is a counter.
-const first = amd64.ControlWords
+const first = arch.ControlWords
 
 // image is a program with the runtime and some probes linked in by hand.
 type image struct {
@@ -33,27 +36,27 @@ type image struct {
 }
 
 // probeText is assembler source for a probe whose counter is the given word.
-func probeText(code []byte, links []amd64.Link, word int, original string) string {
-	target := func(kind amd64.LinkKind) string {
+func probeText(code []byte, links []arch.Link, word int, original string) string {
+	target := func(kind arch.LinkKind) string {
 		switch kind {
-		case amd64.LinkCounter, amd64.LinkSite:
+		case arch.LinkCounter, arch.LinkSite:
 			return fmt.Sprintf("counters+%d", 8*word)
-		case amd64.LinkFirstTarget:
+		case arch.LinkFirstTarget:
 			return fmt.Sprintf("counters+%d", 8*word+8)
-		case amd64.LinkDetour:
+		case arch.LinkDetour:
 			return fmt.Sprintf("8f+%d", amd64.DetourEntry)
-		case amd64.LinkBack:
+		case arch.LinkBack:
 			return "7b"
-		case amd64.LinkBase:
+		case arch.LinkBase:
 			return "private+16"
-		case amd64.LinkOriginal:
+		case arch.LinkOriginal:
 			return original
-		case amd64.LinkMode:
+		case arch.LinkMode:
 			return "counters"
-		case amd64.LinkWaits:
+		case arch.LinkWaits:
 			return "private"
 		}
-		return fmt.Sprintf("runtime+%d", new(amd64.RuntimeConfig).Address(kind))
+		return fmt.Sprintf("runtime+%d", prober.RuntimeAddress(new(arch.RuntimeConfig), kind))
 	}
 	var text strings.Builder
 	for i := 0; i < len(code); i++ {
@@ -88,7 +91,7 @@ func recordText(t *testing.T, branch string, word int, original string, careful 
 }
 
 // linkImage links text with room for the runtime, then fills that in.
-func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout, text string, args ...string) image {
+func linkImage(t *testing.T, config arch.RuntimeConfig, layout counters.Layout, text string, args ...string) image {
 	t.Helper()
 	dir := t.TempDir()
 	im := image{filepath.Join(dir, layout.Binary), layout, map[string]vaddr.Out{}}
@@ -100,7 +103,7 @@ func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout,
 		.section .rodata; header: .zero %d; description: .ascii %q
 		.text; runtime: .zero %d
 		.set stub, runtime+%d; .globl stub
-		%s`, layout.CountersSize(), amd64.PrivateSize, len(header), layout.Description, amd64.RuntimeSize(config), config.Start(), text)
+		%s`, layout.CountersSize(), arch.PrivateSize, len(header), layout.Description, prober.RuntimeSize(&config), prober.RuntimeStart(&config), text)
 	noError(t, os.WriteFile(im.path+".s", []byte(source), 0o666))
 	outputOf(t, exec.Command("gcc", append(args, "-O1", "-pthread", "-o", im.path, im.path+".s")...))
 
@@ -124,7 +127,7 @@ func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout,
 	config.Counters, config.CountersSize, config.Plain = im.symbols["counters"], uint32(layout.CountersSize()), uint32(layout.Plain)
 	config.Header, config.HeaderSize = im.symbols["header"], uint32(len(header))
 	config.Description, config.DescriptionSize = im.symbols["description"], uint32(len(layout.Description))
-	code := amd64.Runtime(config)
+	code := prober.Runtime(&config)
 	copy(at(".text", "runtime"), code)
 	copy(at(".rodata", "header"), header)
 	// A child forked by another test must not inherit a descriptor that writes to the program.
@@ -134,13 +137,13 @@ func linkImage(t *testing.T, config amd64.RuntimeConfig, layout counters.Layout,
 	return im
 }
 
-func linkHarness(t *testing.T, config amd64.RuntimeConfig, args ...string) image {
+func linkHarness(t *testing.T, config arch.RuntimeConfig, args ...string) image {
 	t.Helper()
 	layout := counters.Layout{Binary: "app", ID: [16]byte{1, 2, 3, 4}, Plain: 1000, Sites: 2, Description: []byte("edges")}
 	text := ".globl count0, count1, call_recorded, targets\n" +
 		"count0:\n" + countText(first, false) + "ret\n" +
 		"count1:\n" + countText(999, true) + "ret\n" +
-		"call_recorded:\n" + recordText(t, "\xff\xe7", layout.Plain+amd64.TargetSiteWords, "", false) + "jmp *%rdi\n" +
+		"call_recorded:\n" + recordText(t, "\xff\xe7", layout.Plain+arch.TargetSiteWords, "", false) + "jmp *%rdi\n" +
 		"targets: .fill 10, 1, 0xc3\n"
 	if config.Library {
 		args = append(args, "-shared", "-fPIC", "-DLIBRARY")
@@ -202,11 +205,11 @@ func (im image) expect(t *testing.T, dir string, works, early uint64) {
 	}
 	each := works * harnessRounds / 10
 	var want []counters.Target
-	for i := range vaddr.Out(amd64.TargetSlots) {
+	for i := range vaddr.Out(arch.TargetSlots) {
 		want = append(want, counters.Target{Addr: im.symbols["targets"] + i, Count: each})
 	}
 	want[2].Count += early
-	if got := file.Targets(1); !slices.Equal(got, want) || slotless(file, 1) != each*(10-amd64.TargetSlots) {
+	if got := file.Targets(1); !slices.Equal(got, want) || slotless(file, 1) != each*(10-arch.TargetSlots) {
 		t.Errorf("targets are %v and %d others, want %v", got, slotless(file, 1), want)
 	}
 	if len(file.Targets(0)) != 0 || slotless(file, 0) != 0 {
@@ -216,7 +219,7 @@ func (im image) expect(t *testing.T, dir string, works, early uint64) {
 
 func TestRuntimeCodeMatchesItsSource(t *testing.T) {
 	fresh := filepath.Join(t.TempDir(), "code.txt")
-	outputOf(t, exec.Command("go", "run", "runtime_generate.go", fresh))
+	outputOf(t, exec.Command("go", "run", "../runtime_generate.go", "amd64", fresh))
 	outputOf(t, exec.Command("cmp", fresh, "runtime_code.go"))
 }
 
@@ -224,7 +227,7 @@ func TestCountsAddUpHoweverProcessesEnd(t *testing.T) {
 	for _, link := range []string{"-pie", "-no-pie", "-static", "-static-pie", "-Wl,-Ttext-segment=0x7e0000000000"} {
 		t.Run(link, func(t *testing.T) {
 			t.Parallel()
-			im := linkHarness(t, amd64.RuntimeConfig{}, link)
+			im := linkHarness(t, arch.RuntimeConfig{}, link)
 			dir := filepath.Join(t.TempDir(), "made", "on demand")
 			var runs sync.WaitGroup
 			for _, mode := range slices.Repeat([]string{"threads", "fork", "_exit", "kill"}, 3) {
@@ -250,19 +253,19 @@ func TestCountsAddUpHoweverProcessesEnd(t *testing.T) {
 func TestRuntimeChoosesItsFolder(t *testing.T) {
 	t.Parallel()
 	baked, named := t.TempDir(), t.TempDir()
-	im := linkHarness(t, amd64.RuntimeConfig{})
+	im := linkHarness(t, arch.RuntimeConfig{})
 	outputOf(t, countingIn("", im.path, "_exit"))
 	outputOf(t, exec.Command("/lib64/ld-linux-x86-64.so.2", im.path, "_exit"))
 	im.expect(t, filepath.Dir(im.path), 2, 2)
 
-	im = linkHarness(t, amd64.RuntimeConfig{Dir: baked})
+	im = linkHarness(t, arch.RuntimeConfig{Dir: baked})
 	outputOf(t, exec.Command(im.path, "_exit"))
 	outputOf(t, countingIn(named, im.path, "fork"))
 	im.expect(t, baked, 1, 1)
 	im.expect(t, named, 2, 1)
 
 	baked = t.TempDir()
-	im = linkHarness(t, amd64.RuntimeConfig{Dir: baked, IgnoreEnvironment: true})
+	im = linkHarness(t, arch.RuntimeConfig{Dir: baked, IgnoreEnvironment: true})
 	outputOf(t, countingIn(named, im.path, "_exit"))
 	im.expect(t, baked, 1, 1)
 }
@@ -272,7 +275,7 @@ func TestRuntimeInALibrary(t *testing.T) {
 	loader := filepath.Join(t.TempDir(), "loader")
 	outputOf(t, exec.Command("gcc", "-o", loader, "testdata/runtime_loader.c"))
 	for _, args := range [][]string{{"-Wl,-init,stub"}, {"-Wl,--defsym=uncalled_stub=stub"}} {
-		im, dir := linkHarness(t, amd64.RuntimeConfig{Library: true}, args...), t.TempDir()
+		im, dir := linkHarness(t, arch.RuntimeConfig{Library: true}, args...), t.TempDir()
 		outputOf(t, countingIn(dir, loader, im.path, "threads"))
 		im.expect(t, dir, 4, 0)
 		outputOf(t, onOneCore(loader, im.path, "fork"))
@@ -287,7 +290,7 @@ func TestRuntimeInALibrary(t *testing.T) {
 
 func TestRuntimeWarnsAndRunsOn(t *testing.T) {
 	t.Parallel()
-	im := linkHarness(t, amd64.RuntimeConfig{})
+	im := linkHarness(t, arch.RuntimeConfig{})
 	warns := func(cmd *exec.Cmd, reason string) {
 		t.Helper()
 		warning, rest, _ := strings.Cut(outputOf(t, cmd), "\n")
@@ -337,5 +340,5 @@ func TestRuntimeWarnsAndRunsOn(t *testing.T) {
 
 // slotless counts the calls at a site that left the image or found no free slot.
 func slotless(file *counters.File, site int) uint64 {
-	return file.Count(file.Plain + site*amd64.TargetSiteWords + 2*amd64.TargetSlots)
+	return file.Count(file.Plain + site*arch.TargetSiteWords + 2*arch.TargetSlots)
 }

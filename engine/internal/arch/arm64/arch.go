@@ -23,7 +23,7 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			// A word of zeros is undefined for good.
 			TrapByte: 0,
 		},
-		Relocations: isa{}, Patterns: isa{}, Follower: isa{}, Encoder: isa{}, Far: isa{},
+		Relocations: isa{}, Patterns: isa{}, Follower: isa{}, Encoder: isa{}, Far: isa{}, Probes: probing(),
 		NewDecoder: func(file *elffile.File) arch.Decoder { return &decoder{file: file} },
 	}
 })

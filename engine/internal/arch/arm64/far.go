@@ -43,8 +43,13 @@ func (isa) FarCall(needsNoMark bool) []byte {
 	return appendInsts(appendScratchAddress(nil), callThroughScratch)
 }
 
-// ReadsScratch looks a little way along all paths. Only assembly breaks the convention, between labels that no linker comes between.
+// ReadsScratch can be true only of assembly, which may break the convention between labels that no linker comes between.
 func (isa) ReadsScratch(file *elffile.File, addr vaddr.In) bool {
+	return readsBeforeWriting(file, addr, ip0)
+}
+
+// readsBeforeWriting looks a little way along all paths from addr for one that reads a register before it writes it.
+func readsBeforeWriting(file *elffile.File, addr vaddr.In, r Reg) bool {
 	const mostSteps = 256
 	var room [mostSteps + 1]vaddr.In
 	pending := append(room[:0], addr)
@@ -53,14 +58,14 @@ func (isa) ReadsScratch(file *elffile.File, addr vaddr.In) bool {
 			steps++
 			word := instAt(code)
 			reads, writes := word.registers()
-			if reads.Has(ip0) {
+			if reads.Has(r) {
 				return true
 			}
 			flow, _ := word.flow()
 			if target := word.target(addr); (flow == arch.Jump || flow == arch.CondJump) && !slices.Contains(pending, target) {
 				pending = append(pending, target)
 			}
-			if writes.Has(ip0) || flow != arch.Next && flow != arch.CondJump {
+			if writes.Has(r) || flow != arch.Next && flow != arch.CondJump {
 				break
 			}
 		}

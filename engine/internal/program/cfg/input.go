@@ -27,7 +27,7 @@ func ReadUnwind(file *elffile.File) (*unwind.Table, error) {
 	if section := file.Section(".eh_frame"); section != nil && section.Has(elf.SHF_ALLOC) {
 		frames = *section
 	}
-	table, err := unwind.Parse(frames.Data, frames.Start(), unwind.Image{Base: file.Base, Memory: file.At, PIC: file.IsPIC(), IsPadding: machines.Of(file).IsFiller})
+	table, err := unwind.Parse(frames.Data, frames.Start(), unwind.Image{Base: file.Base, Memory: file.At, PIC: file.IsPIC(), StackPointer: machines.Of(file).DwarfStackPointer, IsPadding: machines.Of(file).IsFiller})
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be read (%w); link it again", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/plan/plantest"
@@ -89,8 +90,8 @@ func TestProbesAndStubs(t *testing.T) {
 	entry := plantest.Addr(0)
 	code := assembleFirst(t, plantest.New(t, branch), plan.Function{
 		Fragments: [][]plan.Node{{{Block: 0}, {Block: 1}, {Block: 2}, {Stub: 1}}},
-		Probes:    [][]plan.Probe{1: {{Addr: entry + 4, Code: []byte{0xf8}}}, 2: nil},
-		Stubs:     []plan.Stub{{Origin: entry + 2, Next: plan.Node{Block: 2}, Probes: []plan.Probe{{Code: []byte{0xf9}}}}},
+		Probes:    [][]plan.Probe{1: {{Addr: entry + 4, ProbeCode: arch.ProbeCode{Code: []byte{0xf8}}}}, 2: nil},
+		Stubs:     []plan.Stub{{Origin: entry + 2, Next: plan.Node{Block: 2}, Probes: []plan.Probe{{ProbeCode: arch.ProbeCode{Code: []byte{0xf9}}}}}},
 		EdgeStubs: []plan.StubID{1, 0, 0},
 	})
 	wantBytes(t, &code.Fragments[0], "85ff 7404  f8 ffc0  c3  f9 ebfc")

@@ -6,7 +6,6 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -75,7 +74,7 @@ type assembler struct {
 	// dropsPieces describes each fragment as one added piece. Exact pieces would take half of all memory.
 	dropsPieces bool
 	detours     []detour
-	stackSteps  []amd64.StackStep
+	stackSteps  []arch.StackStep
 	// Keeps two assemblers in one slice off each other's cache lines.
 	_ [64]byte
 }

@@ -12,7 +12,7 @@ package asm
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -142,7 +142,7 @@ type ProbeFixup struct {
 	Site vaddr.Offset
 	// Word is as in plan.Probe.
 	Word uint32
-	// To and Trailing are as in amd64.Link.
-	To       amd64.LinkKind
+	// To and Trailing are as in arch.Link.
+	To       arch.LinkKind
 	Trailing uint8
 }

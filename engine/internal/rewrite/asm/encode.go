@@ -5,7 +5,6 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -199,18 +198,18 @@ func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 	for _, link := range p.Links {
 		site := a.here() + vaddr.Offset(link.Offset)
 		switch link.To {
-		case amd64.LinkOriginal:
+		case arch.LinkOriginal:
 			// The probe repeats the operand of the indirect call that follows it.
-			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+amd64.MaxInstSize)[0]
+			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+arch.LongestInst)[0]
 			a.out.InputFixups = append(a.out.InputFixups, InputFixup{site, operand})
-		case amd64.LinkDetour:
+		case arch.LinkDetour:
 			a.detours = append(a.detours, detour{site, a.here() + vaddr.Offset(len(p.Code)), origin})
-		case amd64.LinkBack:
+		case arch.LinkBack:
 		default:
 			a.out.ProbeFixups = append(a.out.ProbeFixups, ProbeFixup{Site: site, Word: p.Word, To: link.To, Trailing: link.Trailing})
 		}
 	}
-	a.stackSteps = amd64.AppendStackSteps(a.stackSteps, p.Code, a.here())
+	a.stackSteps = a.arch.Probes.AppendStackSteps(a.stackSteps, p.Code, a.here())
 	a.out.Bytes = append(a.out.Bytes, p.Code...)
 	a.endPiece(addrmap.Added, origin, 0)
 }
@@ -226,15 +225,14 @@ func (a *assembler) encodeDetours() {
 	if len(a.detours) == 0 {
 		return
 	}
-	var p plan.Probe
-	p.Code, p.Links = amd64.AppendDetour(nil, nil)
+	p := plan.Probe{ProbeCode: a.arch.Probes.Detour}
 	aim := func(site, target vaddr.Offset) {
-		a.arch.Write(amd64.ProbeField, a.out.Bytes[site:], 0, vaddr.Out(site), vaddr.Out(target))
+		a.arch.Write(a.arch.Probes.LinkField, a.out.Bytes[site:], 0, vaddr.Out(site), vaddr.Out(target))
 	}
 	for _, d := range a.detours {
 		start := a.here()
 		a.probe(&p, d.origin)
-		aim(d.site, start+amd64.DetourEntry)
+		aim(d.site, start+a.arch.Probes.DetourEntry)
 		aim(start+vaddr.Offset(p.Links[len(p.Links)-1].Offset), d.back)
 	}
 	a.detours = a.detours[:0]

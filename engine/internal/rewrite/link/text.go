@@ -5,7 +5,6 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -61,7 +60,7 @@ func (l *Layout) caseTarget(f *function, c asm.Case) vaddr.Out {
 type Probes struct {
 	// Counters is indexed by function.
 	Counters []plan.Counters
-	Runtime  *amd64.RuntimeConfig
+	Runtime  *arch.RuntimeConfig
 }
 
 // Text returns the bytes of one of the layout's sections, with all fixups filled in and traps in the gaps.
@@ -112,19 +111,19 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 		write(l.index.Arch.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
 	}
 	for _, fix := range p.ProbeFixups {
-		write(amd64.ProbeField, fix.Site, probes.target(f.Func, fix)-vaddr.Out(fix.Trailing))
+		write(l.index.Arch.Probes.LinkField, fix.Site, probes.target(l.index.Arch, f.Func, fix)-vaddr.Out(fix.Trailing))
 	}
 }
 
-func (p Probes) target(id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
+func (p Probes) target(a *arch.Arch, id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
 	const wordSize = 8
 	switch fix.To {
-	case amd64.LinkCounter:
+	case arch.LinkCounter:
 		return vaddr.Add(p.Counters[id].FirstCounter, wordSize*fix.Word)
-	case amd64.LinkSite:
+	case arch.LinkSite:
 		return vaddr.Add(p.Counters[id].FirstSite, wordSize*fix.Word)
-	case amd64.LinkFirstTarget:
+	case arch.LinkFirstTarget:
 		return vaddr.Add(p.Counters[id].FirstSite, wordSize*(fix.Word+1))
 	}
-	return p.Runtime.Address(fix.To)
+	return a.Probes.RuntimeAddress(p.Runtime, fix.To)
 }

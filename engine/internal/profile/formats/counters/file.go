@@ -64,8 +64,8 @@ func parseHeader(data []byte) (*header, error) {
 	if err != nil {
 		return nil, damaged("it ends inside its header")
 	}
-	if h.Version < 1 || h.Version > version {
-		return nil, fmt.Errorf("counter file of version %d, but this postlink reads versions 1 to %d; use the postlink that instrumented the program", h.Version, version)
+	if h.Version < 1 || h.Version > inBytesVersion {
+		return nil, fmt.Errorf("counter file of version %d, but this postlink reads versions 1 to %d; use the postlink that instrumented the program", h.Version, inBytesVersion)
 	}
 	if h.Checksum != xxh3.Hash(data[:headerSize-WordSize]) {
 		return nil, damaged("its header has the wrong checksum")
@@ -79,18 +79,18 @@ func Parse(data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Layout: Layout{Binary: h.binary(), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites)}}
+	f := &File{Layout: Layout{Binary: h.binary(), ID: h.ID, Plain: int(h.Plain), Sites: int(h.Sites), InBytes: h.Version == inBytesVersion}}
 	if h.Version > 1 {
 		f.controlWords = ControlWords
 	}
 	if f.Plain < f.controlWords {
 		return nil, damaged("it has no control words")
 	}
-	wordsEnd := pageSize + f.CountersSize()
+	wordsEnd := f.page() + f.CountersSize()
 	if size := wordsEnd + int(h.DescriptionSize); len(data) != size {
 		return nil, damaged(fmt.Sprintf("it has %d bytes, not %d", len(data), size))
 	}
-	f.words, f.Description = data[pageSize:wordsEnd], data[wordsEnd:]
+	f.words, f.Description = data[f.page():wordsEnd], data[wordsEnd:]
 	if h.DescriptionChecksum != xxh3.Hash(f.Description) {
 		return nil, damaged("its description has the wrong checksum")
 	}
@@ -101,26 +101,35 @@ func damaged(cause string) error {
 	return fmt.Errorf("torn or damaged counter file: %s; copy it again, or delete it and train again", cause)
 }
 
+func (f *File) word(i int) uint64 { return binary.LittleEndian.Uint64(f.words[i*WordSize:]) }
+
 // Count returns plain counter i.
 func (f *File) Count(i int) uint64 {
-	return binary.LittleEndian.Uint64(f.words[i*WordSize:])
+	word := f.word(i)
+	if f.InBytes {
+		return word>>8<<7 + word&0xff
+	}
+	return word
 }
 
 // gateCount returns plain counter i, which is a gate's.
 func (f *File) gateCount(i int) int64 {
-	word := f.Count(i)
+	if f.InBytes {
+		return int64(f.Count(i))
+	}
+	word := f.word(i)
 	return int64(word>>32)*gatePeriod + int64(uint32(word)>>gateShift)
 }
 
 // raced reports whether threads have counted at the same time, and so may have lost a few counts.
-func (f *File) raced() bool { return f.controlWords > 0 && f.Count(racedWord) != 0 }
+func (f *File) raced() bool { return f.controlWords > 0 && f.word(racedWord) != 0 }
 
 // Targets returns the targets that have a slot at a site, by address.
 func (f *File) Targets(site int) []Target {
 	var targets []Target
 	for slot := range siteSlots {
 		word := f.siteWord(site) + 2*slot
-		count, addr := f.Count(word), f.Count(word+1)
+		count, addr := f.Count(word), f.word(word+1)
 		if count == 0 || addr == 0 || addr > math.MaxUint32 {
 			continue
 		}

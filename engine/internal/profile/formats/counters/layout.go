@@ -10,6 +10,10 @@
 // A counter is a 64-bit word. A site counts the targets of one indirect call. The description has
 // the names and graphs of the functions, from which [Counts] makes a profile.
 //
+// AArch64 can't add to memory in one quick step, and a thread that is held up between its load and its store undoes all
+// that others have counted meanwhile. So in version 3 it updates only a word's lowest byte, which bounds that harm. The
+// other bytes count units of 128, which now and then are carried into them atomically. Pages have 64 KiB there.
+//
 // The header and the description have checksums. The words can't, as they keep changing.
 package counters
 
@@ -21,10 +25,12 @@ import (
 )
 
 const (
-	magic     = "\x7fPLCOUNT"
-	version   = 2
-	extension = ".counters"
-	pageSize  = 4096
+	magic   = "\x7fPLCOUNT"
+	version = 2
+	// inBytesVersion is that of a file whose Layout is InBytes, and largePage is its size of a page.
+	inBytesVersion, largePage = 3, 64 << 10
+	extension                 = ".counters"
+	pageSize                  = 4096
 	// maxName leaves room in a file name of 255 bytes for the ID, the
 	// extension and the number that the file has while it is being made.
 	maxName = 200
@@ -73,6 +79,16 @@ type Layout struct {
 	Plain, Sites int
 	// Description says what each counter stands for.
 	Description []byte
+	// InBytes says that the program updates only the lowest byte of a counter.
+	InBytes bool
+}
+
+// page returns the size of the largest pages with which the file can be mapped.
+func (l Layout) page() int {
+	if l.InBytes {
+		return largePage
+	}
+	return pageSize
 }
 
 // Header returns the first bytes of the file. Zeros follow them to the end of the page.
@@ -84,6 +100,9 @@ func (l Layout) Header() []byte {
 		DescriptionSize:     uint32(len(l.Description)),
 		DescriptionChecksum: xxh3.Hash(l.Description),
 		ID:                  l.ID,
+	}
+	if l.InBytes {
+		h.Version = inBytesVersion
 	}
 	copy(h.Magic[:], magic)
 	copy(h.Binary[:], l.Binary)
@@ -99,7 +118,7 @@ func (l Layout) FileName() string {
 
 // CountersSize is the size of the counter words in bytes: whole pages, and at least one.
 func (l Layout) CountersSize() int {
-	return max(l.siteWord(l.Sites)*WordSize+pageSize-1, pageSize) &^ (pageSize - 1)
+	return max(l.siteWord(l.Sites)*WordSize+l.page()-1, l.page()) &^ (l.page() - 1)
 }
 
 // siteWord is the index of a site's first word.

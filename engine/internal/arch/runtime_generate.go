@@ -1,7 +1,7 @@
 //go:build ignore
 
-// This program assembles runtime.asm and writes it as Go source to the file
-// that its argument names.
+// This program assembles the runtime.asm of the working folder. Its arguments are that
+// package's name, and the file to which it writes the result as Go source.
 package main
 
 import (
@@ -21,19 +21,22 @@ import (
 
 func main() {
 	flag.Parse()
-	if err := generate(flag.Arg(0)); err != nil {
+	if err := generate(flag.Arg(0), flag.Arg(1)); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func generate(output string) error {
+// assemblers has the name that each package's assembler has on any host.
+var assemblers = map[string]string{"amd64": "x86_64-linux-gnu-as", "arm64": "aarch64-linux-gnu-as"}
+
+func generate(name, output string) error {
 	dir, err := os.MkdirTemp("", "runtime")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	object := filepath.Join(dir, "runtime.o")
-	if out, err := exec.Command("as", "--64", "--fatal-warnings", "-o", object, "runtime.asm").CombinedOutput(); err != nil {
+	if out, err := exec.Command(assemblers[name], "--fatal-warnings", "-o", object, "runtime.asm").CombinedOutput(); err != nil {
 		return fmt.Errorf("as: %w\n%s", err, out)
 	}
 	file, err := elf.Open(object)
@@ -58,7 +61,7 @@ func generate(output string) error {
 	}
 
 	var source bytes.Buffer
-	source.WriteString("// Code generated from runtime.asm by runtime_generate.go. DO NOT EDIT.\n\npackage amd64\n\n")
+	fmt.Fprintf(&source, "// Code generated from runtime.asm by runtime_generate.go. DO NOT EDIT.\n\npackage %s\n\n", name)
 	source.WriteString("// Offsets in runtimeCode.\nconst (\n")
 	for _, symbol := range symbols {
 		if elf.ST_BIND(symbol.Info) == elf.STB_GLOBAL {
@@ -67,8 +70,8 @@ func generate(output string) error {
 	}
 	source.WriteString(")\n\n")
 	writeConstant(&source, "runtimeCode", code)
-	source.WriteString("// RuntimeFrames is the runtime's .eh_frame, linked as if it lay at the same address as the code.\n")
-	writeConstant(&source, "RuntimeFrames", frames)
+	source.WriteString("// runtimeFrames is the runtime's .eh_frame, linked as if it lay at the same address as the code.\n")
+	writeConstant(&source, "runtimeFrames", frames)
 	formatted, err := format.Source(source.Bytes())
 	if err != nil {
 		return err
@@ -76,7 +79,7 @@ func generate(output string) error {
 	return os.WriteFile(output, formatted, 0o666)
 }
 
-// linkFrames returns .eh_frame with its relocations applied, all of which are R_X86_64_PC32 against .text.
+// linkFrames returns .eh_frame with its relocations applied, all of which are distances to .text in four bytes.
 func linkFrames(file *elf.File) ([]byte, error) {
 	frames, err := file.Section(".eh_frame").Data()
 	if err != nil {

@@ -1,0 +1,72 @@
+package amd64
+
+import (
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/elffile"
+)
+
+// prober is the arch.Prober. What can be live is the flags: a probe saves any register that it borrows.
+type prober struct{}
+
+func probing() arch.Probing {
+	var detour arch.ProbeCode
+	detour.Code, detour.Links = AppendDetour(nil, nil)
+	return arch.Probing{
+		Prober: prober{}, All: arch.Live(AllFlags), Scratch: arch.Live(AllFlags), ScratchIsShortLived: true,
+		LinkField: arch.Rel32, Detour: detour, DetourEntry: DetourEntry, RuntimeFrames: runtimeFrames,
+	}
+}
+
+func listed(d arch.Decoder, i int) (*Inst, []byte) {
+	l := d.(*Listing)
+	return &l.Insts[i].Inst, l.Code(i)
+}
+
+func (prober) Effect(d arch.Decoder, i int) (reads, kills arch.Live) {
+	inst, code := listed(d, i)
+	read, killed := inst.Flags(code)
+	return arch.Live(read), arch.Live(killed)
+}
+
+// CountingSaves allows for INC, which changes all flags but the carry.
+func (prober) CountingSaves(live arch.Live) bool { return FlagSet(live)&^CF != 0 }
+
+func (prober) FitsGate(live arch.Live) bool { return live == 0 }
+
+// PassesScratch assumes the worst.
+func (prober) PassesScratch(*elffile.File, vaddr.In) bool { return true }
+
+func (prober) OnlyCompares(d arch.Decoder, i int) bool {
+	inst, code := listed(d, i)
+	return inst.Writes(code) == 0 && inst.Access() != Write
+}
+
+func (prober) HasLargeFrame(d arch.Decoder) bool { return d.(*Listing).hasLargeFrame() }
+
+func (prober) NamedByFrame(uint64) arch.Live { return 0 }
+
+func (p prober) AppendCount(out arch.ProbeCode, s arch.ProbeStyle, live arch.Live) arch.ProbeCode {
+	out.Code, out.Links = ProbeStyle(s).AppendCount(out.Code, out.Links, p.CountingSaves(live))
+	return out
+}
+
+func (prober) AppendRecordTarget(out arch.ProbeCode, s arch.ProbeStyle, d arch.Decoder, i int, careful bool) (_ arch.ProbeCode, ok bool) {
+	inst, code := listed(d, i)
+	out.Code, out.Links, ok = ProbeStyle(s).AppendRecordTarget(out.Code, out.Links, inst, code, careful)
+	return out, ok
+}
+
+func (prober) AppendGate(out arch.ProbeCode, s arch.ProbeStyle, part arch.GatePart, at arch.GatePlace) (_ arch.ProbeCode, c Cond) {
+	free := NoReg
+	if part == arch.GateWait && at.FrameReads&^(1<<DwarfStackPointer|1<<DwarfFramePointer) == 0 {
+		free = at.Decoder.(*Listing).FreeRegister(at.First, at.End)
+	}
+	out.Code, out.Links, c = ProbeStyle(s).AppendGate(out.Code, out.Links, part, free)
+	return out, c
+}
+
+func (prober) AppendMark(out []byte, d arch.Decoder, i int, _ bool) []byte {
+	inst, code := listed(d, i)
+	return append(out, code[:inst.Len]...)
+}
