@@ -23,7 +23,8 @@
 	.set PROVED, 144		// the ticket that last met another there
 	.set GRANTED, 152		// the ticket that last got a turn
 	.set CONTROL_SIZE, 256
-// The modes. Zero is for a thread that is alone.
+// The modes.
+	.set ALONE, 0
 	.set CALLING, 1			// one thread waits in the ticker for others to show up
 	.set CROWDED, 2
 
@@ -305,7 +306,7 @@ recorder:
 	b.lo .Lleave
 	cmp w0, #SLACK+CROWD_LASTS
 	b.lo 1f
-	strb wzr, [control, #MODE]
+	set_mode ALONE
 1:	ldar w0, [x7]
 	cmp w0, ticket
 	b.eq .Lnobody
@@ -337,7 +338,7 @@ recorder:
 	b.ne 2b
 3:	compare_mode CALLING
 	b.ne .Lleave
-	strb wzr, [control, #MODE]
+	set_mode ALONE
 
 .Lleave:
 	add ticket, ticket, #1
@@ -768,7 +769,8 @@ copy_string:
 	map_counters MAP_SHARED
 	tbnz x0, #63, 3f
 	mov x20, x0
-	strb wzr, [x20, #MODE]		// the crowd may be long gone, and if not it soon shows again
+	mov w1, #ALONE			// the crowd may be long gone, and if not it soon shows again
+	strb w1, [x20, #MODE]
 	bl add_early_counts
 	address x0, counters
 	map_counters MAP_SHARED|MAP_FIXED
