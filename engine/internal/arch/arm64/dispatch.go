@@ -67,7 +67,8 @@ func (d *decoder) indexBound(i int, index Reg, cameFrom []int32) uint32 {
 	isChecked := false
 	for range lookBack {
 		skipsIf := higher
-		if d.follows(i) && !d.listing.Insts[i-1].IsPadding() || cameFrom[i] == 0 {
+		// A call before a jump's target is mostly that of a default case that never returns.
+		if d.follows(i) && !d.listing.Insts[i-1].IsPadding() && d.listing.Insts[i-1].Flow != arch.Call || cameFrom[i] == 0 {
 			i--
 		} else {
 			i, skipsIf = int(cameFrom[i])-1, lowerOrSame

@@ -116,6 +116,7 @@ func (p *prover) stepDispatch(i int, part dispatchPart, s *state) {
 		p.result.Computed = p.result.Computed || p.tracker.isFinal && (table.kind != address || table.addr != part.format.Addr)
 	}
 	s.set(p.words[i].rd(), p.tracker.define(i, kind, p.addr(part.first)), true)
+	s.replaced |= only(p.words[i].rd())
 }
 
 func (p *prover) findCases(site *switchSite, table vaddr.In) {
@@ -161,9 +162,10 @@ func (p *prover) jumpToCases(target valueID, s *state) {
 // checkUses fails the proof if an instruction calculates with a label, or uses what a dispatch has left, as that will differ.
 func (p *prover) checkUses(word Inst, s *state) {
 	reads, _ := word.registers()
-	if reads &= s.known; reads == 0 || word.isCopy(s) {
+	if reads &= s.known | s.replaced; reads == 0 || word.isCopy(s) {
 		return
 	}
+	p.result.Computed = p.result.Computed || reads&s.replaced != 0
 	a, isAccess := word.access()
 	for ; reads != 0; reads &= reads - 1 {
 		switch r := reads.First(); p.valueIn(s, r).kind {

@@ -40,7 +40,9 @@ const (
 type state struct {
 	// known are the registers that have an entry in regs. computed are those that hold the result of arithmetic on some path.
 	known, computed arch.RegSet
-	regs            [noReg]valueID
+	// replaced are those that hold what a dispatch has left on some path, which will differ in the new code.
+	replaced arch.RegSet
+	regs     [noReg]valueID
 	// slots is never changed in place, so states may share it.
 	slots []slot
 }
@@ -75,7 +77,7 @@ func (s *state) set(r Reg, v valueID, isComputed bool) {
 
 // forget drops what is known of some registers, and of the slots that are found through them.
 func (s *state) forget(regs arch.RegSet) {
-	s.known, s.computed = s.known&^regs, s.computed&^regs
+	s.known, s.computed, s.replaced = s.known&^regs, s.computed&^regs, s.replaced&^regs
 	if regs&(1<<sp|1<<fp) != 0 {
 		s.dropSlots(func(old slot) bool { return regs.Has(old.base) })
 	}
@@ -150,8 +152,8 @@ func (t *tracker) join(s, other *state) bool {
 			known &^= only(r)
 		}
 	}
-	changed := known != s.known || computed != s.computed || t.targetsMet
-	s.known, s.computed = known, computed
+	changed := known != s.known || computed != s.computed || other.replaced&^s.replaced != 0 || t.targetsMet
+	s.known, s.computed, s.replaced = known, computed, s.replaced|other.replaced
 	if len(s.slots) == 0 || len(other.slots) == len(s.slots) && &other.slots[0] == &s.slots[0] {
 		return changed
 	}
@@ -166,7 +168,7 @@ func (t *tracker) step(i int, s *state) {
 	word := t.words[i]
 	if t.listing.Insts[i].Flow.IsCall() {
 		s.forget(clobbered)
-		s.computed &= calleeSaved
+		s.computed, s.replaced = s.computed&calleeSaved, s.replaced&calleeSaved
 		for set := s.known &^ calleeSaved; set != 0; set &= set - 1 {
 			if t.values[s.regs[set.First()]].kind > address {
 				s.forget(only(set.First()))
@@ -182,7 +184,11 @@ func (t *tracker) step(i int, s *state) {
 	case isSum:
 		s.set(word.rd(), t.define(i, address, addr), false)
 	case word.isMove() && word.is64():
+		isReplaced := s.replaced.Has(word.rm())
 		s.set(word.rd(), s.get(word.rm()), s.computed.Has(word.rm()))
+		if isReplaced {
+			s.replaced |= only(orZero(word.rd()))
+		}
 	case word.isConditionalSelect() && word.is64():
 		s.set(word.rd(), 0, s.computed&(only(word.rn())|only(word.rm())) != 0)
 	case word.class() == loadOrStore:

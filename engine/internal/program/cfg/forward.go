@@ -45,7 +45,8 @@ func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
 	if x := b.Index; x.Spread == index.Near {
 		size = b.roomAtEntry(uint32(x.Arch.NearJumpSize), closed)
 		g.Forwarding.Short = size == 0 && b.roomAtEntry(uint32(x.Arch.ShortJumpSize), closed) > 0
-	} else if closed && x.MayEnterFar(vaddr.Add(f.Addr, uint32(g.Forwarding.Skipped))) && b.mayEndUnwindAt(vaddr.Add(g.Forwarding.Addr, x.Arch.InstAlign)) {
+	} else if closed && x.MayEnterFar(vaddr.Add(f.Addr, uint32(g.Forwarding.Skipped))) && !x.Arch.Far.ReadsScratch(x.File, f.Addr) &&
+		b.mayEndUnwindAt(vaddr.Add(g.Forwarding.Addr, x.Arch.InstAlign)) {
 		size = b.roomAtEntry(uint32(x.Arch.FarJumpSize), closed)
 		g.Forwarding.IsFar = size > 0
 	}
