@@ -51,6 +51,9 @@ func (c *checker) checkFrameTables() error {
 	if err := c.compareOldRecords(before, after); err != nil {
 		return err
 	}
+	if err := c.checkShortenedFrames(oldSection, before); err != nil {
+		return err
+	}
 	if err := c.indexNewFrames(after.frames[len(before.frames):]); err != nil {
 		return err
 	}
@@ -112,6 +115,24 @@ func (c *checker) sizeLeft(e *frameEntry) uint64 {
 		return e.size
 	}
 	return min(e.size, c.out.virtual(c.restOfForwardingJump(f).Start)-e.begin)
+}
+
+// checkShortenedFrames shows that the input's .eh_frame, if it is still there, has the new sizes too.
+func (c *checker) checkShortenedFrames(section *elffile.Section, before *records) error {
+	const lengthAndCIE = 8
+	for i := 0; c.hasLongForwarding && i < len(before.frames) && c.kept[section.Index] != nil; i++ {
+		e := &before.frames[i]
+		if want := c.sizeLeft(e); want != e.size {
+			r := c.out.cursorAt(e.addr + lengthAndCIE)
+			r.number(e.common.codeEncoding)
+			field := r.addr
+			if r.number(e.common.codeEncoding) != want {
+				return c.fault(c.in.Address(e.begin), "has an FDE at %#x that covers the rest of its forwarding jump", e.addr)
+			}
+			c.excused.add(c.in.Address(field), uint32(r.addr-field))
+		}
+	}
+	return nil
 }
 
 // describable returns the run of code that a new FDE at start must cover. It is empty if there can be none.

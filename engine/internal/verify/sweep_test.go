@@ -89,6 +89,9 @@ func (p *pair) mayBeHarmless(offset uint64, mask byte) bool {
 		return was == 0 && (mask == advanceBy0 || mask == advance1 || mask == advance4) || mask == moreDigits && next == 0
 	case s.IsCode():
 		addr := vaddr.Out(s.Start()) + vaddr.Out(offset-s.Off)
+		if elf.Machine(p.in.Header.Machine) == elf.EM_AARCH64 {
+			return p.leadsTheSameWay(addr, mask)
+		}
 		if p.makesDetour(addr, mask) {
 			return true
 		}
@@ -139,12 +142,16 @@ func (p *pair) changesOnlyAddedOrigins(offset uint64, mask byte) bool {
 
 // run returns what the program prints.
 func (p *pair) run(program []byte) []byte {
+	emulator := ""
+	if elf.Machine(p.in.Header.Machine) == elf.EM_AARCH64 {
+		emulator = "qemu-aarch64 -L /usr/aarch64-linux-gnu"
+	}
 	// A shell copies the file, since one that this process had open for writing may be busy while another test forks.
 	path := filepath.Join(p.TempDir(), "program")
 	if err := os.WriteFile(path+".data", program, 0o755); err != nil {
 		p.Fatal(err)
 	}
-	text, err := exec.CommandContext(p.Context(), "sh", "-c", `cp "$0.data" "$0" && exec timeout 10 "$0"`, path).Output()
+	text, err := exec.CommandContext(p.Context(), "sh", "-c", `cp "$0.data" "$0" && exec timeout 10 $1 "$0"`, path, emulator).Output()
 	if err != nil {
 		p.Errorf("the program failed: %v", err)
 	}

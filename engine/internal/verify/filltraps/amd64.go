@@ -78,3 +78,8 @@ func (amd64Code) canForward(file *elffile.File, _ *addrmap.Map, start vaddr.In, 
 	}
 	return true
 }
+
+// enteredInside finds none: the programs that are filled have no such jump.
+func (amd64Code) enteredInside(*elffile.File, *addrmap.Map, map[vaddr.In][]vaddr.InRange) map[vaddr.In]bool {
+	return nil
+}

@@ -23,6 +23,8 @@ import (
 type code interface {
 	trap() byte
 	findUnprovedJumps(file *elffile.File, moves *addrmap.Map, bodies map[vaddr.In][]vaddr.InRange) (jumping, returning map[vaddr.In]bool)
+	// enteredInside returns the entries of the old bodies that another function jumps into.
+	enteredInside(file *elffile.File, moves *addrmap.Map, bodies map[vaddr.In][]vaddr.InRange) map[vaddr.In]bool
 	// afterMark returns where a forwarding jump would be.
 	afterMark(file *elffile.File, entry vaddr.In) vaddr.In
 	canForward(file *elffile.File, moves *addrmap.Map, start vaddr.In, body []vaddr.InRange) bool
@@ -70,12 +72,12 @@ func run(input, output string, relocations bool) error {
 		jumping, returning = machine.findUnprovedJumps(file, moves, bodies)
 	}
 	var dead []vaddr.InRange
-	filled := 0
+	filled, entered := 0, machine.enteredInside(file, moves, bodies)
 	for entry, body := range bodies {
 		start := machine.afterMark(file, entry)
 		live, forwarded := vaddr.Between(entry, entry), forwards[start] != 0
 		// With no room for a jump, whoever comes to the old entry is meant to run the old code.
-		if returning[entry] || !forwarded && (jumping[entry] || !machine.canForward(file, moves, start, body)) {
+		if returning[entry] || entered[entry] || !forwarded && (jumping[entry] || !machine.canForward(file, moves, start, body)) {
 			continue
 		}
 		if forwarded {
