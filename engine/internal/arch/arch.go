@@ -104,6 +104,8 @@ type Frameless struct {
 	// ExitSize is the size of the plain return or the indirect jump at End, or 0 if there is none.
 	ExitSize uint32
 	Returns  bool
+	// NeedsJumpMark says that where marks are checked, the indirect jump may lead to one that takes no call.
+	NeedsJumpMark bool
 }
 
 // Encoder writes the few instructions that are not copied.

@@ -31,6 +31,7 @@ func (isa) ScanFrameless(code []byte, addr vaddr.In, limit uint32) (run arch.Fra
 			run.Start += instSize
 		case word == ret, word.is(0xfffffc1f, 0xd61f0000) && word.rn() != lr:
 			run.ExitSize, run.Returns = instSize, word == ret
+			run.NeedsJumpMark = word != ret && word.rn() != ip0 && word.rn() != ip1
 			return run, true
 		case !known, flow != arch.Next, !word.needsNoFrame():
 			return run, false

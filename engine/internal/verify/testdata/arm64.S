@@ -111,6 +111,27 @@ function viaScratch
   br x17
 end viaScratch
 
+// An inlined copy would call the target, which takes only jumps.
+function hopper
+  br x1
+end hopper
+
+function hopTarget
+  bti j
+  mov w0, #6
+  ret
+end hopTarget
+
+function hopping
+  enter
+  .rept 3
+  adrp x1, hopTarget
+  add x1, x1, :lo12:hopTarget
+  bl hopper
+  .endr
+  leave
+end hopping
+
 // The page is spilled, and used in another block.
 function hoister
   sub sp, sp, #16

@@ -6,7 +6,7 @@
 
 extern "C" {
 int switcher(int), pinned(int), signer(int), marking(int), veneered(const int *), locker(int *);
-int reuser(int), viaScratch(), constants(), inlining(int), jumper(int), looker();
+int reuser(int), viaScratch(), hopping(), constants(), inlining(int), jumper(int), looker();
 int (*hoister(int))(int);
 int (*unmoved())(int);
 }
@@ -60,7 +60,7 @@ char room[130 << 20];
 
 int main(int count, char **) {
   int cells[2] = {count, 5};
-  int sum = stepper("\1\2\1") + inlining(count) + marking(count) + constants() + veneered(cells) + locker(cells) + looker();
+  int sum = stepper("\1\2\1") + inlining(count) + marking(count) + constants() + veneered(cells) + locker(cells) + looker() + hopping();
   sum += (stored == compared) + (unmoved() == stored) + (hoister(count) == stored);
   for (int n = 0; n < count + 6; n++) sum = sum * 3 + chooser(n) + switcher(n) + reuser(n) + viaScratch() + jumper(n);
   std::printf("sum %d\n", sum);
