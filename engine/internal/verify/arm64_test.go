@@ -86,6 +86,7 @@ func (p *pair) findWord(function string, matches func(a64.Word) bool) vaddr.Out 
 }
 
 // leadsTheSameWay matches a change to a branch after which it reaches the same instruction, or a copy of it, by way of other jumps and NOPs.
+// A far jump may also become the return that needs no landing pad.
 func (p *pair) leadsTheSameWay(at vaddr.Out, mask byte) bool {
 	addr := at &^ (a64.Size - 1)
 	end := func(word a64.Word) vaddr.In {
@@ -105,7 +106,7 @@ func (p *pair) leadsTheSameWay(at vaddr.Out, mask byte) bool {
 	}
 	before := p.word(addr)
 	after := before ^ a64.Word(mask)<<(8*(at-addr))
-	return before.Flow() != a64.Next && before.IsRelative() && before.WithoutDistance() == after.WithoutDistance() && end(before) == end(after)
+	return before == farJump && after == farReturn || before.Flow() != a64.Next && before.IsRelative() && before.WithoutDistance() == after.WithoutDistance() && end(before) == end(after)
 }
 
 // FuzzARM64Check changes words of the input's code, in all their copies, and bytes anywhere in the output.
