@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"runtime"
 
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/opt"
@@ -61,6 +62,8 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 		return "", fmt.Errorf("%s: %w", path, instrument.ErrNothingMoves)
 	}
 
+	// Collecting now lets linking reuse the memory of the graphs, where the heap would otherwise grow.
+	runtime.GC()
 	if err := j.Stage("link"); err != nil {
 		return "", err
 	}

@@ -34,7 +34,7 @@ type flagConventions struct {
 
 // flagUse is what one function's code shows about the passing of flags.
 type flagUse struct {
-	// takes says that flags are live at its entry. tests says that only some are: a system call or a trap counts as reading all.
+	// takes says that flags are live at its entry. tests says that its first block reads just some: a system call or a trap counts as reading all.
 	takes, tests bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
@@ -145,7 +145,7 @@ func (p *planner) findLiveFlags() flagUse {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
 	p.spreadLiveFlags()
-	use := flagUse{takes: p.live[0] != 0, tests: p.live[0] != 0 && p.live[0] != p.prober.All}
+	use := flagUse{takes: p.live[0] != 0, tests: p.effects[0].reads != 0 && p.effects[0].reads != amd64.AllFlags}
 	// Calls are in order, so one pass back through a block serves all of its calls.
 	block, next, live := cfg.Exit, 0, arch.Live(0)
 	for _, call := range slices.Backward(g.Calls) {
