@@ -20,6 +20,8 @@ type Prober interface {
 	OnlyCompares(d Decoder, i int) bool
 	// HasLargeFrame reports whether the listed function may take so much stack that GoProbes have no room.
 	HasLargeFrame(d Decoder) bool
+	// SwitchesStacks reports whether a jump of the listed function may resume a frame that keeps data below the stack pointer.
+	SwitchesStacks(d Decoder) bool
 	// NamedByFrame returns what must be kept for unwind rules that read some registers, given by their DWARF numbers.
 	NamedByFrame(registers uint64) Live
 

@@ -34,7 +34,7 @@ type flagConventions struct {
 
 // flagUse is what one function's code shows about the passing of flags.
 type flagUse struct {
-	// takes says that flags are live at its entry. tests says that its first block reads just some: a system call or a trap counts as reading all.
+	// takes says that flags are live at its entry. tests says that it seems to use them.
 	takes, tests bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
@@ -145,7 +145,7 @@ func (p *planner) findLiveFlags() flagUse {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
 	p.spreadLiveFlags()
-	use := flagUse{takes: p.live[0] != 0, tests: p.effects[0].reads != 0 && p.effects[0].reads != amd64.AllFlags}
+	use := flagUse{takes: p.live[0] != 0, tests: p.testsAtEntry()}
 	// Calls are in order, so one pass back through a block serves all of its calls.
 	block, next, live := cfg.Exit, 0, arch.Live(0)
 	for _, call := range slices.Backward(g.Calls) {
@@ -168,6 +168,20 @@ func (p *planner) findLiveFlags() flagUse {
 		}
 	}
 	return use
+}
+
+// testsAtEntry reports whether the function uses just some of what can be live. A system call or a trap merely counts as reading all.
+// Where all that can be live is flags, only the first instruction to touch them is believed: compilers leave paths that fall into any code.
+func (p *planner) testsAtEntry() bool {
+	if !p.prober.ScratchIsShortLived {
+		return p.live[0] != 0 && p.live[0] != p.prober.All
+	}
+	for i, end := p.builder.Instructions(0); i < end; i++ {
+		if reads, kills := p.prober.Effect(p.builder.Decoder, i); reads|kills != 0 {
+			return reads != 0 && reads != p.prober.All
+		}
+	}
+	return false
 }
 
 // spreadLiveFlags carries each flag back along the edges, from where it is read to where it is set.

@@ -63,3 +63,22 @@ func (p *probe) recordQuickly(inst *Inst, bytes []byte) bool {
 	p.add(popRAX)
 	return true
 }
+
+// switchesStacks reports whether an instruction loads the stack pointer from anywhere but the frame pointer.
+// A jump may then resume a frame whose red zone is in use.
+func (l *Listing) switchesStacks() bool {
+	for i := range l.Insts {
+		inst := &l.Insts[i]
+		if !inst.Writes(l.Code(i)).Has(RSP) {
+			continue
+		}
+		m, _ := inst.Memory(l.Code(i))
+		switch kind := inst.operation().kind; {
+		case kind == kindMove && (inst.mod() != 3 || inst.reg() != RBP && inst.rm() != RBP),
+			kind == kindAddress && m.Base != RBP && m.Base != RSP,
+			kind == kindExchange, kind == kindPop && inst.base(inst.opcode) == RSP:
+			return true
+		}
+	}
+	return false
+}

@@ -44,6 +44,8 @@ func (prober) OnlyCompares(d arch.Decoder, i int) bool {
 
 func (prober) HasLargeFrame(d arch.Decoder) bool { return d.(*Listing).hasLargeFrame() }
 
+func (prober) SwitchesStacks(d arch.Decoder) bool { return d.(*Listing).switchesStacks() }
+
 func (prober) NamedByFrame(uint64) arch.Live { return 0 }
 
 func (p prober) AppendCount(out arch.ProbeCode, s arch.ProbeStyle, live arch.Live) arch.ProbeCode {

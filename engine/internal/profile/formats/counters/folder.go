@@ -6,8 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -111,13 +109,6 @@ func resetFile(path string) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("%s: %w", path, err), unix.Munmap(data))
 	}
-	// Each word is zeroed at once: done byte by byte, a running program could carry into a byte that
-	// was already zeroed. The sites' slots are freed too, or the targets of a warm-up would keep later ones out.
-	words := unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(&parsed.words[0])), len(parsed.words)/WordSize)
-	for i := range words {
-		if words[i].Load() != 0 {
-			words[i].Store(0)
-		}
-	}
+	parsed.clear()
 	return unix.Munmap(data)
 }

@@ -42,8 +42,8 @@ const WordSize = 8
 // ControlWords is how many of the plain words come before the first counter.
 const ControlWords = 32
 
-// racedWord is the control word that is set once threads have counted at the same time.
-const racedWord = 1
+// The control words, which the runtime's source explains. racedWord is set once threads have counted at the same time.
+const modeWord, racedWord, enteredWord, provedWord, grantedWord = 0, 1, 17, 18, 19
 
 // A gate's counter also says when to call the runtime. Its low half has passes<<gateShift, and its high half whole periods.
 const gateShift, gatePeriod = 16, 1 << 15
