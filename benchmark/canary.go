@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/postlink/postlink/internal/bench"
 )
 
@@ -79,11 +81,11 @@ func (v *valkey) cpuSeconds(ctx context.Context) (seconds float64) {
 }
 
 // load returns the requests a second, the median and 99th percentile of their milliseconds, and the server's microseconds of CPU time for each.
-func (v *valkey) load(ctx context.Context, requests, pipeline, keys int) (figures [4]float64) {
+func (v *valkey) load(ctx context.Context, seconds, pipeline, keys int) (figures [4]float64) {
 	before := v.cpuSeconds(ctx)
 	output := v.client(ctx, "valkey-benchmark", slices.Concat(
-		[]string{"--csv", "-n", strconv.Itoa(requests), "-P", strconv.Itoa(pipeline), "-r", strconv.Itoa(keys), "-d", "40", "--"}, strings.Fields(valkeyMix))...)
-	figures[3] = (v.cpuSeconds(ctx) - before) * 1e6 / float64(requests)
+		[]string{"--csv", "--duration", strconv.Itoa(seconds), "-P", strconv.Itoa(pipeline), "-r", strconv.Itoa(keys), "-d", "40", "--"}, strings.Fields(valkeyMix))...)
+	spent := v.cpuSeconds(ctx) - before
 	rows, err := csv.NewReader(strings.NewReader(output)).ReadAll()
 	for i, name := range []string{"rps", "p50_latency_ms", "p99_latency_ms"} {
 		if err == nil && (len(rows) != 2 || !slices.Contains(rows[0], name)) {
@@ -93,6 +95,7 @@ func (v *valkey) load(ctx context.Context, requests, pipeline, keys int) (figure
 			figures[i], err = strconv.ParseFloat(rows[1][slices.Index(rows[0], name)], 64)
 		}
 	}
+	figures[3] = spent * 1e6 / (figures[0] * float64(seconds))
 	if v.sh.err == nil {
 		v.sh.err = err
 	}
@@ -104,9 +107,25 @@ func trainValkey(ctx context.Context, sh *script, prefix, build, profile string)
 	v := startValkey(ctx, sh, prefix, build)
 	defer v.stop()
 	sh.run(ctx, sh.suite.postlink, "counters", "reset", build+".counters")
-	v.load(ctx, 50_000, 1, 5_000)
-	v.load(ctx, 200_000, 8, 5_000)
+	v.load(ctx, 2, 1, 5_000)
+	v.load(ctx, 2, 8, 5_000)
 	sh.run(ctx, sh.suite.postlink, "profile", build+".counters", "-o", profile)
+}
+
+// loadAll loads the servers at the same time, so that whatever else slows the machine slows them alike.
+func loadAll(ctx context.Context, sh *script, servers []*valkey, pipeline, keys int) [][4]float64 {
+	figures := make([][4]float64, len(servers))
+	var group errgroup.Group
+	for i, server := range servers {
+		own := *server
+		own.sh = new(*sh)
+		group.Go(func() error {
+			figures[i] = own.load(ctx, 2, pipeline, keys)
+			return own.sh.err
+		})
+	}
+	sh.err = group.Wait()
+	return figures
 }
 
 func reportCanary(ctx context.Context, s *suite) {
@@ -128,16 +147,15 @@ func reportCanary(ctx context.Context, s *suite) {
 	for _, build := range []string{original, counting, canary, fast} {
 		v := startValkey(ctx, sh, prefix, build)
 		defer v.stop()
-		v.load(ctx, 300_000, 16, keys)
 		servers = append(servers, v)
 	}
+	loadAll(ctx, sh, servers, 16, keys)
 	t, rounds := table{{"pipeline", "build", "requests a second", "median latency", "99th percentile", "server's CPU time"}}, max(s.pairs, 1)
-	for _, load := range []struct{ pipeline, requests int }{{1, 30_000}, {16, 160_000}} {
+	for _, pipeline := range []int{1, 16} {
 		samples := make([][4][]float64, len(servers))
 		for round := 0; round < rounds && sh.err == nil; round++ {
-			for n := range servers {
-				i := (n + round) % len(servers)
-				for column, value := range servers[i].load(ctx, load.requests, load.pipeline, keys) {
+			for i, figures := range loadAll(ctx, sh, servers, pipeline, keys) {
+				for column, value := range figures {
 					samples[i][column] = append(samples[i][column], value)
 				}
 			}
@@ -147,7 +165,7 @@ func reportCanary(ctx context.Context, s *suite) {
 			return
 		}
 		median := func(column int) float64 { return bench.Median(samples[0][column]).Value }
-		t.add(strconv.Itoa(load.pipeline), "release", fmt.Sprintf("%.0f", median(0)), fmt.Sprintf("%.2f ms", median(1)), fmt.Sprintf("%.2f ms", median(2)), fmt.Sprintf("%.1f µs", median(3)))
+		t.add(strconv.Itoa(pipeline), "release", fmt.Sprintf("%.0f", median(0)), fmt.Sprintf("%.2f ms", median(1)), fmt.Sprintf("%.2f ms", median(2)), fmt.Sprintf("%.1f µs", median(3)))
 		for i, name := range []string{"instrumented", "with `-p`", "optimized by that one's counts"} {
 			row := []string{"", name}
 			for column, values := range samples[i+1] {
@@ -156,6 +174,6 @@ func reportCanary(ctx context.Context, s *suite) {
 			t.add(row...)
 		}
 	}
-	t.print(fmt.Sprintf("conda-forge's %s under `valkey-benchmark` with 50 clients, on loopback and on a core each. Training has fewer keys and other pipelines. "+
-		"The release has medians, and the others the median ratio to it of %d interleaved rounds, with its %s.", valkeyPackage, rounds, intervalOf(rounds)))
+	t.print(fmt.Sprintf("conda-forge's %s under `valkey-benchmark` with 50 clients, on loopback. All four builds run at once for 2 seconds, on one core, and their clients on another. Training has fewer keys and other pipelines. "+
+		"The release has medians, and the others the median ratio to it of %d rounds, with its %s.", valkeyPackage, rounds, intervalOf(rounds)))
 }
