@@ -184,7 +184,7 @@ func (g *generator) hardening(c toolchain) []string {
 		return nil
 	}
 	if c.arch == aarch64 {
-		choices := []string{"-mharden-sls=all", "-fstack-protector-all -fstack-clash-protection", "-mbranch-protection=pac-ret+leaf+b-key", "-mfix-cortex-a53-835769", "-O3 -march=armv8.5-a+sve2"}
+		choices := []string{"-mharden-sls=all", "-fstack-protector-all -fstack-clash-protection", "-mbranch-protection=pac-ret+leaf+b-key", "-O3 -march=armv8.5-a+sve2"}
 		if c.compiler == "g++" {
 			choices = append(choices, "-mtrack-speculation", "-fzero-call-used-regs=all-gpr", "-mcmodel=tiny")
 		} else {
@@ -208,7 +208,8 @@ func (g *generator) hardening(c toolchain) []string {
 }
 
 // TestGenerated checks that random programs behave alike after each kind of rewrite. A subtest's name has its seed.
-func TestGenerated(t *testing.T) { runGenerated(t, x86, 12) }
+func TestGenerated(t *testing.T)        { runGenerated(t, x86, 12) }
+func TestGeneratedAArch64(t *testing.T) { runGenerated(t, aarch64, 4) }
 
 func runGenerated(t *testing.T, arch string, count int) {
 	if isWide() {

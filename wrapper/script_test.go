@@ -10,9 +10,11 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/postlink/postlink/internal/cross"
 )
 
-// TestScripts runs testdata/*.txtar against the real commands, with testdata/*.c at hand.
+// TestScripts runs testdata/*.txtar against the real commands, with testdata/*.c at hand. In aarch64.txtar, the tools are those for AArch64.
 func TestScripts(t *testing.T) {
 	bin := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", bin+"/", "../cmd/postlink", "../cmd/postlink-cc").CombinedOutput(); err != nil {
@@ -29,7 +31,11 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
-			env.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+			env.Setenv("PATH", os.Getenv("PATH"))
+			if strings.HasSuffix(env.WorkDir, "aarch64") {
+				env.Vars = append(env.Vars, cross.Environment(t)...)
+			}
+			env.Setenv("PATH", bin+":"+env.Getenv("PATH"))
 			env.Setenv("BIN", bin)
 			env.Setenv("ROOT", root)
 			env.Setenv("APP", filepath.Join(root, "wrapper", "testdata", "app.c"))

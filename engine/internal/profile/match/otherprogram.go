@@ -59,7 +59,7 @@ func (m *matcher) isOtherProgram() bool {
 // isStartup knows the functions that the C runtime's object files put in every program.
 func isStartup(name string) bool {
 	switch name {
-	case "_start", "_start_c", "_init", "_fini", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini",
+	case "_start", "call_weak_fn", "_start_c", "_init", "_fini", "_dl_relocate_static_pie", "__libc_csu_init", "__libc_csu_fini",
 		"frame_dummy", "register_tm_clones", "deregister_tm_clones", "__do_global_dtors_aux", "__do_init", "__do_fini", "atexit":
 		return true
 	}

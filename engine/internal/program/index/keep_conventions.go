@@ -26,7 +26,7 @@ func (b *builder) applyConventions() {
 		f := &b.Funcs[id]
 		// Without relocations, the pointers to a function can't all be found. And if data or code with no end stands
 		// right before an entry, such as a type's hash or a table, callers may find that from the function's address.
-		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) {
+		if !b.HasRelocations && !f.Has(PointersKnown) || id > 0 && (b.Funcs[id-1].Has(fallsOff) || b.Funcs[id-1].Immovable == Unnamed) || b.followsData(f) {
 			f.Flags |= AddressPinned
 		}
 		if b.Arch.IsCheckedJumpSlot(b.Code(f), hasChecks) {
@@ -43,6 +43,12 @@ func (b *builder) applyConventions() {
 			}
 		}
 	}
+}
+
+// followsData reports whether mapping symbols show data, and not just padding, right before a function. A neighbour with no size may cover that.
+func (b *builder) followsData(f *Func) bool {
+	word := vaddr.Between(f.Addr-vaddr.In(b.Arch.InstAlign), f.Addr)
+	return len(b.dataIn(word)) > 0 && !b.Arch.IsFiller(b.File.At(word.Start)[:min(int(word.Size()), len(b.File.At(word.Start)))])
 }
 
 // hasCheckedCalls reports whether Clang has made tables of jumps for -fsanitize=cfi. Either a slot takes

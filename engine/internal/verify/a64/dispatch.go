@@ -86,6 +86,13 @@ func (d *Dispatch) Bound(before []Word) uint32 {
 		if compare := before[i-1]; before[i].WithoutDistance() == skipIfHigher && compare&0x7fc0001f == 0x7100001f && compare.Rn() == index {
 			return compare.field(21, 10) + 1
 		}
+		// A b.ls may instead skip a call, which leaves no index behind in a register that it need not keep.
+		const skipOneIfNotHigher, firstKept = 0x54000049, 19
+		if i >= 2 && before[i].Flow() == Call && before[i-1] == skipOneIfNotHigher && index < firstKept {
+			if compare := before[i-2]; compare&0x7fc0001f == 0x7100001f && compare.Rn() == index {
+				return compare.field(21, 10) + 1
+			}
+		}
 		if _, writes := before[i].Registers(); writes.Has(index) || before[i].Flow() != Next || before[i] == Nop {
 			break
 		}
