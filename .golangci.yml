@@ -77,6 +77,9 @@ linters:
           files: ["**/engine/internal/**", "!$test"]
           deny:
             - pkg: github.com/postlink/postlink/engine$
+        proof:
+          files: ["**/engine/internal/**", "!**/engine/internal/verify/**", "!$test"]
+          deny:
             - pkg: github.com/postlink/postlink/engine/internal/verify
         # A fault in code that the rewriter and its proof share would hide itself.
         verify:
