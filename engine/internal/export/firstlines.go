@@ -16,7 +16,7 @@ import (
 )
 
 // firstLine is a scope for which DWARF does not give the line of the function's name, with the earliest line of its code.
-// The compiler counts from the name, and a profile that is off by one line is worse than none.
+// The compiler counts from the name, so a wrong guess gives each line the count of another.
 type firstLine struct {
 	scope *sourcelines.Scope
 	file  string
@@ -29,11 +29,10 @@ func (f *firstLine) notAfter(at sourcelines.Position) {
 	}
 }
 
-// findFirstLines looks for the functions' names in their source files. Where it finds none, it takes the earliest line of code.
+// findFirstLines looks for the functions' names in their source files. Where it finds none, the earliest line of code stands.
 func findFirstLines(j *job.Job, missing []firstLine) error {
 	byFile := map[string][]firstLine{}
 	for _, f := range missing {
-		f.scope.FirstLine = f.line
 		byFile[f.file] = append(byFile[f.file], f)
 	}
 	for _, path := range slices.Sorted(maps.Keys(byFile)) {

@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
@@ -16,20 +17,27 @@ import (
 type source struct {
 	*Counted
 	tables map[index.FuncID]sourcelines.Table
-	// brief marks the functions whose DWARF lacks first lines and linkage names.
+	// brief marks the functions that clang or rustc compiled without giving their first lines and linkage names.
 	brief map[index.FuncID]bool
+	// unplaced lists the scopes whose first line is a guess.
+	unplaced []firstLine
+	// all has the rows of the uncounted functions too.
+	all sourcelines.Table
 	// unreadable tells of the first unit of DWARF that was left out.
 	unreadable error
 }
 
-// readDWARF reads the lines of the functions that are not Go's.
-func (c *Counted) readDWARF() (*source, error) {
+// readDWARF reads the lines of the functions that are not Go's, among those that ran and the uncounted ones.
+func (c *Counted) readDWARF(uncounted []index.FuncID) (*source, error) {
 	s := &source{Counted: c, tables: map[index.FuncID]sourcelines.Table{}, brief: map[index.FuncID]bool{}}
 	x := c.Program.Index
 	wanted := make([]bool, len(x.Funcs))
 	for _, f := range c.Functions {
 		_, isGo := c.goFunc(f.ID)
 		wanted[f.ID] = !isGo
+	}
+	for _, id := range uncounted {
+		wanted[id] = true
 	}
 	if !slices.Contains(wanted, true) {
 		return s, nil
@@ -41,17 +49,20 @@ func (c *Counted) readDWARF() (*source, error) {
 	if errors.Is(err, files.ErrIsInput) {
 		return nil, err
 	}
-	s.unreadable = err
-	var unplaced []firstLine
+	s.all, s.unreadable = all, err
 	for _, f := range c.Functions {
 		if rows := rowsOf(x, f.ID, all); slices.ContainsFunc(rows, sourcelines.Row.HasLine) {
 			s.tables[f.ID] = rows
 			missing := s.complete(f.ID, rows)
-			s.brief[f.ID] = len(missing) > 0 && missing[0].scope.Call.Scope == nil && !rows.At(x.Funcs[f.ID].Addr).ByGNU
-			unplaced = append(unplaced, missing...)
+			s.brief[f.ID] = len(missing) > 0 && missing[0].scope.Call.Scope == nil && !rows.At(x.Funcs[f.ID].Addr).ByGNU &&
+				!strings.EqualFold(path.Ext(missing[0].file), ".s")
+			s.unplaced = append(s.unplaced, missing...)
 		}
 	}
-	return s, findFirstLines(c.Job, unplaced)
+	for _, f := range s.unplaced {
+		f.scope.FirstLine = f.line
+	}
+	return s, nil
 }
 
 // warnOfUnreadable tells of DWARF that was left out.

@@ -2,7 +2,6 @@ package export
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -10,52 +9,65 @@ import (
 	"github.com/postlink/postlink/engine/internal/profile/ingest/sourcelines"
 	"github.com/postlink/postlink/engine/internal/profile/match"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
-	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
 const lineFlags = "clang -gline-tables-only -fdebug-info-for-profiling, or rustc -Cdebuginfo=1 -Zdebug-info-for-profiling"
 
 // LLVM returns a sample profile for clang and rustc.
-//
-// It leaves out a function that has no graph. The compiler treats such a one as it would without a profile,
-// whereas the number of its calls alone would make its loops look cold.
 func (c *Counted) LLVM() ([]byte, error) {
-	s, err := c.readDWARF()
+	uncounted := c.uncountedFunctions()
+	s, err := c.readDWARF(uncounted)
 	if err != nil {
 		return nil, err
 	}
-	e := llvmExport{
-		source: s, out: llvmsample.Profile{Functions: map[string]*llvmsample.Body{}},
-		flowSensitive: len(c.Program.Index.Named("__llvm_fs_discriminator__")) > 0,
-	}
-	builder := &c.Program.Builders(1)[0]
+	var placed []*match.Function
 	var all, withLines, brief float64
 	for i := range c.Functions {
 		f := &c.Functions[i]
-		if _, isGo := c.goFunc(f.ID); isGo || f.Graph == nil {
+		if _, isGo := c.goFunc(f.ID); isGo || !hasBlockCounts(f) {
 			continue
 		}
 		work := float64(opt.Work(f.Graph, &f.Counts))
 		if all += work; s.tables[f.ID] != nil && work > 0 {
-			e.addFunction(builder, f)
+			placed = append(placed, f)
 			if withLines += work; s.brief[f.ID] {
 				brief += work
 			}
 		}
 	}
-	if len(e.out.Functions) == 0 {
+	if len(placed) == 0 {
 		return nil, s.whyNoLines()
 	}
 	s.warnOfUnreadable()
-	switch path := c.Program.Path; {
-	case withLines < all/2 && s.unreadable == nil:
-		c.Job.Warn("%s: has no lines for %.0f%% of the code that ran; compile all of it with %s", path, 100*(1-withLines/all), lineFlags)
-	case brief > withLines/2:
-		c.Job.Warn("%s: its line tables lack the names and first lines of functions, so the profile is less exact; compile it with %s", path, lineFlags)
+	if withLines < all/2 && s.unreadable == nil {
+		c.Job.Warn("%s: has no lines for %.0f%% of the code that ran; compile all of it with %s", c.Program.Path, 100*(1-withLines/all), lineFlags)
 	}
-	// With brief DWARF, a function may have run where it was inlined under a shorter name.
-	if brief <= withLines/2 && c.sawAllThatRan() {
-		e.out.Idle = s.idleFunctions()
+	// The source files are no input that the user named, so they are read only as a last resort, and never in silence.
+	mostlyBrief := brief > withLines/2
+	if mostlyBrief {
+		c.Job.Warn("%s: its line tables lack the names and first lines of functions, so the profile is less exact and depends on the source files here; compile it with %s", c.Program.Path, lineFlags)
+		if err := findFirstLines(c.Job, s.unplaced); err != nil {
+			return nil, err
+		}
+	}
+
+	e := llvmExport{
+		source: s, out: llvmsample.Profile{Functions: map[string]*llvmsample.Body{}},
+		flowSensitive: len(c.Program.Index.Named("__llvm_fs_discriminator__")) > 0,
+	}
+	builder := &c.Program.Builders(1)[0]
+	for _, f := range placed {
+		if s.brief[f.ID] && !mostlyBrief {
+			uncounted = append(uncounted, f.ID)
+		} else {
+			e.addFunction(builder, f)
+		}
+	}
+	unseen := s.namesWithin(uncounted)
+	dropUnderCounted(e.out.Functions, unseen)
+	// A function may also have run where it was inlined under a shorter name, or in a unit that can't be read.
+	if !mostlyBrief && s.unreadable == nil && c.sawAllThatRan() {
+		e.out.Idle = s.idleFunctions(unseen)
 	}
 	for _, body := range e.out.Functions {
 		dropIdleCalls(body)
@@ -169,42 +181,4 @@ func bodyIn[K comparable](bodies map[K]*llvmsample.Body, key K) *llvmsample.Body
 		bodies[key] = llvmsample.NewBody()
 	}
 	return bodies[key]
-}
-
-// dropIdleCalls replaces the inlined calls that never ran by a count of zero for their line, and reports whether the body ran.
-// The compiler takes no function for cold whose name is anywhere in the profile.
-func dropIdleCalls(body *llvmsample.Body) bool {
-	for call, inlined := range body.Inlined {
-		if !dropIdleCalls(inlined) {
-			delete(body.Inlined, call)
-			if _, known := body.Lines[call.Place]; !known {
-				body.Lines[call.Place] = 0
-			}
-		}
-	}
-	return body.Work > 0 || len(body.Inlined) > 0
-}
-
-// sawAllThatRan reports whether a function with no counts is idle. Samples miss much, and an older build's profile misses what is new.
-func (c *Counted) sawAllThatRan() bool {
-	return c.Steps[match.ByName] == c.Total && !slices.ContainsFunc(c.Functions, func(f match.Function) bool { return f.Counts.Sampled })
-}
-
-// idleFunctions names the functions that would have been counted if they had run, and were not.
-func (s *source) idleFunctions() (names []string) {
-	busy := map[string]bool{"": true}
-	for _, f := range s.Functions {
-		busy[s.nameOf(f.ID)], busy[sourceName(s.symbolOf(f.ID))] = true, true
-	}
-	for i, f := range s.Program.Index.Funcs {
-		if id := index.FuncID(i); f.Parent == index.None && s.Program.Immovable(id) != index.Movable {
-			busy[sourceName(s.symbolOf(id))] = true
-		}
-	}
-	for i, f := range s.Program.Index.Funcs {
-		if name := sourceName(s.symbolOf(index.FuncID(i))); f.Parent == index.None && !busy[name] {
-			names = append(names, name)
-		}
-	}
-	return names
 }

@@ -21,11 +21,14 @@ import (
 // Counts have no stacks, so a sample has at most two locations: its line, and a call of its function. That is also
 // all that Go's compiler reads of a stack. A function's instructions are shared among its callers by their numbers of calls.
 func (c *Counted) Pprof() ([]byte, error) {
-	s, err := c.readDWARF()
+	s, err := c.readDWARF(nil)
 	if err != nil {
 		return nil, err
 	}
 	s.warnOfUnreadable()
+	if info := c.Program.File.Section(".go.buildinfo"); info != nil && bytes.Contains(info.Data, []byte("\nbuild\t-pgo=")) {
+		c.Job.Warn("%s: was compiled with a profile, so its busiest calls are inlined and have no counts; for go build -pgo, train a build made with -pgo=off", c.Program.Path)
+	}
 	e := newPprofExport(s)
 	builder := &c.Program.Builders(1)[0]
 	work, total := make([][]share, len(c.Functions)), 0.0
@@ -61,6 +64,7 @@ const instructionsValue, callsValue, compilerValue = 0, 1, 2
 // It inlines even large callees at 99% of the weight that it is shown. That suits clock samples, which miss most edges.
 // Exact counts have so long a tail that the code would grow by more than the inlining saves.
 func markBusiestCalls(samples []*pb.Sample) {
+	// The share was chosen on gofmt; see docs/benchmark.md.
 	const shown = 0.8
 	type edge [2]*pb.Location
 	calls, left := map[edge]int64{}, 0.0

@@ -57,7 +57,8 @@ func Bind(program *cfg.Input, model cfg.BranchModel, functions []profile.Functio
 	fit := Fit{Guessed: map[index.FuncID]uint64{}}
 	for i := range functions {
 		f := &functions[i]
-		if f.Bound() {
+		// A function that could not be instrumented has a hash and its entries, but nothing to bind.
+		if f.Bound() || f.Hash != 0 && len(f.Records)+len(f.Lines)+len(f.Accesses) == 0 {
 			kept = append(kept, *f)
 		} else if part := resolver.find(f.Spelled()); part != index.None {
 			parts = append(parts, importedPart{f, part})

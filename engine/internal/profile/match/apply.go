@@ -64,6 +64,7 @@ func (m *matcher) apply(r *record, s *scratch) []hint {
 		return nil
 	case !recorded.Bound():
 		guessCounts(f.Graph, &f.Counts)
+		f.Guessed = true
 		return nil
 	case unchanged && copyCounts(f.Graph, recorded, &f.Counts):
 		return m.followCalls(r, recorded, nil)

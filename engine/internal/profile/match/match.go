@@ -36,6 +36,8 @@ type Function struct {
 	Counts cfg.Counts
 	// RecordedWork is the bytes of code that a function with no graph ran, if samples or another build's counts tell.
 	RecordedWork float64
+	// Guessed says that the profile has only the function's entries, and the counts of its blocks are made up.
+	Guessed bool
 }
 
 // Step is a way in which counts are recovered.
