@@ -1,14 +1,10 @@
 package export
 
 import (
-	"debug/elf"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/opt/order"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -36,9 +32,8 @@ func (c *Counted) SymbolOrder() ([]byte, error) {
 	var out []byte
 	// lld warns of a name that it is given twice, and places all static functions of that name at once.
 	listed := map[string]bool{}
-	copies := copiesOfLibraries(c.Program.File)
 	for _, node := range order.OrderFunctions(nodes, c.callsAmong(functions, nodeOf)) {
-		if name := c.linkerName(functions[node].ID); !listed[name] && !copies[name] && !mayHaveDiscardedTwin(x, name) {
+		if name := c.linkerName(functions[node].ID); !listed[name] {
 			listed[name], out = true, append(append(out, name...), '\n')
 		}
 	}
@@ -64,35 +59,6 @@ func (c *Counted) linkerName(id index.FuncID) string {
 	}
 	name, _, _ := strings.Cut(c.symbolOf(id), "@")
 	return name
-}
-
-// copiesOfLibraries returns the instances of templates that a shared library may have too. lld warns that it can't order the library's.
-func copiesOfLibraries(file *elffile.File) map[string]bool {
-	weak, exportsAll := map[string]bool{}, file.IsLibrary()
-	for i, symbol := range file.DynamicSymbols.List {
-		if name := file.DynamicSymbols.Name(uint32(i)); symbol.InSection() {
-			weak[name], exportsAll = elf.ST_BIND(symbol.Info) == elf.STB_WEAK, exportsAll || name == "main"
-		}
-	}
-	// A program exports only what its libraries name, unless it exports all. The usual copies are then of libstdc++'s strings and streams.
-	if exportsAll {
-		maps.DeleteFunc(weak, func(name string, _ bool) bool {
-			return !strings.Contains(name, "St11char_traits") || !strings.HasPrefix(strings.TrimLeft(name, "_ZNK"), "St")
-		})
-	}
-	return weak
-}
-
-// mayHaveDiscardedTwin reports whether a name is that of GCC's clone of an inline C++ function. Many objects have
-// such a local symbol, and lld warns of each one that it discards.
-func mayHaveDiscardedTwin(x *index.Index, name string) bool {
-	original, suffix, _ := strings.Cut(name, ".")
-	kind, _, _ := strings.Cut(suffix, ".")
-	if !slices.Contains([]string{"isra", "part", "constprop"}, kind) || !strings.HasPrefix(original, "_Z") ||
-		strings.HasPrefix(original, "_ZL") || strings.Contains(original, "_GLOBAL__N") {
-		return false
-	}
-	return !slices.ContainsFunc(x.Named(original), func(n index.Name) bool { return elf.ST_BIND(x.File.Symbols.List[n.Symbol].Info) == elf.STB_GLOBAL })
 }
 
 // callsAmong returns the calls between the functions. Those that a function with no graph made were not counted,
