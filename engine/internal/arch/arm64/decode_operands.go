@@ -204,7 +204,7 @@ func (i Inst) accessRegisters(d, m arch.RegSet) (reads, writes arch.RegSet) {
 		return base | d, 0
 	case i.is(0x3fa00000, 0x08a00000): // cas
 		return base | d | m, m
-	case i.is(0x3f200c00, 0x38200000) && !i.is(0xffe09c00, 0xf8209000): // the other atomics, but for those of 64 bytes
+	case i.is(0x3f200c00, 0x38200000) && !i.is(0xffe09c00, 0xf8209000) && !i.is(0xffe0fc00, 0xf820a000): // the other atomics, but for those of 64 bytes
 		return base | m, d
 	}
 	// What is left is rare, and may use a run of registers from each number on.

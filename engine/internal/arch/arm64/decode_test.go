@@ -110,6 +110,9 @@ func (l *listed) fault() string {
 			return "uses a register unseen"
 		}
 	}
+	if l.unseenRead() {
+		return "reads a register unseen"
+	}
 	if base := writtenBase.FindStringSubmatch(l.operands); base != nil && !writes.Has(registerOf(base[1])) {
 		return "writes its base unseen"
 	}

@@ -16,6 +16,7 @@
 
 // The first words of the counters, which all processes share. Gates only read the
 // first cache line. Zero is a valid start for all, so a reset may clear them at any time.
+// Package counters knows some of them.
 	.set MODE, 0
 	.set RACED, 8			// threads have counted at once, so some counts may be lost
 	.set LEFT, 128			// the ticket that last left the ticker
