@@ -13,7 +13,7 @@ import (
 func (b *Builder) findRewrites() index.Reason {
 	rewrites, ok := b.Decoder.Rewrites(rewriteContext{b})
 	if !ok {
-		return index.ShortOnlyBranch
+		return index.ShortOnlyOperand
 	}
 	slices.SortFunc(rewrites, func(a, b arch.Rewrite) int { return cmp.Compare(a.Old.Start, b.Old.Start) })
 	b.graph.Rewrites = rewrites

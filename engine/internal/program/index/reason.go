@@ -31,6 +31,7 @@ const (
 	UnsupportedUnwind
 	NoRoomForJump
 	OutOfReach
+	ShortOnlyOperand
 	reasonCount
 )
 
@@ -60,6 +61,7 @@ var reasons = [reasonCount]struct{ why, fix string }{
 	SplitInstruction:      {"a branch into the middle of an instruction", ""},
 	UnsupportedUnwind:     {"unwind tables that can't follow it", ""},
 	OutOfReach:            {"a branch that can't be made to reach from the new code", "allocate the largest arrays at run time"},
+	ShortOnlyOperand:      {"an instruction that reaches only nearby and has no other form", ""},
 	NoRoomForJump:         {"its callers need its old entry, where no jump fits", ""},
 }
 
