@@ -41,6 +41,7 @@ func TestFeatures(t *testing.T) {
 	w.step("turned off", testTurnedOff)
 	w.step("unknown Go", testUnknownGo)
 	w.step("other platforms", testOtherPlatforms)
+	w.step("cross build", testCrossBuild)
 	w.step("select", testSelect)
 	w.step("hook with gcc", func(w workspace) { testHook(w, "--config=hook") })
 	w.step("hook reaches every listed binary", testHookReaches)

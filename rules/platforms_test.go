@@ -1,6 +1,9 @@
 package rules_test
 
 import (
+	"os"
+	"os/exec"
+	"runtime"
 	"strings"
 )
 
@@ -32,6 +35,21 @@ func testOtherPlatforms(w workspace) {
 		w.t.Errorf("the tools are among the dependencies:\n%s", targets)
 	}
 	w.wantText(w.bazel(onPlatform("riscv", "test", "--skip_incompatible_explicit_targets", "//portable/...")...), "SKIPPED")
+}
+
+func testCrossBuild(w workspace) {
+	w.bazel(onPlatform("arm", "run", "//emulated:update")...)
+	w.wantRan(w.build(onPlatform("arm", "//emulated:release")...).only("PostlinkTrain"), "")
+	w.wantSection("bazel-bin/emulated/release", ".text.postlink", true)
+	output, err := exec.Command("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", w.path("bazel-bin/emulated/release"), "unseen").CombinedOutput()
+	if err != nil {
+		w.t.Fatalf("%v: %s", err, output)
+	}
+	w.wantText(string(output), "118 steps")
+	// Where the kernel starts an emulator by itself, training may simply work.
+	if _, err := os.Stat("/proc/sys/fs/binfmt_misc/qemu-aarch64"); err != nil && runtime.GOARCH != "arm64" {
+		w.fails("is no program for this machine; use a stored profile", onPlatform("arm", "build", "//emulated:trained_here")...)
+	}
 }
 
 func testSelect(w workspace) {

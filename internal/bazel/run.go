@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -138,6 +139,8 @@ func (r *run) execute(ctx context.Context, root string, env ...string) error {
 		return fmt.Errorf("%s did not end within %d s, and was stopped; if it needs longer, raise train_timeout. It printed:\n%s", r.Name, r.Timeout, tail(log))
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("%s was interrupted. It printed:\n%s", r.Name, tail(log))
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%s is no program for this machine; use a stored profile, a trainer that starts an emulator, or an execution platform that can run it", r.Name)
 	case err != nil:
 		return fmt.Errorf("cannot start %s: %w", r.Name, cmp.Or(errors.Unwrap(err), err))
 	case !slices.Contains(r.OKExit, status):

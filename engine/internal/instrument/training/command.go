@@ -48,6 +48,8 @@ func (c Command) Run(ctx context.Context) error {
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
 		return fmt.Errorf("%s: the training command was not found in $PATH; for a file in this folder, write ./%[1]s", args[0])
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%s: is no program for this machine; if it is for another processor, start it through an emulator, as in `qemu-aarch64 {}`", c.Args[0])
 	case cmd.ProcessState == nil:
 		return fmt.Errorf("the training command did not start: %w", err)
 	}
