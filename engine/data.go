@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"debug/elf"
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/opt/globals"
@@ -58,9 +57,6 @@ func (j *operation) planData(b *program.Program, p *profile.Profile, matched *ma
 	}
 	if b.Go != nil {
 		return nil, fmt.Errorf("%s: is a Go program, whose collector must find its data in place; drop --reorder-data", b.Path)
-	}
-	if elf.Machine(b.Index.File.Header.Machine) != elf.EM_X86_64 {
-		return nil, fmt.Errorf("%s: is for AArch64, whose data can't be laid out; drop --reorder-data", b.Path)
 	}
 	if o.Data.Optional && !b.Index.HasRelocations {
 		j.Warn("%s: --reorder-data is skipped, as the linker kept no relocations; link with lld or mold in place of gold, and without --debug-names", b.Path)

@@ -46,6 +46,8 @@ type Traits struct {
 	OperandWindow uint32
 	// DwarfStackPointer and DwarfReturnAddress are DWARF's numbers for that register and that column.
 	DwarfStackPointer, DwarfReturnAddress byte
+	// AnchorReach is how far from the address of one variable compilers start others of its section, to reach them all from that address.
+	AnchorReach uint32
 	// TrapByte fills the room between functions.
 	TrapByte byte
 }

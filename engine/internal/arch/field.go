@@ -32,6 +32,9 @@ const (
 	encodingBits = 3
 )
 
+// Implied stands for an address that an instruction works out from another, and does not hold. It is never written.
+const Implied = Bits | 31<<encodingBits
+
 // PointerField is a pointer in data, of PointerSize bytes.
 const PointerField, PointerSize = Abs64, 8
 

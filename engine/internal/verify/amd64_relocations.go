@@ -129,3 +129,24 @@ func (w amd64Worker) findBound(reader vaddr.InRange, addr vaddr.In) (fields []va
 	}
 	return fields
 }
+
+func (w amd64Worker) tieOf(r *elffile.Relocation, inCode bool) (kind tieKind, lead vaddr.In) {
+	switch kind := elf.R_X86_64(r.Type); {
+	case kind == elf.R_X86_64_PC32 && inCode:
+		if w.isLeaField(w.in.Address(r.Addr)) {
+			return addressTie, 4
+		}
+	case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
+		return distanceTie, 0
+	case kind == elf.R_X86_64_64, kind == elf.R_X86_64_32, kind == elf.R_X86_64_32S:
+		return addressTie, 0
+	}
+	return noTie, 0
+}
+
+// isLeaField reports whether the RIP-relative field at site is that of a lea. VPERMB and VPERMW have the same opcode, behind an EVEX prefix.
+func (w amd64Worker) isLeaField(site vaddr.In) bool {
+	const evex = 0x62
+	opcode, prefix := w.in.bytes(site-2, 1), w.in.bytes(site-6, 1)
+	return opcode != nil && opcode[0] == amd64.LeaOpcode && (prefix == nil || prefix[0] != evex)
+}

@@ -54,8 +54,8 @@ var arm64Conventions = conventions{
 }
 
 func (w *arm64Worker) survey() error {
-	if len(w.claim.Data) > 0 || w.in.Section(".gopclntab") != nil {
-		return errors.New("moved data and Go programs can't be verified for AArch64")
+	if w.in.Section(".gopclntab") != nil {
+		return errors.New("Go programs can't be verified for AArch64")
 	}
 	// GNU_PROPERTY_AARCH64_FEATURE_1_AND, and two of its bits.
 	const features, bti, guardedStack = 0xc0000000, 1, 4

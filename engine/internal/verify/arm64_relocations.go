@@ -111,3 +111,14 @@ func (w *arm64Worker) findBound(reader vaddr.InRange, addr vaddr.In) (fields []v
 	}
 	return fields
 }
+
+func (w *arm64Worker) tieOf(r *elffile.Relocation, _ bool) (kind tieKind, lead vaddr.In) {
+	switch kind := elf.R_AARCH64(r.Type); {
+	case kind == elf.R_AARCH64_PREL32, kind == elf.R_AARCH64_PREL64:
+		return distanceTie, 0
+	case kind == elf.R_AARCH64_ADD_ABS_LO12_NC, kind == elf.R_AARCH64_ADR_PREL_LO21, kind == elf.R_AARCH64_ABS64, kind == elf.R_AARCH64_ABS32,
+		elf.R_AARCH64_MOVW_UABS_G0 <= kind && kind <= elf.R_AARCH64_MOVW_SABS_G2:
+		return addressTie, 0
+	}
+	return noTie, 0
+}

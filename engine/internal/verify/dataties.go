@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -19,6 +18,17 @@ type ties struct {
 	// A compiler may have added any constant to that, so it may belong to any static there.
 	ambiguous map[*elffile.Section]vaddr.In
 }
+
+// tieKind says how a relocation ties data together.
+type tieKind uint8
+
+const (
+	// noTie includes a load or store, which uses the very address that it holds. Decoding has checked those.
+	noTie tieKind = iota
+	// addressTie is an address that is taken or stored, and distanceTie one that counts from somewhere else.
+	addressTie
+	distanceTie
+)
 
 // checkDataTies shows that objects have moved with all that relocations tie them to.
 func (c *checker) checkDataTies() error {
@@ -84,17 +94,13 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 		t.named[r.Symbol] = true
 		sym, site := &c.in.Symbols.List[r.Symbol], c.in.Address(r.Addr)
 		target, ok := c.in.Address(sym.Value+uint64(r.Addend)), true
-		switch kind := elf.R_X86_64(r.Type); {
-		case kind == elf.R_X86_64_PC32 && inCode:
-			// Other instructions use the very address that they hold, and decoding has checked those.
-			if !c.isLeaField(site) {
-				continue
-			}
-			target += 4
-		case kind == elf.R_X86_64_PC32, kind == elf.R_X86_64_PC64, kind == elf.R_X86_64_GOTOFF64:
-			ok = d.stayed(site) && (sym.Type() == elf.STT_SECTION && c.in.isCode(c.in.Address(sym.Value)) || d.stayed(target))
-		case kind != elf.R_X86_64_64 && kind != elf.R_X86_64_32 && kind != elf.R_X86_64_32S:
+		switch kind, lead := c.machine.tieOf(&r, inCode); kind {
+		case noTie:
 			continue
+		case addressTie:
+			target += lead
+		case distanceTie:
+			ok = d.stayed(site) && (sym.Type() == elf.STT_SECTION && c.in.isCode(c.in.Address(sym.Value)) || d.stayed(target))
 		}
 		switch home := c.in.Home(sym); {
 		case home == nil || home.IsCode():
@@ -110,11 +116,4 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 		}
 	}
 	return nil
-}
-
-// isLeaField reports whether the RIP-relative field at site is that of a lea. VPERMB and VPERMW have the same opcode, behind an EVEX prefix.
-func (c *checker) isLeaField(site vaddr.In) bool {
-	const evex = 0x62
-	opcode, prefix := c.in.bytes(site-2, 1), c.in.bytes(site-6, 1)
-	return opcode != nil && opcode[0] == amd64.LeaOpcode && (prefix == nil || prefix[0] != evex)
 }

@@ -30,6 +30,8 @@ type machine interface {
 	indexTable(t addrmap.Move) bool
 	// checkStaticRelocations goes through those of a loaded section.
 	checkStaticRelocations(list []elffile.Relocation, s *elffile.Section) error
+	// tieOf classifies a static relocation. lead is how far its address lies past its symbol and addend.
+	tieOf(r *elffile.Relocation, inCode bool) (kind tieKind, lead vaddr.In)
 	// findBound returns the fields and GOT slots from which the code takes addr.
 	findBound(code vaddr.InRange, addr vaddr.In) []vaddr.In
 

@@ -20,6 +20,8 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			ForwardingBytes:   instSize + farJumpSize,
 			OperandWindow:     1,
 			DwarfStackPointer: byte(sp), DwarfReturnAddress: byte(lr),
+			// That is the limit of GCC's section anchors and of LLVM's merged globals.
+			AnchorReach: pageSize,
 			// A word of zeros is undefined for good.
 			TrapByte: 0,
 		},

@@ -14,8 +14,6 @@ var (
 	// pageField is that of adrp, and pageOffsetField that of the add, load or store that completes the address.
 	pageField       = arch.Bits.With(1)
 	pageOffsetField = arch.Bits.With(2)
-	// impliedField stands for an address that an instruction works out from another, and does not hold. It is never written.
-	impliedField = arch.Bits.With(3)
 )
 
 const (
@@ -112,7 +110,7 @@ func (isa) WriteBits(f arch.Field, data []byte, site, target vaddr.Out) {
 			second = opAddImmediate.withRegisters(second.rd(), second.rd(), 0)
 		}
 		appendInsts(data[:0], loadPage(second.rn(), site, target), second.withPageOffset(target))
-	case impliedField:
+	case arch.Implied:
 	default:
 		panic("arm64: a field that does not reach was copied")
 	}

@@ -214,14 +214,14 @@ func (s *scanner) noteAddress(i int, st *state) bool {
 	case from.kind == page:
 		uses, field := s.usesOf(v), pageOffsetField
 		if !word.addsPageOffset() && !word.hasPageOffset() || target-from.addr >= pageSize || s.isVeneered(i) {
-			uses.isShared, field = true, impliedField
+			uses.isShared, field = true, arch.Implied
 		}
 		uses.isShared = uses.isShared || uses.isUsed && uses.target != target
 		uses.isUsed, uses.target = true, target
 		s.addHalf(i, v, target, field, purpose)
 	// GCC reaches many variables from the address of one. Those that may hold pointers matter for following code addresses.
 	case holdsWords && !s.isCode(target) && !s.isCode(from.addr):
-		operand := arch.Operand{Site: s.addr(i), Target: target, Field: impliedField}
+		operand := arch.Operand{Site: s.addr(i), Target: target, Field: arch.Implied}
 		s.tracked = append(s.tracked, arch.Reference{Operand: operand, Purpose: purpose, Fixed: true})
 	}
 	return ok

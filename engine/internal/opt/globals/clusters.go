@@ -49,6 +49,7 @@ const (
 	packedRelocs reason = "has packed relocations; link without -z pack-relative-relocs"
 	farReference reason = "has a reference from far outside its bounds"
 	maybeStatic  reason = "may be what an address relative to its section means"
+	anchored     reason = "may be reached from a section anchor; compile with -fno-section-anchors or -mno-global-merge"
 	scattered    reason = "tied to a distant object that its biased address points into"
 	unwanted     reason = "left out on request"
 	overBudget   reason = "beyond the bound on symbols or bytes"

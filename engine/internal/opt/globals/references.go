@@ -52,9 +52,9 @@ func (p *planner) readRelocations() (relocations, error) {
 				found.markers = append(found.markers, r.Symbol)
 			}
 			found.named[r.Symbol] = true
-			if s := p.chosen.of(sym); s != nil {
+			if s, kind := p.chosen.of(sym), p.index.Arch.KindOf(&r); s != nil {
 				found.bySite[file.Address(r.Addr)] = &relocation{
-					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: p.index.Arch.KindOf(&r) == arch.RelocThroughGOT,
+					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: kind == arch.RelocThroughGOT || kind == arch.RelocPageThroughGOT,
 				}
 			}
 		}
@@ -68,7 +68,16 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 	for id := range index.FuncID(len(x.Funcs)) {
 		refs := x.RefsOf(id)
 		for i := range refs {
-			p.tieReference(&refs[i], refs[i].Site, bySite[refs[i].Site])
+			ref, kept := &refs[i], bySite[refs[i].Site]
+			if ref.Field == arch.PairBits {
+				p.tiePage(ref, kept)
+				kept = bySite[vaddr.Add(ref.Site, x.Arch.InstAlign)]
+			}
+			if ref.Use == index.Page {
+				p.tiePage(ref, kept)
+			} else if ref.Field != arch.Implied {
+				p.tieReference(ref, ref.Site, kept)
+			}
 		}
 	}
 	for i := range x.Pointers {
@@ -93,11 +102,24 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 		s.pinRange(r.target, vaddr.Add(r.target, p.index.Arch.OperandWindow), unpatchable)
 		if r.symbol.Type() == elf.STT_SECTION {
 			s.ambiguous = true
+			p.pinAnchored(s, r.target)
 			s.pinRange(r.target-1, r.target, unpatchable)
 		} else {
 			addr := x.File.Address(r.symbol.Value)
 			s.pinRange(addr, addr+1, unpatchable)
 		}
+	}
+}
+
+// tiePage handles the first half of an address, whose second half says what the address belongs to. The page
+// follows its target only if it serves no other, and only its relocation can confirm that.
+func (p *planner) tiePage(ref *index.Ref, kept *relocation) {
+	switch {
+	case ref.Fixed:
+	case kept != nil && kept.target == ref.Target:
+		kept.indexed = true
+	default:
+		p.pin(ref.Target, unpatchable)
 	}
 }
 
@@ -123,7 +145,9 @@ func (p *planner) tieReference(ref *index.Ref, place vaddr.In, kept *relocation)
 	}
 	kept.indexed = true
 	if kept.symbol.Type() == elf.STT_SECTION {
-		kept.section.noteOffset(ref)
+		if isTaken := kept.section.noteOffset(ref); isTaken && ref.Field.IsBits() {
+			p.pinAnchored(kept.section, ref.Target)
+		}
 	} else {
 		kept.section.tieToOwner(ref.Target, p.index.File.Address(kept.symbol.Value), kept.symbol.Size)
 	}

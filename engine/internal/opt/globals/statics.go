@@ -12,8 +12,8 @@ import (
 // leads into one variable may belong to another, and nothing in the linked file says to which. A section
 // with such an address is called ambiguous, and all its statics stay.
 
-// noteOffset handles a reference whose relocation names only this section.
-func (s *section) noteOffset(ref *index.Ref) {
+// noteOffset handles a reference whose relocation names only this section, and reports whether it is ambiguous.
+func (s *section) noteOffset(ref *index.Ref) bool {
 	reach := func(addr vaddr.In) {
 		if s.has(addr) {
 			s.slots[s.slotAt(addr)].bySection = true
@@ -25,11 +25,20 @@ func (s *section) noteOffset(ref *index.Ref) {
 		if o := s.objectAt(ref.Target); o != nil {
 			o.accessedBySection = true
 		}
-		return
+		return false
 	}
 	// The address may also be the end of the object before it.
 	reach(ref.Target - 1)
 	s.ambiguous = true
+	return true
+}
+
+// pinAnchored keeps in place what code may reach by an offset from an address that it takes in a section. Where
+// addresses take two instructions, compilers reach many variables from one, globals too, and name none of them.
+func (p *planner) pinAnchored(s *section, anchor vaddr.In) {
+	if reach := vaddr.In(p.index.Arch.AnchorReach); reach > 0 {
+		s.pinRange(anchor-min(anchor, reach), anchor+reach, anchored)
+	}
 }
 
 // pinStatics keeps in place all that an ambiguous address points into or may belong to.
