@@ -18,6 +18,8 @@ type relocation struct {
 	target vaddr.In
 	// indirect says that the field may lead to a GOT slot, and not to the symbol.
 	indirect bool
+	// isPage says that the field has only the first half of the address. The second says what that belongs to.
+	isPage bool
 	// indexed says that the index has a reference for the field, so that it will be patched.
 	indexed bool
 }
@@ -55,6 +57,7 @@ func (p *planner) readRelocations() (relocations, error) {
 			if s, kind := p.chosen.of(sym), p.index.Arch.KindOf(&r); s != nil {
 				found.bySite[file.Address(r.Addr)] = &relocation{
 					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: kind == arch.RelocThroughGOT || kind == arch.RelocPageThroughGOT,
+					isPage: kind == arch.RelocPage,
 				}
 			}
 		}
@@ -100,6 +103,9 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 		}
 		s := r.section
 		s.pinRange(r.target, vaddr.Add(r.target, p.index.Arch.OperandWindow), unpatchable)
+		if r.isPage {
+			continue
+		}
 		if r.symbol.Type() == elf.STT_SECTION {
 			s.ambiguous = true
 			p.pinAnchored(s, r.target)
@@ -111,7 +117,7 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 	}
 }
 
-// tiePage handles the first half of an address, whose second half says what the address belongs to. The page
+// tiePage handles the first half of an address. The page
 // follows its target only if it serves no other, and only its relocation can confirm that.
 func (p *planner) tiePage(ref *index.Ref, kept *relocation) {
 	switch {
