@@ -2,6 +2,7 @@ package main
 
 import (
 	"path/filepath"
+	"runtime"
 	"slices"
 )
 
@@ -15,26 +16,32 @@ type program struct {
 	interpreter     string   // the function that holds its interpreter loop, if any
 	hasThreads      bool     // its workloads keep all cores busy
 	heldOut         bool     // measured only when named, and never used for tuning
+	hasARM64        bool     // arm64-root unpacks its libraries
+
+	// For a build of another architecture: where its files go under the work folder, and the command that runs it.
+	folder   string
+	emulator []string
 }
 
 func corpus() []program {
 	// These patterns are well-formed, and a missing library fails the link.
 	clang, _ := filepath.Glob("/usr/lib/llvm-19/lib/libclang*.a")
 	llvm, _ := filepath.Glob("/usr/lib/llvm-19/lib/libLLVM*.a")
+	multiarch := map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}[runtime.GOARCH]
 	return []program{{
-		name: "lua", driver: "lua.c", interpreter: "luaV_execute",
+		name: "lua", driver: "lua.c", interpreter: "luaV_execute", hasARM64: true,
 		compile: []string{"-I/usr/include/lua5.4"},
 		link:    []string{"-l:liblua5.4.a", "-lm"},
 	}, {
-		name: "sqlite", driver: "sqlite.c", interpreter: "sqlite3VdbeExec",
+		name: "sqlite", driver: "sqlite.c", interpreter: "sqlite3VdbeExec", hasARM64: true,
 		link: []string{"-l:libsqlite3.a", "-lm"},
 	}, {
-		name: "python", driver: "python.c", interpreter: "_PyEval_EvalFrameDefault",
+		name: "python", driver: "python.c", interpreter: "_PyEval_EvalFrameDefault", hasARM64: true,
 		compile: []string{"-I/usr/include/python3.11"},
 		// The archive is not position-independent, and extension modules need its symbols.
 		link: []string{"-no-pie", "-rdynamic", "-l:libpython3.11.a", "-lexpat", "-lz", "-lm"},
 	}, {
-		name: "rocksdb", driver: "rocksdb.cc",
+		name: "rocksdb", driver: "rocksdb.cc", hasARM64: true,
 		compile: []string{"-std=c++17"},
 		link:    []string{"-l:librocksdb.a", "-lsnappy", "-lgflags", "-lz", "-lbz2", "-llz4", "-lzstd"},
 	}, {
@@ -47,7 +54,7 @@ func corpus() []program {
 		link:    []string{"-l:liblua5.4.a", "-lm"},
 	}, {
 		name: "perl", driver: "perl.c", heldOut: true,
-		compile: []string{"-D_GNU_SOURCE", "-I/usr/lib/x86_64-linux-gnu/perl/5.36/CORE"},
+		compile: []string{"-D_GNU_SOURCE", "-I/usr/lib/" + multiarch + "/perl/5.36/CORE"},
 		link:    []string{"-l:libperl.a", "-lcrypt", "-lm"},
 	}, {
 		name: "xml", driver: "xml.c", heldOut: true,

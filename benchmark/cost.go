@@ -90,17 +90,22 @@ func measureTools(ctx context.Context, b *subject) (*toolSteps, error) {
 			step.costs = []cost{a.cost}
 		}
 	}
-	for round := range s.repeats {
-		log.Printf("%s: tools, round %d of %d", b.name, round+1, s.repeats)
-		for _, step := range t.all() {
+	return t, b.repeat(ctx, output, t.all()...)
+}
+
+// repeat runs steps that write to the same output, in interleaved rounds.
+func (b *subject) repeat(ctx context.Context, output string, steps ...*step) error {
+	for round := range b.suite.repeats {
+		log.Printf("%s: tools, round %d of %d", b.name, round+1, b.suite.repeats)
+		for _, step := range steps {
 			if err := step.run(ctx); err != nil {
-				return nil, err
+				return err
 			}
 			// No step should pay for deleting the previous one's output.
 			os.Remove(output)
 		}
 	}
-	return t, nil
+	return nil
 }
 
 func (s *step) run(ctx context.Context) error {

@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/postlink/postlink/internal/bench"
 )
@@ -145,5 +144,5 @@ func reportTurns(ctx context.Context, s *suite) {
 
 // underRunner is the workload of a change. Runners are slow, so it is always the short one.
 func (b *subject) underRunner(build, _ string, runner ...string) []string {
-	return append([]string{"env", "RUNNER=" + strings.Join(runner, " ")}, b.workload(build, "short")...)
+	return b.workloadUnder(runner, build, "short")
 }

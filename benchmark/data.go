@@ -85,8 +85,8 @@ func reportDataMisses(ctx context.Context, s *suite) {
 
 func (b *subject) dataMisses(ctx context.Context, binary string) (float64, error) {
 	log := b.path("cachegrind.log")
-	runner := "RUNNER=valgrind --tool=cachegrind --cache-sim=yes --D1=32768,8,64 --cachegrind-out-file=/dev/null --log-file=" + log
-	if _, _, err := execute(ctx, append([]string{"env", runner}, b.workload(binary, "eval")...)...); err != nil {
+	runner := []string{"valgrind", "--tool=cachegrind", "--cache-sim=yes", "--D1=32768,8,64", "--cachegrind-out-file=/dev/null", "--log-file=" + log}
+	if _, _, err := execute(ctx, b.workloadUnder(runner, binary, "eval")...); err != nil {
 		return 0, err
 	}
 	text, err := os.ReadFile(log)

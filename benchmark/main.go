@@ -54,6 +54,7 @@ func sections() []section {
 		{"go-compiler", "Feeding Go's compiler", reportGoCompiler},
 		{"go-stress", "Shuffled Go programs", reportGoStress},
 		{"decoder", "Decoder", reportDecoder},
+		{"arm64", "AArch64 under emulation", reportARM64},
 		{"stale", "Stale profiles", reportStale},
 		{"symbols", "Many symbols", reportSymbols},
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/internal/bench"
 )
@@ -54,7 +55,9 @@ func (b *subject) compiled() *artifact {
 }
 
 // path names a file in the subject's folder.
-func (b *subject) path(name string) string { return filepath.Join(b.suite.work, b.name, name) }
+func (b *subject) path(name string) string {
+	return filepath.Join(b.suite.work, b.folder, b.name, name)
+}
 
 func (b *subject) artifact(name string, needs ...*artifact) *artifact {
 	return &artifact{path: b.path(name), needs: needs, checkout: b.suite.source()}
@@ -62,7 +65,12 @@ func (b *subject) artifact(name string, needs ...*artifact) *artifact {
 
 // workload returns the command that runs a binary in the mode train or eval.
 func (b *subject) workload(binary, mode string) []string {
-	return []string{b.suite.source("workload"), b.name, binary, mode}
+	return b.workloadUnder(b.emulator, binary, mode)
+}
+
+// workloadUnder puts a command such as Valgrind's before the binary.
+func (b *subject) workloadUnder(runner []string, binary, mode string) []string {
+	return []string{"env", "RUNNER=" + strings.Join(runner, " "), b.suite.source("workload"), b.name, binary, mode}
 }
 
 func (b *subject) optimizeCommand(output string, flags ...string) []string {

@@ -133,10 +133,12 @@ func compare(t *testing.T, list []listed, least int) {
 	}
 }
 
-// POSTLINK_TEST_ARM64_FILES may list more files, such as the benchmark's programs.
-func TestDecodesLibrariesAsObjdumpDoes(t *testing.T) {
-	for _, path := range append(filepath.SplitList(os.Getenv("POSTLINK_TEST_ARM64_FILES")), "/usr/aarch64-linux-gnu/lib/libc.so.6") {
-		compare(t, disassemble(t, "aarch64-linux-gnu-objdump", "-d", path), 10000)
+// POSTLINK_TEST_BINARIES may list more files, such as the benchmark's programs.
+func TestDecodeAgreesWithObjdumpOnBinaries(t *testing.T) {
+	for _, path := range append(filepath.SplitList(os.Getenv("POSTLINK_TEST_BINARIES")), "/usr/aarch64-linux-gnu/lib/libc.so.6") {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			compare(t, disassemble(t, "aarch64-linux-gnu-objdump", "-d", path), 10000)
+		})
 	}
 }
 
