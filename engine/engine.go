@@ -1,5 +1,5 @@
 // Package engine is postlink as a library: it indexes, instruments, trains,
-// optimizes and verifies linked x86-64 ELF files.
+// optimizes and verifies linked x86-64 and AArch64 ELF files.
 //
 // Every output appears whole or not at all, and errors name the file at fault. No output
 // replaces an input, except that Optimize can rewrite a binary in place.
