@@ -199,6 +199,7 @@ func runMatrixRust(t *testing.T, arch string, n int) {
 	runMatrix(t, "paths.rs", all, n, "panicked true joined true drops 8 frames 4\n", "work", "descend")
 }
 
-func TestMatrixCXX(t *testing.T)        { runMatrixCXX(t, x86, 2) }
-func TestMatrixRust(t *testing.T)       { runMatrixRust(t, x86, 1) }
-func TestMatrixAArch64CXX(t *testing.T) { runMatrixCXX(t, aarch64, 1) }
+func TestMatrixCXX(t *testing.T)         { runMatrixCXX(t, x86, 2) }
+func TestMatrixRust(t *testing.T)        { runMatrixRust(t, x86, 1) }
+func TestMatrixAArch64CXX(t *testing.T)  { runMatrixCXX(t, aarch64, 1) }
+func TestMatrixAArch64Rust(t *testing.T) { runMatrixRust(t, aarch64, 0) }

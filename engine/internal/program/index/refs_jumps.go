@@ -36,7 +36,7 @@ func (b *builder) findSwitches() {
 			}
 		}
 	}
-	b.boundTables(all)
+	b.boundTables(all, data.endOf)
 }
 
 // jumpingFunctions returns the functions whose indirect jumps need a proof: those that have one, use a thunk in place

@@ -42,7 +42,7 @@ func (b *builder) isCodeAddress(addr vaddr.In) bool {
 
 // boundTables gives each table its extent. Two tables never overlap, and every
 // entry leads to code or is null, so a table ends at the next one or at the first other word.
-func (b *builder) boundTables(dispatches []arch.Dispatch) {
+func (b *builder) boundTables(dispatches []arch.Dispatch, endOf func(vaddr.In) vaddr.In) {
 	slices.SortFunc(dispatches, func(a, b arch.Dispatch) int { return cmp.Compare(a.Table.Addr, b.Table.Addr) })
 	var owners []FuncID
 	for _, d := range dispatches {
@@ -63,7 +63,11 @@ func (b *builder) boundTables(dispatches []arch.Dispatch) {
 		if i+1 < len(b.Tables) {
 			end = min(end, b.Tables[i+1].Addr)
 		}
-		size := uint32(t.EntrySize)
+		// Nearly any bytes pass for entries that count from code. Only those that the jump's proof has followed are cases.
+		size, likelyEnd := uint32(t.EntrySize), vaddr.In(vaddr.Limit)
+		if t.CountsFromCode() {
+			likelyEnd = endOf(t.Addr)
+		}
 		for n := range min(max(vaddr.Distance(t.Addr, end)/size, bound), uint32(len(data))/size) {
 			target := t.Target(data, b.File.Base, n)
 			// A table of labels may have null entries.
@@ -73,7 +77,7 @@ func (b *builder) boundTables(dispatches []arch.Dispatch) {
 				break
 			}
 			t.MaxEntries = n + 1
-			if bound == 0 && b.Owner(b.RangeAt(target)) == owners[i] {
+			if bound == 0 && n < vaddr.Distance(t.Addr, likelyEnd)/size && b.Owner(b.RangeAt(target)) == owners[i] {
 				t.Entries = t.MaxEntries
 			}
 		}
