@@ -20,8 +20,6 @@ type Prober interface {
 	OnlyCompares(d Decoder, i int) bool
 	// HasLargeFrame reports whether the listed function may take so much stack that GoProbes have no room.
 	HasLargeFrame(d Decoder) bool
-	// SwitchesStacks reports whether a jump of the listed function may resume a frame that keeps data below the stack pointer.
-	SwitchesStacks(d Decoder) bool
 	// NamedByFrame returns what must be kept for unwind rules that read some registers, given by their DWARF numbers.
 	NamedByFrame(registers uint64) Live
 
@@ -58,10 +56,8 @@ type Probing struct {
 	CountsInBytes bool
 	// LinkField is the field of every Link.
 	LinkField Field
-	// Detour is the seldom run part of a probe that has a LinkDetour, which leads to DetourEntry in it. It may lie
-	// anywhere in the same fragment, and its last link is its LinkBack.
-	Detour      ProbeCode
-	DetourEntry vaddr.Offset
+	// DetourOf returns the detour of a probe that has a LinkDetour.
+	DetourOf func(probe []byte) Detour
 	// RuntimeFrames is the runtime's .eh_frame, linked as if it lay at the same address as the code.
 	RuntimeFrames string
 }
@@ -90,6 +86,13 @@ func (c ProbeCode) Since(earlier ProbeCode) ProbeCode {
 	return ProbeCode{c.Code[len(earlier.Code):], c.Links[len(earlier.Links):]}
 }
 
+// Detour is the seldom run part of a probe. It may lie anywhere in the same fragment, and its last link is its LinkBack.
+type Detour struct {
+	ProbeCode
+	// Entry is where in the detour the probe's LinkDetour leads, and Back where in the probe the LinkBack does.
+	Entry, Back vaddr.Offset
+}
+
 // Link is a field of a probe.
 type Link struct {
 	// Offset is where the field starts in the probe. Trailing is how many bytes of its instruction follow it, if it counts from there.
@@ -107,7 +110,7 @@ const (
 	LinkFirstTarget
 	// LinkOriginal is what the probed instruction's relative operand refers to.
 	LinkOriginal
-	// LinkDetour leads into the probe's detour, and LinkBack from there to the probe's end.
+	// LinkDetour leads into the probe's detour, and LinkBack from there into the probe.
 	LinkDetour
 	LinkBack
 

@@ -298,14 +298,13 @@ func (p *planner) addForwardedEntry() {
 func (p *planner) recordTargets() (sites int) {
 	l := p.builder.Listing
 	p.hasSite = flat.Cleared(p.hasSite, len(p.graph.Calls))
-	switchesStacks := p.builder.Index.Funcs[p.graph.Func].Has(index.JumpsIndirectly) && p.prober.SwitchesStacks(p.builder.Decoder)
 	for n, call := range p.graph.Calls {
 		if call.Callee != index.None {
 			continue
 		}
 		i, _ := l.Find(call.Addr)
-		before, careful := p.code, call.Edge >= 0 && switchesStacks || p.mayPassFlags(call, i)
-		p.code, p.hasSite[n] = p.prober.AppendRecordTarget(before, p.style, p.builder.Decoder, i, careful)
+		before := p.code
+		p.code, p.hasSite[n] = p.prober.AppendRecordTarget(before, p.style, p.builder.Decoder, i, p.mayPassFlags(call, i))
 		if p.hasSite[n] {
 			probe := plan.Probe{Addr: call.Addr, ProbeCode: p.code.Since(before), Word: uint32(sites * counters.SiteWords)}
 			p.probes[call.Block], sites = append(p.probes[call.Block], probe), sites+1

@@ -66,7 +66,7 @@ func (s ProbeStyle) AppendCount(code []byte, links []arch.Link, saveFlags bool) 
 
 // AppendRecordTarget appends code that stands before the indirect call or jump
 // inst, which bytes starts with, and counts its target in a site. It changes no
-// register, and if careful neither the flags nor the red zone. For a far, absolute or 16-bit branch, or one
+// register, and if careful no flag. Only a call that is not careful loses the red zone. For a far, absolute or 16-bit branch, or one
 // through %rsp itself, it appends nothing and returns false.
 func (s ProbeStyle) AppendRecordTarget(code []byte, links []arch.Link, inst *Inst, bytes []byte, careful bool) ([]byte, []arch.Link, bool) {
 	p := probe{code, links, len(code)}

@@ -1,6 +1,11 @@
 package amd64
 
-import "github.com/postlink/postlink/engine/internal/arch"
+import (
+	"bytes"
+
+	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // Most indirect calls have one target, so their probe compares with the site's first slot and calls the recorder only if that differs.
 // It needs no more than a call does anyway: the flags, and the stack below the stack pointer.
@@ -17,26 +22,31 @@ import "github.com/postlink/postlink/engine/internal/arch"
 //	1: call recorder         which follows the jump and the incq to the site
 //	   pop %rax
 //	   jmp 2b
+//
+// A jump writes no stack, so the red zone may be in use: it may hold the target, or belong to a frame that the jump
+// resumes. There the probe steps over it first, and back at 2.
 const (
 	pushRAX, popRAX = "\x50", "\x58"
-	// The trap gives the detour's unwind rules a place to start from.
-	detourStart = "\xcc" + probeCall
+	// The traps give a detour's unwind rules a place to start from, and that of a jump a place to end.
+	detourStart, jumpDetourEnd = "\xcc" + probeCall, "\xcc"
+	detourEntry                = 1
 )
 
-// DetourEntry is where in its detour a probe's arch.LinkDetour leads.
-const DetourEntry = 1
-
-// AppendDetour appends the seldom run part of a probe that has a arch.LinkDetour. It may lie anywhere in the same fragment.
-func AppendDetour(code []byte, links []arch.Link) ([]byte, []arch.Link) {
-	p := probe{code, links, len(code)}
+// DetourOf returns the seldom run part of a probe that has an arch.LinkDetour.
+func DetourOf(code []byte) arch.Detour {
+	var p probe
 	p.addLinked(detourStart, arch.LinkRecorder)
 	p.addLinked(popRAX+"\xe9", arch.LinkBack)
-	return p.code, p.links
+	code, isJump := bytes.CutSuffix(code, []byte(probeUnskipRedZone))
+	if isJump {
+		p.add(jumpDetourEnd)
+	}
+	return arch.Detour{ProbeCode: arch.ProbeCode{Code: p.code, Links: p.links}, Entry: detourEntry, Back: vaddr.Offset(len(code))}
 }
 
 // recordQuickly adds that probe, if the branch is a plain one whose target does not depend on the stack pointer.
-func (p *probe) recordQuickly(inst *Inst, bytes []byte) bool {
-	m, isPlain := inst.Memory(bytes)
+func (p *probe) recordQuickly(inst *Inst, code []byte) bool {
+	m, isPlain := inst.Memory(code)
 	if inst.mod() == 3 {
 		m.Base, isPlain = inst.rm(), true
 	}
@@ -48,37 +58,22 @@ func (p *probe) recordQuickly(inst *Inst, bytes []byte) bool {
 	if inst.mod() != 3 && inst.modrm&7 == 4 {
 		rest++
 	}
-	p.add(pushRAX)
+	var skip, unskip string
+	if inst.Flow == IndirectJump {
+		skip, unskip = probeSkipRedZone, probeUnskipRedZone
+	}
+	p.add(skip + pushRAX)
 	load := string([]byte{0x40 | rexW | inst.rex&(rexB|rexX), 0x8b, inst.modrm &^ (7 << 3)})
 	switch {
 	case m.RIP:
 		p.addLinked(load, arch.LinkOriginal)
 	case inst.mod() != 3 || m.Base != RAX:
-		p.add(load + string(bytes[int(inst.Len)-rest:inst.Len]))
+		p.add(load + string(code[int(inst.Len)-rest:inst.Len]))
 	}
 	p.addLinked("\x48\x2b\x05", arch.LinkBase)
 	p.addLinked("\x48\x3b\x05", arch.LinkFirstTarget)
 	p.addLinked("\x0f\x85", arch.LinkDetour)
 	p.addLinked(probeIncrement, arch.LinkSite)
-	p.add(popRAX)
+	p.add(popRAX + unskip)
 	return true
-}
-
-// switchesStacks reports whether an instruction loads the stack pointer from anywhere but the frame pointer.
-// A jump may then resume a frame whose red zone is in use.
-func (l *Listing) switchesStacks() bool {
-	for i := range l.Insts {
-		inst := &l.Insts[i]
-		if !inst.Writes(l.Code(i)).Has(RSP) {
-			continue
-		}
-		m, _ := inst.Memory(l.Code(i))
-		switch kind := inst.operation().kind; {
-		case kind == kindMove && (inst.mod() != 3 || inst.reg() != RBP && inst.rm() != RBP),
-			kind == kindAddress && m.Base != RBP && m.Base != RSP,
-			kind == kindExchange, kind == kindPop && inst.base(inst.opcode) == RSP:
-			return true
-		}
-	}
-	return false
 }

@@ -3,6 +3,7 @@ package amd64_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -77,9 +78,12 @@ func testTargets(t *testing.T, careful bool) {
 	text := probeMacros + wrap("", countText(first, true))
 	for i, site := range sites {
 		probe := recordText(t, site.branch, first+1+i*arch.TargetSiteWords, "cell", careful)
+		// A quick probe changes the flags, and as a call may, the first words below the stack pointer.
 		if !careful {
-			// As a call may, it changes the flags and the first words below the stack pointer.
-			probe += "push before+256; popfq\n.irp n, 11, 12, 13, 14, 15; movq before+128+8*\\n, %xmm0; movq %xmm0, -128+8*\\n(%rsp); .endr\n"
+			probe += "lea -128(%rsp), %rsp; push before+256; popfq; lea 128(%rsp), %rsp\n"
+		}
+		if !careful && !strings.Contains(site.name, "jmp") {
+			probe += ".irp n, 11, 12, 13, 14, 15; movq before+128+8*\\n, %xmm0; movq %xmm0, -128+8*\\n(%rsp); .endr\n"
 		}
 		text += wrap(site.setUp, probe)
 	}

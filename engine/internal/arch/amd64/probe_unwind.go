@@ -23,7 +23,11 @@ func (prober) AppendStackSteps(steps []arch.StackStep, code []byte, offset vaddr
 	}
 	if bytes.HasPrefix(code, []byte(detourStart)) {
 		popped := offset + vaddr.Offset(len(detourStart)+fieldSize+len(popRAX))
-		return append(steps, step(offset+DetourEntry, word, dwarfRAX), step(popped, 0, nothing))
+		if bytes.HasSuffix(code, []byte(jumpDetourEnd)) {
+			trap := vaddr.Add(offset, uint32(len(code)-len(jumpDetourEnd)))
+			return append(steps, step(offset+detourEntry, redZone+word, dwarfRAX), step(popped, redZone, nothing), step(trap, 0, nothing))
+		}
+		return append(steps, step(offset+detourEntry, word, dwarfRAX), step(popped, 0, nothing))
 	}
 	if !bytes.HasPrefix(code, []byte(probeSkipRedZone)) {
 		return steps

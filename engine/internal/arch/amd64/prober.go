@@ -10,11 +10,9 @@ import (
 type prober struct{}
 
 func probing() arch.Probing {
-	var detour arch.ProbeCode
-	detour.Code, detour.Links = AppendDetour(nil, nil)
 	return arch.Probing{
 		Prober: prober{}, All: arch.Live(AllFlags), Scratch: arch.Live(AllFlags), ScratchIsShortLived: true,
-		LinkField: arch.Rel32, Detour: detour, DetourEntry: DetourEntry, RuntimeFrames: runtimeFrames,
+		LinkField: arch.Rel32, DetourOf: DetourOf, RuntimeFrames: runtimeFrames,
 	}
 }
 
@@ -43,8 +41,6 @@ func (prober) OnlyCompares(d arch.Decoder, i int) bool {
 }
 
 func (prober) HasLargeFrame(d arch.Decoder) bool { return d.(*Listing).hasLargeFrame() }
-
-func (prober) SwitchesStacks(d arch.Decoder) bool { return d.(*Listing).switchesStacks() }
 
 func (prober) NamedByFrame(uint64) arch.Live { return 0 }
 

@@ -44,9 +44,9 @@ func probeText(code []byte, links []arch.Link, word int, original string) string
 		case arch.LinkFirstTarget:
 			return fmt.Sprintf("counters+%d", 8*word+8)
 		case arch.LinkDetour:
-			return fmt.Sprintf("8f+%d", amd64.DetourEntry)
+			return "8f+detour_entry"
 		case arch.LinkBack:
-			return "7b"
+			return "7b+detour_back"
 		case arch.LinkBase:
 			return "private+16"
 		case arch.LinkOriginal:
@@ -86,8 +86,9 @@ func recordText(t *testing.T, branch string, word int, original string, careful 
 	if !ok {
 		t.Fatalf("% x was refused", branch)
 	}
-	detour, detourLinks := amd64.AppendDetour(nil, nil)
-	return probeText(code[1:], links, word, original) + "7: .pushsection .text, 1; 8:\n" + probeText(detour, detourLinks, word, "") + ".popsection\n"
+	detour := amd64.DetourOf(code[1:])
+	return fmt.Sprintf(".set detour_entry, %d; .set detour_back, %d; 7:\n%s.pushsection .text, 1; 8:\n%s.popsection\n",
+		detour.Entry, detour.Back, probeText(code[1:], links, word, original), probeText(detour.Code, detour.Links, word, ""))
 }
 
 // linkImage links text with room for the runtime, then fills that in.

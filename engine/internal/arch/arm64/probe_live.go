@@ -40,6 +40,3 @@ func (prober) OnlyCompares(arch.Decoder, int) bool { return false }
 
 // HasLargeFrame assumes the worst, which keeps gates out of Go functions that don't check their stack.
 func (prober) HasLargeFrame(arch.Decoder) bool { return true }
-
-// SwitchesStacks does not matter, since there is no red zone.
-func (prober) SwitchesStacks(arch.Decoder) bool { return false }

@@ -203,7 +203,7 @@ func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+arch.LongestInst)[0]
 			a.out.InputFixups = append(a.out.InputFixups, InputFixup{site, operand})
 		case arch.LinkDetour:
-			a.detours = append(a.detours, detour{site, a.here() + vaddr.Offset(len(p.Code)), origin})
+			a.detours = append(a.detours, detour{a.arch.Probes.DetourOf(p.Code), a.here(), site, origin})
 		case arch.LinkBack:
 		default:
 			a.out.ProbeFixups = append(a.out.ProbeFixups, ProbeFixup{Site: site, Word: p.Word, To: link.To, Trailing: link.Trailing})
@@ -214,26 +214,23 @@ func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 	a.endPiece(addrmap.Added, origin, 0)
 }
 
-// detour is the seldom run part of a probe, which is still to be written. The probe's field for it is at site, and it ends at back.
+// detour is one that is still to be written. Its probe starts at probe, and has its field for it at site.
 type detour struct {
-	site, back vaddr.Offset
-	origin     vaddr.In
+	arch.Detour
+	probe, site vaddr.Offset
+	origin      vaddr.In
 }
 
 // encodeDetours writes the detours of the fragment's probes at its end.
 func (a *assembler) encodeDetours() {
-	if len(a.detours) == 0 {
-		return
-	}
-	p := plan.Probe{ProbeCode: a.arch.Probes.Detour}
 	aim := func(site, target vaddr.Offset) {
 		a.arch.Write(a.arch.Probes.LinkField, a.out.Bytes[site:], 0, vaddr.Out(site), vaddr.Out(target))
 	}
 	for _, d := range a.detours {
 		start := a.here()
-		a.probe(&p, d.origin)
-		aim(d.site, start+a.arch.Probes.DetourEntry)
-		aim(start+vaddr.Offset(p.Links[len(p.Links)-1].Offset), d.back)
+		a.probe(&plan.Probe{ProbeCode: d.ProbeCode}, d.origin)
+		aim(d.site, start+d.Entry)
+		aim(start+vaddr.Offset(d.Links[len(d.Links)-1].Offset), d.probe+d.Back)
 	}
 	a.detours = a.detours[:0]
 }
