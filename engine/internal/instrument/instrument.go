@@ -60,11 +60,11 @@ type Guide struct {
 func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
 	x := program.Index
 	p := &Program{Counters: counters.ControlWords, index: x, functions: make([]function, len(x.Funcs))}
-	conventions, calls, sites := newFlagConventions(program, workers), newCallGraph(program), tracedSites(x)
+	conventions, calls, sites, slots := newFlagConventions(program, workers), newCallGraph(program), tracedSites(x), x.ForeignSlots()
 	builders := program.Builders(workers)
 	planners := make([]*planner, workers.Count())
 	for i := range planners {
-		planners[i] = &planner{builder: &builders[i], prober: &x.Arch.Probes, conventions: conventions, calls: calls, tracedSites: sites}
+		planners[i] = &planner{builder: &builders[i], prober: &x.Arch.Probes, conventions: conventions, calls: calls, tracedSites: sites, foreignSlots: slots}
 	}
 	pending := conventions.allFunctions()
 	// The few functions that turn out to pass flags to one another are planned again.

@@ -22,14 +22,15 @@ var (
 
 // planner places one function's probes at a time. Its slices keep their memory from one function to the next.
 type planner struct {
-	builder     *cfg.Builder
-	prober      *arch.Probing
-	conventions *flagConventions
-	calls       *callGraph
-	tracedSites []vaddr.In
-	graph       *cfg.Graph
-	style       arch.ProbeStyle
-	result      plan.Function
+	builder      *cfg.Builder
+	prober       *arch.Probing
+	conventions  *flagConventions
+	calls        *callGraph
+	tracedSites  []vaddr.In
+	foreignSlots []vaddr.In
+	graph        *cfg.Graph
+	style        arch.ProbeStyle
+	result       plan.Function
 
 	// These serve to choose the arcs that are counted.
 	arcs                []arc
@@ -303,6 +304,9 @@ func (p *planner) recordTargets() (sites int) {
 			continue
 		}
 		i, _ := l.Find(call.Addr)
+		if p.callsOtherFile(&l.Insts[i]) {
+			continue
+		}
 		before := p.code
 		p.code, p.hasSite[n] = p.prober.AppendRecordTarget(before, p.style, p.builder.Decoder, i, p.mayPassFlags(call, i))
 		if p.hasSite[n] {
@@ -311,4 +315,12 @@ func (p *planner) recordTargets() (sites int) {
 		}
 	}
 	return sites
+}
+
+// callsOtherFile reports whether an indirect call or jump goes through the GOT to a function that no profile of this file could name.
+func (p *planner) callsOtherFile(inst *arch.Inst) bool {
+	return slices.ContainsFunc(p.graph.RefsIn(inst.Addr, inst.End()), func(ref index.Ref) bool {
+		_, found := slices.BinarySearch(p.foreignSlots, ref.Target)
+		return found
+	})
 }

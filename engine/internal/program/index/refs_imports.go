@@ -57,20 +57,31 @@ func (b *builder) callTargets(name string) []vaddr.In {
 }
 
 // symbolicRelocations yields the dynamic relocations that name a symbol or an ifunc's resolver.
-func (b *builder) symbolicRelocations(yield func(*elffile.Relocation) bool) {
-	for _, section := range b.File.Loaded {
+func (x *Index) symbolicRelocations(yield func(*elffile.Relocation) bool) {
+	for _, section := range x.File.Loaded {
 		if !section.Is(elf.SHT_RELA) {
 			continue
 		}
 		list := flat.Records[elffile.Relocation](section.Data)
 		for i := range list {
 			r := &list[i]
-			named := r.Symbol != 0 && int(r.Symbol) < len(b.File.DynamicSymbols.List)
-			if (named || r.Symbol == 0 && b.Arch.KindOf(r) == arch.RelocIRelative) && !yield(r) {
+			named := r.Symbol != 0 && int(r.Symbol) < len(x.File.DynamicSymbols.List)
+			if (named || r.Symbol == 0 && x.Arch.KindOf(r) == arch.RelocIRelative) && !yield(r) {
 				return
 			}
 		}
 	}
+}
+
+// ForeignSlots returns the GOT slots that the loader fills with symbols of other files, in order.
+func (x *Index) ForeignSlots() (slots []vaddr.In) {
+	for r := range x.symbolicRelocations {
+		if x.Arch.KindOf(r) == arch.RelocSymbolic && r.Symbol != 0 && !x.File.DynamicSymbols.List[r.Symbol].InSection() {
+			slots = append(slots, x.File.Address(r.Addr))
+		}
+	}
+	slices.Sort(slots)
+	return slots
 }
 
 // targetSet returns the addresses through which any of some functions is called.
