@@ -62,6 +62,20 @@ type Overwrite struct {
 	Bytes []byte
 }
 
+// Range returns the bytes' place.
+func (o Overwrite) Range() vaddr.InRange { return vaddr.Sized(o.Addr, uint32(len(o.Bytes))) }
+
+// LongJumps returns the forwarding jumps that are several instructions, where all have one size. The unwind
+// rules at the start of such a jump hold for the rest of it.
+func (m *Map) LongJumps(instAlign uint32) (jumps []vaddr.InRange) {
+	for _, o := range m.Overwrites {
+		if instAlign > 1 && o.Range().Size() > instAlign {
+			jumps = append(jumps, o.Range())
+		}
+	}
+	return jumps
+}
+
 // Back returns the input address that the moved code at addr stands for. It reports false if there is no moved code at addr.
 func (m *Map) Back(addr vaddr.Out) (vaddr.In, bool) {
 	i := sort.Search(len(m.Fragments), func(i int) bool { return m.Fragments[i].End() > addr })

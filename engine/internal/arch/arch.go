@@ -134,6 +134,8 @@ type Encoder interface {
 // Each starts with a PairBits field. One that needsNoMark may lead to an instruction that is not marked as a branch target.
 type FarBranches interface {
 	AppendFarJump(out []byte, needsNoMark bool) []byte
+	// AppendCallMark appends a mark that lets indirect calls enter, and does nothing else.
+	AppendCallMark(out []byte) []byte
 	// FarCall returns the code of a call, whose last instruction is the one that leaves.
 	FarCall(needsNoMark bool) []byte
 	// ReadsScratch reports whether the code from addr on is seen to read that register before it writes it.

@@ -31,8 +31,7 @@ type Prober interface {
 	// AppendGate appends a part of a gate, and returns the condition of its jump.
 	AppendGate(out ProbeCode, s ProbeStyle, part GatePart, at GatePlace) (ProbeCode, Cond)
 	// AppendMark appends the mark for a stub that indirect branches enter in place of instruction i, which IsBranchMark.
-	// With isForwarded, the stub may also be entered after that mark, by a caller that has run instruction i.
-	AppendMark(out []byte, d Decoder, i int, isForwarded bool) []byte
+	AppendMark(out []byte, d Decoder, i int) []byte
 	// AppendStackSteps appends the steps of the probe made of code, which starts at offset. Most probes have none.
 	AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []StackStep
 
@@ -165,11 +164,9 @@ type StackStep struct {
 	Offset vaddr.Offset
 	// Depth is how far the stack pointer lies below its value before the probe.
 	Depth uint8
-	// IsSigned says that the probe has signed the return address.
-	IsSigned bool
 	// Saved has the DWARF numbers of the registers whose values lie in the words from the top of the stack on.
 	Saved string
 }
 
 // IsLast reports whether the state is again as it was before the probe.
-func (s StackStep) IsLast() bool { return s.Depth == 0 && !s.IsSigned }
+func (s StackStep) IsLast() bool { return s.Depth == 0 }

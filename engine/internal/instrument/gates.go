@@ -176,7 +176,7 @@ func (p *planner) addGate(id cfg.BlockID, rank rank, word uint32, next, twin pla
 		probes := len(p.stubProbes)
 		// A far call of the twin is an indirect one.
 		if kind == arch.GateTest || kind == arch.GateWait && (rank == loopGateRank || id == 0 && p.builder.Index.Spread != index.Near) {
-			p.addLandingMark(id, false)
+			p.addLandingMark(id)
 		}
 		before := p.code
 		if p.code, stub.Cond = p.prober.AppendGate(before, p.style, kind, at); len(p.code.Code) > len(before.Code) {

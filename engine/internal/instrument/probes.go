@@ -124,7 +124,6 @@ func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
 	if p.result.Twin.Entry == nil && p.roles[0] != tracedBlock {
 		p.result.Twin.Entry = new(p.entrance(0, true))
 	}
-	p.addForwardedEntry()
 	p.addTwin()
 	p.arrange()
 	return &p.result, f
@@ -262,7 +261,7 @@ func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
 		stub.Exit, stub.Origin = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body)
 	} else {
 		stub.Origin = g.Blocks[a.to].Addr
-		p.addLandingMark(a.to, false)
+		p.addLandingMark(a.to)
 	}
 	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, p.liveInStub(a)))
 	stub.Probes = p.stubProbes[probes:]
@@ -270,29 +269,12 @@ func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
 }
 
 // addLandingMark starts a stub that indirect branches enter in place of a block, and so needs the block's mark for that.
-func (p *planner) addLandingMark(id cfg.BlockID, isForwarded bool) {
+func (p *planner) addLandingMark(id cfg.BlockID) {
 	if first, _ := p.builder.Instructions(id); p.builder.Listing.Insts[first].IsBranchMark() {
 		before := p.code
-		p.code.Code = p.prober.AppendMark(before.Code, p.builder.Decoder, first, isForwarded)
+		p.code.Code = p.prober.AppendMark(before.Code, p.builder.Decoder, first)
 		p.stubProbes = append(p.stubProbes, plan.Probe{ProbeCode: p.code.Since(before)})
 	}
-}
-
-// addForwardedEntry puts a stub first for a forwarding jump that skips the entry's mark, if other stubs come before that mark.
-func (p *planner) addForwardedEntry() {
-	g := p.graph
-	if g.Forwarding.Skipped == 0 || !p.builder.Index.Funcs[g.Func].Has(index.AddressPinned|index.BranchPinned) {
-		return
-	}
-	first := slices.MinFunc(p.placed, func(a, b placedNode) int {
-		return cmp.Or(cmp.Compare(a.fragment, b.fragment), cmp.Compare(a.position, b.position), cmp.Compare(a.rank, b.rank))
-	}).node
-	if first.Stub == 0 {
-		return
-	}
-	probes := len(p.stubProbes)
-	p.addLandingMark(0, true)
-	p.addStub(plan.Stub{Origin: g.Blocks[0].Addr, Probes: p.stubProbes[probes:], Next: first}, p.placeAt(0, stubRank))
 }
 
 // recordTargets gives the indirect calls their sites, and returns how many there are.

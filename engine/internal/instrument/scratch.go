@@ -1,8 +1,6 @@
 package instrument
 
 import (
-	"strings"
-
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -45,8 +43,7 @@ func findScratchKeepers(x *index.Index, workers parallel.Workers) []bool {
 		}
 	}
 	for id := range index.FuncID(len(x.Funcs)) {
-		// The function of a TLS descriptor is called through a pointer, and keeps all registers.
-		keeps[id] = keeps[id] || x.Funcs[id].Has(index.AddressTaken) && strings.Contains(x.Spell(id), "tlsdesc")
+		keeps[id] = keeps[id] || x.Funcs[id].Has(index.AddressTaken) && x.ResolvesTLS(id)
 		for ref := range callees(x, id) {
 			keeps[id] = keeps[id] || takes[ref.Func]
 		}

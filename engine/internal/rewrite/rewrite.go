@@ -162,6 +162,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	c.segments.Add(".rodata.postlink", 8, tables.Bytes)
 
 	frames, frameSizes := c.input.Unwind.Shortened(c.layout.FrameEnds())
+	frames, frameRules := frames.WithSigningDelayed(c.layout.UnsignedEntries())
 	var err error
 	var patches [][]link.Patch
 	workers.Run(func() {
@@ -177,8 +178,8 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	}
 
 	file, image := c.input.Index.File, c.segments.Patch(patches, c.layout.Branch)
-	for _, field := range frameSizes {
-		overwrite(file, image, field.Addr, binary.LittleEndian.AppendUint32(nil, field.Size))
+	for _, field := range append(frameSizes, frameRules...) {
+		overwrite(file, image, field.Addr, binary.LittleEndian.AppendUint32(nil, field.Value))
 	}
 	updateUSDT(file, image, file.Probes(), c.layout.Site)
 	moves := c.layout.Map(tables, workers)

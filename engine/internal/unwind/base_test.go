@@ -72,7 +72,7 @@ func TestDebugFramesCountFromTheBase(t *testing.T) {
 			section = append(section, endDebugRecord(wire.AppendFixed(wire.AppendFixed(make([]byte, 8), 8, start), 8, 16))...)
 		}
 		moved := addrmap.Fragment{Function: 0x100, Start: 0x900, Size: 16, Pieces: []addrmap.Piece{{Old: 0x100, New: 0x900, OldSize: 16, Size: 16}}}
-		section = append(section, must(DebugFrames(section, base, amd64.DwarfReturnAddress, []addrmap.Fragment{moved}, 1))...)
+		section = slices.Concat(must(DebugFrames(section, base, &amd64.Arch().Traits, &addrmap.Map{Fragments: []addrmap.Fragment{moved}}, 1))...)
 		var got []vaddr.InRange
 		for _, fde := range must(readDebugFrame(section, base)) {
 			got = append(got, fde.InRange)

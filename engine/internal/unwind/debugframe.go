@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
@@ -19,6 +20,8 @@ type debugFDE struct {
 	vaddr.InRange
 	cie     *cie
 	program []byte
+	// sizeAt is the offset of its size in the section.
+	sizeAt int
 }
 
 // readDebugFrame returns the FDEs of the code that the linker kept, in address order.
@@ -35,6 +38,7 @@ func readDebugFrame(section []byte, base vaddr.Base) (fdes []debugFDE, err error
 					r.Fail(cmp.Or(header.Err, wire.ErrRange))
 				}
 			}
+			sizeAt := r.Pos + 8
 			virtual, size := r.U64(), r.U64()
 			if cies[id].augmented {
 				r.block()
@@ -42,7 +46,7 @@ func readDebugFrame(section []byte, base vaddr.Base) (fdes []debugFDE, err error
 			// Linkers give discarded code the address 0, 1 or -1.
 			if start, ok := base.In(virtual); ok && start > 1 && size > 0 {
 				code := vaddr.Between(start, r.after(start, uint64(r.narrow(size))))
-				fdes = append(fdes, debugFDE{code, cies[id], r.Rest()})
+				fdes = append(fdes, debugFDE{code, cies[id], r.Rest(), sizeAt})
 			}
 		}
 		if r.Err != nil {
@@ -51,14 +55,18 @@ func readDebugFrame(section []byte, base vaddr.Base) (fdes []debugFDE, err error
 		offset = len(r.Data)
 	}
 	slices.SortStableFunc(fdes, func(a, b debugFDE) int { return cmp.Compare(a.Start, b.Start) })
-	// Identical functions that the linker has folded into one still have an FDE each. Keep the first.
+	return fdes, nil
+}
+
+// withoutTwins keeps the first FDE of identical functions that the linker has folded into one, which still have one each.
+func withoutTwins(fdes []debugFDE) []debugFDE {
 	kept := fdes[:0]
 	for _, fde := range fdes {
 		if len(kept) == 0 || kept[len(kept)-1].End <= fde.Start {
 			kept = append(kept, fde)
 		}
 	}
-	return kept, nil
+	return kept
 }
 
 // debugRecord returns a reader that stands after the record's ID and ends with it.
@@ -82,12 +90,40 @@ func debugRecord(section []byte, offset uint64) (r reader, id uint64, isCIE bool
 	return r, id, id == cieID
 }
 
-// DebugFrames returns the records that describe the fragments, to be appended to section, a .debug_frame.
-func DebugFrames(section []byte, base vaddr.Base, returnColumn byte, fragments []addrmap.Fragment, workers parallel.Workers) ([]byte, error) {
+// endAtJumps ends each FDE after the first instruction of a long forwarding jump in it. It returns
+// the section with those sizes, and a fragment for each rest. In that, the jump keeps the rules of its start.
+func endAtJumps(section []byte, fdes []debugFDE, jumps []vaddr.InRange, instSize uint32) (shortened []byte, rests []addrmap.Fragment) {
+	if len(jumps) == 0 {
+		return section, nil
+	}
+	shortened = slices.Clone(section)
+	for _, fde := range fdes {
+		i := sort.Search(len(jumps), func(i int) bool { return jumps[i].Start >= fde.Start })
+		if i == len(jumps) || !fde.Has(jumps[i].Start) {
+			continue
+		}
+		rest := vaddr.Between(vaddr.Add(jumps[i].Start, instSize), jumps[i].End)
+		binary.LittleEndian.PutUint64(shortened[fde.sizeAt:], uint64(vaddr.Distance(fde.Start, rest.Start)))
+		if start := vaddr.Unmoved(rest.Start); len(rests) == 0 || rests[len(rests)-1].Start != start {
+			pieces := []addrmap.Piece{{Kind: addrmap.Added, Old: jumps[i].Start, New: start, Size: rest.Size()}}
+			if size := vaddr.Distance(rest.End, max(rest.End, fde.End)); size > 0 {
+				pieces = append(pieces, addrmap.Piece{Kind: addrmap.Copy, Old: rest.End, OldSize: size, New: vaddr.Unmoved(rest.End), Size: size})
+			}
+			rests = append(rests, addrmap.Fragment{Start: start, Size: vaddr.Distance(rest.Start, max(rest.End, fde.End)), Pieces: pieces})
+		}
+	}
+	return shortened, rests
+}
+
+// DebugFrames returns the parts of a .debug_frame that describes the new code too, given the input's section.
+func DebugFrames(section []byte, base vaddr.Base, traits *arch.Traits, moves *addrmap.Map, workers parallel.Workers) ([][]byte, error) {
 	fdes, err := readDebugFrame(section, base)
 	if err != nil {
 		return nil, err
 	}
+	section, fragments := endAtJumps(section, fdes, moves.LongJumps(traits.InstAlign), traits.InstAlign)
+	fdes, fragments = withoutTwins(fdes), append(fragments, moves.Fragments...)
+	returnColumn := traits.DwarfReturnAddress
 	// All new FDEs share one CIE. It has no rules and a data alignment of 1, so that any row can be expressed.
 	header := endDebugRecord([]byte{0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 1, 0, 1, 1, returnColumn})
 	records, interpreters := make([][]byte, len(fragments)), make([]interpreter, workers.Count())
@@ -117,7 +153,7 @@ func DebugFrames(section []byte, base vaddr.Base, returnColumn byte, fragments [
 		records[i] = endDebugRecord(w.appendProgram(pieces))
 		return nil
 	})
-	return append(header, slices.Concat(records...)...), err
+	return [][]byte{section, header, slices.Concat(records...)}, err
 }
 
 // fdesOf returns the indexes of the FDEs that a fragment's code comes from. It returns none if some of that code has no FDE.

@@ -37,7 +37,6 @@ func (s probeStep) appendSlot(dst []byte, reg uint32) []byte {
 // It adds the rules and expressions that this needs to the table.
 func (t *rowTable) inProbe(s *state, step probeStep, hasLandingPads bool) state {
 	next := *s
-	next.isSigned = s.isSigned != step.IsSigned
 	switch cfa := &next.cfa; {
 	case cfa.expression != cfaByRegister:
 		cfa.expression = int32(t.expressionInProbe(int64(cfa.expression-1), step)) + 1

@@ -8,22 +8,28 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// SizeField is the new value for the four bytes at Addr, which hold the size of an FDE's code.
-type SizeField struct {
-	Addr vaddr.In
-	Size uint32
+// Field is the new value for the four bytes at Addr in an FDE.
+type Field struct {
+	Addr  vaddr.In
+	Value uint32
+}
+
+// clone returns a table whose FDEs and bytes may be changed.
+func (t *Table) clone() *Table {
+	c := &Table{FDEs: slices.Clone(t.FDEs), image: t.image, data: slices.Clone(t.data), addr: t.addr, cies: t.cies, runs: t.runs}
+	c.scratch.New = t.scratch.New
+	return c
 }
 
 // Shortened returns a table in which the FDE that covers each of the addresses ends there, so that
 // other code with an FDE of its own can be put at that address. The input's .eh_frame may stay in
 // the output and then needs the same change, so Shortened also returns the fields to overwrite there, in order.
-func (t *Table) Shortened(ends []vaddr.In) (*Table, []SizeField) {
+func (t *Table) Shortened(ends []vaddr.In) (*Table, []Field) {
 	if len(ends) == 0 {
 		return t, nil
 	}
-	short := &Table{FDEs: slices.Clone(t.FDEs), image: t.image, data: slices.Clone(t.data), addr: t.addr, cies: t.cies, runs: t.runs}
-	short.scratch.New = t.scratch.New
-	var fields []SizeField
+	short := t.clone()
+	var fields []Field
 	for _, end := range ends {
 		i := sort.Search(len(short.FDEs), func(i int) bool { return short.FDEs[i].Start >= end }) - 1
 		if i < 0 || short.FDEs[i].End <= end {
@@ -38,7 +44,7 @@ func (t *Table) Shortened(ends []vaddr.In) (*Table, []SizeField) {
 		offset, size := fde.Offset+lengthAndCIE+uint32(width), vaddr.Distance(fde.Start, end)
 		fde.End = end
 		binary.LittleEndian.PutUint32(short.data[offset:], size)
-		fields = append(fields, SizeField{vaddr.Add(t.addr, offset), size})
+		fields = append(fields, Field{vaddr.Add(t.addr, offset), size})
 	}
 	return short, fields
 }

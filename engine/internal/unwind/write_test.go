@@ -173,7 +173,7 @@ func TestShortenedLeavesTheTableAlone(t *testing.T) {
 	if !bytes.Equal(s.data, data) || table.FDEs[0].End != 0x110 || len(fields) != 1 {
 		t.Fatalf("the first FDE now ends at %#x, and the fields are %x", table.FDEs[0].End, fields)
 	}
-	binary.LittleEndian.PutUint32(s.data[fields[0].Addr-sectionAddr:], fields[0].Size)
+	binary.LittleEndian.PutUint32(s.data[fields[0].Addr-sectionAddr:], fields[0].Value)
 	want := []vaddr.InRange{{Start: 0x100, End: 0x108}, {Start: 0x200, End: 0x210}}
 	if got := rangesOf(short.FDEs); !slices.Equal(got, want) || !slices.Equal(rangesOf(s.table().FDEs), want) || !bytes.Equal(short.data, s.data) {
 		t.Errorf("the FDEs are %x, and %x in the patched input, want %x", got, rangesOf(s.table().FDEs), want)

@@ -181,8 +181,8 @@ func (w *arm64Worker) mayEnter(old vaddr.In, now vaddr.Out) bool {
 }
 
 func (w *arm64Worker) keepsMark(old vaddr.In, now vaddr.Out) bool {
-	word := w.oldWord(old)
-	return !w.checksBranches || !word.TakesCalls() && !word.TakesJumps() || word == w.newWord(now)
+	word, after := w.oldWord(old), w.newWord(now)
+	return !w.checksBranches || !word.TakesCalls() && !word.TakesJumps() || word == after || word.SignsReturnAddress() && after == a64.CallPad
 }
 
 // checkTypeHashes has nothing to do: such a hash is data before a function here, which no forwarding jump may cover.

@@ -72,34 +72,34 @@ func (w *arm64Worker) useOfScratch(start vaddr.In) scratchUse {
 	return use
 }
 
-// findForwardingJump looks after a landing pad, which must stay. If that signs the return address, the jump must lead past its copy.
+// findForwardingJump looks after a landing pad, which must stay. One that signs the return address must give way
+// to the jump or to `bti c`, as the new entry signs it.
 func (w *arm64Worker) findForwardingJump(f *function) error {
-	start, first, want := f.home.Start, w.oldWord(f.home.Start), f.newEntry
-	if first.IsBTI() || first.SignsReturnAddress() {
+	start, first := f.home.Start, w.oldWord(f.home.Start)
+	if first.IsBTI() {
 		start += a64.Size
 	}
-	site := vaddr.Unmoved(start)
+	site, now := vaddr.Unmoved(start), w.newWord(vaddr.Unmoved(start))
+	if first.SignsReturnAddress() && (now == first || now == a64.CallPad) {
+		site += a64.Size
+	}
 	j := w.decodeAdded(w.out.At(site), site)
-	if first.SignsReturnAddress() {
-		want += a64.Size
-	}
-	switch target := vaddr.Add(site, j.distance); {
-	case j.kind != directJump || start >= f.home.End:
+	switch {
+	case j.kind != directJump || start >= f.home.End || vaddr.Add(site, j.distance) != f.newEntry:
 		return nil
-	case target == f.newEntry && target != want:
-		return w.fault(start, "follows the signing of the return address, and jumps to the new entry, which signs it again")
-	case target != want:
-		return nil
-	case want != f.newEntry && (w.newWord(f.newEntry) != first || w.copyOf(f.home.Start) != f.newEntry):
-		return w.fault(start, "jumps past the new entry, which does not sign the return address")
+	case first.SignsReturnAddress() && now == first:
+		return w.fault(inInput(site), "follows the signing of the return address, and jumps to the new entry, which signs it again")
+	case first.SignsReturnAddress() && now != a64.CallPad && w.checksBranches:
+		return w.fault(start, "has a forwarding jump in place of its landing pad")
 	}
-	end := vaddr.Add(start, j.size)
+	end := vaddr.Add(inInput(site), j.size)
 	if end > f.home.End && (!w.oldWord(f.home.End-a64.Size).Flow().Stops() || !w.isPaddedUpTo(f.home.End, end)) {
 		return w.fault(start, "has a forwarding jump that overwrites what follows the function")
 	}
 	f.forward = vaddr.Between(start, end)
 	far, isFar := readFarBranch(w.out.At(site), site)
 	if !isFar {
+		f.forwardIsMarked = f.forward.Size() > a64.Size
 		return nil
 	}
 	// The old body has no unwind rules any more.

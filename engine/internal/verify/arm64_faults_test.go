@@ -150,8 +150,16 @@ func TestARM64CodeFaults(t *testing.T) {
 		{"inlined use of x30", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, fill(9, 0xaa1e03ef)},
 		{"inlined write of x19", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, fill(9, 0xd2800013)},
 		{"return address signed twice", `in "signer": follows the signing of the return address`, func(p *pair) {
-			jump := vaddr.Out(p.old("signer")) + a64.Size
-			put(p.out, uint32(jump), uint32(p.word(jump)-1))
+			put(p.out, p.old("signer"), uint32(a64.At(p.in.At(vaddr.In(p.old("signer"))))))
+		}},
+		{"no landing pad at an old entry", `in "signer": has a forwarding jump in place of its landing pad`, func(p *pair) {
+			put(p.out, p.old("signer"), uint32(p.word(vaddr.Out(p.old("signer"))+a64.Size)+1))
+		}},
+		{"signed at a forwarding jump", `in "signer": has an FDE .* that differs`, func(p *pair) {
+			const negate = 0x2d
+			_, data := p.frame(p.old("signer"))
+			at := slices.Index(data, negate)
+			data[at-1], data[at+1] = data[at-1]-1, data[at+1]+1
 		}},
 		{"landing pad after a call", `in the new "marking": is not followed by bti`, fill(10, 0xd503249f)},
 		{"sign state", `in the new "signer": unwinds differently`, func(p *pair) {
@@ -195,8 +203,8 @@ func TestARM64FarFaults(t *testing.T) {
 		{"callee", `in the new "signer": leads to`, func(p *pair) { p.flip(p.findWord("signer", isWord(linkToSecondNext))-a64.Size, 4<<10) }},
 		{"unwinding in a forwarding jump", `in "signer": is the rest of a forwarding jump, and unwinds differently`, func(p *pair) {
 			const negate = 0x2d
-			_, data := p.frame(p.old("signer") + 2*a64.Size)
-			data[slices.Index(data, negate)] = 0
+			_, data := p.frame(p.old("signer") + a64.Size)
+			data[len(data)-1] = negate
 		}},
 	})
 }

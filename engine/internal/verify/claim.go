@@ -25,6 +25,8 @@ type function struct {
 	forward vaddr.InRange
 	// forwardIsLong says that the jump is several instructions. Those after the first have an FDE of their own, and the old body has none.
 	forwardIsLong bool
+	// forwardIsMarked says that it is a landing pad and a near jump, in place of the signing of the return address.
+	forwardIsMarked bool
 	// isRetired says that the old body must never run again.
 	isRetired bool
 	// copies are the copied pieces in the order of their old addresses, once copyOf has needed them.

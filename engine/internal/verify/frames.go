@@ -90,7 +90,7 @@ func (c *checker) compareOldRecords(before, after *records) error {
 		_, oldInRange := c.in.inRange(old.begin)
 		_, newInRange := c.out.inRange(now.begin)
 		sameStart := now.begin == old.begin || !oldInRange && !newInRange
-		if !sameStart || now.size != c.sizeLeft(old) || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(old.program(), now.program(), old.common) {
+		if !sameStart || now.size != c.sizeLeft(old) || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(c.programLeft(old), now.program(), old.common) {
 			return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
 		}
 		return nil
@@ -117,11 +117,33 @@ func (c *checker) sizeLeft(e *frameEntry) uint64 {
 	return min(e.size, c.out.virtual(c.restOfForwardingJump(f).Start)-e.begin)
 }
 
-// checkShortenedFrames shows that the input's .eh_frame, if it is still there, has the new sizes too.
+// programLeft returns the CFI that an FDE of the input must now have. If it starts by noting that the first instruction has signed
+// the return address, and a landing pad and a jump are there now, that note comes after the jump. No later rule moves.
+func (c *checker) programLeft(e *frameEntry) cursor {
+	const advance, negate = 0x40, 0x2d
+	program := e.program()
+	if !c.hasLongForwarding || !c.describesCode(*e) || len(e.cfi) < 4 {
+		return program
+	}
+	f, step := c.byEntry[c.in.Address(e.begin)], e.cfi[0]-advance
+	if f != nil && f.forwardIsMarked && uint64(step)*e.common.codeAlign == uint64(c.conventions.shortest) &&
+		e.cfi[1] == negate && advance+step <= e.cfi[2] && e.cfi[2] < 2*advance {
+		program.data = append([]byte{advance + 2*step, negate, e.cfi[2] - step}, e.cfi[3:]...)
+	}
+	return program
+}
+
+// checkShortenedFrames shows that the input's .eh_frame, if it is still there, has the new sizes and rules too.
 func (c *checker) checkShortenedFrames(section *elffile.Section, before *records) error {
 	const lengthAndCIE = 8
 	for i := 0; c.hasLongForwarding && i < len(before.frames) && c.kept[section.Index] != nil; i++ {
 		e := &before.frames[i]
+		if want := c.programLeft(e); !bytes.Equal(want.data, e.cfi) {
+			if !bytes.HasPrefix(c.out.cursorAt(want.addr).data, want.data[:3]) {
+				return c.fault(c.in.Address(e.begin), "has an FDE at %#x that is wrong about its forwarding jump", e.addr)
+			}
+			c.excused.add(c.in.Address(want.addr), 3)
+		}
 		if want := c.sizeLeft(e); want != e.size {
 			r := c.out.cursorAt(e.addr + lengthAndCIE)
 			r.number(e.common.codeEncoding)

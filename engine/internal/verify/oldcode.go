@@ -21,7 +21,7 @@ func (c *checker) findForwardingJumps() error {
 			continue
 		}
 		start := f.forward.Start
-		c.hasLongForwarding = c.hasLongForwarding || f.forwardIsLong
+		c.hasLongForwarding = c.hasLongForwarding || f.forwardIsLong || f.forwardIsMarked
 		c.overwritten.add(start+1, f.forward.Size()-1)
 		found = append(found, addrmap.Overwrite{Addr: start, Bytes: c.in.bytes(start, f.forward.Size())})
 	}

@@ -168,12 +168,31 @@ func (c *checker) checkSFrame() error {
 		}
 	}
 	if !slices.EqualFunc(before.entries, kept, func(a, b sframeEntry) bool {
-		return a.begin == b.begin && a.size == b.size && a.kind == b.kind && slices.Equal(a.rows, b.rows)
+		return a.begin == b.begin && a.size == b.size && a.kind == b.kind && slices.Equal(c.rowsLeft(a), b.rows)
 	}) {
 		return errors.New("the new .sframe differs from the input's for the old code")
 	}
-	slices.SortStableFunc(kept, func(a, b sframeEntry) int { return cmp.Compare(a.begin, b.begin) })
-	return c.each(len(c.claim.Fragments), func(_ *worker, i int) error { return c.checkFragmentRules(i, kept, added) })
+	slices.SortStableFunc(before.entries, func(a, b sframeEntry) int { return cmp.Compare(a.begin, b.begin) })
+	return c.each(len(c.claim.Fragments), func(_ *worker, i int) error { return c.checkFragmentRules(i, before.entries, added) })
+}
+
+// rowsLeft returns the rows that an entry of the input must now have. Those that started inside a forwarding jump start after it.
+func (c *checker) rowsLeft(e sframeEntry) (rows []sframeRow) {
+	start, inRange := c.in.inRange(e.begin)
+	f := c.byEntry[start]
+	if !inRange || f == nil || c.conventions.shortest == 1 || f.forward.Size() <= c.conventions.shortest {
+		return e.rows
+	}
+	from, to := uint64(f.forward.Start-start), uint64(f.forward.End-start)
+	for _, r := range e.rows {
+		if r.offset > from && to >= e.size {
+			break
+		} else if r.offset > from && r.offset <= to {
+			r.offset, rows = to, slices.DeleteFunc(rows, func(earlier sframeRow) bool { return earlier.offset == to })
+		}
+		rows = append(rows, r)
+	}
+	return rows
 }
 
 func (c *checker) checkFragmentRules(number int, before, after []sframeEntry) error {

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"bytes"
 	"slices"
 	"sort"
 
@@ -142,7 +143,9 @@ func (w *worker) checkUnwinding(f *function) error {
 
 // checkForwardingUnwinding shows that all instructions of a long forwarding jump unwind as its first does.
 func (w *worker) checkForwardingUnwinding(f *function) error {
-	if !f.forwardIsLong {
+	if f.forwardIsMarked {
+		return w.checkMarkedUnwinding(f)
+	} else if !f.forwardIsLong {
 		return nil
 	}
 	rest := w.restOfForwardingJump(f)
@@ -161,6 +164,25 @@ func (w *worker) checkForwardingUnwinding(f *function) error {
 		}
 	}
 	return w.faultOut(rest.Start, "is the rest of a forwarding jump, and unwinds differently from its start")
+}
+
+// checkMarkedUnwinding shows that a forwarding jump unwinds as the landing pad before it does, by the input's rules or by their one change.
+func (w *worker) checkMarkedUnwinding(f *function) error {
+	pad, jump := f.forward.Start, vaddr.Add(f.forward.Start, w.conventions.shortest)
+	e := w.oldFrameBefore(jump)
+	if e == nil || !e.covers(w.in.virtual(pad)) && !e.covers(w.in.virtual(jump)) || e.begin == w.in.virtual(pad) && !bytes.Equal(w.programLeft(e).data, e.cfi) {
+		return nil
+	}
+	old, err := w.oldFrame(jump)
+	if err != nil {
+		return err
+	}
+	if old != nil && old.covers(w.in.virtual(pad)) {
+		if _, end := old.stateAt(w.in.virtual(pad)); end > w.in.virtual(jump) {
+			return nil
+		}
+	}
+	return w.fault(jump, "is a forwarding jump that unwinds differently from its landing pad")
 }
 
 // explainExceptionTable accounts for a new LSDA. Its actions and types have no

@@ -90,7 +90,7 @@ type checker struct {
 	landmarks   addressSet // addresses that a program can name as bounds: entries, markers and the image's start
 	markers     addressSet // symbols with no type, such as etext
 	biased      addressSet // fields whose relocation adds an offset to an address of data
-	// hasLongForwarding says that some function's forwardIsLong.
+	// hasLongForwarding says that some function's forwardIsLong or forwardIsMarked.
 	hasLongForwarding bool
 	// knowsPointers says that relocations show every address that the input holds.
 	knowsPointers bool

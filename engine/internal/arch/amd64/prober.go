@@ -64,7 +64,7 @@ func (prober) AppendGate(out arch.ProbeCode, s arch.ProbeStyle, part arch.GatePa
 	return out, c
 }
 
-func (prober) AppendMark(out []byte, d arch.Decoder, i int, _ bool) []byte {
+func (prober) AppendMark(out []byte, d arch.Decoder, i int) []byte {
 	inst, code := listed(d, i)
 	return append(out, code[:inst.Len]...)
 }

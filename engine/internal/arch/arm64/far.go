@@ -36,6 +36,8 @@ func (isa) AppendFarJump(out []byte, needsNoMark bool) []byte {
 	return appendInsts(appendScratchAddress(out), jumpThroughScratch)
 }
 
+func (isa) AppendCallMark(out []byte) []byte { return appendInsts(out, btiC) }
+
 func (isa) FarCall(needsNoMark bool) []byte {
 	if needsNoMark {
 		return appendInsts(appendScratchAddress(nil), linkPastNext, returnThroughScratch)

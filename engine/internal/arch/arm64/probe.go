@@ -34,7 +34,6 @@ const (
 	callThroughLink       Inst = 0xd63f03c0
 	stripLink             Inst = 0xd50320ff // xpaclri
 	btiC                  Inst = 0xd503245f
-	signToCheck           Inst = 4 << 5     // from paciasp to autiasp, and the same with the other key
 	keepSecondByte        Inst = 0x92781c00 // and _, _, #0xff00
 	setToOne              Inst = 0xd2800020
 	threadBits            Inst = 0xd34e6c00 // ubfx _, _, #14, #14
@@ -155,13 +154,10 @@ func (prober) AppendGate(out arch.ProbeCode, _ arch.ProbeStyle, part arch.GatePa
 	return p.ProbeCode, cond
 }
 
-// AppendMark can't copy a mark that signs, as the block will sign again. A forwarded call arrives signed, so that is undone.
-func (prober) AppendMark(out []byte, d arch.Decoder, i int, isForwarded bool) []byte {
-	switch mark := d.(*decoder).words[i]; {
-	case mark.isBTI():
+// AppendMark can't copy a mark that signs, as the block will sign again.
+func (prober) AppendMark(out []byte, d arch.Decoder, i int) []byte {
+	if mark := d.(*decoder).words[i]; mark.isBTI() {
 		return appendInsts(out, mark)
-	case isForwarded:
-		return appendInsts(out, mark, mark+signToCheck)
 	}
 	return appendInsts(out, btiC)
 }
@@ -178,9 +174,7 @@ func (prober) AppendStackSteps(steps []arch.StackStep, code []byte, offset vaddr
 			step.Depth, step.Saved = 16, link
 		case op == pushTwoPairs:
 			step.Depth, step.Saved = 32, link
-		case word == pacIASP, word == pacIBSP:
-			step.IsSigned = true
-		case op == popPair, word == popTwoPairs|Inst(lr), word == pacIASP+signToCheck, word == pacIBSP+signToCheck:
+		case op == popPair, word == popTwoPairs|Inst(lr):
 		default:
 			continue
 		}

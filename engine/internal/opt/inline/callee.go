@@ -106,10 +106,7 @@ func copyable(x *index.Index, g *cfg.Graph, id cfg.BlockID) (arch.Frameless, boo
 		return arch.Frameless{}, false
 	}
 	run, ok := x.Arch.ScanFrameless(x.File.At(block.Addr), block.Addr, block.Body)
-	if run.NeedsJumpMark {
-		checksMarks, _ := x.Arch.Far.Checks(x.File)
-		ok = ok && !checksMarks
-	}
+	ok = ok && (!run.NeedsJumpMark || !x.ChecksMarks())
 	// A copy has no room for a rewrite.
 	ok = ok && len(g.Rewrites.In(block.Addr, block.End())) == 0
 	return run, ok && !slices.ContainsFunc(g.RefsIn(run.Start, vaddr.Add(block.Addr, block.Body)), func(ref index.Ref) bool {

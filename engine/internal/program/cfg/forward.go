@@ -10,10 +10,11 @@ import (
 
 // Forwarding says how the old entry can send its callers on to the new code.
 type Forwarding struct {
-	// Addr is where the jump goes: at the entry, or after the mark of a branch target there.
+	// Addr is where the jump goes: at the entry, or after the mark of a branch target there. A mark that signs the return
+	// address can't stay, as the new entry signs it.
 	Addr vaddr.In
-	// Skipped is how far into the new code the jump leads. It is 0 unless that mark must not run twice.
-	Skipped uint8
+	// NeedsMark says that a plain mark takes the place of such a mark, before the jump. Size includes it.
+	NeedsMark bool
 	// Size is the number of bytes to overwrite for a near jump, rounded up to whole instructions. It is 0 if none
 	// fits.
 	Size uint8
@@ -31,25 +32,30 @@ type Forwarding struct {
 func (b *Builder) fitForwarding(unknownJumps bool) (oldBodyIsDead bool) {
 	g, f := b.graph, &b.Index.Funcs[b.graph.Func]
 	g.Forwarding.Addr = f.Addr
-	if first := &b.Listing.Insts[0]; first.IsBranchMark() {
+	x, first, markSize := b.Index, &b.Listing.Insts[0], uint32(0)
+	if first.Role == arch.BranchMark {
 		g.Forwarding.Addr = first.End()
-		if first.Role == arch.SigningMark {
-			g.Forwarding.Skipped = first.Len
-		}
+	} else if first.Role == arch.SigningMark && x.ChecksMarks() {
+		markSize = uint32(first.Len)
 	}
 	if unknownJumps && f.Has(index.HiddenLabels) || f.Has(index.EnteredNearStart) {
 		return false
 	}
 	closed := b.isClosed()
 	var size uint32
-	if x := b.Index; x.Spread == index.Near {
+	switch {
+	case x.Spread == index.Near && markSize == 0:
 		size = b.roomAtEntry(uint32(x.Arch.NearJumpSize), closed)
 		g.Forwarding.Short = size == 0 && b.roomAtEntry(uint32(x.Arch.ShortJumpSize), closed) > 0
-	} else if closed && x.MayEnterFar(vaddr.Add(f.Addr, uint32(g.Forwarding.Skipped))) && !x.Arch.Far.ReadsScratch(x.File, f.Addr) &&
-		b.mayEndUnwindAt(vaddr.Add(g.Forwarding.Addr, x.Arch.InstAlign)) {
-		size = b.roomAtEntry(uint32(x.Arch.FarJumpSize), closed)
+	case x.Spread == index.Near:
+		if b.Unwind.MayDelaySigning(f.Addr) {
+			size = b.roomAtEntry(markSize+uint32(x.Arch.NearJumpSize), closed)
+		}
+	case closed && x.MayEnterFar(f.Addr) && !x.Arch.Far.ReadsScratch(x.File, f.Addr) && b.mayEndUnwindAt(vaddr.Add(g.Forwarding.Addr, x.Arch.InstAlign)):
+		size = b.roomAtEntry(markSize+uint32(x.Arch.FarJumpSize), closed)
 		g.Forwarding.IsFar = size > 0
 	}
+	g.Forwarding.NeedsMark = markSize > 0 && size > 0
 	if g.Forwarding.Size = uint8(size); closed && size > 0 {
 		g.Forwarding.Dead = b.deadBytes()
 	}

@@ -2,6 +2,7 @@ package index
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -49,7 +50,7 @@ func (x *Index) WithSpread(spread Spread, workers parallel.Workers) *Index {
 			(far.ReadsScratch(x.File, ref.Target) || ref.Use == Call && !x.NeverReturns(ref.Target) && far.ReadsScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size())))
 	})
 	for id := range FuncID(len(x.Funcs)) {
-		if x.Funcs[id].Has(fallsOff) {
+		if x.Funcs[id].Has(fallsOff) || x.ResolvesTLS(id) {
 			b.keepInPlace(id, OutOfReach)
 		}
 		refs := b.RefsOf(id)
@@ -79,6 +80,21 @@ func (b *builder) mayBeFar(ref *Ref, from FuncID) bool {
 	// A linker turns a call of a missing weak function into one of anything nearby, which never runs.
 	section := b.File.SectionAt(ref.Target)
 	return (ref.Func != None || section == nil || section.IsPLT()) && b.MayEnterFar(ref.Target)
+}
+
+// ResolvesTLS reports whether a function is that of a TLS descriptor, which is called through a pointer and keeps all registers.
+func (x *Index) ResolvesTLS(id FuncID) bool {
+	name := x.NameOf(id)
+	return name != nil && strings.Contains(x.Text(name), "tlsdesc")
+}
+
+// ChecksMarks reports whether the file asks that indirect branches lead only to marks, on a machine with far branches.
+func (x *Index) ChecksMarks() bool {
+	if x.Arch.Far == nil {
+		return false
+	}
+	marks, _ := x.Arch.Far.Checks(x.File)
+	return marks
 }
 
 // LacksMark reports whether an indirect branch to the instruction at addr, or to its copy, would fault.

@@ -259,8 +259,7 @@ func (u *updater) updateTables(moves *addrmap.Map) error {
 		".debug_aranges": u.followAranges, ".gdb_index": u.followGDBIndex, ".debug_names": u.followNames, ".debug_macro": u.followMacros,
 		".debug_pubnames": u.followPubs(0), ".debug_pubtypes": u.followPubs(0), ".debug_gnu_pubnames": u.followPubs(1), ".debug_gnu_pubtypes": u.followPubs(1),
 		".debug_frame": func(old []byte) ([][]byte, error) {
-			added, err := unwind.DebugFrames(old, u.moves.imageBase, u.moves.traits.DwarfReturnAddress, moves.Fragments, u.workers)
-			return [][]byte{old, added}, err
+			return unwind.DebugFrames(old, u.moves.imageBase, &u.moves.traits, moves, u.workers)
 		},
 	}
 	names := slices.Sorted(maps.Keys(follow))

@@ -60,8 +60,8 @@ func (im *Image) findMovedFunctions(moves *addrmap.Map) {
 	for _, jump := range moves.Overwrites {
 		if id := x.RangeAt(jump.Addr); id != index.None {
 			afterJump[id] = jump.Addr + vaddr.In(x.Arch.NearJumpSize)
-			if x.Spread != index.Near {
-				afterJump[id] = jump.Addr + vaddr.In(x.Arch.FarJumpSize)
+			if x.Arch.Far != nil {
+				afterJump[id] = jump.Range().End
 			}
 		}
 	}

@@ -28,7 +28,8 @@ func (im *Image) AddSFrame(moves *addrmap.Map) {
 		return id != index.None && im.index.Owner(id) == im.index.EntryAt(entry)
 	}
 	const align = 8
-	data := table.Write(vaddr.Virtual(im.file.Base, im.Next(align)), sframe.Code{Base: im.file.Base, Fragments: moves.Fragments, Owns: owns})
+	code := sframe.Code{Base: im.file.Base, Fragments: moves.Fragments, Owns: owns, LongJumps: moves.LongJumps(im.index.Arch.InstAlign)}
+	data := table.Write(vaddr.Virtual(im.file.Base, im.Next(align)), code)
 	im.sframe = im.replace(old.Name, !im.hasSymbolIn(old) && im.mayVacate(0, old), align, data)
 }
 

@@ -111,6 +111,16 @@ func (l *Layout) FrameEnds() (ends []vaddr.In) {
 	return ends
 }
 
+// UnsignedEntries returns the old entries at which a mark and a near jump have replaced the signing of the return address.
+func (l *Layout) UnsignedEntries() (entries []vaddr.In) {
+	for _, f := range l.functions {
+		if l.isForwarded(f) && f.Forwarding.NeedsMark && !f.Forwarding.IsFar {
+			entries = append(entries, f.Forwarding.Addr)
+		}
+	}
+	return entries
+}
+
 func (f *function) frame(addr vaddr.Out, size uint32, description *unwind.Description) unwind.Placed {
 	return unwind.Placed{Start: addr, Size: size, Description: description, Pad: func(old vaddr.In) vaddr.Out { return f.find(f.Pads, old) }}
 }

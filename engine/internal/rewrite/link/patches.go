@@ -82,13 +82,17 @@ func (l *Layout) forwardingJumps() (patches []Patch) {
 		if !l.isForwarded(f) {
 			continue
 		}
-		addr := f.Forwarding.Addr
-		a, from, to := l.index.Arch, vaddr.Unmoved(addr), f.entry()+vaddr.Out(f.Forwarding.Skipped)
+		a, addr := l.index.Arch, f.Forwarding.Addr
+		if jump = jump[:0]; f.Forwarding.NeedsMark {
+			jump = a.Far.AppendCallMark(jump)
+		}
+		markSize := len(jump)
+		from := vaddr.Add(vaddr.Unmoved(addr), uint32(markSize))
 		if f.Forwarding.IsFar {
-			jump = a.Far.AppendFarJump(jump[:0], l.index.LacksMark(l.index.Funcs[f.Func].Addr+vaddr.In(f.Forwarding.Skipped)))
-			a.WriteBits(arch.PairBits, jump, from, to)
+			jump = a.Far.AppendFarJump(jump, l.index.LacksMark(l.index.Funcs[f.Func].Addr))
+			a.WriteBits(arch.PairBits, jump[markSize:], from, f.entry())
 		} else {
-			jump = a.AppendJumpTo(jump[:0], from, to, f.Forwarding.Size)
+			jump = a.AppendJumpTo(jump, from, f.entry(), f.Forwarding.Size-uint8(markSize))
 		}
 		patches = appendOverwrite(patches, addr, jump)
 	}

@@ -19,14 +19,26 @@ type Code struct {
 	Fragments []addrmap.Fragment
 	// Owns reports whether an input address lies in any part of the function with that entry.
 	Owns func(entry, addr vaddr.In) bool
+	// LongJumps are those of the address map.
+	LongJumps []vaddr.InRange
 }
 
 // Write returns a section for a virtual address that describes the old code and the new.
 // New code whose original has no rows gets none.
 func (t *Table) Write(addr uint64, code Code) []byte {
-	functions, rows := slices.Clone(t.functions), slices.Clone(t.rows)
+	functions, rows := slices.Clone(t.functions), make([]byte, 0, len(t.rows))
+	for i := range functions {
+		functions[i].delayRows(&code)
+		rows = t.appendRows(rows, &functions[i])
+	}
 	for i := range code.Fragments {
 		for _, f := range t.describe(&code.Fragments[i], &code) {
+			switch {
+			case f.size > math.MaxUint16:
+				f.info |= 2
+			case f.size > math.MaxUint8:
+				f.info |= 1
+			}
 			rows = t.appendRows(rows, &f)
 			functions = append(functions, f)
 		}
@@ -45,6 +57,26 @@ func (t *Table) Write(addr uint64, code Code) []byte {
 		binary.LittleEndian.PutUint32(out[countsOffset+4*i:], uint32(field))
 	}
 	return append(out, rows...)
+}
+
+// delayRows lets the rule at the start of a long forwarding jump in an old function hold up to the jump's end.
+func (f *function) delayRows(code *Code) {
+	start := func(i int) uint64 { return vaddr.Virtual(code.Base, code.LongJumps[i].Start) }
+	i := sort.Search(len(code.LongJumps), func(i int) bool { return start(i) >= f.start })
+	if i == len(code.LongJumps) || start(i)-f.start >= uint64(f.size) {
+		return
+	}
+	rowAfter := func(offset uint32) int {
+		return sort.Search(len(f.rows), func(n int) bool { return f.rows[n].offset > offset })
+	}
+	from := uint32(start(i) - f.start)
+	to := from + code.LongJumps[i].Size()
+	switch first, end := rowAfter(from), rowAfter(to); {
+	case to >= f.size:
+		f.rows = f.rows[:first]
+	case first < end:
+		f.rows = slices.Concat(f.rows[:first], []row{{to, f.rows[end-1].rule}}, f.rows[end:])
+	}
 }
 
 // describe returns one entry for the fragment, or more if its origins have rows of different kinds or none.
@@ -115,14 +147,8 @@ func (t *Table) find(addr uint64) (f *function, rule []byte, size uint64) {
 	return f, rule, size
 }
 
-// appendRows encodes a new function's rows, and notes in it where and how.
+// appendRows encodes a function's rows, and notes in it where.
 func (t *Table) appendRows(dst []byte, f *function) []byte {
-	switch {
-	case f.size > math.MaxUint16:
-		f.info |= 2
-	case f.size > math.MaxUint8:
-		f.info |= 1
-	}
 	f.at = uint32(len(dst))
 	if t.version == 3 {
 		dst = append(wire.AppendFixed(dst, 2, uint64(len(f.rows))), f.info, f.info2, f.blockSize)

@@ -15,6 +15,7 @@ const Size, PageSize = 4, 4096
 // Whole instructions.
 const (
 	Nop         Word = 0xd503201f
+	CallPad     Word = 0xd503245f // bti c
 	PlainReturn Word = 0xd65f03c0
 )
 

@@ -16,18 +16,18 @@ type arm64Code struct{}
 func (arm64Code) trap() byte { return 0 }
 
 func (arm64Code) afterMark(file *elffile.File, entry vaddr.In) vaddr.In {
-	if word := a64.At(file.At(entry)); word.IsBTI() || word.SignsReturnAddress() {
+	if a64.At(file.At(entry)).IsBTI() {
 		return entry + a64.Size
 	}
 	return entry
 }
 
-// canForward is sure only that a near jump fits, as that is one word. Whether a far one would, it takes from the map.
-func (arm64Code) canForward(_ *elffile.File, moves *addrmap.Map, start vaddr.In, body []vaddr.InRange) bool {
+// canForward is sure only that a near jump fits, as that is one word. Whether a longer one would, it takes from the map.
+func (arm64Code) canForward(file *elffile.File, moves *addrmap.Map, start vaddr.In, body []vaddr.InRange) bool {
 	// Half of a branch's reach is surely near.
 	const near = 64 << 20
 	holdsStart := func(s vaddr.InRange) bool { return s.Has(start) }
-	if moves.Fragments[len(moves.Fragments)-1].End() > near {
+	if moves.Fragments[len(moves.Fragments)-1].End() > near || a64.At(file.At(start)).SignsReturnAddress() {
 		return !slices.ContainsFunc(moves.Doubled, holdsStart)
 	}
 	return slices.ContainsFunc(body, holdsStart)
