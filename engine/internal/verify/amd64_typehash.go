@@ -18,3 +18,6 @@ func (w amd64Worker) checkTypeHashes() error {
 	}
 	return nil
 }
+
+// leavesTypeHash is false, as nothing tells data from code here.
+func (amd64Worker) leavesTypeHash(*function) bool { return false }

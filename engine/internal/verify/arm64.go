@@ -188,6 +188,11 @@ func (w *arm64Worker) keepsMark(old vaddr.In, now vaddr.Out) bool {
 // checkTypeHashes has nothing to do: such a hash is data before a function here, which no forwarding jump may cover.
 func (*arm64Worker) checkTypeHashes() error { return nil }
 
+func (w *arm64Worker) leavesTypeHash(f *function) bool {
+	hash := f.home.Start - a64.Size
+	return w.literals.Has(hash) && !w.isPadding(w.in.bytes(hash, a64.Size)) && w.newWord(f.newEntry-a64.Size) != w.oldWord(hash)
+}
+
 // explore visits a few of the input's instructions from start on, along direct jumps. visit says whether to go on past one.
 func (w *arm64Worker) explore(start vaddr.In, steps int, visit func(addr vaddr.In, word a64.Word) bool) {
 	var room [16]vaddr.In

@@ -97,6 +97,9 @@ func TestARM64AddressFaults(t *testing.T) {
 		{"number that has become an address", `in "locker": has a new offset`, func(p *pair) {
 			p.setInOutput(p.oldWordIn("locker", isWord(0x910005ce)), func(w a64.Word) a64.Word { return w ^ nextOffset })
 		}},
+		{"hash left behind", `new address for .* "hopTarget", but the data before its entry`, func(p *pair) {
+			p.setEverywhere(vaddr.In(p.old("hopTarget"))-a64.Size, 0x12345678)
+		}},
 		{"literal", `in the new "constants": accesses`, func(p *pair) {
 			p.flip(p.findWord("constants", func(w a64.Word) bool { return w.AccessesAtOffset() && w.Rd() == 1 }), nextOffset)
 		}},

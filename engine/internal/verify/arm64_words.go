@@ -68,6 +68,12 @@ func (w *arm64Worker) compareWord(s *site) (count uint32, err error) {
 		return 1, w.compareWithVeneer(s)
 	case flow != a64.Next && s.before.IsRelative():
 		return 1, w.compareBranch(s)
+	case !s.isCopy() && s.before.IsADR() && s.after.AddsOffset() && w.oldWord(s.old-a64.Size) == a64.Nop && w.isUnderForwardingJump(s.old-a64.Size):
+		// This is what the jump has left of a relaxed pair. The copy has the whole pair, so nothing may lead here.
+		if now := w.copyOf(s.old); same(s.old, now) || w.newWord(now) != s.after {
+			return 0, w.differs(s)
+		}
+		return 1, nil
 	case s.before == s.after || !s.after.IsADRP() || s.before.IsADRP():
 	case s.before == a64.Nop && a64.After(original, 1).IsADR():
 		return 2, w.compareWithRelaxedPair(s, a64.After(original, 1))

@@ -51,6 +51,8 @@ type machine interface {
 	checkValueFlow() error
 	checkTables() error
 	checkTypeHashes() error
+	// leavesTypeHash reports whether data stands right before the old entry, and not before the new one.
+	leavesTypeHash(f *function) bool
 }
 
 // conventions are the numbers that differ between machines.

@@ -84,6 +84,8 @@ func (c *checker) checkValue(u use, f *function) error {
 		return c.faultOut(u.site, "refers to %s, but in the input to %s", c.describeOut(u.now), c.describe(u.old))
 	case !c.knowsPointers && !f.isGo:
 		return c.faultOut(u.site, "has a new address for %s, but without relocations its other uses can't be found", c.describe(u.old))
+	case u.old == f.home.Start && c.machine.leavesTypeHash(f):
+		return c.faultOut(u.site, "has a new address for %s, but the data before its entry, which may be its type's hash, has not moved", c.describe(u.old))
 	case u.old == f.home.Start && u.now%2 == 1 && u.old%2 == 0:
 		return c.faultOut(u.now, "is odd, so that C++ would take its address for a virtual function's offset")
 	}

@@ -116,6 +116,8 @@ function hopper
   br x1
 end hopper
 
+  .p2align 4
+  .word 0, 0, 0, 0 // room for the hash of its type
 function hopTarget
   bti j
   mov w0, #6
