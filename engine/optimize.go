@@ -96,7 +96,10 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	decided, text := j.makeCode(b, matched, o)
+	decided, text, err := j.makeCode(b, matched, o)
+	if err != nil {
+		return nil, err
+	}
 	figures := codeFigures(b, matched, decided)
 	// That was the plan's last use. Collecting now lets linking reuse its memory, where the heap would otherwise grow.
 	runtime.GC()
@@ -146,7 +149,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 }
 
 // makeCode plans, assembles and orders the new code. If it turns out that its branches may not reach, it starts again with ones that do.
-func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (*plan.Plan, asm.Text) {
+func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (*plan.Plan, asm.Text, error) {
 	var dataSize uint64
 	if start, end := b.Index.File.Extent(); len(o.Data.Sections) > 0 {
 		dataSize = uint64(end - start)
@@ -156,20 +159,25 @@ func (j *operation) makeCode(b *program.Program, matched *match.Result, o *Optim
 		code := asm.Assemble(b.Index, decided, j.Workers)
 		// Sizes are final, which the order of the functions depends on.
 		text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
-		if !j.widen(b, matched, rewrite.Spread(b, text, dataSize)) {
-			return decided, text
+		if isWider, err := j.widen(b, matched, rewrite.Spread(b, text, dataSize)); !isWider {
+			return decided, text, err
 		}
 	}
 }
 
 // widen prepares the program for new code with a spread, and reports whether that is wider than before.
-func (j *operation) widen(b *program.Program, matched *match.Result, spread index.Spread) bool {
+func (j *operation) widen(b *program.Program, matched *match.Result, spread index.Spread) (bool, error) {
 	if spread <= b.Index.Spread {
-		return false
+		return false, nil
+	}
+	// A far branch changes a register that Go's calls may keep, and the runtime's tables know nothing of it.
+	if b.Go != nil {
+		return false, fmt.Errorf("%s: is a Go program for arm64 whose code and data span nearly 128 MiB or more, so that no branch would reach new code; "+
+			"allocate its largest arrays at run time and load its largest embedded files from disk, or ship it as it is", b.Path)
 	}
 	b.Index = b.Index.WithSpread(spread, j.Workers)
 	matched.Rebuild(&b.Input, j.Workers)
-	return true
+	return true, nil
 }
 
 func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle uint64) *plan.Plan {

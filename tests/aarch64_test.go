@@ -48,8 +48,10 @@ var execOfPath = regexp.MustCompile(`(?m)^((?:\[\S+\] )*(?:! )?exec) (\S*[/$])`)
 
 // runForAArch64 runs testdata/GROUP/NAME.txtar as TestScripts/arm64/GROUP-NAME if it asks for that,
 // and testdata/arm64/NAME.txtar as TestScripts/arm64/NAME.
-func runForAArch64(t *testing.T) {
-	all, _ := filepath.Glob("testdata/*/*.txtar")
+func runForAArch64(t *testing.T) { runMatchesForAArch64(t, "testdata/*/*.txtar", setup) }
+
+func runMatchesForAArch64(t *testing.T, pattern string, setup func(*testscript.Env) error) {
+	all, _ := filepath.Glob(pattern)
 	dir := t.TempDir()
 	var scripts []string
 	for _, path := range all {

@@ -21,6 +21,7 @@ var everyGoScript = flag.Bool("every-go-script", false, "run all of testdata/go 
 const eachReleaseMark = "\n# This runs under each release of Go.\n"
 
 // runUnderOtherGoReleases runs testdata/go/NAME.txtar as TestScripts/RELEASE/NAME, with that release as the go command.
+// A wide run also has testdata/arm64/go.txtar as TestScripts/RELEASE-arm64/go.
 func runUnderOtherGoReleases(t *testing.T) {
 	roots, err := goroots.All()
 	if err != nil {
@@ -35,11 +36,13 @@ func runUnderOtherGoReleases(t *testing.T) {
 		if root.Release == version.Lang(runtime.Version()) {
 			continue
 		}
-		t.Run(root.Release, func(t *testing.T) {
-			runScripts(t, x86, scripts, func(env *testscript.Env) error {
-				env.Setenv("PATH", root.Bin()+":"+env.Getenv("PATH"))
-				return setup(env)
-			})
-		})
+		withRelease := func(env *testscript.Env) error {
+			env.Setenv("PATH", root.Bin()+":"+env.Getenv("PATH"))
+			return setup(env)
+		}
+		t.Run(root.Release, func(t *testing.T) { runScripts(t, x86, scripts, withRelease) })
+		if isWide() {
+			t.Run(root.Release+"-"+aarch64Group, func(t *testing.T) { runMatchesForAArch64(t, "testdata/arm64/go.txtar", withRelease) })
+		}
 	}
 }

@@ -80,7 +80,7 @@ type Patterns interface {
 	StartMayFault(code []byte) bool
 	// AccessesOnePlace reports whether the first instruction of code is a plain load or store with no index register.
 	AccessesOnePlace(code []byte) bool
-	// IsAnchor reports whether the code takes addr only to work out where the GOT is.
+	// IsAnchor reports whether the code takes addr only for a purpose that the old address still serves, such as to work out where the GOT is.
 	IsAnchor(file *elffile.File, addr vaddr.In) bool
 	// PossibleRelativeFields yields each place in code where a relative field could be, if code is not decoded
 	// or is data, with the two targets that the field may have.

@@ -114,6 +114,8 @@ func (list Rewrites) In(start, end vaddr.In) Rewrites {
 type RewriteContext interface {
 	// IsEntered reports whether instruction i is reached other than from the one before.
 	IsEntered(i int) bool
+	// DropsNops reports whether even the NOPs inside a block may be left out.
+	DropsNops() bool
 	// FieldAt returns the address field that starts at site.
 	FieldAt(site vaddr.In) (Field, bool)
 }

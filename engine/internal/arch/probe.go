@@ -49,6 +49,8 @@ type Probing struct {
 	Prober
 	// All is everything that can be live. Scratch is the part that the ABI lets no function pass to another.
 	All, Scratch Live
+	// GoOnly is the part that only GoProbes may change. GoPassed is what Go code may pass to a callee or a caller.
+	GoOnly, GoPassed Live
 	// ScratchIsShortLived says that most code overwrites Scratch at once, so that its uses can be followed through the whole program.
 	ScratchIsShortLived bool
 	// CountsInBytes says that a probe updates only the lowest byte of a counter. See package counters.

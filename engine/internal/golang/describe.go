@@ -100,15 +100,16 @@ func (p *Program) whyImmovable(f Func) index.Reason {
 	if f.Flag != 0 || f.FuncID != funcIDNormal && f.FuncID != funcIDWrapper {
 		return index.SpecialToRuntime
 	}
-	// Other values tell the runtime to restart a sequence of instructions, which reordering could break.
-	// Go's x86 assembler makes none.
-	for _, value := range PCValues(p.PCTab, f.PCDataOffset(PCDataUnsafePoint)) {
-		if value != UnsafePointSafe && value != UnsafePointUnsafe {
+	// The only other value tells the runtime to start the function again. Neither machine's assembler makes it.
+	for _, value := range PCValues(p.PCTab, f.PCDataOffset(PCDataUnsafePoint), p.Quantum) {
+		if value > UnsafePointSafe || value < UnsafePointRestart2 {
 			return index.SpecialToRuntime
 		}
 	}
-	size := vaddr.OffsetFrom(f.Code.Start, f.Code.End)
-	if tree, ok := p.InlineTree(f); !ok || f.DeferReturn >= size || slices.ContainsFunc(tree, func(call InlinedCall) bool { return call.ParentPC >= size }) {
+	isAstray := func(offset vaddr.Offset) bool {
+		return uint32(offset) >= f.Code.Size() || uint32(offset)%p.Quantum != 0
+	}
+	if tree, ok := p.InlineTree(f); !ok || isAstray(f.DeferReturn) || slices.ContainsFunc(tree, func(call InlinedCall) bool { return isAstray(call.ParentPC) }) {
 		return index.UnsupportedUnwind
 	}
 	return index.Movable

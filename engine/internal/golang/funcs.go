@@ -33,6 +33,8 @@ const (
 
 	PCDataUnsafePoint, PCDataInlTreeIndex = 0, 2
 	UnsafePointSafe, UnsafePointUnsafe    = -1, -2
+	// A goroutine that is preempted in a run of either value goes on at the run's start.
+	UnsafePointRestart1, UnsafePointRestart2 = -3, -4
 
 	FuncDataInlTree = 3
 	NoFuncData      = ^uint32(0)
@@ -132,7 +134,7 @@ func (p *Program) InlineTree(f Func) (tree []InlinedCall, ok bool) {
 		return nil, true
 	}
 	count := 0
-	for _, node := range PCValues(p.PCTab, f.PCDataOffset(PCDataInlTreeIndex)) {
+	for _, node := range PCValues(p.PCTab, f.PCDataOffset(PCDataInlTreeIndex), p.Quantum) {
 		count = max(count, int(node)+1)
 	}
 	data := p.content(Slice{Addr: p.Module.GoFunc + uint64(f.FuncData[FuncDataInlTree]), Len: uint64(count)}, uint64(unsafe.Sizeof(InlinedCall{})))

@@ -42,7 +42,7 @@ func TestLinesAgreeWithGosym(t *testing.T) {
 		if !ok || p.nameOf(f) != want.Name {
 			t.Fatalf("%s is not found at %#x", want.Name, want.Entry)
 		}
-		for end, line := range PCValues(p.PCTab, f.PCLn) {
+		for end, line := range PCValues(p.PCTab, f.PCLn, p.Quantum) {
 			if _, wantLine, _ := table.PCToLine(want.Entry + uint64(end) - 1); wantLine != int(line) {
 				t.Fatalf("%s+%#x: line %d, want %d", want.Name, end-1, line, wantLine)
 			}

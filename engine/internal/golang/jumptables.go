@@ -21,7 +21,7 @@ func (p *Program) jumpTableEntries(x *index.Index) (sites []vaddr.In) {
 	slices.SortFunc(tables, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
 	tables = slices.Compact(tables)
 	for i := range x.Refs {
-		if target := x.Refs[i].Target; target > tables[0].Start {
+		if target := x.Refs[i].Target; target > tables[0].Start && x.Refs[i].Use != index.Page {
 			next, _ := slices.BinarySearchFunc(tables, target, func(t vaddr.InRange, addr vaddr.In) int { return cmp.Compare(t.Start, addr) })
 			tables[next-1].End = min(tables[next-1].End, target)
 		}

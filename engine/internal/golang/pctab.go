@@ -11,8 +11,8 @@ import (
 //
 // Such a table gives each byte of a function a value, such as its line. For each run of bytes with
 // one value, this yields where the run ends and the value. A run is stored as two varints: the change from the
-// value before, which starts as -1, and the length. A change of 0 ends the table.
-func PCValues(pctab []byte, offset uint32) iter.Seq2[vaddr.Offset, int32] {
+// value before, which starts as -1, and the length in units of quantum. A change of 0 ends the table.
+func PCValues(pctab []byte, offset, quantum uint32) iter.Seq2[vaddr.Offset, int32] {
 	return func(yield func(vaddr.Offset, int32) bool) {
 		if offset == 0 || int(offset) >= len(pctab) {
 			return
@@ -23,10 +23,10 @@ func PCValues(pctab []byte, offset uint32) iter.Seq2[vaddr.Offset, int32] {
 				return
 			}
 			length, m := binary.Uvarint(data[n:])
-			if m <= 0 || length >= uint64(vaddr.Limit-end) {
+			if m <= 0 || length >= uint64(vaddr.Limit-end)/uint64(quantum) {
 				return
 			}
-			data, end, value = data[n+m:], vaddr.Add(end, uint32(length)), value+int32(change)
+			data, end, value = data[n+m:], vaddr.Add(end, uint32(length)*quantum), value+int32(change)
 			if !yield(end, value) {
 				return
 			}

@@ -36,6 +36,8 @@ type Program struct {
 	ModuleAddr vaddr.In
 	// Text is Module.Text, from which offsets of code count.
 	Text vaddr.In
+	// Quantum is the unit, in bytes, in which PCTab counts code.
+	Quantum uint32
 	// These are the contents of the module's slices.
 	PCTab, funcnametab, pclntable []byte
 	ftab                          []FuncTab
@@ -46,14 +48,11 @@ func Read(file *elffile.File) (*Program, error) {
 	if file.Section(".go.buildinfo") == nil && file.Section(".gopclntab") == nil {
 		return nil, nil
 	}
-	if elf.Machine(file.Header.Machine) != elf.EM_X86_64 {
-		return nil, errors.New("is a Go program for arm64; only those for amd64 are supported")
-	}
 	release, err := releaseOf(file)
 	if err != nil {
 		return nil, err
 	}
-	p := &Program{file: file, release: release}
+	p := &Program{file: file, release: release, Quantum: machines.Of(file).InstAlign}
 	if err := p.findModule(); err != nil {
 		return nil, err
 	}

@@ -96,7 +96,7 @@ func (p *Program) nameFunctions(t *symbolTable) {
 		if f.Flag&funcFlagAsm != 0 || f.FuncID == funcIDWrapper && hasGo[name] {
 			name += ".abi0"
 		}
-		for end := range PCValues(p.PCTab, f.PCSP) {
+		for end := range PCValues(p.PCTab, f.PCSP, p.Quantum) {
 			size = uint32(end)
 		}
 		t.add(name, elf.STT_FUNC, f.Code.Start, min(size, f.Code.Size()))

@@ -22,8 +22,8 @@ const (
 // callGraph is what the direct calls between functions mean for their gates.
 type callGraph struct {
 	entries []entryKind
-	// tight says that a goroutine's stack may have no room for a gate's call of the runtime.
-	tight []bool
+	// tight says that a goroutine's stack may have no room for a gate's call of the runtime. tightAtEntry says so up to the function's own check.
+	tight, tightAtEntry []bool
 }
 
 // callees yields a function's direct calls of functions, and its jumps to them.
@@ -42,7 +42,7 @@ func callees(x *index.Index, id index.FuncID) iter.Seq[*index.Ref] {
 
 func newCallGraph(program *cfg.Input) *callGraph {
 	x := program.Index
-	c := &callGraph{entries: make([]entryKind, len(x.Funcs)), tight: make([]bool, len(x.Funcs))}
+	c := &callGraph{entries: make([]entryKind, len(x.Funcs)), tight: make([]bool, len(x.Funcs)), tightAtEntry: make([]bool, len(x.Funcs))}
 	isCalled, isEntered := make([]bool, len(x.Funcs)), make([]bool, len(x.Funcs))
 	for id := range index.FuncID(len(x.Funcs)) {
 		if f := &x.Funcs[id]; f.Parent == index.None {
@@ -129,6 +129,11 @@ func (c *callGraph) findTight(x *index.Index) {
 	for id := index.FuncID(0); hasGo && int(id) < len(x.Funcs); id++ {
 		if x.Funcs[id].Has(index.NoRedZone) && !checks[id] && !c.tight[id] {
 			c.tight[id] = !x.List(id, listing) || x.Arch.Probes.HasLargeFrame(listing)
+		}
+		if c.tight[id] {
+			for ref := range callees(x, id) {
+				c.tightAtEntry[ref.Func] = x.Funcs[ref.Func].Has(index.NoRedZone)
+			}
 		}
 	}
 }

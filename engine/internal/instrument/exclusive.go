@@ -22,7 +22,8 @@ func (p *planner) isExclusive(id cfg.BlockID) bool {
 func (p *planner) countAfterStore(a *arc, word uint32) {
 	for i, end := p.builder.Instructions(a.to); i < end && p.arcsInto(a.to) == 1; i++ {
 		if inst := &p.builder.Listing.Insts[i]; inst.Role == arch.ClosesExclusive {
-			p.probes[a.to] = append(p.probes[a.to], p.counter(inst.End(), word, p.prober.All))
+			rest := p.effectOf(i+1, end)
+			p.probes[a.to] = append(p.probes[a.to], p.counter(inst.End(), word, rest.reads|p.liveAfter(a.to)&^rest.kills))
 			return
 		}
 	}

@@ -139,7 +139,9 @@ type effect struct{ reads, kills arch.Live }
 func (p *planner) findLiveFlags() flagUse {
 	g, l := p.graph, p.builder.Listing
 	p.passed, p.frameReads = p.passedOn(), g.Frame.Reads()
-	p.reserved = p.prober.NamedByFrame(p.frameReads)
+	if p.reserved = p.prober.NamedByFrame(p.frameReads); p.style != arch.GoProbes {
+		p.reserved |= p.prober.GoOnly
+	}
 	p.live, p.effects = flat.Cleared(p.live, len(g.Blocks)), flat.Cleared(p.effects, len(g.Blocks))
 	for id := range g.Hubs() {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))

@@ -40,7 +40,8 @@ type gate struct{ test, wait plan.StubID }
 
 // canGate reports whether a gate may stand before a block.
 func (p *planner) canGate(id cfg.BlockID) bool {
-	return id < p.graph.Hubs() && p.prober.FitsGate(p.live[id]|p.reserved) && !p.isExclusive(id) && p.roles[id] != tracedBlock && !p.calls.tight[p.graph.Func]
+	isTight := p.calls.tight[p.graph.Func] || id == 0 && p.calls.tightAtEntry[p.graph.Func]
+	return id < p.graph.Hubs() && p.prober.FitsGate(p.live[id]|p.reserved) && !p.isExclusive(id) && p.roles[id] != tracedBlock && !isTight
 }
 
 // chooseRoles finds the traced blocks, and puts a gate after each and on every loop.

@@ -164,7 +164,7 @@ func (p *planner) inlinePlace(a *arc) (id cfg.BlockID, addr vaddr.In, live arch.
 		case cfg.FallThrough, cfg.Jump:
 			return a.from, vaddr.Add(block.Addr, block.Body), p.liveAfter(a.from), true
 		case cfg.IndirectJump, cfg.Stop:
-			return a.from, insts[end-1].Addr, p.liveAfter(a.from), true
+			return a.from, insts[end-1].Addr, p.liveAfter(a.from) | p.effectOf(end-1, end).reads, true
 		}
 	}
 	if a.to == cfg.Exit || a.countsBlock || a.has(counters.ToOutside|counters.IsGate) || p.arcsInto(a.to) != 1 {

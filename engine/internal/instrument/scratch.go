@@ -53,6 +53,9 @@ func findScratchKeepers(x *index.Index, workers parallel.Workers) []bool {
 
 // passedOn returns what the function that is being planned is taken to pass to other code, whatever its conventions.
 func (p *planner) passedOn() arch.Live {
+	if p.style == arch.GoProbes {
+		return p.prober.GoPassed
+	}
 	if keeps := p.conventions.keepsScratch; keeps != nil && (keeps[p.graph.Func] || p.usesScratch()) {
 		return p.prober.All
 	}

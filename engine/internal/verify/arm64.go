@@ -3,7 +3,6 @@ package verify
 import (
 	"bytes"
 	"debug/elf"
-	"errors"
 	"slices"
 	"sync"
 
@@ -54,9 +53,6 @@ var arm64Conventions = conventions{
 }
 
 func (w *arm64Worker) survey() error {
-	if w.in.Section(".gopclntab") != nil {
-		return errors.New("Go programs can't be verified for AArch64")
-	}
 	// GNU_PROPERTY_AARCH64_FEATURE_1_AND, and two of its bits.
 	const features, bti, guardedStack = 0xc0000000, 1, 4
 	bits := w.in.Property(features)

@@ -226,6 +226,9 @@ func (w *arm64Worker) compareNearAddress(s *site) (count uint32, err error) {
 	if s.before.IsADR() && same(old, now) && w.isDispatchOrigin(s.old) {
 		return count, nil
 	}
+	if s.before.IsADR() && same(old, now) && w.onlyNamesCaller(s.old) {
+		return count, nil
+	}
 	return count, w.useAddress(s.old, s.now, s.before, old, now)
 }
 

@@ -33,6 +33,8 @@ type goLayout struct {
 	itabLinks, itabOffset int
 	// mixesFuncValues says that function values lie among the funcdata.
 	mixesFuncValues bool
+	// quantum is the machine's unit for lengths of code.
+	quantum uint64
 }
 
 func goLayoutOf(file *elffile.File) (layout goLayout, known bool) {
@@ -127,6 +129,7 @@ func (c *checker) checkGoModule() error {
 // oldGoModule returns the input's module and its address. It has no words if it is not found.
 func (c *checker) oldGoModule() (m goModule[vaddr.In], addr vaddr.In) {
 	layout, known := goLayoutOf(c.in.File)
+	layout.quantum = uint64(c.conventions.shortest)
 	if s := c.in.Section(".go.module"); s != nil {
 		addr = s.Start()
 	} else {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -122,21 +121,10 @@ func (c *checker) goItabMethods(itab uint64) vaddr.InRange {
 
 // goJumpTables returns the constants that a moved function jumps through, as far as they lead back into it.
 func (c *checker) goJumpTables() (tables []vaddr.InRange) {
-	var inst amd64.Inst
 	for _, f := range c.golang.functions {
-		// If the last instruction took an address, that is start, and it went to holders.
-		start, holders := vaddr.In(0), amd64.RegSet(0)
-		for addr := f.home.Start; f.jumpsIndirectly && addr < f.home.End && amd64.Decode(c.in.At(addr), &inst); addr = vaddr.Add(addr, uint32(inst.Len)) {
-			code := c.in.At(addr)
-			if m, ok := inst.Memory(code); ok && inst.Flow == amd64.IndirectJump && holders.Has(m.Base) && m.Scale == 8 && m.Disp == 0 {
+		if f.jumpsIndirectly {
+			for _, start := range c.machine.findGoJumpTables(f.home.InRange) {
 				tables = append(tables, c.wordsInto(f, start))
-			}
-			if inst.IsNop() {
-				continue
-			}
-			holders = 0
-			if inst.RIPRelative() && inst.Access() == amd64.NoAccess {
-				start, holders = vaddr.Add(addr, uint32(inst.Len)+uint32(inst.Disp(code))), inst.Writes(code)
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -38,7 +37,7 @@ type goFunction struct {
 }
 
 // Positions in a function's tables and data.
-const goPCSP, goPCFile, goPCLn, goInlTreeIndex, goInlTree = 0, 1, 2, 5, 3
+const goPCSP, goPCFile, goPCLn, goUnsafePoints, goInlTreeIndex, goInlTree = 0, 1, 2, 3, 5, 3
 
 // entryAt returns the entry that holds addr, or nil.
 func (t *goTables[P]) entryAt(addr P) *goFuncTab {
@@ -91,7 +90,7 @@ func (t *goTables[P]) valueTable(offset uint32, entry P) (runs goValueTable[P]) 
 		if change == 0 && last.end != entry {
 			return runs
 		}
-		end := uint64(last.end) + r.unsigned()
+		end := uint64(last.end) + uint64(uint32(r.unsigned())*uint32(t.quantum))
 		last = goValueRun[P]{P(end), last.value + int32(-(change&1)^change>>1)}
 		if r.bad || end>>32 != 0 {
 			return runs
@@ -167,6 +166,28 @@ func (g *goComparison) checkRecord() error {
 		g.oldTables = append(g.oldTables, g.golang.old.valueTable(offset, g.f.home.Start))
 		g.newTables = append(g.newTables, g.golang.now.valueTable(g.now.tables[i], g.f.newEntry))
 	}
+	if len(g.oldTables) > goUnsafePoints {
+		return g.settleRestarts()
+	}
+	return nil
+}
+
+// settleRestarts takes the restarts out of the old unsafe points, as the runtime would look for their starts in the new table.
+// To restart at a sequence's first instruction changes nothing, so that may be safe. The others must not be preempted.
+func (g *goComparison) settleRestarts() error {
+	const safe, unsafe, lastRestart = -1, -2, -4
+	var settled goValueTable[vaddr.In]
+	start := g.f.home.Start
+	for _, run := range g.oldTables[goUnsafePoints] {
+		if run.value < lastRestart {
+			return g.fault(start, "has moved, but the Go runtime may start its function again from there")
+		}
+		if run.value < unsafe {
+			settled, run.value = append(settled, goValueRun[vaddr.In]{min(vaddr.Add(start, g.conventions.shortest), run.end), safe}), unsafe
+		}
+		settled, start = append(settled, run), run.end
+	}
+	g.oldTables[goUnsafePoints] = settled
 	return nil
 }
 
@@ -206,11 +227,12 @@ func (g *goComparison) checkReturnAddresses() error {
 			if agrees, _ := g.agree(goPCSP, vaddr.Add(p.Old, p.Size), vaddr.Add(p.New, p.Size)); agrees || p.Kind != addrmap.Copy {
 				continue
 			}
-			var inst amd64.Inst
-			for code := g.in.bytes(p.Old, p.Size); amd64.Decode(code, &inst); code = code[inst.Len:] {
-				if len(code) == int(inst.Len) && (inst.Flow == amd64.Call || inst.Flow == amd64.IndirectCall) {
-					return g.faultOut(vaddr.Add(p.New, p.Size), "is a return address with another frame size than in the input")
-				}
+			last := instruction{size: 1}
+			for code := g.in.bytes(p.Old, p.Size); len(code) > 0 && last.size > 0; code = code[last.size:] {
+				last = g.machine.decode(code)
+			}
+			if last.isCall() {
+				return g.faultOut(vaddr.Add(p.New, p.Size), "is a return address with another frame size than in the input")
 			}
 		}
 	}

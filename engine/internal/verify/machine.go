@@ -34,6 +34,8 @@ type machine interface {
 	tieOf(r *elffile.Relocation, inCode bool) (kind tieKind, lead vaddr.In)
 	// findBound returns the fields and GOT slots from which the code takes addr.
 	findBound(code vaddr.InRange, addr vaddr.In) []vaddr.In
+	// findGoJumpTables returns the addresses that a Go function's switches jump through.
+	findGoJumpTables(function vaddr.InRange) []vaddr.In
 
 	// checkPieces checks those of a fragment, but for the inlined ones.
 	checkPieces(f *function, pieces []addrmap.Piece, text []byte) error

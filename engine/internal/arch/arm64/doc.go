@@ -25,7 +25,7 @@
 //	shape         instructions without their registers and constants, to match a profile to another build
 //	relocations   what each relocation type means
 //	far           branches that reach further than 128 MiB
-//	probe*        the code that counts, and the registers that it may borrow
+//	probe*        the code that counts, in Go programs too, and the registers that it may borrow
 //	runtime*      what instrumented code runs on
 //	encode        jumps, calls, NOPs and fields
 //

@@ -62,7 +62,7 @@ func (d *decoder) mayStartErratum(i int, c arch.RewriteContext) bool {
 		word := d.words[next]
 		_, writes := word.registers()
 		switch {
-		case word == nop && (!d.follows(next+1) || c.IsEntered(next+1) || d.words[next+1] == nop): // a block's last NOPs are dropped
+		case word == nop && (c.DropsNops() || !d.follows(next+1) || c.IsEntered(next+1) || d.words[next+1] == nop): // a block's last NOPs are dropped
 			return true
 		case next > i+1 && word.hasPageOffset() && word.rn() == page:
 			return true
@@ -75,5 +75,5 @@ func (d *decoder) mayStartErratum(i int, c arch.RewriteContext) bool {
 
 // mayEndErratum reports whether instruction i may come to follow a load or store that it did not follow before, as in erratum 835769.
 func (d *decoder) mayEndErratum(i int, c arch.RewriteContext) bool {
-	return d.words[i].isWideMultiplyAdd() && i > 0 && (c.IsEntered(i) || d.listing.Insts[i-1].Flow == arch.Call || d.isVeneered(i))
+	return d.words[i].isWideMultiplyAdd() && i > 0 && (c.IsEntered(i) || d.listing.Insts[i-1].Flow == arch.Call || d.isVeneered(i) || d.words[i-1] == nop && c.DropsNops())
 }

@@ -21,7 +21,9 @@ func decoderOf(code []byte) (*decoder, vaddr.InRange) {
 
 type plainContext struct{}
 
-func (plainContext) IsEntered(int) bool                  { return false }
+func (plainContext) IsEntered(int) bool { return false }
+
+func (plainContext) DropsNops() bool                     { return false }
 func (plainContext) FieldAt(vaddr.In) (arch.Field, bool) { return arch.Bits, true }
 
 func FuzzAnalyses(f *testing.F) {

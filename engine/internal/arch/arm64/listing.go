@@ -145,7 +145,7 @@ func (d *decoder) addressIn(i int, r Reg) (addr vaddr.In, ok bool) {
 	case d.words[i].isADR(), d.words[i].isADRP():
 		return d.target(i), true
 	case d.words[i].addsPageOffset():
-		if page := d.writer(i, d.words[i].rn()); page >= 0 && d.words[page].isADRP() {
+		if page := d.writer(i, d.words[i].rn()); page >= 0 && d.words[page].loadsPage(d.addr(page)) {
 			return vaddr.Add(d.target(page), d.words[i].bits(10, 12)), true
 		}
 	}

@@ -44,8 +44,13 @@ func (isa) IsTypeHash([]byte) bool { return false }
 // IsJumpThunk is false: hardening puts only calls through thunks.
 func (isa) IsJumpThunk([]byte, bool) bool { return false }
 
-// IsAnchor is false, as no code model works the GOT out from an address in the code.
-func (isa) IsAnchor(*elffile.File, vaddr.In) bool { return false }
+// IsAnchor matches the address after a call of Duff's device in Go 1.25. That has no frame, so its caller makes up a record for
+// profilers that follow frame pointers. Nothing returns through it, and the old body has the same name.
+func (isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {
+	const takeAddress, storeRecord Inst = 0x1000009b, 0xa93eeffd // adr x27, .+16; stp x29, x27, [sp, #-24]
+	code := file.At(addr - 4*instSize)
+	return instAt(code) == takeAddress && instAt(code[instSize:]) == storeRecord
+}
 
 // FindSecondArgument finds the last instruction that sets x1 on the straight way to the first call. It must do nothing else, and none after it may read x1.
 func (isa) FindSecondArgument(code []byte) (offset uint32, ok bool) {

@@ -15,7 +15,7 @@ type prober struct{}
 
 func probing() arch.Probing {
 	return arch.Probing{
-		Prober: prober{}, All: borrowable, Scratch: 1<<ip0 | 1<<ip1,
+		Prober: prober{}, All: borrowable, Scratch: 1<<ip0 | 1<<ip1, GoOnly: goOnly, GoPassed: goPassed,
 		CountsInBytes: true, LinkField: pairField, RuntimeFrames: runtimeFrames,
 	}
 }
@@ -96,13 +96,16 @@ func (prober) FitsGate(live arch.Live) bool { return bits.OnesCount32(uint32(bor
 
 func (r prober) CountingSaves(live arch.Live) bool { return !r.FitsGate(live) }
 
-func (r prober) AppendCount(out arch.ProbeCode, _ arch.ProbeStyle, live arch.Live) arch.ProbeCode {
+func (r prober) AppendCount(out arch.ProbeCode, s arch.ProbeStyle, live arch.Live) arch.ProbeCode {
 	p := probe{out, len(out.Code)}
-	if r.CountingSaves(live) {
+	switch {
+	case r.CountingSaves(live) && s == arch.GoProbes:
+		p.countInCrowdedGo(live)
+	case r.CountingSaves(live):
 		p.add(pair(pushPair, ip0, ip1))
 		p.count(ip0, ip1, nop)
 		p.add(pair(popPair, ip0, ip1), nop)
-	} else {
+	default:
 		address, value := borrow(live)
 		p.count(address, value, nop)
 	}
@@ -110,8 +113,12 @@ func (r prober) AppendCount(out arch.ProbeCode, _ arch.ProbeStyle, live arch.Liv
 }
 
 // AppendRecordTarget is always careful. The recorder finds the target and the site on the stack, after the link register.
-func (prober) AppendRecordTarget(out arch.ProbeCode, _ arch.ProbeStyle, d arch.Decoder, i int, _ bool) (arch.ProbeCode, bool) {
+func (prober) AppendRecordTarget(out arch.ProbeCode, s arch.ProbeStyle, d arch.Decoder, i int, _ bool) (arch.ProbeCode, bool) {
 	p, branch := probe{out, len(out.Code)}, d.(*decoder).words[i]
+	if s == arch.GoProbes {
+		ok := p.recordGoCall(branch)
+		return p.ProbeCode, ok
+	}
 	p.add(pair(pushTwoPairs, lr, branch.rn()))
 	if checksSignature := branch.bit(11); checksSignature {
 		p.add(move.withRegisters(lr, 0, branch.rn()), stripLink, storeWord.withRegisters(lr, sp, 0)|1<<10)
@@ -125,7 +132,7 @@ func (prober) AppendRecordTarget(out arch.ProbeCode, _ arch.ProbeStyle, d arch.D
 
 // AppendGate passes a value from part to part in its second register. A thread's wait is a word in a private table, and its
 // stack picks the word: the thread pointer may not be set up. Threads that pick the same word only take their turns together.
-func (prober) AppendGate(out arch.ProbeCode, _ arch.ProbeStyle, part arch.GatePart, at arch.GatePlace) (arch.ProbeCode, arch.Cond) {
+func (prober) AppendGate(out arch.ProbeCode, s arch.ProbeStyle, part arch.GatePart, at arch.GatePlace) (arch.ProbeCode, arch.Cond) {
 	p := probe{out, len(out.Code)}
 	a, b := borrow(at.Live)
 	cond := ifZero(b).Invert()
@@ -137,7 +144,11 @@ func (prober) AppendGate(out arch.ProbeCode, _ arch.ProbeStyle, part arch.GatePa
 		p.count(a, b, keepSecondByte.withRegisters(b, b, 0))
 		cond = ifZero(b)
 	case arch.GateWait:
-		p.add(addImmediate(b, sp, 0), threadBits.withRegisters(b, b, 0))
+		stack := addImmediate(b, sp, 0)
+		if s == arch.GoProbes {
+			stack = goStackForTicker | Inst(b)
+		}
+		p.add(stack, threadBits.withRegisters(b, b, 0))
 		p.address(a, arch.LinkWaits)
 		p.add(addLine.withRegisters(a, a, b), loadHalf.withRegisters(b, a, 0), takeStep.withRegisters(b, b, 0), storeHalf.withRegisters(b, a, 0))
 		cond = ifBitIsClear(b, 31).Invert()
@@ -147,7 +158,12 @@ func (prober) AppendGate(out arch.ProbeCode, _ arch.ProbeStyle, part arch.GatePa
 		p.add(setToOne | Inst(b))
 	case arch.GateTick:
 		p.address(a, arch.LinkCounter)
-		p.add(opAddRegister.withRegisters(b, a, b), pair(pushPair, lr, b))
+		p.add(opAddRegister.withRegisters(b, a, b))
+		if s == arch.GoProbes {
+			p.tickInGo(a, b)
+			break
+		}
+		p.add(pair(pushPair, lr, b))
 		p.call(arch.LinkTicker)
 		p.add(pair(popPair, lr, b))
 	}

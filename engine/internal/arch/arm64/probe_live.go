@@ -6,8 +6,8 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
-// borrowable is x0 to x17. The platform may own x18, and an exception may carry the rest to a landing pad.
-const borrowable arch.Live = 1<<18 - 1
+// borrowable is x0 to x17, and more in Go code. The platform may own x18, and an exception may carry the rest to a landing pad.
+const borrowable arch.Live = 1<<18 - 1 | goOnly
 
 func (prober) Effect(d arch.Decoder, i int) (reads, kills arch.Live) {
 	read, killed := d.(*decoder).words[i].effect()
@@ -37,6 +37,3 @@ func (prober) NamedByFrame(registers uint64) arch.Live { return arch.Live(regist
 
 // OnlyCompares is false, since an instruction that kills a register has a result there.
 func (prober) OnlyCompares(arch.Decoder, int) bool { return false }
-
-// HasLargeFrame assumes the worst, which keeps gates out of Go functions that don't check their stack.
-func (prober) HasLargeFrame(arch.Decoder) bool { return true }

@@ -175,6 +175,36 @@
 	sub x0, x0, #8
 	.endm
 
+// Counts the target in x1 at the site in x0, and ends with the macro `finish`. Clobbers x0 to x3, and keeps the flags.
+	.macro count_target finish
+	adr x2, base
+	ldr x3, own_address
+	sub x1, x1, x2
+	add x1, x1, x3
+	ldr x2, [x0, #8]
+	eor x2, x2, x1
+	cbnz x2, 3f
+	// This counts as a probe does.
+1:	ldrb w2, [x0]
+	add x2, x2, #1
+	strb w2, [x0]
+	tbz x2, #7, 2f
+	ldxr x2, [x0]
+	add x2, x2, #128
+	stxr wzr, x2, [x0]
+2:	\finish
+3:	ldr x2, image_start		// and so no target is 0, the mark of a free slot
+	ldr x3, image_end
+	sub x2, x2, x1
+	sub x3, x1, x3
+	and x2, x2, x3
+	tbnz x2, #63, 4f
+	add x0, x0, #SLOTS*16
+	b 1b
+4:	find_slot
+	b 1b
+	.endm
+
 	.text
 // RuntimeConfig.Configure fills these in. Addresses count from the image's base.
 base:
@@ -202,36 +232,33 @@ recorder:
 	save x0, x1
 	save x2, x3
 	ldp x1, x0, [sp, #32+8]
-	adr x2, base
-	ldr x3, own_address
-	sub x1, x1, x2
-	add x1, x1, x3
-	ldr x2, [x0, #8]
-	eor x2, x2, x1
-	cbnz x2, 3f
-	// This counts as a probe does.
-1:	ldrb w2, [x0]
-	add x2, x2, #1
-	strb w2, [x0]
-	tbz x2, #7, 2f
-	ldxr x2, [x0]
-	add x2, x2, #128
-	stxr wzr, x2, [x0]
-2:	.cfi_remember_state
+	.macro pop_and_return
+	.cfi_remember_state
 	restore x2, x3
 	restore x0, x1
 	ret
 	.cfi_restore_state
-3:	ldr x2, image_start		// and so no target is 0, the mark of a free slot
-	ldr x3, image_end
-	sub x2, x2, x1
-	sub x3, x1, x3
-	and x2, x2, x3
-	tbnz x2, #63, 4f
-	add x0, x0, #SLOTS*16
-	b 1b
-4:	find_slot
-	b 1b
+	.endm
+	count_target pop_and_return
+
+// The same for Go code, with the site in x17 and the target in x27. It uses no stack, and clobbers x19 to x22.
+	.globl goRecorder
+	routine goRecorder
+	bti c
+	mov x19, x0
+	mov x20, x1
+	mov x21, x2
+	mov x22, x3
+	mov x0, x17
+	mov x1, x27
+	.macro move_back_and_return
+	mov x0, x19
+	mov x1, x20
+	mov x2, x21
+	mov x3, x22
+	ret
+	.endm
+	count_target move_back_and_return
 
 // ---- Taking turns ----
 //
@@ -258,8 +285,24 @@ recorder:
 	cmp w0, #\mode
 	.endm
 
+// Go code jumps here, with the way back and the ticker's word 32 bytes under the stack pointer. The first becomes x27's value.
+	.globl goTicker
+	routine goTicker
+	.cfi_undefined x30
+	bti j
+	sub sp, sp, #32
+	str x30, [sp, #16]
+	bl .Lticker
+	ldr x30, [sp]
+	str x27, [sp]
+	mov x27, x30
+	ldr x30, [sp, #16]
+	add sp, sp, #32
+	ret x27
+
 	.globl ticker
 	routine ticker
+.Lticker:
 	bti c
 	save x0, x1
 	save x2, x3

@@ -24,6 +24,10 @@ func (prober) RuntimeAddress(c *arch.RuntimeConfig, kind arch.LinkKind) vaddr.Ou
 		return vaddr.Add(c.Counters, c.CountersSize+pageSize)
 	case arch.LinkTicker:
 		return c.Addr + runtimeTicker
+	case arch.LinkGoTicker:
+		return c.Addr + runtimeGoTicker
+	case arch.LinkGoRecorder:
+		return c.Addr + runtimeGoRecorder
 	}
 	return c.Addr + runtimeRecorder
 }

@@ -224,12 +224,13 @@ func (b *Builder) divide() {
 
 // findDroppedNops lists the NOPs that need not be copied. One right after a call is kept, because the return address
 // points at it: unwinders and line look-ups need that address to stay in the caller, even if the call never returns.
+// One that has a field is the first half of an address.
 func (b *Builder) findDroppedNops() {
 	g, insts := b.graph, b.Listing.Insts
 	for id := range g.Hubs() {
 		first, end := b.Instructions(id)
 		for i := first; i < end; i++ {
-			if !insts[i].IsNop() || i > 0 && insts[i-1].Flow.IsCall() {
+			if !insts[i].IsNop() || i > 0 && insts[i-1].Flow.IsCall() || len(g.RefsIn(insts[i].Addr, insts[i].End())) > 0 {
 				continue
 			}
 			g.Blocks[id].Dropped += uint32(insts[i].Len)

@@ -24,6 +24,8 @@ type rewriteContext struct{ *Builder }
 
 func (c rewriteContext) IsEntered(i int) bool { return c.marks[i] != 0 }
 
+func (c rewriteContext) DropsNops() bool { return c.Index.Funcs[c.graph.Func].Has(index.DroppableNops) }
+
 func (c rewriteContext) FieldAt(site vaddr.In) (arch.Field, bool) {
 	if refs := c.graph.RefsIn(site, site+1); len(refs) > 0 {
 		return refs[0].Field, true

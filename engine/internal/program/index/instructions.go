@@ -38,7 +38,7 @@ func (l *rangeListing) of(x *Index, id FuncID) arch.Decoder {
 	return l.decoder
 }
 
-// isAnchor reports whether the large code model takes addr only to work out where the GOT is.
+// isAnchor reports whether the code takes addr for a purpose that the old address still serves.
 func (x *Index) isAnchor(addr vaddr.In) bool { return x.Arch.IsAnchor(x.File, addr) }
 
 // mayFault reports whether the instruction at addr can raise a signal.

@@ -23,6 +23,8 @@ type movedFunc struct {
 	// gets markSize bytes that never run, from marks on. A traceback needs only an address with the mark's file, line and parent.
 	tree  []golang.InlinedCall
 	marks vaddr.Out
+	// quantum is the program's.
+	quantum uint32
 
 	// pctab is the function's share of the new pctab. In newRecord and newPCData,
 	// a table's offset is its position in here plus one, since 0 means no table.
@@ -31,22 +33,24 @@ type movedFunc struct {
 	newPCData []uint32
 }
 
-// markSize is 2 because runtime.Callers returns the address after a mark's, and some programs look that up unchanged.
-const markSize = 2
+// markSize is at least 2 because runtime.Callers returns the address after a mark's, and some programs look that up unchanged.
+func markSize(quantum uint32) uint32 { return max(2, quantum) }
 
 // maxPadding is how far a function's tables reach past its last byte.
 const maxPadding = 64
 
 func (m *movedFunc) entry() vaddr.Out { return m.fragments[0].Start }
 
-func (m *movedFunc) mark(node int) vaddr.Out { return vaddr.Add(m.marks, uint32(markSize*node)) }
+func (m *movedFunc) mark(node int) vaddr.Out {
+	return vaddr.Add(m.marks, markSize(m.quantum)*uint32(node))
+}
 
 // marksSize returns the room for the function's marks, which have an element of ftab to themselves.
 func (m *movedFunc) marksSize() uint32 {
 	if len(m.tree) == 0 {
 		return 0
 	}
-	return max(uint32(markSize*len(m.tree)), minFuncSize)
+	return max(markSize(m.quantum)*uint32(len(m.tree)), minFuncSize)
 }
 
 // translator makes the tables of one function after another.
@@ -56,8 +60,8 @@ type translator struct {
 	// instrumented makes added code an unsafe point, since a probe may hold a pointer where the collector does not look.
 	instrumented bool
 	// The rest is scratch space.
-	pieces   []addrmap.Piece
-	old, new runs
+	pieces          []addrmap.Piece
+	old, new, spare runs
 }
 
 // translate fills in the function's new tables.
@@ -69,7 +73,7 @@ func (t *translator) translate(m *movedFunc) error {
 		r.NPCData = max(r.NPCData, golang.PCDataUnsafePoint+1)
 	}
 	for number := range int(r.NPCData) {
-		m.newPCData = append(m.newPCData, t.table(m, m.PCDataOffset(number), t.instrumented && number == golang.PCDataUnsafePoint))
+		m.newPCData = append(m.newPCData, t.table(m, m.PCDataOffset(number), number == golang.PCDataUnsafePoint))
 	}
 	if r.DeferReturn != 0 {
 		old := vaddr.At(m.Code.Start, r.DeferReturn)
@@ -96,17 +100,21 @@ func (t *translator) listPieces(m *movedFunc) {
 	at, _ := slices.BinarySearchFunc(t.pieces, m.marks, func(p addrmap.Piece, addr vaddr.Out) int { return cmp.Compare(p.New, addr) })
 	t.pieces = slices.Insert(t.pieces, at, make([]addrmap.Piece, len(m.tree))...)
 	for i, call := range m.tree {
-		t.pieces[at+i] = addrmap.Piece{Kind: addrmap.Copy, Old: vaddr.At(m.Code.Start, call.ParentPC), New: m.mark(i), Size: markSize}
+		t.pieces[at+i] = addrmap.Piece{Kind: addrmap.Copy, Old: vaddr.At(m.Code.Start, call.ParentPC), New: m.mark(i), Size: markSize(m.quantum)}
 	}
 }
 
 // table translates the table at an offset in the old pctab: each new byte gets the value
 // of the byte that it came from. It returns the new table's offset.
-func (t *translator) table(m *movedFunc, offset uint32, addedIsUnsafe bool) uint32 {
+func (t *translator) table(m *movedFunc, offset uint32, isUnsafePoints bool) uint32 {
+	addedIsUnsafe := isUnsafePoints && t.instrumented
 	if offset == 0 && !addedIsUnsafe {
 		return 0
 	}
-	t.old.decode(t.oldPCTab, offset)
+	t.old.decode(t.oldPCTab, offset, m.quantum)
+	if isUnsafePoints {
+		t.old, t.spare = t.old.withoutRestarts(t.spare[:0], m.quantum), t.old
+	}
 	t.new = t.new[:0]
 	for i, p := range t.pieces {
 		from, to := vaddr.OffsetFrom(m.Code.Start, p.Old), vaddr.OffsetFrom(m.entry(), p.New)
@@ -125,7 +133,7 @@ func (t *translator) table(m *movedFunc, offset uint32, addedIsUnsafe bool) uint
 		t.new.extend(end, value)
 	}
 	start := uint32(len(m.pctab))
-	m.pctab = t.new.appendTo(m.pctab)
+	m.pctab = t.new.appendTo(m.pctab, m.quantum)
 	return start + 1
 }
 

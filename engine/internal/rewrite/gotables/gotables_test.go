@@ -37,16 +37,26 @@ func TestRunsSurviveEncoding(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 1000 {
 		var want, got runs
+		quantum := uint32(1) << (2 * random.IntN(2))
 		for end := vaddr.Offset(0); len(want) == 0 || random.IntN(8) > 0; {
-			end = vaddr.Add(end, 1+random.Uint32N(1<<random.IntN(24)))
+			end = vaddr.Add(end, quantum*(1+random.Uint32N(1<<random.IntN(22))))
 			want.extend(end, random.Int32N(3<<random.IntN(28))-2)
 		}
-		for end, value := range golang.PCValues(want.appendTo([]byte{0}), 1) {
+		for end, value := range golang.PCValues(want.appendTo([]byte{0}, quantum), 1, quantum) {
 			got = append(got, run{end, value})
 		}
 		if !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
+	}
+}
+
+func TestRestartsBecomeUnsafeAfterTheirStart(t *testing.T) {
+	const safe, unsafe, first, second = golang.UnsafePointSafe, golang.UnsafePointUnsafe, golang.UnsafePointRestart1, golang.UnsafePointRestart2
+	old := runs{{8, safe}, {16, first}, {28, second}, {32, unsafe}, {36, first}, {44, safe}}
+	want := runs{{12, safe}, {16, unsafe}, {20, safe}, {32, unsafe}, {44, safe}}
+	if got := old.withoutRestarts(nil, 4); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -91,7 +101,7 @@ func translateInPlace(t *testing.T, p *golang.Program, code vaddr.InRange) {
 		t.Fatalf("the function at %#x may move, but is not found", code.Start)
 	}
 	size := code.Size()
-	m := movedFunc{Func: f, marks: vaddr.Unmoved(code.End), fragments: []*addrmap.Fragment{
+	m := movedFunc{Func: f, quantum: p.Quantum, marks: vaddr.Unmoved(code.End), fragments: []*addrmap.Fragment{
 		{Start: vaddr.Unmoved(code.Start), Size: size, Pieces: []addrmap.Piece{{Old: code.Start, New: vaddr.Unmoved(code.Start), OldSize: size, Size: size}}},
 	}}
 	m.tree, _ = p.InlineTree(f)
@@ -138,7 +148,7 @@ func FuzzRead(f *testing.F) {
 
 // A probe may hold a pointer where the collector does not look, also in a function with no unsafe point of its own.
 func TestProbesAreNeverPreempted(t *testing.T) {
-	m := movedFunc{Func: golang.Func{FuncRecord: &golang.FuncRecord{}, Code: vaddr.InRange{Start: 100, End: 120}}, fragments: []*addrmap.Fragment{{Start: 500, Size: 28, Pieces: []addrmap.Piece{
+	m := movedFunc{quantum: 1, Func: golang.Func{FuncRecord: &golang.FuncRecord{}, Code: vaddr.InRange{Start: 100, End: 120}}, fragments: []*addrmap.Fragment{{Start: 500, Size: 28, Pieces: []addrmap.Piece{
 		{Kind: addrmap.Copy, Old: 100, New: 500, OldSize: 5, Size: 5},
 		{Kind: addrmap.Added, Old: 105, New: 505, Size: 8},
 		{Kind: addrmap.Copy, Old: 105, New: 513, OldSize: 15, Size: 15},
@@ -147,7 +157,7 @@ func TestProbesAreNeverPreempted(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got runs
-	got.decode(append([]byte{0}, m.pctab...), m.newPCData[golang.PCDataUnsafePoint])
+	got.decode(append([]byte{0}, m.pctab...), m.newPCData[golang.PCDataUnsafePoint], 1)
 	if want := (runs{{5, golang.UnsafePointSafe}, {13, golang.UnsafePointUnsafe}, {^vaddr.Offset(0), golang.UnsafePointSafe}}); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

@@ -74,7 +74,7 @@ func Reserve(p *golang.Program, x *index.Index, layout *elfwrite.Layout, hot []*
 			// A function has HasPCTables only if both of these succeed.
 			function, _ := p.FuncAt(x.Funcs[f.Code.Func].Addr)
 			tree, _ := p.InlineTree(function)
-			r.funcs = append(r.funcs, movedFunc{Func: function, tree: tree})
+			r.funcs = append(r.funcs, movedFunc{Func: function, tree: tree, quantum: p.Quantum})
 		}
 	}
 	if len(r.funcs) == 0 {
@@ -131,12 +131,12 @@ func (r *Reservation) PlaceMarks() *Module {
 	if r == nil {
 		return nil
 	}
-	start, size := r.layout.Next(1), uint32(0)
+	start, size := r.layout.Next(r.program.Quantum), uint32(0)
 	for i := range r.funcs {
 		r.funcs[i].marks = vaddr.Add(start, size)
 		size += r.funcs[i].marksSize()
 	}
-	r.layout.Add(".text.postlink.marks", 1, bytes.Repeat([]byte{r.index.Arch.TrapByte}, int(size)))
+	r.layout.Add(".text.postlink.marks", r.program.Quantum, bytes.Repeat([]byte{r.index.Arch.TrapByte}, int(size)))
 	return &Module{reserved: r}
 }
 

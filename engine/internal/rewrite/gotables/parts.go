@@ -15,8 +15,9 @@ import (
 // entry, so they are places past the fragment's end, which only this record's tables describe.
 func (a *additions) addPart(whole golang.Func, tree []golang.InlinedCall, from vaddr.Offset, size uint32) (position uint32) {
 	size += maxPadding
+	mark := vaddr.Offset(markSize(a.quantum))
 	decode := func(offset uint32) (table runs) {
-		table.decode(a.pctab, max(offset, a.oldPCTab)-a.oldPCTab)
+		table.decode(a.pctab, max(offset, a.oldPCTab)-a.oldPCTab, a.quantum)
 		return table
 	}
 	files, lines, calls := decode(whole.PCFile), decode(whole.PCLn), decode(whole.PCDataOffset(golang.PCDataInlTreeIndex))
@@ -30,7 +31,7 @@ func (a *additions) addPart(whole golang.Func, tree []golang.InlinedCall, from v
 	withMarks := func(table runs) runs {
 		part := table.cut(from, size)
 		for i, node := range nodes {
-			part.extend(vaddr.Offset(size)+vaddr.Offset(markSize*(i+1)), table.from(tree[node].ParentPC)[0].value)
+			part.extend(vaddr.Offset(size)+mark*vaddr.Offset(i+1), table.from(tree[node].ParentPC)[0].value)
 		}
 		return part
 	}
@@ -49,7 +50,7 @@ func (a *additions) addPart(whole golang.Func, tree []golang.InlinedCall, from v
 	funcdata := append(slices.Repeat([]uint32{golang.NoFuncData}, golang.FuncDataInlTree), uint32(len(flat.Bytes(a.trees))))
 	for i, node := range nodes {
 		a.trees = append(a.trees, tree[node:node+1]...)
-		a.trees[len(a.trees)-1].ParentPC = vaddr.Offset(size) + vaddr.Offset(markSize*i)
+		a.trees[len(a.trees)-1].ParentPC = vaddr.Offset(size) + mark*vaddr.Offset(i)
 	}
 	r.NPCData, r.NFuncData = uint32(len(pcdata)), uint8(len(funcdata))
 	return a.addRecord(slices.Concat(flat.Bytes([]golang.FuncRecord{r}), flat.Bytes(pcdata), flat.Bytes(funcdata)), true)

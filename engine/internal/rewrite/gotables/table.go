@@ -54,8 +54,8 @@ func (list splices) apply(old []byte) []byte {
 // additions is what the new code adds to the table.
 type additions struct {
 	// pctab follows oldPCTab bytes.
-	pctab    []byte
-	oldPCTab uint32
+	pctab             []byte
+	oldPCTab, quantum uint32
 	// A record's inline tree counts from the start of trees, until all has its place.
 	records []record
 	trees   []golang.InlinedCall
@@ -81,7 +81,7 @@ func (a *additions) nextTable() uint32 { return a.oldPCTab + uint32(len(a.pctab)
 
 func (a *additions) addTable(table runs) uint32 {
 	offset := a.nextTable()
-	a.pctab = table.appendTo(a.pctab)
+	a.pctab = table.appendTo(a.pctab, a.quantum)
 	return offset
 }
 
@@ -89,7 +89,7 @@ func (a *additions) addTable(table runs) uint32 {
 func (r *Reservation) collect() *additions {
 	text := vaddr.Unmoved(r.program.Text)
 	// The first byte keeps any table from offset 0 of these bytes, which would mean none.
-	a := &additions{oldPCTab: uint32(len(r.program.PCTab)), pctab: []byte{0}}
+	a := &additions{oldPCTab: uint32(len(r.program.PCTab)), quantum: r.program.Quantum, pctab: []byte{0}}
 	a.addGap(uint32(r.program.Module.MaxPC-r.program.Module.Text), uint32(r.program.Module.FuncNameTab.Len))
 	var end vaddr.Out
 	for i := range r.funcs {
@@ -103,7 +103,7 @@ func (r *Reservation) collect() *additions {
 			end = max(end, code.End)
 		}
 		for j, fragment := range f.fragments {
-			code, own := vaddr.Sized(fragment.Start, fragment.Size+1), whole // see index.NeedsByteAfter
+			code, own := vaddr.Sized(fragment.Start, fragment.Size+a.quantum), whole // see index.NeedsByteAfter
 			if j > 0 {
 				own = a.addPart(a.records[whole].Func, tree, vaddr.OffsetFrom(f.entry(), code.Start), code.Size())
 			}
@@ -124,7 +124,7 @@ func (r *Reservation) collect() *additions {
 // addGap adds the first record, for what lies between the old code and the new. ftab can have no gap, so that is a
 // function with no file or line. Its name is the NUL that ends the last one.
 func (a *additions) addGap(entry, namesSize uint32) {
-	unknown := a.addTable(runs{{end: 1, value: -1}})
+	unknown := a.addTable(runs{{end: vaddr.Offset(a.quantum), value: -1}})
 	a.addRecord(flat.Bytes([]golang.FuncRecord{{EntryOff: entry, NameOff: namesSize - 1, PCFile: unknown, PCLn: unknown}}), false)
 }
 

@@ -72,7 +72,7 @@ func footprint(x *index.Index, fragment *asm.Fragment) uint32 {
 	f, size := &x.Funcs[fragment.Code.Func], fragment.Size()
 	// Go's runtime may look up the address after any instruction, and must find the same function there.
 	if f.Has(index.NeedsByteAfter) {
-		size++
+		size += x.Arch.InstAlign
 	}
 	// A mock that overwrites a tiny function through its pointer must not damage the next one.
 	if fragment.IsEntry() && f.IsExposed() && !f.Has(index.AddressPinned) {

@@ -40,7 +40,7 @@ type run struct {
 type runs []run
 
 func readRuns(p *golang.Program, table uint32) (all runs) {
-	for end, value := range golang.PCValues(p.PCTab, table) {
+	for end, value := range golang.PCValues(p.PCTab, table, p.Quantum) {
 		all = append(all, run{end, value})
 	}
 	return append(all, run{^vaddr.Offset(0), -1})
