@@ -135,12 +135,14 @@ func (p *Program) findFunctionValues() (start, end vaddr.In) {
 }
 
 // findEndOfTypes returns the end of the last method table. The strings after the types may embed another Go program,
-// with types of its own. A real type is told from those by its pointer mask, which lies above the function values.
+// with types of its own. A real type is told from those by its pointer mask, which lies between the function values
+// and the collector's data. Bytes that only look like a type, as some in a table of lines do, have no such pointer either.
 func (p *Program) findEndOfTypes(functionValues vaddr.In) vaddr.In {
 	start, _ := p.file.Base.In(p.Module.Types)
 	types, end := p.content(Slice{Addr: p.Module.Types, Len: uint64(vaddr.Distance(start, functionValues))}, 1), uint32(1)
 	for at := uint32(0); int(at)+typeSize <= len(types); at += 8 {
-		if first, methods := p.release.methodsAt(types, at); len(methods) > 0 && flat.Records[typeHeader](types[at:])[0].gcData >= vaddr.Virtual(p.file.Base, functionValues) {
+		first, methods := p.release.methodsAt(types, at)
+		if mask := flat.Records[typeHeader](types[at:])[0].gcData; len(methods) > 0 && vaddr.Virtual(p.file.Base, functionValues) <= mask && mask <= p.Module.GCData {
 			end = first + uint32(len(flat.Bytes(methods)))
 		}
 	}
