@@ -151,7 +151,8 @@ func (p *planner) tieReference(ref *index.Ref, place vaddr.In, kept *relocation)
 	}
 	kept.indexed = true
 	if kept.symbol.Type() == elf.STT_SECTION {
-		if isTaken := kept.section.noteOffset(ref); isTaken && ref.Field.IsBits() {
+		// Even a pointer may be an anchor: the large code model loads those from pools.
+		if isTaken := kept.section.noteOffset(ref); isTaken {
 			p.pinAnchored(kept.section, ref.Target)
 		}
 	} else {
