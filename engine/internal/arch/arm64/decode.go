@@ -174,7 +174,9 @@ func (i Inst) target(addr vaddr.In) vaddr.In {
 		distance, _ := i.distance()
 		return addr + vaddr.In(distance)
 	}
-	return addr&^(pageSize-1) + vaddr.In(i.adrImmediate())*pageSize
+	// It reaches 4 GiB either way, as to a symbol with a fixed value, so the sum must not wrap around.
+	page := int64(addr&^(pageSize-1)) + int64(i.adrImmediate())*pageSize
+	return vaddr.In(min(uint64(page), vaddr.Limit))
 }
 
 // The kinds of condition. A Cond has its kind in the top two bits. Below those, a test of the flags has their code.

@@ -93,7 +93,11 @@ func (l *listed) fault() string {
 	_, isRelative := word.distance()
 	printed := codeAddress.FindStringSubmatch(l.operands)
 	if isRelative || word.isADRP() {
-		if target, _ := strconv.ParseUint(printed[1], 16, 64); vaddr.In(target) != word.target(l.addr) {
+		target, _ := strconv.ParseUint(printed[1], 16, 64)
+		if word.isADRP() {
+			target = min(target, vaddr.Limit)
+		}
+		if vaddr.In(target) != word.target(l.addr) {
 			return "has another target"
 		}
 	} else if printed != nil && len(printed[1]) > 4 && l.flow() != arch.OddBranch {

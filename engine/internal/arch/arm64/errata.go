@@ -41,9 +41,9 @@ func isVeneer(file *elffile.File, r vaddr.InRange) bool {
 	return ok && jump.is(0xfc000000, opB) && jump.target(from) == r.Start
 }
 
-// loadsPage matches an adrp at addr, or the adr that a linker has made of one.
+// loadsPage matches an adrp at addr, or the adr that a linker has made of one. The page must be one that an image may have.
 func (i Inst) loadsPage(addr vaddr.In) bool {
-	return i.isADRP() || i.isADR() && addr%pageSize >= pageSize-2*instSize && i.target(addr)%pageSize == 0
+	return i.isADRP() && i.target(addr) < vaddr.Limit || i.isADR() && addr%pageSize >= pageSize-2*instSize && i.target(addr)%pageSize == 0
 }
 
 // isWideMultiplyAdd matches the last instruction of erratum 835769.

@@ -22,6 +22,8 @@ func (d *decoder) Rewrites(c arch.RewriteContext) (rewrites []arch.Rewrite, ok b
 			if d.mayStartErratum(i, c) {
 				r.Code = appendInsts(nil, word, nop)
 			}
+		case word.isADRP(): // of a page outside the image, which may be out of the new code's reach
+			return nil, false
 		case word.isADR():
 			if field, _ := c.FieldAt(addr - instSize); field != pairField {
 				r.Code, r.HasField = appendInsts(nil, nop, word), true
