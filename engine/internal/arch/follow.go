@@ -35,6 +35,8 @@ type Follower interface {
 type Step struct {
 	// For an indirect branch, Target is the fixed address of the word that it goes through, or 0.
 	Inst
+	// Load is the instruction that has loaded an indirect branch's target, where the branch can't do that itself.
+	Load vaddr.In
 	// Count is how many instructions were decoded.
 	Count int
 	// IsLocal says that a direct branch is too short to lead far.

@@ -2,6 +2,7 @@ package arm64
 
 import (
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // This file says where a followed address is after one instruction, and how it was used.
@@ -12,6 +13,7 @@ import (
 
 // follower is the state of one instruction's step.
 type follower struct {
+	file *elffile.File
 	word Inst
 	*arch.Step
 	path arch.Path
@@ -189,10 +191,23 @@ func (f *follower) followRegister(a *access, r Reg, offset int32) (kept bool) {
 func (f *follower) store(a *access, value arch.Path, offset int32) {
 	if a.base == sp || a.base == fp {
 		f.add(value.Behind(a.base, int64(offset-a.change)))
-	} else if value.Depth == 0 {
+		return
+	}
+	if frame, start, ok := f.placeInFrame(a.base); ok {
+		f.add(value.Behind(frame, int64(start+offset)))
+	}
+	if value.Depth == 0 {
 		f.Effect |= arch.Escapes
 		f.Stored, _ = value.Behind(arch.Displacement, int64(offset-a.offset))
 	}
+}
+
+// placeInFrame returns where a register points, if the instructions just before have set it to a place in the stack
+// frame. GCC fills a local structure through such a register.
+func (f *follower) placeInFrame(r Reg) (frame Reg, offset int32, ok bool) {
+	word, _, written, _ := writerBefore(f.file, f.Addr, r)
+	offset, ok = word.immediateSum()
+	return word.rn(), offset, ok && (word.rn() == sp || word.rn() == fp) && !written.Has(word.rn())
 }
 
 // followVector follows the moves with which compilers copy two pointers at once. It reports false if the value's register is overwritten.
@@ -240,7 +255,9 @@ func (f *follower) advance(to Reg, value arch.Path, constant int32, variable boo
 	if value.Depth == 0 {
 		value.Displaced = value.Displaced || constant != 0 || variable
 	} else if value.Offsets[0] -= constant; to != sp && to != fp {
-		if value.Offsets[0] < 0 || value.Offsets[0] > arch.LargestOffset {
+		// A loop may step past an element, and then reach back for its fields.
+		reachesBack := to == value.Reg && value.Offsets[0] >= -arch.LargestOffset
+		if value.Offsets[0] < 0 && !reachesBack || value.Offsets[0] > arch.LargestOffset {
 			return
 		}
 		if inFrame(f.path) {

@@ -38,7 +38,7 @@ func (isa) Origin(_ *elffile.File, _, site vaddr.In, field arch.Field) (vaddr.In
 }
 
 func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, step *arch.Step) bool {
-	f := follower{Step: step}
+	f := follower{file: file, Step: step}
 	code := file.At(addr)
 	for step.Count = 1; step.Count <= limit && len(code) >= instSize; step.Count++ {
 		f.before, f.word, f.after, f.path = f.word, instAt(code), code[instSize:], p
@@ -49,7 +49,7 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, ste
 		if f.apply(); step.Flow != arch.Next || step.Effect != 0 || len(step.Paths) != 1 || step.Paths[0] != p {
 			step.IsLocal = step.Flow == arch.CondJump
 			if step.Flow == arch.IndirectCall || step.Flow == arch.IndirectJump {
-				step.Target = slotBefore(file, addr, f.word.rn())
+				step.Load, step.Target = loadBefore(file, addr, f.word.rn())
 			}
 			return true
 		}
@@ -58,16 +58,39 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, ste
 	return false
 }
 
-// slotBefore returns the fixed address that the instructions just before addr load a register from, as a PLT entry does, or else 0.
-func slotBefore(file *elffile.File, addr vaddr.In, r Reg) vaddr.In {
-	const longest = 4
-	for at := addr - instSize; addr-at < longest*instSize; at -= instSize {
-		load, first := instAt(file.At(at)), instAt(file.At(at-instSize))
-		if a, _ := load.access(); load.hasPageOffset() && a.isLoad && a.regs[0] == r && first.isADRP() && first.rd() == a.base {
-			return first.target(at-instSize) + vaddr.In(a.offset)
+// writerBefore returns the last instruction that writes a register on the straight way to addr, with all that it and the
+// later ones write. It reports false if there is none nearby, or a call comes first.
+func writerBefore(file *elffile.File, addr vaddr.In, r Reg) (word Inst, at vaddr.In, written arch.RegSet, ok bool) {
+	section := file.SectionAt(addr)
+	for at = addr; addr-at < lookBack*instSize && at >= section.Start()+instSize; {
+		at -= instSize
+		word = instAt(section.Data[at-section.Start():])
+		if flow, _ := word.flow(); flow != arch.Next && flow != arch.CondJump {
+			break
+		}
+		_, writes := word.registers()
+		if written |= writes; writes.Has(r) && !word.isHint() {
+			return word, at, written, true
 		}
 	}
-	return 0
+	return 0, 0, 0, false
+}
+
+// loadBefore returns the instruction that has loaded a register for the branch at addr, or else 0. slot is the
+// address that it loads from, if the page is taken straight before, as in a PLT entry.
+func loadBefore(file *elffile.File, addr vaddr.In, r Reg) (load, slot vaddr.In) {
+	word, at, _, _ := writerBefore(file, addr, r)
+	if word.isMove() {
+		word, at, _, _ = writerBefore(file, at, word.rm())
+	}
+	a, _ := word.access()
+	if !a.isLoad || a.count != 1 {
+		return 0, 0
+	}
+	if first := instAt(file.At(at - instSize)); word.hasPageOffset() && first.isADRP() && first.rd() == a.base {
+		slot = first.target(at-instSize) + vaddr.In(a.offset)
+	}
+	return at, slot
 }
 
 func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Path {

@@ -113,6 +113,8 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 		table, end = o.InRange, o.End
 	case o.End-o.Start == 8:
 		end = o.End
+	case o.End == 0 && ref.Use == Address: // such as the first value of a local structure, which has no symbol
+		end = ref.Target + arch.LargestOffset
 	}
 	cells = cellsIn(cells, vaddr.Between(ref.Target, end))
 	return cells[:min(len(cells), few)], table

@@ -123,16 +123,26 @@ func (f *follower) run(s state, depth, limit int) (steps int) {
 func (f *follower) noteStore(l *level, step *arch.Step) arch.Effect {
 	place, stores := step.Place, arch.StoresGlobally
 	// If an instruction holds only a part of the address, its reference has the whole.
-	if id := f.RangeAt(step.Addr); step.Effect&arch.Escapes != 0 && id != None {
-		refs := f.RefsOf(id)
-		if i, found := slices.BinarySearchFunc(refs, Ref{Site: step.Addr}, bySite); found && refs[i].Use == Write {
-			place, stores = refs[i].Target, arch.Escapes
+	if step.Effect&arch.Escapes != 0 {
+		if target, ok := f.accessedBy(step.Addr, Write); ok {
+			place, stores = target, arch.Escapes
 		}
 	}
 	if step.Effect&stores != 0 {
 		l.globals = appendNew(l.globals, state{place, step.Stored})
 	}
 	return step.Effect &^ stores
+}
+
+// accessedBy returns the target of the reference that starts an instruction, if it has that use.
+func (f *follower) accessedBy(addr vaddr.In, use Use) (target vaddr.In, ok bool) {
+	if id := f.RangeAt(addr); id != None {
+		refs := f.RefsOf(id)
+		if i, found := slices.BinarySearchFunc(refs, Ref{Site: addr}, bySite); found && refs[i].Use == use {
+			return refs[i].Target, true
+		}
+	}
+	return 0, false
 }
 
 func appendNew[T comparable](list []T, item T) []T {
@@ -145,6 +155,9 @@ func appendNew[T comparable](list []T, item T) []T {
 // branch sends the value on past a change of flow.
 func (f *follower) branch(inst *arch.Step, s state, depth int) {
 	l, end, target := &f.levels[depth], inst.End(), inst.Target
+	if target == 0 && inst.Load != 0 && (inst.Flow == arch.IndirectCall || inst.Flow == arch.IndirectJump) {
+		target, _ = f.accessedBy(inst.Load, Read)
+	}
 	// Most branches are short jumps within the function, and need no look-up.
 	var known byteFunction
 	isKnown := false

@@ -350,10 +350,20 @@ func (b *builder) takesDataAddress(id FuncID, addr vaddr.In) bool {
 	if next := b.objectAt(addr).InRange; next.End != 0 {
 		last = vaddr.Between(cmp.Or(last.Start, addr+1), next.End)
 	}
-	if id != None && !b.KnowsPointers() && last.End != 0 {
+	if id == None {
+		return true
+	}
+	if !b.KnowsPointers() && last.End != 0 && !b.Arch.BranchField.IsBits() {
 		return bytes.Contains(b.Code(&b.Funcs[id]), binary.LittleEndian.AppendUint32(nil, uint32(vaddr.Virtual(b.File.Base, last.Start))))
 	}
-	return id == None || slices.ContainsFunc(b.RefsOf(id), func(ref Ref) bool { return ref.Target != addr && last.Has(ref.Target) })
+	// A page says nothing of the variable that it happens to start in.
+	isInLast := func(ref Ref) bool { return ref.Use != Page && ref.Target != addr && last.Has(ref.Target) }
+	refs, got := b.RefsOf(id), b.File.Section(".got")
+	// GNU ld for AArch64 leaves the loads from the GOT as they are.
+	isLoaded := func(slot vaddr.In) bool {
+		return b.File.SectionAt(slot) == got && slices.ContainsFunc(refs, func(ref Ref) bool { return ref.Use == Read && ref.Target == slot })
+	}
+	return slices.ContainsFunc(refs, isInLast) || slices.ContainsFunc(b.Pointers, func(ref Ref) bool { return isInLast(ref) && isLoaded(b.SlotOf(&ref)) })
 }
 
 // keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.
