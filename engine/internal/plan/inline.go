@@ -61,6 +61,8 @@ type Ret struct {
 type Step struct {
 	Addr vaddr.In
 	Size uint32
+	// Padding is how many bytes of NOPs follow the run.
+	Padding uint32
 	// Exit is the callee's jump or return that the step's own jumps, or its call, stand for. It is empty where the callee falls through.
 	Exit vaddr.InRange
 	// Refs are the address fields in the run.
@@ -99,5 +101,5 @@ func (s *Step) NewSize(t *arch.Traits) uint32 {
 	if s.Kind == CallDirect || s.Kind == CallResume {
 		return uint32(t.CallSize)
 	}
-	return s.Size
+	return s.Size + s.Padding
 }

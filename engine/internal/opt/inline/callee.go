@@ -1,6 +1,7 @@
 package inline
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -107,8 +108,10 @@ func copyable(x *index.Index, g *cfg.Graph, id cfg.BlockID) (arch.Frameless, boo
 	}
 	run, ok := x.Arch.ScanFrameless(x.File.At(block.Addr), block.Addr, block.Body)
 	ok = ok && (!run.NeedsJumpMark || !x.ChecksMarks())
-	// A copy has no room for a rewrite.
-	ok = ok && len(g.Rewrites.In(block.Addr, block.End())) == 0
+	// A copy has room for no rewrite but one that adds NOPs after an instruction.
+	ok = ok && !slices.ContainsFunc(g.Rewrites.In(block.Addr, block.End()), func(r arch.Rewrite) bool {
+		return r.HasField || r.Lead > 0 || !bytes.HasPrefix(x.File.At(r.Old.Start), r.Code[:r.Old.Size()])
+	})
 	return run, ok && !slices.ContainsFunc(g.RefsIn(run.Start, vaddr.Add(block.Addr, block.Body)), func(ref index.Ref) bool {
 		return ref.Use == index.JumpTable || ref.Use == index.Label
 	})
@@ -158,7 +161,7 @@ func (b *builder) addEdge(i int, likely bool) int {
 	run, ok := copyable(b.index, g, edge.To)
 	switch {
 	case ok && run.Start == run.End && run.Returns:
-		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: slices.Index(b.starts, g.Blocks[edge.From].Addr)})
+		b.returning = append(b.returning, plan.Ret{Addr: run.End, Step: b.lastStepOf(&g.Blocks[edge.From])})
 		b.endPath(count, savesCallAndReturn)
 		return plan.Return
 	case ok && likely && b.copiedBytes+plan.BlockSize(&g.Blocks[edge.To]) <= maxCopiedBytes:
@@ -167,6 +170,15 @@ func (b *builder) addEdge(i int, likely bool) int {
 	b.resumed = append(b.resumed, edge.To)
 	step := b.addStep(target, plan.Step{Kind: plan.CallResume, Addr: target, Next: plan.Return})
 	b.endPath(count, savesNothing)
+	return step
+}
+
+// lastStepOf returns the step that ends a block which has been copied.
+func (b *builder) lastStepOf(block *cfg.Block) int {
+	step := slices.Index(b.starts, block.Addr)
+	for b.Steps[step].Padding > 0 {
+		step++
+	}
 	return step
 }
 
@@ -196,7 +208,16 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 	run, _ := copyable(b.index, g, id)
 	b.copiedBytes += plan.BlockSize(block)
 	exit := vaddr.Between(run.End, closingJump(block).End)
-	step := b.addStep(block.Addr, plan.Step{Addr: run.Start, Size: vaddr.Distance(run.Start, run.End), Exit: exit, Refs: g.RefsIn(run.Start, run.End)})
+	first, start := len(b.Steps), run.Start
+	addRun := func(end vaddr.In, step plan.Step) int {
+		step.Addr, step.Size, step.Refs = start, vaddr.Distance(start, end), g.RefsIn(start, end)
+		start = end
+		return b.addStep(block.Addr, step)
+	}
+	for _, r := range g.Rewrites.In(run.Start, run.End) {
+		addRun(r.Old.End, plan.Step{Padding: r.Growth(), Exit: vaddr.Between(r.Old.End, r.Old.End), Next: len(b.Steps) + 1})
+	}
+	step := addRun(run.End, plan.Step{Exit: exit})
 	edge, _ := g.Out(id)
 	next := plan.Return
 	switch block.Ending {
@@ -225,5 +246,5 @@ func (b *builder) addBlock(id cfg.BlockID, count uint64) int {
 		next = b.addEdge(edge, true)
 	}
 	b.Steps[step].Next = next
-	return step
+	return first
 }
