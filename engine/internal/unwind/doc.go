@@ -30,5 +30,7 @@
 //	[Table.Write]     lays out the new sections          write.go, lsda_write.go, relocate.go
 //	[DebugFrames]     does all that for .debug_frame     debugframe.go
 //
+// Where a forwarding jump covers several instructions, shorten.go and signing.go change the old FDE.
+//
 // All that depends on the processor comes in through arch.go.
 package unwind

@@ -53,7 +53,7 @@ func TestRefusals(t *testing.T) {
 		"CFA on rip":        {source: part(".cfi_def_cfa_register rip"), reason: "instruction pointer"},
 		"address":           {source: part(".cfi_val_encoded_addr rbx, 0x1b, A"), reason: "holds an address"},
 		"set_loc":           {source: part(".cfi_escape 1, 0, 0, 0, 0"), reason: "absolute location"},
-		"unknown opcode":    {source: part(".cfi_escape 0x2d"), reason: "unknown CFI opcode 0x2d"},
+		"unknown opcode":    {source: part(".cfi_escape 0x2a"), reason: "unknown CFI opcode 0x2a"},
 		"nothing to pop":    {source: part(".cfi_escape 0x0b"), reason: "never remembered"},
 		"site outside":      {source: catching(".byte 0xff, 0xff, 1, 4, 0, 17, 0, 0"), reason: "outside its FDE"},
 		"sites unsorted":    {source: catching(".byte 0xff, 0xff, 1, 8, 4, 1, 0, 0, 0, 1, 0, 0"), reason: "out of order"},
