@@ -48,6 +48,8 @@ type Traits struct {
 	DwarfStackPointer, DwarfReturnAddress byte
 	// AnchorReach is how far from the address of one variable compilers start others of its section, to reach them all from that address.
 	AnchorReach uint32
+	// InlinedBytePrice weighs a byte of inlined code against the branches that it saves. 1 measured best on x86-64.
+	InlinedBytePrice float64
 	// TrapByte fills the room between functions.
 	TrapByte byte
 }

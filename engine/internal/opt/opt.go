@@ -35,7 +35,8 @@ func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, w
 	if input.KeepsCalls {
 		callees = nil
 	}
-	inliner := inline.New(input.Index, callees, inline.Policy{MinSaved: minSavedBranches, BytePrice: float64(allCalls) / callsPerByte}, workers)
+	price := input.Index.Arch.InlinedBytePrice * float64(allCalls) / callsPerByte
+	inliner := inline.New(input.Index, callees, inline.Policy{MinSaved: minSavedBranches, BytePrice: price}, workers)
 
 	p := &plan.Plan{Functions: make([]plan.Function, len(movable))}
 	planners := slices.Repeat([]planner{{scale: scale{allCalls}, memo: known}}, workers.Count())

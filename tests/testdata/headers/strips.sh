@@ -3,7 +3,7 @@
 set -eu
 ./app unseen >want
 # The newer strip knows only the host's architecture.
-test "$ARCH" = x86_64 && newer=$CONDA_GCC/bin/strip || newer=strip
+test "$ARCH" = x86_64 && newer=$CONDA_GCC/bin/strip || newer="strip"
 for file in app.fast app.counting; do
   for tool in "strip $file -o copy" "$newer $file -o copy" "llvm-strip-19 $file -o copy" "eu-strip $file -o copy" "objcopy $file copy"; do
     echo "$tool"

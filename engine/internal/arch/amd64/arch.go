@@ -29,8 +29,9 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			JumpWindow: 32,
 			// A relative field counts from the end of its instruction, which is up to eight bytes
 			// after the field's start: `movl $1, x(%rip)` has the relocation x-8.
-			OperandWindow: 9,
-			TrapByte:      TrapByte,
+			OperandWindow:    9,
+			InlinedBytePrice: 1,
+			TrapByte:         TrapByte,
 		},
 		Relocations: x86, Patterns: x86, Follower: x86, Encoder: x86, Probes: probing(),
 		NewDecoder: func(file *elffile.File) arch.Decoder { return &Listing{file: file} },

@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -172,13 +170,11 @@ func outputOf(t *testing.T, cmd *exec.Cmd) string {
 
 // onOneCore is a command whose threads and processes never run at once. The harnesses have no gates, and would lose counts otherwise.
 func onOneCore(args ...string) *exec.Cmd {
-	var allowed unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &allowed) // taskset reports an empty set
-	cpu := 0
-	for allowed.Count() > 0 && !allowed.IsSet(cpu) {
-		cpu++
-	}
-	return exec.Command("taskset", append([]string{"-c", fmt.Sprint(cpu)}, args...)...)
+	status, _ := os.ReadFile("/proc/self/status") // without it, CPU 0 is tried
+	_, allowed, _ := strings.Cut(string(status), "Cpus_allowed_list:")
+	var first int
+	_, _ = fmt.Sscan(strings.NewReplacer("-", " ", ",", " ").Replace(allowed), &first)
+	return exec.Command("taskset", append([]string{"-c", fmt.Sprint(first)}, args...)...)
 }
 
 // countingIn is a command whose $POSTLINK_COUNTERS is dir, among look-alikes.

@@ -56,7 +56,8 @@ func (i Inst) isWideMultiplyAdd() bool {
 func (d *decoder) mayStartErratum(i int, c arch.RewriteContext) bool {
 	page := d.words[i].rd()
 	for next := i + 1; next <= i+3; next++ {
-		if !d.follows(next) || c.IsEntered(next) || d.listing.Insts[next].Flow == arch.Jump {
+		// What follows a jump may change, and so may a call, if it is inlined.
+		if !d.follows(next) || c.IsEntered(next) || d.listing.Insts[next].Flow == arch.Jump || d.listing.Insts[next].Flow == arch.Call {
 			return true
 		}
 		word := d.words[next]

@@ -76,6 +76,8 @@ func (p *prover) returns(i int) likelihood {
 	return surely
 }
 
+func (*prover) seesOnlyAddresses() bool { return false }
+
 func (p *prover) likelySource() int32 { return -1 }
 
 func (p *prover) leave(*state) {}

@@ -143,6 +143,8 @@ func (d *decoder) isCode(addr vaddr.In) bool {
 
 func (s *scanner) returns(int) likelihood { return doubtfully }
 
+func (*scanner) seesOnlyAddresses() bool { return true }
+
 func (s *scanner) likelySource() int32 { return s.hub }
 
 func (s *scanner) leave(st *state) {

@@ -26,6 +26,8 @@ type tracker struct {
 	blockAt, cameFrom []int32
 	blocks            []block
 	queue             []int32
+	// unwritten holds the registers that each instruction leaves alone, or 0 until that is asked.
+	unwritten []arch.RegSet
 	// isFinal is set for the last pass, in which the values no longer change.
 	isFinal bool
 	// targetsMet says that the current join has given a jump more places to go to.
@@ -42,6 +44,8 @@ type client interface {
 	likelySource() int32
 	// leave sees each state that goes on to another block, in the last pass.
 	leave(s *state)
+	// seesOnlyAddresses says that the last pass may skip the blocks in which no value is known.
+	seesOnlyAddresses() bool
 }
 
 // likelihood says whether an edge is taken. One that is in doubt counts only for a block that has no other.
@@ -68,6 +72,7 @@ func (t *tracker) solve(d *decoder, c client, entries []int) {
 	n := len(d.words)
 	t.decoder, t.client, t.isFinal, t.blocks = d, c, false, t.blocks[:0]
 	t.values, t.blockAt, t.cameFrom = flat.Cleared(t.values, n+1), flat.Cleared(t.blockAt, n+1), flat.Cleared(t.cameFrom, n+1)
+	t.unwritten = flat.Cleared(t.unwritten, n)
 	for _, i := range entries {
 		t.startBlock(i)
 	}
@@ -90,10 +95,23 @@ func (t *tracker) solve(d *decoder, c client, entries []int) {
 	}
 	t.isFinal = true
 	for i := range n {
-		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached {
+		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached && (!c.seesOnlyAddresses() || t.mayHoldAddress(i)) {
 			t.visit(id)
 		}
 	}
+}
+
+// mayHoldAddress reports whether a value may be known anywhere in the block at i.
+func (t *tracker) mayHoldAddress(i int) bool {
+	if b := &t.blocks[t.blockAt[i]-1]; b.known != 0 || len(b.slots) > 0 {
+		return true
+	}
+	for !t.words[i].isADRP() && !t.words[i].isADR() {
+		if i++; i == len(t.words) || t.blockAt[i] != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // seed starts from the block at i, which no known edge leads to.

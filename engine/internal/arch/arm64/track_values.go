@@ -192,15 +192,23 @@ func (t *tracker) step(i int, s *state) {
 	case word.isConditionalSelect() && word.is64():
 		s.set(word.rd(), 0, s.computed&(only(word.rn())|only(word.rm())) != 0)
 	case word.class() == loadOrStore:
-		t.stepAccess(word, s)
+		t.stepAccess(word, t.writes(i), s)
 	case word.isPointerAuthentication(), word.isHint():
-		_, writes := word.registers()
-		s.known &^= writes
+		s.known &^= t.writes(i)
 	default:
-		_, writes := word.registers()
+		writes := t.writes(i)
 		s.forget(writes)
 		s.computed |= writes
 	}
+}
+
+// writes returns the registers that instruction i changes. It is visited several times, and decoded once.
+func (t *tracker) writes(i int) arch.RegSet {
+	if t.unwritten[i] == 0 {
+		_, writes := t.words[i].registers()
+		t.unwritten[i] = ^writes
+	}
+	return ^t.unwritten[i]
 }
 
 // sum returns the address that an instruction makes by adding a constant to a known page or address.
@@ -218,8 +226,7 @@ func (a *access) inFrame(s *state) bool {
 	return (a.base == sp || a.base == fp && !s.known.Has(fp)) && a.index == noReg && !a.writesBack
 }
 
-func (t *tracker) stepAccess(word Inst, s *state) {
-	_, writes := word.registers()
+func (t *tracker) stepAccess(word Inst, writes arch.RegSet, s *state) {
 	var a access
 	var loaded [2]valueID
 	if base := word.rn(); (base == sp || base == fp) && (len(s.slots) > 0 || s.known != 0) {

@@ -95,11 +95,10 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 	}
 	for i := range p.InputFixups {
 		fix := &p.InputFixups[i]
-		switch {
-		case fix.Ref.Use == index.JumpTable:
+		if fix.Ref.Use == index.JumpTable {
 			table := cmp.Or(tables.copies[tableOf{f.Func, fix.Ref.Target, p.IsTwin}], tables.copies[tableOf{f.Func, fix.Ref.Target, false}])
 			write(fix.Ref.Field, fix.Site, table)
-		default:
+		} else {
 			write(fix.Ref.Field, fix.Site, l.resolveInNewCode(&fix.Ref, p.IsTwin))
 		}
 	}
