@@ -34,8 +34,8 @@ type flagConventions struct {
 
 // flagUse is what one function's code shows about the passing of flags.
 type flagUse struct {
-	// takes says that flags are live at its entry. tests says that it seems to use them.
-	takes, tests bool
+	// takes says that flags are live at its entry.
+	takes bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
 }
@@ -49,6 +49,9 @@ func newFlagConventions(program *cfg.Input, workers parallel.Workers) *flagConve
 		return c
 	}
 	for id := range index.FuncID(len(x.Funcs)) {
+		if f := &x.Funcs[id]; f.Has(index.AddressTaken) && !c.pointersTake {
+			c.pointersTake = x.Arch.Probes.PassesScratch(x.File, f.Addr)
+		}
 		if why := program.Immovable(x.Owner(id)); why == index.Movable || why == index.OutsideText {
 			continue
 		}
@@ -89,9 +92,6 @@ func (c *flagConventions) learn(done []index.FuncID, functions []function) (agai
 	var taking []bool
 	for _, id := range done {
 		use := &functions[id].flags
-		if use.tests && !c.pointersTake && c.index.Funcs[id].Has(index.AddressTaken) {
-			c.pointersTake, again = true, append(again, c.allFunctions()...)
-		}
 		if use.takes && !c.takes[id] {
 			if taking == nil {
 				taking = make([]bool, len(c.takes))
@@ -147,7 +147,7 @@ func (p *planner) findLiveFlags() flagUse {
 		p.effects[id] = p.effectOf(p.builder.Instructions(id))
 	}
 	p.spreadLiveFlags()
-	use := flagUse{takes: p.live[0] != 0, tests: p.testsAtEntry()}
+	use := flagUse{takes: p.live[0] != 0}
 	// Calls are in order, so one pass back through a block serves all of its calls.
 	block, next, live := cfg.Exit, 0, arch.Live(0)
 	for _, call := range slices.Backward(g.Calls) {
@@ -170,20 +170,6 @@ func (p *planner) findLiveFlags() flagUse {
 		}
 	}
 	return use
-}
-
-// testsAtEntry reports whether the function uses just some of what can be live. A system call or a trap merely counts as reading all.
-// Where all that can be live is flags, only the first instruction to touch them is believed: compilers leave paths that fall into any code.
-func (p *planner) testsAtEntry() bool {
-	if !p.prober.ScratchIsShortLived {
-		return p.live[0] != 0 && p.live[0] != p.prober.All
-	}
-	for i, end := p.builder.Instructions(0); i < end; i++ {
-		if reads, kills := p.prober.Effect(p.builder.Decoder, i); reads|kills != 0 {
-			return reads != 0 && reads != p.prober.All
-		}
-	}
-	return false
 }
 
 // spreadLiveFlags carries each flag back along the edges, from where it is read to where it is set.

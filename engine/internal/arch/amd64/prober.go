@@ -32,8 +32,37 @@ func (prober) CountingSaves(live arch.Live) bool { return FlagSet(live)&^CF != 0
 
 func (prober) FitsGate(live arch.Live) bool { return live == 0 }
 
-// PassesScratch assumes the worst.
-func (prober) PassesScratch(*elffile.File, vaddr.In) bool { return true }
+// PassesScratch follows the code, also into calls, to the first instruction that touches the flags. A branch
+// would read them, so there is only one way. A system call or a trap merely counts as reading all.
+func (prober) PassesScratch(file *elffile.File, addr vaddr.In) bool {
+	const farthest = 256
+	var returns []vaddr.In
+	for range farthest {
+		var inst Inst
+		code := file.At(addr)
+		if !Decode(code, &inst) {
+			break
+		}
+		if reads, kills := inst.Flags(code); reads|kills != 0 {
+			return reads != 0 && reads != AllFlags
+		}
+		next := addr + vaddr.In(inst.Len)
+		switch last := len(returns) - 1; {
+		case inst.Flow == Next:
+			addr = next
+		case inst.Flow == Call:
+			returns = append(returns, next)
+			fallthrough
+		case inst.Flow == Jump:
+			addr = inst.BranchOperand(code, addr).Target
+		case inst.Flow == Return && last >= 0:
+			addr, returns = returns[last], returns[:last]
+		default:
+			return false
+		}
+	}
+	return false
+}
 
 func (prober) OnlyCompares(d arch.Decoder, i int) bool {
 	inst, code := listed(d, i)
