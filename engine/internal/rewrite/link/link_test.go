@@ -59,6 +59,7 @@ func TestUnalignedFunctionsFillGaps(t *testing.T) {
 
 func TestMovedCallerCallsMovedCallee(t *testing.T) {
 	p := plantest.New(t, caller, callee)
+	p.Index.Funcs[0].Flags |= index.KeepNops // as a function with patch sites has
 	fragments := assemble(p, 0, 1)
 	l, section := layOut(p, fragments, Options{})
 	want := plantest.Bytes(t, "50 e80a000000 59 c3  cccccccccccccccc"+callee)
