@@ -75,7 +75,7 @@ func TestEveryActionHasAnEstimate(t *testing.T) {
 // remoteTargets must need an action of every mnemonic.
 var remoteTargets = []string{
 	"//app:fast", "//app:fast.stripped", "//app:release", "//app:merged", "//app:mold", "//elsewhere:deep/dynamic", "//tested:unit_fast",
-	"//fed:order",
+	"//fed:plain_order",
 }
 
 // likeRemoteExecution returns flags under which an action sees only its inputs and the system's
