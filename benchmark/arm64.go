@@ -21,27 +21,29 @@ func reportARM64(ctx context.Context, s *suite) {
 	checks := table{{"program", "optimized", "shuffled", "decoder", "executed code that moved"}}
 	layouts := table{{"program", "build", "instructions", "taken branches", "lines for 99%", "lines for 99.9%", "all lines"}}
 	costs := table{{"program", "`optimize` s", "BOLT s", "BOLT / `optimize`", "CPU time", "memory"}}
+	measure := func(b *subject) error {
+		if sh.err != nil {
+			return sh.err
+		}
+		if err := os.MkdirAll(b.path(""), 0o777); err != nil {
+			return err
+		}
+		traces, err := compareLayouts(ctx, b, plugin, &layouts)
+		if err != nil {
+			return err
+		}
+		if err := checkEmulated(ctx, b, traces[1], &checks); err != nil {
+			return err
+		}
+		return compareCosts(ctx, b, &costs)
+	}
 	for _, native := range s.subjects {
 		if !native.hasARM64 {
 			continue
 		}
 		b := newSubject(s, native.forARM64(root))
 		b.giveBoltOurCounts()
-		err := sh.err
-		if err == nil {
-			err = os.MkdirAll(b.path(""), 0o777)
-		}
-		var traces []*trace
-		if err == nil {
-			traces, err = compareLayouts(ctx, b, plugin, &layouts)
-		}
-		if err == nil {
-			err = checkEmulated(ctx, b, traces[1], &checks)
-		}
-		if err == nil {
-			err = compareCosts(ctx, b, &costs)
-		}
-		if err != nil {
+		if err := measure(b); err != nil {
 			s.fail(&checks, b, err)
 		}
 	}
