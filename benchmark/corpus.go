@@ -15,7 +15,8 @@ type program struct {
 	compile, link   []string // flags
 	interpreter     string   // the function that holds its interpreter loop, if any
 	hasThreads      bool     // its workloads keep all cores busy
-	heldOut         bool     // measured only when named, and never used for tuning
+	heldOut         bool     // never used for tuning, and measured when it or heldOutGroup is named
+	isExtra         bool     // part of no mean, and measured only when named
 	hasARM64        bool     // arm64-root unpacks its libraries
 
 	// For a build of another architecture: where its files go under the work folder, and the command that runs it.
@@ -49,7 +50,7 @@ func corpus() []program {
 		compile: []string{"-std=c++17", "-I/usr/lib/llvm-19/include"},
 		link:    slices.Concat(clang, llvm, []string{"-lz", "-lzstd"}),
 	}, {
-		name: "lua-threads", driver: "lua_threads.c", heldOut: true, hasThreads: true,
+		name: "lua-threads", driver: "lua_threads.c", isExtra: true, hasThreads: true,
 		compile: []string{"-I/usr/include/lua5.4"},
 		link:    []string{"-l:liblua5.4.a", "-lm"},
 	}, {
@@ -64,9 +65,31 @@ func corpus() []program {
 		name: "zstd", driver: "zstd.c", heldOut: true,
 		link: []string{"-l:libzstd.a"},
 	}, {
-		name: "gas", script: "build-gas", sources: "/usr/src/binutils/binutils-2.40.tar.xz", heldOut: true,
+		name: "http", driver: "http.c", heldOut: true,
+		link: []string{"-l:libevent.a"},
+	}, {
+		name: "protobuf", driver: "protobuf.cc", heldOut: true,
+		compile: []string{"-std=c++17"},
+		link:    []string{"-l:libprotobuf.a"},
+	}, {
+		name: "freetype", driver: "freetype.c", heldOut: true,
+		compile: []string{"-I/usr/include/freetype2"},
+		link:    []string{"-l:libfreetype.a", "-lpng", "-lbrotlidec", "-lz"},
+	}, {
+		name: "gas", script: "build-gas", sources: "/usr/src/binutils/binutils-2.40.tar.xz", isExtra: true,
 		link: []string{"-O2", "-flto=thin", "-lz"},
 	}}
+}
+
+// heldOutGroup names all the held-out programs on the command line.
+const heldOutGroup = "held-out"
+
+// isChosen reports whether the names on the command line ask for the program.
+func (p program) isChosen(names []string) bool {
+	if len(names) == 0 {
+		return !p.heldOut && !p.isExtra
+	}
+	return slices.Contains(names, p.name) || p.heldOut && slices.Contains(names, heldOutGroup)
 }
 
 func (p program) compiler() string {

@@ -90,9 +90,10 @@ func newCommand() *cobra.Command {
 	for _, p := range corpus() {
 		programNames = append(programNames, p.name)
 	}
+	programNames = append(programNames, heldOutGroup)
 	cmd := &cobra.Command{
 		Use:       "benchmark/run [" + strings.Join(programNames, "|") + "]...",
-		Long:      "Measures postlink beside BOLT on the named programs, or on the first five, and prints Markdown.",
+		Long:      "Measures postlink beside BOLT on the named programs, or on the first five, and prints Markdown.\n" + heldOutGroup + " stands for the six that nothing is tuned on.",
 		ValidArgs: programNames,
 		Args:      cobra.OnlyValidArgs,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -137,7 +138,7 @@ func (s *suite) prepare(names []string) (err error) {
 		return err
 	}
 	for _, p := range corpus() {
-		if len(names) == 0 && !p.heldOut || slices.Contains(names, p.name) {
+		if p.isChosen(names) {
 			if err := os.MkdirAll(filepath.Join(s.work, p.name), 0o777); err != nil {
 				return err
 			}
