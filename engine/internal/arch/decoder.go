@@ -125,11 +125,14 @@ type Hasher struct{ strict, loose uint64 }
 
 const multiplier = 0x9e3779b97f4a7c15
 
-// Add takes in an instruction's shape, and the kind of its operation.
-func (h *Hasher) Add(shape, kind uint32) {
-	h.strict = bits.RotateLeft64((h.strict^uint64(shape))*multiplier, 29)
-	loose := uint64(kind) * multiplier
-	h.loose += loose ^ loose>>29
+// With takes in one more instruction, by its shape and the kind of its operation. One of shape 0 does not count.
+func (h Hasher) With(shape, kind uint32) Hasher {
+	strict, loose := bits.RotateLeft64((h.strict^uint64(shape))*multiplier, 29), uint64(kind)*multiplier
+	loose = h.loose + (loose ^ loose>>29)
+	if shape == 0 {
+		strict, loose = h.strict, h.loose
+	}
+	return Hasher{strict, loose}
 }
 
 // Sums returns the hash of the shapes in order, and that of the kinds of operation in any order.

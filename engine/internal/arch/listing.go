@@ -46,6 +46,13 @@ func (p *Positions) Add(r vaddr.InRange) Starts {
 // Mark says that an instruction starts so many bytes into the range.
 func (s Starts) Mark(offset uint32) { s[offset/32].bits |= 1 << (offset % 32) }
 
+// MarkWords marks n instructions of four bytes each, from an offset below four on.
+func (s Starts) MarkWords(offset uint32, n int) {
+	for i := 0; n > 0; i, n = i+1, n-8 {
+		s[i].bits = 0x11111111 >> (32 - 4*min(n, 8)) << offset
+	}
+}
+
 // Number gives the marked instructions their positions, from first on.
 func (s Starts) Number(first int) {
 	for i := range s {

@@ -113,6 +113,6 @@ func (t *ShapeTable) add(h *arch.Hasher, inst *Inst) bool {
 	if shape == 0 || shape == TrapShape {
 		return false
 	}
-	h.Add(shape, kind)
+	*h = h.With(shape, kind)
 	return true
 }

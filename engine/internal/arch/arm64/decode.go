@@ -113,7 +113,7 @@ func (i Inst) branchFlow() (arch.Flow, bool) {
 		return arch.Jump, true
 	case i.is(0xfc000000, 0x94000000):
 		return arch.Call, true
-	case i.is(0xff00000e, 0x5400000e), i == pacM: // "always" has no opposite
+	case i.branchesAlways(), i == pacM:
 		return arch.OddBranch, true
 	case i.isFlagBranch(), i.isZeroBranch(), i.isBitBranch():
 		return arch.CondJump, true
@@ -134,6 +134,7 @@ func (i Inst) branchFlow() (arch.Flow, bool) {
 }
 
 func (i Inst) isFlagBranch() bool    { return i.is(0xff000000, 0x54000000) } // b.cond, bc.cond
+func (i Inst) branchesAlways() bool  { return i.is(0xff00000e, 0x5400000e) } // b.al, which has no opposite
 func (i Inst) isZeroBranch() bool    { return i.is(0x7e000000, 0x34000000) } // cbz, cbnz
 func (i Inst) isBitBranch() bool     { return i.is(0x7e000000, 0x36000000) } // tbz, tbnz
 func (i Inst) isCompareBranch() bool { return i.is(0x7e000000, 0x74000000) } // FEAT_CMPBR
@@ -200,9 +201,9 @@ func (i Inst) cond() arch.Cond {
 	return onBit | c | arch.Cond(i.bits(19, 5))<<6
 }
 
-// describe returns what the stages know of the instruction at addr.
-func (i Inst) describe(addr vaddr.In) (inst arch.Inst, ok bool) {
-	inst = arch.Inst{Addr: addr, Len: instSize}
+// describe fills in what the stages know of the instruction at addr.
+func (i Inst) describe(addr vaddr.In, inst *arch.Inst) (ok bool) {
+	*inst = arch.Inst{Addr: addr, Len: instSize}
 	switch inst.Flow, ok = i.flow(); inst.Flow {
 	case arch.CondJump:
 		inst.Target, inst.Cond = i.target(addr), i.cond()
@@ -211,7 +212,7 @@ func (i Inst) describe(addr vaddr.In) (inst arch.Inst, ok bool) {
 	case arch.Next, arch.Trap:
 		inst.Role = i.role()
 	}
-	return inst, ok
+	return ok
 }
 
 func (i Inst) role() arch.Role {
@@ -238,7 +239,7 @@ func (i Inst) isExclusive() bool {
 	return i.is(0x3f800000, 0x08000000) && (!i.bit(21) || i.bit(31)) || i.is(0xbfa00000, 0x89000000)
 }
 
-func (isa) Decode(code []byte, addr vaddr.In) (arch.Inst, bool) {
-	inst, ok := instAt(code).describe(addr)
+func (isa) Decode(code []byte, addr vaddr.In) (inst arch.Inst, ok bool) {
+	ok = instAt(code).describe(addr, &inst)
 	return inst, ok && len(code) >= instSize
 }

@@ -34,7 +34,14 @@ func (i Inst) scale() uint32 {
 
 // access describes a plain load or store. A prefetch is a load into no register, and a literal has no base.
 func (i Inst) access() (a access, ok bool) {
-	a = access{base: i.rn(), index: noReg, regs: [2]Reg{i.rd(), noReg}, count: 1, isVector: i.bit(26)}
+	ok = a.describe(i)
+	return a, ok
+}
+
+// describe is Inst.access in place. Copying so many small fields straight after they were written takes longer than finding them.
+func (a *access) describe(i Inst) bool {
+	*a = access{}
+	a.base, a.index, a.regs[0], a.regs[1], a.count, a.isVector = i.rn(), noReg, i.rd(), noReg, 1, i.bit(26)
 	const postIndex, preIndex = 1, 3
 	var mode uint32
 	switch {
@@ -62,7 +69,7 @@ func (i Inst) access() (a access, ok bool) {
 		a.index, a.scalesIndex = orZero(i.rm()), i.bit(12) && i.scale() > 0
 		a.describeSingle(i)
 	default:
-		return a, false
+		return false
 	}
 	if a.writesBack = mode == postIndex || mode == preIndex; a.writesBack {
 		a.change = a.offset
@@ -70,10 +77,10 @@ func (i Inst) access() (a access, ok bool) {
 	if mode == postIndex {
 		a.offset = 0
 	}
-	for n := 0; n < 2 && !a.isVector; n++ {
-		a.regs[n] = min(orZero(a.regs[n]), noReg)
+	if !a.isVector {
+		a.regs[0], a.regs[1] = min(orZero(a.regs[0]), noReg), min(orZero(a.regs[1]), noReg)
 	}
-	return a, true
+	return true
 }
 
 func (a *access) describeSingle(i Inst) {
@@ -175,7 +182,7 @@ func (i Inst) dataRegisters(d, n, m arch.RegSet) (reads, writes arch.RegSet) {
 
 func (i Inst) accessRegisters(d, m arch.RegSet) (reads, writes arch.RegSet) {
 	base := only(i.rn())
-	if a, ok := i.access(); ok {
+	if a := new(access); a.describe(i) {
 		reads = only(a.base) | only(a.index)
 		if a.writesBack {
 			writes = base

@@ -11,6 +11,7 @@
 // The files are named for their jobs:
 //
 //	decode*       control flow, memory operands, and the registers that an instruction reads and writes
+//	forms         a table by which the loops over all code skip most instructions
 //	arch          the numbers that the stages need
 //	listing       the decoded instructions of one function
 //	track*        which addresses the registers hold at each instruction

@@ -34,21 +34,23 @@ func (f *follower) apply() {
 // move does the work of apply, and reports whether the value is also still at its old path.
 func (f *follower) move() bool {
 	p, word := f.path, f.word
+	isField := p.Reg == arch.Immediate || p.Reg == arch.Displacement
+	if f.Flow != arch.Next && !isField {
+		if p.Displaced && p.Depth == 0 && p.Reg == orZero(word.rn()) && (f.Flow == arch.IndirectCall || f.Flow == arch.IndirectJump) {
+			f.Effect |= arch.UsesOffset
+		}
+		return p.Reg < noReg
+	}
 	_, writes := word.registers()
 	kept := p.Reg < noReg && !writes.Has(p.Reg) || p.Reg >= arch.FirstVector
 	d, n, m := orZero(word.rd()), orZero(word.rn()), orZero(word.rm())
 	switch addend, isSum := word.immediateSum(); {
 	case word.class() == loadOrStore:
 		return f.followAccess() && kept
-	case p.Reg == arch.Immediate || p.Reg == arch.Displacement:
+	case isField:
 		f.put(d, p)
 	case word.class() == floatOrVector:
 		return f.followVector() && kept
-	case f.Flow != arch.Next:
-		if p.Displaced && p.Depth == 0 && p.Reg == n && (f.Flow == arch.IndirectCall || f.Flow == arch.IndirectJump) {
-			f.Effect |= arch.UsesOffset
-		}
-		return p.Reg < noReg
 	case word.isHint(), word.isPointerAuthentication(), word.isMoveKeep():
 		return true
 	case isSum && word.rn() == p.Reg:
@@ -134,16 +136,14 @@ func testsOrder(code []byte) bool {
 // followAccess reports false if a store overwrites the value.
 func (f *follower) followAccess() (kept bool) {
 	p := f.path
-	a, ok := f.word.access()
-	if !ok {
+	var a access
+	if !a.describe(f.word) {
 		a = access{base: f.word.rn(), index: noReg, isLoad: f.word.bit(22)}
 	}
 	if p.Reg == arch.Displacement {
 		a.base, a.offset = p.Reg, 0
 	}
-	// A call through a pointer to a member function may take the pointer for an offset into the vtable that it has just loaded.
-	vtable, _ := f.before.access()
-	isIndex := a.index == p.Reg && !a.scalesIndex && (!vtable.isLoad || vtable.regs[0] != a.base || !a.isWord())
+	isIndex := a.index == p.Reg && !a.scalesIndex && !f.indexesVtable(&a)
 	// A negative offset from an entry leads to data before the function, such as a type's hash.
 	if p.Depth == 0 && (a.base == p.Reg || isIndex) && (a.offset >= 0 || p.Displaced) {
 		if f.Effect = arch.WritesThrough; a.isLoad {
@@ -158,6 +158,12 @@ func (f *follower) followAccess() (kept bool) {
 		f.advance(a.base, p, a.change, false)
 	}
 	return kept
+}
+
+// indexesVtable matches a call through a pointer to a member function, which may take the pointer for an offset into the vtable that it has just loaded.
+func (f *follower) indexesVtable(a *access) bool {
+	vtable, _ := f.before.access()
+	return vtable.isLoad && vtable.regs[0] == a.base && a.isWord()
 }
 
 // followRegister is for the load or store of one register, at an offset from the base. An index counts as 0,

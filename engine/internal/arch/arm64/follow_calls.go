@@ -2,6 +2,7 @@ package arm64
 
 import (
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -37,14 +38,30 @@ func (isa) Origin(_ *elffile.File, _, site vaddr.In, field arch.Field) (vaddr.In
 	return vaddr.Add(site, field.Size()-instSize), arch.Displacement
 }
 
+// watchedFor returns what an instruction must concern to branch, or to do anything with the value at a path.
+func watchedFor(p arch.Path) concerns {
+	if p.Reg >= arch.FirstVector {
+		return mayBranch | usesVectors
+	}
+	return mayBranch | concerns(only(p.Reg))
+}
+
 func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, step *arch.Step) bool {
 	f := follower{file: file, Step: step}
-	code := file.At(addr)
-	for step.Count = 1; step.Count <= limit && len(code) >= instSize; step.Count++ {
-		f.before, f.word, f.after, f.path = f.word, instAt(code), code[instSize:], p
-		var ok bool
-		if step.Inst, ok = f.word.describe(addr); !ok {
-			break
+	code, watched, isField := file.At(addr), watchedFor(p), p.Reg == arch.Immediate || p.Reg == arch.Displacement
+	words := flat.Records[Inst](code)
+	words = words[:min(len(words), limit)]
+	for i, word := range words {
+		if word.concerns()&watched == 0 && !isField {
+			continue
+		}
+		if step.Count = i + 1; i > 0 {
+			f.before = words[i-1]
+		}
+		addr := addr + vaddr.In(i*instSize)
+		f.word, f.after, f.path = word, code[(i+1)*instSize:], p
+		if !word.describe(addr, &step.Inst) {
+			return false
 		}
 		if f.apply(); step.Flow != arch.Next || step.Effect != 0 || len(step.Paths) != 1 || step.Paths[0] != p {
 			step.IsLocal = step.Flow == arch.CondJump
@@ -53,8 +70,8 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, ste
 			}
 			return true
 		}
-		addr, code = addr+instSize, f.after
 	}
+	step.Count = len(words) + 1
 	return false
 }
 

@@ -2,6 +2,7 @@ package arm64
 
 import (
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -11,8 +12,6 @@ type prover struct {
 	*decoder
 	*arch.Context
 	result arch.Jumps
-	// parts says which instruction of a dispatch is at a position.
-	parts map[int]dispatchPart
 	// tableHubs holds the hub of each table that was found. labelHub is that of the labels, or -1.
 	tableHubs map[arch.Table]int32
 	labelHub  int32
@@ -41,19 +40,10 @@ type dispatchPart struct {
 
 func (d *decoder) ProveJumps(c *arch.Context) arch.Jumps {
 	p := &prover{
-		decoder: d, Context: c, labelHub: -1, parts: map[int]dispatchPart{}, tableHubs: map[arch.Table]int32{},
+		decoder: d, Context: c, labelHub: -1, tableHubs: map[arch.Table]int32{},
 		labelsAt: map[vaddr.In][]int{}, indexed: map[vaddr.In]bool{}, jumps: map[valueID][]vaddr.In{},
 	}
-	var sites []*switchSite
-	for i := range d.words {
-		if s, ok := d.dispatchAt(i); ok {
-			site := &switchSite{dispatch: s, first: i, hub: -1}
-			for n := range dispatchLength {
-				p.parts[i+n] = dispatchPart{site, d.words[i+n] == s.load, n == dispatchLength-1}
-			}
-			sites = append(sites, site)
-		}
-	}
+	sites := d.findSwitchSites()
 	d.tracker.solve(d, p, c.Labels)
 	for _, site := range sites {
 		jumps := p.jumps[d.tracker.leaderOf(valueID(site.first+dispatchLength))]
@@ -67,6 +57,23 @@ func (d *decoder) ProveJumps(c *arch.Context) arch.Jumps {
 	}
 	p.result.LabelArithmetic = p.result.LabelArithmetic || p.followsPointer && p.mayHaveHiddenLabels()
 	return p.result
+}
+
+// findSwitchSites lists the dispatches, and fills in parts.
+func (d *decoder) findSwitchSites() (sites []*switchSite) {
+	d.parts = flat.Cleared(d.parts, len(d.words))
+	for _, adr := range d.notable {
+		for i := max(int(adr)-1, 0); i <= int(adr) && d.words[adr].isADR(); i++ {
+			if s, ok := d.dispatchAt(i); ok {
+				site := &switchSite{dispatch: s, first: i, hub: -1}
+				for n := range dispatchLength {
+					d.parts[i+n] = dispatchPart{site, d.words[i+n] == s.load, n == dispatchLength-1}
+				}
+				sites = append(sites, site)
+			}
+		}
+	}
+	return sites
 }
 
 func (p *prover) returns(i int) likelihood {
@@ -86,17 +93,15 @@ func (p *prover) valueIn(s *state, r Reg) *value { return &p.tracker.values[s.ge
 
 func (p *prover) step(i int, s *state) bool {
 	word, t := p.words[i], &p.tracker
-	if word.isADR() || word.class() == loadOrStore || word.isRegisterSum() {
-		if part, ok := p.parts[i]; ok {
-			p.stepDispatch(i, part, s)
-			return true
-		}
+	if part := p.parts[i]; part.switchSite != nil {
+		p.stepDispatch(i, part, s)
+		return true
 	}
 	if p.listing.Insts[i].Flow == arch.IndirectJump {
 		p.jump(i, s)
 		return true
 	}
-	if t.isFinal {
+	if t.isFinal && word.concerns()&concerns(s.known|s.replaced) != 0 {
 		p.checkUses(word, s)
 	}
 	if len(p.Labels) > 0 {
@@ -202,6 +207,9 @@ func (p *prover) stepWithLabels(i int, s *state) {
 
 // labelSource returns the kind of an instruction's result, if that is a label from a variable or another register, or points at labels.
 func (p *prover) labelSource(word Inst, s *state) (kind valueKind, variable vaddr.In) {
+	if !s.known.Has(word.rn()) && !s.known.Has(word.rm()) {
+		return unknown, 0
+	}
 	from := p.valueIn(s, word.rn())
 	a, isAccess := word.access()
 	switch isPointer := from.kind == page || from.kind == address || from.kind == inLabels; {

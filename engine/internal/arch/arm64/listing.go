@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -16,14 +17,18 @@ type decoder struct {
 	words []Inst
 	// veneered lists the positions of those.
 	veneered []int
+	// notable lists the positions of the words that are isNotable, and that of the last in each range.
+	notable []int32
 
 	// These keep their memory from one function to the next.
 	scanner scanner
 	tracker tracker
+	// parts says which instruction of a dispatch is at each position, while jumps are proved.
+	parts []dispatchPart
 }
 
 func (d *decoder) Reset() {
-	d.listing.Insts, d.words, d.veneered = d.listing.Insts[:0], d.words[:0], d.veneered[:0]
+	d.listing.Insts, d.words, d.veneered, d.notable = d.listing.Insts[:0], d.words[:0], d.veneered[:0], d.notable[:0]
 	d.listing.Reset()
 }
 
@@ -31,31 +36,53 @@ func (d *decoder) Append(r vaddr.InRange) bool { return d.appendCode(r, nil) }
 
 // appendCode lists a trap for each word that is data or no instruction, and reports whether there is none of the latter.
 func (d *decoder) appendCode(r vaddr.InRange, data []vaddr.InRange) (ok bool) {
-	code, starts, first := d.file.At(r.Start), d.listing.Add(r), len(d.words)
+	first, firstNotable := len(d.words), len(d.notable)
+	d.appendWords(r, data)
 	ok = (r.Start|r.End)%instSize == 0
-	hasStopped := false
-	for addr := elffile.AlignUp(r.Start, instSize); addr+instSize <= r.End; addr += instSize {
-		for len(data) > 0 && data[0].End <= addr {
-			data = data[1:]
-		}
-		word := instAt(code[addr-r.Start:])
-		inst, known := word.describe(addr)
-		switch isData := len(data) > 0 && data[0].Start < addr+instSize; {
-		case isData || !known:
-			word, inst, ok = 0, arch.Inst{Addr: addr, Len: instSize, Flow: arch.Trap, Role: arch.Filler}, ok && isData
-		case hasStopped && (word == dsbSY || word == isb || word == sb):
-			inst.Role = arch.Barrier
+	insts := d.listing.Insts
+	for _, i := range d.notable[firstNotable:] {
+		word, inst := d.words[i], &insts[i]
+		switch addr := inst.Addr; {
+		case !word.describe(addr, inst):
+			d.words[i], *inst, ok = 0, arch.Inst{Addr: addr, Len: instSize, Flow: arch.Trap, Role: arch.Filler}, false
+		case (word == dsbSY || word == isb || word == sb) && int(i) > first:
+			if before := &insts[i-1]; before.Flow == arch.Return || before.Flow == arch.IndirectJump || before.Role == arch.Barrier {
+				inst.Role = arch.Barrier
+			}
 		case inst.Flow == arch.Jump && !r.Has(inst.Target):
 			if moved, isVeneer := movedToVeneer(d.file, addr, inst.Target); isVeneer {
-				word, inst, d.veneered = moved, arch.Inst{Addr: addr, Len: instSize}, append(d.veneered, len(d.words))
+				d.words[i], *inst, d.veneered = moved, arch.Inst{Addr: addr, Len: instSize}, append(d.veneered, int(i))
 			}
 		}
-		hasStopped = inst.Flow == arch.Return || inst.Flow == arch.IndirectJump || inst.Role == arch.Barrier
-		starts.Mark(vaddr.Distance(r.Start, addr))
-		d.words, d.listing.Insts = append(d.words, word), append(d.listing.Insts, inst)
 	}
-	starts.Number(first)
 	return ok
+}
+
+// appendWords lists each whole word of a range as an ordinary instruction, with zeros in place of data.
+func (d *decoder) appendWords(r vaddr.InRange, data []vaddr.InRange) {
+	starts, first, start := d.listing.Add(r), len(d.words), elffile.AlignUp(r.Start, instSize)
+	if start+instSize > r.End {
+		return
+	}
+	d.words = append(d.words, flat.Records[Inst](d.file.At(start)[:r.End-start])...)
+	words := d.words[first:]
+	for _, span := range data {
+		clear(words[(max(span.Start, start)-start)/instSize : min(int(max(span.End, start)-start+instSize-1)/instSize, len(words))])
+	}
+	d.listing.Insts = slices.Grow(d.listing.Insts, len(words))[:len(d.words)]
+	insts, count := d.listing.Insts[first:], len(d.notable)
+	notable := slices.Grow(d.notable, len(words))[:count+len(words)]
+	for i, word := range words {
+		insts[i] = arch.Inst{Addr: start + vaddr.In(i*instSize), Len: instSize}
+		notable[count] = int32(first + i)
+		count += int(word.form().concerns / isNotable & 1)
+	}
+	if words[len(words)-1].form().concerns&isNotable == 0 {
+		count++
+	}
+	d.notable = notable[:count]
+	starts.MarkWords(vaddr.Distance(r.Start, start), len(words))
+	starts.Number(first)
 }
 
 func (d *decoder) Find(addr vaddr.In) (position int, inside bool) { return d.listing.Find(addr) }
@@ -71,6 +98,16 @@ func (d *decoder) target(i int) vaddr.In { return d.words[i].target(d.addr(i)) }
 func (d *decoder) follows(i int) bool {
 	insts := d.listing.Insts
 	return i > 0 && i < len(insts) && insts[i-1].End() == insts[i].Addr && !insts[i-1].Stops()
+}
+
+// lastRunning returns the last instruction from first up to end that is no padding, or -1.
+func (d *decoder) lastRunning(first, end int) int {
+	for i := end - 1; i >= first; i-- {
+		if !d.listing.Insts[i].IsPadding() {
+			return i
+		}
+	}
+	return -1
 }
 
 func (d *decoder) isVeneered(i int) bool {
@@ -107,8 +144,8 @@ func (d *decoder) wideConstant(i int) (value uint32, ok bool) {
 }
 
 func (d *decoder) NamesOwnCode() bool {
-	for i := range d.words {
-		if value, ok := d.wideConstant(i); ok {
+	for _, i := range d.notable {
+		if value, ok := d.wideConstant(int(i)); ok {
 			if position, _ := d.Find(d.file.Address(uint64(value))); position > 0 {
 				return true
 			}

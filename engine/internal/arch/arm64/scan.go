@@ -53,16 +53,11 @@ func (d *decoder) Scan(r vaddr.InRange, data []vaddr.InRange) *arch.Scan {
 
 // summarize fills in the flags, and reports whether any instruction loads a page.
 func (s *scanner) summarize(r vaddr.InRange) (hasPages bool) {
-	result, last := &s.result, arch.Trap
-	for i, word := range s.words {
-		inst := &s.listing.Insts[i]
-		if !inst.IsPadding() {
-			last = inst.Flow
-		}
-		switch inst.Flow {
+	result, insts := &s.result, s.listing.Insts
+	for _, i := range s.notable {
+		switch inst := &insts[i]; inst.Flow {
 		case arch.Next:
-			hasPages = hasPages || word.loadsPage(inst.Addr)
-			result.MayLoadReturnAddress = result.MayLoadReturnAddress || word.usesReturnAddress()
+			hasPages = hasPages || s.words[i].loadsPage(inst.Addr)
 		case arch.Jump, arch.CondJump:
 			result.Returns = result.Returns || !r.Has(inst.Target)
 		case arch.Return:
@@ -73,7 +68,15 @@ func (s *scanner) summarize(r vaddr.InRange) (hasPages bool) {
 			result.Returns, result.HasOddBranch = true, true
 		}
 	}
-	result.FallsOff = last == arch.Next || last == arch.CondJump
+	for i, word := range s.words {
+		if word.usesReturnAddress() && insts[i].Flow == arch.Next {
+			result.MayLoadReturnAddress = true
+			break
+		}
+	}
+	if last := s.lastRunning(0, len(insts)); last >= 0 {
+		result.FallsOff = insts[last].Flow == arch.Next || insts[last].Flow == arch.CondJump
+	}
 	return hasPages
 }
 
@@ -94,27 +97,32 @@ func (s *scanner) listReferences(r vaddr.InRange) {
 		operand := arch.Operand{Site: s.addr(i), Target: target, Field: field}
 		refs = append(refs, arch.Reference{Operand: operand, Purpose: purpose, Fixed: field != branchField})
 	}
-	for i := 0; i < len(s.words); i++ {
+	for _, position := range s.notable {
+		i := int(position)
 		word, inst := s.words[i], &s.listing.Insts[i]
 		for len(tracked) > 0 && tracked[0].Site < inst.Addr {
-			tracked = tracked[1:]
+			refs, tracked = append(refs, tracked[0]), tracked[1:]
 		}
+		isTracked := len(tracked) > 0 && tracked[0].Site == inst.Addr
 		switch {
-		case len(tracked) > 0 && tracked[0].Site == inst.Addr:
-			refs = append(refs, tracked[0])
+		case word.isADR() && i > 0 && s.isDispatch(i-1):
+			if isTracked {
+				tracked = tracked[1:]
+			}
+		case isTracked:
+			refs, tracked = append(refs, tracked[0]), tracked[1:]
 		case inst.Flow == arch.Call:
 			add(i, inst.Target, branchField, arch.ToCall)
 		case inst.Flow == arch.Jump && !r.Has(inst.Target):
 			add(i, inst.Target, branchField, arch.ToJump)
+		case inst.Flow == arch.Jump, inst.Flow == arch.CondJump && r.Has(inst.Target):
 		case inst.Flow != arch.Next:
 			if _, isDirect := word.distance(); isDirect && !r.Has(s.target(i)) {
 				add(i, s.target(i), nearbyField, arch.ToJump)
 			}
 		case word.loadsPage(inst.Addr): // in code that the tracker has not reached
 			add(i, s.target(i), pageField, arch.ToHoldPage)
-		case s.isDispatch(i):
-			i += dispatchLength - 1
-		case word.isADR():
+		case word.isADR() && !s.isDispatch(i):
 			add(i, s.target(i), nearbyField, arch.ToHold)
 		case word.isLiteralLoad():
 			add(i, s.target(i), nearbyField, arch.ToRead)
@@ -189,7 +197,7 @@ func (s *scanner) noteUses(i int, st *state) {
 		return
 	}
 	if base := word.rn(); reads.Has(base) && s.noteAddress(i, st) {
-		if a, ok := word.access(); !ok || a.isLoad || a.isVector || a.regs[0] != base && a.regs[1] != base {
+		if a := new(access); !a.describe(word) || a.isLoad || a.isVector || a.regs[0] != base && a.regs[1] != base {
 			reads &^= only(base)
 		}
 	}
@@ -205,7 +213,7 @@ func (s *scanner) noteAddress(i int, st *state) bool {
 	from := s.tracker.values[v]
 	target, ok := s.tracker.sum(word, st)
 	holdsWords := target != from.addr
-	if a, isAccess := word.access(); isAccess && a.index == noReg && a.base != noReg {
+	if a := new(access); a.describe(word) && a.index == noReg && a.base != noReg {
 		target, ok, holdsWords, purpose = from.addr+vaddr.In(a.offset), true, a.size >= 8 && !a.writesBack, arch.ToWrite
 		if a.isLoad {
 			purpose = arch.ToRead

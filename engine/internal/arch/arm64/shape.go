@@ -9,15 +9,18 @@ import (
 //
 // What comes and goes with layout has shape 0: padding, jumps, and the adrp that a linker may drop.
 func (i Inst) shape() uint32 {
-	var kept Inst
+	if i.isADR() {
+		return uint32(opAddImmediate)
+	}
+	return uint32(i & i.shapeBits())
+}
+
+func (i Inst) shapeBits() (kept Inst) {
 	switch i.class() {
 	case dataImmediate:
-		if i.isADRP() {
-			return 0
-		} else if i.isADR() {
-			return uint32(opAddImmediate)
+		if !i.isADRP() {
+			kept = 0xff800000
 		}
-		kept = 0xff800000
 	case branchOrSystem:
 		kept = i.branchShapeBits()
 	case loadOrStore:
@@ -37,7 +40,7 @@ func (i Inst) shape() uint32 {
 	default:
 		kept = 0xffe0fc00
 	}
-	return uint32(i & kept)
+	return kept
 }
 
 // branchShapeBits leaves out the sense of a condition, which goes with the order of the blocks.
@@ -73,10 +76,20 @@ func (i Inst) looseShape(shape uint32) uint32 {
 
 func (d *decoder) Hash(first, end int) (h arch.Hasher) {
 	for i, word := range d.words[first:end] {
-		// The shape of an adr that stands for an adrp depends on its place.
-		if shape := word.shape(); shape != 0 && !word.loadsPage(d.addr(first+i)) {
-			h.Add(shape, word.looseShape(shape))
+		f := word.form()
+		shape := uint32(word) & f.shapeBits
+		kind := shape&f.looseBits | f.looseClass
+		if word.isMove() {
+			kind = 0
 		}
+		if f.hasOddShape || word.branchesAlways() {
+			// The shape of an adr that stands for an adrp depends on its place.
+			if word.loadsPage(d.addr(first + i)) {
+				continue
+			}
+			shape, kind = word.shape(), word.looseShape(word.shape())
+		}
+		h = h.With(shape, kind)
 	}
 	return h
 }

@@ -26,6 +26,13 @@ type tracker struct {
 	blockAt, cameFrom []int32
 	blocks            []block
 	queue             []int32
+	// concerns runs parallel too. The registers in it are filled in only if onlyAddresses is set.
+	concerns      []concerns
+	onlyAddresses bool
+	// unreached counts the blocks that no edge has led to yet.
+	unreached int
+	// current is the state at the instruction that is being visited.
+	current state
 	// unwritten holds the registers that each instruction leaves alone, or 0 until that is asked.
 	unwritten []arch.RegSet
 	// isFinal is set for the last pass, in which the values no longer change.
@@ -44,7 +51,7 @@ type client interface {
 	likelySource() int32
 	// leave sees each state that goes on to another block, in the last pass.
 	leave(s *state)
-	// seesOnlyAddresses says that the last pass may skip the blocks in which no value is known.
+	// seesOnlyAddresses says that step need not see the instructions that have nothing to do with a page or an address, nor know what is computed.
 	seesOnlyAddresses() bool
 }
 
@@ -69,58 +76,72 @@ type block struct {
 
 // solve runs to the fixed point, and then goes through the function once more, in the order of the listing.
 func (t *tracker) solve(d *decoder, c client, entries []int) {
-	n := len(d.words)
-	t.decoder, t.client, t.isFinal, t.blocks = d, c, false, t.blocks[:0]
-	t.values, t.blockAt, t.cameFrom = flat.Cleared(t.values, n+1), flat.Cleared(t.blockAt, n+1), flat.Cleared(t.cameFrom, n+1)
-	t.unwritten = flat.Cleared(t.unwritten, n)
-	for _, i := range entries {
-		t.startBlock(i)
-	}
-	for i := range d.listing.Insts {
-		if !d.follows(i) || d.listing.Insts[i-1].Flow == arch.Call && c.returns(i-1) == never {
-			t.startBlock(i)
-		}
-		if target := t.branchTarget(i); target >= 0 {
-			t.startBlock(target)
-			t.cameFrom[target] = int32(i + 1)
-		}
-	}
+	t.reset(d, c)
+	t.findBlocks(entries)
 	// Code that only later code leads to should get its state from there, so it waits for the second round.
 	for _, isLastRound := range []bool{false, true} {
-		for i := range n {
+		for i := 0; i < len(d.words) && t.unreached > 0; i++ {
 			if id := t.blockAt[i] - 1; id >= 0 && !t.blocks[id].isReached && (isLastRound || i == 0 || t.cameFrom[i] == 0) && !t.isPadding(i) {
 				t.seed(i)
 			}
 		}
 	}
 	t.isFinal = true
-	for i := range n {
-		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached && (!c.seesOnlyAddresses() || t.mayHoldAddress(i)) {
-			t.visit(id)
+	for i := 0; i < len(d.words); i++ {
+		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached {
+			i = t.visit(id)
 		}
 	}
 }
 
-// mayHoldAddress reports whether a value may be known anywhere in the block at i.
-func (t *tracker) mayHoldAddress(i int) bool {
-	if b := &t.blocks[t.blockAt[i]-1]; b.known != 0 || len(b.slots) > 0 {
-		return true
-	}
-	for !t.words[i].isADRP() && !t.words[i].isADR() {
-		if i++; i == len(t.words) || t.blockAt[i] != 0 {
-			return false
+func (t *tracker) reset(d *decoder, c client) {
+	n := len(d.words)
+	t.decoder, t.client, t.onlyAddresses, t.isFinal, t.blocks, t.unreached = d, c, c.seesOnlyAddresses(), false, t.blocks[:0], 0
+	t.values, t.blockAt, t.cameFrom = flat.Cleared(t.values, n+1), flat.Cleared(t.blockAt, n+1), flat.Cleared(t.cameFrom, n+1)
+	t.unwritten, t.concerns = flat.Cleared(t.unwritten, n), flat.Cleared(t.concerns, n)
+	if list := t.concerns; t.onlyAddresses {
+		for i, word := range d.words {
+			list[i] = word.concerns()
 		}
 	}
-	return true
+}
+
+func (t *tracker) findBlocks(entries []int) {
+	t.startBlock(0)
+	for _, i := range entries {
+		t.startBlock(i)
+	}
+	for _, position := range t.notable {
+		i := int(position)
+		inst := &t.listing.Insts[i]
+		switch inst.Flow {
+		case arch.Next:
+		case arch.Jump, arch.CondJump:
+			if target, _ := t.Find(inst.Target); target >= 0 {
+				t.startBlock(target)
+				t.cameFrom[target] = position + 1
+				t.concerns[i] |= jumpsWithin
+			}
+		case arch.IndirectJump:
+			t.concerns[i] |= leaves | takesAddress // since even a jump at which nothing is known counts for its hub
+		default:
+			t.concerns[i] |= leaves
+		}
+		if i+1 == len(t.words) {
+			t.concerns[i] |= endsBlock
+		} else if !t.follows(i+1) || inst.Flow == arch.Call && t.client.returns(i) == never {
+			t.startBlock(i + 1)
+		}
+	}
 }
 
 // seed starts from the block at i, which no known edge leads to.
 func (t *tracker) seed(i int) {
-	var s state
+	t.current = state{}
 	if hub := t.client.likelySource(); hub >= 0 {
-		s, t.blocks[hub].targets = t.blocks[hub].state, append(t.blocks[hub].targets, i)
+		t.current, t.blocks[hub].targets = t.blocks[hub].state, append(t.blocks[hub].targets, i)
 	}
-	t.propagate(t.blockAt[i]-1, &s, surely)
+	t.propagate(t.blockAt[i]-1, &t.current, surely)
 	// The queue grows as it is read.
 	for n := 0; n < len(t.queue); n++ {
 		t.blocks[t.queue[n]].isQueued = false
@@ -129,26 +150,21 @@ func (t *tracker) seed(i int) {
 	t.queue = t.queue[:0]
 }
 
-// branchTarget returns the position that a direct jump leads to, or -1.
-func (t *tracker) branchTarget(i int) int {
-	if inst := &t.listing.Insts[i]; inst.Flow == arch.Jump || inst.Flow == arch.CondJump {
-		target, _ := t.Find(inst.Target)
-		return target
-	}
-	return -1
-}
-
 func (t *tracker) addBlock(first int, targets []int) int32 {
 	// The values are large, and only those in state.known are ever read, so an earlier function's may stay.
 	t.blocks = slices.Grow(t.blocks, 1)[:len(t.blocks)+1]
 	b := &t.blocks[len(t.blocks)-1]
 	b.first, b.targets, b.isReached, b.isQueued, b.followsCall = int32(first), targets, false, false, false
+	t.unreached++
 	return int32(len(t.blocks) - 1)
 }
 
 func (t *tracker) startBlock(i int) {
-	if t.blockAt[i] == 0 {
-		t.blockAt[i] = t.addBlock(i, nil) + 1
+	if t.blockAt[i] != 0 {
+		return
+	}
+	if t.blockAt[i] = t.addBlock(i, nil) + 1; i > 0 {
+		t.concerns[i-1] |= endsBlock
 	}
 }
 
@@ -183,41 +199,77 @@ func (t *tracker) enqueue(id int32) {
 	}
 }
 
-func (t *tracker) visit(id int32) {
-	s := t.blocks[id].state
+// visit takes a block's state through it and along its edges. It returns the position of its last instruction.
+func (t *tracker) visit(id int32) (last int) {
+	s, first := &t.current, int(t.blocks[id].first)
+	*s = t.blocks[id].state
 	for _, i := range t.blocks[id].targets {
-		t.propagate(t.blockAt[i]-1, &s, surely)
+		t.propagate(t.blockAt[i]-1, s, surely)
+	}
+	if first < 0 {
+		return first
+	}
+	for i, list := first, t.concerns; ; i++ {
+		steps, edges := t.watched(s)
+		for t.onlyAddresses && list[i]&(steps|edges) == 0 {
+			i++
+		}
+		if !t.onlyAddresses || list[i]&steps != 0 {
+			if !t.client.step(i, s) {
+				t.step(i, s)
+			}
+		}
+		if list[i]&jumpsWithin != 0 {
+			target, _ := t.Find(t.listing.Insts[i].Target)
+			t.propagate(t.blockAt[target]-1, s, surely)
+		}
+		if list[i]&endsBlock != 0 {
+			t.fallThrough(first, i+1, s)
+			return i
+		}
+	}
+}
+
+// watched returns the instructions that matter to a client of addresses in a state: those to step through, and those with edges.
+func (t *tracker) watched(s *state) (steps, edges concerns) {
+	steps = takesAddress | concerns(s.known)
+	if len(s.slots) > 0 {
+		steps |= 1<<sp | 1<<fp
+	}
+	switch {
+	case !t.isFinal:
+		return steps, jumpsWithin | endsBlock
+	case steps == takesAddress:
+		return steps, endsBlock
+	}
+	return steps | leaves, jumpsWithin | endsBlock
+}
+
+// fallThrough takes the state from the instructions first to end on to the next block, if execution may get there.
+func (t *tracker) fallThrough(first, end int, s *state) {
+	if !t.follows(end) {
+		return
 	}
 	onward := surely
-	for i := int(t.blocks[id].first); i >= 0; i++ {
-		inst := &t.listing.Insts[i]
-		if !t.client.step(i, &s) {
-			t.step(i, &s)
-		}
-		if target := t.branchTarget(i); target >= 0 {
-			t.propagate(t.blockAt[target]-1, &s, surely)
-		}
-		if inst.Flow.IsCall() {
-			onward = t.client.returns(i)
-		} else if !inst.IsPadding() {
-			onward = surely
-		}
-		if next := t.blockAt[i+1] - 1; next >= 0 || i+1 == len(t.words) {
-			if t.follows(i+1) && onward != never {
-				t.propagate(next, &s, onward)
-			}
-			return
-		}
+	if last := t.lastRunning(first, end); last >= 0 && t.listing.Insts[last].Flow.IsCall() {
+		onward = t.client.returns(last)
+	}
+	if onward != never {
+		t.propagate(t.blockAt[end]-1, s, onward)
 	}
 }
 
 // propagate joins the state at the end of an edge into a block.
 func (t *tracker) propagate(id int32, s *state, edge likelihood) {
+	if t.onlyAddresses {
+		s.computed = 0 // or it would be a reason for more visits
+	}
 	switch b := &t.blocks[id]; {
 	case t.isFinal:
 		t.client.leave(s)
 	case !b.isReached:
 		b.state, b.isReached, b.followsCall = *s, true, edge == doubtfully
+		t.unreached--
 		t.enqueue(id)
 	case edge == doubtfully && !b.followsCall:
 	case t.join(&b.state, s):

@@ -230,7 +230,7 @@ func (t *tracker) stepAccess(word Inst, writes arch.RegSet, s *state) {
 	var a access
 	var loaded [2]valueID
 	if base := word.rn(); (base == sp || base == fp) && (len(s.slots) > 0 || s.known != 0) {
-		a, _ = word.access()
+		a.describe(word)
 	}
 	switch {
 	case a.size == 0 || !a.inFrame(s):
@@ -260,8 +260,8 @@ func (t *tracker) spill(a *access, s *state) {
 
 // isCopy reports whether the instruction only passes the registers that it reads on to other registers or to the frame.
 func (i Inst) isCopy(s *state) bool {
-	a, ok := i.access()
-	return i.isMove() && i.is64() || ok && !a.isLoad && a.isWord() && a.inFrame(s)
+	var a access
+	return i.isMove() && i.is64() || i.class() == loadOrStore && a.describe(i) && !a.isLoad && a.isWord() && a.inFrame(s)
 }
 
 // leavesFrame reports whether the instructions just before i restore the return address, as those before a tail call do.

@@ -34,7 +34,9 @@ func (b *builder) objectAfter(t *arch.Table) vaddr.In {
 // isCodeAddress reports whether addr is in a code section or at its very end, where a switch's unreachable case may
 // lead.
 func (b *builder) isCodeAddress(addr vaddr.In) bool {
-	if b.RangeAt(addr) != None {
+	if addr < b.code.Start || addr > b.code.End {
+		return false
+	} else if b.RangeAt(addr) != None {
 		return true
 	}
 	return slices.ContainsFunc(b.File.Loaded, func(s *elffile.Section) bool { return s.IsCode() && s.Start() <= addr && addr <= s.End() })
