@@ -55,7 +55,7 @@ func (c *checker) checkOldBytes() error {
 		}
 		vacateUpTo := func(end uint64) error {
 			for ; at < end; at++ {
-				if addr := c.in.Address(p.Vaddr + at); after[at] != 0 && !c.holdsEvicted(vaddr.Unmoved(addr)) {
+				if addr := c.in.Address(p.Vaddr + at); after[at] != 0 && !c.holdsEvicted(vaddr.Unmoved(addr)) && !c.holdsSectionHeaders(c.keptLoads[i].Off+at) {
 					return c.fault(addr, "has been vacated, but is not empty")
 				}
 			}

@@ -18,6 +18,7 @@ func shuffledGo(t *testing.T, mode string, skipped ...string) *pair {
 	return shuffledGoFiles(t, mode, []string{"testdata/sample.go"}, skipped)
 }
 
+// shuffledGoFiles builds the files, which flags of go build may precede.
 func shuffledGoFiles(t *testing.T, mode string, files, skipped []string) *pair {
 	in, out := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
 	if text, err := exec.Command("go", append([]string{"build", "-ldflags=-w", "-buildmode=" + mode, "-o", in}, files...)...).CombinedOutput(); err != nil {

@@ -35,10 +35,20 @@ func (c *checker) checkGoTextView() error {
 	return c.checkSectionHeadersInFront()
 }
 
-// checkSectionHeadersInFront covers a file whose contents patchelf may shift. That clears header 0 only if the
-// section headers precede all sections. They are then loaded, and may replace only the input's and the zeros after those.
+// holdsSectionHeaders reports whether the output has those at a file offset. They may lie where sections were evicted.
+func (c *checker) holdsSectionHeaders(offset uint64) bool {
+	return offset-c.out.Header.Shoff < uint64(len(c.out.Sections))*elffile.SectionSize
+}
+
+// checkSectionHeadersInFront covers a file whose contents patchelf may shift. That clears header 0 only if the section headers
+// follow .interp with only notes before it, or precede all sections. There they may replace only the input's and the zeros after those.
 func (c *checker) checkSectionHeadersInFront() error {
 	start, size := c.out.Header.Shoff, uint64(len(c.out.Sections))*elffile.SectionSize
+	if interpreter := c.out.Section(".interp"); interpreter != nil && interpreter.Off < start && !slices.ContainsFunc(c.out.Loaded, func(s *elffile.Section) bool {
+		return s != interpreter && s.Data != nil && s.Off <= start && (!s.Is(elf.SHT_NOTE) || s.Off > interpreter.Off)
+	}) {
+		return nil
+	}
 	addr, isLoaded := loadedAt(c.in.File, start, size)
 	isInTheWay := func(s *elffile.Section) bool { return s.Data != nil && s.Off < start+size }
 	if !isLoaded || c.tableHasMoved() || start != tableEnd(c.out.File) || c.in.Header.Shoff != tableEnd(c.in.File) ||

@@ -49,12 +49,19 @@ func TestGoCodeInPlaceOfTheTable(t *testing.T) {
 }
 
 func TestGoViewThatPatchelfWouldLeaveBehind(t *testing.T) {
-	p := shuffledGoFiles(t, "exe", []string{"testdata/sample.go", "testdata/dynamic.go"}, []string{`runtime\..*`}).clone(t)
-	header := &flat.Records[elf.Header64](p.out.Data)[0]
-	table, end := slices.Clone(p.out.Data[header.Shoff:][:uint64(header.Shnum)*elffile.SectionSize]), elffile.AlignUp(uint64(len(p.out.Data)), 8)
-	header.Shoff = end
-	p.out.Data = slices.Concat(p.out.Data, make([]byte, end-uint64(len(p.out.Data))), table)
-	if err := p.check(); err == nil || !strings.Contains(err.Error(), "after patchelf") {
-		t.Errorf("got %v", err)
+	for name, files := range map[string][]string{
+		"internal": {"testdata/sample.go", "testdata/dynamic.go"},
+		"external": {"-ldflags=-w -linkmode=external", "testdata/sample.go"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := shuffledGoFiles(t, "exe", files, []string{`runtime\..*`}).clone(t)
+			header := &flat.Records[elf.Header64](p.out.Data)[0]
+			table, end := slices.Clone(p.out.Data[header.Shoff:][:uint64(header.Shnum)*elffile.SectionSize]), elffile.AlignUp(uint64(len(p.out.Data)), 8)
+			header.Shoff = end
+			p.out.Data = slices.Concat(p.out.Data, make([]byte, end-uint64(len(p.out.Data))), table)
+			if err := p.check(); err == nil || !strings.Contains(err.Error(), "after patchelf") {
+				t.Errorf("got %v", err)
+			}
+		})
 	}
 }

@@ -160,6 +160,9 @@ func (im *Image) findHoles() (holes []hole) {
 		}
 		// start stays 0 up to the segment's first section.
 		start, isVacated := uint64(0), false
+		if room := im.sectionHeaderRoom; p.Off == 0 && room.end > 0 {
+			start = p.Vaddr + room.end
+		}
 		keep := func(addr, size uint64) {
 			if start != 0 && isVacated && start < addr {
 				holes = append(holes, hole{start, addr})
@@ -200,7 +203,7 @@ func newPlaceholder(name string, addr, size uint64) *Section {
 // isAmongLoaderTables reports whether a hole lies in front of all the code and constants of a fixed-address program.
 // patchelf rebuilds all that comes before the first of those, and goes wrong if it finds spare room or a cut there.
 func (im *Image) isAmongLoaderTables(h hole) bool {
-	return !im.file.IsPIC() && !slices.ContainsFunc(im.file.Loaded, func(s *elffile.Section) bool {
+	return !im.file.IsPIC() && im.sectionHeaderRoom.end == 0 && !slices.ContainsFunc(im.file.Loaded, func(s *elffile.Section) bool {
 		return s.Addr < h.start && s.Is(elf.SHT_PROGBITS) && s.Name != ".interp"
 	})
 }

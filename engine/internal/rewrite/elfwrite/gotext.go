@@ -4,7 +4,6 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
@@ -23,36 +22,23 @@ import (
 // tableOffset is where the section headers must then lie, or 0 if they may end the file.
 func (im *Image) goTextHeader(header elf.Header64) (view elf.Section64, tableOffset uint64) {
 	view = im.viewOfCode()
-	if view.Size == 0 || im.file.IsPIC() || im.file.Segment(elf.PT_DYNAMIC) == nil {
+	if view.Size == 0 || !im.patchelfMayShift() {
 		return view, 0
 	}
-	// patchelf makes room in any other file by shifting its contents, and would leave the view behind. But if the section
-	// headers lie in front of the sections, it first moves them to the end, all but number 0 (rewriteSectionsExecutable).
 	if tableOffset = im.roomInFront(header); tableOffset == 0 {
 		return elf.Section64{}, 0
 	}
 	return view, tableOffset
 }
 
-// roomInFront returns the offset after the program headers, if the input has its section headers
-// there, as Go's own linker does, and those of the output fit too. Otherwise it returns 0.
-func (im *Image) roomInFront(header elf.Header64) uint64 {
-	after := func(h elf.Header64) uint64 { return h.Phoff + uint64(h.Phnum)*elffile.SegmentSize }
-	old, start := im.file.Header, after(header)
-	end, oldEnd := start+uint64(header.Shnum)*elffile.SectionSize, old.Shoff+uint64(old.Shnum)*elffile.SectionSize
-	isInTheWay := func(s *elffile.Section) bool { return s.Data != nil && s.Off < end }
-	if first := im.file.Loads()[0]; im.moved != nil || old.Shoff != after(old) || first.Off != 0 || first.Filesz < end ||
-		slices.ContainsFunc(im.file.Loaded, isInTheWay) || slices.ContainsFunc(im.file.Data[min(oldEnd, end):end], func(b byte) bool { return b != 0 }) {
-		return 0
-	}
-	return start
+// movesGoWithSymbols reports whether Go's tools, which disassemble by symbols, could show new code if nothing were stripped.
+func (im *Image) movesGoWithSymbols() bool {
+	return im.file.Symbols.Section != nil && slices.ContainsFunc(im.functions, func(f *movedFunction) bool { return f != nil && f.Has(index.HasPCTables) })
 }
 
 func (im *Image) viewOfCode() elf.Section64 {
-	old, symbols := im.file.Section(".text"), im.file.Symbols.Section
-	movesGo := slices.ContainsFunc(im.functions, func(f *movedFunction) bool { return f != nil && f.Has(index.HasPCTables) })
-	// Go's tools disassemble by symbols.
-	if !movesGo || old == nil || symbols == nil || im.Of(symbols).stripped {
+	old := im.file.Section(".text")
+	if old == nil || !im.movesGoWithSymbols() || im.Of(im.file.Symbols.Section).stripped {
 		return elf.Section64{}
 	}
 	added := im.newCode()

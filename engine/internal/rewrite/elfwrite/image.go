@@ -39,6 +39,8 @@ type Image struct {
 	iplt *iplt
 	// moved is nil if the program header table stays where it is.
 	moved *movedTable
+	// sectionHeaderRoom is a place for the section headers among the loader's tables. It is usually empty.
+	sectionHeaderRoom extent
 	// maxPadding is the most that the file may grow to let perf find the new code's lines.
 	maxPadding uint64
 }

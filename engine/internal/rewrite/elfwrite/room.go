@@ -46,12 +46,13 @@ func (im *Image) makeRoom() {
 	if len(im.lastSegment().sections) == 0 {
 		inPlace++
 	}
-	fits := isLoaded && im.growInPlace(uint64(inPlace)*elffile.SegmentSize)
+	size := uint64(inPlace) * elffile.SegmentSize
+	fits := isLoaded && (im.evictForSectionHeaders(size) || im.growInPlace(size))
 	// A core dump shows the build ID only if the table is in the first page. After a short first segment, it will be.
 	var hole uint64
 	if _, id := im.file.BuildID(); isLoaded && !fits && id != nil {
-		if size := newMovedTable(uint64(inPlace) + 1).span(); im.file.Loads()[0].Filesz+size > elffile.PageSize {
-			hole = im.evictAfterNotes(size)
+		if span := newMovedTable(uint64(inPlace) + 1).span(); im.file.Loads()[0].Filesz+span > elffile.PageSize {
+			hole = im.evictAfterNotes(span)
 		}
 	}
 	im.cutHoles(splits, hole)

@@ -1,7 +1,9 @@
 package elfwrite
 
 import (
+	"cmp"
 	"debug/elf"
+	"math"
 	"slices"
 )
 
@@ -13,6 +15,10 @@ func (im *Image) numberSections() []*Section {
 		if s.isLoaded() && !s.isEvicted() {
 			table = append(table, s)
 		}
+	}
+	// Where section headers come among the loader's tables, .interp is nudged past the notes.
+	if im.sectionHeaderRoom.end > 0 {
+		slices.SortStableFunc(table[1:], func(a, b *Section) int { return cmp.Compare(nudgedAddress(a), nudgedAddress(b)) })
 	}
 	for _, l := range im.newSegments {
 		table = append(table, l.sections...)
@@ -43,6 +49,14 @@ func (im *Image) numberSections() []*Section {
 		s.number = number
 	}
 	return table
+}
+
+// nudgedAddress sorts the nudged sections by address, and leaves all others behind them in the linker's order.
+func nudgedAddress(s *Section) uint64 {
+	if s.nudged {
+		return s.Addr
+	}
+	return math.MaxUint64
 }
 
 // renumber returns the output's number for a section of the input, or 0 if it is gone.
