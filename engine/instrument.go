@@ -118,11 +118,10 @@ func (j *operation) guideCounting(b *program.Program, matched *match.Result) (ma
 
 // orderFunctions returns the functions of a layout in their best order, which depends on their sizes with probes.
 func orderFunctions(layout *plan.Plan, code *asm.Stream) (order []index.FuncID) {
-	sizes := make([]uint32, len(layout.Functions))
 	for i := range layout.Functions {
-		sizes[i] = code.EntrySize(layout.Functions[i].Graph.Func)
+		layout.Functions[i].Size = code.EntrySize(layout.Functions[i].Graph.Func)
 	}
-	for _, fragment := range opt.Order(layout, sizes).Hot {
+	for _, fragment := range opt.Order(layout).Hot {
 		order = append(order, layout.Functions[fragment.Function].Graph.Func)
 	}
 	return order

@@ -96,17 +96,19 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	decided, text, err := j.makeCode(b, matched, o)
+	text, summary, err := j.makeCode(b, matched, o)
 	if err != nil {
 		return nil, err
 	}
-	figures := codeFigures(b, matched, decided)
-	// That was the plan's last use. Collecting now lets linking reuse its memory, where the heap would otherwise grow.
-	runtime.GC()
 	data, err := j.planData(b, p, matched, o)
 	if err != nil {
 		return nil, err
 	}
+	if writeReport == nil {
+		matched = nil
+	}
+	// That was the last use of the plan and the graphs. Collecting now lets linking reuse their memory, where the heap would otherwise grow.
+	runtime.GC()
 
 	if err := j.Stage("link"); err != nil {
 		return nil, err
@@ -120,15 +122,14 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	out, moves := output.New(j.Job, b.Mapping, o.Output), linked.Map
 
 	// A program may allow nothing to move, as one does that hashes all its code. That is no error: it optimizes to a copy of itself.
-	isCopy := figures.Moved == 0 && data == nil && !o.needsRewrite()
+	isCopy := summary.Moved == 0 && data == nil && !o.needsRewrite()
 	if !isCopy {
 		if err := out.UpdateDebug(b.Index, linked.Image, moves, debug); err != nil {
 			return nil, err
 		}
 	}
 
-	figures.Hot = linked.HotCode
-	summary := report.New(filepath.Base(b.Path), figures)
+	summary.AddHotCode(linked.HotCode)
 	if data != nil {
 		summary.AddData(b.Index, data, moves)
 	}
@@ -148,19 +149,24 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	return publicReport(summary), err
 }
 
-// makeCode plans, assembles and orders the new code. If it turns out that its branches may not reach, it starts again with ones that do.
-func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (*plan.Plan, asm.Text, error) {
+// makeCode plans, assembles and orders the new code, and starts the report on it. If it turns out that its branches may not reach, it starts again with ones that do.
+func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (text asm.Text, summary *report.Report, err error) {
 	var dataSize uint64
 	if start, end := b.Index.File.Extent(); len(o.Data.Sections) > 0 {
 		dataSize = uint64(end - start)
 	}
 	for {
 		decided := j.planCode(b, matched, o.Shuffle)
-		code := asm.Assemble(b.Index, decided, j.Workers)
-		// Sizes are final, which the order of the functions depends on.
-		text := asm.Arrange(code, opt.Order(decided, asm.EntrySizes(code)))
+		var order plan.Order
+		var code []*asm.Code
+		j.Workers.Run(
+			func() { order = opt.Order(decided) },
+			func() { summary = report.New(filepath.Base(b.Path), codeFigures(b, matched, decided)) },
+			func() { code = asm.Assemble(b.Index, decided, j.Workers) },
+		)
+		text = asm.Arrange(code, order)
 		if isWider, err := j.widen(b, matched, rewrite.Spread(b, text, dataSize)); !isWider {
-			return decided, text, err
+			return text, summary, err
 		}
 	}
 }

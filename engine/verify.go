@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
@@ -78,6 +79,8 @@ func (j *operation) verifier(b *program.Program, wanted bool) func(written strin
 		if err := j.Stage("verify"); err != nil {
 			return err
 		}
+		// The new code is on the disk, and the proof can have its memory.
+		runtime.GC()
 		err := j.verifyWritten(b.File, written)
 		if err != nil && j.Context.Err() == nil {
 			return fmt.Errorf("%s: its rewrite failed verification, and was not written: %w; please report this, and meanwhile try --skip-funcs", b.Path, err)

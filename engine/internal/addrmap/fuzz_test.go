@@ -16,12 +16,12 @@ func FuzzDecode(f *testing.F) {
 			{Kind: Added, Old: 0x100a, New: 0x5010, Size: 5},
 		},
 	}}}
-	f.Add(sample.Encode())
+	f.Add(sample.Encode(1))
 	// Only a longer map has planes that are worth an entropy code.
 	for i := range uint32(200) {
 		sample.Tables = append(sample.Tables, Move{Size: i % 3})
 	}
-	f.Add(sample.Encode())
+	f.Add(sample.Encode(1))
 	uncompressed, _ := hex.DecodeString(version1)
 	f.Add(uncompressed)
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -29,7 +29,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := Decode(m.Encode()); err != nil || !reflect.DeepEqual(m, again) {
+		if again, err := Decode(m.Encode(1)); err != nil || !reflect.DeepEqual(m, again) {
 			t.Fatalf("stored again, %+v became %+v (%v)", m, again, err)
 		}
 		for _, fragment := range m.Fragments {

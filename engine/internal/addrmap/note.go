@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -44,19 +45,28 @@ func Read(file *elffile.File) (*Map, error) {
 var errDamaged = errors.New("has a damaged address map; optimize the original again")
 
 // Encode returns the content of the map's note.
-func (m *Map) Encode() []byte {
-	var w columnWriter
+func (m *Map) Encode(workers parallel.Workers) []byte {
+	const batchSize = 1024
+	batches := slices.Collect(slices.Chunk(m.Fragments, batchSize))
+	// Between the first writer and the last, each has a batch of fragments.
+	writers := make([]columnWriter, len(batches)+2)
 	if m.Instrumented {
-		w.put(otherColumn, 1)
+		writers[0].put(otherColumn, 1)
 	} else {
-		w.put(otherColumn, 0)
+		writers[0].put(otherColumn, 0)
 	}
-	w.put(otherColumn, uint32(len(m.Fragments)))
-	var end vaddr.Out
-	for i := range m.Fragments {
-		w.putFragment(&m.Fragments[i], end)
-		end = m.Fragments[i].End()
-	}
+	writers[0].put(otherColumn, uint32(len(m.Fragments)))
+	workers.Each(len(batches), func(_, batch int) {
+		var end vaddr.Out
+		if batch > 0 {
+			end = m.Fragments[batch*batchSize-1].End()
+		}
+		for i := range batches[batch] {
+			writers[batch+1].putFragment(&batches[batch][i], end)
+			end = batches[batch][i].End()
+		}
+	})
+	w := &writers[len(writers)-1]
 	for _, moves := range [][]Move{m.Tables, m.Data} {
 		w.put(otherColumn, uint32(len(moves)))
 		for _, move := range moves {
@@ -72,7 +82,7 @@ func (m *Map) Encode() []byte {
 		w.put(otherColumn, uint32(len(o.Bytes)))
 		w[otherColumn], previous = append(w[otherColumn], o.Bytes...), o.Addr
 	}
-	return append([]byte{noteVersion}, w.pack()...)
+	return append([]byte{noteVersion}, pack(writers, workers)...)
 }
 
 func (w *columnWriter) putFragment(f *Fragment, previousEnd vaddr.Out) {
@@ -80,10 +90,10 @@ func (w *columnWriter) putFragment(f *Fragment, previousEnd vaddr.Out) {
 	w.putDelta(startColumn, vaddr.Distance(previousEnd, f.Start))
 	w.put(otherColumn, vaddr.Distance(f.Pieces[0].New, f.Start))
 	w.put(pieceCountColumn, uint32(len(f.Pieces)))
-	previous := Piece{Kind: Added, Old: f.Function}
-	for _, p := range f.Pieces {
-		w.putPiece(p, previous)
-		previous = p
+	previous := &Piece{Kind: Added, Old: f.Function}
+	for i := range f.Pieces {
+		w.putPiece(&f.Pieces[i], previous)
+		previous = &f.Pieces[i]
 	}
 }
 

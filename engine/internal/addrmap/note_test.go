@@ -50,7 +50,7 @@ func testStored(t *testing.T, sample string) {
 	if want := []Move{{Old: 0x4240, New: 0x5000, Size: 16}}; !slices.Equal(m.Data, want) {
 		t.Errorf("the moved data is %x, want %x", m.Data, want)
 	}
-	if again, err := Decode(m.Encode()); err != nil || !reflect.DeepEqual(again, m) {
+	if again, err := Decode(m.Encode(1)); err != nil || !reflect.DeepEqual(again, m) {
 		t.Errorf("stored again, it is %+v (%v)", again, err)
 	}
 	for size := range stored {
@@ -70,7 +70,7 @@ func TestRegularMap(t *testing.T) {
 			f.Size += size
 		}
 		m := &Map{Fragments: []Fragment{f}}
-		stored := m.Encode()
+		stored := m.Encode(1)
 		if again, err := Decode(stored); err != nil || !reflect.DeepEqual(again, m) {
 			t.Errorf("with %d sizes, the map has changed (%v)", spread, err)
 		}

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/fse"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/wire"
 )
 
@@ -39,21 +41,25 @@ func nextPlane(plane int, b byte) int {
 	return min(plane+1, planeCount-1)
 }
 
-// pack returns the compressed columns.
-func (w *columnWriter) pack() (out []byte) {
-	unpacked := 0
-	for _, data := range w {
+// pack returns the compressed columns, each of which the writers have filled in turn.
+func pack(writers []columnWriter, workers parallel.Workers) []byte {
+	var packed [columnCount][]byte
+	var unpacked atomic.Int64
+	workers.Each(len(packed), func(_, c int) {
 		var planes [planeCount][]byte
 		at := 0
-		for _, b := range data {
-			planes[at], at = append(planes[at], b), nextPlane(at, b)
+		for i := range writers {
+			for _, b := range writers[i][c] {
+				planes[at], at = append(planes[at], b), nextPlane(at, b)
+			}
+			unpacked.Add(int64(len(writers[i][c])))
 		}
 		for _, plane := range planes {
-			out = appendPlane(out, plane)
+			packed[c] = appendPlane(packed[c], plane)
 		}
-		unpacked += len(data)
-	}
-	return append(out, padding(len(out), unpacked)...)
+	})
+	out := slices.Concat(packed[:]...)
+	return append(out, padding(len(out), int(unpacked.Load()))...)
 }
 
 func appendPlane(out, plane []byte) []byte {

@@ -24,8 +24,8 @@ const (
 // usualBranches are pairs of Size and OldSize. The list is part of the format.
 var usualBranches = [][2]uint32{{2, 2}, {2, 5}, {2, 6}, {5, 2}, {5, 5}, {6, 2}, {6, 6}}
 
-func (w *columnWriter) putPiece(p, previous Piece) {
-	head, usual, skip := uint32(p.Kind), 0, vaddr.Distance(previous.OldEnd(), p.Old)
+func (w *columnWriter) putPiece(p, previous *Piece) {
+	head, usual, skip := uint32(p.Kind), 0, vaddr.Distance(vaddr.Add(previous.Old, previous.OldSize), p.Old)
 	if p.Kind == Branch {
 		usual = 1 + slices.Index(usualBranches, [2]uint32{p.Size, p.OldSize})
 	}

@@ -106,6 +106,13 @@ type Rewrites []Rewrite
 
 // In returns those from start up to end.
 func (list Rewrites) In(start, end vaddr.In) Rewrites {
+	if len(list) == 0 {
+		return nil
+	}
+	return list.search(start, end)
+}
+
+func (list Rewrites) search(start, end vaddr.In) Rewrites {
 	list = list[sort.Search(len(list), func(i int) bool { return list[i].Old.Start >= start }):]
 	return list[:sort.Search(len(list), func(i int) bool { return list[i].Old.Start >= end })]
 }

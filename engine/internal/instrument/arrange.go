@@ -8,12 +8,14 @@ import (
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 )
 
-// place says where a node goes. The new code is sorted by it, and nodes with the same place keep the order in which they were made.
-type place struct {
-	fragment uint8
-	rank     rank
-	// position is that of the block which the node belongs to.
-	position int32
+// place says where a stub goes: in which fragment, at which block's position, and at what rank there. The fields are packed
+// in that order, with room for the stub's ID below them. So a sort of integers orders the stubs, and equal places keep their order.
+type place uint64
+
+const rankShift, positionShift, fragmentShift = 28, 31, 62
+
+func placeIn(fragment int, position int32, r rank) place {
+	return place(fragment)<<fragmentShift | place(position)<<positionShift | place(r)<<rankShift
 }
 
 // The fragments. Those with no node are left out.
@@ -33,18 +35,9 @@ const (
 	loopGateRank
 	blockRank
 	afterRank
-	ranks
 )
 
-type placedNode struct {
-	place
-	node plan.Node
-}
-
-func (at place) inTwin() place {
-	at.fragment += twinOffset
-	return at
-}
+func (at place) inTwin() place { return at + twinOffset<<fragmentShift }
 
 // orderBlocks takes the order of the blocks from a layout, or if that is nil from the input.
 func (p *planner) orderBlocks(layout *plan.Function) {
@@ -78,16 +71,14 @@ func (p *planner) following(id cfg.BlockID) cfg.BlockID {
 
 func (p *planner) placeAt(id cfg.BlockID, rank rank) place {
 	if p.position[id] >= p.hotBlocks {
-		return place{coldFragment, rank, p.position[id]}
+		return placeIn(coldFragment, p.position[id], rank)
 	}
-	return place{hotFragment, rank, p.position[id]}
+	return placeIn(hotFragment, p.position[id], rank)
 }
 
 // placeAfterAll returns the end of a block's fragment.
 func (p *planner) placeAfterAll(id cfg.BlockID) place {
-	at := p.placeAt(id, stubRank)
-	at.position = int32(len(p.blocks))
-	return at
+	return placeIn(int(p.placeAt(id, stubRank)>>fragmentShift), int32(len(p.blocks)), stubRank)
 }
 
 // placeStub returns the place for an arc's stub, and whether the stub adds a taken jump to the arc there.
@@ -135,57 +126,52 @@ func (p *planner) heatFallingInto(id cfg.BlockID) (heat float32) {
 	return heat
 }
 
-func (p *planner) put(node plan.Node, at place) { p.placed = append(p.placed, placedNode{at, node}) }
-
-func (p *planner) addStub(stub plan.Stub, at place) plan.StubID {
-	p.result.Stubs = append(p.result.Stubs, stub)
+// addStub returns a new stub, which stays valid until the next is added.
+func (p *planner) addStub(at place) (*plan.Stub, plan.StubID) {
+	stub := flat.Extend(&p.result.Stubs)
 	id := plan.StubID(len(p.result.Stubs))
-	p.put(plan.Node{Stub: id}, at)
-	return id
+	p.placed = append(p.placed, at|place(id))
+	return stub, id
 }
 
-// arrange sorts the nodes into the plan's fragments.
-func (p *planner) arrange() {
-	p.sortPlaced()
-	p.nodes = slices.Grow(p.nodes[:0], len(p.placed))
-	start, loopStart := 0, -1
-	for i, n := range p.placed {
-		p.nodes = append(p.nodes, n.node)
-		// A loop starts at its gate, which takes over the block's alignment.
-		switch {
-		case n.rank == loopGateRank && loopStart < 0:
-			loopStart = i
-		case n.rank == blockRank && loopStart >= 0:
-			gate, block := &p.nodes[loopStart], &p.nodes[i]
-			gate.Align, gate.MaxPadding, block.Align, loopStart = block.Align, block.MaxPadding, 0, -1
+// arrange merges the stubs with the blocks into the plan's fragments. hasTwin says which blocks have a second copy.
+func (p *planner) arrange(hasTwin []bool) {
+	slices.Sort(p.placed)
+	p.nodes = slices.Grow(p.nodes[:0], len(p.placed)+2*len(p.blocks))
+	stubs := p.placed
+	putStubsBefore := func(end place) {
+		for ; len(stubs) > 0 && stubs[0] < end; stubs = stubs[1:] {
+			flat.Extend(&p.nodes).Stub = plan.StubID(stubs[0] % (1 << rankShift))
 		}
-		if i+1 < len(p.placed) && p.placed[i+1].fragment == n.fragment {
+	}
+	for fragment := range 2 * twinOffset {
+		start, isTwin := len(p.nodes), fragment >= twinOffset
+		first, end := int32(0), p.hotBlocks
+		if fragment%twinOffset == coldFragment {
+			first, end = end, int32(len(p.blocks))
+		}
+		for position := first; position < end; position++ {
+			if isTwin && !hasTwin[p.blocks[position].Block] {
+				continue
+			}
+			putStubsBefore(placeIn(fragment, position, loopGateRank))
+			loopStart := len(p.nodes)
+			putStubsBefore(placeIn(fragment, position, blockRank))
+			p.nodes = append(p.nodes, p.blocks[position])
+			gate, block := &p.nodes[loopStart], &p.nodes[len(p.nodes)-1]
+			block.Twin = isTwin
+			// A loop starts at its gate, which takes over the block's alignment.
+			if gate != block {
+				gate.Align, gate.MaxPadding, block.Align = block.Align, block.MaxPadding, 0
+			}
+		}
+		putStubsBefore(placeIn(fragment, int32(len(p.blocks)), afterRank))
+		if len(p.nodes) == start {
 			continue
 		}
-		if n.fragment >= twinOffset && p.result.Twin.FirstFragment == 0 {
+		if isTwin && p.result.Twin.FirstFragment == 0 {
 			p.result.Twin.FirstFragment = len(p.result.Fragments)
 		}
-		p.result.Fragments, start = append(p.result.Fragments, p.nodes[start:]), i+1
+		p.result.Fragments = append(p.result.Fragments, p.nodes[start:])
 	}
-}
-
-// sortPlaced is a counting sort, which is stable and takes a tenth of the time of one that compares.
-func (p *planner) sortPlaced() {
-	positions := len(p.blocks) + 1
-	bucket := func(at place) int { return (int(at.fragment)*positions+int(at.position))*int(ranks) + int(at.rank) }
-	p.starts = flat.Cleared(p.starts, 2*twinOffset*positions*int(ranks))
-	for i := range p.placed {
-		p.starts[bucket(p.placed[i].place)]++
-	}
-	sum := int32(0)
-	for i, count := range p.starts {
-		p.starts[i], sum = sum, sum+count
-	}
-	sorted := slices.Grow(p.spare[:0], len(p.placed))[:len(p.placed)]
-	for _, n := range p.placed {
-		start := &p.starts[bucket(n.place)]
-		sorted[*start] = n
-		*start++
-	}
-	p.placed, p.spare = sorted, p.placed
 }

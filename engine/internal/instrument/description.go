@@ -1,8 +1,6 @@
 package instrument
 
 import (
-	"slices"
-
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/profile"
 	"github.com/postlink/postlink/engine/internal/profile/describe"
@@ -14,7 +12,8 @@ import (
 func (p *planner) describe() []byte {
 	g := p.graph
 	p.describedArcs, p.describedCalls = p.describedArcs[:0], p.describedCalls[:0]
-	for _, a := range p.arcs {
+	for i := range p.arcs {
+		a := &p.arcs[i]
 		p.describedArcs = append(p.describedArcs, counters.Arc{From: int32(a.from), To: int32(a.to), Flags: a.flags})
 	}
 	for i, call := range g.Calls {
@@ -25,7 +24,7 @@ func (p *planner) describe() []byte {
 	}
 	p.describedBlocks = describe.AppendBlocks(p.describedBlocks[:0], p.builder)
 	p.buffer = counters.AppendGraph(p.buffer[:0], p.describedBlocks, p.describedArcs, p.describedCalls)
-	return slices.Clone(p.buffer)
+	return p.descriptions.Clone(p.buffer)
 }
 
 // Description returns the counter file's description. resolve gives the new target of a reference.

@@ -23,7 +23,7 @@ func (p *planner) countAfterStore(a *arc, word uint32) {
 	for i, end := p.builder.Instructions(a.to); i < end && p.arcsInto(a.to) == 1; i++ {
 		if inst := &p.builder.Listing.Insts[i]; inst.Role == arch.ClosesExclusive {
 			rest := p.effectOf(i+1, end)
-			p.probes[a.to] = append(p.probes[a.to], p.counter(inst.End(), word, rest.reads|p.liveAfter(a.to)&^rest.kills))
+			p.addCounter(&p.probes[a.to], inst.End(), word, rest.reads|p.liveAfter(a.to)&^rest.kills)
 			return
 		}
 	}

@@ -215,13 +215,21 @@ func (p *planner) effectOf(first, end int) (e effect) {
 			reads |= p.passed
 		}
 		if flow == arch.Call {
-			if callee := p.builder.Index.EntryAt(l.Insts[i].Target); callee != index.None && p.conventions.takes[callee] {
+			if callee := p.calleeOf(&l.Insts[i]); callee != index.None && p.conventions.takes[callee] {
 				reads = p.prober.All
 			}
 		}
 		e.reads, e.kills = e.reads|reads&^e.kills, e.kills|kills
 	}
 	return e
+}
+
+// calleeOf returns the function that a direct call enters, or None. The call's field mostly says so, which spares a look-up.
+func (p *planner) calleeOf(call *arch.Inst) index.FuncID {
+	if refs := p.refs.In(p.graph, call.Addr, call.End()); len(refs) > 0 && refs[0].Target == call.Target && refs[0].Func != index.None {
+		return refs[0].Func
+	}
+	return p.builder.Index.EntryAt(call.Target)
 }
 
 // mayPassFlags reports whether flags may be in use at an indirect call or jump, which is instruction i: if they are read

@@ -173,7 +173,8 @@ func (p *planner) addGate(id cfg.BlockID, rank rank, word uint32, next, twin pla
 		arch.GateTick:  {twin, next, p.placeAfterAll(id).inTwin()},
 	} {
 		kind := arch.GatePart(i)
-		stub := plan.Stub{Origin: p.graph.Blocks[id].Addr, Next: part.next, Taken: part.taken, Branches: kind != arch.GateAsk}
+		stub, _ := p.addStub(part.place)
+		stub.Origin, stub.Next, stub.Taken, stub.Branches = p.graph.Blocks[id].Addr, part.next, part.taken, kind != arch.GateAsk
 		probes := len(p.stubProbes)
 		// A far call of the twin is an indirect one.
 		if kind == arch.GateTest || kind == arch.GateWait && (rank == loopGateRank || id == 0 && p.builder.Index.Spread != index.Near) {
@@ -184,7 +185,6 @@ func (p *planner) addGate(id cfg.BlockID, rank rank, word uint32, next, twin pla
 			p.stubProbes = append(p.stubProbes, plan.Probe{ProbeCode: p.code.Since(before), Word: word})
 		}
 		stub.Probes = p.stubProbes[probes:]
-		p.addStub(stub, part.place)
 	}
 	p.twinRoots = append(p.twinRoots, id)
 	return gate{stubOf(arch.GateTest).Stub, stubOf(arch.GateWait).Stub}
@@ -201,13 +201,13 @@ func (p *planner) entrance(id cfg.BlockID, inTwin bool) plan.Node {
 	return plan.Node{Block: id, Stub: p.gates[id].test}
 }
 
-// addTwin places the twins of the blocks that the twin's entry or a gate leads to. That leaves out most of what only exceptions reach.
-func (p *planner) addTwin() {
+// addTwin gives a twin to the blocks that the twin's entry or a gate leads to, and says which those are. That leaves out most of what only exceptions reach.
+func (p *planner) addTwin() (hasTwin []bool) {
 	g, twin := p.graph, &p.result.Twin
-	p.marks = flat.Cleared(p.marks, len(g.Blocks))
+	p.hasTwin = flat.Cleared(p.hasTwin, len(g.Blocks))
 	reach := func(id cfg.BlockID) {
-		if id != cfg.Exit && p.marks[id] == 0 && p.roles[id] != tracedBlock && !p.isSharedHub(id) {
-			p.marks[id], p.gained = 1, append(p.gained, id)
+		if id != cfg.Exit && !p.hasTwin[id] && p.roles[id] != tracedBlock && !p.isSharedHub(id) {
+			p.hasTwin[id], p.gained = true, append(p.gained, id)
 		}
 	}
 	reach(0)
@@ -218,16 +218,14 @@ func (p *planner) addTwin() {
 		id := p.gained[len(p.gained)-1]
 		p.gained = p.gained[:len(p.gained)-1]
 		for i, end := g.Out(id); i < end; i++ {
-			twin.EdgeStubs[i] = p.entrance(g.Edges[i].To, true).Stub
-			reach(g.Edges[i].To)
-		}
-		if id < g.Hubs() {
-			node := p.blocks[p.position[id]]
-			node.Twin = true
-			p.put(node, p.placeAt(id, blockRank).inTwin())
+			if to := g.Edges[i].To; to != cfg.Exit {
+				twin.EdgeStubs[i] = p.gates[to].wait
+				reach(to)
+			}
 		}
 	}
 	for _, t := range g.Tables {
-		twin.Tables = append(twin.Tables, p.marks[t.Hub] != 0)
+		twin.Tables = append(twin.Tables, p.hasTwin[t.Hub])
 	}
+	return p.hasTwin
 }

@@ -52,10 +52,10 @@ type planner struct {
 	blocks    []plan.Node
 	hotBlocks int32
 	position  []int32
-	// placed has the nodes of the new code as they are made, and nodes has them in order. spare and starts serve to sort them.
-	placed, spare []placedNode
-	starts        []int32
-	nodes         []plan.Node
+	// placed has the place of each stub, with its ID. nodes has the blocks and the stubs in order.
+	placed  []place
+	nodes   []plan.Node
+	hasTwin []bool
 
 	// passed is live at every call and exit. reserved is live everywhere, for the unwind rules, which read frameReads.
 	passed, reserved arch.Live
@@ -71,6 +71,10 @@ type planner struct {
 	stubProbes []plan.Probe
 	// code holds the content of all the probes.
 	code arch.ProbeCode
+	// lastCounter is the latest probe that counts, with what it keeps. The next is mostly the same.
+	lastCounter arch.ProbeCode
+	lastLive    arch.Live
+	refs        cfg.RefFinder
 	// entryStub is the stub on the arc from a caller, or 0.
 	entryStub plan.StubID
 	// hasSite says for each of the graph's calls whether its targets are recorded.
@@ -81,6 +85,7 @@ type planner struct {
 	describedArcs   []counters.Arc
 	describedCalls  []counters.Call
 	buffer          []byte
+	descriptions    flat.Arena[byte]
 }
 
 // plan instruments the graph that the builder has just made. The next call reuses the plan's memory.
@@ -110,22 +115,22 @@ func (p *planner) plan(g *cfg.Graph, guide Guide) (*plan.Function, function) {
 		}
 	}
 	for i, edge := range g.Edges {
-		if p.result.EdgeStubs[i] == 0 {
-			p.result.EdgeStubs[i] = p.entrance(edge.To, false).Stub
+		if p.result.EdgeStubs[i] == 0 && edge.To != cfg.Exit {
+			p.result.EdgeStubs[i] = p.gates[edge.To].test
 		}
 	}
 	f.sites = p.recordTargets()
 	f.description = p.describe()
 
-	for _, node := range p.blocks {
-		slices.SortStableFunc(p.probes[node.Block], func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
-		p.put(node, p.placeAt(node.Block, blockRank))
+	for _, probes := range p.probes {
+		if len(probes) > 1 {
+			slices.SortStableFunc(probes, func(a, b plan.Probe) int { return int(a.Addr) - int(b.Addr) })
+		}
 	}
 	if p.result.Twin.Entry == nil && p.roles[0] != tracedBlock {
 		p.result.Twin.Entry = new(p.entrance(0, true))
 	}
-	p.addTwin()
-	p.arrange()
+	p.arrange(p.addTwin())
 	return &p.result, f
 }
 
@@ -137,7 +142,7 @@ func (p *planner) start(layout *plan.Function) {
 		p.probes[id] = p.probes[id][:0]
 	}
 	p.gates, p.twinRoots, p.entryStub = flat.Cleared(p.gates, len(g.Blocks)), p.twinRoots[:0], 0
-	p.code.Code, p.code.Links, p.stubProbes = p.code.Code[:0], p.code.Links[:0], p.stubProbes[:0]
+	p.code.Code, p.code.Links, p.stubProbes, p.lastCounter = p.code.Code[:0], p.code.Links[:0], p.stubProbes[:0], arch.ProbeCode{}
 	p.result = plan.Function{
 		Graph: g, Align: 16, Fragments: last.Fragments[:0], Probes: p.probes, Stubs: last.Stubs[:0], EdgeStubs: flat.Cleared(last.EdgeStubs, len(g.Edges)),
 		Twin: plan.Twin{EdgeStubs: flat.Cleared(last.Twin.EdgeStubs, len(g.Edges)), Tables: last.Twin.Tables[:0]},
@@ -147,11 +152,15 @@ func (p *planner) start(layout *plan.Function) {
 	}
 }
 
-// counter returns a probe that adds one to the function's counter number word, before the instruction at addr.
-func (p *planner) counter(addr vaddr.In, word uint32, live arch.Live) plan.Probe {
-	before := p.code
-	p.code = p.prober.AppendCount(before, p.style, live|p.reserved)
-	return plan.Probe{Addr: addr, ProbeCode: p.code.Since(before), Word: word}
+// addCounter appends a probe that adds one to the function's counter number word, before the instruction at addr.
+func (p *planner) addCounter(probes *[]plan.Probe, addr vaddr.In, word uint32, live arch.Live) {
+	if p.lastCounter.Code == nil || live != p.lastLive {
+		before := p.code
+		p.code = p.prober.AppendCount(before, p.style, live|p.reserved)
+		p.lastCounter, p.lastLive = p.code.Since(before), live
+	}
+	probe := flat.Extend(probes)
+	probe.Addr, probe.ProbeCode, probe.Word = addr, p.lastCounter, word
 }
 
 // inlinePlace finds an instruction that runs exactly when an arc is taken: at the end of a source that has no other
@@ -198,7 +207,7 @@ func (p *planner) count(a *arc, word uint32) {
 		return
 	}
 	if id, addr, live, found := p.inlinePlace(a); found {
-		p.probes[id] = append(p.probes[id], p.counter(addr, word, live))
+		p.addCounter(&p.probes[id], addr, word, live)
 		return
 	}
 	if a.countsBlock {
@@ -206,7 +215,7 @@ func (p *planner) count(a *arc, word uint32) {
 		if a.has(counters.IsGate) {
 			p.gates[a.to] = p.addGate(a.to, loopGateRank, word, block, twin)
 		} else {
-			door := p.addStub(p.countingStub(a, word, block), p.placeAt(a.to, loopGateRank))
+			door := p.addCountingStub(a, word, block, p.placeAt(a.to, loopGateRank))
 			p.gates[a.to] = gate{door, door}
 		}
 		return
@@ -219,7 +228,7 @@ func (p *planner) count(a *arc, word uint32) {
 		}
 	} else {
 		at, _ := p.placeStub(a)
-		stub = p.addStub(p.countingStub(a, word, p.entrance(a.to, false)), at)
+		stub = p.addCountingStub(a, word, p.entrance(a.to, false), at)
 	}
 	switch {
 	case a.edge >= 0:
@@ -254,18 +263,19 @@ func (p *planner) liveInStub(a *arc) arch.Live {
 	return p.live[a.to]
 }
 
-// countingStub returns a stub that holds only an arc's probe.
-func (p *planner) countingStub(a *arc, word uint32, next plan.Node) plan.Stub {
-	g, stub, probes := p.graph, plan.Stub{Next: next}, len(p.stubProbes)
+// addCountingStub adds a stub that holds only an arc's probe.
+func (p *planner) addCountingStub(a *arc, word uint32, next plan.Node, at place) plan.StubID {
+	g, probes := p.graph, len(p.stubProbes)
+	stub, id := p.addStub(at)
 	if a.from != cfg.Exit && a.from < g.Hubs() {
 		stub.Exit, stub.Origin = g.Edges[a.edge].Addr, vaddr.Add(g.Blocks[a.from].Addr, g.Blocks[a.from].Body)
 	} else {
 		stub.Origin = g.Blocks[a.to].Addr
 		p.addLandingMark(a.to)
 	}
-	p.stubProbes = append(p.stubProbes, p.counter(stub.Origin, word, p.liveInStub(a)))
-	stub.Probes = p.stubProbes[probes:]
-	return stub
+	p.addCounter(&p.stubProbes, stub.Origin, word, p.liveInStub(a))
+	stub.Probes, stub.Next = p.stubProbes[probes:], next
+	return id
 }
 
 // addLandingMark starts a stub that indirect branches enter in place of a block, and so needs the block's mark for that.
@@ -301,7 +311,7 @@ func (p *planner) recordTargets() (sites int) {
 
 // callsOtherFile reports whether an indirect call or jump goes through the GOT to a function that no profile of this file could name.
 func (p *planner) callsOtherFile(inst *arch.Inst) bool {
-	return slices.ContainsFunc(p.graph.RefsIn(inst.Addr, inst.End()), func(ref index.Ref) bool {
+	return slices.ContainsFunc(p.refs.In(p.graph, inst.Addr, inst.End()), func(ref index.Ref) bool {
 		_, found := slices.BinarySearch(p.foreignSlots, ref.Target)
 		return found
 	})

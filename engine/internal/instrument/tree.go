@@ -38,7 +38,8 @@ func (p *planner) buildArcs() {
 	// The hubs that have an edge to the outside.
 	p.marks = flat.Cleared(p.marks, len(g.Blocks))
 	for i, edge := range g.Edges {
-		a := arc{from: edge.From, to: edge.To, edge: int32(i), heat: p.edgeHeat[i], flags: counters.IsEdge}
+		a := p.addArc(edge.From, edge.To, p.edgeHeat[i])
+		a.edge, a.flags = int32(i), a.flags|counters.IsEdge
 		if edge.To == cfg.Exit && edge.From >= g.Hubs() {
 			a.heat, p.marks[edge.From] = uncountable, 1
 		} else if p.isSharedHub(edge.From) {
@@ -46,13 +47,12 @@ func (p *planner) buildArcs() {
 		} else if p.isExclusive(edge.To) {
 			a.heat = exclusiveHeat
 		}
-		p.addArc(a)
 	}
-	entry := arc{from: cfg.Exit, to: 0, edge: -1, heat: p.entryHeat, isEntry: true}
+	entry := p.addArc(cfg.Exit, 0, p.entryHeat)
+	entry.isEntry = true
 	if p.calls.entries[g.Func] == gatedForAll {
-		entry.flags = p.gateFlag(0)
+		entry.flags |= p.gateFlag(0)
 	}
-	p.addArc(entry)
 	if p.calls.entries[g.Func] == gatedForPointers && p.canGate(0) {
 		// This gate's count is of no use: the entry's arc follows it.
 		p.arcs = append(p.arcs, arc{from: cfg.Exit, to: cfg.Exit, edge: -1, flags: p.gateFlag(0), isPointerGate: true})
@@ -60,25 +60,28 @@ func (p *planner) buildArcs() {
 	for id := range cfg.BlockID(len(g.Blocks)) {
 		block := &g.Blocks[id]
 		if block.Has(cfg.LandingPad) {
-			p.addArc(arc{from: cfg.Exit, to: id, edge: -1})
+			p.addArc(cfg.Exit, id, 0)
 		}
 		if p.isCut(id) {
 			p.arcs = append(p.arcs, arc{from: cfg.Exit, to: id, edge: -1, flags: counters.Counted | p.gateFlag(id), countsBlock: true})
 		}
 		// A call may not return, or return twice: throws, longjmp, exit and fork.
 		if block.Has(cfg.HasCall) || p.isSharedHub(id) && p.marks[id] == 0 {
-			p.addArc(arc{from: id, to: cfg.Exit, edge: -1, heat: uncountable})
+			p.addArc(id, cfg.Exit, uncountable)
 		} else if block.Ending == cfg.Stop {
-			p.addArc(arc{from: id, to: cfg.Exit, edge: -1, heat: p.blockHeat[id]})
+			p.addArc(id, cfg.Exit, p.blockHeat[id])
 		}
 	}
 }
 
-func (p *planner) addArc(a arc) {
-	if a.to != cfg.Exit && p.isCut(a.to) {
-		a.flags |= counters.ToOutside
+// addArc returns a new arc that is no edge, which stays valid until the next is added.
+func (p *planner) addArc(from, to cfg.BlockID, heat float32) *arc {
+	a := flat.Extend(&p.arcs)
+	a.from, a.to, a.edge, a.heat = from, to, -1, heat
+	if to != cfg.Exit && p.isCut(to) {
+		a.flags = counters.ToOutside
 	}
-	p.arcs = append(p.arcs, a)
+	return a
 }
 
 // isCut reports whether a thread may start or stop counting on its way into a block from another.

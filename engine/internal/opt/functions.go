@@ -1,30 +1,34 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/opt/order"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
 
-// Order returns the order of a plan's fragments, given the size of each function's first fragment.
+// Order returns the order of a plan's fragments.
 // Functions that call each other often become neighbours, and their cold fragments follow in the same order.
-func Order(p *plan.Plan, sizes []uint32) (result plan.Order) {
+func Order(p *plan.Plan) (result plan.Order) {
 	if p.Shuffle != 0 {
 		return shuffledOrder(p)
 	}
-	nodes := make([]order.Node, len(p.Functions))
-	nodeOf := make(map[index.FuncID]int32, len(p.Functions))
-	total := 0
+	nodes, total, last := make([]order.Node, len(p.Functions)), 0, index.None
 	for i := range p.Functions {
 		f := &p.Functions[i]
-		nodes[i], nodeOf[f.Graph.Func] = order.Node{Size: sizes[i], Count: f.Work}, int32(i)
-		total += len(f.Calls)
+		nodes[i], total, last = order.Node{Size: f.Size, Count: f.Work}, total+len(f.Calls), max(last, f.Graph.Func)
+	}
+	const stays = -1
+	nodeOf := slices.Repeat([]int32{stays}, int(last)+1)
+	for i := range p.Functions {
+		nodeOf[p.Functions[i].Graph.Func] = int32(i)
 	}
 	calls := make([]order.Call, 0, total)
 	for i := range p.Functions {
 		for _, call := range p.Functions[i].Calls {
-			if callee, moves := nodeOf[call.Callee]; moves {
-				calls = append(calls, order.Call{From: int32(i), To: callee, Offset: call.Offset, Count: call.Count})
+			if call.Callee <= last && nodeOf[call.Callee] != stays {
+				calls = append(calls, order.Call{From: int32(i), To: nodeOf[call.Callee], Offset: call.Offset, Count: call.Count})
 			}
 		}
 	}

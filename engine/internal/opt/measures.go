@@ -19,6 +19,19 @@ func Work(g *cfg.Graph, counts *cfg.Counts) (work uint64) {
 	return work
 }
 
+// entrySize estimates the size of a function's first fragment.
+func entrySize(x *index.Index, f *plan.Function) (size uint32) {
+	for _, node := range f.Fragments[0] {
+		size += plan.BlockSize(&f.Graph.Blocks[node.Block])
+	}
+	for _, call := range f.Inlines {
+		for i := range call.Body.Cold {
+			size += call.Body.Steps[i].NewSize(&x.Arch.Traits)
+		}
+	}
+	return size
+}
+
 // remainingCalls returns the calls that the function just laid out still makes after inlining.
 func (p *planner) remainingCalls(f *plan.Function, inliner *inline.Inliner) []plan.Call {
 	g := p.graph

@@ -46,7 +46,7 @@ func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, w
 		*f = planner.start(input, movable[i])
 		f.Inlines, f.Resumed = inliner.Choose(g, counts), inliner.Resumed(g.Func)
 		planner.layOut(input.Index, f, counts)
-		f.Calls = planner.remainingCalls(f, inliner)
+		f.Size, f.Calls = entrySize(input.Index, f), planner.remainingCalls(f, inliner)
 		planner.countTakenJumps(f)
 	})
 	for i := range planners {

@@ -99,7 +99,7 @@ func TestInlinedCallNoLongerAttracts(t *testing.T) {
 
 func TestOrderPutsACalleeAfterItsCaller(t *testing.T) {
 	function := func(id index.FuncID, fragments int, work uint64, calls ...plan.Call) plan.Function {
-		return plan.Function{Graph: &cfg.Graph{Func: id}, Fragments: make([][]plan.Node, fragments), Work: work, Calls: calls}
+		return plan.Function{Graph: &cfg.Graph{Func: id}, Fragments: make([][]plan.Node, fragments), Work: work, Size: 100, Calls: calls}
 	}
 	p := &plan.Plan{Functions: []plan.Function{
 		function(10, 2, 1000),
@@ -110,7 +110,7 @@ func TestOrderPutsACalleeAfterItsCaller(t *testing.T) {
 		Hot:  []plan.FragmentID{{Function: 2}, {Function: 0}, {Function: 1}},
 		Cold: []plan.FragmentID{{Function: 2, Fragment: 1}, {Function: 0, Fragment: 1}},
 	}
-	if got := Order(p, []uint32{100, 100, 100}); !reflect.DeepEqual(got, want) {
+	if got := Order(p); !reflect.DeepEqual(got, want) {
 		t.Errorf("the order is %v, want %v", got, want)
 	}
 }

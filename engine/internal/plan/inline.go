@@ -25,6 +25,9 @@ type Inline struct {
 
 // InlinesIn returns the inlined calls of one block.
 func (f *Function) InlinesIn(block cfg.BlockID) []Inline {
+	if len(f.Inlines) == 0 {
+		return nil
+	}
 	rest := f.Inlines[sort.Search(len(f.Inlines), func(i int) bool { return f.Inlines[i].Block >= block }):]
 	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].Block > block })]
 }

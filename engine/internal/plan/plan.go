@@ -54,8 +54,9 @@ type Function struct {
 	DirectEntry *Node
 	Twin        Twin
 
-	// Work estimates the time spent in the function. With Calls, it decides which functions become neighbours.
+	// Work estimates the time spent in the function, and Size the bytes of its first fragment. With Calls, they decide which functions become neighbours.
 	Work  uint64
+	Size  uint32
 	Calls []Call
 }
 
@@ -89,7 +90,7 @@ type Call struct {
 }
 
 // Order lists the fragments of a plan in the order of their addresses. Every function's entry is in Hot.
-// It is no part of the Plan, because it depends on the exact sizes that only assembling gives.
+// It is no part of the Plan, because finding it is serial work that assembling need not wait for.
 type Order struct{ Hot, Cold []FragmentID }
 
 // FragmentID is a position in Plan.Functions, and one in that function's Fragments.

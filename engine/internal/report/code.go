@@ -15,15 +15,14 @@ import (
 type Code struct {
 	Index   *index.Index
 	Matched *match.Result
-	// Moved counts the functions that were laid out again, and Hot holds all of their code that ran.
+	// Moved counts the functions that were laid out again.
 	Moved int
-	Hot   vaddr.OutRange
 	// TakenBranches counts the jumps that the profile takes in those functions.
 	TakenBranches Change
 	Inlining      Inlining
 }
 
-// New returns the report on the binary of the given name, without the parts that AddHeat and AddData fill in.
+// New returns the report on the binary of the given name, without the parts that AddHotCode, AddHeat and AddData fill in.
 func New(binary string, c Code) *Report {
 	x, matched := c.Index, c.Matched
 	r := &Report{
@@ -38,13 +37,19 @@ func New(binary string, c Code) *Report {
 	}
 	r.HotPages.Before = executedPages(x, matched)
 	if c.Moved > 0 {
-		r.HotPages.After = uint64((c.Hot.End-1)/elffile.PageSize - c.Hot.Start/elffile.PageSize + 1)
 		r.Share = movedShare(x, matched.Functions)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
 	r.addInlined(x, c.Inlining)
 	r.addUncounted(x, matched.Uncounted(x))
 	return r
+}
+
+// AddHotCode takes the range that holds all the moved code that ran.
+func (r *Report) AddHotCode(hot vaddr.OutRange) {
+	if r.Moved > 0 {
+		r.HotPages.After = uint64((hot.End-1)/elffile.PageSize - hot.Start/elffile.PageSize + 1)
+	}
 }
 
 // executedPages counts the input's pages that hold a block which ran, in a function that moves.

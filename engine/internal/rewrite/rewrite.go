@@ -165,14 +165,14 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	frames, frameRules := frames.WithSigningDelayed(c.layout.UnsignedEntries())
 	var err error
 	var patches [][]link.Patch
-	workers.Run(func() {
-		err = c.segments.AddFrames(frames, append(c.layout.Frames(), e.runtimeFrames...))
-	}, func() {
-		for _, text := range []textSection{c.hot, c.cold} {
-			text.room.Parts = [][]byte{c.layout.Text(text.Section, tables, e.probes, workers)}
-		}
-		patches = c.layout.Patches(workers)
-	})
+	var moves *addrmap.Map
+	workers.Run(
+		func() { err = c.segments.AddFrames(frames, append(c.layout.Frames(), e.runtimeFrames...)) },
+		func() { patches, moves = c.layout.Patches(workers), c.layout.Map(tables, workers) },
+	)
+	for _, text := range []textSection{c.hot, c.cold} {
+		text.room.Code = c.layout.Text(text.Section, tables, e.probes)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be rewritten (%w)", err)
 	}
@@ -182,7 +182,6 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 		overwrite(file, image, field.Addr, binary.LittleEndian.AppendUint32(nil, field.Value))
 	}
 	updateUSDT(file, image, file.Probes(), c.layout.Site)
-	moves := c.layout.Map(tables, workers)
 	moves.Instrumented = e.instrumented
 	if err := c.goModule.Write(image, c.layout, moves, workers); err != nil {
 		return nil, err

@@ -137,7 +137,7 @@ func (p *pair) changesOnlyAddedOrigins(offset uint64, mask byte) bool {
 			}
 		}
 	}
-	return bytes.Equal(changed.Encode(), p.claim.Encode())
+	return bytes.Equal(changed.Encode(1), p.claim.Encode(1))
 }
 
 // run returns what the program prints.

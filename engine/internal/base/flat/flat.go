@@ -26,5 +26,13 @@ func String(data []byte) string {
 	return unsafe.String(unsafe.SliceData(data), len(data))
 }
 
+// Extend appends a zero record and returns it, to be filled in place. On a hot path that is several times faster than
+// appending a literal, which is built field by field on the stack and then stalls the wide loads that copy it.
+func Extend[T any](list *[]T) *T {
+	var zero T
+	*list = append(*list, zero)
+	return &(*list)[len(*list)-1]
+}
+
 // Cleared returns n zero records, in the memory of list if they fit.
 func Cleared[T any](list []T, n int) []T { return append(list[:0], make([]T, n)...) }

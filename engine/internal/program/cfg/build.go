@@ -25,6 +25,7 @@ type Builder struct {
 	blocks []Block
 	edges  []Edge
 	calls  []Call
+	refs   RefFinder
 	// tableNumbers holds the position of each jump table in the graph, by its address.
 	tableNumbers map[vaddr.In]int
 	// Keeps two builders in one slice off each other's cache lines.
@@ -58,9 +59,9 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if !b.Index.List(id, b.Decoder) {
 		return nil, index.Undecodable
 	}
-	g := &Graph{Func: id}
+	g := &Graph{Func: id, parts: make([]BlockID, 0, 2)}
 	b.graph, b.Listing = g, b.Decoder.Listing()
-	var ranges []vaddr.InRange
+	ranges := make([]vaddr.InRange, 0, 2)
 	for _, part := range b.Index.Parts(id) {
 		ranges = append(ranges, vaddr.InRange{Start: part.Addr, End: part.End()})
 	}
@@ -206,7 +207,9 @@ func (b *Builder) divide() {
 		for !keepNops && last > first && insts[last].IsNop() {
 			last--
 		}
-		block := b.describe(&insts[first], &insts[last])
+		b.blockOf[first] = BlockID(len(b.blocks))
+		block := flat.Extend(&b.blocks)
+		block.describe(&insts[first], &insts[last])
 		block.Size, block.Flags = vaddr.Distance(block.Addr, insts[next-1].End()), b.marks[first]&^(entered|startsPart)
 		// A trap or barrier straight after a return or an indirect jump stops speculation.
 		if block.JumpSize == 0 && next > last+1 && insts[last].Stops() && !insts[last+1].IsNop() {
@@ -215,8 +218,7 @@ func (b *Builder) divide() {
 				block.Body += uint32(insts[last+2].Len)
 			}
 		}
-		b.blockOf[first] = BlockID(len(b.blocks))
-		b.blocks, b.spans = append(b.blocks, block), append(b.spans, span{int32(first), int32(last + 1)})
+		b.spans = append(b.spans, span{int32(first), int32(last + 1)})
 		first = next
 	}
 	g.parts = append(g.parts, BlockID(len(b.blocks)))
@@ -248,20 +250,18 @@ func endsBlock(flow arch.Flow) bool {
 	return flow == arch.Jump || flow == arch.CondJump || flow == arch.IndirectJump || flow == arch.Return
 }
 
-func (b *Builder) describe(first, last *arch.Inst) Block {
-	block := Block{Addr: first.Addr}
+func (b *Block) describe(first, last *arch.Inst) {
 	switch last.Flow {
 	case arch.Jump:
-		block.Ending, block.JumpSize = Jump, last.Len
+		b.Ending, b.JumpSize = Jump, last.Len
 	case arch.CondJump:
-		block.Ending, block.JumpSize, block.Cond = CondJump, last.Len, last.Cond
+		b.Ending, b.JumpSize, b.Cond = CondJump, last.Len, last.Cond
 	case arch.IndirectJump:
-		block.Ending = IndirectJump
+		b.Ending = IndirectJump
 	case arch.Return:
-		block.Ending = Stop
+		b.Ending = Stop
 	}
-	block.Body = vaddr.Distance(first.Addr, last.End()) - uint32(block.JumpSize)
-	return block
+	b.Addr, b.Body = first.Addr, vaddr.Distance(first.Addr, last.End())-uint32(b.JumpSize)
 }
 
 // hasUnreachableCode reports whether some block of real code has no known predecessor.

@@ -91,7 +91,7 @@ func (b *Builder) connect() (unknownJumps bool) {
 
 func (b *Builder) addCall(block BlockID, i, edge int) {
 	inst := &b.Listing.Insts[i]
-	if refs := b.graph.RefsIn(inst.Addr, inst.End()); len(refs) > 0 && refs[0].Func != index.None {
+	if refs := b.refs.In(b.graph, inst.Addr, inst.End()); len(refs) > 0 && refs[0].Func != index.None {
 		b.calls = append(b.calls, Call{block, inst.Addr, refs[0].Func, int32(edge)})
 		if edge < 0 && b.Index.Funcs[refs[0].Func].Has(index.Cold) {
 			b.blocks[block].Flags |= CallsCold

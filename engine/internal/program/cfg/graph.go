@@ -178,22 +178,48 @@ func (g *Graph) BlockAt(addr vaddr.In) BlockID {
 
 // IsSeamless reports whether addr is not the start of the function or of one of its parts.
 func (g *Graph) IsSeamless(addr vaddr.In) bool {
+	if isOnePart := len(g.parts) == 2; isOnePart {
+		return addr != g.Blocks[0].Addr
+	}
 	_, startsLater := slices.BinarySearchFunc(g.parts[1:len(g.parts)-1], addr, func(first BlockID, addr vaddr.In) int { return cmp.Compare(g.Blocks[first].Addr, addr) })
 	return addr != g.Blocks[0].Addr && !startsLater
 }
 
 // RefsIn returns the address fields from start up to end.
 func (g *Graph) RefsIn(start, end vaddr.In) []index.Ref {
-	refs := g.Refs[sort.Search(len(g.Refs), func(i int) bool { return g.Refs[i].Site >= start }):]
-	n := 0
-	for n < len(refs) && refs[n].Site < end {
-		n++
-	}
-	return refs[:n]
+	var finder RefFinder
+	return finder.In(g, start, end)
 }
+
+// RefFinder is RefsIn for a caller who mostly goes through a graph's code in order. It needs no search for the fields that come next.
+type RefFinder struct{ next int }
+
+// In returns the address fields from start up to end.
+func (f *RefFinder) In(g *Graph, start, end vaddr.In) []index.Ref {
+	refs, first := g.Refs, min(f.next, len(g.Refs))
+	if first > 0 && refs[first-1].Site >= start {
+		first = sort.Search(first, func(i int) bool { return refs[i].Site >= start })
+	}
+	for steps := 0; first < len(refs) && refs[first].Site < start; steps++ {
+		if first++; steps == maxRefSteps {
+			rest := refs[first:]
+			first += sort.Search(len(rest), func(i int) bool { return rest[i].Site >= start })
+		}
+	}
+	for f.next = first; f.next < len(refs) && refs[f.next].Site < end; {
+		f.next++
+	}
+	return refs[first:f.next]
+}
+
+// maxRefSteps is how many fields are passed one by one before a search is quicker.
+const maxRefSteps = 8
 
 // DroppedNopsFrom returns the runs of dropped NOPs that end after addr.
 func (g *Graph) DroppedNopsFrom(addr vaddr.In) []vaddr.InRange {
+	if len(g.DroppedNops) == 0 {
+		return nil
+	}
 	return g.DroppedNops[sort.Search(len(g.DroppedNops), func(i int) bool { return g.DroppedNops[i].End > addr }):]
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -28,15 +29,6 @@ func Assemble(x *index.Index, p *plan.Plan, workers parallel.Workers) []*Code {
 	}
 	workers.Each(len(code), func(worker, i int) { code[i] = assemblers[worker].assemble(&p.Functions[i]) })
 	return code
-}
-
-// EntrySizes returns the size of each function's first fragment.
-func EntrySizes(code []*Code) []uint32 {
-	sizes := make([]uint32, len(code))
-	for i, c := range code {
-		sizes[i] = c.Fragments[0].Size()
-	}
-	return sizes
 }
 
 // Arrange puts the code of a plan in an order.
@@ -68,6 +60,8 @@ type assembler struct {
 	starts      []int
 	calls       []inlinedCall
 	trampolines []trampoline
+	shortJumps  []jumpID
+	refs        cfg.RefFinder
 
 	// out is the fragment that is being encoded.
 	out Fragment
@@ -75,8 +69,18 @@ type assembler struct {
 	dropsPieces bool
 	detours     []detour
 	stackSteps  []arch.StackStep
+	// results holds the memory of the finished code.
+	results arenas
 	// Keeps two assemblers in one slice off each other's cache lines.
 	_ [64]byte
+}
+
+type arenas struct {
+	bytes       flat.Arena[byte]
+	pieces      flat.Arena[addrmap.LocalPiece]
+	inputFixups flat.Arena[InputFixup]
+	jumpFixups  flat.Arena[JumpFixup]
+	probeFixups flat.Arena[ProbeFixup]
 }
 
 // newAssemblers returns an assembler for each worker.
@@ -97,15 +101,15 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 	// From here on, every slot has its offset.
 	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(f.Fragments)), Tables: a.tables(), Forwarding: g.Forwarding}
 	for i := range f.Fragments {
-		code.Fragments[i] = a.encode(a.starts[i], a.starts[i+1])
-		code.Fragments[i].Code, code.Fragments[i].Number = code, int32(i)
-		code.Fragments[i].IsTwin = f.Twin.FirstFragment > 0 && i >= f.Twin.FirstFragment
+		fragment := &code.Fragments[i]
+		fragment.Code, fragment.Number, fragment.IsTwin = code, int32(i), f.Twin.FirstFragment > 0 && i >= f.Twin.FirstFragment
+		a.encode(fragment, a.starts[i], a.starts[i+1])
 	}
 	if f.DirectEntry != nil {
-		code.DirectEntry = a.slots[*a.slotOfNode(*f.DirectEntry)].Position
+		code.DirectEntry = a.slots[*a.slotOfNode(f.DirectEntry)].Position
 	}
 	if f.Twin.Entry != nil {
-		code.TwinEntry = a.slots[*a.slotOfNode(*f.Twin.Entry)].Position
+		code.TwinEntry = a.slots[*a.slotOfNode(f.Twin.Entry)].Position
 	}
 	a.keepEntry(&code.Fragments[0])
 	a.listSymbols(code)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -12,7 +13,7 @@ import (
 )
 
 // encode writes one fragment, whose jumps and offsets are settled.
-func (a *assembler) encode(first, end int) Fragment {
+func (a *assembler) encode(result *Fragment, first, end int) {
 	out := &a.out
 	out.Bytes, out.Pieces, a.stackSteps = out.Bytes[:0], out.Pieces[:0], a.stackSteps[:0]
 	out.InputFixups, out.JumpFixups, out.ResumeFixups, out.ProbeFixups = out.InputFixups[:0], out.JumpFixups[:0], out.ResumeFixups[:0], out.ProbeFixups[:0]
@@ -39,12 +40,11 @@ func (a *assembler) encode(first, end int) Fragment {
 	if a.dropsPieces && len(pieces) > 0 {
 		pieces = []addrmap.LocalPiece{{Kind: addrmap.Added, Old: pieces[0].Old, Size: uint32(len(out.Bytes))}}
 	}
-	return Fragment{
-		Align: align, Bytes: slices.Clone(out.Bytes), Pieces: slices.Clone(pieces),
-		Unwind:      a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...),
-		InputFixups: slices.Clone(out.InputFixups), JumpFixups: slices.Clone(out.JumpFixups),
-		ResumeFixups: slices.Clone(out.ResumeFixups), ProbeFixups: slices.Clone(out.ProbeFixups),
-	}
+	memory := &a.results
+	result.Align, result.Bytes, result.Pieces = align, memory.bytes.Clone(out.Bytes), memory.pieces.Clone(pieces)
+	result.Unwind = a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...)
+	result.InputFixups, result.JumpFixups = memory.inputFixups.Clone(out.InputFixups), memory.jumpFixups.Clone(out.JumpFixups)
+	result.ResumeFixups, result.ProbeFixups = slices.Clone(out.ResumeFixups), memory.probeFixups.Clone(out.ProbeFixups)
 }
 
 // here returns the offset of the next byte to be written.
@@ -72,7 +72,7 @@ func (a *assembler) encodeBlock(s *slot) {
 		a.copyCode(s.from, s.to)
 		return
 	}
-	from, end, probes := s.from, s.to, a.probesOf(s.Node)
+	from, end, probes := s.from, s.to, a.probesOf(&s.Node)
 	for i := range probes {
 		a.copyCode(from, probes[i].Addr)
 		a.probe(&probes[i], probes[i].Addr)
@@ -121,7 +121,8 @@ func (a *assembler) endPieceAt(end vaddr.Offset, kind addrmap.Kind, old vaddr.In
 		}
 		start = vaddr.Add(last.Offset, last.Size)
 	}
-	a.out.Pieces = append(a.out.Pieces, addrmap.LocalPiece{Kind: kind, Old: old, OldSize: oldSize, Offset: start, Size: vaddr.Distance(start, end)})
+	p := flat.Extend(&a.out.Pieces)
+	p.Kind, p.Old, p.OldSize, p.Offset, p.Size = kind, old, oldSize, start, vaddr.Distance(start, end)
 }
 
 // pad writes NOPs up to the slot's offset.
@@ -179,17 +180,18 @@ func (a *assembler) copyBytes(start, end vaddr.In) {
 	if start >= end {
 		return
 	}
-	a.addFixups(a.plan.Graph.RefsIn(start, end), start)
+	a.addFixups(a.refs.In(a.plan.Graph, start, end), start)
 	a.out.Bytes = append(a.out.Bytes, a.index.File.At(start)[:end-start]...)
 	a.endPiece(addrmap.Copy, start, vaddr.Distance(start, end))
 }
 
 // addFixups notes the address fields of the input's code from start on, which is about to be copied.
 func (a *assembler) addFixups(refs []index.Ref, start vaddr.In) {
-	for _, ref := range refs {
+	for i := range refs {
 		// A guess may be a plain number, so it keeps its value.
-		if ref.Use != index.Guess {
-			a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here() + vaddr.OffsetFrom(start, ref.Site), ref})
+		if refs[i].Use != index.Guess {
+			fixup := flat.Extend(&a.out.InputFixups)
+			fixup.Site, fixup.Ref = a.here()+vaddr.OffsetFrom(start, refs[i].Site), refs[i]
 		}
 	}
 }

@@ -10,12 +10,17 @@ import (
 
 // jump leads to a slot, or if that is outside, to an address of the input. Its size is 0 where there is no jump.
 type jump struct {
-	slot  int32
-	addr  vaddr.In
-	size  uint8
-	isFar bool
+	slot int32
+	addr vaddr.In
 	// via is one more than the position of the trampoline that the jump goes through, or 0.
 	via int32
+	form
+}
+
+// form is a struct of its own because Go keeps one in registers only if it has at most four fields.
+type form struct {
+	size  uint8
+	isFar bool
 }
 
 const outside = -1
@@ -31,14 +36,17 @@ const unsized = 1
 
 // longSize returns the size that a jump has if it is not short.
 func (a *assembler) longSize(j *jump, kind int) uint8 {
-	size := [...]uint8{conditional: a.arch.NearCondJumpSize, unconditional: a.arch.NearJumpSize}[kind]
+	size := a.arch.NearJumpSize
+	if kind == conditional {
+		size = a.arch.NearCondJumpSize
+	}
 	if j.isFar {
 		size += a.arch.FarJumpSize - a.arch.NearJumpSize
 	}
 	return size
 }
 
-func jumpToSlot(slot int32) jump { return jump{slot: slot, size: unsized} }
+func jumpToSlot(slot int32) jump { return jump{slot: slot, form: form{size: unsized}} }
 
 // leaves reports whether there is a jump, and it leads to none of the slots from first up to end.
 func (j *jump) leaves(first, end int) bool {
@@ -47,24 +55,29 @@ func (j *jump) leaves(first, end int) bool {
 
 // jumpAlong returns the jump that takes an edge of the graph, in the first copy or in the twin.
 func (a *assembler) jumpAlong(edge int, inTwin bool) jump {
-	to, stubs := plan.Node{Block: a.plan.Graph.Edges[edge].To, Twin: inTwin}, a.plan.EdgeStubs
+	e, stubs, stub := &a.plan.Graph.Edges[edge], a.plan.EdgeStubs, plan.StubID(0)
 	if inTwin {
 		stubs = a.plan.Twin.EdgeStubs
 	}
 	if stubs != nil {
-		to.Stub = stubs[edge]
+		stub = stubs[edge]
 	}
-	return a.jumpToNode(to, a.plan.Graph.Edges[edge].Addr)
+	return a.jumpTo(e.To, stub, inTwin, e.Addr)
 }
 
-func (a *assembler) jumpToNode(node plan.Node, exit vaddr.In) jump {
-	if node.Stub == 0 && node.Block == cfg.Exit {
-		return jump{slot: outside, addr: exit, size: unsized, isFar: a.isFar(exit)}
+func (a *assembler) jumpToNode(node *plan.Node, exit vaddr.In) jump {
+	return a.jumpTo(node.Block, node.Stub, node.Twin, exit)
+}
+
+// jumpTo takes the fields of a plan.Node, and the address that is meant if that is cfg.Exit.
+func (a *assembler) jumpTo(block cfg.BlockID, stub plan.StubID, inTwin bool, exit vaddr.In) jump {
+	switch {
+	case stub != 0 || block != cfg.Exit && !a.plan.Keeps(block):
+		return jumpToSlot(*a.slotAt(block, stub, inTwin))
+	case block != cfg.Exit:
+		exit = a.plan.Graph.Blocks[block].Addr
 	}
-	if node.Stub == 0 && a.plan.Keeps(node.Block) {
-		return a.jumpToNode(plan.Node{Block: cfg.Exit}, a.plan.Graph.Blocks[node.Block].Addr)
-	}
-	return jumpToSlot(*a.slotOfNode(node))
+	return jump{slot: outside, addr: exit, form: form{unsized, a.isFar(exit)}}
 }
 
 // chooseJumps closes each slot of a fragment with as few jumps as its successors allow. Those that stay inside the fragment start out short.
@@ -80,9 +93,9 @@ func (a *assembler) chooseJumps(first, end int) {
 			s.jumps, s.cond = a.stepJumps(s), s.step.Cond
 		case s.Stub != 0:
 			stub := &a.plan.Stubs[s.Stub-1]
-			s.jumps[unconditional] = a.jumpToNode(stub.Next, stub.Exit)
+			s.jumps[unconditional] = a.jumpToNode(&stub.Next, stub.Exit)
 			if stub.Branches {
-				s.jumps[conditional], s.cond = a.jumpToNode(stub.Taken, 0), stub.Cond
+				s.jumps[conditional], s.cond = a.jumpToNode(&stub.Taken, 0), stub.Cond
 			}
 		default:
 			block := &g.Blocks[s.Block]
@@ -91,7 +104,7 @@ func (a *assembler) chooseJumps(first, end int) {
 			case cfg.FallThrough, cfg.Jump:
 				s.jumps[unconditional] = a.jumpAlong(edge, s.Twin)
 			case cfg.CondJump:
-				s.jumps, s.cond = [2]jump{a.jumpAlong(edge, s.Twin), a.jumpAlong(edge+1, s.Twin)}, block.Cond
+				s.jumps[conditional], s.jumps[unconditional], s.cond = a.jumpAlong(edge, s.Twin), a.jumpAlong(edge+1, s.Twin), block.Cond
 			}
 			// A program may compare the addresses of labels, so a labelled block must not become empty.
 			keepJump = block.Has(cfg.Label) && s.from == block.Addr && s.body == 0 && s.jumps[conditional].size == 0
@@ -114,7 +127,7 @@ func (a *assembler) chooseJumps(first, end int) {
 
 // invert swaps the targets of a slot's two jumps.
 func (s *slot) invert() {
-	s.jumps, s.cond = [2]jump{s.jumps[unconditional], s.jumps[conditional]}, s.cond.Invert()
+	s.jumps[conditional], s.jumps[unconditional], s.cond = s.jumps[unconditional], s.jumps[conditional], s.cond.Invert()
 }
 
 // relax lengthens the short jumps that don't reach, and sets the offsets.
@@ -125,23 +138,40 @@ func (s *slot) invert() {
 func (a *assembler) relax(first, end int, trampolines []trampoline) {
 	const exactPasses = 8
 	slots := a.slots[first:end]
+	a.listShortJumps(slots)
 	for pass := 0; ; pass++ {
-		worst, grown := pass == exactPasses, false
+		worst, stillShort := pass == exactPasses, a.shortJumps[:0]
 		a.placeTrampolines(trampolines, a.setOffsets(slots, worst))
-		for i := range slots {
-			s := &slots[i]
+		for _, short := range a.shortJumps {
+			s, kind := &slots[short.slot], int(short.kind)
 			at := vaddr.Add(s.Offset, s.body)
-			for kind := range s.jumps {
-				j, size := &s.jumps[kind], a.jumpSize(s, kind, worst)
-				if j.size != 0 && j.size < a.longSize(j, kind) && !a.arch.ShortJumpReaches(int32(a.target(j)-at), kind == conditional, s.cond) {
-					a.lengthen(j, kind)
-					grown = true
-				}
-				at = vaddr.Add(at, size)
+			if kind == unconditional {
+				at = vaddr.Add(at, a.jumpSize(s, conditional, worst))
+			}
+			if j := &s.jumps[kind]; a.arch.ShortJumpReaches(int32(a.target(j)-at), kind == conditional, s.cond) {
+				stillShort = append(stillShort, short)
+			} else {
+				a.lengthen(j, kind)
 			}
 		}
-		if !grown && !worst {
+		if len(stillShort) == len(a.shortJumps) && !worst {
 			return
+		}
+		a.shortJumps = stillShort
+	}
+}
+
+// jumpID is a slot's position in its fragment, and which of its jumps is meant.
+type jumpID struct{ slot, kind int32 }
+
+// listShortJumps lists those that have a longer form. A slot's second jump comes first, as its offset counts on the other's size.
+func (a *assembler) listShortJumps(slots []slot) {
+	a.shortJumps = a.shortJumps[:0]
+	for i := range slots {
+		for kind := unconditional; kind >= conditional; kind-- {
+			if j := &slots[i].jumps[kind]; j.size != 0 && j.size < a.longSize(j, kind) {
+				a.shortJumps = append(a.shortJumps, jumpID{int32(i), int32(kind)})
+			}
 		}
 	}
 }

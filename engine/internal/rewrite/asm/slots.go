@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -38,8 +39,8 @@ func (a *assembler) fillSlots() {
 	a.slots, a.slotOf = a.slots[:0], slices.Grow(a.slotOf[:0], nodes)[:nodes]
 	a.starts, a.calls, a.trampolines = append(a.starts[:0], 0), a.calls[:0], a.trampolines[:0]
 	for fragment, nodes := range a.plan.Fragments {
-		for _, node := range nodes {
-			a.addNode(node, int32(fragment))
+		for i := range nodes {
+			a.addNode(&nodes[i], int32(fragment))
 		}
 		a.addOutOfLineSteps(int32(fragment))
 		a.starts = append(a.starts, len(a.slots))
@@ -51,21 +52,19 @@ func (a *assembler) fillSlots() {
 	}
 }
 
-func (a *assembler) addNode(node plan.Node, fragment int32) {
-	g := a.plan.Graph
-	s := slot{Node: node, Position: Position{Fragment: fragment}}
-	for _, probe := range a.probesOf(node) {
-		s.body += uint32(len(probe.Code))
-	}
+func (a *assembler) addNode(node *plan.Node, fragment int32) {
 	*a.slotOfNode(node) = int32(len(a.slots))
+	s, probes := flat.Extend(&a.slots), a.probesOf(node)
+	s.Node, s.Fragment = *node, fragment
+	for i := range probes {
+		s.body += uint32(len(probes[i].Code))
+	}
 	if node.Stub != 0 {
-		a.slots = append(a.slots, s)
 		return
 	}
-	block := &g.Blocks[node.Block]
+	block := &a.plan.Graph.Blocks[node.Block]
 	s.from, s.to = block.Addr, vaddr.Add(block.Addr, block.Body)
 	s.body += a.copiedSize(s.from, s.to) - block.Dropped
-	a.slots = append(a.slots, s)
 	if inlines := a.plan.InlinesIn(node.Block); len(inlines) > 0 {
 		a.splitAtInlines(inlines)
 	}
@@ -80,7 +79,7 @@ func (a *assembler) copiedSize(from, to vaddr.In) uint32 {
 	return size
 }
 
-func (a *assembler) probesOf(node plan.Node) []plan.Probe {
+func (a *assembler) probesOf(node *plan.Node) []plan.Probe {
 	switch {
 	case node.Stub != 0:
 		return a.plan.Stubs[node.Stub-1].Probes
@@ -91,18 +90,21 @@ func (a *assembler) probesOf(node plan.Node) []plan.Probe {
 }
 
 // slotOfNode returns the node's element of slotOf.
-func (a *assembler) slotOfNode(node plan.Node) *int32 {
-	blocks := int(a.plan.Graph.Hubs())
-	switch {
-	case node.Stub != 0:
-		return &a.slotOf[2*blocks+int(node.Stub)-1]
-	case node.Twin:
-		return &a.slotOf[blocks+int(node.Block)]
+func (a *assembler) slotOfNode(node *plan.Node) *int32 {
+	return a.slotAt(node.Block, node.Stub, node.Twin)
+}
+
+func (a *assembler) slotAt(block cfg.BlockID, stub plan.StubID, inTwin bool) *int32 {
+	switch blocks := int(a.plan.Graph.Hubs()); {
+	case stub != 0:
+		return &a.slotOf[2*blocks+int(stub)-1]
+	case inTwin:
+		return &a.slotOf[blocks+int(block)]
 	}
-	return &a.slotOf[node.Block]
+	return &a.slotOf[block]
 }
 
 // padSlot returns the slot where exceptions land on their way to the block.
 func (a *assembler) padSlot(block cfg.BlockID) *slot {
-	return &a.slots[*a.slotOfNode(plan.Node{Block: block, Stub: a.plan.PadStubs[block]})]
+	return &a.slots[*a.slotAt(block, a.plan.PadStubs[block], false)]
 }

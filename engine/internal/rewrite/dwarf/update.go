@@ -100,7 +100,7 @@ func Update(ctx context.Context, r Rewrite, image *elfwrite.Image) ([]SplitFile,
 	}
 	u.moves = newMoves(r.Index, r.Moves, r.Workers)
 	u.ambiguousNames = sync.OnceValue(func() map[string]bool { return ambiguousNames(&file.Symbols) })
-	u.layoutID = sync.OnceValue(func() uint64 { return xxh3.Hash(r.Moves.Encode()) })
+	u.layoutID = sync.OnceValue(func() uint64 { return xxh3.Hash(r.Moves.Encode(1)) })
 	u.inPackage = sync.OnceValues(func() (*dwp, error) { return readPackage(r.Package) })
 
 	split, err := u.updateUnits(ctx)

@@ -34,7 +34,7 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	table := im.numberSections()
 	im.workers.Run(
 		func() { im.writeSymbols(moves) },
-		func() { note.Set(elffile.EncodeNote(addrmap.NoteOwner, addrmap.NoteType, moves.Encode())) },
+		func() { note.Set(elffile.EncodeNote(addrmap.NoteOwner, addrmap.NoteType, moves.Encode(im.workers))) },
 	)
 	im.linkSections(table)
 	f := &Finished{image: im, table: table}
@@ -76,6 +76,8 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	f.addBetweenSections(inFront)
 	for _, s := range table[1:] {
 		switch {
+		case s.Code != nil:
+			f.addCode(s)
 		case s.Parts != nil:
 			f.add(s.Off, unpatched, s.Parts...)
 		case s.input != nil && s.isLoaded():
@@ -93,13 +95,22 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 func (f *Finished) add(offset uint64, addr vaddr.In, parts ...[]byte) {
 	for _, part := range parts {
 		for data := range slices.Chunk(part, chunkSize) {
-			f.chunks = append(f.chunks, chunk{offset, data, addr})
+			f.chunks = append(f.chunks, chunk{offset: offset, data: data, addr: addr})
 			offset += uint64(len(data))
 			if addr != unpatched {
 				addr = vaddr.Add(addr, uint32(len(data)))
 			}
 		}
 	}
+}
+
+// addCode takes a section's code over, so that its memory is free once the chunks are written.
+func (f *Finished) addCode(s *Section) {
+	offset := s.Off
+	for _, run := range s.Code {
+		f.chunks, offset = append(f.chunks, chunk{offset: offset, code: run}), offset+uint64(run.Size)
+	}
+	s.Code = nil
 }
 
 // extent is a run of the input's file offsets, which may need 64 bits.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
 )
 
 // Section is a section of the output.
@@ -13,6 +14,8 @@ type Section struct {
 	Name string
 	// Parts is the content, in pieces that are written one after the other. It is nil for an unchanged section of the input.
 	Parts [][]byte
+	// Code takes the place of Parts in a section of new code.
+	Code []link.Run
 	// Follow, if set, says where the new content of a moved section has the input's byte at an offset.
 	Follow func(offset uint64) uint64
 
@@ -41,11 +44,11 @@ func (s *Section) Set(parts ...[]byte) {
 }
 
 // extend adds to the content of a section that is not loaded.
-func (s *Section) extend(data []byte) {
+func (s *Section) extend(parts ...[]byte) {
 	if s.Parts == nil {
 		s.Parts = [][]byte{s.input.Data}
 	}
-	s.Set(append(s.Parts, data)...)
+	s.Set(append(s.Parts, parts...)...)
 }
 
 func (s *Section) isLoaded() bool { return elf.SectionFlag(s.Flags)&elf.SHF_ALLOC != 0 }

@@ -2,6 +2,7 @@ package elfwrite
 
 import (
 	"debug/elf"
+	"slices"
 	"sort"
 	"strconv"
 
@@ -16,8 +17,10 @@ import (
 type symbolWriter struct {
 	*Image
 	moves *addrmap.Map
-	// names holds the new names, which follow the input's.
-	names []byte
+	// The new names follow the input's: first the fullSize bytes in fullBlocks, and then those in names.
+	fullBlocks [][]byte
+	fullSize   int
+	names      []byte
 }
 
 func (im *Image) writeSymbols(moves *addrmap.Map) {
@@ -55,7 +58,7 @@ func (im *Image) writeSymbols(moves *addrmap.Map) {
 	}
 	table.Set(flat.Bytes(locals), flat.Bytes(globals))
 	table.Info = uint32(len(locals))
-	im.inputs[table.Link].extend(w.names)
+	im.inputs[table.Link].extend(append(w.fullBlocks, w.names)...)
 }
 
 // endOfCode returns a label after the new code. gprof ends each function at the next symbol, and loses one that has none after it.
@@ -93,7 +96,7 @@ func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *
 	sym.Shndx = uint16(w.renumber(uint32(sym.Shndx)))
 	if isMain {
 		old := sym
-		old.Name = w.addName(w.file.Symbols.Name(symbol) + ".orig")
+		old.Name = w.addName(w.file.Symbols.Name(symbol), ".orig")
 		if f.live.Size() > 0 {
 			old.Size = uint64(vaddr.Distance(f.Addr, f.live.Start))
 		}
@@ -115,17 +118,24 @@ func (w *symbolWriter) appendOtherCode(list []elffile.Symbol, symbol uint32, f *
 			if i > 0 {
 				suffix += "." + strconv.Itoa(i+1)
 			}
-			sym.Name = w.addName(w.file.Symbols.Name(symbol) + suffix)
+			sym.Name = w.addName(w.file.Symbols.Name(symbol), suffix)
 			list = append(list, w.at(sym, fragment))
 		}
 	}
 	return list
 }
 
-// addName returns the offset of a new name in the string table.
-func (w *symbolWriter) addName(name string) uint32 {
-	offset := len(w.file.Symbols.Strings) + len(w.names)
-	w.names = append(append(w.names, name...), 0)
+// addName returns the offset in the string table of a new name, which is given in parts.
+func (w *symbolWriter) addName(parts ...string) uint32 {
+	const blockSize = 64 << 10
+	offset := len(w.file.Symbols.Strings) + w.fullSize + len(w.names)
+	for _, part := range parts {
+		w.names = append(w.names, part...)
+	}
+	// One growing slice would be copied over and over.
+	if w.names = append(w.names, 0); len(w.names) >= blockSize {
+		w.fullBlocks, w.fullSize, w.names = append(w.fullBlocks, slices.Clone(w.names)), w.fullSize+len(w.names), w.names[:0]
+	}
 	return uint32(offset)
 }
 

@@ -5,11 +5,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"io"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
+	"github.com/postlink/postlink/engine/internal/rewrite/link"
 )
 
 // chunk is a run of the output that one worker writes at a time.
@@ -18,6 +20,8 @@ type chunk struct {
 	data   []byte
 	// addr is the address of data in the input, or unpatched.
 	addr vaddr.In
+	// code, if set, makes the bytes, and there is no data.
+	code link.Run
 }
 
 // unpatched stands in place of an address for bytes that are written as they are.
@@ -29,14 +33,19 @@ const chunkSize = 256 << 10
 // Written is an output whose bytes are in a file.
 type Written struct{ finished *Finished }
 
-// Write writes the file to out, which must be empty, with a build ID that is derived from its content.
+// Write writes the file to out, which must be empty, with a build ID that is derived from its content. It can be called only once.
 func (f *Finished) Write(ctx context.Context, out io.WriterAt) (*Written, error) {
 	im := f.image
 	buffers := make([][]byte, im.workers.Count())
 	sums := make([]xxh3.Uint128, len(f.chunks))
 	err := im.workers.Try(len(f.chunks), func(worker, i int) error {
 		c := f.chunks[i]
-		if c.addr != unpatched {
+		switch {
+		case c.code.Fill != nil:
+			buffers[worker] = slices.Grow(buffers[worker][:0], int(c.code.Size))
+			c.data = buffers[worker][:c.code.Size]
+			c.code.Fill(c.data)
+		case c.addr != unpatched:
 			buffers[worker] = append(buffers[worker][:0], c.data...)
 			c.data = buffers[worker]
 			im.applyPatches(c.data, c.addr)
@@ -48,6 +57,7 @@ func (f *Finished) Write(ctx context.Context, out io.WriterAt) (*Written, error)
 	if err != nil {
 		return nil, err
 	}
+	f.chunks = nil
 	if note, section := im.file.BuildID(); section != nil {
 		id := sha256.Sum256(flat.Bytes(sums))
 		if _, err := out.WriteAt(id[:min(len(id), len(note.Desc))], int64(im.Of(section).Off+note.Offset)); err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -13,19 +14,22 @@ import (
 
 // Map returns the address map, from which debug information and other tables about the code are rewritten.
 func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
-	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves, Kept: l.kept(), Doubled: l.doubled(), Inlines: l.inlines(), Overwrites: l.overwrites()}
-	workers.Each(len(l.fragments), func(_, i int) {
+	m := &addrmap.Map{Fragments: make([]addrmap.Fragment, len(l.fragments)), Tables: tables.moves}
+	arenas := make([]flat.Arena[addrmap.Piece], workers.Count())
+	workers.Each(len(l.fragments), func(worker, i int) {
 		f := l.fragments[i]
-		entry := l.index.Funcs[f.Code.Func].Addr
-		pieces := make([]addrmap.Piece, 0, len(f.Pieces)+min(len(f.Prefix), 1))
-		if size := uint32(len(f.Prefix)); size > 0 {
-			pieces = append(pieces, addrmap.Piece{Kind: addrmap.Copy, Old: entry - vaddr.In(size), New: f.Addr - vaddr.Out(size), OldSize: size, Size: size})
-		}
-		for _, p := range f.Pieces {
-			pieces = append(pieces, p.At(f.Addr))
-		}
+		entry, prefix := l.index.Funcs[f.Code.Func].Addr, uint32(len(f.Prefix))
+		pieces := arenas[worker].Make(len(f.Pieces) + min(len(f.Prefix), 1))
 		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: pieces}
+		if prefix > 0 {
+			pieces[0], pieces = addrmap.Piece{Kind: addrmap.Copy, Old: entry - vaddr.In(prefix), New: f.Addr - vaddr.Out(prefix), OldSize: prefix, Size: prefix}, pieces[1:]
+		}
+		for n := range f.Pieces {
+			from, to := &f.Pieces[n], &pieces[n]
+			to.Kind, to.Old, to.New, to.OldSize, to.Size = from.Kind, from.Old, vaddr.At(f.Addr, from.Offset), from.OldSize, from.Size
+		}
 	})
+	workers.Run(func() { m.Kept = l.kept() }, func() { m.Doubled, m.Inlines, m.Overwrites = l.doubled(), l.inlines(), l.overwrites() })
 	return m
 }
 

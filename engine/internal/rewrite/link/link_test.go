@@ -63,7 +63,9 @@ func TestMovedCallerCallsMovedCallee(t *testing.T) {
 	fragments := assemble(p, 0, 1)
 	l, section := layOut(p, fragments, Options{})
 	want := plantest.Bytes(t, "50 e80a000000 59 c3  cccccccccccccccc"+callee)
-	if got := l.Text(section, l.Tables(0), Probes{}, 2); !bytes.Equal(got, want) {
+	got := make([]byte, section.Size())
+	l.Text(section, l.Tables(0), Probes{})[0].Fill(got)
+	if !bytes.Equal(got, want) {
 		t.Errorf("the text is %x, want %x", got, want)
 	}
 	if got := l.Map(l.Tables(0), 2).Fragments[1]; got.Function != plantest.Addr(1) || got.Start != start+16 || got.Pieces[0].New != start+16 {

@@ -2,10 +2,10 @@ package link
 
 import (
 	"cmp"
+	"sort"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
-	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -63,29 +63,45 @@ type Probes struct {
 	Runtime  *arch.RuntimeConfig
 }
 
-// Text returns the bytes of one of the layout's sections, with all fixups filled in and traps in the gaps.
-func (l *Layout) Text(s Section, tables *Tables, probes Probes, workers parallel.Workers) []byte {
-	text := make([]byte, s.Size())
-	trap := func(from, to vaddr.Out) {
-		for ; from < to; from++ {
-			text[from-s.Start] = l.index.Arch.TrapByte
+// Run is a part of a section of new code. Its bytes are made only as they are written, so the code is never in memory twice.
+type Run struct {
+	Size uint32
+	// Fill sets all of out, which has that size.
+	Fill func(out []byte)
+}
+
+// runSize is small enough for a run to stay in the cache while it is made and written.
+const runSize = 256 << 10
+
+// Text returns one of the layout's sections, with all fixups filled in and traps in the gaps.
+func (l *Layout) Text(s Section, tables *Tables, probes Probes) (runs []Run) {
+	for start, rest := s.Start, s.Fragments; start < s.End; {
+		count := sort.Search(len(rest), func(i int) bool { return vaddr.Distance(start, rest[i].End()) >= runSize }) + 1
+		part := Section{vaddr.Between(start, s.End), rest}
+		if count < len(rest) {
+			part = Section{vaddr.Between(start, rest[count-1].End()), rest[:count]}
+		}
+		runs = append(runs, Run{part.Size(), func(out []byte) { l.fill(out, part, tables, probes) }})
+		start, rest = part.End, rest[len(part.Fragments):]
+	}
+	return runs
+}
+
+func (l *Layout) fill(out []byte, s Section, tables *Tables, probes Probes) {
+	trap := func(gap []byte) {
+		for i := range gap {
+			gap[i] = l.index.Arch.TrapByte
 		}
 	}
-	workers.Each(len(s.Fragments), func(_, i int) {
-		p, gap := s.Fragments[i], s.Start
-		if i > 0 {
-			gap = s.Fragments[i-1].End()
-		}
-		trap(gap, p.Addr)
-		if i+1 == len(s.Fragments) {
-			trap(p.End(), s.End)
-		}
+	end := 0
+	for _, p := range s.Fragments {
 		at := int(p.Addr - s.Start)
-		copy(text[at-len(p.Prefix):], p.Prefix)
-		copy(text[at:], p.Bytes)
-		l.applyFixups(p, text[at:][:p.Size()], tables, probes)
-	})
-	return text
+		trap(out[end:at])
+		copy(out[at-len(p.Prefix):], p.Prefix)
+		end = at + copy(out[at:], p.Bytes)
+		l.applyFixups(p, out[at:end], tables, probes)
+	}
+	trap(out[end:])
 }
 
 func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes) {
