@@ -41,6 +41,10 @@ func oneRow(row *wire.Reader) (r columnReader) {
 }
 
 func (r *columnReader) number(c column) uint32 {
+	if in := r[c]; in.Pos < len(in.Data) && in.Data[in.Pos] < 0x80 {
+		in.Pos++
+		return uint32(in.Data[in.Pos-1])
+	}
 	value := r[c].ULEB()
 	if value != uint64(uint32(value)) {
 		r[c].Fail(wire.ErrRange)

@@ -138,15 +138,15 @@ func Decode(desc []byte) (*Map, error) {
 }
 
 // fragment checks all that Back's binary searches rely on: the fragment starts after the previous one, and no address wraps around.
-func (r *columnReader) fragment(previousEnd vaddr.Out, readPiece func(*columnReader, Piece) Piece) (f Fragment, valid bool) {
+func (r *columnReader) fragment(previousEnd vaddr.Out, readPiece func(r *columnReader, p, previous *Piece)) (f Fragment, valid bool) {
 	f = Fragment{Function: vaddr.In(r.number(functionColumn)), Start: vaddr.Add(previousEnd, r.delta(startColumn))}
-	previous := Piece{Kind: Added, Old: f.Function, New: f.Start - vaddr.Out(r.number(otherColumn))}
+	previous := &Piece{Kind: Added, Old: f.Function, New: f.Start - vaddr.Out(r.number(otherColumn))}
 	valid = previousEnd <= previous.New && previous.New <= f.Start
 	f.Pieces = make([]Piece, r.count(pieceCountColumn))
 	for i := range f.Pieces {
-		p := readPiece(r, previous)
-		f.Pieces[i], previous = p, p
-		valid = valid && p.Kind <= InlinedCold && p.Old <= p.OldEnd() && p.New <= p.NewEnd()
+		p := &f.Pieces[i]
+		readPiece(r, p, previous)
+		valid, previous = valid && p.Kind <= InlinedCold && p.Old <= vaddr.Add(p.Old, p.OldSize) && p.New <= vaddr.Add(p.New, p.Size), p
 	}
 	f.Size = vaddr.Distance(f.Start, previous.NewEnd())
 	return f, valid && len(f.Pieces) > 0 && previous.NewEnd() >= f.Start && !r.failed()

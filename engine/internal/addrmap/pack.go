@@ -84,17 +84,30 @@ func unpack(data []byte) (r columnReader, ok bool) {
 			}
 			unpacked += len(planes[i])
 		}
-		r[c] = &wire.Reader{}
-		for at := 0; len(planes[at]) > 0; {
-			b := planes[at][0]
-			r[c].Data, planes[at] = append(r[c].Data, b), planes[at][1:]
-			at = nextPlane(at, b)
-		}
-		if slices.ContainsFunc(planes[:], func(rest []byte) bool { return len(rest) > 0 }) {
+		if r[c], ok = joinPlanes(planes); !ok {
 			return r, false
 		}
 	}
 	return r, bytes.Equal(source.Rest(), padding(source.Pos, unpacked))
+}
+
+// joinPlanes returns a column. It reports false unless that takes all bytes of the planes.
+func joinPlanes(planes [planeCount][]byte) (column *wire.Reader, ok bool) {
+	// Most columns have only numbers of one byte.
+	if len(planes[1])+len(planes[2]) == 0 && !slices.ContainsFunc(planes[0], func(b byte) bool { return nextPlane(0, b) != 0 }) {
+		return &wire.Reader{Data: planes[0]}, true
+	}
+	data := make([]byte, len(planes[0])+len(planes[1])+len(planes[2]))
+	var used [planeCount]int
+	for i, at := 0, 0; i < len(data); i++ {
+		if used[at] == len(planes[at]) {
+			return nil, false
+		}
+		data[i] = planes[at][used[at]]
+		used[at]++
+		at = nextPlane(at, data[i])
+	}
+	return &wire.Reader{Data: data}, true
 }
 
 func readPlane(source *wire.Reader, maxSize int) (plane []byte, ok bool) {
@@ -110,7 +123,7 @@ func readPlane(source *wire.Reader, maxSize int) (plane []byte, ok bool) {
 	case repeatCoding:
 		plane = bytes.Repeat(source.Bytes(1), int(size))
 	case entropyCoding:
-		plane, err = fse.Decompress(source.Bytes(source.ULEB()), &fse.Scratch{DecompressLimit: int(size) + 1})
+		plane, err = fse.Decompress(source.Bytes(source.ULEB()), &fse.Scratch{Out: make([]byte, 0, size), DecompressLimit: int(size) + 1})
 	default:
 		return nil, false
 	}

@@ -43,9 +43,10 @@ func (w *columnWriter) putPiece(p, previous *Piece) {
 	}
 }
 
-func (r *columnReader) piece(previous Piece) Piece {
+// piece reads the one after previous into p. It goes field by field, which is far quicker than passing whole pieces.
+func (r *columnReader) piece(p, previous *Piece) {
 	head := r.number(headColumn + column(previous.Kind))
-	p := Piece{Kind: Kind(head % kinds), Old: previous.OldEnd(), New: previous.NewEnd()}
+	p.Kind, p.Old, p.New = Kind(head%kinds), vaddr.Add(previous.Old, previous.OldSize), vaddr.Add(previous.New, previous.Size)
 	if head&skipsBit != 0 {
 		p.Old = vaddr.Add(p.Old, r.delta(oldColumn+column(p.Kind)))
 	}
@@ -58,17 +59,15 @@ func (r *columnReader) piece(previous Piece) Piece {
 	default:
 		r[otherColumn].Fail(wire.ErrRange)
 	}
-	return p
 }
 
-func (r *columnReader) pieceOfVersion1(previous Piece) Piece {
+func (r *columnReader) pieceOfVersion1(p, previous *Piece) {
 	head := r.number(headColumn)
-	p := Piece{Kind: Kind(head % kinds), Size: head >> kindBits, Old: vaddr.Add(previous.OldEnd(), r.delta(oldColumn)), New: previous.NewEnd()}
+	*p = Piece{Kind: Kind(head % kinds), Size: head >> kindBits, Old: vaddr.Add(previous.OldEnd(), r.delta(oldColumn)), New: previous.NewEnd()}
 	p.OldSize = r.oldSize(p)
-	return p
 }
 
-func (r *columnReader) oldSize(p Piece) uint32 {
+func (r *columnReader) oldSize(p *Piece) uint32 {
 	switch p.Kind {
 	case Copy:
 		return p.Size

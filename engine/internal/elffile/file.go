@@ -15,6 +15,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
@@ -51,8 +52,12 @@ type File struct {
 	// Trailer is what was appended to the file after it was linked, such as an archive.
 	Trailer []byte
 
-	largestCode *Section
+	// likely holds the largest loaded section in each run of 1<<likelyShift addresses, which answers most questions without a search.
+	likely      [likelyCount]*Section
+	likelyShift uint8
 }
+
+const likelyCount = 256
 
 // Damaged is the error for a file that breaks the format.
 func Damaged(format string, args ...any) error {
@@ -186,13 +191,19 @@ func (f *File) readSections() error {
 }
 
 func (f *File) listLoaded() {
-	f.Loaded, f.largestCode = nil, nil
+	f.Loaded, f.likely = nil, [likelyCount]*Section{}
+	var end vaddr.In
 	for i := range f.Sections {
 		// .tbss is left out: it has an address, but the next section may have the same one.
 		if s := &f.Sections[i]; s.Has(elf.SHF_ALLOC) && s.Size > 0 && (s.Data != nil || !s.Has(elf.SHF_TLS)) {
-			f.Loaded = append(f.Loaded, s)
-			if s.IsCode() && (f.largestCode == nil || s.Size > f.largestCode.Size) {
-				f.largestCode = s
+			f.Loaded, end = append(f.Loaded, s), max(end, s.End())
+		}
+	}
+	f.likelyShift = uint8(bits.Len32(uint32(end / likelyCount)))
+	for _, s := range f.Loaded {
+		for i := s.Start() >> f.likelyShift; i <= (s.End()-1)>>f.likelyShift && i < likelyCount; i++ {
+			if f.likely[i] == nil || s.Size > f.likely[i].Size {
+				f.likely[i] = s
 			}
 		}
 	}

@@ -55,8 +55,7 @@ func (f *File) Section(name string) *Section {
 
 // SectionAt returns the loaded section that holds addr, or nil.
 func (f *File) SectionAt(addr vaddr.In) *Section {
-	// Nearly all questions are about code.
-	if s := f.largestCode; s != nil && uint64(addr-s.Start()) < s.Size {
+	if s := f.likely[addr>>(f.likelyShift%32)%likelyCount]; s != nil && uint64(addr-s.Start()) < s.Size {
 		return s
 	}
 	i := sort.Search(len(f.Loaded), func(i int) bool { return f.Loaded[i].End() > addr })
