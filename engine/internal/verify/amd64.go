@@ -2,13 +2,24 @@ package verify
 
 import (
 	"debug/elf"
+	"encoding/binary"
 
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // amd64Worker is the machine for x86-64.
-type amd64Worker struct{ *worker }
+type amd64Worker struct {
+	*worker
+	swept *sweep
+}
+
+func newAMD64Worker(w *worker) machine {
+	if w.in.IsPIC() {
+		return amd64Worker{w, &sweep{automaton: automatonForPIC()}}
+	}
+	return amd64Worker{w, &sweep{automaton: automatonForFixed()}}
+}
 
 var amd64Conventions = conventions{
 	relative: uint32(elf.R_X86_64_RELATIVE), indirect: uint32(elf.R_X86_64_IRELATIVE),
@@ -16,6 +27,17 @@ var amd64Conventions = conventions{
 }
 
 func (amd64Worker) decode(code []byte) instruction {
+	// Nearly all questions are about jumps with no prefix.
+	switch {
+	case len(code) >= 2 && code[0]>>4 == 7:
+		return instruction{size: 2, distance: 2 + uint32(int8(code[1])), condition: uint32(code[0] & 15), kind: conditionalJump, isPlain: true}
+	case len(code) >= 6 && code[0] == 0x0f && code[1]>>4 == 8:
+		return instruction{size: 6, distance: 6 + binary.LittleEndian.Uint32(code[2:]), condition: uint32(code[1] & 15), kind: conditionalJump, isPlain: true}
+	case len(code) >= 2 && code[0] == 0xeb:
+		return instruction{size: 2, distance: 2 + uint32(int8(code[1])), kind: directJump, isPlain: true}
+	case len(code) >= 5 && code[0] == 0xe9:
+		return instruction{size: 5, distance: 5 + binary.LittleEndian.Uint32(code[1:]), kind: directJump, isPlain: true}
+	}
 	var inst amd64.Inst
 	// The decoder is quickest with bytes to spare.
 	if !amd64.Decode(code[:cap(code)], &inst) || int(inst.Len) > len(code) {

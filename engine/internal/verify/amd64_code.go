@@ -1,14 +1,23 @@
 package verify
 
 import (
+	"bytes"
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch/amd64"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 func (w amd64Worker) checkPieces(f *function, pieces []addrmap.Piece, text []byte) (err error) {
+	if !w.swept.covers(f.home.InRange) {
+		w.swept.run(f.home.Start, w.in.At(f.home.Start), int(f.home.Size()))
+	}
+	w.swept.touched += touch(text) + touch(flat.Bytes(pieces))
+	r := run{moved: f}
 	for i := 0; i < len(pieces) && err == nil; i++ {
-		switch r := w.runOf(f, pieces, i, text); pieces[i].Kind {
+		switch w.setRun(&r, pieces, i, text); pieces[i].Kind {
 		case addrmap.Copy:
 			err = w.checkCopy(&r)
 		case addrmap.Branch:
@@ -21,7 +30,11 @@ func (w amd64Worker) checkPieces(f *function, pieces []addrmap.Piece, text []byt
 }
 
 func (w amd64Worker) checkCopy(r *run) error {
-	goesOn, err := w.compareRun(r)
+	swept := w.swept
+	if !swept.covers(vaddr.Sized(r.old, uint32(len(r.before)))) {
+		swept = nil
+	}
+	goesOn, err := w.compareRun(r, swept)
 	if goesOn {
 		return w.checkFallThrough(r, vaddr.Add(r.old, uint32(len(r.before))))
 	}
@@ -53,20 +66,29 @@ func (w amd64Worker) compareInlined(r *run, asCall bool) (size uint32, err error
 	if asCall {
 		r.before = callThroughSameOperand(r.before)
 	}
-	_, err = w.compareRun(r)
+	_, err = w.compareRun(r, nil)
 	return uint32(len(r.after)), err
 }
 
 func (w amd64Worker) compareInPlace(r *codeRange, part vaddr.InRange) error {
 	if bound := w.findProfilerBound(r); bound.Size() > 0 && part.Has(bound.Start) {
 		before := w.runInPlace(vaddr.Between(part.Start, bound.Start))
-		if _, err := w.compareRun(&before); err != nil {
+		if _, err := w.compareRun(&before, nil); err != nil {
 			return err
 		}
 		part.Start = bound.End
 	}
 	rest := w.runInPlace(part)
-	_, err := w.compareRun(&rest)
+	// Traps fill the gaps between functions, and refer to nothing.
+	if !slices.ContainsFunc(rest.before, func(b byte) bool { return b != amd64.TrapByte }) && bytes.Equal(rest.before, rest.after) {
+		return nil
+	}
+	if !w.swept.covers(part) {
+		// The worker's next ranges are likely to follow this one.
+		w.swept.run(part.Start, w.in.At(part.Start), max(len(rest.before), 8*blockSize))
+		w.swept.touched += touch(w.out.bytes(rest.now, w.swept.Size()))
+	}
+	_, err := w.compareRun(&rest, w.swept)
 	return err
 }
 

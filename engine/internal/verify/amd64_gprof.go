@@ -12,7 +12,7 @@ import (
 // for the end of all code. It is empty if r is another function, or has no such instruction.
 func (w amd64Worker) findProfilerBound(r *codeRange) vaddr.InRange {
 	const size, lea, load, immediate = 7, "\x48\x8d\x35", "\x48\x8b\x35", "\x48\xc7\xc6"
-	if r.symbol == 0 || r.owner != nil || len(w.claim.Fragments) == 0 || w.in.Symbols.Name(r.symbol) != "__gmon_start__" {
+	if r.symbol == 0 || r.owner != nil || len(w.claim.Fragments) == 0 || !slices.Contains(w.profilerStarts, r.symbol) {
 		return vaddr.InRange{}
 	}
 	var inst amd64.Inst

@@ -8,15 +8,22 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// compareRun shows that the instructions are the same but for their address
-// fields, and checks those. It reports whether execution may go on after the last.
-func (w amd64Worker) compareRun(r *run) (goesOn bool, err error) {
+// compareRun shows that the instructions are the same but for their address fields, and checks those.
+// It reports whether execution may go on after the last. With a sweep that covers the run, it need not decode the plain ones.
+func (w amd64Worker) compareRun(r *run, swept *sweep) (goesOn bool, err error) {
 	var inst amd64.Inst
 	w.expected = append(w.expected[:0], r.before...)
 	// The decoder is quickest with bytes to spare.
-	code, size, fixed := r.before[:cap(r.before)], uint32(len(r.before)), !w.in.IsPIC()
+	code, size := r.before[:cap(r.before)], uint32(len(r.before))
 	stopped := false
 	for at := uint32(0); at < size; {
+		if swept != nil && swept.states[vaddr.Distance(swept.Start, r.old)+at].isStart() {
+			if at, stopped, err = w.passSimple(r, swept, at, stopped); err != nil {
+				return false, err
+			} else if at == size {
+				break
+			}
+		}
 		if !amd64.Decode(code[at:], &inst) || uint32(inst.Len) > size-at {
 			if r.moved != nil {
 				return false, w.faultOut(vaddr.Add(r.now, at), "is a copy of %#x, which is no whole instruction", vaddr.Add(r.old, at))
@@ -24,10 +31,11 @@ func (w amd64Worker) compareRun(r *run) (goesOn bool, err error) {
 			at++
 			continue
 		}
-		switch {
+		switch end := at + uint32(inst.Len); {
 		case inst.Flow != amd64.Next && inst.IsDirectBranch():
-			err = w.checkDirectBranch(r, at, &inst)
-		case inst.RIPRelative() || fixed && inst.DispSize|inst.ImmSize >= 4:
+			copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
+			err = w.checkDirectBranch(r, at, branchTarget(vaddr.Add(r.old, at), &inst, r.before[at:]), branchTarget(vaddr.Add(r.now, at), &inst, r.after[at:]))
+		case hasOperandToCheck(&inst, !w.in.IsPIC()):
 			err = w.checkOperands(r, at, &inst)
 		}
 		if err != nil {
@@ -52,6 +60,48 @@ func (w amd64Worker) compareRun(r *run) (goesOn bool, err error) {
 	return !stopped, nil
 }
 
+func hasOperandToCheck(inst *amd64.Inst, isFixed bool) bool {
+	return inst.RIPRelative() || isFixed && inst.DispSize|inst.ImmSize >= 4
+}
+
+// isJumpOpcode reports whether an instruction that starts with b is a direct jump with no condition.
+func isJumpOpcode(b byte) bool { return b&^2 == 0xe9 }
+
+// passSimple is the part of compareRun that needs no decoder. From an offset on, it goes over plain instructions, and checks
+// the direct branches among them. It returns the offset of the first other instruction, or the run's size, and what stopped is then.
+func (w amd64Worker) passSimple(r *run, s *sweep, from uint32, stopped bool) (uint32, bool, error) {
+	first, size := vaddr.Distance(s.Start, r.old), uint32(len(r.before))
+	mark := s.nextMark(first + from)
+	for ; mark-first < size && s.states[mark].isBeforeDistance(); mark = s.nextMark(mark) {
+		fieldSize := uint32(s.states[mark] - atMarkedStart)
+		end := mark - first + fieldSize
+		if end < 4 || end > size {
+			break
+		}
+		// The distance is the upper part of the last four bytes.
+		before, after, unused := binary.LittleEndian.Uint32(r.before[end-4:end]), binary.LittleEndian.Uint32(r.after[end-4:end]), (32-8*fieldSize)%32
+		old := vaddr.Add(r.old, end+uint32(int32(before)>>unused))
+		if before == after && r.moved == nil && !w.overwritten.Has(old) {
+			continue
+		}
+		expected := w.expected[end-4 : end]
+		binary.LittleEndian.PutUint32(expected, after>>unused<<unused|binary.LittleEndian.Uint32(expected)&(1<<unused-1))
+		now := vaddr.Add(r.now, end+uint32(int32(after)>>unused))
+		if w.callsAnew(old, now) {
+			continue
+		}
+		if err := w.checkDirectBranch(r, s.startBefore(mark)-first, old, now); err != nil {
+			return 0, false, err
+		}
+	}
+	next := s.startBefore(min(mark, first+size+1))
+	if r.moved != nil && next > first+from {
+		w.instructions += s.countStarts(first+from, next)
+		stopped = isJumpOpcode(r.before[s.startBefore(next)-first])
+	}
+	return next - first, stopped, nil
+}
+
 func firstDifference(a, b []byte) (at uint32) {
 	for a[at] == b[at] {
 		at++
@@ -59,13 +109,11 @@ func firstDifference(a, b []byte) (at uint32) {
 	return at
 }
 
-func (w amd64Worker) checkDirectBranch(r *run, at uint32, inst *amd64.Inst) error {
-	end := at + uint32(inst.Len)
-	old, now := branchTarget(vaddr.Add(r.old, at), inst, r.before[at:]), branchTarget(vaddr.Add(r.now, at), inst, r.after[at:])
+// checkDirectBranch checks the branch at an offset in the run, which led to old and leads to now.
+func (w amd64Worker) checkDirectBranch(r *run, at uint32, old vaddr.In, now vaddr.Out) error {
 	if same(old, now) && r.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(vaddr.Add(r.old, at), old)) {
 		return nil
 	}
-	copy(w.expected[at+uint32(inst.ImmOff):end], r.after[at+uint32(inst.ImmOff):])
 	return w.checkCopiedBranch(vaddr.Add(r.now, at), old, now, r.moved)
 }
 

@@ -33,7 +33,7 @@ func (w amd64Worker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sec
 	sym, site := &w.in.Symbols.List[r.Symbol], w.in.Address(r.Addr)
 	kind := plainType(r)
 	// An offset from data is no function's address, even where it equals one.
-	if home := w.in.Home(sym); home != nil && !home.IsCode() && r.Addend != 0 {
+	if r.Addend != 0 && w.isData(sym) {
 		w.biased.add(site, 1)
 		if kind == elf.R_X86_64_PC32 && s.IsCode() {
 			w.keepEntry(site, w.in.Address(sym.Value+uint64(r.Addend))+4)
@@ -51,9 +51,9 @@ func (w amd64Worker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sec
 		case s.IsCode():
 			w.addAbsoluteField(site, kind == elf.R_X86_64_64)
 		case kind == elf.R_X86_64_64:
-			return w.checkPointer(r.Addr, r.Addr, 8)
+			return w.checkField(r.Addr, r.Addr, 8)
 		default:
-			return w.checkPointer(r.Addr, r.Addr, 4)
+			return w.checkField(r.Addr, r.Addr, 4)
 		}
 	case elf.R_X86_64_GOTPCREL, elf.R_X86_64_GOTPCRELX, elf.R_X86_64_REX_GOTPCRELX:
 		// The linker may have made the load an immediate.
@@ -81,6 +81,11 @@ func (w amd64Worker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Sec
 	return nil
 }
 
+func (w amd64Worker) isData(sym *elffile.Symbol) bool {
+	home := w.in.Home(sym)
+	return home != nil && !home.IsCode()
+}
+
 // addAbsoluteField notes an absolute address in a code section.
 // It records the use at once, since the field may be data among the code, which decoding would miss.
 func (w amd64Worker) addAbsoluteField(site vaddr.In, isWide bool) {
@@ -96,7 +101,7 @@ func (w amd64Worker) addAbsoluteField(site vaddr.In, isWide bool) {
 	before, ok := w.in.word(w.in.virtual(site), size)
 	if old := w.in.Address(before); ok && w.watched.Has(old) && !w.overwritten.Has(site+3) {
 		after, _ := w.out.word(w.in.virtual(site), size)
-		w.serial().useValue(vaddr.Unmoved(site), old, w.out.Address(after))
+		w.useValue(vaddr.Unmoved(site), old, w.out.Address(after))
 	}
 }
 

@@ -23,6 +23,8 @@ type arm64Worker struct {
 	// followed are the ranges whose functions need the second stage.
 	followed []*codeRange
 	switches []switchUse
+	// halves are the relocations for half of a watched address.
+	halves []relocatedHalf
 	// seams are the input's instructions that have been replaced along with the one before, so that nothing may lead to them.
 	seams []vaddr.In
 	// These remember answers about the input's code at an address.
@@ -38,8 +40,7 @@ type arm64Facts struct {
 	checksBranches, checksReturns bool
 	// literals is the data in code sections. halfSites holds the instructions with a relocation for half of an address.
 	literals, halfSites addressSet
-	// halves are those relocations, as far as they lead to watched addresses. vouched holds their sites, once they are shown to fit.
-	halves  []relocatedHalf
+	// vouched holds the sites of the workers' halves, once they are shown to fit.
 	vouched addressSet
 	// watchedPages holds the first address of each page with a watched address or a landmark.
 	watchedPages func() *addressSet
@@ -49,7 +50,7 @@ type arm64Facts struct {
 
 var arm64Conventions = conventions{
 	relative: uint32(elf.R_AARCH64_RELATIVE), indirect: uint32(elf.R_AARCH64_IRELATIVE),
-	shortest: a64.Size, mark: "bti", sframeABI: 2, firstSaved: 18, signs: true,
+	shortest: a64.Size, mark: "bti", sframeABI: 2, signs: true,
 }
 
 func (w *arm64Worker) survey() error {
@@ -100,11 +101,9 @@ func (w *arm64Worker) findWatchedPages() *addressSet {
 	pages := newAddressSet(w.in.File)
 	pages.first &^= a64.PageSize - 1
 	for _, set := range []*addressSet{&w.watched, &w.landmarks} {
-		for i, bits := range set.words {
-			if first := vaddr.Add(set.first, uint32(64*i)); bits != 0 {
-				pages.add(first&^(a64.PageSize-1), 1)
-				pages.add((first+63)&^(a64.PageSize-1), 1)
-			}
+		for first := range set.groups {
+			pages.add(first&^(a64.PageSize-1), 1)
+			pages.add((first+63)&^(a64.PageSize-1), 1)
 		}
 	}
 	return &pages

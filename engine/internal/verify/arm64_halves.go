@@ -42,10 +42,11 @@ func (w *arm64Worker) checkValueFlow() error {
 
 // checkRelocatedHalves shows that all of them agree on the new value of each address, and records that as a use.
 func (w *arm64Worker) checkRelocatedHalves() error {
-	slices.SortFunc(w.halves, func(a, b relocatedHalf) int {
+	halves := gather(w.checker, func(w *worker) []relocatedHalf { return arm64Of(w).halves })
+	slices.SortFunc(halves, func(a, b relocatedHalf) int {
 		return cmp.Or(cmp.Compare(a.target, b.target), cmp.Compare(a.site, b.site))
 	})
-	for rest := w.halves; len(rest) > 0; {
+	for rest := halves; len(rest) > 0; {
 		n := 1
 		for n < len(rest) && rest[n].target == rest[0].target {
 			n++

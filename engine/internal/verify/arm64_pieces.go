@@ -14,8 +14,10 @@ import (
 func (w *arm64Worker) checkPieces(f *function, pieces []addrmap.Piece, text []byte) (err error) {
 	// taken is how many bytes of a piece have been checked with the one before.
 	var taken uint32
+	r := run{moved: f}
 	for i := 0; i < len(pieces) && err == nil; i++ {
-		p, r := &pieces[i], w.runOf(f, pieces, i, text)
+		p := &pieces[i]
+		w.setRun(&r, pieces, i, text)
 		if (uint32(p.New)|uint32(p.Old)|p.Size|p.OldSize)%a64.Size != 0 {
 			return w.faultOut(p.New, "is not made of whole words")
 		}

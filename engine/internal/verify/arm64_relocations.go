@@ -55,7 +55,7 @@ func (w *arm64Worker) checkStaticRelocation(r *elffile.Relocation, s *elffile.Se
 		}
 	case elf.R_AARCH64_ABS64, elf.R_AARCH64_ABS32:
 		if size := 4 + 4*uint32(elf.R_AARCH64_ABS32-kind); !w.in.IsPIC() && sym.Shndx != uint16(elf.SHN_ABS) {
-			return w.checkPointer(r.Addr, r.Addr, size)
+			return w.checkField(r.Addr, r.Addr, size)
 		}
 	case elf.R_AARCH64_PREL32, elf.R_AARCH64_PREL64, plt32:
 		// Without a function's symbol, a word among the constants may count from the start of a jump table.

@@ -106,6 +106,28 @@ func readDirective(r *cursor, c *commonEntry) directive {
 	return d
 }
 
+// surelyHoldsNoAddress reports whether the CFI has only the instructions that compilers mostly use, none of which counts from its own place.
+func surelyHoldsNoAddress(cfi []byte) bool {
+	for at := 0; at < len(cfi); at++ {
+		numbers := 0
+		switch op := cfi[at]; {
+		case op&cfaAdvance != 0, op == cfaNop: // cfaRestore has that bit too
+		case op&cfaOffset != 0, op == cfaDefineOffset, op == cfaDefineRegister, op == cfaArgumentsSize:
+			numbers = 1
+		case op == cfaDefine:
+			numbers = 2
+		case cfaAdvance1 <= op && op <= cfaAdvance4:
+			at += 1 << (op - cfaAdvance1)
+		case op != cfaRememberState && op != cfaRestoreState && op != cfaNegateSigned:
+			return false
+		}
+		for ; numbers > 0 && at+1 < len(cfi); at++ {
+			numbers -= int(^cfi[at+1] >> 7)
+		}
+	}
+	return true
+}
+
 // rule says how a register is recovered: an instruction in the low byte, and above it
 // an offset, a register or the number of an expression. 0 is no rule.
 type rule int64
@@ -115,10 +137,8 @@ type state struct {
 	// The frame address is given by an expression's number, or else by a register and an offset.
 	frameExpression, frameRegister, frameOffset int64
 	argumentsSize                               int64
-	// rules holds those of the registers from the interpreter's firstSaved on.
-	rules [17]rule
-	// others numbers the set of rules for further registers.
-	others int64
+	// rules is the number of the registers' set of rules.
+	rules int64
 }
 
 // row is a state that holds from pc up to the next row.
@@ -127,27 +147,41 @@ type row struct {
 	state state
 }
 
-// otherRule is the rule of any further register.
-type otherRule struct {
+// set copies field by field, as the processor is slow to read several at once that it has just stored singly.
+func (r *row) set(pc uint64, s *state) {
+	r.pc, r.state.frameExpression, r.state.argumentsSize, r.state.rules = pc, s.frameExpression, s.argumentsSize, s.rules
+	if s.frameExpression == 0 {
+		r.state.frameRegister, r.state.frameOffset = s.frameRegister, s.frameOffset
+	}
+}
+
+type registerRule struct {
 	register uint64
 	rule     rule
 }
 
+// ruleChange is a new rule in the set with a number.
+type ruleChange struct {
+	set int64
+	registerRule
+}
+
 // interpreter runs CFI. The states from one interpreter can be compared.
 type interpreter struct {
-	// These two are as in conventions.
-	firstSaved uint64
+	// signs is as in conventions.
 	signs      bool
 	remembered []state
 	numbers    map[directive]int64
-	// otherSets holds the sets of further rules by their numbers, sorted by register.
-	otherSets map[int64][]otherRule
+	// sets holds the sets of rules by their numbers, sorted by register. The empty one has the number 0.
+	sets map[int64][]registerRule
+	// changes remembers the set that each change gives. Compilers make the same few over and over.
+	changes map[ruleChange]int64
 }
 
 // number returns a number above 0 that stands for the expression.
 func (in *interpreter) number(d directive) int64 {
 	if in.numbers == nil {
-		in.numbers, in.otherSets = map[directive]int64{}, map[int64][]otherRule{}
+		in.numbers = map[directive]int64{}
 	}
 	d.register = 0
 	if in.numbers[d] == 0 {
@@ -157,36 +191,38 @@ func (in *interpreter) number(d directive) int64 {
 }
 
 func (in *interpreter) rule(s *state, register uint64) rule {
-	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
-		return s.rules[i]
-	}
-	for _, other := range in.otherSets[s.others] {
-		if other.register == register {
-			return other.rule
+	for _, r := range in.sets[s.rules] {
+		if r.register == register {
+			return r.rule
 		}
 	}
 	return 0
 }
 
 func (in *interpreter) setRule(s *state, register uint64, r rule) {
-	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
-		s.rules[i] = r
+	change := ruleChange{s.rules, registerRule{register, r}}
+	if number, known := in.changes[change]; known {
+		s.rules = number
 		return
 	}
-	set := slices.DeleteFunc(slices.Clone(in.otherSets[s.others]), func(other otherRule) bool { return other.register == register })
+	if in.changes == nil {
+		in.changes, in.sets = map[ruleChange]int64{}, map[int64][]registerRule{}
+	}
+	set := slices.DeleteFunc(slices.Clone(in.sets[s.rules]), func(other registerRule) bool { return other.register == register })
 	if r != 0 {
-		set = append(set, otherRule{register, r})
-		slices.SortFunc(set, func(a, b otherRule) int { return int(a.register) - int(b.register) })
+		set = append(set, change.registerRule)
+		slices.SortFunc(set, func(a, b registerRule) int { return int(a.register) - int(b.register) })
 	}
-	s.others = 0
+	s.rules = 0
 	if len(set) > 0 {
-		s.others = in.number(directive{expression: string(flat.Bytes(set))})
-		in.otherSets[s.others] = set
+		s.rules = in.number(directive{expression: string(flat.Bytes(set))})
+		in.sets[s.rules] = set
 	}
+	in.changes[change] = s.rules
 }
 
 // apply runs a directive that does not advance, and reports whether it is valid.
-func (in *interpreter) apply(s, initial *state, d directive) bool {
+func (in *interpreter) apply(s, initial *state, d *directive) bool {
 	const maxRegisters = 256
 	if d.register >= maxRegisters || d.value<<8>>8 != d.value {
 		return false
@@ -199,13 +235,13 @@ func (in *interpreter) apply(s, initial *state, d directive) bool {
 	case cfaDefineOffset:
 		s.frameOffset = d.value
 	case cfaDefineExpression:
-		s.frameExpression = in.number(d)
+		s.frameExpression = in.number(*d)
 	case cfaArgumentsSize:
 		s.argumentsSize = d.value
 	case cfaRestore:
 		in.setRule(s, d.register, in.rule(initial, d.register))
 	case cfaExpression, cfaValueExpression:
-		in.setRule(s, d.register, rule(in.number(d)<<8|int64(d.op)))
+		in.setRule(s, d.register, rule(in.number(*d)<<8|int64(d.op)))
 	case cfaOffset, cfaValueOffset, cfaRegister, cfaUndefined, cfaSameValue:
 		in.setRule(s, d.register, rule(d.value<<8|int64(d.op)))
 	case cfaNegateSigned:
@@ -235,30 +271,42 @@ func (in *interpreter) appendRows(rows []row, e *frameEntry) ([]row, bool) {
 	in.remembered = in.remembered[:0]
 	now := state{frameRegister: -1}
 	for r := e.common.initial; len(r.data) > 0; {
-		if d := readDirective(&r, e.common); r.bad || !in.apply(&now, &state{}, d) {
+		if d := readDirective(&r, e.common); r.bad || !in.apply(&now, &state{}, &d) {
 			return rows, false
 		}
 	}
 	initial, offset := now, uint64(0)
-	addRow := func() {
-		rows = append(rows, row{e.begin + offset, now})
-		if s := &rows[len(rows)-1].state; s.frameExpression != 0 {
-			s.frameRegister, s.frameOffset = 0, 0
-		}
-	}
-	for r := e.program(); len(r.data) > 0; {
-		switch d := readDirective(&r, e.common); {
-		case r.bad, d.op != cfaAdvance && !in.apply(&now, &initial, d):
-			return rows, false
-		case d.op != cfaAdvance || d.value == 0:
-		case uint64(d.value) >= e.size-offset:
-			addRow()
-			return rows, true
+	r := e.program()
+	for {
+		advance := e.size - offset
+		switch data := r.data; {
+		case len(data) == 0:
+		// Most instructions are of these three forms.
+		case data[0]&0xc0 == cfaAdvance:
+			advance = uint64(r.byte()&0x3f) * e.common.codeAlign
+			if advance == 0 {
+				continue
+			}
+		case data[0] == cfaNop:
+			r.byte()
+			continue
+		case data[0] == cfaDefineOffset && len(data) > 1 && data[1] < 0x80:
+			now.frameOffset = int64(r.take(2)[1])
+			continue
 		default:
-			addRow()
-			offset += uint64(d.value)
+			d := readDirective(&r, e.common)
+			if r.bad || d.op != cfaAdvance && !in.apply(&now, &initial, &d) {
+				return rows, false
+			}
+			if advance = uint64(d.value); d.op != cfaAdvance || advance == 0 {
+				continue
+			}
 		}
+		rows = append(rows, row{})
+		rows[len(rows)-1].set(e.begin+offset, &now)
+		if advance >= e.size-offset {
+			return rows, true
+		}
+		offset += advance
 	}
-	addRow()
-	return rows, true
 }

@@ -43,6 +43,10 @@ func (c *checker) readClaim() error {
 	fragments := c.claim.Fragments
 	// With this capacity, pointers to functions stay valid.
 	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[vaddr.In]*function, len(fragments)/2)
+	c.owners = make([]*function, 0, len(fragments))
+	starts, staysHome := make([]vaddr.Out, len(fragments)), make([]bool, len(fragments))
+	c.pool.Each(len(fragments), func(_, i int) { starts[i], staysHome[i] = fragments[i].Start, c.comesFromHome(&fragments[i]) })
+	c.fragmentStarts = newDirectory(starts)
 	for i := range fragments {
 		fragment := &fragments[i]
 		f := c.byEntry[fragment.Function]
@@ -56,20 +60,42 @@ func (c *checker) readClaim() error {
 			c.byEntry[fragment.Function] = f
 		}
 		f.fragments, c.owners = append(f.fragments, fragment), append(c.owners, f)
-		if err := c.claimFragment(f, fragment); err != nil {
+		if err := c.claimFragment(f, fragment, staysHome[i]); err != nil {
 			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
 		}
 	}
-	for _, r := range c.ranges {
-		if r.owner != nil {
-			r.owner.parts = append(r.owner.parts, r.InRange)
+	c.pool.Each(len(c.functions), func(_, i int) {
+		parts := c.functions[i].parts
+		slices.SortFunc(parts, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
+		for _, part := range parts {
+			c.watched.add(part.Start, part.Size())
 		}
-	}
+	})
 	c.entries = newEntryTable(c.functions)
+	for i := range c.workers {
+		c.workers[i].calledAnew = make([]bool, len(c.entries))
+	}
 	return nil
 }
 
-func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
+// hasOrigin reports whether a piece replaces code of the input.
+func hasOrigin(p *addrmap.Piece) bool {
+	return p.Kind != addrmap.Added && p.Kind != addrmap.InlinedCold
+}
+
+// comesFromHome reports whether the fragment has its code from the range of its function's entry alone, as most have.
+func (c *checker) comesFromHome(fragment *addrmap.Fragment) bool {
+	home := c.rangeAt(fragment.Function)
+	_, pieces := splitPrefix(fragment)
+	for i := range pieces {
+		if p := &pieces[i]; hasOrigin(p) && (home == nil || !home.Has(p.Old) || p.OldSize == 0 || p.OldEnd() > home.End) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment, comesFromHome bool) error {
 	whole := vaddr.Between(fragment.Pieces[0].New, vaddr.Add(fragment.Start, fragment.Size))
 	if fragment.Size == 0 || !c.isNewCode(whole) {
 		return c.errorf("%#x to %#x is not new code", whole.Start, whole.End)
@@ -83,7 +109,7 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 	r := f.home
 	for i := range pieces {
 		p := &pieces[i]
-		if p.Kind == addrmap.Added || p.Kind == addrmap.InlinedCold {
+		if !hasOrigin(p) {
 			continue
 		}
 		if !r.Has(p.Old) {
@@ -93,8 +119,10 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 			return c.errorf("%#x to %#x is not its code", p.Old, vaddr.Add(p.Old, p.OldSize))
 		}
 		if r.owner == nil {
-			r.owner = f
-			c.watched.add(r.Start, r.Size())
+			r.owner, f.parts = f, append(f.parts, r.InRange)
+		}
+		if comesFromHome {
+			break
 		}
 	}
 	if f.home.owner != f {
@@ -118,7 +146,7 @@ func fragmentRange(fragment *addrmap.Fragment) vaddr.OutRange {
 // fragmentAt returns the position of the fragment that holds the output's addr, or -1.
 func (c *checker) fragmentAt(addr vaddr.Out) int {
 	fragments := c.claim.Fragments
-	i := sort.Search(len(fragments), func(i int) bool { return fragments[i].Start > addr }) - 1
+	i := c.fragmentStarts.countUpTo(addr) - 1
 	if i < 0 || !fragmentRange(&fragments[i]).Has(addr) {
 		return -1
 	}

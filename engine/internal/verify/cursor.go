@@ -53,6 +53,9 @@ func (r *cursor) byte() byte {
 }
 
 func (r *cursor) fixed(size uint64) uint64 {
+	if size == 4 && len(r.data) >= 4 {
+		return uint64(binary.LittleEndian.Uint32(r.take(4)))
+	}
 	var padded [8]byte
 	copy(padded[:], r.take(size))
 	return binary.LittleEndian.Uint64(padded[:])

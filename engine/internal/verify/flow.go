@@ -96,10 +96,22 @@ func (c *checker) checkBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near 
 
 // checkCopiedBranch is checkBranch for a call, or for a jump that was not encoded anew.
 func (w *worker) checkCopiedBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near *function) error {
-	// checkMovedCode shows once for each function that its new entry does what the old one did.
-	if slot := w.entries.find(old); !same(old, now) && now != 0 && w.entries[slot].now == now {
-		w.calledAnew[slot] = true
+	if w.callsAnew(old, now) {
 		return nil
 	}
 	return w.checkBranch(site, old, now, near)
+}
+
+// callsAnew reports whether a branch has gone from a function's old entry to its new one, and notes that.
+// checkMovedCode shows once for each function that its new entry does what the old one did.
+func (w *worker) callsAnew(old vaddr.In, now vaddr.Out) bool {
+	if same(old, now) || now == 0 {
+		return false
+	}
+	slot := w.entries.find(old)
+	if w.entries[slot].now != now {
+		return false
+	}
+	w.calledAnew[slot] = true
+	return true
 }

@@ -2,11 +2,11 @@ package verify
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
 	"slices"
-	"sort"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -16,85 +16,116 @@ import (
 // frameIndex holds the FDEs that an unwinder finds.
 type frameIndex struct {
 	// old holds the input's, in address order.
-	old []*frameEntry
+	old       []*frameEntry
+	oldStarts directory[vaddr.In]
 	// moved holds those of the fragments and of long forwarding jumps, by their start.
 	moved map[vaddr.Out]*frameEntry
 	// lsdas holds the addresses of the fragments' LSDAs, in order.
 	lsdas []vaddr.Out
 }
 
+// recordsOf lists those of a file's .eh_frame, which may be missing.
+func recordsOf(file *elffile.File) (*records, error) {
+	if s := file.Section(".eh_frame"); s != nil && s.Has(elf.SHF_ALLOC) {
+		return listRecords(s.Data, s.Addr)
+	}
+	return &records{}, nil
+}
+
+func (o *Original) readOldFrames() {
+	if o.unwindRecords, o.unwindErr = recordsOf(o.in.File); o.unwindErr == nil {
+		o.unwindFrames, o.unwindErr = o.unwindRecords.readFrames()
+	}
+}
+
+// frameSpan is the code that an FDE covers.
+type frameSpan struct{ begin, size uint64 }
+
 // checkFrameTables shows that the new .eh_frame starts with the old one's records, and that its header lists them all.
 func (c *checker) checkFrameTables() error {
-	oldSection, section := c.in.Section(".eh_frame"), c.out.Section(".eh_frame")
-	before, after := &records{}, &records{}
-	var oldErr, err error
-	read := func(s *elffile.Section, into **records, err *error) func() {
-		return func() {
-			if s != nil && s.Has(elf.SHF_ALLOC) {
-				*into, *err = readRecords(s.Data, s.Addr)
-			}
-		}
+	if c.unwindErr != nil {
+		return fmt.Errorf("in the input, %w", c.unwindErr)
 	}
-	c.pool.Run(read(oldSection, &before, &oldErr), read(section, &after, &err))
-	if oldErr != nil {
-		return fmt.Errorf("in the input, %w", oldErr)
-	} else if err != nil {
+	section, oldCount := c.out.Section(".eh_frame"), len(c.unwindFrames)
+	after, err := recordsOf(c.out.File)
+	if err != nil {
 		return err
 	}
 	if !slices.Contains(c.added, section) {
-		return c.checkNoFrames(before)
+		if _, err := after.readFrames(); err != nil {
+			return err
+		}
+		return c.checkNoFrames()
 	}
-	if after.firstEnd != section.Addr+section.Size-4 || len(after.frames) < len(before.frames) || len(after.commons) < len(before.commons) {
+	if after.firstEnd != section.Addr+section.Size-4 || len(after.frames) < oldCount || len(after.commons) < len(c.unwindRecords.commons) {
 		return errors.New("the new .eh_frame lacks records, or does not end at its terminator")
 	}
 	c.explainSection(section)
-	if err := c.compareOldRecords(before, after); err != nil {
+	if err := c.compareOldCommons(after); err != nil {
 		return err
 	}
-	if err := c.checkShortenedFrames(oldSection, before); err != nil {
+	spans, added := make([]frameSpan, len(after.frames)), make([]frameEntry, len(after.frames)-oldCount)
+	if err := eachOf(c, spans, func(_ *worker, first int, part []frameSpan) error {
+		for i := first; i < first+len(part); i++ {
+			var e frameEntry
+			if err := after.readFrame(i, &e); err != nil {
+				return err
+			}
+			if spans[i] = (frameSpan{e.begin, e.size}); i >= oldCount {
+				added[i-oldCount] = e
+			} else if err := c.compareOldFrame(&c.unwindFrames[i], &e); err != nil {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
 		return err
 	}
-	if err := c.indexNewFrames(after.frames[len(before.frames):]); err != nil {
+	if err := c.checkShortenedFrames(); err != nil {
 		return err
 	}
-	return c.checkFrameHeader(section, before, after)
+	// The last two need nothing of each other.
+	var headerErr error
+	c.pool.Run(func() { headerErr = c.checkFrameHeader(section, after, spans) }, func() { err = c.indexNewFrames(added) })
+	return cmp.Or(err, headerErr)
 }
 
 // checkNoFrames checks an output that has no unwind tables of its own.
-func (c *checker) checkNoFrames(before *records) error {
+func (c *checker) checkNoFrames() error {
 	old, now := segmentsOf(c.in.File, elf.PT_GNU_EH_FRAME), segmentsOf(c.out.File, elf.PT_GNU_EH_FRAME)
 	for i := range old {
 		old[i].Off += c.slideAt(old[i].Vaddr)
 	}
-	if slices.ContainsFunc(before.frames, c.describesCode) || !slices.Equal(old, now) {
+	if slices.ContainsFunc(c.unwindFrames, func(e frameEntry) bool { return c.describesCode(e.begin, e.size) }) || !slices.Equal(old, now) {
 		return errors.New("the new code has no unwind tables")
 	}
 	return nil
 }
 
 // describesCode is false for the FDEs that linkers leave of discarded functions.
-func (c *checker) describesCode(e frameEntry) bool {
-	start, ok := c.in.inRange(e.begin)
-	return ok && e.size > 0 && e.size < vaddr.Limit && c.in.isCode(start)
+func (c *checker) describesCode(begin, size uint64) bool {
+	start, ok := c.in.inRange(begin)
+	return ok && size > 0 && size < vaddr.Limit && c.in.isCode(start)
 }
 
-func (c *checker) compareOldRecords(before, after *records) error {
-	for i, old := range before.commons {
+func (c *checker) compareOldCommons(after *records) error {
+	for i, old := range c.unwindRecords.commons {
 		if now := after.commons[i]; now.commonFacts != old.commonFacts || !sameProgram(old.initial, now.initial, old) {
 			return c.faultOut(c.out.Address(now.addr), "differs from the input's CIE at %#x", old.addr)
 		}
 	}
-	return c.each(len(before.frames), func(_ *worker, i int) error {
-		old, now := &before.frames[i], &after.frames[i]
-		// The start of a discarded function's FDE is garbage, which wraps around.
-		_, oldInRange := c.in.inRange(old.begin)
-		_, newInRange := c.out.inRange(now.begin)
-		sameStart := now.begin == old.begin || !oldInRange && !newInRange
-		if !sameStart || now.size != c.sizeLeft(old) || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(c.programLeft(old), now.program(), old.common) {
-			return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
-		}
-		return nil
-	})
+	return nil
+}
+
+func (c *checker) compareOldFrame(old, now *frameEntry) error {
+	// The start of a discarded function's FDE is garbage, which wraps around.
+	_, oldInRange := c.in.inRange(old.begin)
+	_, newInRange := c.out.inRange(now.begin)
+	sameStart := now.begin == old.begin || !oldInRange && !newInRange
+	if !sameStart || now.size != c.sizeLeft(old) || now.lsda != old.lsda || now.common.number != old.common.number || !sameProgram(c.programLeft(old), now.program(), old.common) {
+		return c.fault(c.in.Address(old.begin), "has an FDE at %#x that differs from the input's", now.addr)
+	}
+	return nil
 }
 
 // restOfForwardingJump returns the instructions of a long one that come after its first.
@@ -104,7 +135,7 @@ func (c *checker) restOfForwardingJump(f *function) vaddr.OutRange {
 
 // sizeLeft returns the size that an FDE of the input must now have. It ends where that of a long forwarding jump starts.
 func (c *checker) sizeLeft(e *frameEntry) uint64 {
-	if !c.hasLongForwarding || !c.describesCode(*e) {
+	if !c.hasLongForwarding || !c.describesCode(e.begin, e.size) {
 		return e.size
 	}
 	f := c.byEntry[c.in.Address(e.begin)]
@@ -122,7 +153,7 @@ func (c *checker) sizeLeft(e *frameEntry) uint64 {
 func (c *checker) programLeft(e *frameEntry) cursor {
 	const advance, negate = 0x40, 0x2d
 	program := e.program()
-	if !c.hasLongForwarding || !c.describesCode(*e) || len(e.cfi) < 4 {
+	if !c.hasLongForwarding || !c.describesCode(e.begin, e.size) || len(e.cfi) < 4 {
 		return program
 	}
 	f, step := c.byEntry[c.in.Address(e.begin)], e.cfi[0]-advance
@@ -134,10 +165,11 @@ func (c *checker) programLeft(e *frameEntry) cursor {
 }
 
 // checkShortenedFrames shows that the input's .eh_frame, if it is still there, has the new sizes and rules too.
-func (c *checker) checkShortenedFrames(section *elffile.Section, before *records) error {
+func (c *checker) checkShortenedFrames() error {
 	const lengthAndCIE = 8
-	for i := 0; c.hasLongForwarding && i < len(before.frames) && c.kept[section.Index] != nil; i++ {
-		e := &before.frames[i]
+	section := c.in.Section(".eh_frame")
+	for i := 0; c.hasLongForwarding && i < len(c.unwindFrames) && c.kept[section.Index] != nil; i++ {
+		e := &c.unwindFrames[i]
 		if want := c.programLeft(e); !bytes.Equal(want.data, e.cfi) {
 			if !bytes.HasPrefix(c.out.cursorAt(want.addr).data, want.data[:3]) {
 				return c.fault(c.in.Address(e.begin), "has an FDE at %#x that is wrong about its forwarding jump", e.addr)
@@ -173,7 +205,7 @@ func sameProgram(old, now cursor, common *commonEntry) bool {
 	if len(old.data) != len(now.data) {
 		return false
 	}
-	if bytes.Equal(old.data, now.data) && bytes.IndexByte(old.data, cfaSetLocation) < 0 && bytes.IndexByte(old.data, encodedAddress) < 0 {
+	if bytes.Equal(old.data, now.data) && surelyHoldsNoAddress(old.data) {
 		return true
 	}
 	for len(old.data) > 0 {
@@ -215,7 +247,7 @@ func (c *checker) indexNewFrames(frames []frameEntry) error {
 func isAbsolute(encoding byte) bool { return encoding&baseMask == 0 }
 
 // checkFrameHeader checks the table in which unwinders search for FDEs.
-func (c *checker) checkFrameHeader(section *elffile.Section, before, after *records) error {
+func (c *checker) checkFrameHeader(section *elffile.Section, after *records, spans []frameSpan) error {
 	// Version 1, with the only encodings for which libgcc does a binary search.
 	const usual = "\x01\x1b\x03\x3b"
 	segments, header := segmentsOf(c.out.File, elf.PT_GNU_EH_FRAME), c.out.Section(".eh_frame_hdr")
@@ -232,22 +264,26 @@ func (c *checker) checkFrameHeader(section *elffile.Section, before, after *reco
 	type entry struct{ begin, frame int32 }
 	entries, listed := flat.Records[entry](r.data), make([]bool, len(after.frames))
 	at, previous := 0, uint64(0)
+	c.frames.old = make([]*frameEntry, 0, len(c.unwindFrames))
+	starts := make([]vaddr.In, 0, len(c.unwindFrames))
 	for n, e := range entries {
 		start, addr := header.Addr+uint64(e.begin), header.Addr+uint64(e.frame)
 		at++
-		if at >= len(after.frames) || after.frames[at].addr != addr {
-			at = sort.Search(len(after.frames), func(i int) bool { return after.frames[i].addr >= addr })
+		if at >= len(spans) || after.frameAddress(at) != addr {
+			at, _ = slices.BinarySearch(after.frames, uint32(addr-section.Addr))
 		}
-		if at == len(after.frames) || after.frames[at].addr != addr || after.frames[at].begin != start || after.frames[at].size == 0 || start < previous || listed[at] {
+		if at == len(spans) || after.frameAddress(at) != addr || spans[at].begin != start || spans[at].size == 0 || start < previous || listed[at] {
 			return c.faultOut(c.out.Address(r.addr+uint64(8*n)), "is out of order, or does not lead to the FDE of %s", c.describeOut(c.out.Address(start)))
 		}
 		listed[at], previous = true, start
-		if at < len(before.frames) {
-			c.frames.old = append(c.frames.old, &before.frames[at])
+		// An FDE that starts outside the image is that of a discarded function.
+		if old, ok := c.in.inRange(start); ok && at < len(c.unwindFrames) {
+			c.frames.old, starts = append(c.frames.old, &c.unwindFrames[at]), append(starts, old)
 		}
 	}
-	for i, e := range after.frames {
-		if listed[i] || i < len(before.frames) && !c.describesCode(e) {
+	c.frames.oldStarts = newDirectory(starts)
+	for i, e := range spans {
+		if listed[i] || i < len(c.unwindFrames) && !c.describesCode(e.begin, e.size) {
 			continue
 		}
 		// Functions that were folded into one may each have left an FDE.
@@ -260,9 +296,8 @@ func (c *checker) checkFrameHeader(section *elffile.Section, before, after *reco
 
 // oldFrameBefore returns the input's last FDE that starts at or before addr, or nil.
 func (c *checker) oldFrameBefore(addr vaddr.In) *frameEntry {
-	old := c.frames.old
-	if i := sort.Search(len(old), func(i int) bool { return old[i].begin > c.in.virtual(addr) }); i > 0 {
-		return old[i-1]
+	if i := c.frames.oldStarts.countUpTo(addr); i > 0 {
+		return c.frames.old[i-1]
 	}
 	return nil
 }

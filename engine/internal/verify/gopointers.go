@@ -34,7 +34,7 @@ func (c *checker) checkGoPointers() error {
 		}
 		for at := -s.Start() % 8; int(at)+8 <= len(s.Data); at += 8 {
 			if value, ok := c.in.fromPointer(binary.LittleEndian.Uint64(s.Data[at:])); ok && c.watched.Has(value) && !c.excused.Has(s.Start()+at) {
-				c.keepEntry(s.Start()+at, value)
+				c.serial().keepEntry(s.Start()+at, value)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"bytes"
 	"cmp"
 	"debug/elf"
 	"slices"
@@ -29,24 +30,25 @@ const (
 )
 
 // findLandmarks lists the addresses that a program can name as bounds: entries, and symbols with no type.
-func (c *checker) findLandmarks() error {
-	c.landmarks, c.markers, c.biased = newAddressSet(c.in.File), newAddressSet(c.in.File), newAddressSet(c.in.File)
-	for i := range c.workers {
-		c.workers[i].calledAnew = make([]bool, len(c.entries))
-	}
-	imageStart, _ := c.in.Extent()
-	c.landmarks.add(imageStart, 1)
-	for i := range c.in.Symbols.List {
-		sym := &c.in.Symbols.List[i]
-		if home := c.in.Home(sym); sym.IsFunction() && home != nil {
-			c.landmarks.add(c.in.Address(sym.Value), 1)
-		} else if sym.Type() == elf.STT_NOTYPE && home != nil && !c.in.Symbols.IsMapping(uint32(i)) &&
-			(home.IsCode() || slices.Contains([]string{"_end", "end", "_edata", "edata"}, c.in.Symbols.Name(uint32(i)))) {
-			c.landmarks.add(c.in.Address(sym.Value), 1)
-			c.markers.add(c.in.Address(sym.Value), 1)
+func (o *Original) findLandmarks() {
+	o.landmarks, o.markers = newAddressSet(o.in.File), newAddressSet(o.in.File)
+	imageStart, _ := o.in.Extent()
+	o.landmarks.add(imageStart, 1)
+	symbols := &o.in.Symbols
+	for i := range symbols.List {
+		sym := &symbols.List[i]
+		if home := o.in.Home(sym); sym.IsFunction() && home != nil {
+			o.landmarks.add(o.in.Address(sym.Value), 1)
+			// Names may be long, so this reads no more of one than it must.
+			if bytes.HasPrefix(symbols.Strings[min(int(sym.Name), len(symbols.Strings)):], []byte("__gmon_start__\x00")) {
+				o.profilerStarts = append(o.profilerStarts, uint32(i))
+			}
+		} else if sym.Type() == elf.STT_NOTYPE && home != nil && !symbols.IsMapping(uint32(i)) &&
+			(home.IsCode() || slices.Contains([]string{"_end", "end", "_edata", "edata"}, symbols.Name(uint32(i)))) {
+			o.landmarks.add(o.in.Address(sym.Value), 1)
+			o.markers.add(o.in.Address(sym.Value), 1)
 		}
 	}
-	return nil
 }
 
 // checkInspections shows that the code which the input looks at has not moved.
@@ -57,7 +59,7 @@ func (c *checker) checkInspections() error {
 	inspections = slices.Compact(inspections)
 	for i, l := range inspections {
 		user := c.rangeAt(l.site)
-		if user.owner != nil && user.owner.isGo || user.symbol != 0 && c.in.Symbols.Name(user.symbol) == "__gmon_start__" {
+		if user.owner != nil && user.owner.isGo || slices.Contains(c.profilerStarts, user.symbol) {
 			continue
 		}
 		if f := c.byEntry[l.addr]; f != nil && !f.isGo && !c.markers.Has(l.addr) {

@@ -28,7 +28,7 @@ type machine interface {
 	branchesInto(code, targets vaddr.InRange) bool
 	// indexTable shows that a claimed jump table has an original, and watches where that ends.
 	indexTable(t addrmap.Move) bool
-	// checkStaticRelocations goes through those of a loaded section.
+	// checkStaticRelocations goes through some of those of a loaded section.
 	checkStaticRelocations(list []elffile.Relocation, s *elffile.Section) error
 	// tieOf classifies a static relocation. lead is how far its address lies past its symbol and addend.
 	tieOf(r *elffile.Relocation, inCode bool) (kind tieKind, lead vaddr.In)
@@ -68,22 +68,22 @@ type conventions struct {
 	mark   string
 	// sframeABI is the machine's number in an .sframe.
 	sframeABI byte
-	// firstSaved is the first of the registers that CFI mostly has rules for. signs says that it may tell of signed return addresses.
-	firstSaved uint64
-	signs      bool
+	// signs says that CFI may tell of signed return addresses.
+	signs bool
 }
 
 // pickMachine gives each worker the checks for the input's instruction set.
 func (c *checker) pickMachine() {
-	newMachine := func(w *worker) machine { return amd64Worker{w} }
+	newMachine := newAMD64Worker
 	if c.conventions = amd64Conventions; elf.Machine(c.in.Header.Machine) == elf.EM_AARCH64 {
 		facts := &arm64Facts{}
 		c.conventions, newMachine = arm64Conventions, func(w *worker) machine { return &arm64Worker{worker: w, arm64Facts: facts} }
 	}
 	for i := range c.workers {
 		w := &c.workers[i]
-		w.checker, w.machine = c, newMachine(w)
-		w.unwinder.firstSaved, w.unwinder.signs = c.conventions.firstSaved, c.conventions.signs
+		w.checker = c
+		w.machine = newMachine(w)
+		w.unwinder.signs = c.conventions.signs
 	}
 	c.machine = c.serial().machine
 }

@@ -37,14 +37,13 @@ func (w *worker) checkFragment(f *function, fragment *addrmap.Fragment) error {
 	return w.machine.checkPieces(f, pieces, w.out.bytes(fragment.Start, fragment.Size))
 }
 
-// runOf returns the run of piece i of those that make up text.
-func (c *checker) runOf(f *function, pieces []addrmap.Piece, i int, text []byte) run {
+// setRun makes r the run of piece i of those that make up text.
+func (c *checker) setRun(r *run, pieces []addrmap.Piece, i int, text []byte) {
 	p := &pieces[i]
-	r := run{old: p.Old, now: p.New, before: c.in.bytes(p.Old, p.OldSize), after: text[p.New-pieces[0].New:][:p.Size], moved: f}
+	r.old, r.now, r.before, r.after, r.next = p.Old, p.New, c.in.bytes(p.Old, p.OldSize), text[p.New-pieces[0].New:][:p.Size], nil
 	if i+1 < len(pieces) {
 		r.next = &pieces[i+1]
 	}
-	return r
 }
 
 // endsRange reports whether only padding follows the input's instruction that ends at addr.

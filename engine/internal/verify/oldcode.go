@@ -2,7 +2,6 @@ package verify
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
@@ -11,21 +10,27 @@ import (
 
 // findForwardingJumps finds the old entries that now jump to the new ones, and the bytes that this has cost.
 func (c *checker) findForwardingJumps() error {
-	var found []addrmap.Overwrite
-	for i := range c.functions {
-		f := &c.functions[i]
-		if err := c.machine.findForwardingJump(f); err != nil {
+	// The order of the old code is that of the list, and is quicker to read.
+	var moved []*function
+	for i := range c.ranges {
+		if r := &c.ranges[i]; r.owner != nil && r.owner.home == r {
+			moved = append(moved, r.owner)
+		}
+	}
+	found := make([]addrmap.Overwrite, len(moved))
+	if err := c.each(len(moved), func(w *worker, i int) error {
+		f := moved[i]
+		if err := w.machine.findForwardingJump(f); err != nil || f.forward.Size() == 0 {
 			return err
 		}
-		if f.forward.Size() == 0 {
-			continue
-		}
-		start := f.forward.Start
-		c.hasLongForwarding = c.hasLongForwarding || f.forwardIsLong || f.forwardIsMarked
-		c.overwritten.add(start+1, f.forward.Size()-1)
-		found = append(found, addrmap.Overwrite{Addr: start, Bytes: c.in.bytes(start, f.forward.Size())})
+		c.overwritten.add(f.forward.Start+1, f.forward.Size()-1)
+		found[i] = addrmap.Overwrite{Addr: f.forward.Start, Bytes: c.in.bytes(f.forward.Start, f.forward.Size())}
+		return nil
+	}); err != nil {
+		return err
 	}
-	slices.SortFunc(found, func(a, b addrmap.Overwrite) int { return cmp.Compare(a.Addr, b.Addr) })
+	c.hasLongForwarding = slices.ContainsFunc(moved, func(f *function) bool { return f.forwardIsLong || f.forwardIsMarked })
+	found = slices.DeleteFunc(found, func(o addrmap.Overwrite) bool { return o.Addr == 0 })
 	for i, listed := range c.claim.Overwrites {
 		if i == len(found) || listed.Addr < found[i].Addr {
 			return c.fault(listed.Addr, "has no jump to the function's new entry, though the address map lists one")
@@ -43,31 +48,25 @@ func (c *checker) findForwardingJumps() error {
 // retireOldCode retires each old body that can no longer run, because it branches into the bytes under its own
 // forwarding jump. All retired bodies then count as overwritten, so that later checks refuse any path into them.
 func (c *checker) retireOldCode() error {
-	spoiled := make([]bool, len(c.ranges))
-	c.pool.Each(len(c.ranges), func(_, i int) {
-		r := &c.ranges[i]
-		spoiled[i] = r.owner != nil && r.owner.forward.Size() > c.conventions.shortest &&
-			c.machine.branchesInto(r.InRange, vaddr.Between(r.owner.forward.Start+1, r.owner.forward.End))
+	c.pool.Each(len(c.functions), func(_, i int) {
+		f := &c.functions[i]
+		f.isRetired = f.isRetired || f.forward.Size() > c.conventions.shortest && slices.ContainsFunc(f.parts, func(part vaddr.InRange) bool {
+			return c.machine.branchesInto(part, vaddr.Between(f.forward.Start+1, f.forward.End))
+		})
+		if !f.isRetired {
+			return
+		}
+		for _, part := range f.parts {
+			// A part's first byte is left out: the code before it may end with a call that never returns, and so seem to run into it.
+			start := part.Start + 1
+			if part == f.home.InRange && f.forward.Size() > 0 {
+				start = f.forward.End
+			} else if part == f.home.InRange {
+				start = part.Start
+			}
+			c.overwritten.add(start, vaddr.Distance(start, max(part.End, start)))
+		}
 	})
-	for i := range c.ranges {
-		if spoiled[i] {
-			c.ranges[i].owner.isRetired = true
-		}
-	}
-	for i := range c.ranges {
-		r := &c.ranges[i]
-		if r.owner == nil || !r.owner.isRetired {
-			continue
-		}
-		// A part's first byte is left out: the code before it may end with a call that never returns, and so seem to run into it.
-		start := r.Start + 1
-		if forward := r.owner.forward; r == r.owner.home && forward.Size() > 0 {
-			start = forward.End
-		} else if r == r.owner.home {
-			start = r.Start
-		}
-		c.overwritten.add(start, vaddr.Distance(start, max(r.End, start)))
-	}
 	return nil
 }
 

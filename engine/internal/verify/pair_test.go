@@ -65,7 +65,7 @@ func (p *pair) clone(tb testing.TB) *pair {
 func (p *pair) check() error {
 	out, err := elffile.Parse(p.out.Data)
 	if err == nil {
-		_, err = verify.Check(context.Background(), p.in, out, p.claim, 1)
+		_, err = verify.Check(context.Background(), verify.Read(p.in, 1), out, p.claim, 1)
 	}
 	return err
 }
@@ -80,7 +80,7 @@ func (p *pair) accepts(data []byte) bool {
 	if err != nil || claim == nil || claim.Instrumented {
 		return false
 	}
-	_, err = verify.Check(context.Background(), p.in, out, claim, 1)
+	_, err = verify.Check(context.Background(), verify.Read(p.in, 1), out, claim, 1)
 	return err == nil
 }
 

@@ -21,13 +21,11 @@ func (c *checker) checkPointers() error {
 			err = c.checkStaticRelocations(s, &c.in.Sections[s.Info])
 		case !s.Has(elf.SHF_ALLOC):
 		case s.Is(elf.SHT_RELA):
-			err = c.checkDynamicRelocations(s)
+			err = eachOf(c, flat.Records[elffile.Relocation](s.Data), func(w *worker, first int, part []elffile.Relocation) error {
+				return w.checkDynamicRelocations(s.Addr+uint64(first*elffile.RelocationSize), part)
+			})
 		case s.Is(elffile.SectionRELR) || s.Is(elffile.SectionAndroidRELR):
-			for place := range s.PackedAddresses() {
-				if err = c.checkPointer(place, place, 8); err != nil {
-					break
-				}
-			}
+			err = eachOf(c, slices.Collect(s.PackedAddresses()), (*worker).checkPackedRelocations)
 		case s.Is(elf.SHT_REL) || s.Is(elffile.SectionAndroidRELA) || s.Is(elffile.SectionCREL):
 			err = fmt.Errorf("the relocations in %q are of a kind that can't be checked", s.Name)
 		case !c.in.IsPIC() && (s.Name == ".got" || s.Name == ".got.plt"):
@@ -39,29 +37,47 @@ func (c *checker) checkPointers() error {
 		if err != nil {
 			return err
 		}
+		c.excusePointers()
 	}
 	return nil
 }
 
-// checkPointer checks the field at site, whose value the program finds at place. Both are virtual addresses.
-// They differ for the addend of a dynamic relocation, which the loader stores elsewhere.
+// excusePointers excuses the fields that the workers have checked. They leave that until a whole table is done, so that none sees how far another is.
+func (c *checker) excusePointers() {
+	for i := range c.workers {
+		w := &c.workers[i]
+		for _, field := range w.changedPointers {
+			c.excused.add(field.Start, field.Size())
+		}
+		w.changedPointers = w.changedPointers[:0]
+	}
+}
+
+// checkPointer is checkField for a check that does not run in parallel.
 func (c *checker) checkPointer(site, place uint64, size uint32) error {
-	field := c.in.Address(site)
-	old, ok := c.in.pointer(site, size)
-	if !ok || c.excused.Has(field) {
+	defer c.excusePointers()
+	return c.serial().checkField(site, place, size)
+}
+
+// checkField checks the pointer at site, whose value the program finds at place. Both are virtual addresses.
+// They differ for the addend of a dynamic relocation, which the loader stores elsewhere.
+func (w *worker) checkField(site, place uint64, size uint32) error {
+	field := w.in.Address(site)
+	old, ok := w.in.pointer(site, size)
+	if !ok || w.excused.Has(field) {
 		return nil
 	}
-	now, ok := c.out.pointer(c.out.virtual(c.placeOf(field)), size)
+	now, ok := w.out.pointer(w.out.virtual(w.placeOf(field)), size)
 	if !ok {
-		return c.fault(field, "held the address of %s, and now holds none", c.describe(old))
+		return w.fault(field, "held the address of %s, and now holds none", w.describe(old))
 	}
 	if !same(old, now) {
-		c.excused.add(field, size)
+		w.changedPointers = append(w.changedPointers, vaddr.Sized(field, size))
 	}
-	if s := c.in.SectionAt(c.in.Address(place)); s != nil && isPatchTable(s) {
-		return c.checkPatchSite(c.in.Address(place), old, now)
+	if s := w.in.SectionAt(w.in.Address(place)); s != nil && isPatchTable(s) {
+		return w.checkPatchSite(w.in.Address(place), old, now)
 	}
-	c.serial().useValue(vaddr.Unmoved(c.in.Address(place)), old, now)
+	w.useValue(vaddr.Unmoved(w.in.Address(place)), old, now)
 	return nil
 }
 
@@ -73,20 +89,30 @@ func (c *checker) checkPatchSite(site, old vaddr.In, now vaddr.Out) error {
 	return nil
 }
 
-func (c *checker) checkDynamicRelocations(s *elffile.Section) error {
-	for i, r := range flat.Records[elffile.Relocation](s.Data) {
-		if c.watched.Has(c.in.Address(r.Addr)) && c.ownerAt(c.in.Address(r.Addr)) != nil {
-			return c.fault(c.in.Address(r.Addr), "has moved, but the loader relocates only the original")
+func (w *worker) checkPackedRelocations(_ int, places []uint64) error {
+	for _, place := range places {
+		if err := w.checkField(place, place, 8); err != nil {
+			return err
 		}
-		if r.Type != c.conventions.relative && r.Type != c.conventions.indirect || slices.Contains(c.golang.repointed, r.Addr) {
+	}
+	return nil
+}
+
+// checkDynamicRelocations checks a list that lies at a virtual address.
+func (w *worker) checkDynamicRelocations(addr uint64, list []elffile.Relocation) error {
+	for i, r := range list {
+		if w.watched.Has(w.in.Address(r.Addr)) && w.ownerAt(w.in.Address(r.Addr)) != nil {
+			return w.fault(w.in.Address(r.Addr), "has moved, but the loader relocates only the original")
+		}
+		if r.Type != w.conventions.relative && r.Type != w.conventions.indirect || slices.Contains(w.golang.repointed, r.Addr) {
 			continue
 		}
-		if err := c.checkPointer(s.Addr+uint64(i*elffile.RelocationSize+elffile.AddendOffset), r.Addr, 8); err != nil {
+		if err := w.checkField(addr+uint64(i*elffile.RelocationSize+elffile.AddendOffset), r.Addr, 8); err != nil {
 			return err
 		}
 		// Most linkers write the addend in its place as well.
-		if value, ok := c.in.word(r.Addr, 8); ok && int64(value) == r.Addend {
-			if err := c.checkPointer(r.Addr, r.Addr, 8); err != nil {
+		if value, ok := w.in.word(r.Addr, 8); ok && int64(value) == r.Addend {
+			if err := w.checkField(r.Addr, r.Addr, 8); err != nil {
 				return err
 			}
 		}
@@ -109,7 +135,9 @@ func (c *checker) checkStaticRelocations(relocations, s *elffile.Section) error 
 	inCode := s.IsCode()
 	c.hasRelocations = c.hasRelocations || inCode
 	c.knowsPointers = c.knowsPointers || inCode
-	return c.machine.checkStaticRelocations(list, s)
+	return eachOf(c, list, func(w *worker, _ int, part []elffile.Relocation) error {
+		return w.machine.checkStaticRelocations(part, s)
+	})
 }
 
 func badRelocation(s *elffile.Section) error {
@@ -118,8 +146,8 @@ func badRelocation(s *elffile.Section) error {
 
 // keepEntry records that the field at site, which is never patched, refers to addr.
 // If that is the entry of a moved function, checkValues then demands that its address stays the same everywhere.
-func (c *checker) keepEntry(site, addr vaddr.In) {
-	if c.byEntry[addr] != nil {
-		c.serial().useValue(vaddr.Unmoved(site), addr, vaddr.Unmoved(addr))
+func (w *worker) keepEntry(site, addr vaddr.In) {
+	if w.watched.Has(addr) && w.byEntry[addr] != nil {
+		w.useValue(vaddr.Unmoved(site), addr, vaddr.Unmoved(addr))
 	}
 }

@@ -2,7 +2,6 @@ package verify
 
 import (
 	"slices"
-	"sort"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -17,17 +16,17 @@ type codeRange struct {
 }
 
 // findRanges divides all the input's code by its function symbols.
-func (c *checker) findRanges() error {
-	symbols := c.in.Symbols.List
-	var keys []uint64 // address<<32 | symbol, so that one integer sort orders by address
+func (o *Original) findRanges() {
+	symbols := o.in.Symbols.List
+	keys := make([]uint64, 0, len(symbols)) // address<<32 | symbol, so that one integer sort orders by address
 	for i := range symbols {
-		if sym := &symbols[i]; sym.IsFunction() && c.in.Home(sym) != nil {
-			keys = append(keys, uint64(c.in.Address(sym.Value))<<32|uint64(i))
+		if sym := &symbols[i]; sym.IsFunction() && o.in.Home(sym) != nil {
+			keys = append(keys, uint64(o.in.Address(sym.Value))<<32|uint64(i))
 		}
 	}
 	slices.Sort(keys)
-	c.ranges = make([]codeRange, 0, 2*len(keys))
-	for _, section := range c.in.Loaded {
+	o.ranges = make([]codeRange, 0, 2*len(keys))
+	for _, section := range o.in.Loaded {
 		if !section.IsCode() {
 			continue
 		}
@@ -39,27 +38,31 @@ func (c *checker) findRanges() error {
 			end := vaddr.Add(start, uint32(min(symbols[symbol].Size, uint64(section.End()-start))))
 			if start < covered {
 				covered = max(covered, end)
-				c.ranges[len(c.ranges)-1].End = covered
+				o.ranges[len(o.ranges)-1].End = covered
 				continue
 			}
-			c.addRange(covered, start, 0)
-			c.addRange(start, end, symbol)
+			o.addRange(covered, start, 0)
+			o.addRange(start, end, symbol)
 			covered = end
 		}
-		c.addRange(covered, section.End(), 0)
+		o.addRange(covered, section.End(), 0)
 	}
-	return nil
+	ends := make([]vaddr.In, len(o.ranges))
+	for i := range o.ranges {
+		ends[i] = o.ranges[i].End
+	}
+	o.rangeEnds = newDirectory(ends)
 }
 
-func (c *checker) addRange(start, end vaddr.In, symbol uint32) {
+func (o *Original) addRange(start, end vaddr.In, symbol uint32) {
 	if start < end {
-		c.ranges = append(c.ranges, codeRange{InRange: vaddr.Between(start, end), symbol: symbol})
+		o.ranges = append(o.ranges, codeRange{InRange: vaddr.Between(start, end), symbol: symbol})
 	}
 }
 
 // rangesFrom returns the ranges that end above addr.
 func (c *checker) rangesFrom(addr vaddr.In) []codeRange {
-	return c.ranges[sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].End > addr }):]
+	return c.ranges[c.rangeEnds.countUpTo(addr):]
 }
 
 // rangeAt returns the range that holds addr, or nil.

@@ -12,14 +12,22 @@ func frameSection(program string) []byte {
 	return []byte(common + string([]byte{byte(len(body)), 0, 0, 0}) + body)
 }
 
+func framesOf(section []byte) ([]frameEntry, error) {
+	all, err := listRecords(section, 0x2000)
+	if err != nil {
+		return nil, err
+	}
+	return all.readFrames()
+}
+
 func TestRowsAreComparedByMeaning(t *testing.T) {
 	var in interpreter
 	lastState := func(program string) state {
-		all, err := readRecords(frameSection(program), 0x2000)
+		frames, err := framesOf(frameSection(program))
 		if err != nil {
 			t.Fatal(err)
 		}
-		rows, ok := in.appendRows(nil, &all.frames[0])
+		rows, ok := in.appendRows(nil, &frames[0])
 		if !ok {
 			t.Fatalf("can't run %q", program)
 		}
@@ -58,15 +66,20 @@ func TestRowsAreComparedByMeaning(t *testing.T) {
 func FuzzFrames(f *testing.F) {
 	f.Add(frameSection("\x41\x0e\x10\x86\x02\x0a\x43\x0d\x06\x91\x02\x02\x20\x0b\x16\x03\x06\xf1\x1b\x01\x00\x00\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		all, err := readRecords(data, 0x2000)
+		frames, err := framesOf(data)
 		if err != nil {
 			return
 		}
 		var in interpreter
-		for i := range all.frames {
-			e := &all.frames[i]
+		for i := range frames {
+			e := &frames[i]
 			if !sameProgram(e.program(), e.program(), e.common) {
 				t.Error("a program differs from itself")
+			}
+			for r := e.program(); surelyHoldsNoAddress(e.cfi) && len(r.data) > 0; {
+				if op := readDirective(&r, e.common).op; op == cfaSetLocation || op == cfaValueExpression {
+					t.Error("an address was overlooked")
+				}
 			}
 			if rows, ok := in.appendRows(nil, e); ok && (len(rows) == 0 || rows[0].pc != e.begin) {
 				t.Error("the rows don't start with the FDE")

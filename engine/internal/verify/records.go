@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"cmp"
+	"encoding/binary"
 	"fmt"
 	"slices"
 )
@@ -47,39 +49,68 @@ func (e *frameEntry) covers(virtual uint64) bool { return virtual-e.begin < e.si
 
 // records is the content of an .eh_frame section, in its order.
 type records struct {
+	section cursor
 	commons []*commonEntry
-	frames  []frameEntry
+	// frames holds the offset of each FDE.
+	frames []uint32
 	// firstEnd is the address of the first terminator, or 0.
 	firstEnd uint64
 }
 
-// readRecords reads on past terminators, which some linkers leave between their inputs' records.
-func readRecords(data []byte, addr uint64) (*records, error) {
-	const usualRecordSize = 48
-	all := &records{frames: make([]frameEntry, 0, len(data)/usualRecordSize)}
-	for r := (cursor{data: data, addr: addr}); len(r.data) >= 4; {
-		start := r.addr
-		size := r.fixed(4)
-		if size == 0 {
-			if all.firstEnd == 0 {
-				all.firstEnd = start
-			}
-			continue
-		}
-		body := r.split(size)
-		if id := body.fixed(4); id == 0 {
+// listRecords reads the CIEs and finds the FDEs. It reads on past terminators, which some linkers leave between their inputs' records.
+func listRecords(data []byte, addr uint64) (*records, error) {
+	const usualRecordSize = 40
+	all := &records{section: cursor{data: data, addr: addr}, frames: make([]uint32, 0, len(data)/usualRecordSize)}
+	for at := 0; at+4 <= len(data); {
+		start, size := addr+uint64(at), int(binary.LittleEndian.Uint32(data[at:]))
+		switch {
+		case size == 0:
+			all.firstEnd = cmp.Or(all.firstEnd, start)
+		case size < 4 || size > len(data)-at-4:
+			return nil, unreadableRecord(start)
+		case binary.LittleEndian.Uint32(data[at+4:]) != 0:
+			all.frames = append(all.frames, uint32(at))
+		default:
+			body := cursor{data: data[at+8 : at+4+size], addr: start + 8}
 			common := readCommon(&body, start)
-			common.number, all.commons = len(all.commons), append(all.commons, common)
-		} else if i, found := slices.BinarySearchFunc(all.commons, int64(start)+4-int64(id), func(c *commonEntry, addr int64) int { return int(int64(c.addr) - addr) }); found {
-			all.frames = append(all.frames, readFrame(&body, start, all.commons[i]))
-		} else {
-			body.fail()
+			if common.number, all.commons = len(all.commons), append(all.commons, common); body.bad {
+				return nil, unreadableRecord(start)
+			}
 		}
-		if body.bad {
-			return nil, fmt.Errorf("the unwind record at %#x can't be read", start)
-		}
+		at += 4 + size
 	}
 	return all, nil
+}
+
+func unreadableRecord(addr uint64) error {
+	return fmt.Errorf("the unwind record at %#x can't be read", addr)
+}
+
+func (all *records) frameAddress(i int) uint64 { return all.section.addr + uint64(all.frames[i]) }
+
+// readFrame reads FDE i into e.
+func (all *records) readFrame(i int, e *frameEntry) error {
+	start, data := all.frameAddress(i), all.section.data[all.frames[i]:]
+	size, id := binary.LittleEndian.Uint32(data), binary.LittleEndian.Uint32(data[4:])
+	n, found := slices.BinarySearchFunc(all.commons, int64(start)+4-int64(id), func(c *commonEntry, addr int64) int { return int(int64(c.addr) - addr) })
+	body := cursor{data: data[8 : 4+size], addr: start + 8}
+	if found {
+		e.read(&body, start, all.commons[n])
+	}
+	if !found || body.bad {
+		return unreadableRecord(start)
+	}
+	return nil
+}
+
+func (all *records) readFrames() ([]frameEntry, error) {
+	frames := make([]frameEntry, len(all.frames))
+	for i := range frames {
+		if err := all.readFrame(i, &frames[i]); err != nil {
+			return nil, err
+		}
+	}
+	return frames, nil
 }
 
 func readCommon(r *cursor, addr uint64) *commonEntry {
@@ -125,8 +156,9 @@ func readCommon(r *cursor, addr uint64) *commonEntry {
 	return c
 }
 
-func readFrame(r *cursor, addr uint64, common *commonEntry) frameEntry {
-	e := frameEntry{addr: addr, common: common, begin: r.pointer(common.codeEncoding, 0).addr, size: r.number(common.codeEncoding)}
+func (e *frameEntry) read(r *cursor, addr uint64, common *commonEntry) {
+	e.addr, e.common, e.lsda, e.hasSpareData = addr, common, 0, false
+	e.begin, e.size = r.pointer(common.codeEncoding, 0).addr, r.number(common.codeEncoding)
 	if common.augmented {
 		data := r.split(r.unsigned())
 		if common.lsdaEncoding != encodingOmit && len(data.data) > 0 {
@@ -142,5 +174,4 @@ func readFrame(r *cursor, addr uint64, common *commonEntry) frameEntry {
 		}
 	}
 	e.cfi, e.cfiOffset = r.data, uint32(r.addr-addr)
-	return e
 }

@@ -9,14 +9,16 @@ import (
 
 // checkSymbols shows that the function symbols in the new code, if there are any left, each cover one fragment.
 func (c *checker) checkSymbols() error {
-	for i := range c.out.Symbols.List {
-		sym := &c.out.Symbols.List[i]
-		isNew := sym.Value >= c.out.virtual(c.oldEnd) || sym.Value-c.out.virtual(c.inset.Start) < uint64(c.inset.Size())
-		if sym.IsFunction() && isNew && sym.InSection() && c.ownerOfFragment(sym) == nil {
-			return fmt.Errorf("the symbol %.200q at %#x does not match the new code", c.out.Symbols.Name(uint32(i)), sym.Value)
+	return eachOf(c, c.out.Symbols.List, func(_ *worker, first int, part []elffile.Symbol) error {
+		for i := range part {
+			sym := &part[i]
+			isNew := sym.Value >= c.out.virtual(c.oldEnd) || sym.Value-c.out.virtual(c.inset.Start) < uint64(c.inset.Size())
+			if sym.IsFunction() && isNew && sym.InSection() && c.ownerOfFragment(sym) == nil {
+				return fmt.Errorf("the symbol %.200q at %#x does not match the new code", c.out.Symbols.Name(uint32(first+i)), sym.Value)
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // ownerOfFragment returns the function of the fragment that a symbol of the output covers, or nil.

@@ -18,6 +18,19 @@ type unwinder struct {
 	oldSteps, movedSteps []catchStep
 	// further indexes old beyond its first fewFrames elements.
 	further map[*frameEntry]*frame
+	// agreed is where the last comparison in this fragment holds.
+	agreed agreement
+}
+
+// agreement says that all of some old code unwinds and catches as all new code from here up to newEnd does.
+// Most pieces lie in the same one as the piece before.
+type agreement struct {
+	old    vaddr.InRange
+	newEnd vaddr.Out
+}
+
+func (a *agreement) covers(p *addrmap.Piece) bool {
+	return a.old.Has(p.Old) && p.NewEnd() <= a.newEnd && (p.Kind != addrmap.Copy || p.Size <= vaddr.Distance(p.Old, a.old.End))
 }
 
 // fewFrames is how many FDEs are quicker to go through than to look up.
@@ -84,11 +97,16 @@ func (w *worker) oldFrame(addr vaddr.In) (*frame, error) {
 
 // stateAt returns the state at addr, which the frame must cover, and the address up to which it holds.
 func (f *frame) stateAt(addr uint64) (*state, uint64) {
+	r, limit := f.rowAt(addr)
+	return &r.state, limit
+}
+
+func (f *frame) rowAt(addr uint64) (r *row, limit uint64) {
 	i := sort.Search(len(f.rows), func(i int) bool { return f.rows[i].pc > addr })
 	if i == len(f.rows) {
-		return &f.rows[i-1].state, f.limit()
+		return &f.rows[i-1], f.limit()
 	}
-	return &f.rows[i-1].state, f.rows[i].pc
+	return &f.rows[i-1], f.rows[i].pc
 }
 
 // siteAt returns the call site or the gap that starts at addr. An exception in a gap ends the program.
@@ -123,7 +141,11 @@ func (w *worker) checkUnwinding(f *function) error {
 			personalities = append(personalities, e.common.personality)
 		}
 		_, pieces := splitPrefix(fragment)
+		u.agreed = agreement{}
 		for i := range pieces {
+			if u.agreed.covers(&pieces[i]) {
+				continue
+			}
 			if err := w.checkPieceUnwinding(f, &pieces[i], now); err != nil {
 				return err
 			}
@@ -229,9 +251,14 @@ func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) 
 			return w.faultOut(to, "or its original at %#x has no unwind information, while the other has", from)
 		}
 		// The new code is compared from here to the next change on either side.
-		oldLimit, newLimit, err := w.compareUnwinding(f, old, now, from, to)
+		oldBegin, oldLimit, newLimit, err := w.compareUnwinding(f, old, now, from, to)
 		if err != nil {
 			return err
+		}
+		// Only in the function's own range, and in an FDE that overlaps no other, would each piece be led to this same frame.
+		begin, limit := max(oldBegin, w.in.virtual(f.home.Start)), min(oldLimit, w.in.virtual(f.home.End))
+		if u := &w.unwinder; begin < limit && old == u.old[0] && w.oldFrameBefore(w.in.Address(limit)-1) == old.frameEntry {
+			u.agreed = agreement{vaddr.Between(w.in.Address(begin), w.in.Address(limit)), w.out.Address(newLimit)}
 		}
 		step := uint32(newLimit - w.out.virtual(to))
 		if p.Kind == addrmap.Copy {
@@ -242,19 +269,19 @@ func (w *worker) checkPieceUnwinding(f *function, p *addrmap.Piece, now *frame) 
 	return nil
 }
 
-// compareUnwinding compares one address, and returns the virtual address up to which each side says the same.
-func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, to vaddr.Out) (oldLimit, newLimit uint64, err error) {
-	oldState, oldLimit := old.stateAt(w.in.virtual(from))
+// compareUnwinding compares one address, and returns the virtual addresses from which the input, and up to which each side, says the same.
+func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, to vaddr.Out) (oldBegin, oldLimit, newLimit uint64, err error) {
+	oldRow, oldLimit := old.rowAt(w.in.virtual(from))
 	newState, newLimit := now.stateAt(w.out.virtual(to))
 	a, b := old.common, now.common
-	if *oldState != *newState || a.returnColumn != b.returnColumn || a.frameTraits != b.frameTraits {
-		return 0, 0, w.faultOut(to, "unwinds differently from its original at %#x", from)
+	if oldRow.state != *newState || a.returnColumn != b.returnColumn || a.frameTraits != b.frameTraits {
+		return 0, 0, 0, w.faultOut(to, "unwinds differently from its original at %#x", from)
 	}
 	if a.personality != b.personality && (a.personality != pointer{} || old.lsda != 0) {
-		return 0, 0, w.faultOut(to, "has another personality routine than its original at %#x", from)
+		return 0, 0, 0, w.faultOut(to, "has another personality routine than its original at %#x", from)
 	}
 	if old.lsda == 0 && now.lsda == 0 {
-		return oldLimit, newLimit, nil
+		return oldRow.pc, oldLimit, newLimit, nil
 	}
 	oldSite, oldGap := old.siteAt(w.in.virtual(from))
 	newSite, newGap := now.siteAt(w.out.virtual(to))
@@ -271,7 +298,7 @@ func (w *worker) compareUnwinding(f *function, old, now *frame, from vaddr.In, t
 	case !w.catchesAlike(old, now, oldSite.action, newSite.action):
 		err = w.faultOut(to, "catches other exceptions than its original at %#x", from)
 	}
-	return min(oldLimit, oldSite.limit), min(newLimit, newSite.limit), err
+	return max(oldRow.pc, oldSite.begin), min(oldLimit, oldSite.limit), min(newLimit, newSite.limit), err
 }
 
 func (w *worker) catchesAlike(old, now *frame, oldAction, newAction uint64) bool {

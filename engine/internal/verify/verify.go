@@ -36,7 +36,7 @@ var ErrUnrelated = errors.New("its segments are those of another program")
 
 // checker holds what the checks have established so far.
 type checker struct {
-	in  image[vaddr.In]
+	*Original
 	out image[vaddr.Out]
 	// oldEnd is where the input ends. All that the output loads from there on is new.
 	oldEnd vaddr.Out
@@ -69,16 +69,16 @@ type checker struct {
 	ipltStart  vaddr.In
 	ipltBounds map[vaddr.In]vaddr.Out
 
-	ranges    []codeRange
 	functions []function
 	byEntry   map[vaddr.In]*function
 	entries   entryTable
 	// owners holds the function of each of the claim's fragments.
-	owners []*function
-	tables tableIndex
-	frames frameIndex
-	data   dataMoves
-	golang goState
+	owners         []*function
+	fragmentStarts directory[vaddr.Out]
+	tables         tableIndex
+	frames         frameIndex
+	data           dataMoves
+	golang         goState
 	// addedRelocations holds the addends of the new dynamic relocations that no check has claimed yet, by place.
 	addedRelocations map[vaddr.Out]uint64
 
@@ -87,8 +87,6 @@ type checker struct {
 	watched     addressSet // references to these are recorded even if unchanged
 	absolute    addressSet // fields in code that the linker filled with an address
 	excused     addressSet // may differ in the output
-	landmarks   addressSet // addresses that a program can name as bounds: entries, markers and the image's start
-	markers     addressSet // symbols with no type, such as etext
 	biased      addressSet // fields whose relocation adds an offset to an address of data
 	// hasLongForwarding says that some function's forwardIsLong or forwardIsMarked.
 	hasLongForwarding bool
@@ -106,6 +104,8 @@ type worker struct {
 	mentions    []vaddr.In
 	tableUses   []tableUse
 	inspections []inspection
+	// changedPointers holds fields that are yet to be excused.
+	changedPointers []vaddr.InRange
 	// inlinedCallees holds the old entries of the functions that were inlined.
 	inlinedCallees []vaddr.In
 	// calledAnew says of each slot in entries whether a branch goes straight to the new entry.
@@ -118,12 +118,13 @@ type worker struct {
 	unwinder unwinder
 }
 
-// Check proves that out behaves as in does. claim is the address map that out carries.
-func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool parallel.Workers) (Summary, error) {
+// Check proves that out behaves as the original does. claim is the address map that out carries.
+func Check(ctx context.Context, original *Original, out *elffile.File, claim *addrmap.Map, pool parallel.Workers) (Summary, error) {
+	in := original.in.File
 	_, oldEnd := in.Extent()
-	c := &checker{in: image[vaddr.In]{in}, out: image[vaddr.Out]{out}, oldEnd: vaddr.Unmoved(oldEnd), claim: claim, pool: pool, workers: make([]worker, pool.Count())}
+	c := &checker{Original: original, out: image[vaddr.Out]{out}, oldEnd: vaddr.Unmoved(oldEnd), claim: claim, pool: pool, workers: make([]worker, pool.Count())}
 	c.pickMachine()
-	c.overwritten, c.watched, c.absolute, c.excused = newAddressSet(in), newAddressSet(in), newAddressSet(in), newAddressSet(in)
+	c.overwritten, c.watched, c.absolute, c.excused, c.biased = newAddressSet(in), newAddressSet(in), newAddressSet(in), newAddressSet(in), newAddressSet(in)
 	// A check runs only if those before it have passed, and may count on them.
 	for _, check := range []func() error{
 		c.checkOldSegments,
@@ -132,9 +133,7 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 		c.machine.survey,
 		c.putDataBack,
 		c.checkMovedObjects,
-		c.findRanges,
 		c.readClaim,
-		c.findLandmarks,
 		c.findForwardingJumps,
 		c.retireProbedCode,
 		c.retireOldCode,
@@ -182,6 +181,15 @@ func Check(ctx context.Context, in, out *elffile.File, claim *addrmap.Map, pool 
 // each checks n items in parallel, and returns the first one's error.
 func (c *checker) each(n int, check func(w *worker, item int) error) error {
 	return c.pool.Try(n, func(id, item int) error { return check(&c.workers[id], item) })
+}
+
+// eachOf is each for a long list whose elements are quick to check. A part of it starts with element first.
+func eachOf[T any](c *checker, list []T, check func(w *worker, first int, part []T) error) error {
+	const size = 1 << 10
+	if len(list) <= size {
+		return check(c.serial(), 0, list)
+	}
+	return c.each((len(list)+size-1)/size, func(w *worker, i int) error { return check(w, i*size, list[i*size:min(len(list), (i+1)*size)]) })
 }
 
 // serial returns the worker of the checks that don't run in parallel.
