@@ -48,6 +48,9 @@ type Decoder interface {
 type Scan struct {
 	// References leave the range or take an address. They are in address order.
 	References []Reference
+	// Derived are the addresses that instructions put together, load from a constant, or work out from such a one.
+	// They are in address order, too. Nothing patches them: they only show what the code reaches.
+	Derived []Reference
 	Hasher
 	// Undecodable says that some bytes are no instruction, and HasOddBranch that an OddBranch comes before any such.
 	Undecodable, HasOddBranch bool

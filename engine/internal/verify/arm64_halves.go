@@ -21,6 +21,7 @@ func (w *arm64Worker) checkValueFlow() error {
 	if err := w.checkRelocatedHalves(); err != nil {
 		return err
 	}
+	w.watchWideMoves()
 	var ranges []*codeRange
 	var found findings
 	for _, m := range w.all() {

@@ -45,7 +45,7 @@ func (f *follower) move() bool {
 	kept := p.Reg < noReg && !writes.Has(p.Reg) || p.Reg >= arch.FirstVector
 	d, n, m := orZero(word.rd()), orZero(word.rn()), orZero(word.rm())
 	switch addend, isSum := word.immediateSum(); {
-	case word.class() == loadOrStore:
+	case word.class() == loadOrStore && p.Reg != arch.Immediate:
 		return f.followAccess() && kept
 	case isField:
 		f.put(d, p)

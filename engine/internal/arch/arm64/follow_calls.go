@@ -34,7 +34,11 @@ func inFrame(p arch.Path) bool { return (p.Reg == sp || p.Reg == fp) && p.Depth 
 // ReturnAddress is Displaced, since it points into the caller and not at its entry.
 func (isa) ReturnAddress() arch.Path { return arch.Path{Reg: lr, Displaced: true} }
 
+// Origin takes a plain field for an address that the instruction leaves in its register, even if that is a load.
 func (isa) Origin(_ *elffile.File, _, site vaddr.In, field arch.Field) (vaddr.In, Reg) {
+	if !field.IsBits() {
+		return site, arch.Immediate
+	}
 	return vaddr.Add(site, field.Size()-instSize), arch.Displacement
 }
 

@@ -19,6 +19,8 @@ type scanner struct {
 	halves []half
 	// tracked are the references that the tracker's last pass has found.
 	tracked []arch.Reference
+	// got is nil until it is needed.
+	got *gotSlots
 }
 
 // pageUses says what is done with a page.
@@ -37,11 +39,11 @@ type half struct {
 
 func (d *decoder) Scan(r vaddr.InRange, data []vaddr.InRange) *arch.Scan {
 	s := &d.scanner
-	s.decoder, s.result = d, arch.Scan{References: s.result.References[:0], HasOddBranch: isVeneer(d.file, r)}
+	s.decoder, s.result = d, arch.Scan{References: s.result.References[:0], Derived: s.result.Derived[:0], HasOddBranch: isVeneer(d.file, r)}
 	d.Reset()
 	s.result.Undecodable, s.result.Hasher = !d.appendCode(r, data), d.Hash(0, len(d.words))
 	s.tracked, s.halves = s.tracked[:0], s.halves[:0]
-	if hasPages := s.summarize(r); hasPages {
+	if hasAddresses := s.summarize(r); hasAddresses {
 		s.hub, s.uses = -1, flat.Cleared(s.uses, len(d.words)+1)
 		d.tracker.solve(d, s, nil)
 		s.settleHalves()
@@ -51,13 +53,13 @@ func (d *decoder) Scan(r vaddr.InRange, data []vaddr.InRange) *arch.Scan {
 	return &s.result
 }
 
-// summarize fills in the flags, and reports whether any instruction loads a page.
-func (s *scanner) summarize(r vaddr.InRange) (hasPages bool) {
+// summarize fills in the flags, and reports whether any instruction starts an address that others may add to.
+func (s *scanner) summarize(r vaddr.InRange) (hasAddresses bool) {
 	result, insts := &s.result, s.listing.Insts
 	for _, i := range s.notable {
 		switch inst := &insts[i]; inst.Flow {
 		case arch.Next:
-			hasPages = hasPages || s.words[i].loadsPage(inst.Addr)
+			hasAddresses = hasAddresses || s.startsAddress(int(i))
 		case arch.Jump, arch.CondJump:
 			result.Returns = result.Returns || !r.Has(inst.Target)
 		case arch.Return:
@@ -77,14 +79,23 @@ func (s *scanner) summarize(r vaddr.InRange) (hasPages bool) {
 	if last := s.lastRunning(0, len(insts)); last >= 0 {
 		result.FallsOff = insts[last].Flow == arch.Next || insts[last].Flow == arch.CondJump
 	}
-	return hasPages
+	return hasAddresses
+}
+
+func (s *scanner) startsAddress(i int) bool {
+	if word := s.words[i]; word.loadsPage(s.addr(i)) || word.isADR() && !s.isCode(s.target(i)) {
+		return true
+	}
+	_, ok := s.wholeAddress(i)
+	return ok
 }
 
 // usesReturnAddress reports whether the instruction may do more with the return address than save, sign or restore it.
 func (i Inst) usesReturnAddress() bool {
-	const loadFromFrameRecord = 0xf94007a0
+	// Unoptimized code strips the signature, and then stores the address as if it saved it.
+	const loadFromFrameRecord, xpaclri, xpaciOfLink = 0xf94007a0, 0xd50320ff, 0xdac143fe
 	if i.rn() != lr && i.rm() != lr {
-		return i.is(0xffffffe0, loadFromFrameRecord)
+		return i.is(0xffffffe0, loadFromFrameRecord) || i == xpaclri || i == xpaciOfLink
 	}
 	reads, _ := i.registers()
 	return reads.Has(lr)
@@ -186,7 +197,7 @@ func (s *scanner) step(i int, st *state) bool {
 	default:
 		s.noteUses(i, st)
 	}
-	return false
+	return s.derive(i, st)
 }
 
 // noteUses records what instruction i does with the pages and addresses that it reads.
@@ -229,6 +240,8 @@ func (s *scanner) noteAddress(i int, st *state) bool {
 		uses.isShared = uses.isShared || uses.isUsed && uses.target != target
 		uses.isUsed, uses.target = true, target
 		s.addHalf(i, v, target, field, purpose)
+	case holdsWords && from.isDerived:
+		s.addDerived(i, target, arch.Implied, purpose)
 	// GCC reaches many variables from the address of one. Those that may hold pointers matter for following code addresses.
 	case holdsWords && !s.isCode(target) && !s.isCode(from.addr):
 		operand := arch.Operand{Site: s.addr(i), Target: target, Field: arch.Implied}

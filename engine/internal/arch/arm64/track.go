@@ -116,6 +116,9 @@ func (t *tracker) findBlocks(entries []int) {
 		inst := &t.listing.Insts[i]
 		switch inst.Flow {
 		case arch.Next:
+			if t.words[i].mayHoldWholeAddress(t.file) {
+				t.concerns[i] |= takesAddress
+			}
 		case arch.Jump, arch.CondJump:
 			if target, _ := t.Find(inst.Target); target >= 0 {
 				t.startBlock(target)

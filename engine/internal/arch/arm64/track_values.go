@@ -20,6 +20,8 @@ type value struct {
 	// next links the members of a group in a ring. It is 0 in a value that is alone.
 	next valueID
 	kind valueKind
+	// isDerived says that no field of an instruction holds the address.
+	isDerived bool
 }
 
 type valueKind uint8
@@ -182,6 +184,7 @@ func (t *tracker) step(i int, s *state) {
 	case word.isADR():
 		s.set(word.rd(), t.define(i, address, t.target(i)), false)
 	case isSum:
+		t.values[i+1].isDerived = t.values[s.regs[word.rn()]].isDerived
 		s.set(word.rd(), t.define(i, address, addr), false)
 	case word.isMove() && word.is64():
 		isReplaced := s.replaced.Has(word.rm())

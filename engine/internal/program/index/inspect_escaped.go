@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -20,22 +21,29 @@ type funcOperand struct {
 // findMarkerPairs finds pairs of functions that exist only to mark a range, such as `void begin(void) {}` and `void
 // end(void) {}`. Both are tiny and never called by name, their addresses are taken close together, and the code
 // between them is called.
-func (b *builder) findMarkerPairs() (ranges []vaddr.InRange) {
+func (b *builder) findMarkerPairs(inspections []inspection) (ranges []vaddr.InRange) {
 	const tiny, together = 32, 48
 	isCalled := make([]bool, len(b.Funcs))
 	var operands []funcOperand
-	for _, refs := range [][]Ref{b.Refs, b.Pointers} {
+	for _, refs := range [][]Ref{b.Refs, b.derived, b.Pointers} {
 		for i := range refs {
 			switch ref := &refs[i]; {
 			case ref.Func == None:
 			case ref.Use.IsBranch():
 				isCalled[ref.Func] = true
-			// The large code model has its addresses among the pointers.
+			// The large code model of x86-64 has its addresses among the pointers.
 			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site):
 				operands = append(operands, funcOperand{ref.Site, ref.Func})
 			}
 		}
 	}
+	// A load from the GOT may be for a call, so it counts only if the address is then stored.
+	for _, in := range inspections {
+		if id := b.StartingAt(in.value); in.wasLoaded && in.effect&arch.Escapes != 0 && in.table.End == 0 && id != None && b.Funcs[id].Size <= tiny {
+			operands = append(operands, funcOperand{in.origin, id})
+		}
+	}
+	slices.SortStableFunc(operands, func(a, b funcOperand) int { return cmp.Compare(a.site, b.site) })
 	operands = slices.DeleteFunc(operands, func(t funcOperand) bool {
 		return isCalled[t.function] || !b.Arch.IsTrivialFunction(b.Code(&b.Funcs[t.function]))
 	})

@@ -21,6 +21,11 @@ func (b *builder) findMerelyListed() {
 			held[ref.Func] = true
 		}
 	}
+	for i := range b.derived {
+		if id := b.derived[i].Func; id != None {
+			held[id] = true
+		}
+	}
 	got := b.File.Section(".got")
 	for i := range b.Pointers {
 		ref := &b.Pointers[i]

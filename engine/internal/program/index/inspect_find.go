@@ -97,7 +97,7 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		start, reg = b.Arch.Origin(b.File, start, ref.Site, ref.Field)
 		return reg
 	}
-	refs := b.RefsOf(id)
+	refs := b.reachedBy(id)
 	if offsets := b.fromGOT[id]; len(offsets) > 0 {
 		refs = slices.SortedStableFunc(slices.Values(slices.Concat(refs, offsets)), bySite)
 	}
@@ -113,9 +113,6 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
 			}
 		case ref.Use.IsBranch() || ref.Use == Page:
-		case ref.Use == Read && !b.File.IsPIC() && len(b.dataIn(vaddr.Sized(ref.Target, arch.PointerSize))) > 0:
-			reg := field(ref)
-			b.followPooled(ref.Target, state{start, arch.Path{Reg: reg}}, from, f, found)
 		case b.isWatched(ref.Target):
 			if from.direct && b.mayBeAddress(ref, id) {
 				reg := field(ref)
@@ -128,25 +125,6 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 					found.add(b, f, state{start, path}, c.value, table)
 				}
 			}
-		}
-	}
-}
-
-// followPooled follows the address that an instruction loads from a pool among the code, as in GCC's large code model for AArch64.
-func (b *builder) followPooled(place vaddr.In, load state, from *sources, f *follower, found *findings) {
-	value, ok := b.word(place, pointerField)
-	if !ok {
-		return
-	}
-	cells, table := b.reachedCells(&Ref{Target: value, Field: pointerField, Use: Address}, from.cells)
-	if from.direct && b.isNamedPlace(value) {
-		path, _ := arch.Path{}.Behind(load.path.Reg, 0)
-		found.add(b, f, state{load.addr, path}, value, vaddr.InRange{})
-	}
-	for _, c := range cells {
-		inData, _ := c.path.Behind(load.path.Reg, int64(c.place-value))
-		if path, ok := inData.Behind(load.path.Reg, 0); ok {
-			found.add(b, f, state{load.addr, path}, c.value, table)
 		}
 	}
 }

@@ -48,6 +48,7 @@ type follower struct {
 	*Index
 	byteFunctions map[vaddr.In]byteFunction
 	cells         []cell
+	derived       []Ref
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
 }
@@ -66,7 +67,7 @@ func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
 	byteFunctions := b.findByteFunctions()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells}
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells, derived: b.derived}
 	}
 	return followers
 }
@@ -137,9 +138,10 @@ func (f *follower) noteStore(l *level, step *arch.Step) arch.Effect {
 // accessedBy returns the target of the reference that starts an instruction, if it has that use.
 func (f *follower) accessedBy(addr vaddr.In, use Use) (target vaddr.In, ok bool) {
 	if id := f.RangeAt(addr); id != None {
-		refs := f.RefsOf(id)
-		if i, found := slices.BinarySearchFunc(refs, Ref{Site: addr}, bySite); found && refs[i].Use == use {
-			return refs[i].Target, true
+		for _, refs := range [...][]Ref{f.RefsOf(id), f.derived} {
+			if i, found := slices.BinarySearchFunc(refs, Ref{Site: addr}, bySite); found && refs[i].Use == use {
+				return refs[i].Target, true
+			}
 		}
 	}
 	return 0, false

@@ -89,7 +89,7 @@ func (b *builder) findSignalHandlers() {
 		}
 	}
 	for id := range installers {
-		for _, ref := range b.RefsOf(id) {
+		for _, ref := range b.reachedBy(id) {
 			if ref.Use.IsBranch() {
 				continue
 			}

@@ -61,7 +61,7 @@ func (b *builder) keepInspected() {
 	}
 	j.pairMarkers(inspections)
 	j.keepLoneBounds()
-	j.keptBytes = append(j.keptBytes, b.findMarkerPairs()...)
+	j.keptBytes = append(j.keptBytes, b.findMarkerPairs(inspections)...)
 	j.keepEscaping(inspections)
 	for _, in := range inspections {
 		// A test for equality is harmless between two pointers, but a signal handler may make it with a fault's address.
@@ -268,9 +268,11 @@ func (j *rangeFinder) pairMarkers(inspections []inspection) {
 			byUser[user] = append(byUser[user], unseen(addr))
 		}
 	}
-	for i := range j.Refs {
-		if ref := &j.Refs[i]; (ref.Use == Address || ref.Use == Guess) && ref.Target-j.code.Start <= j.code.End-j.code.Start {
-			add(j.Funcs[j.RangeAt(ref.Site)].Addr, ref.Target)
+	for _, refs := range [][]Ref{j.Refs, j.derived} {
+		for i := range refs {
+			if ref := &refs[i]; (ref.Use == Address || ref.Use == Guess) && ref.Target-j.code.Start <= j.code.End-j.code.Start {
+				add(j.Funcs[j.RangeAt(ref.Site)].Addr, ref.Target)
+			}
 		}
 	}
 	for _, c := range j.cells {
@@ -358,12 +360,7 @@ func (b *builder) takesDataAddress(id FuncID, addr vaddr.In) bool {
 	}
 	// A page says nothing of the variable that it happens to start in.
 	isInLast := func(ref Ref) bool { return ref.Use != Page && ref.Target != addr && last.Has(ref.Target) }
-	refs, got := b.RefsOf(id), b.File.Section(".got")
-	// GNU ld for AArch64 leaves the loads from the GOT as they are.
-	isLoaded := func(slot vaddr.In) bool {
-		return b.File.SectionAt(slot) == got && slices.ContainsFunc(refs, func(ref Ref) bool { return ref.Use == Read && ref.Target == slot })
-	}
-	return slices.ContainsFunc(refs, isInLast) || slices.ContainsFunc(b.Pointers, func(ref Ref) bool { return isInLast(ref) && isLoaded(b.SlotOf(&ref)) })
+	return slices.ContainsFunc(b.reachedBy(id), isInLast)
 }
 
 // keepTarget keeps the code at an inspected address. If that came from an array, it keeps the code at all its elements.

@@ -73,7 +73,7 @@ func (b *builder) takenBy(id FuncID) (taken []FuncID) {
 	var listing rangeListing
 	for part := range b.Parts(id) {
 		insts := listing.of(b.Index, part).Listing().Insts
-		for _, ref := range b.RefsOf(part) {
+		for _, ref := range b.reachedBy(part) {
 			for len(insts) > 1 && insts[0].End() <= ref.Site {
 				insts = insts[1:]
 			}

@@ -97,7 +97,7 @@ func (b *builder) unrelocatedPlaces() (places []vaddr.In) {
 	}
 	// Any variable that a signal handler reads may be a table too.
 	for id := range b.handlers {
-		for _, ref := range b.RefsOf(id) {
+		for _, ref := range b.reachedBy(id) {
 			if o := b.objectAt(ref.Target); o.End != 0 {
 				tables = append(tables, o.InRange)
 			}
@@ -221,10 +221,12 @@ func (b *builder) guessRelativeWords() {
 // findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
 // most so many bytes before one.
 func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In) {
-	for i := 0; i < len(b.Refs) && len(words) > 0; i++ {
-		if ref := &b.Refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {
-			if next, _ := slices.BinarySearch(words, ref.Target); words[next]-ref.Target <= before {
-				bases = append(bases, ref.Target)
+	for _, refs := range [][]Ref{b.Refs, b.derived} {
+		for i := 0; i < len(refs) && len(words) > 0; i++ {
+			if ref := &refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {
+				if next, _ := slices.BinarySearch(words, ref.Target); words[next]-ref.Target <= before {
+					bases = append(bases, ref.Target)
+				}
 			}
 		}
 	}

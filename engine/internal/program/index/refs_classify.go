@@ -28,6 +28,11 @@ func (b *builder) classifyReferences() {
 			}
 		}
 	}
+	for i := range b.derived {
+		if ref := &b.derived[i]; inCode(ref) {
+			b.mark(ref.Func, entryFlags(ref))
+		}
+	}
 	b.workers.Each(len(b.Pointers), func(_, i int) { b.Pointers[i].Func = b.StartingAt(b.Pointers[i].Target) })
 	sites := b.siteTables()
 	for i := range b.Pointers {

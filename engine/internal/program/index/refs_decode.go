@@ -42,12 +42,14 @@ func (b *builder) decode() {
 			b.Funcs[id].FirstRef += uint32(firsts[i])
 		}
 	})
+	b.gatherDerived(decoders)
 }
 
 // decodeWorker is one goroutine's scratch space.
 type decodeWorker struct {
 	arch.Decoder
 	code, inputs []byte
+	derived      []Ref
 }
 
 func (b *builder) newDecodeWorkers() []decodeWorker {
@@ -58,7 +60,7 @@ func (b *builder) newDecodeWorkers() []decodeWorker {
 	return workers
 }
 
-func (b *builder) decodeRange(f *Func, refs []Ref, d arch.Decoder) []Ref {
+func (b *builder) decodeRange(f *Func, refs []Ref, d *decodeWorker) []Ref {
 	fail := func(why Reason, flags Flags) {
 		f.Flags |= flags
 		if f.Immovable == Movable {
@@ -69,6 +71,9 @@ func (b *builder) decodeRange(f *Func, refs []Ref, d arch.Decoder) []Ref {
 	scan := d.Scan(f.Range(), data)
 	for i := range scan.References {
 		refs = b.appendRef(refs, &scan.References[i])
+	}
+	for i := range scan.Derived {
+		d.derived = b.appendDerived(d.derived, &scan.Derived[i])
 	}
 	f.Hash, f.LooseHash = scan.Sums()
 	f.Flags |= flagIf(scan.Returns, returns) | flagIf(scan.JumpsIndirectly, JumpsIndirectly) |

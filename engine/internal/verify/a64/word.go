@@ -302,3 +302,21 @@ func (w Word) TestsOrder() bool {
 	}
 	return code == carry || code == higher
 }
+
+// LoadsWord matches a load of one 64-bit register from a literal or at an offset.
+func (w Word) LoadsWord() bool { return w>>24 == 0x58 || w&0xffc00000 == 0xf9400000 }
+
+// LoadsWordAt matches a load of the 64 bits that a register points to.
+func (w Word) LoadsWordAt(base Reg) bool { return w&0xfffffc00 == 0xf9400000 && w.Rn() == base }
+
+// InsertsPiece matches a movk to a 64-bit register.
+func (w Word) InsertsPiece() bool { return w&0xff800000 == 0xf2800000 }
+
+// InsertsUpperPiece matches such a one that leaves the low half alone.
+func (w Word) InsertsUpperPiece() bool { return w.InsertsPiece() && w.has(22) }
+
+// LowHalf returns the low 32 bits that a movz or movk and a later movk set, if each sets 16 of them.
+func LowHalf(first, last Word) (value uint32, ok bool) {
+	piece := func(w Word) uint32 { return w.field(20, 5) << (16 * w.field(22, 21)) }
+	return piece(first) | piece(last), first&0xdfc00000 == 0xd2800000 && !last.has(22) && first.has(21) != last.has(21)
+}
