@@ -13,7 +13,7 @@ import (
 type Follower interface {
 	// Follow takes a value at path p through at most limit instructions from addr on, up to the first
 	// that branches, or that does anything with the value. It reports false if none does.
-	Follow(file *elffile.File, addr vaddr.In, p Path, limit int, step *Step) bool
+	Follow(file *elffile.File, addr vaddr.In, p *Path, limit int, step *Step) bool
 	// Origin returns where following starts for the field at site: its instruction, and Immediate or Displacement.
 	// start is that of the same or an earlier instruction.
 	Origin(file *elffile.File, start, site vaddr.In, field Field) (vaddr.In, Reg)
@@ -41,7 +41,8 @@ type Step struct {
 	Count int
 	// IsLocal says that a direct branch is too short to lead far.
 	IsLocal bool
-	// Paths are where the value may be afterwards.
+	// Stays says that the value is still at its path afterwards, and Paths are where else it may be.
+	Stays  bool
 	Paths  []Path
 	Effect Effect
 	// Stored leads to the value from the memory operand of a store that is StoresGlobally or Escapes. Place is
@@ -49,6 +50,23 @@ type Step struct {
 	Stored Path
 	Place  vaddr.In
 }
+
+// Settle takes the value's old path out of Paths, and sets Stays by whether it was there.
+// It reports whether the instruction has done anything with the value.
+func (s *Step) Settle(old *Path) (matters bool) {
+	others := s.Paths[:0]
+	for i := range s.Paths {
+		if s.Paths[i] != *old {
+			others = append(others, s.Paths[i])
+		}
+	}
+	matters = s.Effect != 0 || len(s.Paths) != 1 || len(others) != 0
+	s.Stays, s.Paths = len(others) < len(s.Paths), others
+	return matters
+}
+
+// Skip records that the instruction leaves the value alone.
+func (s *Step) Skip() { s.Stays, s.Paths, s.Effect = true, s.Paths[:0], 0 }
 
 // Path says where a followed value is: in Reg, or Depth loads away from it. With a Depth of 1 and
 // an offset of 8, the value is the word 8 bytes past Reg. That covers stack slots and fields of structures alike.

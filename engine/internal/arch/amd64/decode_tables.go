@@ -217,6 +217,10 @@ type addressing struct {
 	variant  variantSet
 	size     uint8 // of ModRM and SIB
 	dispSize uint8
+	total    uint8 // of all three
+	// form is the digit, then a bit for a register, and one for a RIP-relative operand.
+	form uint8
+	_    uint16
 }
 
 // addressings is indexed by the ModRM byte and, above it, the base field of the byte after it.
@@ -237,6 +241,7 @@ func buildAddressings() (table [8 << 8]addressing) {
 		case mod == 2 || base == 5:
 			a.dispSize = 4
 		}
+		a.total, a.form = a.size+a.dispSize, uint8(digit)|oneIf(mod == 3)<<3|oneIf(index&0xc7 == 5)<<4
 		table[index] = a
 	}
 	return table

@@ -45,16 +45,19 @@ func (isa) Origin(file *elffile.File, start, site vaddr.In, _ arch.Field) (vaddr
 	}
 }
 
-func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, step *arch.Step) bool {
+func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, step *arch.Step) bool {
 	var inst Inst
 	code := file.At(addr)
 	for step.Count = 1; step.Count <= limit && Decode(code, &inst); step.Count++ {
-		if !inst.ignores(p.Reg, code) || inst.Writes(code).Has(p.Reg) {
-			step.Paths, step.Effect, step.Stored = inst.follow(code, p, step.Paths[:0])
+		matters := inst.Flow != Next
+		// A jump reads nothing but the flags.
+		if (inst.Flow == CondJump || inst.Flow == Jump) && p.Reg < NoReg || inst.ignores(p.Reg, code) && !inst.Writes(code).Has(p.Reg) {
+			step.Skip()
 		} else {
-			step.Paths, step.Effect = append(step.Paths[:0], p), 0
+			step.Paths, step.Effect, step.Stored = inst.follow(code, *p, step.Paths[:0])
+			matters = step.Settle(p) || matters
 		}
-		if inst.Flow != Next || step.Effect != 0 || len(step.Paths) != 1 || step.Paths[0] != p {
+		if matters {
 			inst.describeStep(code, addr, file.Base, step)
 			return true
 		}

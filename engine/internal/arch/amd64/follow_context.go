@@ -1,6 +1,7 @@
 package amd64
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -11,8 +12,12 @@ import (
 func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Path {
 	const window = 64
 	var inst Inst
-	for at := max(len(before)-window, 0); inFrame(slot) && at+3 <= len(before); at++ {
-		if code := before[at:]; code[0]&^5 != 0x48 || code[1] != LeaOpcode && code[1] != 0x89 || !Decode(code, &inst) {
+	if !inFrame(slot) {
+		return out
+	}
+	for at := max(len(before)-window, 0); at+3 <= len(before); at++ {
+		// One test of both bytes, which is seldom true, is quicker than two. The opcode is that of lea or of mov.
+		if code := before[at:]; binary.LittleEndian.Uint16(code)&^0x0405 != 0x8948 || !Decode(code, &inst) || inst.ignores(slot.Reg, code) {
 			continue
 		}
 		first := len(out)

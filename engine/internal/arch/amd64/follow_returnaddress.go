@@ -40,14 +40,26 @@ func mayLoadReturnAddress(code []byte) bool {
 
 // hasLoad searches for the bytes of a load into any register: its opcode, a ModRM byte with the mode and rm fields, and the tail.
 func hasLoad(code, tail []byte, modrm byte) bool {
-	for from := 2; from < len(code); from++ {
-		i := bytes.Index(code[from:], tail)
-		if i < 0 {
-			break
+	const load, modeAndRM, ones = 0x8b, 0xc7, 0x0101010101010101
+	startsLoad := func(code []byte) bool {
+		return len(code) > 2 && code[0] == load && code[1]&modeAndRM == modrm && bytes.HasPrefix(code[2:], tail)
+	}
+	// Each of the bytes is common, so the first two and one of the tail's are compared at once, at eight places.
+	last := min(len(tail)-1, 1)
+	wantedModRM, wantedTail := uint64(modrm)*ones, uint64(tail[last])*ones
+	for ; len(code) > 0; code = code[min(len(code), 8):] {
+		if len(code) >= 3+8 {
+			differs := binary.LittleEndian.Uint64(code) ^ load*ones
+			differs |= binary.LittleEndian.Uint64(code[1:])&(modeAndRM*ones) ^ wantedModRM
+			differs |= binary.LittleEndian.Uint64(code[2+last&1:]) ^ wantedTail
+			if (differs-ones)&^differs&(0x80*ones) == 0 {
+				continue
+			}
 		}
-		from += i
-		if code[from-2] == 0x8b && code[from-1]&0xc7 == modrm {
-			return true
+		for at := range min(len(code), 8) {
+			if startsLoad(code[at:]) {
+				return true
+			}
 		}
 	}
 	return false

@@ -29,7 +29,7 @@ type Listing struct {
 	plain arch.Listing
 
 	// These keep their memory from one function to the next.
-	scan    arch.Scan
+	scanner scanner
 	cleared []byte
 	tracer  tracer
 	prover  prover

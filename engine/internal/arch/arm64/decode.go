@@ -204,15 +204,20 @@ func (i Inst) cond() arch.Cond {
 // describe fills in what the stages know of the instruction at addr.
 func (i Inst) describe(addr vaddr.In, inst *arch.Inst) (ok bool) {
 	*inst = arch.Inst{Addr: addr, Len: instSize}
-	switch inst.Flow, ok = i.flow(); inst.Flow {
-	case arch.CondJump:
-		inst.Target, inst.Cond = i.target(addr), i.cond()
-	case arch.Jump, arch.Call:
-		inst.Target = i.target(addr)
-	case arch.Next, arch.Trap:
-		inst.Role = i.role()
+	f := i.form()
+	switch {
+	case f.concerns&isNotable == 0, f.concerns&takesAddress != 0:
+		return true
+	case f.flow == arch.Next || i.branchesAlways():
+		if inst.Flow, ok = i.flow(); inst.Flow == arch.Next || inst.Flow == arch.Trap {
+			inst.Role = i.role()
+		}
+		return ok
+	case f.flow == arch.CondJump:
+		inst.Cond = i.cond()
 	}
-	return ok
+	inst.Flow, inst.Target = f.flow, addr+vaddr.In(int32(i<<(f.above&31))>>(f.unused&31)*instSize)
+	return true
 }
 
 func (i Inst) role() arch.Role {

@@ -1,6 +1,8 @@
 package arm64
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -43,15 +45,14 @@ func (isa) Origin(_ *elffile.File, _, site vaddr.In, field arch.Field) (vaddr.In
 }
 
 // watchedFor returns what an instruction must concern to branch, or to do anything with the value at a path.
-func watchedFor(p arch.Path) concerns {
+func watchedFor(p *arch.Path) concerns {
 	if p.Reg >= arch.FirstVector {
 		return mayBranch | usesVectors
 	}
 	return mayBranch | concerns(only(p.Reg))
 }
 
-func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, step *arch.Step) bool {
-	f := follower{file: file, Step: step}
+func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, step *arch.Step) bool {
 	code, watched, isField := file.At(addr), watchedFor(p), p.Reg == arch.Immediate || p.Reg == arch.Displacement
 	words := flat.Records[Inst](code)
 	words = words[:min(len(words), limit)]
@@ -59,18 +60,20 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p arch.Path, limit int, ste
 		if word.concerns()&watched == 0 && !isField {
 			continue
 		}
-		if step.Count = i + 1; i > 0 {
-			f.before = words[i-1]
-		}
-		addr := addr + vaddr.In(i*instSize)
-		f.word, f.after, f.path = word, code[(i+1)*instSize:], p
-		if !word.describe(addr, &step.Inst) {
+		if step.Count = i + 1; !word.describe(addr+vaddr.In(i*instSize), &step.Inst) {
 			return false
 		}
-		if f.apply(); step.Flow != arch.Next || step.Effect != 0 || len(step.Paths) != 1 || step.Paths[0] != p {
-			step.IsLocal = step.Flow == arch.CondJump
+		if step.IsLocal = step.Flow == arch.CondJump; word.form().flow != arch.Next && p.Reg < noReg {
+			step.Skip()
+			return true
+		}
+		f := follower{file: file, word: word, Step: step, path: *p, after: code[(i+1)*instSize:]}
+		if i > 0 {
+			f.before = words[i-1]
+		}
+		if f.apply(); step.Settle(p) || step.Flow != arch.Next {
 			if step.Flow == arch.IndirectCall || step.Flow == arch.IndirectJump {
-				step.Load, step.Target = loadBefore(file, addr, f.word.rn())
+				step.Load, step.Target = loadBefore(file, step.Addr, word.rn())
 			}
 			return true
 		}
@@ -115,19 +118,31 @@ func loadBefore(file *elffile.File, addr vaddr.In, r Reg) (load, slot vaddr.In) 
 }
 
 func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Path {
-	var written arch.RegSet
-	for at := len(before) - instSize; inFrame(slot) && at >= max(len(before)-lookBack*instSize, 0) && !written.Has(slot.Reg); at -= instSize {
-		word := instAt(before[at:])
-		if flow, _ := word.flow(); flow != arch.Next {
-			break
+	if !inFrame(slot) {
+		return out
+	}
+	words := flat.Records[Inst](before[max(len(before)-lookBack*instSize, len(before)%instSize):])
+	for at, word := range slices.Backward(words) {
+		if word.form().concerns&mayBranch != 0 {
+			if flow, _ := word.flow(); flow != arch.Next {
+				break
+			}
 		}
-		if addend, ok := word.immediateSum(); ok && word.rn() == slot.Reg && word.rd() <= lastArgument && !written.Has(word.rd()) {
+		if addend, ok := word.immediateSum(); word.rn() == slot.Reg && ok && word.rd() <= lastArgument && !writesAny(words[at+1:], only(slot.Reg)|only(word.rd())) {
 			f := follower{Step: &arch.Step{Paths: out}, path: slot}
 			f.advance(word.rd(), slot, addend, false)
 			out = f.Paths
 		}
-		_, writes := word.registers()
-		written |= writes
 	}
 	return out
+}
+
+func writesAny(words []Inst, set arch.RegSet) bool {
+	return slices.ContainsFunc(words, func(word Inst) bool {
+		if word.concerns()&concerns(set) == 0 {
+			return false
+		}
+		_, writes := word.registers()
+		return writes&set != 0
+	})
 }

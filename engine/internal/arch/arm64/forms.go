@@ -14,6 +14,9 @@ type form struct {
 	// Unless hasOddShape is set, the shape is the bits in shapeBits. The loose one is those of it in looseBits, and looseClass.
 	shapeBits, looseBits, looseClass uint32
 	hasOddShape                      bool
+	// flow is Next unless the form is a direct branch's. Its distance then has so many bits above it, and so many that are not its own.
+	flow          arch.Flow
+	above, unused uint8
 }
 
 // concerns is a set of general registers, in its low half, and of the things below. It errs towards too many.
@@ -62,6 +65,14 @@ func formOf(i Inst) form {
 		named |= only(sp)
 	}
 	flow, _ := i.flow()
+	switch {
+	case flow == arch.Jump || flow == arch.Call:
+		f.flow, f.above, f.unused = flow, 6, 32-26
+	case i.isBitBranch():
+		f.flow, f.above, f.unused = flow, 13, 32-14
+	case flow == arch.CondJump:
+		f.flow, f.above, f.unused = flow, 8, 32-19
+	}
 	switch class := i.class(); {
 	case i.isADR(), i.isADRP():
 		f.d, f.concerns = named, takesAddress|isNotable

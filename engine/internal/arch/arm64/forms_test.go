@@ -28,6 +28,19 @@ func TestFormsAgreeWithDecoding(t *testing.T) {
 	for word := range wordsOfEachForm {
 		var inst arch.Inst
 		c, isKnown := word.concerns(), word.describe(codeStart, &inst)
+		want := arch.Inst{Addr: codeStart, Len: instSize}
+		flow, ok := word.flow()
+		switch want.Flow = flow; flow {
+		case arch.CondJump:
+			want.Target, want.Cond = word.target(codeStart), word.cond()
+		case arch.Jump, arch.Call:
+			want.Target = word.target(codeStart)
+		case arch.Next, arch.Trap:
+			want.Role = word.role()
+		}
+		if inst != want || isKnown != ok {
+			t.Fatalf("%08x is %+v by its form, not %+v", word, inst, want)
+		}
 		if reads, writes := word.registers(); concerns(reads|writes)&^c != 0 {
 			t.Fatalf("%08x uses the registers %08x, but concerns only %x", word, reads|writes, c)
 		}
@@ -49,7 +62,7 @@ func TestFollowingSkipsOnlyWhatLeavesTheValueAlone(t *testing.T) {
 	for word := range wordsOfEachForm {
 		for _, r := range []Reg{word.rd(), word.rn(), word.ra(), word.rm(), arch.FirstVector + word.rd()} {
 			path := arch.Path{Reg: r, Depth: uint8(word >> 7 & 1)}
-			if word.concerns()&watchedFor(path) != 0 {
+			if word.concerns()&watchedFor(&path) != 0 {
 				continue
 			}
 			f.word, f.path = word, path

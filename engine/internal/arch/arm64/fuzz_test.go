@@ -49,7 +49,7 @@ func FuzzAnalyses(f *testing.F) {
 		}
 		var step arch.Step
 		for _, path := range []arch.Path{{Reg: arch.Displacement}, {Reg: 1}, {Reg: sp, Depth: 1}} {
-			isa{}.Follow(d.file, r.Start, path, 100, &step)
+			isa{}.Follow(d.file, r.Start, &path, 100, &step)
 		}
 		isa{}.ReadsScratch(d.file, r.Start)
 		if !d.Append(r) {

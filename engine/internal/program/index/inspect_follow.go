@@ -77,9 +77,9 @@ func (f *follower) follow(start state, depth int) *valueUses {
 	l := &f.levels[depth]
 	l.events, l.globals, l.results = l.events[:0], l.globals[:0], l.results[:0]
 	l.work.reset()
-	l.work.add(start)
+	l.work.add(start.addr, &start.path)
 	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work.list) && steps > 0; i++ {
-		steps -= f.run(l.work.list[i], depth, steps)
+		steps -= f.run(l.work.list[i].addr, &l.work.list[i].path, depth, steps)
 	}
 	return &l.valueUses
 }
@@ -92,29 +92,32 @@ func (l *level) note(e event) {
 }
 
 // run follows a value up to the next branch, and returns the number of instructions.
-func (f *follower) run(s state, depth, limit int) (steps int) {
+func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps int) {
 	l := &f.levels[depth]
-	for step := &l.step; ; s.addr = step.End() {
-		found := f.Arch.Follow(f.File, s.addr, s.path, limit-steps, step)
+	for step := &l.step; ; addr = step.End() {
+		found := f.Arch.Follow(f.File, addr, path, limit-steps, step)
 		if steps += step.Count; !found {
 			return steps
 		}
-		effect := f.noteStore(l, step)
-		if effect&^(arch.UsesOffset|arch.MaybeStale) != 0 || effect&arch.UsesOffset != 0 && step.Flow != arch.Next {
-			l.note(event{step.Addr, effect, uint8(depth)})
-		}
-		stays := false
-		for _, path := range step.Paths {
-			if path == s.path {
-				stays = true
-			} else if !step.Stops() {
-				l.work.add(state{step.End(), path})
+		if step.Effect != 0 {
+			if effect := f.noteStore(l, step); effect&^(arch.UsesOffset|arch.MaybeStale) != 0 || effect&arch.UsesOffset != 0 && step.Flow != arch.Next {
+				l.note(event{step.Addr, effect, uint8(depth)})
 			}
 		}
-		if stays && step.Flow != arch.Next {
-			f.branch(step, state{step.Addr, s.path}, depth)
+		if !step.Stops() {
+			for i := range step.Paths {
+				l.work.add(step.End(), &step.Paths[i])
+			}
 		}
-		if !stays || step.Flow != arch.Next {
+		switch {
+		case !step.Stays:
+			return steps
+		case step.Flow == arch.CondJump && step.IsLocal: // as most branches are
+			l.work.add(step.End(), path)
+			l.work.add(step.Target, path)
+			return steps
+		case step.Flow != arch.Next:
+			f.branch(step, path, depth)
 			return steps
 		}
 	}
@@ -155,19 +158,20 @@ func appendNew[T comparable](list []T, item T) []T {
 }
 
 // branch sends the value on past a change of flow.
-func (f *follower) branch(inst *arch.Step, s state, depth int) {
+func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 	l, end, target := &f.levels[depth], inst.End(), inst.Target
 	if target == 0 && inst.Load != 0 && (inst.Flow == arch.IndirectCall || inst.Flow == arch.IndirectJump) {
 		target, _ = f.accessedBy(inst.Load, Read)
 	}
-	// Most branches are short jumps within the function, and need no look-up.
 	var known byteFunction
 	isKnown := false
 	if !inst.IsLocal {
 		known, isKnown = f.byteFunctions[target]
 	}
-	if effect := known.effectOn(f.Arch.ArgumentNumber(s.path.Reg)); effect != 0 && s.path.Depth == 0 {
-		l.note(event{s.addr, effect, uint8(depth)})
+	if isKnown && path.Depth == 0 {
+		if effect := known.effectOn(f.Arch.ArgumentNumber(path.Reg)); effect != 0 {
+			l.note(event{inst.Addr, effect, uint8(depth)})
+		}
 	}
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
 	flow := inst.Flow
@@ -180,36 +184,36 @@ func (f *follower) branch(inst *arch.Step, s state, depth int) {
 	}
 	switch flow {
 	case arch.CondJump:
-		l.work.add(state{end, s.path})
+		l.work.add(end, path)
 		fallthrough
 	case arch.Jump:
 		if !isKnown {
-			l.work.add(state{target, s.path})
+			l.work.add(target, path)
 		}
 	case arch.IndirectJump:
-		for _, sw := range f.Switches[sort.Search(len(f.Switches), func(i int) bool { return f.Switches[i].Jump >= s.addr }):] {
-			if sw.Jump != s.addr {
+		for _, sw := range f.Switches[sort.Search(len(f.Switches), func(i int) bool { return f.Switches[i].Jump >= inst.Addr }):] {
+			if sw.Jump != inst.Addr {
 				break
 			}
 			for t, i := &f.Tables[sw.Table], uint32(0); i < t.Entries && len(l.work.list) < maxSteps; i++ {
-				l.work.add(state{f.Entry(t, i), s.path})
+				l.work.add(f.Entry(t, i), path)
 			}
 		}
 	case arch.Return:
-		if f.Arch.IsResult(s.path) {
-			l.results = appendNew(l.results, s.path)
+		if f.Arch.IsResult(*path) {
+			l.results = appendNew(l.results, *path)
 		}
 	case arch.Call:
 		var arguments []arch.Path
-		if id := f.RangeAt(s.addr); f.Arch.ArgumentNumber(s.path.Reg) >= 0 {
-			arguments = append(inst.Paths[:0], s.path)
-		} else if id != None && s.path.Depth > 0 {
-			arguments = f.Arch.PassedSlots(f.File.At(f.Funcs[id].Addr)[:s.addr-f.Funcs[id].Addr], s.path, inst.Paths[:0])
+		if f.Arch.ArgumentNumber(path.Reg) >= 0 {
+			arguments = append(inst.Paths[:0], *path)
+		} else if id := f.RangeAt(inst.Addr); id != None && path.Depth > 0 {
+			arguments = f.Arch.PassedSlots(f.File.At(f.Funcs[id].Addr)[:inst.Addr-f.Funcs[id].Addr], *path, inst.Paths[:0])
 		}
-		for _, path := range arguments {
+		for _, argument := range arguments {
 			// A pointer to the value is followed less far than the value itself.
-			if depth+2*int(path.Depth) < maxCalls && !isKnown {
-				f.call(state{target, path}, end, depth)
+			if depth+2*int(argument.Depth) < maxCalls && !isKnown {
+				f.call(state{target, argument}, end, depth)
 			}
 		}
 		if len(arguments) > 0 {
@@ -217,8 +221,8 @@ func (f *follower) branch(inst *arch.Step, s state, depth int) {
 		}
 		fallthrough
 	case arch.IndirectCall:
-		if after, ok := f.Arch.AfterCall(s.path); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(s.addr) {
-			l.work.add(state{end, after})
+		if after, ok := f.Arch.AfterCall(*path); ok && f.mayReturn(target) && f.RangeAt(end) == f.RangeAt(inst.Addr) {
+			l.work.add(end, &after)
 		}
 	}
 }
@@ -248,7 +252,7 @@ func (f *follower) call(argument state, end vaddr.In, depth int) {
 	for _, global := range callee.globals {
 		l.globals = appendNew(l.globals, global)
 	}
-	for _, result := range callee.results {
-		l.work.add(state{end, result})
+	for i := range callee.results {
+		l.work.add(end, &callee.results[i])
 	}
 }
