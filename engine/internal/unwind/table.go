@@ -163,10 +163,10 @@ func (t *Table) index(fdes []FDE) {
 	if !slices.IsSortedFunc(fdes, func(a, b FDE) int { return cmp.Compare(a.Start, b.Start) }) {
 		keys := make([]uint64, len(fdes))
 		for i := range fdes {
-			keys[i] = sortKey(fdes[i].Start, uint32(i))
+			keys[i] = vaddr.SortKey(fdes[i].Start, uint32(i))
 		}
 		sorted := make([]FDE, len(fdes))
-		for i, key := range sortKeys(keys) {
+		for i, key := range vaddr.SortKeys(keys) {
 			sorted[i] = fdes[uint32(key)]
 		}
 		fdes = sorted

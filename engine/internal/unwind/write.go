@@ -77,7 +77,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 	})
 	workers.Run(
 		func() { err = t.copyRecords(out.Frames, out.FramesAddr) },
-		func() { out.Header = t.header(out.HeaderAddr, out.FramesAddr, sortKeys(keys)) },
+		func() { out.Header = t.header(out.HeaderAddr, out.FramesAddr, vaddr.SortKeys(keys)) },
 	)
 	if err != nil {
 		return Output{}, err
@@ -140,13 +140,13 @@ func (d *Description) sharingCIE() cieChoice {
 }
 
 // placeFDEs lays the FDEs out from offset. It returns their end, and for each
-// a sortKey of its code's address and its own offset, for the header.
+// a vaddr.SortKey of its code's address and its own offset, for the header.
 func placeFDEs(offset int, fragments []Placed, slots []slot) (end int, keys []uint64) {
 	keys = make([]uint64, 0, len(fragments))
 	for i := range fragments {
 		if p := &fragments[i]; p.described() {
 			slots[i].fde = uint32(offset)
-			keys = append(keys, sortKey(p.Start, uint32(offset)))
+			keys = append(keys, vaddr.SortKey(p.Start, uint32(offset)))
 			offset += fdeSize(len(p.Description.program)-int(slots[i].inCIE.end-slots[i].inCIE.start), slots[i].lsdaEncoding != omit)
 		}
 	}

@@ -78,32 +78,33 @@ func regSet(regs ...Reg) RegSet {
 // RSP: what the callee does is for the caller to assume. System instructions may get too many.
 func (i *Inst) Writes(_ []byte) RegSet {
 	op := i.operation()
-	if op.kind == kindExchange && i.opcode == 0x90 && i.base(0) == RAX {
+	if i.opcode == 0x90 && op.kind == kindExchange && i.base(0) == RAX {
 		return 0 // nop, pause
 	}
-	set := op.implied
-	add := func(r Reg) {
-		if op.traits&byteSized != 0 && i.rex == 0 {
-			r &= 3 // 4 to 7 are AH to BH
-		}
-		set |= 1 << r
-	}
-	if op.traits&toReg != 0 {
-		add(i.reg())
-	}
-	if op.traits&toRM != 0 && i.mod() == 3 {
-		add(i.rm())
-	}
-	if op.traits&toOpcodeReg != 0 {
-		add(i.base(i.opcode))
-	}
+	// Which traits the next instruction has is too random for branches. Without REX, the byte registers 4 to 7 are AH to BH.
+	has := func(trait traitSet) RegSet { return RegSet(oneIf(op.traits&trait != 0)) }
+	mask := Reg(31 ^ uint8(has(byteSized))&oneIf(i.rex == 0)*28)
+	set := op.implied | has(toReg)<<(i.reg()&mask&31) | has(toRM)&RegSet(oneIf(i.mod() == 3))<<(i.rm()&mask&31) | has(toOpcodeReg)<<(i.base(i.opcode)&mask&31)
 	if op.traits&toVexReg != 0 {
-		add(i.vexReg())
+		set |= 1 << (i.vexReg() & mask)
 	}
 	if op.traits&repeatable != 0 && i.has(prefixF2|prefixF3) {
 		set |= 1 << RCX
 	}
 	return set
+}
+
+// mayUse reports whether i may read or write any of the general registers. It errs towards true, but does not know
+// of those that are only read without being named, as a shift's CL is.
+func (i *Inst) mayUse(set RegSet, code []byte) bool {
+	// The short forms with no ModRM work on RAX.
+	named := RegSet(1)<<(i.reg()&31) | 1<<(i.rm()&31) | RegSet(oneIf(i.modrm == noModRM))<<RAX
+	if i.modrm&7 == 4 && i.mod() != 3 {
+		sib := code[i.DispOff-1]
+		named |= 1<<(i.base(sib)&31) | 1<<(sib>>3&7|i.rex&rexX<<2)
+	}
+	isPush := i.opcode&^7 == 0x50
+	return named&set != 0 || isPush || i.opcodeMap > map0F || i.rex&rexX4 != 0 || i.Writes(code)&set != 0
 }
 
 // FlagSet is a set of arithmetic flags.

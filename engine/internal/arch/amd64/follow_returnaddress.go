@@ -17,12 +17,15 @@ func mayLoadReturnAddress(code []byte) bool {
 	var inst Inst
 	frame := int64(0)
 	for n, at := 0, 0; n < prologue && Decode(code[at:], &inst) && inst.Flow == Next; n, at = n+1, at+int(inst.Len) {
-		switch to, from := inst.operands(); {
-		case inst.operation().kind == kindPop:
-			return frame == 0
-		case inst.operation().kind == kindPush:
+		kind := inst.operation().kind
+		if kind == kindPush {
 			frame += 8
-		case inst.operation().kind == kindSub && to == RSP:
+			continue
+		}
+		switch to, from := inst.operands(); {
+		case kind == kindPop:
+			return frame == 0
+		case kind == kindSub && to == RSP:
 			frame += inst.Imm(code[at:])
 		case to == RBP && from == RSP:
 			return hasLoad(code, []byte{8}, 0x45)
@@ -35,7 +38,7 @@ func mayLoadReturnAddress(code []byte) bool {
 	case frame < 0x80:
 		return hasLoad(code, []byte{stackSIB, byte(frame)}, 0x44)
 	}
-	return hasLoad(code, binary.LittleEndian.AppendUint32([]byte{stackSIB}, uint32(frame)), 0x84)
+	return hasLoad(code, []byte{stackSIB, byte(frame), byte(frame >> 8), byte(frame >> 16), byte(frame >> 24)}, 0x84)
 }
 
 // hasLoad searches for the bytes of a load into any register: its opcode, a ModRM byte with the mode and rm fields, and the tail.

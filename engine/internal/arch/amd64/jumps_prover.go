@@ -33,6 +33,8 @@ type prover struct {
 	roles   []role
 	tableOf []tableID
 	blockOf []int32
+	// notable lists the instructions that findTables and findBlocks look at.
+	notable []int32
 	// blocks ends with a hub for each table.
 	blocks   []block
 	firstHub int32
@@ -40,12 +42,16 @@ type prover struct {
 	// afterCalls holds the blocks that, so far, are reached only by returning from a call. They wait until the
 	// queue is empty, since the callee may never return, and another edge then gives the right stack depth.
 	afterCalls []int32
-	current    int32
+	// current is the block that is being visited, and state what is known at the current instruction.
+	current int32
+	state   state
 	// steps is how many more instructions may be visited.
 	steps int
 	// framed says that the function uses RBP as its frame pointer.
-	framed  bool
-	slots   map[slotKey]*slot
+	framed bool
+	slots  map[slotKey]*slot
+	// spills says that some slot holds a value of interest.
+	spills  bool
 	origins origins
 	// merges holds, by instruction, the join of the two values that meet there.
 	merges map[int]*value
@@ -82,15 +88,18 @@ const (
 	takesLabel
 	// isTailCall marks a jump to a distance from the GOT, as the large code model makes.
 	isTailCall
+	// dispatches marks an indirect jump, and an instruction that refers to a table.
+	dispatches
 )
 
 // block is a run of instructions that is entered only at its start, or a hub.
 type block struct {
-	state
 	first                    int32
 	reached, queued, visited bool
-	// dispatches says that the block has an indirect jump or refers to a table.
+	// dispatches says that one of its instructions has that role.
 	dispatches bool
+	// state comes last, so that its first fields share a cache line with those above.
+	state
 }
 
 func (p *prover) reset(l *Listing, c *arch.Context) {
@@ -98,6 +107,22 @@ func (p *prover) reset(l *Listing, c *arch.Context) {
 	p.tables = append(p.tables[:0], jumpTable{cases: c.Labels})
 	p.roles = append(p.roles[:0], make([]role, len(l.Insts))...)
 	p.tableOf = append(p.tableOf[:0], make([]tableID, len(l.Insts))...)
+	p.findNotable()
+}
+
+// findNotable lists the branches, the RIP-relative instructions, those that may move RSP to RBP, and those that
+// the next does not follow. If there are labels, it lists all. Testing for these one by one would be mostly wrong guesses.
+func (p *prover) findNotable() {
+	const toRBP, fromRSP = 0xe5, 0xec
+	insts, all := p.Insts, oneIf(len(p.Labels) > 0)
+	list, count := slices.Grow(p.notable[:0], len(insts))[:len(insts)], 0
+	for i := range insts {
+		inst := &insts[i]
+		isLast := i+1 == len(insts) || insts[i+1].Addr != inst.End()
+		list[count] = int32(i)
+		count += int(all | oneIf(inst.Flow != Next) | oneIf(inst.RIPRelative()) | oneIf(inst.modrm == toRBP) | oneIf(inst.modrm == fromRSP) | oneIf(isLast))
+	}
+	p.notable = list[:count]
 }
 
 // findTables notes the instructions that refer to a table or a label. It reports whether any value needs to be followed.
@@ -111,8 +136,8 @@ func (p *prover) findTables() bool {
 			p.result.LabelArithmetic = true
 		}
 	}
-	for i := range p.Insts {
-		inst := &p.Insts[i]
+	for _, position := range p.notable {
+		i, inst := int(position), &p.Insts[position]
 		if hasLabels {
 			p.findStoredLabels(i)
 		}
@@ -196,7 +221,7 @@ func (p *prover) noteTable(i int, key tableKey, bound uint32) bool {
 		p.tables, p.tableAt[key] = append(p.tables, t), id
 	}
 	p.tables[id].bound = max(p.tables[id].bound, bound)
-	p.tableOf[i] = id
+	p.tableOf[i], p.roles[i] = id, p.roles[i]|dispatches
 	return true
 }
 
@@ -209,22 +234,31 @@ func (p *prover) findBlocks() {
 			}
 		}
 	}
-	for i := range p.Insts {
-		if !p.follows(i) {
-			p.roles[i] |= startsBlock
+	p.roles[0] |= startsBlock
+	for _, position := range p.notable {
+		i := int(position)
+		if i+1 < len(p.Insts) && !p.follows(i+1) {
+			p.roles[i+1] |= startsBlock
 		}
-		if flow := p.Insts[i].Flow; flow == Jump || flow == CondJump {
+		switch p.Insts[i].Flow {
+		case Jump, CondJump:
 			if target, _ := p.Find(p.BranchTarget(i)); target >= 0 {
 				p.roles[target] |= startsBlock | isBranchedTo
 			}
+		case IndirectJump:
+			p.roles[i] |= dispatches
 		}
 	}
-	p.blocks, p.blockOf = p.blocks[:0], slices.Grow(p.blockOf[:0], len(p.Insts))[:len(p.Insts)]
+	count := len(p.tables)
+	for _, r := range p.roles {
+		count += int(r & startsBlock)
+	}
+	p.blocks, p.blockOf = slices.Grow(p.blocks[:0], count), slices.Grow(p.blockOf[:0], len(p.Insts))[:len(p.Insts)]
 	for i, r := range p.roles {
 		if r&startsBlock != 0 {
 			p.addBlock(i)
 		}
-		if p.tableOf[i] != 0 || p.Insts[i].Flow == IndirectJump {
+		if r&dispatches != 0 {
 			p.blocks[len(p.blocks)-1].dispatches = true
 		}
 	}
@@ -239,13 +273,13 @@ func (p *prover) addBlock(first int) {
 	if first >= 0 {
 		p.blockOf[first] = int32(len(p.blocks))
 	}
-	p.blocks = slices.Grow(p.blocks, 1)[:len(p.blocks)+1]
+	p.blocks = p.blocks[:len(p.blocks)+1]
 	b := &p.blocks[len(p.blocks)-1]
 	b.first, b.dispatches = int32(first), false
 }
 
 func (p *prover) prove(local bool) {
-	p.local, p.findings, p.slots, p.merges = local, nil, map[slotKey]*slot{}, map[int]*value{}
+	p.local, p.findings, p.spills, p.slots, p.merges = local, nil, false, map[slotKey]*slot{}, map[int]*value{}
 	p.origins.reset()
 	for id := range p.blocks {
 		b := &p.blocks[id]
@@ -312,28 +346,38 @@ func (p *prover) visit(id int32) {
 		}
 		return
 	}
-	var s state
+	// Without a table, a label or a jump, a block can only pass on or use the values in the registers that are followed.
+	onlyFollowed := !b.dispatches && (p.local || p.findings != nil && len(p.Labels) == 0 && !p.spills)
+	if onlyFollowed && b.followed == 0 {
+		return
+	}
+	s := &p.state
 	s.copyFrom(&b.state)
 	if p.local {
 		s.assumeComputed()
 	}
 	afterCall := false
-	for i := int(b.first); !p.local || b.dispatches || s.followed != 0; {
+	for i := int(b.first); !onlyFollowed || s.followed != 0; {
 		inst := &p.Insts[i]
-		p.step(i, &s)
+		if !onlyFollowed || inst.Flow != Next || inst.mayUse(s.followed, p.Code(i)) {
+			p.step(i, s)
+		}
 		p.steps--
 		switch inst.Flow {
 		case Jump, CondJump:
+			if p.findings != nil {
+				break
+			}
 			if target, _ := p.Find(p.BranchTarget(i)); target >= 0 {
-				p.propagate(p.blockOf[target], &s, false)
+				p.propagate(p.blockOf[target], s, false)
 			}
 		case IndirectJump:
-			p.jump(i, &s)
+			p.jump(i, s)
 		}
 		afterCall = inst.Flow == Call || inst.Flow == IndirectCall || afterCall && inst.IsPadding()
 		if i++; i == len(p.Insts) || p.roles[i]&startsBlock != 0 {
 			if p.follows(i) {
-				p.propagate(p.blockOf[i], &s, afterCall && !p.local)
+				p.propagate(p.blockOf[i], s, afterCall && !p.local)
 			}
 			return
 		}

@@ -223,10 +223,7 @@ func (p *prover) operand(i int, s *state) value {
 }
 
 // slotKey names a word of the stack frame by its distance from RBP, or from the stack pointer at the entry.
-type slotKey struct {
-	base   Reg
-	offset int32
-}
+type slotKey struct{ base, offset int32 }
 
 // slot is the join of all that the function stores in one word of its frame, regardless of order.
 type slot struct {
@@ -237,9 +234,9 @@ type slot struct {
 
 func (p *prover) slotAt(m Memory, s *state) (slotKey, bool) {
 	if m.Base == RSP {
-		return slotKey{RSP, s.depth + int32(m.Disp)}, m.Index == NoReg
+		return slotKey{int32(RSP), s.depth + int32(m.Disp)}, m.Index == NoReg
 	}
-	return slotKey{RBP, int32(m.Disp)}, m.Base == RBP && p.framed && m.Index == NoReg
+	return slotKey{int32(RBP), int32(m.Disp)}, m.Base == RBP && p.framed && m.Index == NoReg
 }
 
 func (p *prover) slot(key slotKey) *slot {
@@ -284,6 +281,7 @@ func (p *prover) storeSlot(key slotKey, v value) {
 	// Compilers give one slot to several values in turn.
 	v.facts &^= certain
 	to := p.slot(key)
+	p.spills = p.spills || v.has(ofInterest)
 	if p.findings == nil && to.join(v, &p.origins) {
 		for _, id := range to.readers {
 			p.enqueue(id)
@@ -303,13 +301,13 @@ func (p *prover) moveStack(i int, s *state) bool {
 	case kind == kindPush:
 		s.depth -= size
 		if r, ok := inst.pushed(); ok {
-			p.storeSlot(slotKey{RSP, s.depth}, s.get(r))
+			p.storeSlot(slotKey{int32(RSP), s.depth}, s.get(r))
 		}
 		return true
 	case kind == kindPop:
 		s.depth += size
 		if r, ok := inst.popped(); ok {
-			s.set(r, p.load(slotKey{RSP, s.depth - size}))
+			s.set(r, p.load(slotKey{int32(RSP), s.depth - size}))
 			return true
 		}
 	case kind == kindAdd:

@@ -15,6 +15,9 @@ type scanner struct {
 	vaddr.InRange
 	// code starts with the range, and goes on to the end of its section.
 	code []byte
+	size uint
+	// wideLength is the least length, from the opcode on, at which an instruction may hold an absolute address.
+	wideLength uint
 	// last is the offset of the last instruction so far that is no padding, or -1.
 	last int
 	// skimmed holds the instructions that skim has left for a closer look.
@@ -22,35 +25,37 @@ type scanner struct {
 }
 
 type skimmed struct {
-	start uint32
-	size  uint8
-	flow  Flow
+	start, end uint32
+	flow       Flow
 }
 
 // Scan finds the references and the hashes of a range. Nothing marks data among x86-64's code.
 func (l *Listing) Scan(r vaddr.InRange, _ []vaddr.InRange) *arch.Scan {
-	s, shapes, size := &l.scanner, Shapes(), int(r.Size())
+	s, shapes, size := &l.scanner, Shapes(), uint(r.Size())
 	s.Scan, s.file, s.InRange, s.code, s.last = arch.Scan{References: s.References[:0]}, l.file, r, l.file.At(r.Start), -1
+	if s.size, s.wideLength = size, 1+4; l.file.IsPIC() {
+		s.wideLength = MaxInstSize + 1
+	}
 	var inst Inst
-	for at := 0; at < size; {
-		var count int
+	for at := uint(0); at < size; {
+		var count uint8
 		at, count = s.skim(shapes, at)
 		for _, found := range s.skimmed[:count] {
 			if !s.staysInside(found) && Decode(s.code[found.start:], &inst) {
-				s.examine(&inst, int(found.start))
+				s.examine(&inst, uint(found.start))
 			}
 		}
 		switch {
 		case at == size:
-		case !Decode(s.code[at:], &inst) || at+int(inst.Len) > size:
+		case !Decode(s.code[at:], &inst) || at+uint(inst.Len) > size:
 			s.Undecodable, at = true, at+1
 		default:
 			shape, kind := shapes.counted(&inst)
 			if s.Hasher = s.With(shape, kind); shape != 0 || !inst.IsPadding() {
-				s.last = at
+				s.last = int(at)
 			}
 			s.examine(&inst, at)
-			at += int(inst.Len)
+			at += uint(inst.Len)
 		}
 	}
 	s.FallsOff = s.last >= 0 && Decode(s.code[s.last:], &inst) && (inst.Flow == Next || inst.Flow == CondJump)
@@ -60,48 +65,42 @@ func (l *Listing) Scan(r vaddr.InRange, _ []vaddr.InRange) *arch.Scan {
 }
 
 // skim hashes the instructions from an offset on, for as long as the table has them. It lists in skimmed those that may hold an
-// address. Like Decode it does not branch on what it finds, as wrong guesses would take most of its time.
-func (s *scanner) skim(t *ShapeTable, at int) (next, count int) {
-	code, size, hasher, last := s.code, int(s.Size()), s.Hasher, s.last
-	// In a program with a fixed address, any instruction with room for four bytes of operand may hold one. The bias makes its length 16.
-	bias := uint8(0)
-	if !s.file.IsPIC() {
-		bias = 16 - 5
-	}
-	for count < len(s.skimmed) && at+8 <= len(code) {
-		word := binary.LittleEndian.Uint64(code[at : at+8])
-		hasREX := oneIf(word&0xf0 == 0x40)
-		rex := uint8(word) & -hasREX
-		word >>= hasREX * 8 & 63
-		m := opcodeMap(oneIf(uint8(word) == 0x0f))
-		word >>= m * 8 & 63
-		a, l := &addressings[word>>8&0x7ff], &t.lengths[lengthKey(m, rex, word)]
-		length, e := l.fixed+a.total&l.modrmMask, &t.entries[shapeKey(m, rex, uint8(word), a)]
-		end := at + int(hasREX) + int(length)
-		if !e.isSkimmed || end > size {
+// address. Like Decode it hardly branches on what it finds, as wrong guesses would take most of its time.
+func (s *scanner) skim(t *ShapeTable, at uint) (next uint, count uint8) {
+	for ; count < uint8(len(s.skimmed)-1) && at+8 <= uint(len(s.code)); at = next {
+		word := binary.LittleEndian.Uint64(s.code[at : at+8])
+		lead := leads[uint8(word)]
+		if word&0xfff0 == 0x0f40 {
+			lead += escapeLead
+		}
+		word >>= lead & 63
+		a := &addressings[word>>8&0x7ff]
+		l := t.lengths[lead.lengthKey(word)]
+		length := uint(l.fixed + a.total&l.modrmMask)
+		next = at + uint(uint8(lead)/8) + length
+		e := &t.entries[lead.shapeKey(uint8(word), a)]
+		if !e.isSkimmed || next > s.size {
 			break
 		}
-		hasher = hasher.With(e.strict, e.loose)
-		s.skimmed[uint8(count)] = skimmed{uint32(at), hasREX + length, e.flow}
-		count += int(e.notable | (length+bias)>>4)
-		last, at = at, end
+		s.skimmed[count], s.last = skimmed{uint32(at), uint32(next), e.flow}, int(at)
+		count += e.notable | oneIf(length >= s.wideLength)
+		s.Hasher = s.With(e.strict, e.loose)
 	}
-	s.Hasher, s.last = hasher, last
 	return at, count
 }
 
 // staysInside reports whether an instruction is a direct jump to a place in the range.
 func (s *scanner) staysInside(i skimmed) bool {
-	if i.flow != Jump && i.flow != CondJump || i.start+uint32(i.size) < 4 {
+	if i.flow != Jump && i.flow != CondJump || i.end < 4 {
 		return false
 	}
-	end, isShort := i.start+uint32(i.size), oneIf(i.size < 4)
-	distance := int32(binary.LittleEndian.Uint32(s.code[end-4:end])) >> (isShort * 24 & 31)
-	return end+uint32(distance) < s.Size()
+	isShort := oneIf(i.end-i.start < 4)
+	distance := int32(binary.LittleEndian.Uint32(s.code[i.end-4:i.end])) >> (isShort * 24 & 31)
+	return uint(i.end+uint32(distance)) < s.size
 }
 
 // examine records the references and the flow of the instruction at an offset.
-func (s *scanner) examine(inst *Inst, at int) {
+func (s *scanner) examine(inst *Inst, at uint) {
 	code, addr := s.code[at:], vaddr.Add(s.Start, uint32(at))
 	if inst.RIPRelative() {
 		s.add(addr, inst.RelativeOperand(code, addr), inst.purpose())

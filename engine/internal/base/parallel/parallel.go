@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -84,6 +85,20 @@ func (w Workers) Try(n int, do func(worker, item int) error) error {
 		}
 	})
 	return first
+}
+
+// Runs divides the items below n into runs of neighbours, and returns the result of do for each, in order.
+// It suits items that take a few nanoseconds each.
+func Runs[T any](w Workers, n int, do func(start, end int) T) []T {
+	const length = 1 << 12
+	results := make([]T, (n+length-1)/length)
+	w.Each(len(results), func(_, run int) { results[run] = do(run*length, min((run+1)*length, n)) })
+	return results
+}
+
+// Gather is Runs for work that appends what it finds to a list. It returns all of that, in order.
+func Gather[T any](w Workers, n int, collect func(start, end int, found []T) []T) []T {
+	return slices.Concat(Runs(w, n, func(start, end int) []T { return collect(start, end, nil) })...)
 }
 
 // Run runs the tasks side by side.

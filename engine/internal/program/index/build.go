@@ -2,6 +2,7 @@ package index
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/memo"
@@ -39,6 +40,8 @@ type builder struct {
 	fromGOT map[FuncID][]Ref
 	// derived are the addresses that code comes by with no field that could be patched, in the order of their sites.
 	derived []Ref
+	// startUses holds, by range, a bit for each Use with which code refers to its start.
+	startUses []atomic.Uint32
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
 	innerWords []cell
 
@@ -70,7 +73,7 @@ func Build(file *elffile.File, runtime Runtime, known *memo.Memo, workers parall
 		Index: &Index{File: file, Arch: machines.Of(file)}, workers: workers, memo: known, runtime: runtime,
 		biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}, halves: map[vaddr.In]vaddr.In{}, relaxedPages: map[vaddr.In]bool{},
 	}
-	b.findFunctions()
+	b.workers.Run(b.findFunctions, b.findObjects)
 	if err := b.findReferences(); err != nil {
 		return nil, err
 	}
@@ -109,7 +112,7 @@ func (b *builder) findReferences() error {
 	b.linkParts()
 	b.applyConventions()
 	b.classifyReferences()
-	b.workers.Run(b.findCells, b.findObjects, b.findImports)
+	b.workers.Run(b.findCells, b.findImports)
 	b.findNoReturnImports()
 	b.keepDoubtfulLabels()
 	b.findSwitches()

@@ -11,14 +11,13 @@ import (
 // ParentName returns the function that a compiler's "name.cold", "name.cold.N",
 // "name.eh" or "name.__part.N" was split off.
 func ParentName(name string) (string, bool) {
-	last := strings.LastIndexByte(name, '.')
-	if last < 0 {
-		return "", false
+	for _, suffix := range [...]string{".cold", ".eh"} {
+		if parent, ok := strings.CutSuffix(name, suffix); ok {
+			return parent, true
+		}
 	}
-	if name[last:] == ".cold" || name[last:] == ".eh" {
-		return name[:last], true
-	}
-	if strings.Trim(name[last+1:], "0123456789") != "" {
+	last := len(strings.TrimRightFunc(name, func(r rune) bool { return '0' <= r && r <= '9' })) - 1
+	if last < 0 || name[last] != '.' {
 		return "", false
 	}
 	if parent, ok := strings.CutSuffix(name[:last], ".cold"); ok {
@@ -36,9 +35,9 @@ func (b *builder) isPartName(symbol uint32) bool {
 func (b *builder) linkParts() {
 	parents := b.findParents()
 	// A range that is called is a function, whatever its name. Clang's "name.cold.N" is one.
-	for i := range b.Refs {
-		if ref := &b.Refs[i]; ref.Use == Call && ref.Func != None {
-			parents[ref.Func] = None
+	for id := range FuncID(len(parents)) {
+		if parents[id] != None && b.isCalled(id) {
+			parents[id] = None
 		}
 	}
 	for id := FuncID(len(b.Funcs) - 1); id >= 0; id-- {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -24,14 +25,14 @@ func (b *builder) findRanges() {
 			continue
 		}
 		if sym.IsFunction() {
-			keys = append(keys, uint64(b.File.Address(sym.Value))<<32|uint64(i))
+			keys = append(keys, vaddr.SortKey(b.File.Address(sym.Value), uint32(i)))
 		}
 		if !sym.IsFunction() || sym.Size == 0 {
 			b.markers = append(b.markers, uint32(i))
 		}
 	}
 	b.findDataInCode(mappings)
-	slices.Sort(keys)
+	keys = vaddr.SortKeys(keys)
 	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)+64), make([]uint32, 0, len(keys)+64)
 	for _, section := range b.File.Loaded {
 		if !section.IsCode() {
@@ -75,11 +76,6 @@ func (b *builder) findDataInCode(mappings []uint32) {
 // divideSection adds the ranges of one code section. Each key is address<<32 | symbol, and they are sorted.
 func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 	firstID, covered := len(b.Funcs), section.Start()
-	addGap := func(end vaddr.In) {
-		if !b.Arch.IsFiller(section.Data[covered-section.Start() : end-section.Start()]) {
-			b.addRange(covered, end, 0, Unnamed)
-		}
-	}
 	for len(keys) > 0 {
 		addr, symbol := vaddr.In(keys[0]>>32), uint32(keys[0])
 		for ; len(keys) > 0 && vaddr.In(keys[0]>>32) == addr; keys = keys[1:] {
@@ -103,17 +99,49 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 				end = vaddr.In(keys[0] >> 32)
 			}
 		}
-		addGap(addr)
 		b.addRange(addr, end, symbol, why)
 		covered = end
 	}
-	addGap(section.End())
+	b.addGaps(section, firstID)
 	// Programs find the other sections' functions through __start_ and __stop_ symbols.
 	if name := section.Name; name != ".text" && name != ".ltext" && !strings.HasPrefix(name, ".text.") {
 		for id := firstID; id < len(b.Funcs); id++ {
 			b.Funcs[id].Immovable = OutsideText
 		}
 	}
+}
+
+// addGaps adds the unnamed code around the ranges of a section, which are those from firstID on.
+func (b *builder) addGaps(section *elffile.Section, firstID int) {
+	named, symbols := b.Funcs[firstID:], b.mainSymbol[firstID:]
+	gapBefore := func(i int) vaddr.InRange {
+		gap := section.Range()
+		if i > 0 {
+			gap.Start = named[i-1].End()
+		}
+		if i < len(named) {
+			gap.End = named[i].Addr
+		}
+		return gap
+	}
+	afterGaps := parallel.Gather(b.workers, len(named)+1, func(start, end int, found []int) []int {
+		for i := start; i < end; i++ {
+			if gap := gapBefore(i); !b.Arch.IsFiller(section.Data[gap.Start-section.Start() : gap.End-section.Start()]) {
+				found = append(found, i)
+			}
+		}
+		return found
+	})
+	if len(afterGaps) == 0 {
+		return
+	}
+	named, symbols, b.Funcs, b.mainSymbol = slices.Clone(named), slices.Clone(symbols), b.Funcs[:firstID], b.mainSymbol[:firstID]
+	done := 0
+	for _, i := range afterGaps {
+		b.Funcs, b.mainSymbol, done = append(b.Funcs, named[done:i]...), append(b.mainSymbol, symbols[done:i]...), i
+		b.addRange(gapBefore(i).Start, gapBefore(i).End, 0, Unnamed)
+	}
+	b.Funcs, b.mainSymbol = append(b.Funcs, named[done:]...), append(b.mainSymbol, symbols[done:]...)
 }
 
 // outranks reports whether symbol is a better name for a range than its alias other: it is larger, or as large and

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -36,16 +37,19 @@ func compareCells(a, b cell) int {
 
 // findCells lists the code addresses in data.
 func (b *builder) findCells() {
-	for i := range b.Pointers {
-		ref := &b.Pointers[i]
-		if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.runtime.Code.Has(ref.Target) {
-			continue
+	b.cells = parallel.Gather(b.workers, len(b.Pointers), func(start, end int, cells []cell) []cell {
+		for i := start; i < end; i++ {
+			ref := &b.Pointers[i]
+			if ref.Use == PatchSite || ref.Use == Guess && b.HasRelocations || !ref.Field.IsPointer() || ref.Func == None && !b.isWatched(ref.Target) || b.runtime.Code.Has(ref.Target) {
+				continue
+			}
+			// Most linkers write a relocation's addend in its place as well, which makes two pointers.
+			if place := b.SlotOf(ref); !b.biased[place] {
+				cells = append(slices.Grow(cells, end-i), cell{place: place, value: ref.Target})
+			}
 		}
-		// Most linkers write a relocation's addend in its place as well, which makes two pointers.
-		if place := b.SlotOf(ref); !b.biased[place] {
-			b.cells = append(b.cells, cell{place: place, value: ref.Target})
-		}
-	}
+		return cells
+	})
 	// A library's own exported functions are found through its symbols.
 	for r := range b.symbolicRelocations {
 		if r.Symbol == 0 {
@@ -55,8 +59,7 @@ func (b *builder) findCells() {
 			b.cells = append(b.cells, cell{place: b.File.Address(r.Addr), value: b.symbolPlus(sym, r.Addend)})
 		}
 	}
-	slices.SortFunc(b.cells, compareCells)
-	b.cells = slices.Compact(b.cells)
+	b.cells = slices.Compact(sortedBy(b.cells, func(c *cell) vaddr.In { return c.place }, compareCells))
 }
 
 // cellsIn returns those of the cells whose places are in a span.
@@ -68,12 +71,16 @@ func cellsIn(cells []cell, s vaddr.InRange) []cell {
 // findObjects lists the variables. A section of the program's own is one array.
 func (b *builder) findObjects() {
 	symbols := &b.File.Symbols
+	isCustom := make([]bool, len(b.File.Sections))
+	for i := range isCustom {
+		isCustom[i] = isCustomSection(&b.File.Sections[i])
+	}
 	for i := range symbols.List {
 		sym := &symbols.List[i]
 		if sym.Type() != elf.STT_OBJECT || sym.Size < 8 {
 			continue
 		}
-		if home := b.File.Home(sym); home != nil && !isCustomSection(home) {
+		if home := b.File.Home(sym); home != nil && !isCustom[sym.Shndx] {
 			name := symbols.Name(uint32(i))
 			span := vaddr.Between(b.File.Address(sym.Value), b.File.Address(min(sym.Value+sym.Size, home.Addr+home.Size)))
 			b.objects = append(b.objects, object{span, strings.HasPrefix(name, "_ZTV") || strings.HasPrefix(name, "_ZTC")})
@@ -84,7 +91,7 @@ func (b *builder) findObjects() {
 			b.objects = append(b.objects, object{InRange: vaddr.Between(section.Start(), section.End())})
 		}
 	}
-	slices.SortFunc(b.objects, func(a, b object) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+	b.objects = sortedBy(b.objects, func(o *object) vaddr.In { return o.Start }, func(a, b object) int { return cmp.Compare(a.End, b.End) })
 }
 
 // objectAt returns the object that holds addr, or an empty one.

@@ -1,7 +1,6 @@
 package index
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -12,45 +11,40 @@ import (
 // put through arithmetic other than addition, or carried beyond the limits in inspect_follow.go. Most such addresses
 // are callbacks, which are safe to move. This file has two rules for spotting the rest from the code around them.
 
-// funcOperand is an instruction's field that gives a function's address.
-type funcOperand struct {
-	site     vaddr.In
-	function FuncID
-}
-
 // findMarkerPairs finds pairs of functions that exist only to mark a range, such as `void begin(void) {}` and `void
 // end(void) {}`. Both are tiny and never called by name, their addresses are taken close together, and the code
 // between them is called.
 func (b *builder) findMarkerPairs(inspections []inspection) (ranges []vaddr.InRange) {
 	const tiny, together = 32, 48
-	isCalled := make([]bool, len(b.Funcs))
-	var operands []funcOperand
+	mayMark := func(id FuncID) bool {
+		return id != None && b.Funcs[id].Size <= tiny && !b.isBranchedTo(id) && b.Arch.IsTrivialFunction(b.Code(&b.Funcs[id]))
+	}
+	var operands []Ref
+	// The large code model of x86-64 has its addresses among the pointers.
 	for _, refs := range [][]Ref{b.Refs, b.derived, b.Pointers} {
-		for i := range refs {
-			switch ref := &refs[i]; {
-			case ref.Func == None:
-			case ref.Use.IsBranch():
-				isCalled[ref.Func] = true
-			// The large code model of x86-64 has its addresses among the pointers.
-			case b.Funcs[ref.Func].Size <= tiny && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site):
-				operands = append(operands, funcOperand{ref.Site, ref.Func})
-			}
+		for _, ref := range b.refsWhere(refs, func(ref *Ref) bool {
+			return !ref.Use.IsBranch() && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site) && mayMark(ref.Func)
+		}) {
+			operands = append(operands, *ref)
 		}
 	}
 	// A load from the GOT may be for a call, so it counts only if the address is then stored.
 	for _, in := range inspections {
-		if id := b.StartingAt(in.value); in.wasLoaded && in.effect&arch.Escapes != 0 && in.table.End == 0 && id != None && b.Funcs[id].Size <= tiny {
-			operands = append(operands, funcOperand{in.origin, id})
+		if id := b.StartingAt(in.value); in.wasLoaded && in.effect&arch.Escapes != 0 && in.table.End == 0 && mayMark(id) {
+			operands = append(operands, Ref{Site: in.origin, Func: id})
 		}
 	}
-	slices.SortStableFunc(operands, func(a, b funcOperand) int { return cmp.Compare(a.site, b.site) })
-	operands = slices.DeleteFunc(operands, func(t funcOperand) bool {
-		return isCalled[t.function] || !b.Arch.IsTrivialFunction(b.Code(&b.Funcs[t.function]))
-	})
+	slices.SortStableFunc(operands, bySite)
+	hasCalled := func(first, end FuncID) bool {
+		for first < end && !b.isBranchedTo(first) {
+			first++
+		}
+		return first < end
+	}
 	for i := 1; i < len(operands); i++ {
-		first, last := min(operands[i-1].function, operands[i].function), max(operands[i-1].function, operands[i].function)
+		first, last := min(operands[i-1].Func, operands[i].Func), max(operands[i-1].Func, operands[i].Func)
 		span := vaddr.Between(b.Funcs[first].Addr, b.Funcs[last].End())
-		if operands[i].site-operands[i-1].site <= together && span.Size() <= maxDoubtfulRange && slices.Contains(isCalled[first:last], true) {
+		if operands[i].Site-operands[i-1].Site <= together && span.Size() <= maxDoubtfulRange && hasCalled(first, last) {
 			ranges = append(ranges, span)
 		}
 	}
@@ -92,10 +86,9 @@ func (j *rangeFinder) keepEscaping(inspections []inspection) {
 			stored[in.value] = true
 		}
 	}
-	for i := 0; i < len(j.Refs) && len(stored) > 0; i++ {
-		if ref := &j.Refs[i]; ref.Use.IsBranch() && ref.Func != None && j.Funcs[ref.Func].Has(AddressTaken) && stored[ref.Target] {
-			j.keptBytes = append(j.keptBytes, vaddr.Between(ref.Target, ref.Target+1))
-			delete(stored, ref.Target)
+	for addr := range stored {
+		if id := j.EntryAt(addr); id != None && j.isBranchedTo(id) && j.Funcs[id].Has(AddressTaken) {
+			j.keptBytes = append(j.keptBytes, vaddr.Between(addr, addr+1))
 		}
 	}
 }

@@ -16,10 +16,8 @@ func (b *builder) findMerelyListed() {
 		return
 	}
 	held := make([]bool, len(b.Funcs))
-	for i := range b.Refs {
-		if ref := &b.Refs[i]; ref.Func != None && !ref.Use.IsBranch() {
-			held[ref.Func] = true
-		}
+	for _, ref := range b.refsWhere(b.Refs, func(ref *Ref) bool { return ref.Func != None && !ref.Use.IsBranch() }) {
+		held[ref.Func] = true
 	}
 	for i := range b.derived {
 		if id := b.derived[i].Func; id != None {

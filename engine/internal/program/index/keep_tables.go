@@ -154,6 +154,20 @@ func (b *builder) inJumpTable(addr vaddr.In) bool {
 	return i >= 0 && b.Tables[i].Range(b.Tables[i].MaxEntries).Has(addr)
 }
 
+// outsideJumpTables deletes the addresses that are inJumpTable from a sorted list.
+func (b *builder) outsideJumpTables(list []vaddr.In) []vaddr.In {
+	kept, tables, table := list[:0], b.Tables, vaddr.InRange{}
+	for _, addr := range list {
+		for ; len(tables) > 0 && tables[0].Addr <= addr; tables = tables[1:] {
+			table = tables[0].Range(tables[0].MaxEntries)
+		}
+		if !table.Has(addr) {
+			kept = append(kept, addr)
+		}
+	}
+	return kept
+}
+
 // keepPlaces keeps the functions in which an instruction starts at one of the addresses.
 func (b *builder) keepPlaces(places []vaddr.In) {
 	slices.Sort(places)
@@ -179,7 +193,7 @@ func (b *builder) keepPlaces(places []vaddr.In) {
 func (b *builder) guessRelativeWords() {
 	const vtableHeader = 16
 	slices.Sort(b.relativeWords)
-	words := slices.DeleteFunc(b.relativeWords, b.inJumpTable)
+	words := b.outsideJumpTables(b.relativeWords)
 	bases := b.findBases(words, vtableHeader)
 	var pinned []vaddr.InRange
 	runStart, previous := vaddr.In(0), vaddr.In(0)
@@ -221,14 +235,18 @@ func (b *builder) guessRelativeWords() {
 // findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
 // most so many bytes before one.
 func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In) {
-	for _, refs := range [][]Ref{b.Refs, b.derived} {
-		for i := 0; i < len(refs) && len(words) > 0; i++ {
-			if ref := &refs[i]; ref.Use == Address && ref.Target+before >= words[0] && ref.Target <= words[len(words)-1] {
-				if next, _ := slices.BinarySearch(words, ref.Target); words[next]-ref.Target <= before {
-					bases = append(bases, ref.Target)
-				}
-			}
+	if len(words) == 0 {
+		return nil
+	}
+	isBase := func(ref *Ref) bool {
+		if ref.Target+before < words[0] || ref.Target > words[len(words)-1] || ref.Use != Address {
+			return false
 		}
+		next, _ := slices.BinarySearch(words, ref.Target)
+		return words[next]-ref.Target <= before
+	}
+	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.derived, isBase)) {
+		bases = append(bases, ref.Target)
 	}
 	slices.Sort(bases)
 	return bases

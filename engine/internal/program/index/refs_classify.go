@@ -3,6 +3,7 @@ package index
 import (
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -20,13 +21,22 @@ func (b *builder) classifyReferences() {
 		}
 		return b.directory.covers(ref.Target) && (ref.Func == None || !ref.Use.IsBranch() || ref.Fixed)
 	}
-	for id := range FuncID(len(b.Funcs)) {
-		refs := b.RefsOf(id)
-		for i := range refs {
-			if inCode(&refs[i]) {
-				b.classify(&refs[i], id)
+	type refFrom struct {
+		*Ref
+		from FuncID
+	}
+	for _, found := range parallel.Gather(b.workers, len(b.Funcs), func(start, end int, found []refFrom) []refFrom {
+		for id := FuncID(start); id < FuncID(end); id++ {
+			refs := b.RefsOf(id)
+			for i := range refs {
+				if inCode(&refs[i]) {
+					found = append(found, refFrom{&refs[i], id})
+				}
 			}
 		}
+		return found
+	}) {
+		b.classify(found.Ref, found.from)
 	}
 	for i := range b.derived {
 		if ref := &b.derived[i]; inCode(ref) {
@@ -36,12 +46,28 @@ func (b *builder) classifyReferences() {
 	b.workers.Each(len(b.Pointers), func(_, i int) { b.Pointers[i].Func = b.StartingAt(b.Pointers[i].Target) })
 	sites := b.siteTables()
 	for i := range b.Pointers {
-		if ref := &b.Pointers[i]; (inCode(ref) || len(sites) > 0) && !b.classifySite(ref, sites) {
+		switch ref := &b.Pointers[i]; {
+		case len(sites) > 0 && b.classifySite(ref, sites):
+		case ref.Func != None && !isPart[ref.Func]:
+			b.mark(ref.Func, entryFlags(ref))
+		case inCode(ref) || len(sites) > 0:
 			b.classify(ref, None)
 		}
 	}
 	slices.Sort(b.Labels)
 	b.Labels = slices.Compact(b.Labels)
+}
+
+// refsWhere returns the references that pass a test, in order. All workers run the test.
+func (b *builder) refsWhere(refs []Ref, test func(*Ref) bool) []*Ref {
+	return parallel.Gather(b.workers, len(refs), func(start, end int, found []*Ref) []*Ref {
+		for i := start; i < end; i++ {
+			if test(&refs[i]) {
+				found = append(found, &refs[i])
+			}
+		}
+		return found
+	})
 }
 
 // classify marks the target of one reference with what follows from it. The reference is in range from, or in data if

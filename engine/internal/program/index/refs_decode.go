@@ -3,6 +3,7 @@ package index
 import (
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -17,6 +18,7 @@ func (b *builder) decode() {
 			starts, size = append(starts, id+1), 0
 		}
 	}
+	b.startUses = make([]atomic.Uint32, len(b.Funcs))
 	batches := make([][]Ref, len(starts)-1)
 	scratch, decoders := make([][]Ref, b.workers.Count()), b.newDecodeWorkers()
 	b.workers.Each(len(batches), func(worker, i int) {
@@ -29,6 +31,7 @@ func (b *builder) decode() {
 		for j := range refs {
 			refs[j].Func = b.StartingAt(refs[j].Target)
 		}
+		b.noteStartUses(refs)
 		scratch[worker], batches[i] = refs, slices.Clone(refs)
 	})
 	firsts := make([]int, len(batches)+1)
@@ -43,6 +46,24 @@ func (b *builder) decode() {
 		}
 	})
 	b.gatherDerived(decoders)
+}
+
+// noteStartUses spares later passes a search through all references.
+func (b *builder) noteStartUses(refs []Ref) {
+	for i := range refs {
+		// Only the first of a function's many callers need write.
+		if ref := &refs[i]; ref.Func != None && b.startUses[ref.Func].Load()>>ref.Use&1 == 0 {
+			b.startUses[ref.Func].Or(1 << ref.Use)
+		}
+	}
+}
+
+// isCalled reports whether a direct call leads to the start of a range.
+func (b *builder) isCalled(id FuncID) bool { return b.startUses[id].Load()&(1<<Call) != 0 }
+
+// isBranchedTo reports whether a range is a function, and a direct call or jump leads to its entry.
+func (b *builder) isBranchedTo(id FuncID) bool {
+	return b.startUses[id].Load()&(1<<Call|1<<Jump) != 0 && b.Funcs[id].Parent == None
 }
 
 // decodeWorker is one goroutine's scratch space.
@@ -114,17 +135,20 @@ var uses = [...]Use{arch.ToCall: Call, arch.ToJump: Jump, arch.ToHold: Address, 
 // appendRef adds an operand, unless it is a plain number. One with no relocation that equals a function's
 // address may still be an address, and is added as a Guess.
 func (b *builder) appendRef(refs []Ref, found *arch.Reference) []Ref {
-	ref := Ref{Site: found.Site, Target: found.Target, Field: found.Field, Use: uses[found.Purpose], Fixed: found.Fixed, Lead: found.Lead}
+	// It is filled in where it lies, since a copy would have to wait for each of its small fields.
+	refs = append(refs, Ref{})
+	ref := &refs[len(refs)-1]
+	ref.Site, ref.Target, ref.Field, ref.Use, ref.Fixed, ref.Lead = found.Site, found.Target, found.Field, uses[found.Purpose], found.Fixed, found.Lead
 	switch {
 	case ref.Field.IsBits():
-		b.checkHalf(&ref, found)
+		b.checkHalf(ref, found)
 	case ref.Field.IsRelative() || b.absoluteSites.has(ref.Site):
 	case found.OutOfRange || !b.mayBeUnrelocated(ref.Target):
-		return refs
+		return refs[:len(refs)-1]
 	default:
 		ref.Use, ref.Fixed = Guess, true
 	}
-	return append(refs, ref)
+	return refs
 }
 
 // mayBeUnrelocated reports whether a number with no relocation is worth recording as a possible address.
@@ -140,10 +164,7 @@ func (b *builder) mayBeUnrelocated(number vaddr.In) bool {
 // among the code.
 func (b *builder) appendStrayAbsolute(f *Func, refs []Ref, firstRef int) []Ref {
 	known, code := refs[firstRef:], b.File.At(f.Addr)
-	for site := f.Addr; site < f.End(); site++ {
-		if !b.absoluteSites.has(site) {
-			continue
-		}
+	for site := b.absoluteSites.next(f.Addr, f.End()); site < f.End(); site = b.absoluteSites.next(site+1, f.End()) {
 		for len(known) > 0 && known[0].Site < site {
 			known = known[1:]
 		}

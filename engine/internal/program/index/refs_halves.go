@@ -26,9 +26,14 @@ func (b *builder) noteHalf(site, target vaddr.In) {
 	}
 }
 
-// noteRelaxedPage records the site if the linker has found that the next instruction reaches the target by itself.
+// isRelaxedPage reports whether the linker has found that the instruction after that for a page reaches the target by itself.
+func (b *builder) isRelaxedPage(site vaddr.In) bool {
+	inst, ok := b.Arch.Decode(b.File.At(site), site)
+	return ok && inst.IsNop()
+}
+
 func (b *builder) noteRelaxedPage(site vaddr.In) {
-	if inst, ok := b.Arch.Decode(b.File.At(site), site); ok && inst.IsNop() {
+	if b.isRelaxedPage(site) {
 		b.relaxedPages[site] = true
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -100,14 +101,17 @@ func (b *builder) sitesOf(addresses map[vaddr.In]bool) (sites []vaddr.In) {
 	if len(addresses) == 0 {
 		return nil
 	}
-	wanted := bitmap{b.image.Start, make([]uint64, (b.image.End-b.image.Start)/64+1)}
+	// Most targets are ruled out by their low bits, without the map.
+	var mayBeWanted [1 << 14]bool
 	for addr := range addresses {
-		wanted.add(addr)
+		mayBeWanted[int(addr/4)%len(mayBeWanted)] = true
 	}
-	for i := range b.Refs {
-		if wanted.has(b.Refs[i].Target) {
-			sites = append(sites, b.Refs[i].Site)
+	return parallel.Gather(b.workers, len(b.Refs), func(start, end int, sites []vaddr.In) []vaddr.In {
+		for _, ref := range b.Refs[start:end] {
+			if mayBeWanted[int(ref.Target/4)%len(mayBeWanted)] && addresses[ref.Target] {
+				sites = append(sites, ref.Site)
+			}
 		}
-	}
-	return sites
+		return sites
+	})
 }

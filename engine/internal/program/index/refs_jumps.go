@@ -88,16 +88,19 @@ type labelWord struct{ place, label vaddr.In }
 
 func (b *builder) newJumpData(ids []FuncID) *jumpData {
 	d := &jumpData{builder: b, labelWords: map[FuncID][]labelWord{}}
-	for _, id := range ids {
-		for part := range b.Parts(id) {
+	starts := make([][]vaddr.In, b.workers.Count())
+	b.workers.Each(len(ids), func(worker, i int) {
+		found := starts[worker]
+		for part := range b.Parts(ids[i]) {
 			for _, ref := range b.RefsOf(part) {
 				if ref.Use == Address || ref.Use == Read && !ref.Field.IsRelative() {
-					d.starts = append(d.starts, ref.Target)
+					found = append(found, ref.Target)
 				}
 			}
 		}
-	}
-	slices.Sort(d.starts)
+		starts[worker] = found
+	})
+	d.starts = sortedBy(slices.Concat(starts...), func(addr *vaddr.In) vaddr.In { return *addr }, cmp.Compare)
 	d.starts = slices.Compact(d.starts)
 	for i := range b.Pointers {
 		if ref := &b.Pointers[i]; ref.Use == Label {
@@ -207,7 +210,7 @@ func (d *jumpData) storedLabels(words []labelWord, addr vaddr.In, whole bool, li
 // cases returns the positions that a table's entries lead to, by a find like that of a listing. It stops at the first
 // entry that can't belong to the table, or after limit cases unless that is 0.
 func (d *jumpData) cases(t *arch.Table, limit uint32, find func(vaddr.In) (position int, inside bool)) (cases []int) {
-	const maxForeignRun = 64
+	const maxForeignRun, usualCases = 64, 512
 	section := d.File.SectionAt(t.Addr)
 	if section == nil || section.Data == nil || section.Has(elf.SHF_WRITE|elf.SHF_EXECINSTR) {
 		return nil
@@ -228,6 +231,9 @@ func (d *jumpData) cases(t *arch.Table, limit uint32, find func(vaddr.In) (posit
 		// Finding the end takes a search, which is put off until the first entry has shown that this may be a table.
 		if i == 0 {
 			count = vaddr.Distance(t.Addr, min(d.endOf(t.Addr), d.objectAfter(t))) / uint32(t.EntrySize)
+			if len(cases) > 0 && limit == 0 {
+				cases = slices.Grow(cases, int(min(count, usualCases)))
+			}
 		}
 	}
 	return cases

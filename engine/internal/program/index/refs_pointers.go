@@ -9,6 +9,7 @@ import (
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -117,28 +118,51 @@ func (b *builder) addPointer(site vaddr.In, field arch.Field) {
 // readDynamic adds the pointers that the loader fills in. The address of each is in its relocation's addend.
 func (b *builder) readDynamic(section *elffile.Section) {
 	list := flat.Records[elffile.Relocation](section.Data)
+	// Each run of relocations writes its pointers to as many places of its own.
+	first := len(b.Pointers)
 	b.Pointers = slices.Grow(b.Pointers, len(list))
-	var copies []vaddr.In
-	for i := range list {
-		r := &list[i]
-		slot, inImage := b.File.Base.In(r.Addr)
-		patched := b.RangeAt(slot)
-		if patched != None {
-			b.keepBytes(patched, UnsupportedRelocation)
+	runs := parallel.Runs(b.workers, len(list), func(start, end int) dynamicPointers {
+		found := dynamicPointers{addends: b.Pointers[first+start : first+start : first+end]}
+		for i := start; i < end; i++ {
+			found.read(b, &list[i], vaddr.Add(section.Start(), uint32(i*elffile.RelocationSize+elffile.AddendOffset)))
 		}
-		target, ok := b.File.Base.In(uint64(r.Addend))
-		if kind := b.Arch.KindOf(r); !ok || kind != arch.RelocRelative && kind != arch.RelocIRelative {
-			continue
-		}
-		addend := vaddr.Add(section.Start(), uint32(i*elffile.RelocationSize+elffile.AddendOffset))
-		b.Pointers = append(b.Pointers, Ref{Site: addend, Target: target, Field: pointerField, Use: Address, Fixed: patched != None})
-		// Most linkers write the addend in the slot as well.
-		if value, ok := b.word(slot, pointerField); inImage && ok && value == target {
-			copies = append(copies, slot)
+		return found
+	})
+	for _, run := range runs {
+		b.Pointers = append(b.Pointers, run.addends...)
+		for _, id := range run.patched {
+			b.keepBytes(id, UnsupportedRelocation)
 		}
 	}
-	for _, slot := range copies {
-		b.addPointer(slot, pointerField)
+	for _, run := range runs {
+		for _, slot := range run.copies {
+			b.addPointer(slot, pointerField)
+		}
+	}
+}
+
+// dynamicPointers is what some dynamic relocations show.
+type dynamicPointers struct {
+	addends []Ref
+	// copies are the slots in which the linker has written the addend as well, as most do.
+	copies []vaddr.In
+	// patched are the ranges that the loader writes to.
+	patched []FuncID
+}
+
+func (found *dynamicPointers) read(b *builder, r *elffile.Relocation, addend vaddr.In) {
+	slot, inImage := b.File.Base.In(r.Addr)
+	patched := b.RangeAt(slot)
+	if patched != None {
+		found.patched = append(found.patched, patched)
+	}
+	target, ok := b.File.Base.In(uint64(r.Addend))
+	if kind := b.Arch.KindOf(r); !ok || kind != arch.RelocRelative && kind != arch.RelocIRelative {
+		return
+	}
+	found.addends = append(found.addends, Ref{Site: addend, Target: target, Field: pointerField, Use: Address, Fixed: patched != None})
+	if value, ok := b.word(slot, pointerField); inImage && ok && value == target {
+		found.copies = append(found.copies, slot)
 	}
 }
 

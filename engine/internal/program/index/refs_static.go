@@ -2,8 +2,10 @@ package index
 
 import (
 	"debug/elf"
+	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -19,18 +21,60 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 	}
 	b.HasRelocations = b.HasRelocations || section.IsCode()
 	inCode := section.IsCode()
-	for i := range list {
-		r := &list[i]
-		// Nearly all are plain calls and RIP-relative operands, which decoding finds.
-		if inCode && b.Arch.KindOf(r) == arch.RelocPCRelative && b.Arch.OperandOffset(r) == 0 {
-			continue
+	isDamaged := func(r *elffile.Relocation) bool {
+		return int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && b.Arch.KindOf(r) != arch.RelocNone
+	}
+	// The workers sift out the few that take a change to the index.
+	type sifted struct {
+		relativeWords []vaddr.In
+		others        []*elffile.Relocation
+	}
+	runs := parallel.Runs(b.workers, len(list), func(start, end int) (run sifted) {
+		for i := start; i < end; i++ {
+			r := &list[i]
+			switch kind := b.Arch.KindOf(r); {
+			case inCode && kind == arch.RelocPCRelative && b.Arch.OperandOffset(r) == 0: // as nearly all are, which decoding finds
+			case isDamaged(r):
+				run.others = append(run.others, r)
+			case isRelativeWord(kind, inCode) && b.File.Symbols.List[r.Symbol].Type() == elf.STT_SECTION:
+				run.relativeWords = append(slices.Grow(run.relativeWords, end-i), b.File.Address(r.Addr))
+			case b.mayMatter(r, kind, inCode):
+				run.others = append(run.others, r)
+			}
 		}
-		if int(r.Symbol) >= len(b.File.Symbols.List) || r.Addr-section.Addr >= section.Size && b.Arch.KindOf(r) != arch.RelocNone {
-			return elffile.Damaged("bad relocation in %q", relocations.Name)
+		return run
+	})
+	for _, run := range runs {
+		b.relativeWords = append(b.relativeWords, run.relativeWords...)
+		for _, r := range run.others {
+			if isDamaged(r) {
+				return elffile.Damaged("bad relocation in %q", relocations.Name)
+			}
+			b.readOneStatic(r, inCode)
 		}
-		b.readOneStatic(r, inCode)
 	}
 	return nil
+}
+
+func isRelativeWord(kind arch.RelocKind, inCode bool) bool {
+	return kind == arch.RelocRelativeWord || kind == arch.RelocPCRelative && !inCode
+}
+
+// mayMatter is false for the common relocations with which readOneStatic would do nothing.
+func (b *builder) mayMatter(r *elffile.Relocation, kind arch.RelocKind, inCode bool) bool {
+	sym := &b.File.Symbols.List[r.Symbol]
+	mayLeadToCode := func(offset int64) bool { return sym.IsFunction() || b.isCodeAddress(b.symbolPlus(sym, offset)) }
+	switch kind {
+	case arch.RelocAbsolute:
+		return !b.File.IsPIC() || r.Addend != 0 && b.mayPin(sym, b.symbolPlus(sym, r.Addend))
+	case arch.RelocPCRelative:
+		return !inCode || b.mayPin(sym, b.symbolPlus(sym, b.Arch.OperandOffset(r)))
+	case arch.RelocPage:
+		return mayLeadToCode(r.Addend) || b.isRelaxedPage(b.File.Address(r.Addr))
+	case arch.RelocPageOffset:
+		return mayLeadToCode(r.Addend)
+	}
+	return kind != arch.RelocNone && kind != arch.RelocNoAddress
 }
 
 func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
@@ -49,7 +93,7 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 			b.addPointer(site, b.Arch.AbsoluteField(r))
 		}
 	case arch.RelocPCRelative, arch.RelocRelativeWord:
-		if inCode && kind == arch.RelocPCRelative {
+		if !isRelativeWord(kind, inCode) {
 			b.pinOffsetFrom(sym, site, b.symbolPlus(sym, b.Arch.OperandOffset(r)))
 			break
 		}
@@ -110,6 +154,15 @@ func (b *builder) pinSymbol(sym *elffile.Symbol) {
 	if sym.Type() != elf.STT_SECTION && b.File.Home(sym) != nil {
 		b.mark(b.RangeAt(b.File.Address(sym.Value)), AddressPinned)
 	}
+}
+
+// mayPin reports whether pinOffsetFrom has anything to do.
+func (b *builder) mayPin(sym *elffile.Symbol, target vaddr.In) bool {
+	if sym.IsFunction() || !b.directory.covers(target) {
+		return sym.IsFunction()
+	}
+	home := b.File.Home(sym)
+	return home == nil || !home.IsCode()
 }
 
 // pinOffsetFrom handles a relocation for `symbol + n`. Its value may lie in a function that the program does not mean,

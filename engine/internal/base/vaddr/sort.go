@@ -1,17 +1,13 @@
-package unwind
+package vaddr
 
-import (
-	"slices"
+import "slices"
 
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
-)
+// SortKey packs addr<<32 | payload, so that one sort of integers orders by address.
+func SortKey[P Place](addr P, payload uint32) uint64 { return uint64(addr)<<32 | uint64(payload) }
 
-// sortKey packs addr<<32 | payload, so that one sort of integers orders by address.
-func sortKey[P vaddr.Place](addr P, payload uint32) uint64 { return uint64(addr)<<32 | uint64(payload) }
-
-// sortKeys sorts by address and keeps the order of ties. It may reuse keys.
-// It is a radix sort, as comparing would take most of the time of Parse.
-func sortKeys(keys []uint64) []uint64 {
+// SortKeys sorts by address and keeps the order of ties. It may reuse keys.
+// It is a radix sort, which for the tables of a large program is several times as fast as comparing.
+func SortKeys(keys []uint64) []uint64 {
 	if slices.IsSorted(keys) {
 		return keys
 	}
