@@ -124,14 +124,22 @@ func (im *Image) followIPLT() {
 				if field.Field.IsRelative() {
 					copied -= vaddr.Distance(vaddr.Unmoved(field.Site), site)
 				}
-				binary.LittleEndian.PutUint32(im.newCodeAt(site), copied)
+				im.patchNewCode(site, copied)
 			}
 		}
 	}
 }
 
-// newCodeAt returns the new code from addr on, to be changed in place.
-func (im *Image) newCodeAt(addr vaddr.Out) []byte {
-	s := im.added[slices.IndexFunc(im.added, func(s *Section) bool { return s.isLoaded() && vaddr.Sized(s.Start(), uint32(s.Size)).Has(addr) })]
-	return s.Parts[0][addr-s.Start():]
+// patchNewCode has a field of the new code set to a value, once that code is made.
+func (im *Image) patchNewCode(site vaddr.Out, value uint32) {
+	s := im.added[slices.IndexFunc(im.added, func(s *Section) bool { return s.Code != nil && vaddr.Sized(s.Start(), uint32(s.Size)).Has(site) })]
+	runs, at := s.Code, vaddr.Distance(s.Start(), site)
+	for at >= runs[0].Size {
+		runs, at = runs[1:], at-runs[0].Size
+	}
+	fill := runs[0].Fill
+	runs[0].Fill = func(out []byte) {
+		fill(out)
+		binary.LittleEndian.PutUint32(out[at:], value)
+	}
 }
