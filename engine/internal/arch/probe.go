@@ -14,8 +14,8 @@ type Prober interface {
 	CountingSaves(live Live) bool
 	// FitsGate reports whether a gate, which saves nothing that may be live, can stand there.
 	FitsGate(live Live) bool
-	// PassesScratch reports whether the code from addr on is seen to read some of Scratch before it writes it.
-	PassesScratch(file *elffile.File, addr vaddr.In) bool
+	// PassesScratch reports whether the code from addr on is seen to read some of Scratch before it writes it, and whether it may.
+	PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool)
 	// OnlyCompares reports whether instruction i leaves no result but what it kills.
 	OnlyCompares(d Decoder, i int) bool
 	// HasLargeFrame reports whether the listed function may take so much stack that GoProbes have no room.

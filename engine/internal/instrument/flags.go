@@ -2,10 +2,12 @@ package instrument
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
 )
@@ -40,37 +42,39 @@ type flagUse struct {
 	returning []index.FuncID
 }
 
-// newFlagConventions assumes the worst of the code that is not analyzed.
-func newFlagConventions(program *cfg.Input, workers parallel.Workers) *flagConventions {
-	x := program.Index
+func newFlagConventions(x *index.Index, workers parallel.Workers) *flagConventions {
 	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs))}
 	if !x.Arch.Probes.ScratchIsShortLived {
 		c.keepsScratch = findScratchKeepers(x, workers)
 		return c
 	}
-	for id := range index.FuncID(len(x.Funcs)) {
-		if f := &x.Funcs[id]; f.Has(index.AddressTaken) && !c.pointersTake {
-			c.pointersTake = x.Arch.Probes.PassesScratch(x.File, f.Addr)
+	var pointersTake atomic.Bool
+	workers.Each(len(x.Funcs), func(_, id int) {
+		if f := &x.Funcs[id]; f.Has(index.AddressTaken) {
+			if seen, _ := x.Arch.Probes.PassesScratch(x.File, f.Addr); seen {
+				pointersTake.Store(true)
+			}
 		}
-		if why := program.Immovable(x.Owner(id)); why == index.Movable || why == index.OutsideText {
-			continue
-		}
-		c.takes[id] = true
-		for _, callee := range worstFlagUse(x, id).returning {
-			c.returns[callee] = true
-		}
-	}
+	})
+	c.pointersTake = pointersTake.Load()
 	return c
 }
 
-// worstFlagUse is for a function that has no graph: it may take flags, and read them after every call.
-func worstFlagUse(x *index.Index, id index.FuncID) flagUse {
-	use := flagUse{takes: true}
-	for part := range x.Parts(id) {
-		for _, ref := range x.RefsOf(part) {
-			if ref.Use.IsBranch() && ref.Func != index.None {
-				use.returning = append(use.returning, ref.Func)
-			}
+// useWithoutGraph is for a function that stays. It looks at the code after the entry and after each call.
+// To assume the worst instead would spread: the callers would seem to take flags too, and their other callees to return some.
+func (c *flagConventions) useWithoutGraph(id index.FuncID) (use flagUse) {
+	x := c.index
+	if c.keepsScratch != nil || x.Funcs[id].Immovable == index.OutsideText {
+		return use
+	}
+	_, use.takes = x.Arch.Probes.PassesScratch(x.File, x.Funcs[id].Addr)
+	for ref := range callees(x, id) {
+		isRead := c.returns[id]
+		if !isRead && ref.Use == index.Call && !x.NeverReturns(ref.Target) {
+			_, isRead = x.Arch.Probes.PassesScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size()))
+		}
+		if isRead {
+			use.returning = append(use.returning, ref.Func)
 		}
 	}
 	return use

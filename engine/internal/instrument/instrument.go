@@ -60,11 +60,18 @@ type Guide struct {
 func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(worker int, f *plan.Function), workers parallel.Workers) *Program {
 	x := program.Index
 	p := &Program{Counters: counters.ControlWords, index: x, functions: make([]function, len(x.Funcs))}
-	conventions, calls, sites, slots := newFlagConventions(program, workers), newCallGraph(program), tracedSites(x), x.ForeignSlots()
+	var shared planner
+	workers.Run(
+		func() { shared.calls = newCallGraph(program) },
+		func() { shared.tracedSites, shared.foreignSlots = tracedSites(x), x.ForeignSlots() },
+		func() { shared.conventions = newFlagConventions(x, workers) },
+	)
+	conventions := shared.conventions
 	builders := program.Builders(workers)
 	planners := make([]*planner, workers.Count())
 	for i := range planners {
-		planners[i] = &planner{builder: &builders[i], prober: &x.Arch.Probes, conventions: conventions, calls: calls, tracedSites: sites, foreignSlots: slots}
+		planners[i] = new(shared)
+		planners[i].builder, planners[i].prober = &builders[i], &x.Arch.Probes
 	}
 	pending := conventions.allFunctions()
 	// The few functions that turn out to pass flags to one another are planned again.
@@ -74,8 +81,8 @@ func Build(program *cfg.Input, guides map[index.FuncID]Guide, assemble func(work
 				planned, f := planners[worker].plan(g, guides[g.Func])
 				assemble(worker, planned)
 				p.functions[g.Func] = f
-			} else if program.Immovable(pending[i]) == index.Movable {
-				p.functions[pending[i]].flags = worstFlagUse(x, pending[i])
+			} else {
+				p.functions[pending[i]].flags = conventions.useWithoutGraph(pending[i])
 			}
 		})
 	}

@@ -35,7 +35,10 @@ var errPartlyCovered = errors.New("unwind information covers only part of the fu
 
 // Load decodes the tables of the function that is made of ranges. Its error is a
 // short reason why the function can't be moved. It is safe for concurrent use.
-func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) {
+func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) { return t.LoadInto(new(Frame), ranges) }
+
+// LoadInto is Load, but overwrites f and reuses its memory.
+func (t *Table) LoadInto(f *Frame, ranges []vaddr.InRange) (*Frame, error) {
 	s := t.scratch.Get().(*scratch)
 	defer t.scratch.Put(s)
 	s.ranges = slices.DeleteFunc(append(s.ranges[:0], ranges...), func(r vaddr.InRange) bool { return r.Start >= r.End })
@@ -45,7 +48,7 @@ func (t *Table) Load(ranges []vaddr.InRange) (*Frame, error) {
 	if err := t.gatherFDEs(s); err != nil {
 		return nil, err
 	}
-	f := &Frame{table: t}
+	*f = Frame{table: t, rows: f.rows.emptied(), sites: f.sites[:0], withLSDA: f.withLSDA[:0]}
 	if len(s.fdes) == 0 {
 		return f, nil
 	}
@@ -142,7 +145,7 @@ func (f *Frame) loadRows(s *scratch) error {
 			f.initial = initial
 		}
 	}
-	f.rows = s.interpreter.result()
+	f.rows.appendAll(&s.interpreter.rowTable)
 	if !f.rows.expressible(&f.initial, t.cies[f.cie.template].dataAlign) {
 		f.cie.noRules, f.initial = true, blankState()
 	}

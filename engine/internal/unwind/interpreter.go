@@ -20,13 +20,7 @@ type interpreter struct {
 }
 
 func (m *interpreter) reset() {
-	m.rowTable = rowTable{m.starts[:0], m.states[:0], m.rules[:0], m.expressions[:0]}
-	m.interned = nil
-}
-
-// result returns a copy of the rows that outlives the interpreter's next use.
-func (m *interpreter) result() rowTable {
-	return rowTable{slices.Clone(m.starts), slices.Clone(m.states), slices.Clone(m.rules), slices.Clone(m.expressions)}
+	m.rowTable, m.interned = m.emptied(), nil
 }
 
 // run adds the rows of an FDE, which must lie above those so far, and returns its CIE's initial state.

@@ -48,6 +48,17 @@ type rowTable struct {
 	expressions []string
 }
 
+// emptied returns a table with no rows, in the same memory.
+func (t *rowTable) emptied() rowTable {
+	return rowTable{t.starts[:0], t.states[:0], t.rules[:0], t.expressions[:0]}
+}
+
+// appendAll copies another table into this one, which must be empty.
+func (t *rowTable) appendAll(from *rowTable) {
+	t.starts, t.states = append(t.starts, from.starts...), append(t.states, from.states...)
+	t.rules, t.expressions = append(t.rules, from.rules...), append(t.expressions, from.expressions...)
+}
+
 func (t *rowTable) rulesOf(s *state) []rule { return t.rules[s.rules.start:s.rules.end] }
 
 // find returns the row in force at addr. It tries hint and its successor first.

@@ -32,22 +32,27 @@ func (prober) CountingSaves(live arch.Live) bool { return FlagSet(live)&^CF != 0
 
 func (prober) FitsGate(live arch.Live) bool { return live == 0 }
 
-// PassesScratch follows the code, also into calls, to the first instruction that touches the flags. A branch
-// would read them, so there is only one way. A system call or a trap merely counts as reading all.
-func (prober) PassesScratch(file *elffile.File, addr vaddr.In) bool {
+// PassesScratch follows the code, also into calls, until all flags are set. Up to the first branch there is only one way.
+// A system call or a trap merely counts as reading all. The ABI is believed at an indirect call, and at the last return.
+func (prober) PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool) {
 	const farthest = 256
 	var returns []vaddr.In
+	unset := AllFlags
 	for range farthest {
 		var inst Inst
 		code := file.At(addr)
 		if !Decode(code, &inst) {
 			break
 		}
-		if reads, kills := inst.Flags(code); reads|kills != 0 {
-			return reads != 0 && reads != AllFlags
+		reads, kills := inst.Flags(code)
+		if reads&unset != 0 {
+			return reads != AllFlags, true
 		}
+		unset &^= kills
 		next := addr + vaddr.In(inst.Len)
 		switch last := len(returns) - 1; {
+		case unset == 0:
+			return false, false
 		case inst.Flow == Next:
 			addr = next
 		case inst.Flow == Call:
@@ -58,10 +63,11 @@ func (prober) PassesScratch(file *elffile.File, addr vaddr.In) bool {
 		case inst.Flow == Return && last >= 0:
 			addr, returns = returns[last], returns[:last]
 		default:
-			return false
+			isOtherFunction := inst.Flow == Return || inst.Flow == IndirectCall || inst.Flow == IndirectJump && last >= 0
+			return false, !isOtherFunction
 		}
 	}
-	return false
+	return false, true
 }
 
 func (prober) OnlyCompares(d arch.Decoder, i int) bool {

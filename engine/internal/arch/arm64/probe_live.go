@@ -28,8 +28,8 @@ func (i Inst) effect() (reads, kills arch.RegSet) {
 	return reads, kills
 }
 
-func (prober) PassesScratch(file *elffile.File, addr vaddr.In) bool {
-	return readsBeforeWriting(file, addr, ip0) || readsBeforeWriting(file, addr, ip1)
+func (prober) PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool) {
+	return readsBeforeWriting(file, addr, ip0) || readsBeforeWriting(file, addr, ip1), true
 }
 
 // NamedByFrame relies on DWARF's numbers being those of the encoding.

@@ -1,23 +1,25 @@
 package flat
 
+import "unsafe"
+
 // Arena hands out small slices from large blocks, which spares the allocator millions of calls.
 // A block is freed only with the last of its slices. The zero value is ready for one goroutine's use.
 type Arena[T any] struct {
 	free []T
-	// blockSize grows with use, so that a small job takes little memory.
+	// blockSize counts records. It grows with use, so that a small job takes little memory.
 	blockSize int
 }
 
 // Make returns n zero records, or nil for none.
 func (a *Arena[T]) Make(n int) []T {
-	const leastBlock, largestBlock = 64, 1 << 16
+	const leastBlock, largestBytes = 64, 1 << 20
 	if n == 0 {
 		return nil
 	}
 	if n > len(a.free) {
-		a.blockSize = min(max(2*a.blockSize, leastBlock), largestBlock)
+		a.blockSize = min(max(2*a.blockSize, leastBlock), largestBytes/int(unsafe.Sizeof(*new(T))))
 		// A large slice would waste what is left of the block.
-		if n > a.blockSize/4 {
+		if n > a.blockSize/16 {
 			return make([]T, n)
 		}
 		a.free = make([]T, a.blockSize)

@@ -7,6 +7,7 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/index"
+	"github.com/postlink/postlink/engine/internal/unwind"
 )
 
 // Builder makes graphs one at a time, reusing its memory. Decoder, Listing and Instructions describe the graph that it made
@@ -17,6 +18,9 @@ type Builder struct {
 	Listing *arch.Listing
 
 	graph *Graph
+	// lent and lentFrame are the memory of a borrowed graph.
+	lent      Graph
+	lentFrame unwind.Frame
 	// marks and blockOf run parallel to the instructions.
 	marks   []mark
 	blockOf []BlockID
@@ -41,7 +45,7 @@ const entered, startsPart mark = 1 << 7, 1 << 6
 
 // Build returns the function's graph, or the reason why the function must stay where it is.
 func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
-	g, why := b.Borrow(id)
+	g, why := b.build(id, &Graph{parts: make([]BlockID, 0, 2)}, new(unwind.Frame))
 	if g != nil {
 		g.Blocks, g.Edges, g.Calls = slices.Clone(g.Blocks), slices.Clone(g.Edges), slices.Clone(g.Calls)
 	}
@@ -50,6 +54,12 @@ func (b *Builder) Build(id index.FuncID) (*Graph, index.Reason) {
 
 // Borrow is Build without the copying: the graph shares the builder's memory, which the next graph overwrites.
 func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
+	b.lent = Graph{parts: b.lent.parts[:0]}
+	return b.build(id, &b.lent, &b.lentFrame)
+}
+
+// build fills in an empty graph, and loads its unwind rules into frame.
+func (b *Builder) build(id index.FuncID, g *Graph, frame *unwind.Frame) (*Graph, index.Reason) {
 	if why := b.Immovable(id); why != index.Movable {
 		return nil, why
 	}
@@ -59,14 +69,13 @@ func (b *Builder) Borrow(id index.FuncID) (*Graph, index.Reason) {
 	if !b.Index.List(id, b.Decoder) {
 		return nil, index.Undecodable
 	}
-	g := &Graph{Func: id, parts: make([]BlockID, 0, 2)}
-	b.graph, b.Listing = g, b.Decoder.Listing()
+	g.Func, b.graph, b.Listing = id, g, b.Decoder.Listing()
 	ranges := make([]vaddr.InRange, 0, 2)
 	for _, part := range b.Index.Parts(id) {
 		ranges = append(ranges, vaddr.InRange{Start: part.Addr, End: part.End()})
 	}
 	var err error
-	if g.Frame, err = b.Unwind.Load(ranges); err != nil {
+	if g.Frame, err = b.Unwind.LoadInto(frame, ranges); err != nil {
 		return nil, index.UnsupportedUnwind
 	}
 	b.collectRefs()
