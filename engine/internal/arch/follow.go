@@ -27,6 +27,8 @@ type Follower interface {
 	// It looks back because a compiler may load a structure's address into an argument register first, and store
 	// the followed value in the structure afterwards. Going forwards from the store would miss that.
 	PassedSlots(before []byte, slot Path, out []Path) []Path
+	// FollowsAnyOffset reports whether Follow fills in Step.Met.
+	FollowsAnyOffset() bool
 	// ReturnAddress returns the path to a function's return address at its entry.
 	ReturnAddress() Path
 }
@@ -45,6 +47,8 @@ type Step struct {
 	Stays  bool
 	Paths  []Path
 	Effect Effect
+	// Met holds the offsets that would have fared otherwise than AnyOffset, in any of the instructions. Only the caller clears it.
+	Met OffsetSet
 	// Stored leads to the value from the memory operand of a store that is StoresGlobally or Escapes. Place is
 	// the address of that operand, if the instruction shows it.
 	Stored Path
@@ -92,6 +96,27 @@ const (
 	// LargestOffset is how far a pointer may be from the value. A further one is taken to point to another object.
 	LargestOffset = 48
 )
+
+// AnyOffset stands for all offsets from a pointer at once. It is so large that no load finds the value, and Step.Met
+// shows the offsets for which one might. A table may hold many code addresses, and most code that points at it loads none.
+const AnyOffset = 1 << 30
+
+// OffsetSet has a bit for every eight of the offsets from 0 on. It errs towards too many.
+type OffsetSet uint32
+
+// AllOffsets is the full set.
+const AllOffsets = ^OffsetSet(0)
+
+// Has reports whether an offset may be in the set.
+func (s OffsetSet) Has(offset int64) bool { return uint64(offset) >= 32*8 || s>>(offset/8)&1 != 0 }
+
+// Meets returns the offsets from first to last if the path stands for them, and otherwise none.
+func (p *Path) Meets(first, last int64) OffsetSet {
+	if p.Offsets[0] != AnyOffset || last < 0 {
+		return 0
+	}
+	return AllOffsets << (max(first, 0) / 8) &^ (AllOffsets << (last/8 + 1))
+}
 
 // These stand in a Path for what is no general register.
 const (

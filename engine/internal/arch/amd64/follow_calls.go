@@ -29,6 +29,9 @@ func (isa) AfterCall(p arch.Path) (arch.Path, bool) {
 	return p, survives
 }
 
+// FollowsAnyOffset is false: few registers survive a call here, so a pointer is not followed far enough for that to pay.
+func (isa) FollowsAnyOffset() bool { return false }
+
 func inFrame(p arch.Path) bool { return p.Reg == RSP || p.Reg == RBP && p.Offsets[0] < 0 }
 
 func (isa) Origin(file *elffile.File, start, site vaddr.In, _ arch.Field) (vaddr.In, Reg) {

@@ -173,6 +173,9 @@ func (f *follower) followRegister(a *access, r Reg, offset int32) (kept bool) {
 	if a.isVector {
 		r += arch.FirstVector
 	}
+	if a.base == p.Reg {
+		f.Met |= p.Meets(int64(offset), int64(offset)+int64(a.size)-1)
+	}
 	into := p.Offsets[0] - offset
 	holdsValue := p.Depth > 0 && a.base == p.Reg && 0 <= into && into < int32(a.size)
 	switch {
@@ -258,6 +261,9 @@ func (f *follower) put(to Reg, value arch.Path) {
 
 // advance is put for a sum: of value's register, a constant, and if variable is set an unknown number.
 func (f *follower) advance(to Reg, value arch.Path, constant int32, variable bool) {
+	if f.Met |= value.Meets(int64(constant)-arch.LargestOffset, int64(constant)+arch.LargestOffset); to == sp || to == fp {
+		f.Met |= value.Meets(0, arch.AnyOffset)
+	}
 	if value.Depth == 0 {
 		value.Displaced = value.Displaced || constant != 0 || variable
 	} else if value.Offsets[0] -= constant; to != sp && to != fp {

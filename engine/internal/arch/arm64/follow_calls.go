@@ -31,6 +31,8 @@ func (isa) AfterCall(p arch.Path) (arch.Path, bool) {
 	return p, survives
 }
 
+func (isa) FollowsAnyOffset() bool { return true }
+
 func inFrame(p arch.Path) bool { return (p.Reg == sp || p.Reg == fp) && p.Depth > 0 }
 
 // ReturnAddress is Displaced, since it points into the caller and not at its entry.
@@ -54,6 +56,9 @@ func watchedFor(p *arch.Path) concerns {
 
 func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, step *arch.Step) bool {
 	code, watched, isField := file.At(addr), watchedFor(p), p.Reg == arch.Immediate || p.Reg == arch.Displacement
+	if inFrame(*p) { // PassedSlots may ask for the offset
+		step.Met |= p.Meets(0, arch.AnyOffset)
+	}
 	words := flat.Records[Inst](code)
 	words = words[:min(len(words), limit)]
 	for i, word := range words {

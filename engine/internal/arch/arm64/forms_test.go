@@ -72,3 +72,27 @@ func TestFollowingSkipsOnlyWhatLeavesTheValueAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestOffsetsThatAreNotMetFareAsAnyOffsetDoes(t *testing.T) {
+	d, _ := decoderOf(appendInsts(nil, nop))
+	follow := func(word Inst, r Reg, offset int32) *arch.Step {
+		f := follower{file: d.file, word: word, Step: &arch.Step{Inst: arch.Inst{Addr: codeStart}}}
+		f.path, _ = arch.Path{}.Behind(r, int64(offset))
+		f.apply()
+		return f.Step
+	}
+	random := rand.New(rand.NewPCG(3, 4))
+	for word := range wordsOfEachForm {
+		r, offset := [...]Reg{word.rn(), word.rn(), word.rd(), word.rm(), arch.Displacement}[random.IntN(5)], random.Int32N(1+random.Int32N(32))*8
+		all := follow(word, r, arch.AnyOffset)
+		if all.Met.Has(int64(offset)) {
+			continue
+		}
+		for n, path := range all.Paths {
+			all.Paths[n].Offsets[path.Depth-1] += offset - arch.AnyOffset
+		}
+		if one := follow(word, r, offset); one.Effect != 0 || !slices.Equal(one.Paths, all.Paths) {
+			t.Fatalf("%08x takes %d from register %d to %+v, and any offset to %+v", word, offset, r, one.Paths, all.Paths)
+		}
+	}
+}

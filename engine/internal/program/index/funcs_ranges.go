@@ -33,7 +33,7 @@ func (b *builder) findRanges() {
 	}
 	b.findDataInCode(mappings)
 	keys = vaddr.SortKeys(keys)
-	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)+64), make([]uint32, 0, len(keys)+64)
+	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)*33/32+64), make([]uint32, 0, len(keys)*33/32+64)
 	for _, section := range b.File.Loaded {
 		if !section.IsCode() {
 			continue
@@ -113,7 +113,7 @@ func (b *builder) divideSection(section *elffile.Section, keys []uint64) {
 
 // addGaps adds the unnamed code around the ranges of a section, which are those from firstID on.
 func (b *builder) addGaps(section *elffile.Section, firstID int) {
-	named, symbols := b.Funcs[firstID:], b.mainSymbol[firstID:]
+	named := b.Funcs[firstID:]
 	gapBefore := func(i int) vaddr.InRange {
 		gap := section.Range()
 		if i > 0 {
@@ -132,16 +132,17 @@ func (b *builder) addGaps(section *elffile.Section, firstID int) {
 		}
 		return found
 	})
-	if len(afterGaps) == 0 {
-		return
-	}
-	named, symbols, b.Funcs, b.mainSymbol = slices.Clone(named), slices.Clone(symbols), b.Funcs[:firstID], b.mainSymbol[:firstID]
-	done := 0
+	// The ranges make room for the gaps from the last on, so that each moves once.
+	end := len(b.Funcs)
 	for _, i := range afterGaps {
-		b.Funcs, b.mainSymbol, done = append(b.Funcs, named[done:i]...), append(b.mainSymbol, symbols[done:i]...), i
 		b.addRange(gapBefore(i).Start, gapBefore(i).End, 0, Unnamed)
 	}
-	b.Funcs, b.mainSymbol = append(b.Funcs, named[done:]...), append(b.mainSymbol, symbols[done:]...)
+	for n, gap := range slices.Backward(slices.Clone(b.Funcs[end:])) {
+		start := firstID + afterGaps[n]
+		copy(b.Funcs[start+n+1:], b.Funcs[start:end])
+		copy(b.mainSymbol[start+n+1:], b.mainSymbol[start:end])
+		b.Funcs[start+n], b.mainSymbol[start+n], end = gap, 0, start
+	}
 }
 
 // outranks reports whether symbol is a better name for a range than its alias other: it is larger, or as large and

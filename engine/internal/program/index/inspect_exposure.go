@@ -25,18 +25,19 @@ func (b *builder) findMerelyListed() {
 		}
 	}
 	got := b.File.Section(".got")
-	for i := range b.Pointers {
-		ref := &b.Pointers[i]
+	for _, ref := range b.refsWhere(b.Pointers, func(ref *Ref) bool {
 		if ref.Func == None {
-			continue
+			return false
 		}
 		// Code gets an address from the GOT as it would from one of its own instructions.
 		isTakenByCode := b.code.Has(ref.Site) || got != nil && got.Range().Has(b.SlotOf(ref))
 		isExport := b.File.DynamicSymbols.Section != nil && b.File.DynamicSymbols.Section.Range().Has(ref.Site)
-		if isTakenByCode || !isExport && len(b.handlers) > 0 && b.mayFault(ref.Target) {
-			held[ref.Func] = true
-		}
-		b.mark(ref.Func, merelyListed)
+		return isTakenByCode || !isExport && len(b.handlers) > 0 && b.mayFault(ref.Target)
+	}) {
+		held[ref.Func] = true
+	}
+	for i := range b.Pointers {
+		b.mark(b.Pointers[i].Func, merelyListed)
 	}
 	for id := range b.Funcs {
 		if held[id] {

@@ -120,13 +120,30 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 			}
 		case ref.Use != Write:
 			cells, table := b.reachedCells(ref, from.cells)
+			if len(cells) == 0 {
+				continue
+			}
+			reg := field(ref)
+			met := f.offsetsMet(start, reg, len(cells))
 			for _, c := range cells {
-				if path, ok := c.path.Behind(field(ref), int64(c.place-ref.Target)); ok {
+				offset := int64(c.place - ref.Target)
+				if path, ok := c.path.Behind(reg, offset); ok && (met.Has(offset) || c.path != arch.Path{}) {
 					found.add(b, f, state{start, path}, c.value, table)
 				}
 			}
 		}
 	}
+}
+
+// offsetsMet returns the offsets from the address in a field at which the code may load something. With only a few
+// cells to choose from, it is quicker to assume all.
+func (f *follower) offsetsMet(start vaddr.In, field arch.Reg, cells int) arch.OffsetSet {
+	const few = 2
+	if cells <= few || !f.Arch.FollowsAnyOffset() {
+		return arch.AllOffsets
+	}
+	path, _ := arch.Path{}.Behind(field, arch.AnyOffset)
+	return f.follow(state{start, path}, 0).met
 }
 
 // mayBeAddress rules out the references to code that only look like its address.

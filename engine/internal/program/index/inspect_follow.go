@@ -33,6 +33,8 @@ type valueUses struct {
 	globals []state
 	// results are where the value is when the function returns.
 	results []arch.Path
+	// met holds the offsets that may have uses, if the value has arch.AnyOffset.
+	met arch.OffsetSet
 }
 
 // event is a use of the value as something other than the target of a call.
@@ -75,12 +77,13 @@ func (b *builder) newFollowers() []follower {
 // follow returns the uses of a value. The result is scratch memory, which the next call at the same depth reuses.
 func (f *follower) follow(start state, depth int) *valueUses {
 	l := &f.levels[depth]
-	l.events, l.globals, l.results = l.events[:0], l.globals[:0], l.results[:0]
+	l.events, l.globals, l.results, l.step.Met = l.events[:0], l.globals[:0], l.results[:0], 0
 	l.work.reset()
 	l.work.add(start.addr, &start.path)
 	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work.list) && steps > 0; i++ {
 		steps -= f.run(l.work.list[i].addr, &l.work.list[i].path, depth, steps)
 	}
+	l.met = l.step.Met
 	return &l.valueUses
 }
 
@@ -240,12 +243,13 @@ func (f *follower) call(argument state, end vaddr.In, depth int) {
 	callee := l.callees[argument]
 	if callee == nil {
 		found := f.follow(argument, depth+1)
-		callee = &valueUses{slices.Clone(found.events), slices.Clone(found.globals), slices.Clone(found.results)}
+		callee = &valueUses{slices.Clone(found.events), slices.Clone(found.globals), slices.Clone(found.results), found.met}
 		if l.callees == nil {
 			l.callees = map[state]*valueUses{}
 		}
 		l.callees[argument] = callee
 	}
+	l.step.Met |= callee.met
 	for _, e := range callee.events {
 		l.note(e)
 	}

@@ -26,12 +26,22 @@ func (b *builder) classifyReferences() {
 		from FuncID
 	}
 	for _, found := range parallel.Gather(b.workers, len(b.Funcs), func(start, end int, found []refFrom) []refFrom {
+		// A branch into another function means the same wherever it comes from. Most are calls of the same few PLT entries. This holds their targets, plus one.
+		var entered [64]vaddr.In
 		for id := FuncID(start); id < FuncID(end); id++ {
 			refs := b.RefsOf(id)
 			for i := range refs {
-				if inCode(&refs[i]) {
-					found = append(found, refFrom{&refs[i], id})
+				ref := &refs[i]
+				if !inCode(ref) {
+					continue
 				}
+				if last := &entered[int(ref.Target/16)%len(entered)]; ref.Func == None && ref.Use.IsBranch() && b.Owner(b.RangeAt(ref.Target)) != b.Owner(id) {
+					if *last == ref.Target+1 {
+						continue
+					}
+					*last = ref.Target + 1
+				}
+				found = append(found, refFrom{ref, id})
 			}
 		}
 		return found

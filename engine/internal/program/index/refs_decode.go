@@ -11,7 +11,7 @@ import (
 
 // decode is the one pass over all the code. It finds the references and the hashes.
 func (b *builder) decode() {
-	const batchBytes = 128 << 10
+	const batchBytes = 32 << 10
 	starts := []int{0}
 	for id, size := 0, uint32(0); id < len(b.Funcs); id++ {
 		if size += b.Funcs[id].Size; size >= batchBytes || id == len(b.Funcs)-1 {

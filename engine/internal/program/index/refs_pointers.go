@@ -62,32 +62,31 @@ func (b *builder) sortPointers() {
 	b.Pointers = slices.CompactFunc(mergeRuns(b.Pointers), func(a, b Ref) bool { return a.Site == b.Site })
 }
 
-// mergeRuns sorts by site, keeping the order of equals.
+// mergeRuns sorts by site in place, keeping the order of equals.
 func mergeRuns(refs []Ref) []Ref {
-	run := func(list []Ref) int {
-		n := min(1, len(list))
-		for n < len(list) && list[n-1].Site <= list[n].Site {
-			n++
+	var starts []int
+	for i := range refs {
+		if i == 0 || refs[i].Site < refs[i-1].Site {
+			starts = append(starts, i)
 		}
-		return n
 	}
-	var out []Ref
-	for run(refs) < len(refs) {
-		out = slices.Grow(out[:0], len(refs))
-		for rest := refs; len(rest) > 0; {
-			left := rest[:run(rest)]
-			right := rest[len(left):][:run(rest[len(left):])]
-			rest = rest[len(left)+len(right):]
-			for len(left) > 0 && len(right) > 0 {
-				if right[0].Site < left[0].Site {
-					out, right = append(out, right[0]), right[1:]
+	var spare []Ref
+	for width := 1; width < len(starts); width *= 2 {
+		for n := 0; n+width < len(starts); n += 2 * width {
+			end := len(refs)
+			if n+2*width < len(starts) {
+				end = starts[n+2*width]
+			}
+			// Only the right run is copied out, which is mostly the short one.
+			spare = append(spare[:0], refs[starts[n+width]:end]...)
+			for left, right := starts[n+width], len(spare); right > 0; end-- {
+				if left > starts[n] && refs[left-1].Site > spare[right-1].Site {
+					refs[end-1], left = refs[left-1], left-1
 				} else {
-					out, left = append(out, left[0]), left[1:]
+					refs[end-1], right = spare[right-1], right-1
 				}
 			}
-			out = append(append(out, left...), right...)
 		}
-		refs, out = out, refs
 	}
 	return refs
 }
@@ -120,7 +119,7 @@ func (b *builder) readDynamic(section *elffile.Section) {
 	list := flat.Records[elffile.Relocation](section.Data)
 	// Each run of relocations writes its pointers to as many places of its own.
 	first := len(b.Pointers)
-	b.Pointers = slices.Grow(b.Pointers, len(list))
+	b.Pointers = slices.Grow(b.Pointers, len(list)*9/8) // with room for the few that later passes add
 	runs := parallel.Runs(b.workers, len(list), func(start, end int) dynamicPointers {
 		found := dynamicPointers{addends: b.Pointers[first+start : first+start : first+end]}
 		for i := start; i < end; i++ {

@@ -44,6 +44,11 @@ func (b *builder) readStatic(relocations, section *elffile.Section) error {
 		}
 		return run
 	})
+	words := 0
+	for _, run := range runs {
+		words += len(run.relativeWords)
+	}
+	b.relativeWords = slices.Grow(b.relativeWords, words)
 	for _, run := range runs {
 		b.relativeWords = append(b.relativeWords, run.relativeWords...)
 		for _, r := range run.others {

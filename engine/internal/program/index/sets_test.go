@@ -64,3 +64,16 @@ func TestABitmapFindsEachAddressInTurn(t *testing.T) {
 		t.Fatalf("got %v, not %v", got, want)
 	}
 }
+
+func TestMergeRunsIsAStableSort(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for n := range 200 {
+		var refs []Ref
+		for i := range n {
+			refs = append(refs, Ref{Site: vaddr.In(i%(1+n/7) + random.IntN(3)), Target: vaddr.In(i)})
+		}
+		if want := slices.SortedStableFunc(slices.Values(refs), bySite); !slices.Equal(mergeRuns(refs), want) {
+			t.Fatalf("got %v, not %v", refs, want)
+		}
+	}
+}
