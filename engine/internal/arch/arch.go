@@ -50,6 +50,8 @@ type Traits struct {
 	AnchorReach uint32
 	// InlinedBytePrice weighs a byte of inlined code against the branches that it saves. 1 measured best on x86-64.
 	InlinedBytePrice float64
+	// PacksLines places hot functions so that they touch the fewest cache lines, and not by aligning their entries.
+	PacksLines bool
 	// TrapByte fills the room between functions.
 	TrapByte byte
 }

@@ -41,6 +41,9 @@ func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	g := f.Graph
 	p.graph, p.counts = g, counts
 	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
+	for i := 0; x.Arch.PacksLines && i < len(nodes); i++ {
+		nodes[i].Heat = p.scale.heat(counts.Blocks[nodes[i].Block])
+	}
 	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return p.movesAll || staysWhole(x) || p.isHot(id) })
 	hot := nodes
 	for id := range g.Hubs() {

@@ -57,7 +57,11 @@ func ByProfile(input *cfg.Input, functions []match.Function, known *memo.Memo, w
 
 // start returns a function's plan with what does not depend on the order of its blocks.
 func (p *planner) start(input *cfg.Input, f *match.Function) plan.Function {
-	return plan.Function{Graph: f.Graph, Align: max(p.scale.entryAlignment(&f.Counts), leastAlignment(input.Index)), Work: Work(f.Graph, &f.Counts)}
+	align := leastAlignment(input.Index)
+	if !input.Index.Arch.PacksLines {
+		align = max(align, p.scale.entryAlignment(&f.Counts))
+	}
+	return plan.Function{Graph: f.Graph, Align: align, Work: Work(f.Graph, &f.Counts)}
 }
 
 func countCalls(functions []*match.Function) (calls uint64) {

@@ -1,6 +1,7 @@
 package opt
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/program/cfg"
@@ -14,6 +15,11 @@ const hotOneIn, warmOneIn = 2000, 100000
 
 func (s scale) isHot(count uint64) bool  { return count >= s.allCalls/hotOneIn }
 func (s scale) isWarm(count uint64) bool { return count >= s.allCalls/warmOneIn }
+
+// heat is plan.Node.Heat. It starts where a count is warm.
+func (s scale) heat(count uint64) uint8 {
+	return uint8(bits.Len64(count / max(s.allCalls/warmOneIn, 1)))
+}
 
 // entryAlignment starts the most called functions on a cache line, so that a call fetches a whole line of their
 // code. Others get what compilers give, unless they were seldom called.

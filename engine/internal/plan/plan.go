@@ -76,6 +76,8 @@ type Node struct {
 	// So must the CompareSize bytes before the jump, since the processor fuses a comparison with its jump.
 	PadJump     bool
 	CompareSize uint8
+	// Heat grows by one for each doubling of the block's count. It is 0 in code whose place within cache lines does not matter.
+	Heat uint8
 	// Invert matters if neither target of the block's conditional jump comes next, so that it takes two jumps.
 	// It makes the conditional one lead to the former fall-through block.
 	Invert bool

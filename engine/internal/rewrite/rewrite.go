@@ -109,7 +109,7 @@ func Spread(input *program.Program, text asm.Text, dataSize uint64) index.Spread
 		}
 	}
 	for _, f := range slices.Concat(text.Hot, text.Cold) {
-		size += uint64(f.Size()) + uint64(f.Align) + uint64(len(f.Prefix)) + 2*arch.LongestEntryPatch
+		size += uint64(f.Size()) + uint64(link.MostPadding(f)) + uint64(len(f.Prefix)) + 2*arch.LongestEntryPatch
 	}
 	return x.SpreadOf(gap, size)
 }

@@ -22,8 +22,8 @@ var Arch = sync.OnceValue(func() *arch.Arch {
 			DwarfStackPointer: byte(sp), DwarfReturnAddress: byte(lr),
 			// That is the limit of GCC's section anchors and of LLVM's merged globals.
 			AnchorReach: pageSize,
-			// With no run times to go by, inlining may add few cache lines.
-			InlinedBytePrice: 100,
+			// With no run times to go by, inlining may add few cache lines, and alignment none.
+			InlinedBytePrice: 400, PacksLines: true,
 			// A word of zeros is undefined for good.
 			TrapByte: 0,
 		},

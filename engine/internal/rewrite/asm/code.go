@@ -56,12 +56,20 @@ type Fragment struct {
 	// Pieces say where each of the bytes came from.
 	Pieces []addrmap.LocalPiece
 	Unwind unwind.Description
+	// HotRuns are the bytes that have some heat, in order.
+	HotRuns []HotRun
 
 	// These list the fields in Bytes that wait for an address, by what they lead to.
 	InputFixups  []InputFixup
 	JumpFixups   []JumpFixup
 	ResumeFixups []ResumeFixup
 	ProbeFixups  []ProbeFixup
+}
+
+// HotRun is bytes of a fragment that have one plan.Node.Heat.
+type HotRun struct {
+	Start, End vaddr.Offset
+	Heat       uint8
 }
 
 // Size returns the number of bytes, without the prefix.

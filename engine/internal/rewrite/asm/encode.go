@@ -18,6 +18,7 @@ func (a *assembler) encode(result *Fragment, first, end int) {
 	out.Bytes, out.Pieces, a.stackSteps = out.Bytes[:0], out.Pieces[:0], a.stackSteps[:0]
 	out.InputFixups, out.JumpFixups, out.ResumeFixups, out.ProbeFixups = out.InputFixups[:0], out.JumpFixups[:0], out.ResumeFixups[:0], out.ProbeFixups[:0]
 	align := a.arch.InstAlign
+	var hotRuns []HotRun
 	for i := first; i < end; i++ {
 		s := &a.slots[i]
 		// Padding counts from the fragment's start, so that must be aligned at least as well.
@@ -33,6 +34,11 @@ func (a *assembler) encode(result *Fragment, first, end int) {
 		default:
 			a.encodeBlock(s)
 		}
+		if last := len(hotRuns) - 1; last >= 0 && hotRuns[last].End == s.Offset && hotRuns[last].Heat == s.Heat {
+			hotRuns[last].End = a.here()
+		} else if s.Heat > 0 && s.Offset < a.here() {
+			hotRuns = append(hotRuns, HotRun{s.Offset, a.here(), s.Heat})
+		}
 	}
 	a.encodeTrampolines(a.slots[first].Fragment)
 	a.encodeDetours()
@@ -42,7 +48,7 @@ func (a *assembler) encode(result *Fragment, first, end int) {
 	}
 	memory := &a.results
 	result.Align, result.Bytes, result.Pieces = align, memory.bytes.Clone(out.Bytes), memory.pieces.Clone(pieces)
-	result.Unwind = a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...)
+	result.Unwind, result.HotRuns = a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...), hotRuns
 	result.InputFixups, result.JumpFixups = memory.inputFixups.Clone(out.InputFixups), memory.jumpFixups.Clone(out.JumpFixups)
 	result.ResumeFixups, result.ProbeFixups = slices.Clone(out.ResumeFixups), memory.probeFixups.Clone(out.ProbeFixups)
 }

@@ -39,9 +39,12 @@ func (a *assembler) splitAtInlines(inlines []plan.Inline) {
 		before.to, before.body, before.beforeCall = in.Addr, a.copiedSize(before.from, in.Addr), true
 		a.calls = append(a.calls, inlinedCall{Inline: in, fragment: whole.Fragment, first: len(a.slots)})
 		a.addSteps(len(a.calls)-1, 0, in.Body.OutOfLine, whole.Fragment)
+		for step := a.calls[len(a.calls)-1].first; step < len(a.slots); step++ {
+			a.slots[step].Heat = whole.Heat
+		}
 		// Nothing follows a tail call, which lies after the block's body.
 		if from := vaddr.Add(in.Addr, in.Size); from <= whole.to {
-			rest := plan.Node{Block: whole.Block, Invert: whole.Invert}
+			rest := plan.Node{Block: whole.Block, Heat: whole.Heat, Invert: whole.Invert}
 			a.slots = append(a.slots, slot{Node: rest, Position: whole.Position, from: from, to: whole.to, body: a.copiedSize(from, whole.to)})
 		}
 	}

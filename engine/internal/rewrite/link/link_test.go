@@ -57,6 +57,25 @@ func TestUnalignedFunctionsFillGaps(t *testing.T) {
 	}
 }
 
+func TestHotCodeTakesTheFewestLines(t *testing.T) {
+	p := plantest.New(t, slices.Repeat([]string{callee}, 5)...)
+	fragments := assemble(p, 0, 1, 2, 3, 4)
+	for i, c := range []struct{ hot, size vaddr.Offset }{{40, 40}, {40, 120}, {60, 60}, {0, 64}, {16, 16}} {
+		fragments[i].Bytes, fragments[i].Align = make([]byte, c.size), 4
+		if c.hot > 0 {
+			fragments[i].HotRuns = []asm.HotRun{{End: c.hot, Heat: 3}}
+		}
+	}
+	var got []vaddr.Out
+	for _, f := range Place(p.Index, fragments, start).Fragments {
+		got = append(got, f.Addr-start)
+	}
+	// The second shares a hot line, and the third and the last are padded past lukewarm ones.
+	if want := []vaddr.Out{0, 40, 192, 252, 320}; !slices.Equal(got, want) {
+		t.Errorf("the offsets are %v, want %v", got, want)
+	}
+}
+
 func TestMovedCallerCallsMovedCallee(t *testing.T) {
 	p := plantest.New(t, caller, callee)
 	p.Index.Funcs[0].Flags |= index.KeepNops // as a function with patch sites has

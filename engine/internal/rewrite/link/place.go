@@ -36,8 +36,9 @@ func (p Placed) End() vaddr.Out { return vaddr.Add(p.Addr, p.Size()) }
 func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 	placed, next := make([]Placed, 0, len(fragments)), start
 	isPlaced, fillers := make([]bool, len(fragments)), findFillers(x, fragments)
-	put := func(i int) {
-		addr := addressAfter(fragments[i], next)
+	var lastLine line
+	put := func(i int, addr vaddr.Out) {
+		_, lastLine = lastLine.addHeat(fragments[i], addr)
 		placed, isPlaced[i], next = append(placed, Placed{fragments[i], addr}), true, vaddr.Add(addr, footprint(x, fragments[i]))
 	}
 	for i, fragment := range fragments {
@@ -45,15 +46,16 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 			continue
 		}
 		isPlaced[i] = true
-		gapEnd := addressAfter(fragment, next) - vaddr.Out(len(fragment.Prefix))
+		addr := lastLine.coolestAddress(fragment, addressAfter(fragment, next))
+		gapEnd := addr - vaddr.Out(len(fragment.Prefix))
 		for isNativeEntry(x, fragment) && vaddr.Add(next, fillerAlignment(x)) < gapEnd {
 			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, vaddr.Out(fillerAlignment(x))), gapEnd), isPlaced)
 			if !found {
 				break
 			}
-			put(filler)
+			put(filler, addressAfter(fragments[filler], next))
 		}
-		put(i)
+		put(i, addr)
 	}
 	return Section{vaddr.Between(start, next), placed}
 }
@@ -106,7 +108,7 @@ type fillers [largestGap + 1][]int
 
 func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
 	for i, fragment := range fragments {
-		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 && x.Spread != index.Wide {
+		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 && len(fragment.HotRuns) == 0 && x.Spread != index.Wide {
 			found[size] = append(found[size], i)
 		}
 	}
