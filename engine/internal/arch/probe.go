@@ -35,10 +35,7 @@ type Prober interface {
 	// AppendStackSteps appends the steps of the probe made of code, which starts at offset. Most probes have none.
 	AppendStackSteps(steps []StackStep, code []byte, offset vaddr.Offset) []StackStep
 
-	// RuntimeSize depends only on the FileName and the Dir.
-	RuntimeSize(c *RuntimeConfig) int
-	// RuntimeStart returns the address of the start-up stub, and RuntimeAddress where a probe's link to the runtime leads.
-	RuntimeStart(c *RuntimeConfig) vaddr.Out
+	// RuntimeAddress returns where a probe's link to the runtime leads.
 	RuntimeAddress(c *RuntimeConfig, kind LinkKind) vaddr.Out
 	// Runtime returns the position-independent code that instrumented code runs on.
 	Runtime(c *RuntimeConfig) []byte
@@ -59,6 +56,9 @@ type Probing struct {
 	LinkField Field
 	// DetourOf returns the detour of a probe that has a LinkDetour.
 	DetourOf func(probe []byte) Detour
+	// RuntimeCode is the runtime before it is configured. ProgramStart and LibraryStart are its start-up stubs.
+	RuntimeCode                string
+	ProgramStart, LibraryStart vaddr.Offset
 	// RuntimeFrames is the runtime's .eh_frame, linked as if it lay at the same address as the code.
 	RuntimeFrames string
 }

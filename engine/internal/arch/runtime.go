@@ -47,9 +47,17 @@ type RuntimeConfig struct {
 	IgnoreEnvironment bool
 }
 
-// SizeWith returns the length of Configure's result.
-func (c *RuntimeConfig) SizeWith(code string) int {
-	return len(code) + len(c.FileName) + 1 + len(c.Dir) + 1
+// RuntimeSize returns the length of the configured runtime, which depends only on the FileName and the Dir.
+func (p *Probing) RuntimeSize(c *RuntimeConfig) int {
+	return len(p.RuntimeCode) + len(c.FileName) + 1 + len(c.Dir) + 1
+}
+
+// RuntimeStart returns the address of the start-up stub.
+func (p *Probing) RuntimeStart(c *RuntimeConfig) vaddr.Out {
+	if c.Library {
+		return vaddr.At(c.Addr, p.LibraryStart)
+	}
+	return vaddr.At(c.Addr, p.ProgramStart)
 }
 
 // Configure returns a runtime's code with the strings after it, and with the words that open it filled in.

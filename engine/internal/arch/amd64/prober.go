@@ -12,7 +12,8 @@ type prober struct{}
 func probing() arch.Probing {
 	return arch.Probing{
 		Prober: prober{}, All: arch.Live(AllFlags), Scratch: arch.Live(AllFlags), ScratchIsShortLived: true,
-		LinkField: arch.Rel32, DetourOf: DetourOf, RuntimeFrames: runtimeFrames,
+		LinkField: arch.Rel32, DetourOf: DetourOf,
+		RuntimeCode: runtimeCode, ProgramStart: runtimeProgramStart, LibraryStart: runtimeLibraryStart, RuntimeFrames: runtimeFrames,
 	}
 }
 

@@ -7,15 +7,6 @@ import (
 
 //go:generate go run ../runtime_generate.go -- amd64 runtime_code.go
 
-func (prober) RuntimeSize(c *arch.RuntimeConfig) int { return c.SizeWith(runtimeCode) }
-
-func (prober) RuntimeStart(c *arch.RuntimeConfig) vaddr.Out {
-	if c.Library {
-		return c.Addr + runtimeLibraryStart
-	}
-	return c.Addr + runtimeProgramStart
-}
-
 func (prober) RuntimeAddress(c *arch.RuntimeConfig, kind arch.LinkKind) vaddr.Out {
 	switch kind {
 	case arch.LinkMode:

@@ -16,7 +16,8 @@ type prober struct{}
 func probing() arch.Probing {
 	return arch.Probing{
 		Prober: prober{}, All: borrowable, Scratch: 1<<ip0 | 1<<ip1, GoOnly: goOnly, GoPassed: goPassed,
-		CountsInBytes: true, LinkField: pairField, RuntimeFrames: runtimeFrames,
+		CountsInBytes: true, LinkField: pairField,
+		RuntimeCode: runtimeCode, ProgramStart: runtimeProgramStart, LibraryStart: runtimeLibraryStart, RuntimeFrames: runtimeFrames,
 	}
 }
 
