@@ -101,7 +101,7 @@ func changedFunctions(ctx context.Context, sh *script, old, new string) string {
 		for line := range strings.Lines(sh.run(ctx, "objdump", "-d", "--no-show-raw-insn", "--no-addresses", build)) {
 			if fields := strings.Fields(line); strings.HasPrefix(line, "<") {
 				name = strings.Trim(line, "<>:\n")
-			} else if line[0] == '\t' && !strings.Contains(line, "nop") && !slices.Contains([]string{"jmp", "int3", "xchg"}, fields[0]) {
+			} else if line[0] == '\t' && !strings.Contains(line, "nop") && !slices.Contains([]string{"jmp", "int3", "xchg", "b", "udf"}, fields[0]) {
 				code[name] = append(code[name], fields[0])
 			}
 		}

@@ -84,14 +84,14 @@ func (shape shape) prepare(ctx context.Context, sh *script, n int) []*step {
 	sh.write("subject.s", a.String())
 	sh.write("main.c", shapeDriver)
 	postlink, binary := sh.suite.postlink, sh.path(strconv.Itoa(n))
-	link := append([]string{"gcc", "-O1", sh.path("main.c"), sh.path("subject.s"), keepRelocations}, shape.link...)
+	link := append([]string{x86Tools + "gcc", "-O1", sh.path("main.c"), sh.path("subject.s"), keepRelocations}, shape.link...)
 	sh.run(ctx, append(link, "-o", binary)...)
 	sh.run(ctx, append(link, "-g", "-o", binary+".lines")...)
 	profile := binary + ".profile"
 	steps := []*step{
 		{name: "`index`", command: []string{postlink, "index", binary, "-o", binary + ".index"}},
 		{name: "`instrument`", command: []string{postlink, "instrument", binary, "-o", binary + ".instrumented"}},
-		{name: "`train`", command: []string{postlink, "train", binary, "-o", profile, "--", bench.Placeholder}},
+		{name: "`train`", command: append([]string{postlink, "train", binary, "-o", profile, "--"}, runX86(bench.Placeholder)...)},
 		{name: "`optimize --verify`", command: slices.Concat([]string{postlink, "optimize", binary, "-p", profile, "-o", binary + ".fast", "--verify"}, shape.optimize)},
 	}
 	for _, format := range []string{"llvm", "pprof", "symbol-order"} {
@@ -103,7 +103,7 @@ func (shape shape) prepare(ctx context.Context, sh *script, n int) []*step {
 // checkOutput fails the script if the optimized program is wrong, or if it was quick to make only because its function stayed.
 func (shape shape) checkOutput(ctx context.Context, sh *script, n int) {
 	binary := sh.path(strconv.Itoa(n))
-	want, got := sh.run(ctx, binary), sh.run(ctx, binary+".fast")
+	want, got := sh.run(ctx, runX86(binary)...), sh.run(ctx, runX86(binary+".fast")...)
 	moved := strings.Contains(sh.run(ctx, "nm", "--no-sort", binary+".fast"), " subject.orig\n")
 	switch {
 	case sh.err != nil:

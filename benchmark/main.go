@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -154,7 +155,7 @@ func (s *suite) source(parts ...string) string {
 }
 
 func (s *suite) report(ctx context.Context, chosen []string) error {
-	fmt.Printf("Measured on %s, %d cores.\n", strings.TrimSpace(cpuid.CPU.BrandName), runtime.NumCPU())
+	fmt.Printf("Measured on %s, %d cores.\n", cmp.Or(strings.TrimSpace(cpuid.CPU.BrandName), runtime.GOARCH), runtime.NumCPU())
 	all := sections()
 	for _, name := range chosen {
 		if section := all[slices.IndexFunc(all, func(s section) bool { return s.name == name })]; ctx.Err() == nil {

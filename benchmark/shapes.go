@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 )
 
@@ -26,6 +27,17 @@ func shapes() []shape {
 		{name: "probes and patch sites", size: 5000, write: writeProbes},
 		{name: "variables packed in place", size: 10000, write: writeVariables, link: []string{"-no-pie"}, optimize: inPlace},
 	}
+}
+
+// x86Tools starts the names of the tools for the generated programs, which are x86-64's on any host.
+const x86Tools = "x86_64-linux-gnu-"
+
+// runX86 returns the command that runs such a program.
+func runX86(binary string) []string {
+	if runtime.GOARCH == "amd64" {
+		return []string{binary}
+	}
+	return []string{"qemu-x86_64", "-L", "/usr/x86_64-linux-gnu", binary}
 }
 
 // assembly is the text of a file for the GNU assembler.

@@ -64,7 +64,7 @@ func linkLocals(ctx context.Context, sh *script, symbols int) string {
 			fmt.Fprintf(out, ".type %[1]s,@function\n%[1]s: %s\n.size %[1]s,.-%[1]s\n", name, body)
 		}, out)
 		sh.err = errors.Join(sh.err, out.Flush(), file.Close())
-		sh.run(ctx, "as", sh.path(name+".s"), "-o", sh.path(name+".o"))
+		sh.run(ctx, x86Tools+"as", sh.path(name+".s"), "-o", sh.path(name+".o"))
 	}
 	assemble("shared", func(function func(name, body string), out *bufio.Writer) {
 		fmt.Fprintln(out, `.file "util.c"`)
