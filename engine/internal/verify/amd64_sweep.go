@@ -59,6 +59,7 @@ func touch(data []byte) (sum byte) {
 
 // readBlock fills in the states after the first.
 func (a *automaton) readBlock(code *[blockSize]byte, states *[blockSize + 1]sweepState) {
+	_, _ = a[0], code[0] // takes the tests for nil out of the loop
 	p, q, r, s := states[0], atStart, atStart, atStart
 	for i := range laneSize {
 		p, q, r, s = a.next(p, code[i]), a.next(q, code[laneSize+i]), a.next(r, code[2*laneSize+i]), a.next(s, code[3*laneSize+i])

@@ -6,8 +6,10 @@ import "github.com/postlink/postlink/engine/internal/verify/a64"
 // for the end of all code. It must have set a call's second argument, and done nothing else.
 func (w *arm64Worker) isProfilerBound(s *site) bool {
 	const second a64.Reg = 1
-	_, writes := s.before.Registers()
-	if s.isCopy() || s.before == s.after || !s.after.IsADRP() || s.after.Rd() != second || writes != 1<<second || len(w.claim.Fragments) == 0 {
+	if s.isCopy() || s.before == s.after || !s.after.IsADRP() || s.after.Rd() != second || len(w.claim.Fragments) == 0 {
+		return false
+	}
+	if _, writes := s.before.Registers(); writes != 1<<second {
 		return false
 	}
 	if _, hasOffset := s.before.Offset(); !hasOffset && !s.before.IsADR() {

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/verify/a64"
 )
@@ -14,9 +15,12 @@ func (w *arm64Worker) compareWords(r *run, from uint32) (taken uint32, err error
 	if len(after) != len(before) || len(inPlace) != len(before) {
 		return 0, w.faultOut(r.now, "has another size than its original at %#x", r.old)
 	}
-	at := from
+	at, isOld := from, r.moved == nil && same(r.old, r.now)
 	for at < size {
-		if word := a64.At(before[at:]); word.IsSimple() && word == a64.At(after[at:]) && word == a64.At(inPlace[at:]) {
+		if at += countSimple(before[at:], after[at:], inPlace[at:]); at == size {
+			break
+		}
+		if word := a64.At(before[at:]); isOld && word == a64.At(after[at:]) && word.IsDirectBranch() && !w.overwritten.Has(a64.Target(word, vaddr.Add(r.old, at))) {
 			at += a64.Size
 			continue
 		}
@@ -28,6 +32,18 @@ func (w *arm64Worker) compareWords(r *run, from uint32) (taken uint32, err error
 		at += count * a64.Size
 	}
 	return at - size, nil
+}
+
+// countSimple returns the size of the simple instructions that all three start with.
+func countSimple(before, after, inPlace []byte) uint32 {
+	words := flat.Records[a64.Word](before)
+	copies, others := flat.Records[a64.Word](after)[:len(words)], flat.Records[a64.Word](inPlace)[:len(words)]
+	for i, word := range words {
+		if !word.IsSimple() || (word^copies[i])|(word^others[i]) != 0 {
+			return uint32(i) * a64.Size
+		}
+	}
+	return uint32(len(words)) * a64.Size
 }
 
 // site is an instruction of a run.

@@ -137,8 +137,10 @@ type state struct {
 	// The frame address is given by an expression's number, or else by a register and an offset.
 	frameExpression, frameRegister, frameOffset int64
 	argumentsSize                               int64
-	// rules is the number of the registers' set of rules.
-	rules int64
+	// rules holds those of the registers from the interpreter's firstSaved on.
+	rules [17]rule
+	// others numbers the set of rules for further registers.
+	others int64
 }
 
 // row is a state that holds from pc up to the next row.
@@ -147,41 +149,27 @@ type row struct {
 	state state
 }
 
-// set copies field by field, as the processor is slow to read several at once that it has just stored singly.
-func (r *row) set(pc uint64, s *state) {
-	r.pc, r.state.frameExpression, r.state.argumentsSize, r.state.rules = pc, s.frameExpression, s.argumentsSize, s.rules
-	if s.frameExpression == 0 {
-		r.state.frameRegister, r.state.frameOffset = s.frameRegister, s.frameOffset
-	}
-}
-
-type registerRule struct {
+// otherRule is the rule of any further register.
+type otherRule struct {
 	register uint64
 	rule     rule
 }
 
-// ruleChange is a new rule in the set with a number.
-type ruleChange struct {
-	set int64
-	registerRule
-}
-
 // interpreter runs CFI. The states from one interpreter can be compared.
 type interpreter struct {
-	// signs is as in conventions.
+	// These two are as in conventions.
+	firstSaved uint64
 	signs      bool
 	remembered []state
 	numbers    map[directive]int64
-	// sets holds the sets of rules by their numbers, sorted by register. The empty one has the number 0.
-	sets map[int64][]registerRule
-	// changes remembers the set that each change gives. Compilers make the same few over and over.
-	changes map[ruleChange]int64
+	// otherSets holds the sets of further rules by their numbers, sorted by register.
+	otherSets map[int64][]otherRule
 }
 
 // number returns a number above 0 that stands for the expression.
 func (in *interpreter) number(d directive) int64 {
 	if in.numbers == nil {
-		in.numbers = map[directive]int64{}
+		in.numbers, in.otherSets = map[directive]int64{}, map[int64][]otherRule{}
 	}
 	d.register = 0
 	if in.numbers[d] == 0 {
@@ -191,34 +179,32 @@ func (in *interpreter) number(d directive) int64 {
 }
 
 func (in *interpreter) rule(s *state, register uint64) rule {
-	for _, r := range in.sets[s.rules] {
-		if r.register == register {
-			return r.rule
+	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
+		return s.rules[i]
+	}
+	for _, other := range in.otherSets[s.others] {
+		if other.register == register {
+			return other.rule
 		}
 	}
 	return 0
 }
 
 func (in *interpreter) setRule(s *state, register uint64, r rule) {
-	change := ruleChange{s.rules, registerRule{register, r}}
-	if number, known := in.changes[change]; known {
-		s.rules = number
+	if i := register - in.firstSaved; i < uint64(len(s.rules)) {
+		s.rules[i] = r
 		return
 	}
-	if in.changes == nil {
-		in.changes, in.sets = map[ruleChange]int64{}, map[int64][]registerRule{}
-	}
-	set := slices.DeleteFunc(slices.Clone(in.sets[s.rules]), func(other registerRule) bool { return other.register == register })
+	set := slices.DeleteFunc(slices.Clone(in.otherSets[s.others]), func(other otherRule) bool { return other.register == register })
 	if r != 0 {
-		set = append(set, change.registerRule)
-		slices.SortFunc(set, func(a, b registerRule) int { return int(a.register) - int(b.register) })
+		set = append(set, otherRule{register, r})
+		slices.SortFunc(set, func(a, b otherRule) int { return int(a.register) - int(b.register) })
 	}
-	s.rules = 0
+	s.others = 0
 	if len(set) > 0 {
-		s.rules = in.number(directive{expression: string(flat.Bytes(set))})
-		in.sets[s.rules] = set
+		s.others = in.number(directive{expression: string(flat.Bytes(set))})
+		in.otherSets[s.others] = set
 	}
-	in.changes[change] = s.rules
 }
 
 // apply runs a directive that does not advance, and reports whether it is valid.
@@ -302,8 +288,12 @@ func (in *interpreter) appendRows(rows []row, e *frameEntry) ([]row, bool) {
 				continue
 			}
 		}
-		rows = append(rows, row{})
-		rows[len(rows)-1].set(e.begin+offset, &now)
+		rows = slices.Grow(rows, 1)[:len(rows)+1]
+		last := &rows[len(rows)-1]
+		last.pc = e.begin + offset
+		if last.state = now; now.frameExpression != 0 {
+			last.state.frameRegister, last.state.frameOffset = 0, 0
+		}
 		if advance >= e.size-offset {
 			return rows, true
 		}

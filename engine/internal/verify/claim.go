@@ -42,16 +42,19 @@ type function struct {
 func (c *checker) readClaim() error {
 	fragments := c.claim.Fragments
 	// With this capacity, pointers to functions stay valid.
-	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[vaddr.In]*function, len(fragments)/2)
+	c.functions, c.byEntry = make([]function, 0, len(fragments)), make(map[vaddr.In]*function, len(fragments))
 	c.owners = make([]*function, 0, len(fragments))
-	starts, staysHome := make([]vaddr.Out, len(fragments)), make([]bool, len(fragments))
-	c.pool.Each(len(fragments), func(_, i int) { starts[i], staysHome[i] = fragments[i].Start, c.comesFromHome(&fragments[i]) })
-	c.fragmentStarts = newDirectory(starts)
+	starts, homes, areSimple := make([]vaddr.Out, len(fragments)), make([]*codeRange, len(fragments)), make([]bool, len(fragments))
+	c.pool.Each(len(fragments), func(_, i int) {
+		starts[i], homes[i] = fragments[i].Start, c.rangeAt(fragments[i].Function)
+		areSimple[i] = homes[i] != nil && c.isSimple(&fragments[i], homes[i].InRange)
+	})
+	c.fragmentStarts, c.serial().explained = newDirectory(starts), slices.Grow(c.serial().explained, len(fragments)+len(c.claim.Tables))
 	for i := range fragments {
 		fragment := &fragments[i]
 		f := c.byEntry[fragment.Function]
 		if f == nil {
-			home := c.rangeAt(fragment.Function)
+			home := homes[i]
 			if home == nil || home.symbol == 0 || home.Start != fragment.Function {
 				return c.errorf("the address map has a function at %#x, where the input has none", fragment.Function)
 			}
@@ -60,7 +63,10 @@ func (c *checker) readClaim() error {
 			c.byEntry[fragment.Function] = f
 		}
 		f.fragments, c.owners = append(f.fragments, fragment), append(c.owners, f)
-		if err := c.claimFragment(f, fragment, staysHome[i]); err != nil {
+		if areSimple[i] && (f.home.owner == nil || f.home.owner == f) {
+			f.own(f.home)
+			c.serial().explain(fragment.Start, fragment.End())
+		} else if err := c.claimFragment(f, fragment); err != nil {
 			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
 		}
 	}
@@ -83,19 +89,26 @@ func hasOrigin(p *addrmap.Piece) bool {
 	return p.Kind != addrmap.Added && p.Kind != addrmap.InlinedCold
 }
 
-// comesFromHome reports whether the fragment has its code from the range of its function's entry alone, as most have.
-func (c *checker) comesFromHome(fragment *addrmap.Fragment) bool {
-	home := c.rangeAt(fragment.Function)
-	_, pieces := splitPrefix(fragment)
-	for i := range pieces {
-		if p := &pieces[i]; hasOrigin(p) && (home == nil || !home.Has(p.Old) || p.OldSize == 0 || p.OldEnd() > home.End) {
-			return false
+// isSimple reports whether claimFragment would have nothing to do but to take the home for its function, as with most fragments.
+func (c *checker) isSimple(fragment *addrmap.Fragment, home vaddr.InRange) bool {
+	hasCode := false
+	for i := range fragment.Pieces {
+		if p := &fragment.Pieces[i]; hasOrigin(p) {
+			if hasCode = true; !home.Has(p.Old) || p.OldSize == 0 || p.OldEnd() > home.End {
+				return false
+			}
 		}
 	}
-	return true
+	return hasCode && fragment.Pieces[0].New == fragment.Start && fragment.Size > 0 && c.isNewCode(fragmentRange(fragment))
 }
 
-func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment, comesFromHome bool) error {
+func (f *function) own(r *codeRange) {
+	if r.owner == nil {
+		r.owner, f.parts = f, append(f.parts, r.InRange)
+	}
+}
+
+func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment) error {
 	whole := vaddr.Between(fragment.Pieces[0].New, vaddr.Add(fragment.Start, fragment.Size))
 	if fragment.Size == 0 || !c.isNewCode(whole) {
 		return c.errorf("%#x to %#x is not new code", whole.Start, whole.End)
@@ -118,12 +131,7 @@ func (c *checker) claimFragment(f *function, fragment *addrmap.Fragment, comesFr
 		if r == nil || r.symbol == 0 || p.OldSize == 0 || vaddr.Add(p.Old, p.OldSize) > r.End || r.owner != nil && r.owner != f {
 			return c.errorf("%#x to %#x is not its code", p.Old, vaddr.Add(p.Old, p.OldSize))
 		}
-		if r.owner == nil {
-			r.owner, f.parts = f, append(f.parts, r.InRange)
-		}
-		if comesFromHome {
-			break
-		}
+		f.own(r)
 	}
 	if f.home.owner != f {
 		return errors.New("its first instructions have not moved")

@@ -2,7 +2,6 @@ package verify
 
 import (
 	"bytes"
-	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -84,10 +83,11 @@ func (c *checker) checkFrameTables() error {
 	if err := c.checkShortenedFrames(); err != nil {
 		return err
 	}
-	// The last two need nothing of each other.
-	var headerErr error
-	c.pool.Run(func() { headerErr = c.checkFrameHeader(section, after, spans) }, func() { err = c.indexNewFrames(added) })
-	return cmp.Or(err, headerErr)
+	if err := c.together(func() error { return c.indexNewFrames(added) }, func() error { return c.checkFrameHeader(section, after, spans) })(); err != nil {
+		return err
+	}
+	c.explainSection(c.out.Section(".eh_frame_hdr"))
+	return nil
 }
 
 // checkNoFrames checks an output that has no unwind tables of its own.
@@ -260,7 +260,6 @@ func (c *checker) checkFrameHeader(section *elffile.Section, after *records, spa
 	if string(r.take(4)) != usual || r.pointer(usual[1], 0).addr != section.Addr || r.fixed(4)*8 != uint64(len(r.data)) || r.bad {
 		return c.faultOut(c.out.Address(header.Addr), "does not start as a table of the new .eh_frame")
 	}
-	c.explainSection(header)
 	type entry struct{ begin, frame int32 }
 	entries, listed := flat.Records[entry](r.data), make([]bool, len(after.frames))
 	at, previous := 0, uint64(0)

@@ -136,14 +136,14 @@ func (c *checker) checkExposedEntries() error {
 
 // eachUse checks the recorded uses, and returns the error of the one with the lowest site.
 func (c *checker) eachUse(check func(use) error) (first error) {
-	lowest := ^vaddr.Out(0)
+	lowest := use{^vaddr.In(0), ^vaddr.Out(0), ^vaddr.Out(0)}
 	for i := range c.workers {
 		for _, u := range c.workers[i].uses {
-			if u.site >= lowest {
+			if u.site > lowest.site || u.site == lowest.site && cmp.Or(cmp.Compare(u.old, lowest.old), cmp.Compare(u.now, lowest.now)) > 0 {
 				continue
 			}
 			if err := check(u); err != nil {
-				first, lowest = err, u.site
+				first, lowest = err, u
 			}
 		}
 	}

@@ -68,8 +68,9 @@ type conventions struct {
 	mark   string
 	// sframeABI is the machine's number in an .sframe.
 	sframeABI byte
-	// signs says that CFI may tell of signed return addresses.
-	signs bool
+	// firstSaved is the first of the registers that CFI mostly has rules for. signs says that it may tell of signed return addresses.
+	firstSaved uint64
+	signs      bool
 }
 
 // pickMachine gives each worker the checks for the input's instruction set.
@@ -83,7 +84,7 @@ func (c *checker) pickMachine() {
 		w := &c.workers[i]
 		w.checker = c
 		w.machine = newMachine(w)
-		w.unwinder.signs = c.conventions.signs
+		w.unwinder.firstSaved, w.unwinder.signs = c.conventions.firstSaved, c.conventions.signs
 	}
 	c.machine = c.serial().machine
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -46,7 +45,7 @@ func (c *checker) pairSections() error {
 			c.explainSection(now)
 		}
 	}
-	return errors.Join(c.checkEvictedAreUnread(), c.checkReplacedAreUnread())
+	return c.together(c.checkEvictedAreUnread, c.checkReplacedAreUnread)()
 }
 
 const emptyFramesName = ".eh_frame.empty"

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -23,13 +24,7 @@ func (w *worker) useValue(site vaddr.Out, old vaddr.In, now vaddr.Out) {
 
 // checkValues shows that each address has moved everywhere or nowhere, and to the right place.
 func (c *checker) checkValues() error {
-	uses := gather(c, func(w *worker) []use { return w.uses })
-	slices.SortFunc(uses, func(a, b use) int {
-		if a.old != b.old {
-			return cmp.Compare(a.old, b.old)
-		}
-		return cmp.Or(cmp.Compare(a.now, b.now), cmp.Compare(a.site, b.site))
-	})
+	uses := c.sortedUses()
 	labels := labelChecker{checker: c, first: map[*function]use{}, counts: map[*function]int{}, byNew: map[vaddr.Out]use{}}
 	for i, u := range uses {
 		if i > 0 && uses[i-1].old == u.old && uses[i-1].now == u.now {
@@ -49,6 +44,31 @@ func (c *checker) checkValues() error {
 		}
 	}
 	return labels.checkLone()
+}
+
+// sortedUses returns all uses by their old addresses. It deals them into runs of addresses first, which can be sorted side by side.
+func (c *checker) sortedUses() []use {
+	const runs = 1 << 10
+	uses, shift := gather(c, func(w *worker) []use { return w.uses }), bits.Len32(uint32(c.oldEnd/runs))
+	runOf := func(u use) vaddr.In { return min(u.old>>shift, runs-1) }
+	var starts [runs + 1]int
+	for _, u := range uses {
+		starts[runOf(u)+1]++
+	}
+	for i := range runs {
+		starts[i+1] += starts[i]
+	}
+	sorted, next := make([]use, len(uses)), starts
+	for _, u := range uses {
+		sorted[next[runOf(u)]] = u
+		next[runOf(u)]++
+	}
+	c.pool.Each(runs, func(_, i int) {
+		slices.SortFunc(sorted[starts[i]:starts[i+1]], func(a, b use) int {
+			return cmp.Or(cmp.Compare(a.old, b.old), cmp.Compare(a.now, b.now), cmp.Compare(a.site, b.site))
+		})
+	})
+	return sorted
 }
 
 func (c *checker) disagreement(a, b use) error {

@@ -155,17 +155,20 @@ func Check(ctx context.Context, original *Original, out *elffile.File, claim *ad
 		c.checkGoFileTable,
 		c.checkGoTextView,
 		c.checkGoPointers,
+		c.checkEmbeddedPrograms,
 		c.checkValues,
 		c.checkDataTies,
 		c.machine.checkTables,
 		c.checkJumps,
-		c.machine.checkTypeHashes,
-		c.checkInspections,
-		c.checkExposedEntries,
-		c.checkListedPlaces,
-		c.checkSymbols,
-		c.checkOldBytes,
-		c.checkNewBytes,
+		c.together(
+			c.machine.checkTypeHashes,
+			c.checkInspections,
+			c.checkExposedEntries,
+			c.checkListedPlaces,
+			c.checkSymbols,
+			c.checkOldBytes,
+			c.checkNewBytes,
+		),
 	} {
 		if err := errors.Join(check(), ctx.Err()); err != nil {
 			return Summary{}, err
@@ -176,6 +179,11 @@ func Check(ctx context.Context, original *Original, out *elffile.File, claim *ad
 		summary.Instructions += c.workers[i].instructions
 	}
 	return summary, nil
+}
+
+// together makes one check of several that run side by side. None may count on another, or record anything in a worker.
+func (c *checker) together(checks ...func() error) func() error {
+	return func() error { return c.pool.Try(len(checks), func(_, i int) error { return checks[i]() }) }
 }
 
 // each checks n items in parallel, and returns the first one's error.

@@ -135,6 +135,11 @@ func (w Word) IsRelative() bool {
 	return isRelative
 }
 
+// IsDirectBranch matches b, bl, b.cond, cbz, cbnz, tbz and tbnz.
+func (w Word) IsDirectBranch() bool {
+	return w>>24&0x5c == 0x14 || w>>24 == 0x54 && w.Flow() == CondJump
+}
+
 // WithoutDistance returns the instruction with zeros for such a distance.
 func (w Word) WithoutDistance() Word {
 	bits, _ := w.distanceBits()
