@@ -95,8 +95,8 @@ func (j *operation) makeCountingCode(b *program.Program, o *InstrumentOptions) (
 		code := asm.NewStream(b.Index, j.Workers)
 		probes = instrument.Build(&b.Input, guides, code.Add, j.Workers)
 		text = code.Text(orderFunctions(layout, code))
-		if isWider, err := j.widen(b, matched, rewrite.Spread(b, text, rewrite.CountersSize(b, probes))); !isWider {
-			return probes, text, err
+		if !j.widen(b, matched, rewrite.Spread(b, text, rewrite.CountersSize(b, probes))) {
+			return probes, text, nil
 		}
 	}
 }

@@ -96,10 +96,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
 	}
-	text, summary, err := j.makeCode(b, matched, o)
-	if err != nil {
-		return nil, err
-	}
+	text, summary := j.makeCode(b, matched, o)
 	data, err := j.planData(b, p, matched, o)
 	if err != nil {
 		return nil, err
@@ -150,7 +147,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 }
 
 // makeCode plans, assembles and orders the new code, and starts the report on it. If it turns out that its branches may not reach, it starts again with ones that do.
-func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (text asm.Text, summary *report.Report, err error) {
+func (j *operation) makeCode(b *program.Program, matched *match.Result, o *OptimizeOptions) (text asm.Text, summary *report.Report) {
 	var dataSize uint64
 	if start, end := b.Index.File.Extent(); len(o.Data.Sections) > 0 {
 		dataSize = uint64(end - start)
@@ -165,25 +162,20 @@ func (j *operation) makeCode(b *program.Program, matched *match.Result, o *Optim
 			func() { code = asm.Assemble(b.Index, decided, j.Workers) },
 		)
 		text = asm.Arrange(code, order)
-		if isWider, err := j.widen(b, matched, rewrite.Spread(b, text, dataSize)); !isWider {
-			return text, summary, err
+		if !j.widen(b, matched, rewrite.Spread(b, text, dataSize)) {
+			return text, summary
 		}
 	}
 }
 
 // widen prepares the program for new code with a spread, and reports whether that is wider than before.
-func (j *operation) widen(b *program.Program, matched *match.Result, spread index.Spread) (bool, error) {
+func (j *operation) widen(b *program.Program, matched *match.Result, spread index.Spread) bool {
 	if spread <= b.Index.Spread {
-		return false, nil
-	}
-	// A far branch changes a register that Go's calls may keep, and the runtime's tables know nothing of it.
-	if b.Go != nil {
-		return false, fmt.Errorf("%s: is a Go program for arm64 whose code and data span nearly 128 MiB or more, so that no branch would reach new code; "+
-			"allocate its largest arrays at run time and load its largest embedded files from disk, or ship it as it is", b.Path)
+		return false
 	}
 	b.Index = b.Index.WithSpread(spread, j.Workers)
 	matched.Rebuild(&b.Input, j.Workers)
-	return true, nil
+	return true
 }
 
 func (j *operation) planCode(b *program.Program, matched *match.Result, shuffle uint64) *plan.Plan {

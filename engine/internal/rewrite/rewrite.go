@@ -13,6 +13,7 @@ package rewrite
 import (
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -94,16 +95,17 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 // Spread returns how far apart the output's code may come to lie. dataSize bounds the data or counters that go before the new code.
 func Spread(input *program.Program, text asm.Text, dataSize uint64) index.Spread {
 	x := input.Index
-	if x.Arch.Far == nil {
+	// A far branch changes a register that Go's calls may keep, and the runtime's tables know nothing of it. See checkGoReach.
+	if x.Arch.Far == nil || input.Go != nil {
 		return index.Near
 	}
-	// This allows for the alignment of each new segment, for the counters' runtime, and for Go's marks.
+	// This allows for the alignment of each new segment, and for the counters' runtime.
 	const segments, rest = 4, 1 << 20
 	gap, size := dataSize+tableGrowth(input, text), uint64(rest)
 	for _, p := range x.File.Loads() {
 		gap += segments * elffile.SegmentAlignment(p)
 	}
-	for _, name := range []string{".eh_frame", ".eh_frame_hdr", ".gopclntab"} {
+	for _, name := range []string{".eh_frame", ".eh_frame_hdr"} {
 		if table := x.File.Section(name); table != nil {
 			gap += 2 * table.Size
 		}
@@ -112,6 +114,20 @@ func Spread(input *program.Program, text asm.Text, dataSize uint64) index.Spread
 		size += uint64(f.Size()) + uint64(link.MostPadding(f)) + uint64(len(f.Prefix)) + 2*arch.LongestEntryPatch
 	}
 	return x.SpreadOf(gap, size)
+}
+
+// checkGoReach refuses a Go program unless a near branch leads from any of its code, as that now lies, to any other.
+func (c *placedCode) checkGoReach() error {
+	x := c.input.Index
+	if c.input.Go == nil || x.Arch.Far == nil || len(x.Funcs) == 0 {
+		return nil
+	}
+	start, end := vaddr.Unmoved(x.Funcs[0].Addr), max(c.cold.End, vaddr.Unmoved(x.Funcs[len(x.Funcs)-1].End()))
+	if vaddr.Distance(start, end) < x.Arch.BranchReach {
+		return nil
+	}
+	return errors.New("is a Go program for arm64 whose code and data span nearly 128 MiB or more, so that no branch would reach new code; " +
+		"allocate its largest arrays at run time and load its largest embedded files from disk, or ship it as it is")
 }
 
 // tableGrowth returns a bound on what the code's jump tables and unwind tables add to the input's.
@@ -156,6 +172,9 @@ type extras struct {
 func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	c.segments.StartSegment(elf.PF_R)
 	if err := c.segments.Fits(); err != nil {
+		return nil, err
+	}
+	if err := c.checkGoReach(); err != nil {
 		return nil, err
 	}
 	tables := c.layout.Tables(c.segments.Next(8))
