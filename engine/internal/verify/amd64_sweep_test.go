@@ -33,9 +33,10 @@ func TestAutomatonAgreesWithDecoder(t *testing.T) {
 				}
 			default:
 				choices := everyByte
-				if p.expects == baseOfSIB {
+				switch p.expects {
+				case baseOfSIB:
 					choices = bases
-				} else if p.expects == anyBytes {
+				case anyBytes:
 					choices = bases[1:2]
 				}
 				for _, b := range choices {
