@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -98,8 +99,22 @@ func (c *commonFlags) run(stderr io.Writer, work func(engine.Settings) error) er
 
 // requireOutput adds the -o flag.
 func requireOutput(cmd *cobra.Command, path *string, usage string) {
-	cmd.Flags().StringVarP(path, "output", "o", "", usage)
+	cmd.Flags().VarP((*outputPath)(path), "output", "o", usage)
 	cobra.CheckErr(cmd.MarkFlagRequired("output"))
+}
+
+// outputPath is the value of -o.
+type outputPath string
+
+func (p *outputPath) String() string { return string(*p) }
+func (p *outputPath) Type() string   { return "string" }
+
+func (p *outputPath) Set(path string) error {
+	if path == "-" {
+		return errors.New("an output must be a file, and can't be the standard output; write ./- for a file of that name")
+	}
+	*p = outputPath(path)
+	return nil
 }
 
 // operands checks the number of a command's operands, naming them as its usage line does.
