@@ -43,7 +43,7 @@ func (t *toolSteps) all() []*step {
 func reportCost(ctx context.Context, s *suite) {
 	costs := table{{"program", "step", "runs", "wall s", "CPU s", "peak MiB"}}
 	peer := table{{"program", "`instrument` wall", "`instrument` memory", "`optimize` wall", "`optimize` CPU", "`optimize` memory"}}
-	own := table{{"program", "`--verify` / plain", "`--index` / plain", "`-j 1` / plain", "plain / lld link"}}
+	own := table{{"program", "`--verify` / plain", "`--index` / plain", "`-j 1` / plain", "plain / lld link", "`--verify` / lld link"}}
 	for _, b := range s.subjects {
 		t, err := measureTools(ctx, b)
 		if err != nil {
@@ -58,7 +58,7 @@ func reportCost(ctx context.Context, s *suite) {
 		peer.add(b.name, ratio(wall, &t.boltInstrument, &t.instrument), ratio(memory, &t.boltInstrument, &t.instrument),
 			ratio(wall, &t.boltOptimize, &t.optimize), ratio(cpu, &t.boltOptimize, &t.optimize), ratio(memory, &t.boltOptimize, &t.optimize))
 		own.add(b.name, ratio(wall, &t.verified, &t.optimize), ratio(wall, &t.indexed, &t.optimize),
-			ratio(wall, &t.oneThread, &t.optimize), ratio(wall, &t.optimize, &t.link))
+			ratio(wall, &t.oneThread, &t.optimize), ratio(wall, &t.optimize, &t.link), ratio(wall, &t.verified, &t.link))
 	}
 	costs.print(fmt.Sprintf("Medians of interleaved runs, with the 95%% interval (the range, for fewer than %d runs). "+
 		"A step of BOLT's is not repeated once it has taken %v. "+

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/opt"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/profile"
@@ -91,7 +92,8 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The counts are final: each function that ran has its graph, or a reason to stay.
+	// The counts are final: each function that ran has its graph, or a reason to stay. Of the inputs, assembling reads only that code.
+	j.ReleaseInputs()
 
 	if err := j.Stage("layout"); err != nil {
 		return nil, err
@@ -101,10 +103,12 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if writeReport == nil {
-		matched = nil
+	// Only a report file needs the graphs from here on.
+	addHeat := func(*addrmap.Map) {}
+	if writeReport != nil {
+		addHeat = func(moves *addrmap.Map) { summary.AddHeat(b.Index, matched, moves) }
 	}
-	// That was the last use of the plan and the graphs. Collecting now lets linking reuse their memory, where the heap would otherwise grow.
+	// Collecting now lets linking reuse their memory, where the heap would otherwise grow.
 	runtime.GC()
 
 	if err := j.Stage("link"); err != nil {
@@ -130,8 +134,8 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if data != nil {
 		summary.AddData(b.Index, data, moves)
 	}
+	addHeat(moves)
 	if writeReport != nil {
-		summary.AddHeat(b.Index, matched, moves)
 		out.AddReport(o.ReportFile, func(file io.Writer) error {
 			summary.Warnings = j.Warnings
 			return writeReport(summary, file)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sort"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
@@ -17,29 +18,43 @@ func (t *Table) newOffset(offset uint32) uint32 {
 
 // copyRecords copies the input's records to dst, which lies at addr. It leaves out
 // terminators (records of length 0): a reader that walks the section would stop there, before the new records.
-func (t *Table) copyRecords(dst []byte, addr vaddr.Out) error {
-	for _, run := range t.runs {
-		copy(dst[run.newStart:], t.data[run.start:run.end])
-		b := relocator{
-			out:   dst,
-			shift: int(run.newStart) - int(run.start),
-			delta: int64(vaddr.Add(addr, run.newStart)) - int64(vaddr.Add(t.addr, run.start)),
-			pic:   t.image.PIC,
+func (t *Table) copyRecords(dst []byte, addr vaddr.Out, workers parallel.Workers) error {
+	const batchSize = 256 << 10
+	var batches []run
+	for _, rest := range t.runs {
+		for rest.start < rest.end {
+			batch := rest
+			for batch.end = batch.start; batch.end < rest.end && batch.end-batch.start < batchSize; {
+				batch.end = uint32(len(t.record(batch.end).Data))
+			}
+			batches = append(batches, batch)
+			rest.start, rest.newStart = batch.end, rest.newStart+batch.end-batch.start
 		}
-		for offset := run.start; offset < run.end; offset = uint32(len(b.Data)) {
-			b.reader = t.record(offset)
-			if id := uint32(b.number(udata4)); id == 0 {
-				index, _ := t.findCIE(offset, 4)
-				b.cie(&t.cies[index])
-			} else {
-				index, _ := t.findCIE(offset, id)
-				field := int(offset) + 4 + b.shift
-				binary.LittleEndian.PutUint32(dst[field:], uint32(field)-t.newOffset(t.cies[index].offset))
-				b.fde(&t.cies[index])
-			}
-			if b.Err != nil {
-				return fmt.Errorf(".eh_frame record at offset %#x can't be moved: %w", offset, b.Err)
-			}
+	}
+	return workers.Try(len(batches), func(_, i int) error { return t.copyRun(batches[i], dst, addr) })
+}
+
+func (t *Table) copyRun(r run, dst []byte, addr vaddr.Out) error {
+	copy(dst[r.newStart:], t.data[r.start:r.end])
+	b := relocator{
+		out:   dst,
+		shift: int(r.newStart) - int(r.start),
+		delta: int64(vaddr.Add(addr, r.newStart)) - int64(vaddr.Add(t.addr, r.start)),
+		pic:   t.image.PIC,
+	}
+	for offset := r.start; offset < r.end; offset = uint32(len(b.Data)) {
+		b.reader = t.record(offset)
+		if id := uint32(b.number(udata4)); id == 0 {
+			index, _ := t.findCIE(offset, 4)
+			b.cie(&t.cies[index])
+		} else {
+			index, _ := t.findCIE(offset, id)
+			field := int(offset) + 4 + b.shift
+			binary.LittleEndian.PutUint32(dst[field:], uint32(field)-t.newOffset(t.cies[index].offset))
+			b.fde(&t.cies[index])
+		}
+		if b.Err != nil {
+			return fmt.Errorf(".eh_frame record at offset %#x can't be moved: %w", offset, b.Err)
 		}
 	}
 	return nil

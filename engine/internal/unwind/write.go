@@ -76,7 +76,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 		}
 	})
 	workers.Run(
-		func() { err = t.copyRecords(out.Frames, out.FramesAddr) },
+		func() { err = t.copyRecords(out.Frames, out.FramesAddr, workers) },
 		func() { out.Header = t.header(out.HeaderAddr, out.FramesAddr, vaddr.SortKeys(keys)) },
 	)
 	if err != nil {

@@ -84,6 +84,13 @@ func (j *Job) Stage(name string) error {
 	return j.Context.Err()
 }
 
+// ReleaseInputs takes the mapped files' pages out of the process's memory. What is read afterwards comes back from the page cache.
+func (j *Job) ReleaseInputs() {
+	for _, m := range j.mappings {
+		m.Release(0, uint64(len(m.Data)))
+	}
+}
+
 // Warn adds a warning, which should say what the user can do about it.
 func (j *Job) Warn(format string, args ...any) {
 	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))

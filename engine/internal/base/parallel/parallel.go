@@ -101,6 +101,18 @@ func Gather[T any](w Workers, n int, collect func(start, end int, found []T) []T
 	return slices.Concat(Runs(w, n, func(start, end int) []T { return collect(start, end, nil) })...)
 }
 
+// Select returns the items below n that match, in order.
+func Select(w Workers, n int, matches func(item int) bool) []int {
+	return Gather(w, n, func(start, end int, found []int) []int {
+		for item := start; item < end; item++ {
+			if matches(item) {
+				found = append(found, item)
+			}
+		}
+		return found
+	})
+}
+
 // Run runs the tasks side by side.
 func (w Workers) Run(tasks ...func()) {
 	w.Each(len(tasks), func(_, item int) { tasks[item]() })

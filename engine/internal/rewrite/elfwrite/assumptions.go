@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/base/flat"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -74,10 +75,8 @@ func (d *draft) usesEnd(end uint64) bool {
 // symbolsNamed returns the input's symbols that have one of the names.
 func (d *draft) symbolsNamed(names ...string) (found []*elffile.Symbol) {
 	symbols := &d.file.Symbols
-	for i := range symbols.List {
-		if slices.Contains(names, symbols.Name(uint32(i))) {
-			found = append(found, &symbols.List[i])
-		}
+	for _, i := range parallel.Select(d.workers, len(symbols.List), func(i int) bool { return slices.Contains(names, symbols.Name(uint32(i))) }) {
+		found = append(found, &symbols.List[i])
 	}
 	return found
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -158,10 +159,11 @@ func (d *draft) refersTo(start, end uint64) bool {
 func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 	base := d.file.Base
 	for _, refs := range [][]index.Ref{d.index.Refs, d.index.Pointers} {
-		for i := range refs {
-			if target := vaddr.Virtual(base, refs[i].Target); target-start <= end-start && start <= end && refs[i].Use != index.Guess && !d.isOverlooked(refs[i].Site) && matches(refs[i]) {
-				return true
-			}
+		inside := parallel.Select(d.workers, len(refs), func(i int) bool { return vaddr.Virtual(base, refs[i].Target)-start <= end-start && start <= end })
+		if slices.ContainsFunc(inside, func(i int) bool {
+			return refs[i].Use != index.Guess && !d.isOverlooked(refs[i].Site) && matches(refs[i])
+		}) {
+			return true
 		}
 	}
 	return false
@@ -170,14 +172,11 @@ func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 // hasSymbolIn reports whether the section has a symbol other than the known ones. It may be the only sign of a reference that decoding misses.
 func (im *Image) hasSymbolIn(s *elffile.Section, known ...string) bool {
 	symbols := &im.file.Symbols
-	for i := range symbols.List {
+	return len(parallel.Select(im.workers, len(symbols.List), func(i int) bool {
 		sym := &symbols.List[i]
 		if sym.Value-s.Addr >= s.Size && im.file.Home(sym) != s || sym.Type() == elf.STT_SECTION || sym.Type() == elf.STT_TLS {
-			continue
+			return false
 		}
-		if !slices.Contains(known, symbols.Name(uint32(i))) && !symbols.IsMapping(uint32(i)) {
-			return true
-		}
-	}
-	return false
+		return !slices.Contains(known, symbols.Name(uint32(i))) && !symbols.IsMapping(uint32(i))
+	})) > 0
 }

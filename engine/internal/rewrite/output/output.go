@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/files"
@@ -120,7 +121,7 @@ func (f *Files) Write(image *elfwrite.Image, moves *addrmap.Map, check func(writ
 		return err
 	}
 	defer pending.Discard()
-	written, err := finished.Write(f.job.Context, pending)
+	written, err := finished.Write(f.job.Context, &releasingWriter{to: pending, job: f.job})
 	if err != nil {
 		return files.Error(f.path, err)
 	}
@@ -130,6 +131,22 @@ func (f *Files) Write(image *elfwrite.Image, moves *addrmap.Map, check func(writ
 		}
 	}
 	return f.commit(pending, written)
+}
+
+// releasingWriter keeps the input from piling up in memory as it is copied, when the heap is at its largest.
+type releasingWriter struct {
+	to      io.WriterAt
+	job     *job.Job
+	written atomic.Int64
+}
+
+func (w *releasingWriter) WriteAt(data []byte, offset int64) (int, error) {
+	const interval = 32 << 20
+	n, err := w.to.WriteAt(data, offset)
+	if total := w.written.Add(int64(n)); total%interval < int64(n) {
+		w.job.ReleaseInputs()
+	}
+	return n, err
 }
 
 // WriteCopy is Write for a binary in which nothing could move. It writes the input byte for
