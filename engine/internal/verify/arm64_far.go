@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"strings"
+
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/verify/a64"
 )
@@ -104,6 +106,9 @@ func (w *arm64Worker) findForwardingJump(f *function) error {
 	}
 	// The old body has no unwind rules any more.
 	f.forwardIsLong, f.isRetired = true, true
+	if strings.Contains(w.in.Symbols.Name(f.home.symbol), "tlsdesc") {
+		return w.fault(start, "has a forwarding jump that changes x16, which the function of a TLS descriptor must keep")
+	}
 	return w.checkFarBranch(site, far, start)
 }
 

@@ -133,10 +133,28 @@ func (w *arm64Worker) compareBranch(s *site) error {
 		return w.differs(s)
 	}
 	old, now := a64.Target(s.before, s.old), a64.Target(s.after, s.now)
+	if s.before == s.after && s.isCopy() && s.before.Flow() == a64.Call && old == s.old+a64.Size && w.shareFunction(s.old, old) {
+		return w.checkEmptyCall(s)
+	}
 	if same(old, now) && s.run.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(s.old, old)) {
 		return nil
 	}
 	return w.checkCopiedBranch(s.now, old, now, s.run.moved)
+}
+
+// checkEmptyCall shows that a call of the next instruction does nothing, wherever it stands.
+func (w *arm64Worker) checkEmptyCall(s *site) error {
+	const link, steps = 30, 64
+	isRead := false
+	w.explore(s.old+a64.Size, steps, func(_ vaddr.In, word a64.Word) bool {
+		reads, writes := word.Registers()
+		isRead = isRead || reads.Has(link)
+		return !writes.Has(link) && !word.Flow().IsCall()
+	})
+	if isRead {
+		return w.faultOut(s.now, "is a copy of %#x, by which the code learns its own address", s.old)
+	}
+	return nil
 }
 
 // veneerAt returns the instruction that the input's word at addr stands for, if that is a jump to the instruction and one back.

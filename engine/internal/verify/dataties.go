@@ -58,6 +58,19 @@ func (c *checker) checkDataTies() error {
 // stayed reports whether the byte at addr is still there.
 func (d *dataMoves) stayed(addr vaddr.In) bool { return same(addr, d.address(addr)) && !d.isLost(addr) }
 
+// firstMoveIn returns the first object that has moved from between start and end.
+func (d *dataMoves) firstMoveIn(start, end vaddr.In) (m addrmap.Move, ok bool) {
+	for _, m := range addrmap.MovedData(d.byOld).From(start) {
+		if start >= end || m.Old >= end {
+			break
+		}
+		if !same(m.Old, m.New) {
+			return m, true
+		}
+	}
+	return m, false
+}
+
 // isVacated reports whether all the input's bytes from start up to end have moved away.
 func (d *dataMoves) isVacated(start, end vaddr.In) bool {
 	for moves := addrmap.MovedData(d.byOld).From(start); start < end; moves = moves[1:] {
@@ -94,7 +107,8 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 		t.named[r.Symbol] = true
 		sym, site := &c.in.Symbols.List[r.Symbol], c.in.Address(r.Addr)
 		target, ok := c.in.Address(sym.Value+uint64(r.Addend)), true
-		switch kind, lead := c.machine.tieOf(&r, inCode); kind {
+		kind, lead := c.machine.tieOf(&r, inCode)
+		switch kind {
 		case noTie:
 			continue
 		case addressTie:
@@ -110,6 +124,9 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 			t.ambiguous[home] = site
 			isEnd := home.Start() < target && target <= home.End()
 			ok = ok && d.stayed(target) && (!isEnd || d.stayed(target-1))
+			if m, moved := d.firstMoveIn(target, min(vaddr.Add(target, c.conventions.anchorReach), home.End())); ok && moved && kind == addressTie && m.Old >= home.Start() {
+				return c.fault(site, "may be an anchor from which code reaches %s, which has moved", c.describe(m.Old))
+			}
 		}
 		if !ok {
 			return c.fault(site, "refers to %s, which has moved apart from what the reference may belong to", c.describe(target))

@@ -49,6 +49,9 @@ func (d *decoder) appendCode(r vaddr.InRange, data []vaddr.InRange) (ok bool) {
 			if before := &insts[i-1]; before.Flow == arch.Return || before.Flow == arch.IndirectJump || before.Role == arch.Barrier {
 				inst.Role = arch.Barrier
 			}
+		// This is what lld leaves of a call of a weak function that is missing. A copy does as little.
+		case word == opBL|1 && r.Has(inst.Target) && !readsBeforeWriting(d.file, inst.Target, lr):
+			*inst = arch.Inst{Addr: addr, Len: instSize}
 		case inst.Flow == arch.Jump && !r.Has(inst.Target):
 			if moved, isVeneer := movedToVeneer(d.file, addr, inst.Target); isVeneer {
 				d.words[i], *inst, d.veneered = moved, arch.Inst{Addr: addr, Len: instSize}, append(d.veneered, int(i))

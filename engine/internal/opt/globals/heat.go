@@ -50,7 +50,7 @@ func (p *planner) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 		if count == 0 {
 			continue
 		}
-		for _, ref := range g.RefsIn(block.Addr, vaddr.Add(block.Addr, block.Body)) {
+		for _, ref := range p.refsIn(g, vaddr.Sized(block.Addr, block.Body)) {
 			if ref.Use != index.Read && ref.Use != index.Write && ref.Use != index.Address {
 				continue
 			}
@@ -80,6 +80,17 @@ func (p *planner) measureFunction(g *cfg.Graph, counts *cfg.Counts, rank int) {
 			p.relate(last[edge.From], first[edge.To], counts.Edges[i])
 		}
 	}
+}
+
+// refsIn returns the references of some code, and after them the addresses that it loads from the GOT or from a pool.
+func (p *planner) refsIn(g *cfg.Graph, code vaddr.InRange) []index.Ref {
+	refs := slices.Clip(g.RefsIn(code.Start, code.End))
+	for _, ref := range p.index.DerivedIn(code) {
+		if !ref.Field.IsBits() {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
 }
 
 // isGuard reports whether addr lies in a C++ guard variable, which is written only while its object is first made.

@@ -99,7 +99,7 @@ func Decide(x *index.Index, functions []match.Function, samples []profile.Access
 	}
 	p.findObjects(relocations.named)
 	p.pinMarkers(relocations.markers)
-	p.tieReferences(relocations.bySite)
+	p.tieReferences(relocations)
 	p.pinRelativeTables()
 	p.pinStatics()
 	for _, s := range p.chosen {

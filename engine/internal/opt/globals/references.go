@@ -26,7 +26,8 @@ type relocation struct {
 
 // relocations are those that the linker kept for the loaded sections.
 type relocations struct {
-	// bySite holds those against a chosen section or a symbol in one.
+	// chosen holds those against a chosen section or a symbol in one, and bySite the last of them for each site.
+	chosen []*relocation
 	bySite map[vaddr.In]*relocation
 	// named says of each symbol whether a relocation names it, and markers lists such symbols that have no size.
 	named   []bool
@@ -55,10 +56,11 @@ func (p *planner) readRelocations() (relocations, error) {
 			}
 			found.named[r.Symbol] = true
 			if s, kind := p.chosen.of(sym), p.index.Arch.KindOf(&r); s != nil {
-				found.bySite[file.Address(r.Addr)] = &relocation{
+				kept := &relocation{
 					symbol: sym, section: s, target: file.Address(sym.Value + uint64(r.Addend)), indirect: kind == arch.RelocThroughGOT || kind == arch.RelocPageThroughGOT,
 					isPage: kind == arch.RelocPage,
 				}
+				found.chosen, found.bySite[file.Address(r.Addr)] = append(found.chosen, kept), kept
 			}
 		}
 	}
@@ -66,8 +68,8 @@ func (p *planner) readRelocations() (relocations, error) {
 }
 
 // tieReferences ties what each reference points into to what it belongs to. Where that can't be done, it pins both.
-func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
-	x := p.index
+func (p *planner) tieReferences(found relocations) {
+	x, bySite := p.index, found.bySite
 	for id := range index.FuncID(len(x.Funcs)) {
 		refs := x.RefsOf(id)
 		for i := range refs {
@@ -97,7 +99,7 @@ func (p *planner) tieReferences(bySite map[vaddr.In]*relocation) {
 		}
 	}
 	// A field that the index does not know will not be patched, so whatever it may lead to must stay.
-	for _, r := range bySite {
+	for _, r := range found.chosen {
 		if r.indexed || r.indirect {
 			continue
 		}
@@ -134,6 +136,10 @@ func (p *planner) tieReference(ref *index.Ref, place vaddr.In, kept *relocation)
 	into := p.chosen.at(ref.Target)
 	// Unless the linker relaxed it, such a field leads to a GOT slot, which has a reference of its own.
 	if kept != nil && kept.indirect && vaddr.Virtual(p.index.File.Base, ref.Target) != kept.symbol.Value {
+		kept = nil
+	}
+	// gold for AArch64 lists the relocations of some objects at the sites of others.
+	if kept != nil && !kept.indirect && ref.Field.IsBits() && kept.target != ref.Target {
 		kept = nil
 	}
 	if into != nil {

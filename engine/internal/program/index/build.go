@@ -38,8 +38,6 @@ type builder struct {
 	biased map[vaddr.In]bool
 	// fromGOT holds the fields in each range that give an address as its distance from the GOT, as the large code model does.
 	fromGOT map[FuncID][]Ref
-	// derived are the addresses that code comes by with no field that could be patched, in the order of their sites.
-	derived []Ref
 	// startUses holds, by range, a bit for each Use with which code refers to its start.
 	startUses []atomic.Uint32
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.

@@ -16,8 +16,8 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds. It is also part of the keys in a memo.
-	version = 12
-	arrays  = 8
+	version = 13
+	arrays  = 9
 )
 
 // header starts an index file. The arrays follow it, each padded to 8 bytes.
@@ -45,7 +45,7 @@ func (x *Index) Encode(workers parallel.Workers) [][]byte {
 	parts := [][]byte{flat.Bytes(h)[:summedFrom], flat.Bytes(h)[summedFrom:]}
 	for i, array := range [arrays][]byte{
 		flat.Bytes(x.Funcs), flat.Bytes(x.Refs), flat.Bytes(x.Pointers), flat.Bytes(x.Labels),
-		flat.Bytes(x.Tables), flat.Bytes(x.Switches), flat.Bytes(x.Names), flat.Bytes(x.NoReturnImports),
+		flat.Bytes(x.Tables), flat.Bytes(x.Switches), flat.Bytes(x.Names), flat.Bytes(x.NoReturnImports), flat.Bytes(x.Derived),
 	} {
 		h[0].Sizes[i] = uint64(len(array))
 		parts = append(parts, array, make([]byte, -len(array)&7))
@@ -94,7 +94,7 @@ func Open(data []byte, file *elffile.File, workers parallel.Workers) (*Index, er
 		File: file, Arch: machines.Of(file), Facts: h.Facts,
 		Funcs: flat.Records[Func](parts[1]), Refs: flat.Records[Ref](parts[3]), Pointers: flat.Records[Ref](parts[5]),
 		Labels: flat.Records[vaddr.In](parts[7]), Tables: flat.Records[Table](parts[9]), Switches: flat.Records[Switch](parts[11]),
-		Names: flat.Records[Name](parts[13]), NoReturnImports: flat.Records[vaddr.In](parts[15]),
+		Names: flat.Records[Name](parts[13]), NoReturnImports: flat.Records[vaddr.In](parts[15]), Derived: flat.Records[Ref](parts[17]),
 	}
 	x.directory = newDirectory(x.Funcs)
 	return x, nil

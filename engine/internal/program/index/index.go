@@ -45,6 +45,9 @@ type Index struct {
 	Refs []Ref
 	// Pointers are the addresses stored in data, dynamic relocations and dynamic symbols, in address order.
 	Pointers []Ref
+	// Derived are the addresses that code comes by with no field that could be patched, in the order of their sites.
+	// The field is Abs32 for a whole one, and Implied for one that is worked out from such.
+	Derived []Ref
 	// Labels are the addresses inside functions that are used as values, in order.
 	Labels []vaddr.In
 	// Tables is in address order, and Switches in the order of the jumps' addresses.

@@ -21,7 +21,7 @@ func (b *builder) findMarkerPairs(inspections []inspection) (ranges []vaddr.InRa
 	}
 	var operands []Ref
 	// The large code model of x86-64 has its addresses among the pointers.
-	for _, refs := range [][]Ref{b.Refs, b.derived, b.Pointers} {
+	for _, refs := range [][]Ref{b.Refs, b.Derived, b.Pointers} {
 		for _, ref := range b.refsWhere(refs, func(ref *Ref) bool {
 			return !ref.Use.IsBranch() && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site) && mayMark(ref.Func)
 		}) {

@@ -19,8 +19,8 @@ func (b *builder) findMerelyListed() {
 	for _, ref := range b.refsWhere(b.Refs, func(ref *Ref) bool { return ref.Func != None && !ref.Use.IsBranch() }) {
 		held[ref.Func] = true
 	}
-	for i := range b.derived {
-		if id := b.derived[i].Func; id != None {
+	for i := range b.Derived {
+		if id := b.Derived[i].Func; id != None {
 			held[id] = true
 		}
 	}

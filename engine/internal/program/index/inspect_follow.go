@@ -50,7 +50,6 @@ type follower struct {
 	*Index
 	byteFunctions map[vaddr.In]byteFunction
 	cells         []cell
-	derived       []Ref
 	// levels is by the depth of calls.
 	levels [maxCalls + 1]level
 }
@@ -69,7 +68,7 @@ func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
 	byteFunctions := b.findByteFunctions()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells, derived: b.derived}
+		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells}
 	}
 	return followers
 }
@@ -144,7 +143,7 @@ func (f *follower) noteStore(l *level, step *arch.Step) arch.Effect {
 // accessedBy returns the target of the reference that starts an instruction, if it has that use.
 func (f *follower) accessedBy(addr vaddr.In, use Use) (target vaddr.In, ok bool) {
 	if id := f.RangeAt(addr); id != None {
-		for _, refs := range [...][]Ref{f.RefsOf(id), f.derived} {
+		for _, refs := range [...][]Ref{f.RefsOf(id), f.Derived} {
 			if i, found := slices.BinarySearchFunc(refs, Ref{Site: addr}, bySite); found && refs[i].Use == use {
 				return refs[i].Target, true
 			}

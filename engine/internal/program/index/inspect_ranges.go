@@ -268,7 +268,7 @@ func (j *rangeFinder) pairMarkers(inspections []inspection) {
 			byUser[user] = append(byUser[user], unseen(addr))
 		}
 	}
-	for _, refs := range [][]Ref{j.Refs, j.derived} {
+	for _, refs := range [][]Ref{j.Refs, j.Derived} {
 		for i := range refs {
 			if ref := &refs[i]; (ref.Use == Address || ref.Use == Guess) && ref.Target-j.code.Start <= j.code.End-j.code.Start {
 				add(j.Funcs[j.RangeAt(ref.Site)].Addr, ref.Target)

@@ -87,7 +87,7 @@ func (b *builder) usesTextEnd() bool {
 				return refers(ref) && !b.File.SectionAt(ref.Site).Is(elf.SHT_DYNSYM) &&
 					(b.profilerStart == None || b.File.SectionAt(b.SlotOf(&ref)) != b.File.Section(".got"))
 			}
-			if slices.ContainsFunc(b.Refs, refers) || slices.ContainsFunc(b.derived, refers) || slices.ContainsFunc(b.Pointers, stored) {
+			if slices.ContainsFunc(b.Refs, refers) || slices.ContainsFunc(b.Derived, refers) || slices.ContainsFunc(b.Pointers, stored) {
 				return true
 			}
 		}

@@ -245,7 +245,7 @@ func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In
 		next, _ := slices.BinarySearch(words, ref.Target)
 		return words[next]-ref.Target <= before
 	}
-	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.derived, isBase)) {
+	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.Derived, isBase)) {
 		bases = append(bases, ref.Target)
 	}
 	slices.Sort(bases)

@@ -48,8 +48,8 @@ func (b *builder) classifyReferences() {
 	}) {
 		b.classify(found.Ref, found.from)
 	}
-	for i := range b.derived {
-		if ref := &b.derived[i]; inCode(ref) {
+	for i := range b.Derived {
+		if ref := &b.Derived[i]; inCode(ref) {
 			b.mark(ref.Func, entryFlags(ref))
 		}
 	}

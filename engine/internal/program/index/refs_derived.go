@@ -4,10 +4,11 @@ import (
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
 // AArch64 code may put an address together from parts, or load it from a pool or the GOT. Such derived
-// references are no part of the index. They only tell the passes that ask what a function does with addresses.
+// references are never patched. They only tell what the code reaches.
 
 // appendDerived adds one, unless it is a number that happens to lie among the code.
 func (b *builder) appendDerived(refs []Ref, found *arch.Reference) []Ref {
@@ -19,20 +20,26 @@ func (b *builder) appendDerived(refs []Ref, found *arch.Reference) []Ref {
 
 func (b *builder) gatherDerived(workers []decodeWorker) {
 	for i := range workers {
-		b.derived = append(b.derived, workers[i].derived...)
+		b.Derived = append(b.Derived, workers[i].derived...)
 	}
-	b.derived = mergeRuns(b.derived)
+	b.Derived = mergeRuns(b.Derived)
+}
+
+// DerivedIn returns the derived references from a span of code.
+func (x *Index) DerivedIn(span vaddr.InRange) []Ref {
+	first, _ := slices.BinarySearchFunc(x.Derived, Ref{Site: span.Start}, bySite)
+	end := first
+	for end < len(x.Derived) && x.Derived[end].Site < span.End {
+		end++
+	}
+	return x.Derived[first:end]
 }
 
 // reachedBy returns a range's references along with its derived ones, in order.
 func (b *builder) reachedBy(id FuncID) []Ref {
-	first, _ := slices.BinarySearchFunc(b.derived, Ref{Site: b.Funcs[id].Addr}, bySite)
-	end := first
-	for end < len(b.derived) && b.derived[end].Site < b.Funcs[id].End() {
-		end++
-	}
-	if first == end {
+	derived := b.DerivedIn(b.Funcs[id].Range())
+	if len(derived) == 0 {
 		return b.RefsOf(id)
 	}
-	return mergeRuns(slices.Concat(b.RefsOf(id), b.derived[first:end]))
+	return mergeRuns(slices.Concat(b.RefsOf(id), derived))
 }

@@ -73,7 +73,7 @@ func (d *draft) findFrameReaders() (registered uint64, mayMove bool) {
 	symbols := &d.file.Symbols
 	for i := range symbols.List {
 		sym := &symbols.List[i]
-		if sym.Type() == elf.STT_SECTION || !slices.Contains(tables, d.file.Home(sym)) {
+		if sym.Type() == elf.STT_SECTION || !slices.Contains(tables, d.file.Home(sym)) || symbols.IsMapping(uint32(i)) {
 			continue
 		}
 		switch name := symbols.Name(uint32(i)); {

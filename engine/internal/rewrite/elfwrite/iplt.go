@@ -52,7 +52,8 @@ func (im *Image) findIPLT(moves *addrmap.Map) *iplt {
 	leadsIn := func(ref index.Ref) bool {
 		return ref.Target == s.Start() || s.Range().Has(ref.Target) && ref.Use != index.Guess
 	}
-	if im.countRefs(leadsIn) > 1 || !im.index.KnowsPointers() && im.holdsElsewhere(t.fields[0]) {
+	isOthers := func(ref index.Ref) bool { return leadsIn(ref) && im.index.RangeAt(ref.Site) != reader }
+	if im.countRefs(leadsIn) > 1 || slices.ContainsFunc(im.index.Derived, isOthers) || !im.index.KnowsPointers() && im.holdsElsewhere(t.fields[0]) {
 		return nil
 	}
 	return t
