@@ -26,13 +26,14 @@ const (
 
 var everyAArch64Script = flag.Bool("every-arm64-script", false, "run all scripts for AArch64, not only those that ask for it")
 
-// emulating makes a command of postlink start its workload through env. Go's own exec doesn't use the C library.
+// emulating makes a command of postlink start its workload through nice, if that may be a program of the script's.
+// Go's own exec doesn't use the C library, and env would take a name with "=" for a variable.
 func emulating(args []string) []string {
 	at := slices.Index(args, "--")
-	if os.Getenv("ARCH") != aarch64 || at < 0 || at == len(args)-1 {
+	if os.Getenv("ARCH") != aarch64 || at < 0 || at == len(args)-1 || args[0] != "train" && args[0] != "bench" || !strings.ContainsAny(args[at+1], "{/") {
 		return args
 	}
-	return slices.Insert(slices.Clone(args), at+1, "env")
+	return slices.Insert(slices.Clone(args), at+1, "nice", "-n0")
 }
 
 // execProgram is ts.Exec for a command that may be a program of the script's.
