@@ -33,8 +33,11 @@ type follower struct {
 // follow appends to out where the value at p may be after the instruction. Calls, jumps and returns are
 // left to the caller. It follows the moves and sums that compilers use for pointers, and loses the value in all else.
 func (i *Inst) follow(code []byte, p arch.Path, out []arch.Path) (after []arch.Path, effect arch.Effect, stored arch.Path) {
-	legacy, destination := i.demoted()
-	f := follower{Inst: legacy, destination: destination, written: i.Writes(code), code: code, path: p, out: out}
+	var f follower
+	f.Inst, f.destination, f.written, f.code, f.path, f.out = *i, NoReg, i.Writes(code), code, p, out
+	if i.opcodeMap.isMap4() {
+		f.Inst, f.destination = i.demoted()
+	}
 	f.memory, _ = i.Memory(code)
 	if p.Reg == arch.Displacement {
 		f.memory = Memory{Base: arch.Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}

@@ -47,7 +47,7 @@ func (p *prover) check() {
 			redirected[i], anySite[p.tableOf[i]] = true, vaddr.Add(p.Insts[i].Addr, uint32(p.Insts[i].DispOff))
 			add(p.tableOf[i], anySite[p.tableOf[i]])
 		})
-		for _, id := range jump.tables {
+		for id := range jump.tables.all {
 			if anySite[id] != 0 {
 				add(id, anySite[id])
 			}
@@ -74,8 +74,8 @@ func (p *prover) checkJump(i int, v value) {
 			f.jumps = append(f.jumps, switchJump{i, v})
 		}
 	default:
-		for _, id := range v.tables {
-			f.indexed[id] = f.indexed[id] || id != 0 && v.has(label) && len(p.tables[id].cases) > 1
+		for id := range v.tables.all {
+			f.indexed[id] = f.indexed[id] || v.has(label) && len(p.tables[id].cases) > 1
 		}
 		// A switch whose first case is not 0 may index from an address before its table. That is no pointer from an unknown place.
 		isSwitch := m.indexesWords() && !p.IsWritable(p.absoluteDisp(i).Target)

@@ -410,13 +410,11 @@ func (p *prover) jump(i int, s *state) {
 	}
 	v := p.operand(i, s)
 	if v.has(tableTarget | label) {
-		for _, id := range v.tables {
-			if id != 0 {
-				p.propagate(p.firstHub+int32(id), s, false)
-			}
+		for id := range v.tables.all {
+			p.propagate(p.firstHub+int32(id), s, false)
 		}
 	}
-	if len(p.Labels) > 0 && (v.has(unknown|tooManyTables) || v.has(label) && v.tables[0] == 0) {
+	if len(p.Labels) > 0 && (v.has(unknown|tooManyTables) || v.has(label) && v.tables == 0) {
 		p.propagate(p.firstHub, s, true)
 	}
 	if p.findings != nil {

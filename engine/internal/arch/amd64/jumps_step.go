@@ -102,7 +102,7 @@ func (p *prover) constant(i int) value {
 	if id == 0 {
 		return value{facts: unknown}
 	}
-	v := value{facts: p.tables[id].kind | certain, tables: [4]tableID{id}}
+	v := value{facts: p.tables[id].kind | certain, tables: tableList(id)}
 	if v.has(fromSwitch) {
 		v.origin = p.origins.of(i)
 	}
@@ -209,7 +209,7 @@ func (p *prover) operand(i int, s *state) value {
 	if id := p.tableOf[i]; id != 0 && p.tables[id].kind == tableTarget {
 		return p.constant(i)
 	} else if id != 0 && inst.DispSize >= 4 {
-		return value{facts: label | certain, tables: [4]tableID{id}}
+		return value{facts: label | certain, tables: tableList(id)}
 	}
 	if p.findings != nil {
 		p.checkAddress(m, s)

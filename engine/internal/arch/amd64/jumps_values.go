@@ -33,16 +33,29 @@ type value struct {
 	facts
 	// ownsOrigin says that origin is a join node made for this very value, so that more origins may be linked to it.
 	ownsOrigin bool
-	tables     [4]tableID
+	tables     tableList
 	// origin leads back to the instructions that loaded the addresses of the switch tables.
 	origin originID
+}
+
+// tableList holds up to four tables, the first in its low bits. An array would keep each value out of the processor's registers.
+type tableList uint64
+
+const tableBits = 16
+
+func (l tableList) first() tableID  { return tableID(l) }
+func (l tableList) rest() tableList { return l >> tableBits }
+
+func (l tableList) all(yield func(tableID) bool) {
+	for ; l != 0 && yield(l.first()); l = l.rest() {
+	}
 }
 
 func (f facts) has(any facts) bool { return f&any != 0 }
 
 // is reports whether the value is of one kind and from one table, on every path.
 func (v value) is(kind facts) bool {
-	return v.facts&^certain == kind && v.tables[0] != 0 && v.tables[1] == 0
+	return v.facts&^certain == kind && v.tables != 0 && v.tables.rest() == 0
 }
 
 // as returns a value of another kind from the same tables. keep names the other facts that carry over.
@@ -55,11 +68,10 @@ func (v value) as(kind, keep facts) value {
 func (v *value) join(w value, o *origins) bool {
 	before := *v
 	v.facts |= w.facts
-	for _, id := range w.tables {
-		if id == 0 {
-			break
+	if w.tables != v.tables {
+		for id := range w.tables.all {
+			v.addTable(id)
 		}
-		v.addTable(id)
 	}
 	switch {
 	case w.origin == 0 || w.origin == v.origin:
@@ -76,9 +88,9 @@ func (v *value) join(w value, o *origins) bool {
 }
 
 func (v *value) addTable(id tableID) {
-	for n, other := range v.tables {
-		if other == id || other == 0 {
-			v.tables[n] = id
+	for shift := 0; shift < 64; shift += tableBits {
+		if other := (v.tables >> shift).first(); other == id || other == 0 {
+			v.tables |= tableList(id) << shift
 			return
 		}
 	}

@@ -46,8 +46,10 @@ func (l *Listing) Append(r vaddr.InRange) bool {
 	image, offset, size, starts := l.file.Data, l.file.Offset(r.Start), r.Size(), l.plain.Add(r)
 	insts, at := slices.Grow(l.Insts, int(size)/3), uint32(0)
 	for at < size {
-		insts = append(insts, Located{Addr: vaddr.Add(r.Start, at), Offset: offset + at})
-		inst := &insts[len(insts)-1].Inst
+		insts = append(insts, Located{})
+		located := &insts[len(insts)-1]
+		located.Addr, located.Offset = vaddr.Add(r.Start, at), offset+at
+		inst := &located.Inst
 		if !Decode(image[offset+at:], inst) {
 			return false
 		}

@@ -72,6 +72,8 @@ type block struct {
 	isReached, isQueued bool
 	// followsCall says that the block was first reached by a doubtful edge.
 	followsCall bool
+	// isIdle says that its last visit knew nothing, and stepped through no instruction.
+	isIdle bool
 }
 
 // solve runs to the fixed point, and then goes through the function once more, in the order of the listing.
@@ -88,7 +90,7 @@ func (t *tracker) solve(d *decoder, c client, entries []int) {
 	}
 	t.isFinal = true
 	for i := 0; i < len(d.words); i++ {
-		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached {
+		if id := t.blockAt[i] - 1; id >= 0 && t.blocks[id].isReached && !t.blocks[id].isIdle {
 			i = t.visit(id)
 		}
 	}
@@ -212,14 +214,18 @@ func (t *tracker) visit(id int32) (last int) {
 	if first < 0 {
 		return first
 	}
+	isIdle := s.known == 0 && len(s.slots) == 0
+	steps, edges := t.watched(s)
 	for i, list := first, t.concerns; ; i++ {
-		steps, edges := t.watched(s)
 		for t.onlyAddresses && list[i]&(steps|edges) == 0 {
 			i++
 		}
 		if !t.onlyAddresses || list[i]&steps != 0 {
 			if !t.client.step(i, s) {
 				t.step(i, s)
+			}
+			if isIdle = false; t.onlyAddresses {
+				steps, edges = t.watched(s)
 			}
 		}
 		if list[i]&jumpsWithin != 0 {
@@ -228,6 +234,7 @@ func (t *tracker) visit(id int32) (last int) {
 		}
 		if list[i]&endsBlock != 0 {
 			t.fallThrough(first, i+1, s)
+			t.blocks[id].isIdle = isIdle
 			return i
 		}
 	}

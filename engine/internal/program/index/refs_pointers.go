@@ -59,7 +59,13 @@ func (b *builder) readRelocations() error {
 
 func (b *builder) sortPointers() {
 	// The pointers come in a few sorted runs, on which a merge sort is quick.
-	b.Pointers = slices.CompactFunc(mergeRuns(b.Pointers), func(a, b Ref) bool { return a.Site == b.Site })
+	sorted, count := mergeRuns(b.Pointers), min(1, len(b.Pointers))
+	for i := 1; i < len(sorted); i++ {
+		if sorted[i].Site != sorted[count-1].Site {
+			sorted[count], count = sorted[i], count+1
+		}
+	}
+	b.Pointers = sorted[:count]
 }
 
 // mergeRuns sorts by site in place, keeping the order of equals.
