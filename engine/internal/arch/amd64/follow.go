@@ -194,14 +194,28 @@ func (f *follower) offsetInMemory() int64 {
 	return -1
 }
 
-// overwritesWord reports whether the instruction may change the word that the path first loads.
+// overwritesWord reports whether the instruction changes the word that the path first loads. Only a store of a whole vector
+// does so from below: any other is to a smaller variable next to it.
 func (f *follower) overwritesWord() bool {
-	size := int64(8)
-	if f.opcodeMap != mapOneByte {
+	size := int64(1)
+	if f.storesWholeVector() {
 		size = 16 << (f.vex >> 4 & 3)
 	}
 	offset := f.offsetInMemory()
 	return 0 <= offset && offset < size && f.memory.Index == NoReg && f.Access() == Write
+}
+
+func (i *Inst) storesWholeVector() bool {
+	if i.opcodeMap != map0F && i.opcodeMap != mapVEX0F && i.opcodeMap != mapEVEX0F {
+		return false
+	}
+	switch prefix := i.mandatoryPrefix(); i.opcode {
+	case 0x11, 0x29, 0x2b: // movups, movaps and movntps, but not the scalar forms
+		return prefix == bare || prefix == with66
+	case 0x7f, 0xe7: // movdqa, movdqu and movntdq, but not those of MMX
+		return prefix != bare
+	}
+	return false
 }
 
 func (f *follower) copy(to, from operand) {
