@@ -150,6 +150,7 @@ func TestARM64CodeFaults(t *testing.T) {
 		}},
 		{"unknown word", `in the new "looker": is a copy of .* no instruction that can move`, fill(14, 0x02000000)},
 		{"signature from the program counter", `in the new "looker": is a copy of .* no instruction that can move`, fill(14, 0xdac1a3fe)},
+		{"call that learns its address", `in the new "looker": is a copy of .* learns its own address`, fill(14, 0x94000001)},
 		{"inlined use of x30", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, fill(9, 0xaa1e03ef)},
 		{"inlined write of x19", `in the new "inlining": does not do what the inlined function does at .* "leaf"`, fill(9, 0xd2800013)},
 		{"return address signed twice", `in "signer": follows the signing of the return address`, func(p *pair) {
