@@ -11,9 +11,8 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
-	"github.com/postlink/postlink/internal/paths"
-
 	"github.com/postlink/postlink/engine/internal/base/wire"
+	"github.com/postlink/postlink/internal/paths"
 )
 
 // journalMagic ends in the format's version.
