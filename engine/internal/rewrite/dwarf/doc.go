@@ -36,7 +36,7 @@
 //	                    offsets.go      where a unit's entries have gone
 //	.debug_info         editor.go       walks a unit, and writes its entries
 //	                    follow_entries.go, follow_lists.go, expression.go   what each attribute becomes
-//	                    unit.go, abbrev.go, entry.go   headers, abbreviations and attributes
+//	                    unit.go, abbrev.go, spec.go, entry.go   headers, abbreviations, their attributes, and values
 //	added entries       node.go, repeat.go   entries that are made up, and old ones that are written again
 //	                    oldbody.go      code that runs at its old address
 //	                    coldpart.go     the cold fragment of a Go function, as Delve needs it
