@@ -1,4 +1,4 @@
-// This puts a load on the nats-server that has its ports file and pid file in FOLDER, prints what came back, and stops
+// Natsload puts a load on the nats-server that has its ports file and pid file in FOLDER, prints what came back, and stops
 // the server. If the load fails, it kills the server, whose exit status then says so.
 // With $PROFILES set, it leaves the server's CPU profiles in that folder.
 package main
