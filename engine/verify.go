@@ -46,7 +46,7 @@ func (j *operation) verify(binary, optimized string) (*Proof, error) {
 		return nil, err
 	}
 	in, out := original.File, rewritten.File
-	read, claim, err := j.readForProof(in, out)
+	input, claim, err := j.readForProof(in, out)
 	switch {
 	case in.Section(addrmap.NoteSection) != nil:
 		return nil, fmt.Errorf("%s: was written by postlink; name the original first, and the optimized binary second", binary)
@@ -61,7 +61,7 @@ func (j *operation) verify(binary, optimized string) (*Proof, error) {
 	case claim.Instrumented:
 		return nil, fmt.Errorf("%s: is an instrumented binary; only optimized ones can be verified", optimized)
 	}
-	summary, err := verify.Check(j.Context, read, out, claim, j.Workers)
+	summary, err := verify.Check(j.Context, input, out, claim, j.Workers)
 	switch {
 	case errors.Is(err, verify.ErrUnrelated):
 		return nil, fmt.Errorf("%s: was not made from %s (%w); name its own original", optimized, binary, err)
@@ -72,10 +72,10 @@ func (j *operation) verify(binary, optimized string) (*Proof, error) {
 }
 
 // readForProof reads the input beside the output's address map, which one thread must decode alone.
-func (j *operation) readForProof(in, out *elffile.File) (read *verify.Original, claim *addrmap.Map, err error) {
+func (j *operation) readForProof(in, out *elffile.File) (input *verify.Original, claim *addrmap.Map, err error) {
 	others := parallel.Workers(max(j.Workers.Count()-1, 1))
-	j.Workers.Run(func() { claim, err = addrmap.Read(out) }, func() { read = verify.Read(in, others) })
-	return read, claim, err
+	j.Workers.Run(func() { claim, err = addrmap.Read(out) }, func() { input = verify.Read(in, others) })
+	return input, claim, err
 }
 
 // verifier returns the check that a rewrite of b must pass before it takes its name, or nil if none was asked for.
@@ -108,10 +108,10 @@ func (j *operation) verifyWritten(in *elffile.File, written string) error {
 	if err != nil {
 		return fmt.Errorf("it %w", err)
 	}
-	read, claim, err := j.readForProof(in, out)
+	input, claim, err := j.readForProof(in, out)
 	if err != nil || claim == nil {
 		return errors.New("its address map can't be read")
 	}
-	_, err = verify.Check(j.Context, read, out, claim, j.Workers)
+	_, err = verify.Check(j.Context, input, out, claim, j.Workers)
 	return err
 }

@@ -38,6 +38,10 @@ func (amd64Worker) decode(code []byte) instruction {
 	case len(code) >= 5 && code[0] == 0xe9:
 		return instruction{size: 5, distance: 5 + binary.LittleEndian.Uint32(code[1:]), kind: directJump, isPlain: true}
 	}
+	return decodeFully(code)
+}
+
+func decodeFully(code []byte) instruction {
 	var inst amd64.Inst
 	// The decoder is quickest with bytes to spare.
 	if !amd64.Decode(code[:cap(code)], &inst) || int(inst.Len) > len(code) {

@@ -4,7 +4,13 @@ import "sync"
 
 // Most instructions are plain: they hold no address, and execution goes on after them. All that the proof needs
 // of those is where they end. A finite automaton finds that with one table lookup for each byte, and marks every
-// other instruction, and every one that it does not know, for the decoder.
+// other instruction, and every one that it does not know, for the decoder. These are its states after each byte:
+//
+//	48 89 c7               mov %rax, %rdi        -  -  start
+//	74 05                  je  .+7               beforeShortDistance  start
+//	48 8d 3d xx xx xx xx   lea text(%rip), %rdi  -  -  marked  -  -  -  start
+//
+// passSimple goes from mark to mark. It checks the je by itself, and leaves the lea to the decoder.
 
 // sweepState is what the automaton knows between two bytes. In a marked one, the byte before belongs to an instruction that may not be plain.
 // The marked states count up from 0x80 and the others down from there. So all lie close together, and the top bit tells the kind.

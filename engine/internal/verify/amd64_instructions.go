@@ -84,6 +84,7 @@ func (w amd64Worker) passSimple(r *run, s *sweep, from uint32, stopped bool) (ui
 		if before == after && r.moved == nil && !w.overwritten.Has(old) {
 			continue
 		}
+		// Only the distance may change. This is quicker than a call of copy.
 		expected := w.expected[end-4 : end]
 		binary.LittleEndian.PutUint32(expected, after>>unused<<unused|binary.LittleEndian.Uint32(expected)&(1<<unused-1))
 		now := vaddr.Add(r.now, end+uint32(int32(after)>>unused))
@@ -94,6 +95,7 @@ func (w amd64Worker) passSimple(r *run, s *sweep, from uint32, stopped bool) (ui
 			return 0, false, err
 		}
 	}
+	// That is the marked instruction, or one that crosses the run's end, or the one after the run.
 	next := s.startBefore(min(mark, first+size+1))
 	if r.moved != nil && next > first+from {
 		w.instructions += s.countStarts(first+from, next)

@@ -54,6 +54,17 @@ func TestAutomatonAgreesWithDecoder(t *testing.T) {
 	}
 }
 
+func TestPlainJumpsAgreeWithDecoder(t *testing.T) {
+	for start := range 1 << 16 {
+		code := []byte{byte(start >> 8), byte(start), 0x12, 0x34, 0x56, 0x9a}
+		for size := range len(code) + 1 {
+			if got, want := (amd64Worker{}).decode(code[:size]), decodeFully(code[:size]); got != want {
+				t.Fatalf("% x is taken for %+v, but is %+v", code[:size], got, want)
+			}
+		}
+	}
+}
+
 func TestLanesMakeOneRun(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	s := sweep{automaton: automatonForPIC()}

@@ -21,12 +21,16 @@ func (c *checker) explainSection(s *elffile.Section) {
 	c.serial().explain(r.Start, r.End)
 }
 
-// checkOldBytes compares all that the input loads, except for the code, which checkOldCode has compared.
-func (c *checker) checkOldBytes() error {
-	// The build ID has to change, and any value will do.
+// excuseBuildID accepts any value for it, as it has to change.
+func (c *checker) excuseBuildID() error {
 	if note, s := c.in.BuildID(); s != nil && s.Has(elf.SHF_ALLOC) {
 		c.excused.add(vaddr.Add(s.Start(), uint32(note.Offset)), uint32(len(note.Desc)))
 	}
+	return nil
+}
+
+// checkOldBytes compares all that the input loads, except for the code, which checkOldCode has compared.
+func (c *checker) checkOldBytes() error {
 	var runs []run
 	add := func(addr vaddr.In, before, after []byte) {
 		const chunkSize = 1 << 20
@@ -118,7 +122,7 @@ func (c *checker) compareData(r *run) error {
 // checkNewBytes shows that whatever else the output loads is filler, and that no byte is explained twice.
 func (c *checker) checkNewBytes() error {
 	explained := gather(c, func(w *worker) []vaddr.OutRange { return w.explained })
-	slices.SortFunc(explained, func(a, b vaddr.OutRange) int { return cmp.Compare(a.Start, b.Start) })
+	slices.SortFunc(explained, func(a, b vaddr.OutRange) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
 	for _, p := range c.addedLoads {
 		data, start := content(c.out.File, p), c.out.Address(p.Vaddr)
 		at, end := start, vaddr.Add(start, uint32(len(data)))

@@ -49,7 +49,8 @@ func (c *checker) readClaim() error {
 		starts[i], homes[i] = fragments[i].Start, c.rangeAt(fragments[i].Function)
 		areSimple[i] = homes[i] != nil && c.isSimple(&fragments[i], homes[i].InRange)
 	})
-	c.fragmentStarts, c.serial().explained = newDirectory(starts), slices.Grow(c.serial().explained, len(fragments)+len(c.claim.Tables))
+	c.fragmentStarts = newDirectory(starts)
+	c.serial().explained = slices.Grow(c.serial().explained, len(fragments)+len(c.claim.Tables))
 	for i := range fragments {
 		fragment := &fragments[i]
 		f := c.byEntry[fragment.Function]
@@ -70,6 +71,12 @@ func (c *checker) readClaim() error {
 			return fmt.Errorf("the address map is wrong about %s: %w", c.nameOf(f.home), err)
 		}
 	}
+	c.indexFunctions()
+	return nil
+}
+
+// indexFunctions watches the old code of each, and makes the table of their entries.
+func (c *checker) indexFunctions() {
 	c.pool.Each(len(c.functions), func(_, i int) {
 		parts := c.functions[i].parts
 		slices.SortFunc(parts, func(a, b vaddr.InRange) int { return cmp.Compare(a.Start, b.Start) })
@@ -81,7 +88,6 @@ func (c *checker) readClaim() error {
 	for i := range c.workers {
 		c.workers[i].calledAnew = make([]bool, len(c.entries))
 	}
-	return nil
 }
 
 // hasOrigin reports whether a piece replaces code of the input.
@@ -94,9 +100,10 @@ func (c *checker) isSimple(fragment *addrmap.Fragment, home vaddr.InRange) bool 
 	hasCode := false
 	for i := range fragment.Pieces {
 		if p := &fragment.Pieces[i]; hasOrigin(p) {
-			if hasCode = true; !home.Has(p.Old) || p.OldSize == 0 || p.OldEnd() > home.End {
+			if !home.Has(p.Old) || p.OldSize == 0 || p.OldEnd() > home.End {
 				return false
 			}
+			hasCode = true
 		}
 	}
 	return hasCode && fragment.Pieces[0].New == fragment.Start && fragment.Size > 0 && c.isNewCode(fragmentRange(fragment))

@@ -45,7 +45,7 @@ func (c *checker) checkFrameTables() error {
 	if c.unwindErr != nil {
 		return fmt.Errorf("in the input, %w", c.unwindErr)
 	}
-	section, oldCount := c.out.Section(".eh_frame"), len(c.unwindFrames)
+	section := c.out.Section(".eh_frame")
 	after, err := recordsOf(c.out.File)
 	if err != nil {
 		return err
@@ -56,28 +56,15 @@ func (c *checker) checkFrameTables() error {
 		}
 		return c.checkNoFrames()
 	}
-	if after.firstEnd != section.Addr+section.Size-4 || len(after.frames) < oldCount || len(after.commons) < len(c.unwindRecords.commons) {
+	if after.firstEnd != section.Addr+section.Size-4 || len(after.frames) < len(c.unwindFrames) || len(after.commons) < len(c.unwindRecords.commons) {
 		return errors.New("the new .eh_frame lacks records, or does not end at its terminator")
 	}
 	c.explainSection(section)
 	if err := c.compareOldCommons(after); err != nil {
 		return err
 	}
-	spans, added := make([]frameSpan, len(after.frames)), make([]frameEntry, len(after.frames)-oldCount)
-	if err := eachOf(c, spans, func(_ *worker, first int, part []frameSpan) error {
-		for i := first; i < first+len(part); i++ {
-			var e frameEntry
-			if err := after.readFrame(i, &e); err != nil {
-				return err
-			}
-			if spans[i] = (frameSpan{e.begin, e.size}); i >= oldCount {
-				added[i-oldCount] = e
-			} else if err := c.compareOldFrame(&c.unwindFrames[i], &e); err != nil {
-				return err
-			}
-		}
-		return nil
-	}); err != nil {
+	spans, added, err := c.readOutputFrames(after)
+	if err != nil {
 		return err
 	}
 	if err := c.checkShortenedFrames(); err != nil {
@@ -88,6 +75,28 @@ func (c *checker) checkFrameTables() error {
 	}
 	c.explainSection(c.out.Section(".eh_frame_hdr"))
 	return nil
+}
+
+// readOutputFrames compares the output's first FDEs with the input's. It returns the spans of all, and the FDEs that were added.
+func (c *checker) readOutputFrames(after *records) (spans []frameSpan, added []frameEntry, err error) {
+	oldCount := len(c.unwindFrames)
+	spans, added = make([]frameSpan, len(after.frames)), make([]frameEntry, len(after.frames)-oldCount)
+	err = eachOf(c, spans, func(_ *worker, first int, part []frameSpan) error {
+		for i := first; i < first+len(part); i++ {
+			var e frameEntry
+			if err := after.readFrame(i, &e); err != nil {
+				return err
+			}
+			spans[i] = frameSpan{e.begin, e.size}
+			if i >= oldCount {
+				added[i-oldCount] = e
+			} else if err := c.compareOldFrame(&c.unwindFrames[i], &e); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return spans, added, err
 }
 
 // checkNoFrames checks an output that has no unwind tables of its own.

@@ -54,7 +54,9 @@ func (o *Original) findLandmarks() {
 // checkInspections shows that the code which the input looks at has not moved.
 func (c *checker) checkInspections() error {
 	inspections := gather(c, func(w *worker) []inspection { return w.inspections })
-	slices.SortFunc(inspections, func(a, b inspection) int { return cmp.Compare(a.site, b.site) })
+	slices.SortFunc(inspections, func(a, b inspection) int {
+		return cmp.Or(cmp.Compare(a.site, b.site), cmp.Compare(a.addr, b.addr), cmp.Compare(a.how, b.how))
+	})
 	// Most were seen in both the old code and its copy.
 	inspections = slices.Compact(inspections)
 	for i, l := range inspections {
@@ -68,13 +70,26 @@ func (c *checker) checkInspections() error {
 		if f := c.ownerAt(l.addr - 1); f != nil && !f.isGo && l.how&ending != 0 && c.markers.Has(l.addr) {
 			return c.fault(l.site, "measures up to the end of %s, which has moved", c.nameOf(f.home))
 		}
-		if i+1 < len(inspections) && inspections[i+1].site-l.site < 96 && user.Has(inspections[i+1].site) && l.how&inspections[i+1].how&ordered != 0 {
-			if err := c.checkBetween(l.site, vaddr.Between(min(l.addr, inspections[i+1].addr), max(l.addr, inspections[i+1].addr))); err != nil {
+		for _, next := range neighbours(l.site, inspections[i+1:]) {
+			if next.site-l.site >= 96 || !user.Has(next.site) || l.how&next.how&ordered == 0 {
+				continue
+			}
+			if err := c.checkBetween(l.site, vaddr.Between(min(l.addr, next.addr), max(l.addr, next.addr))); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// neighbours returns the later inspections of the instruction at site, and all of the next that has any. One may take several addresses.
+func neighbours(site vaddr.In, later []inspection) []inspection {
+	for n := 1; n < len(later); n++ {
+		if last := later[n-1].site; last != site && last != later[n].site {
+			return later[:n]
+		}
+	}
+	return later
 }
 
 // checkBetween shows that no function has moved out of a range that the program compares addresses with.

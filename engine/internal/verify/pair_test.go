@@ -11,6 +11,7 @@ import (
 
 	"github.com/postlink/postlink/engine"
 	"github.com/postlink/postlink/engine/internal/addrmap"
+	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/verify"
@@ -62,10 +63,12 @@ func (p *pair) clone(tb testing.TB) *pair {
 }
 
 // check verifies the output's present bytes against p.claim.
-func (p *pair) check() error {
+func (p *pair) check() error { return p.checkWith(1) }
+
+func (p *pair) checkWith(workers parallel.Workers) error {
 	out, err := elffile.Parse(p.out.Data)
 	if err == nil {
-		_, err = verify.Check(context.Background(), verify.Read(p.in, 1), out, p.claim, 1)
+		_, err = verify.Check(context.Background(), verify.Read(p.in, workers), out, p.claim, workers)
 	}
 	return err
 }

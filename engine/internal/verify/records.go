@@ -73,9 +73,10 @@ func listRecords(data []byte, addr uint64) (*records, error) {
 		default:
 			body := cursor{data: data[at+8 : at+4+size], addr: start + 8}
 			common := readCommon(&body, start)
-			if common.number, all.commons = len(all.commons), append(all.commons, common); body.bad {
+			if body.bad {
 				return nil, unreadableRecord(start)
 			}
+			common.number, all.commons = len(all.commons), append(all.commons, common)
 		}
 		at += 4 + size
 	}
