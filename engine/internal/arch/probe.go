@@ -5,6 +5,20 @@ import (
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
+// ScratchFate is what becomes of the values in Probing.Scratch. The later a fate is listed, the more reason there is to keep them.
+type ScratchFate uint8
+
+const (
+	// Overwritten says that all are written before any is read.
+	Overwritten ScratchFate = iota
+	// Returned says that the function returns with some of them unread.
+	Returned
+	// MayBeRead says that the code can't be followed far enough to tell.
+	MayBeRead
+	// SeenRead says that an instruction reads one.
+	SeenRead
+)
+
 // Prober writes the code that counts: the probes among a program's instructions, and the runtime that they call.
 // Package instrument says where they go. The methods that take a Decoder refer to its instructions by their positions.
 type Prober interface {
@@ -14,8 +28,8 @@ type Prober interface {
 	CountingSaves(live Live) bool
 	// FitsGate reports whether a gate, which saves nothing that may be live, can stand there.
 	FitsGate(live Live) bool
-	// PassesScratch reports whether the code from addr on is seen to read some of Scratch before it writes it, and whether it may.
-	PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool)
+	// FollowScratch says what the code from addr on does with what it finds in Scratch.
+	FollowScratch(file *elffile.File, addr vaddr.In) ScratchFate
 	// OnlyCompares reports whether instruction i leaves no result but what it kills.
 	OnlyCompares(d Decoder, i int) bool
 	// HasLargeFrame reports whether the listed function may take so much stack that GoProbes have no room.

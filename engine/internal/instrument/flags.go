@@ -50,14 +50,25 @@ func newFlagConventions(x *index.Index, workers parallel.Workers) *flagConventio
 	}
 	var pointersTake atomic.Bool
 	workers.Each(len(x.Funcs), func(_, id int) {
-		if f := &x.Funcs[id]; f.Has(index.AddressTaken) {
-			if seen, _ := x.Arch.Probes.PassesScratch(x.File, f.Addr); seen {
-				pointersTake.Store(true)
-			}
+		if f := &x.Funcs[id]; f.Has(index.AddressTaken) && x.Arch.Probes.FollowScratch(x.File, f.Addr) == arch.SeenRead {
+			pointersTake.Store(true)
 		}
 	})
 	c.pointersTake = pointersTake.Load()
+	// Such a function returns to code that is not among its known callers.
+	for _, i := range parallel.Select(workers, len(x.Refs), func(i int) bool { return entersMiddle(x, &x.Refs[i]) }) {
+		c.returns[x.Owner(x.RangeAt(x.Refs[i].Target))] = true
+	}
 	return c
+}
+
+// entersMiddle reports whether a reference is a branch into another function, past its entry.
+func entersMiddle(x *index.Index, ref *index.Ref) bool {
+	if !ref.Use.IsBranch() || ref.Func != index.None {
+		return false
+	}
+	to := x.Owner(x.RangeAt(ref.Target))
+	return to != index.None && x.Funcs[to].Immovable != index.OutsideText && to != x.Owner(x.RangeAt(ref.Site))
 }
 
 // useWithoutGraph is for a function that stays. It looks at the code after the entry and after each call.
@@ -67,17 +78,23 @@ func (c *flagConventions) useWithoutGraph(id index.FuncID) (use flagUse) {
 	if c.keepsScratch != nil || x.Funcs[id].Immovable == index.OutsideText {
 		return use
 	}
-	_, use.takes = x.Arch.Probes.PassesScratch(x.File, x.Funcs[id].Addr)
+	use.takes = x.Arch.Probes.FollowScratch(x.File, x.Funcs[id].Addr) >= arch.MayBeRead
+	returnsFlags := c.returns[id] || !returnsOnlyToCallers(x.Funcs[id].Immovable)
 	for ref := range callees(x, id) {
-		isRead := c.returns[id]
-		if !isRead && ref.Use == index.Call && !x.NeverReturns(ref.Target) {
-			_, isRead = x.Arch.Probes.PassesScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size()))
+		fate := arch.Returned
+		if ref.Use == index.Call {
+			fate = x.Arch.Probes.FollowScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size()))
 		}
-		if isRead {
+		if (fate >= arch.MayBeRead || fate == arch.Returned && returnsFlags) && !x.NeverReturns(ref.Target) {
 			use.returning = append(use.returning, ref.Func)
 		}
 	}
 	return use
+}
+
+// returnsOnlyToCallers reports whether a reason to stay leaves a function ordinary code. Any other may call its own middle, or choose where it returns to.
+func returnsOnlyToCallers(why index.Reason) bool {
+	return slices.Contains([]index.Reason{index.Movable, index.BytesInspected, index.AddressCompared, index.TextEndCompared, index.Profiled}, why)
 }
 
 // maxRounds bounds how often functions are planned again. Each round follows flags through one more call.
@@ -218,14 +235,20 @@ func (p *planner) effectOf(first, end int) (e effect) {
 		if flow.IsCall() || flow == arch.Trap {
 			reads |= p.passed
 		}
-		if flow == arch.Call {
-			if callee := p.calleeOf(&l.Insts[i]); callee != index.None && p.conventions.takes[callee] {
-				reads = p.prober.All
-			}
+		if flow == arch.Call && p.takesFlags(&l.Insts[i]) {
+			reads = p.prober.All
 		}
 		e.reads, e.kills = e.reads|reads&^e.kills, e.kills|kills
 	}
 	return e
+}
+
+// takesFlags reports whether a direct call leads to code that reads flags which were set before.
+func (p *planner) takesFlags(call *arch.Inst) bool {
+	if callee := p.calleeOf(call); callee != index.None {
+		return p.conventions.takes[callee]
+	}
+	return p.conventions.keepsScratch == nil && p.prober.FollowScratch(p.builder.Index.File, call.Target) == arch.SeenRead
 }
 
 // calleeOf returns the function that a direct call enters, or None. The call's field mostly says so, which spares a look-up.

@@ -17,10 +17,10 @@ import (
 func findScratchKeepers(x *index.Index, workers parallel.Workers) []bool {
 	takes, isReadAfter := make([]bool, len(x.Funcs)), make([]bool, len(x.Refs))
 	workers.Each(len(x.Funcs), func(_, id int) {
-		takes[id], _ = x.Arch.Probes.PassesScratch(x.File, x.Funcs[id].Addr)
+		takes[id] = x.Arch.Probes.FollowScratch(x.File, x.Funcs[id].Addr) == arch.SeenRead
 		for i, ref := range x.RefsOf(index.FuncID(id)) {
 			if ref.Use == index.Call && ref.Func != index.None && !x.NeverReturns(ref.Target) {
-				isReadAfter[int(x.Funcs[id].FirstRef)+i], _ = x.Arch.Probes.PassesScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size()))
+				isReadAfter[int(x.Funcs[id].FirstRef)+i] = x.Arch.Probes.FollowScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size())) == arch.SeenRead
 			}
 		}
 	})

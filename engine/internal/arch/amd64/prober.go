@@ -33,9 +33,9 @@ func (prober) CountingSaves(live arch.Live) bool { return FlagSet(live)&^CF != 0
 
 func (prober) FitsGate(live arch.Live) bool { return live == 0 }
 
-// PassesScratch follows the code, also into calls, until all flags are set. Up to the first branch there is only one way.
-// A system call or a trap merely counts as reading all. The ABI is believed at an indirect call, and at the last return.
-func (prober) PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool) {
+// FollowScratch follows the code, also into direct calls, until all flags are set. Up to the first branch there is only one way.
+// A system call or a trap merely counts as reading all. What a pointer leads to is taken to read no flag, and to set none.
+func (prober) FollowScratch(file *elffile.File, addr vaddr.In) arch.ScratchFate {
 	const farthest = 256
 	var returns []vaddr.In
 	unset := AllFlags
@@ -46,29 +46,32 @@ func (prober) PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool) 
 			break
 		}
 		reads, kills := inst.Flags(code)
-		if reads&unset != 0 {
-			return reads != AllFlags, true
+		if reads == AllFlags {
+			return arch.MayBeRead
+		} else if reads&unset != 0 {
+			return arch.SeenRead
 		}
 		unset &^= kills
 		next := addr + vaddr.In(inst.Len)
 		switch last := len(returns) - 1; {
 		case unset == 0:
-			return false, false
-		case inst.Flow == Next:
+			return arch.Overwritten
+		case inst.Flow == Next || inst.Flow == IndirectCall:
 			addr = next
 		case inst.Flow == Call:
 			returns = append(returns, next)
 			fallthrough
 		case inst.Flow == Jump:
 			addr = inst.BranchOperand(code, addr).Target
-		case inst.Flow == Return && last >= 0:
+		case (inst.Flow == Return || inst.Flow == IndirectJump) && last >= 0:
 			addr, returns = returns[last], returns[:last]
+		case inst.Flow == Return:
+			return arch.Returned
 		default:
-			isOtherFunction := inst.Flow == Return || inst.Flow == IndirectCall || inst.Flow == IndirectJump && last >= 0
-			return false, !isOtherFunction
+			return arch.MayBeRead
 		}
 	}
-	return false, true
+	return arch.MayBeRead
 }
 
 func (prober) OnlyCompares(d arch.Decoder, i int) bool {

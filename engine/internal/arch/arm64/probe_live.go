@@ -28,8 +28,11 @@ func (i Inst) effect() (reads, kills arch.RegSet) {
 	return reads, kills
 }
 
-func (prober) PassesScratch(file *elffile.File, addr vaddr.In) (seen, may bool) {
-	return readsBeforeWriting(file, addr, ip0) || readsBeforeWriting(file, addr, ip1), true
+func (prober) FollowScratch(file *elffile.File, addr vaddr.In) arch.ScratchFate {
+	if readsBeforeWriting(file, addr, ip0) || readsBeforeWriting(file, addr, ip1) {
+		return arch.SeenRead
+	}
+	return arch.MayBeRead
 }
 
 // NamedByFrame relies on DWARF's numbers being those of the encoding.
