@@ -80,6 +80,22 @@ func TestRegularMap(t *testing.T) {
 	}
 }
 
+// Fragments are encoded in batches, and the first of each counts from the end of the batch before.
+func TestMapOfManyFragments(t *testing.T) {
+	m := &Map{Data: []Move{{Old: 0x100, New: 0x200, Size: 8}}}
+	for i := range uint32(2500) {
+		old, start, size := vaddr.In(0x1000+i*7919%2500*300), vaddr.Out(0x10000000+i*300), 1+i%290
+		m.Fragments = append(m.Fragments, Fragment{Function: old, Start: start, Size: size, Pieces: []Piece{{Kind: Copy, Old: old, New: start, OldSize: size, Size: size}}})
+	}
+	stored := m.Encode(4)
+	if again, err := Decode(stored); err != nil || !reflect.DeepEqual(again, m) {
+		t.Errorf("the map has changed (%v)", err)
+	}
+	if !slices.Equal(stored, m.Encode(1)) {
+		t.Error("the bytes depend on the number of workers")
+	}
+}
+
 func TestMovedData(t *testing.T) {
 	const base = 0x7f0000000000
 	moved := SortData([]Move{{Old: 0x200, New: 0x1000, Size: 8}, {Old: 0x100, New: 0x1008, Size: 4}})

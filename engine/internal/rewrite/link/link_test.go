@@ -76,6 +76,33 @@ func TestHotCodeTakesTheFewestLines(t *testing.T) {
 	}
 }
 
+func TestTextOfSeveralRuns(t *testing.T) {
+	// One fragment ends where a run would, one is longer than a run, and two have a prefix that starts a run.
+	sizes := []int{runSize, 100, 2*runSize + 1, 7, runSize / 2, runSize / 2, 30, 9}
+	p := plantest.New(t, slices.Repeat([]string{callee}, len(sizes))...)
+	fragments := assemble(p, 0, 1, 2, 3, 4, 5, 6, 7)
+	for i, size := range sizes {
+		fragments[i].Bytes = bytes.Repeat([]byte{byte(1 + i)}, size)
+	}
+	fragments[1].Prefix, fragments[3].Prefix = []byte{0xa1, 0xa2}, []byte{0xa3}
+	l, section := layOut(p, fragments, Options{})
+	want := bytes.Repeat([]byte{p.Index.Arch.TrapByte}, int(section.Size()))
+	for _, f := range section.Fragments {
+		copy(want[int(f.Addr-start)-len(f.Prefix):], slices.Concat(f.Prefix, f.Bytes))
+	}
+	var got []byte
+	runs := l.Text(section, l.Tables(0), Probes{})
+	for _, run := range runs {
+		// The writer's buffer still holds an earlier run.
+		out := bytes.Repeat([]byte{0xff}, int(run.Size))
+		run.Fill(out)
+		got = append(got, out...)
+	}
+	if len(runs) != 4 || !bytes.Equal(got, want) {
+		t.Errorf("%d runs have %d bytes, want 4 that make up the section's %d", len(runs), len(got), len(want))
+	}
+}
+
 func TestMovedCallerCallsMovedCallee(t *testing.T) {
 	p := plantest.New(t, caller, callee)
 	p.Index.Funcs[0].Flags |= index.KeepNops // as a function with patch sites has
