@@ -7,6 +7,40 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch"
 )
 
+func TestOnlyAWriteOfAVectorRegisterEndsItsValue(t *testing.T) {
+	held, _ := arch.Path{}.Behind(arch.FirstVector, 0)
+	for _, c := range []struct {
+		name, code string
+		survives   bool
+	}{
+		{"movzbl (%rdi), %eax", "0fb607", true},
+		{"nopl (%rax)", "0f1f00", true},
+		{"sete %cl", "0f94c1", true},
+		{"jne .+6", "0f8500000000", true},
+		{"movq %xmm0, (%rdi)", "660fd607", true},
+		{"vmovups %xmm0, (%rdi)", "c5f81107", true},
+		{"pmovmskb %xmm1, %eax", "660fd7c1", true},
+		{"pxor %xmm0, %xmm0", "660fefc0", false},
+		{"movups (%rdi), %xmm0", "0f1007", false},
+		{"cvtsi2sd %eax, %xmm0", "f20f2ac0", false},
+		{"vmovups (%rdi), %xmm0", "c5f81007", false},
+	} {
+		inst, code := decodeHex(t, c.code)
+		if after, _, _ := inst.follow(code, held, nil); slices.Contains(after, held) != c.survives {
+			t.Errorf("after %s, the value in %%xmm0 is at %+v", c.name, after)
+		}
+	}
+}
+
+func TestAnAddressThatIsRoundedInItsSlotIsStillThere(t *testing.T) {
+	slot, _ := arch.Path{}.Behind(RBP, -8)
+	rounded, _ := arch.Path{Displaced: true}.Behind(RBP, -8)
+	inst, code := decodeHex(t, "488165f800f0ffff") // andq $-4096, -8(%rbp)
+	if after, _, _ := inst.follow(code, slot, nil); !slices.Equal(after, []arch.Path{rounded}) {
+		t.Errorf("the value is at %+v", after)
+	}
+}
+
 func TestOnlyAStoreThatCoversASlotEndsItsValue(t *testing.T) {
 	slot, _ := arch.Path{}.Behind(RBP, -8)
 	for _, c := range []struct {
