@@ -1,6 +1,8 @@
 package index
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -26,7 +28,21 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 			b.mark(FuncID(id), AddressPinned)
 		}
 	}
-	for _, site := range b.sitesOf(entries) {
-		b.keepBytes(b.RangeAt(site), BytesInspected)
+	for range maxCalls {
+		entries = b.keepCallersOf(entries)
 	}
+}
+
+// keepCallersOf keeps the bytes of the code that refers to the entries. It returns the entries of the functions that
+// jump to one, since those pass on their own return address.
+func (b *builder) keepCallersOf(entries map[vaddr.In]bool) map[vaddr.In]bool {
+	jumpers := map[vaddr.In]bool{}
+	for _, site := range b.sitesOf(entries) {
+		id := b.RangeAt(site)
+		b.keepBytes(id, BytesInspected)
+		if i, _ := slices.BinarySearchFunc(b.Refs, Ref{Site: site}, bySite); b.Refs[i].Use == Jump {
+			jumpers[b.Funcs[b.Owner(id)].Addr] = true
+		}
+	}
+	return jumpers
 }
