@@ -15,7 +15,7 @@
 //	arch          the numbers that the stages need
 //	listing       the decoded instructions of one function
 //	track*        which addresses the registers hold at each instruction
-//	scan          the one pass over all code, which pairs the halves of addresses
+//	scan*         the one pass over all code, which pairs the halves of addresses
 //	dispatch      the instructions of a switch
 //	jumps         the proof that an indirect jump goes only through a table or to a label
 //	rewrites      new code for what does not reach from a new place

@@ -39,7 +39,7 @@ func (f *follower) move() bool {
 		if p.Displaced && p.Depth == 0 && p.Reg == orZero(word.rn()) && (f.Flow == arch.IndirectCall || f.Flow == arch.IndirectJump) {
 			f.Effect |= arch.UsesOffset
 		}
-		return p.Reg < noReg
+		return p.Reg < noReg || !f.Flow.IsCall()
 	}
 	_, writes := word.registers()
 	kept := p.Reg < noReg && !writes.Has(p.Reg) || p.Reg >= arch.FirstVector
@@ -51,6 +51,9 @@ func (f *follower) move() bool {
 		f.put(d, p)
 	case word.class() == floatOrVector:
 		return f.followVector() && kept
+	case word.class() == scalable:
+		f.followScalable()
+		return kept || !word.hasScalarResult()
 	case word.isHint(), word.isPointerAuthentication(), word.isMoveKeep():
 		return true
 	case isSum && word.rn() == p.Reg:
@@ -217,32 +220,6 @@ func (f *follower) placeInFrame(r Reg) (frame Reg, offset int32, ok bool) {
 	word, _, written, _ := writerBefore(f.file, f.Addr, r)
 	offset, ok = word.immediateSum()
 	return word.rn(), offset, ok && (word.rn() == sp || word.rn() == fp) && !written.Has(word.rn())
-}
-
-// followVector follows the moves with which compilers copy two pointers at once. It reports false if the value's register is overwritten.
-func (f *follower) followVector() (kept bool) {
-	p, word := f.path, f.word
-	to, from, upper := arch.FirstVector+word.rd(), arch.FirstVector+word.rn(), 8*int32(word.bits(20, 1))
-	switch {
-	case word.is(0xfffffc00, 0x9e670000) && p.Reg == word.rn(), word.is(0xfffffc00, 0x4e080c00) && p.Reg == word.rn(): // fmov, dup
-		f.add(p.Behind(to, 0))
-	case word.is(0xffeffc00, 0x4e081c00): // ins from a general register
-		if p.Reg == word.rn() {
-			f.add(p.Behind(to, int64(upper)))
-		}
-		return p.Reg != to || p.Offsets[0] != upper
-	case word.is(0xffefbc00, 0x6e080400): // ins from an element
-		if p.Reg == from && p.Offsets[0] == 8*int32(word.bits(14, 1)) {
-			f.add(p.Loaded().Behind(to, int64(upper)))
-		}
-		return p.Reg != to || p.Offsets[0] != upper
-	case word.is(0xfffffc00, 0x9e660000), word.is(0xffeffc00, 0x4e083c00): // fmov and umov to a general register
-		if p.Reg == from && p.Offsets[0] == upper {
-			f.put(orZero(word.rd()), p.Loaded())
-		}
-		return true
-	}
-	return p.Reg != to
 }
 
 func (f *follower) add(p arch.Path, ok bool) {

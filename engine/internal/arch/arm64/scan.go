@@ -70,12 +70,7 @@ func (s *scanner) summarize(r vaddr.InRange) (hasAddresses bool) {
 			result.Returns, result.HasOddBranch = true, true
 		}
 	}
-	for i, word := range s.words {
-		if word.usesReturnAddress() && insts[i].Flow == arch.Next {
-			result.MayLoadReturnAddress = true
-			break
-		}
-	}
+	result.MayLoadReturnAddress = s.mayUseReturnAddress()
 	if last := s.lastRunning(0, len(insts)); last >= 0 {
 		result.FallsOff = insts[last].Flow == arch.Next || insts[last].Flow == arch.CondJump
 	}
@@ -88,17 +83,6 @@ func (s *scanner) startsAddress(i int) bool {
 	}
 	_, ok := s.wholeAddress(i)
 	return ok
-}
-
-// usesReturnAddress reports whether the instruction may do more with the return address than save, sign or restore it.
-func (i Inst) usesReturnAddress() bool {
-	// Unoptimized code strips the signature, and then stores the address as if it saved it.
-	const loadFromFrameRecord, xpaclri, xpaciOfLink = 0xf94007a0, 0xd50320ff, 0xdac143fe
-	if i.rn() != lr && i.rm() != lr {
-		return i.is(0xffffffe0, loadFromFrameRecord) || i == xpaclri || i == xpaciOfLink
-	}
-	reads, _ := i.registers()
-	return reads.Has(lr)
 }
 
 // listReferences merges what the tracker has found with the references that instructions hold by themselves.
@@ -191,7 +175,7 @@ func (s *scanner) step(i int, st *state) bool {
 		// If it was changed back into an adrp where it is, the erratum would be back too.
 		s.usesOf(valueID(i + 1)).isShared = s.usesOf(valueID(i+1)).isShared || s.words[i].isADR()
 	case st.known == 0 && len(st.slots) == 0:
-	case flow != arch.Next && flow != arch.Jump && flow != arch.CondJump:
+	case s.tracker.concerns[i]&leaves != 0:
 		s.leave(st)
 		fallthrough
 	default:

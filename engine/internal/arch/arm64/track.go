@@ -49,7 +49,7 @@ type client interface {
 	returns(i int) likelihood
 	// likelySource returns the hub that probably leads to the blocks which no known edge does, or -1.
 	likelySource() int32
-	// leave sees each state that goes on to another block, in the last pass.
+	// leave sees each state that goes on to another block or past the end, in the last pass.
 	leave(s *state)
 	// seesOnlyAddresses says that step need not see the instructions that have nothing to do with a page or an address, nor know what is computed.
 	seesOnlyAddresses() bool
@@ -126,6 +126,8 @@ func (t *tracker) findBlocks(entries []int) {
 				t.startBlock(target)
 				t.cameFrom[target] = position + 1
 				t.concerns[i] |= jumpsWithin
+			} else {
+				t.concerns[i] |= leaves
 			}
 		case arch.IndirectJump:
 			t.concerns[i] |= leaves | takesAddress // since even a jump at which nothing is known counts for its hub
@@ -258,6 +260,9 @@ func (t *tracker) watched(s *state) (steps, edges concerns) {
 // fallThrough takes the state from the instructions first to end on to the next block, if execution may get there.
 func (t *tracker) fallThrough(first, end int, s *state) {
 	if !t.follows(end) {
+		if t.isFinal && !t.listing.Insts[end-1].Stops() {
+			t.client.leave(s)
+		}
 		return
 	}
 	onward := surely

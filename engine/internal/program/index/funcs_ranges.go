@@ -33,7 +33,8 @@ func (b *builder) findRanges() {
 	}
 	b.findDataInCode(mappings)
 	keys = vaddr.SortKeys(keys)
-	b.Funcs, b.mainSymbol = make([]Func, 0, len(keys)*33/32+64), make([]uint32, 0, len(keys)*33/32+64)
+	room := len(keys)*33/32 + 64 // for the unnamed code too
+	b.Funcs, b.mainSymbol = make([]Func, 0, room), make([]uint32, 0, room)
 	for _, section := range b.File.Loaded {
 		if !section.IsCode() {
 			continue

@@ -56,11 +56,12 @@ func (b *builder) classifyReferences() {
 	b.workers.Each(len(b.Pointers), func(_, i int) { b.Pointers[i].Func = b.StartingAt(b.Pointers[i].Target) })
 	sites := b.siteTables()
 	for i := range b.Pointers {
-		switch ref := &b.Pointers[i]; {
+		ref := &b.Pointers[i]
+		switch isInCode := inCode(ref); {
 		case len(sites) > 0 && b.classifySite(ref, sites):
-		case ref.Func != None && !isPart[ref.Func]:
+		case ref.Func != None:
 			b.mark(ref.Func, entryFlags(ref))
-		case inCode(ref) || len(sites) > 0:
+		case isInCode || len(sites) > 0:
 			b.classify(ref, None)
 		}
 	}
