@@ -13,7 +13,7 @@
 // In general the edges of any spanning tree can be derived from the others. So the tree is made of
 // the edges that are likely to be hot (tree.go, heat.go), and each of the others gets a probe, a few
 // instructions that add one to a counter (probes.go). A probe must keep the flags or registers that are
-// live (flags.go, scratch.go). Package counters does the subtracting, once the program has run. Threads that run at the
+// live (liveness.go, flags.go, scratch.go). Package counters does the subtracting, once the program has run. Threads that run at the
 // same time take turns to count (gates.go).
 package instrument
 
