@@ -155,13 +155,15 @@ func (d *draft) refersTo(start, end uint64) bool {
 	return d.anyRefTo(start, end, func(ref index.Ref) bool { return !ref.Use.IsBranch() })
 }
 
-// anyRefTo reports whether a reference from code or data, to an address from start up to and including end, matches. Guesses and pages don't count.
+// anyRefTo reports whether a reference from code or data, to an address from start up to and including end, matches. Guesses don't count.
+// Nor does a page, since the other half has the address. But one that is just start may need no other half.
 func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 	base := d.file.Base
 	for _, refs := range [][]index.Ref{d.index.Refs, d.index.Pointers} {
 		inside := parallel.Select(d.workers, len(refs), func(i int) bool { return vaddr.Virtual(base, refs[i].Target)-start <= end-start && start <= end })
 		if slices.ContainsFunc(inside, func(i int) bool {
-			return refs[i].Use != index.Guess && refs[i].Use != index.Page && !d.isOverlooked(refs[i].Site) && matches(refs[i])
+			isPartial := refs[i].Use == index.Page && vaddr.Virtual(base, refs[i].Target) != start
+			return refs[i].Use != index.Guess && !isPartial && !d.isOverlooked(refs[i].Site) && matches(refs[i])
 		}) {
 			return true
 		}
