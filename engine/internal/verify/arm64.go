@@ -50,7 +50,7 @@ type arm64Facts struct {
 
 var arm64Conventions = conventions{
 	relative: uint32(elf.R_AARCH64_RELATIVE), indirect: uint32(elf.R_AARCH64_IRELATIVE),
-	shortest: a64.Size, mark: "bti", sframeABI: 2, firstSaved: 18, signs: true, anchorReach: a64.PageSize,
+	shortest: a64.Size, mark: "bti", sframeABI: 2, firstSaved: 18, signs: true, beforeAnchor: 256, afterAnchor: a64.PageSize,
 }
 
 func (w *arm64Worker) survey() error {

@@ -71,6 +71,11 @@ func (d *dataMoves) firstMoveIn(start, end vaddr.In) (m addrmap.Move, ok bool) {
 	return m, false
 }
 
+// anchoredBy returns the part of a section that code may reach from an anchor.
+func (c *checker) anchoredBy(anchor vaddr.In, home *elffile.Section) (start, end vaddr.In) {
+	return max(anchor-min(anchor, c.conventions.beforeAnchor), home.Start()), min(anchor+c.conventions.afterAnchor, home.End())
+}
+
 // isVacated reports whether all the input's bytes from start up to end have moved away.
 func (d *dataMoves) isVacated(start, end vaddr.In) bool {
 	for moves := addrmap.MovedData(d.byOld).From(start); start < end; moves = moves[1:] {
@@ -124,7 +129,7 @@ func (c *checker) checkTies(table *elffile.Section, t *ties) error {
 			t.ambiguous[home] = site
 			isEnd := home.Start() < target && target <= home.End()
 			ok = ok && d.stayed(target) && (!isEnd || d.stayed(target-1))
-			if m, moved := d.firstMoveIn(target, min(vaddr.Add(target, c.conventions.anchorReach), home.End())); ok && moved && kind == addressTie && m.Old >= home.Start() {
+			if m, moved := d.firstMoveIn(c.anchoredBy(target, home)); ok && moved && kind == addressTie {
 				return c.fault(site, "may be an anchor from which code reaches %s, which has moved", c.describe(m.Old))
 			}
 		}

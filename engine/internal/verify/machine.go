@@ -66,8 +66,8 @@ type conventions struct {
 	// filler is the byte between runs of new code, and mark the name of a branch target's mark.
 	filler byte
 	mark   string
-	// anchorReach is how far past the address of one variable compilers start others, to reach them all from it.
-	anchorReach uint32
+	// These say how far from the address of one variable compilers start others, to reach them all from it.
+	beforeAnchor, afterAnchor vaddr.In
 	// sframeABI is the machine's number in an .sframe.
 	sframeABI byte
 	// firstSaved is the first of the registers that CFI mostly has rules for. signs says that it may tell of signed return addresses.
