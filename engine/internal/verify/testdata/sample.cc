@@ -42,22 +42,7 @@ APART int chooser(unsigned n) {
   return -1;
 }
 
-APART int stepper(const char *program) {
-  static void *const steps[] = {&&stop, &&add, &&twice};
-  int value = 1;
-  goto *steps[*program++];
-add:
-  value += 3;
-  goto *steps[*program++];
-twice:
-  value *= 2;
-  goto *steps[*program++];
-stop:
-  return value;
-}
-
-APART int compared(int n) { return n * n + std::puts("compared"); }
-int (*volatile stored)(int) = compared;
+#include "pointers.h"
 
 // The label at its end pins the address of `pinned`, so it gets a forwarding jump.
 asm(R"(
