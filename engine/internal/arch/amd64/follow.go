@@ -199,7 +199,7 @@ func (f *follower) offsetInMemory() int64 {
 func (f *follower) overwritesWord() bool {
 	size := int64(1)
 	if f.storesWholeVector() {
-		size = 16 << (f.vex >> 4 & 3)
+		size = f.vectorSize()
 	}
 	offset := f.offsetInMemory()
 	return 0 <= offset && offset < size && f.memory.Index == NoReg && f.Access() == Write

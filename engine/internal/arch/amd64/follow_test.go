@@ -32,6 +32,35 @@ func TestOnlyAWriteOfAVectorRegisterEndsItsValue(t *testing.T) {
 	}
 }
 
+func TestAValueIsFollowedThroughVectors(t *testing.T) {
+	in := func(reg Reg, offset int64) arch.Path {
+		p, _ := arch.Path{}.Behind(reg, offset)
+		return p
+	}
+	const xmm0, xmm1 = arch.FirstVector, arch.FirstVector + 1
+	for _, c := range []struct {
+		name, code string
+		from, to   arch.Path
+	}{
+		{"vmovq %rax, %xmm0", "c4e1f96ec0", arch.Path{Reg: RAX}, in(xmm0, 0)},
+		{"vpinsrq $1, %rax, %xmm1, %xmm0", "c4e3f122c001", arch.Path{Reg: RAX}, in(xmm0, 8)},
+		{"vpinsrq $1, %rax, %xmm1, %xmm0", "c4e3f122c001", in(xmm1, 0), in(xmm0, 0)},
+		{"pinsrq $1, %rax, %xmm0", "66480f3a22c001", arch.Path{Reg: RAX}, in(xmm0, 8)},
+		{"vpunpcklqdq %xmm1, %xmm0, %xmm0", "c5f96cc1", in(xmm1, 0), in(xmm0, 8)},
+		{"vinserti128 $1, %xmm1, %ymm0, %ymm0", "c4e37d38c101", in(xmm1, 8), in(xmm0, 24)},
+		{"vmovdqu (%rdi), %ymm0", "c5fe6f07", in(RDI, 24), in(xmm0, 24)},
+		{"vmovdqu %ymm0, 8(%rsp)", "c5fe7f442408", in(xmm0, 16), in(RSP, 24)},
+		{"vmovq %xmm0, 8(%rsp)", "c5f9d6442408", in(xmm0, 0), in(RSP, 8)},
+		{"movhps %xmm0, 8(%rsp)", "0f17442408", in(xmm0, 8), in(RSP, 8)},
+		{"vpextrq $1, %xmm0, %rcx", "c4e3f916c101", in(xmm0, 8), arch.Path{Reg: RCX}},
+	} {
+		inst, code := decodeHex(t, c.code)
+		if after, _, _ := inst.follow(code, c.from, nil); !slices.Contains(after, c.to) {
+			t.Errorf("%s takes the value from %+v to %+v, want %+v", c.name, c.from, after, c.to)
+		}
+	}
+}
+
 func TestAnAddressThatIsRoundedInItsSlotIsStillThere(t *testing.T) {
 	slot, _ := arch.Path{}.Behind(RBP, -8)
 	rounded, _ := arch.Path{Displaced: true}.Behind(RBP, -8)
