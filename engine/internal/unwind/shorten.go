@@ -49,7 +49,15 @@ func (t *Table) Shortened(ends []vaddr.In) (*Table, []Field) {
 	return short, fields
 }
 
-// Lengthen undoes that for reading: the FDE that covers addr then goes on up to end, unless another starts before that.
+// DropInside forgets, for reading, the FDEs that were added for the later instructions of some jumps, which are in address order.
+func (t *Table) DropInside(jumps []vaddr.InRange) {
+	t.FDEs = slices.DeleteFunc(t.FDEs, func(fde FDE) bool {
+		i := firstAbove(jumps, fde.Start)
+		return i < len(jumps) && jumps[i].Start < fde.Start && fde.End <= jumps[i].End
+	})
+}
+
+// Lengthen undoes the shortening for reading: the FDE that covers addr then goes on up to end, unless another starts before that.
 func (t *Table) Lengthen(addr, end vaddr.In) {
 	i := sort.Search(len(t.FDEs), func(i int) bool { return t.FDEs[i].Start >= end }) - 1
 	if i >= 0 && t.FDEs[i].Start <= addr && addr < t.FDEs[i].End {

@@ -161,9 +161,17 @@ func restoreSections(file *elffile.File, moves *addrmap.Map) {
 // Frames gives back their length to the unwind entries that were cut short at a far forwarding jump.
 func Frames(input *cfg.Input, moves *addrmap.Map) {
 	x := input.Index
-	for _, jump := range moves.Overwrites {
-		if id := x.RangeAt(jump.Addr); id != index.None && x.Arch.Far != nil {
-			input.Unwind.Lengthen(jump.Addr, x.Funcs[id].End())
+	if x.Arch.Far == nil {
+		return
+	}
+	jumps := make([]vaddr.InRange, len(moves.Overwrites))
+	for i, jump := range moves.Overwrites {
+		jumps[i] = jump.Range()
+	}
+	input.Unwind.DropInside(jumps)
+	for _, jump := range jumps {
+		if id := x.RangeAt(jump.Start); id != index.None {
+			input.Unwind.Lengthen(jump.Start, x.Funcs[id].End())
 		}
 	}
 }
