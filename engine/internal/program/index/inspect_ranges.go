@@ -4,14 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"maps"
 	"slices"
-	"sort"
-	"strings"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/elffile"
 )
 
 // This file decides what must stay for a program that looks at its own code:
@@ -247,74 +243,6 @@ func (j *rangeFinder) keep(span vaddr.InRange, effects arch.Effect) {
 	}
 }
 
-// pairMarkers handles the symbols between functions whose addresses the program takes, but which it is not seen to
-// use. We must assume the worst. Two are taken for the ends of a range if one function or variable refers to both, or
-// if their names are alike.
-func (j *rangeFinder) pairMarkers(inspections []inspection) {
-	names := j.boundaryMarkers()
-	if len(names) == 0 {
-		return
-	}
-	for _, in := range inspections {
-		// A marker that is only read through names data among the code, and is no end of a range.
-		if j.total(in)&(touches|measures) == arch.ReadsThrough && j.StartingAt(in.value) != None && j.Funcs[j.StartingAt(in.value)].Immovable == Unnamed {
-			delete(names, in.value)
-		}
-	}
-	unseen := func(addr vaddr.In) bound { return bound{addr, arch.Subtracts, maxMarkerRange} }
-	byUser := map[vaddr.In][]bound{}
-	add := func(user, addr vaddr.In) {
-		if names[addr] != "" && !j.isPaired(addr) {
-			byUser[user] = append(byUser[user], unseen(addr))
-		}
-	}
-	for _, refs := range [][]Ref{j.Refs, j.Derived} {
-		for i := range refs {
-			if ref := &refs[i]; (ref.Use == Address || ref.Use == Guess) && ref.Target-j.code.Start <= j.code.End-j.code.Start {
-				add(j.Funcs[j.RangeAt(ref.Site)].Addr, ref.Target)
-			}
-		}
-	}
-	for _, c := range j.cells {
-		if names[c.value] != "" {
-			add(cmp.Or(j.objectAt(c.place).Start, c.place), c.value)
-		}
-	}
-	var single []vaddr.In
-	for _, user := range slices.Sorted(maps.Keys(byUser)) {
-		if !j.pair(byUser[user]) {
-			for _, b := range byUser[user] {
-				single = append(single, b.addr)
-			}
-		}
-	}
-	slices.Sort(single)
-	single = slices.Compact(single)
-	for i, addr := range single {
-		if i > 0 && areAlike(names[single[i-1]], names[addr]) {
-			j.pair([]bound{unseen(single[i-1]), unseen(addr)})
-		}
-	}
-	for _, addr := range single {
-		// Alone, it is most likely the end of the function before it.
-		if !j.isPaired(addr) && addr != j.code.End {
-			j.keptBytes = append(j.keptBytes, vaddr.Between(addr-1, addr))
-		}
-	}
-}
-
-// areAlike reports whether two names differ in only one short word, as "crit_begin" and "crit_end" do.
-func areAlike(a, b string) bool {
-	const longestWord = 6
-	for a != "" && b != "" && a[0] == b[0] {
-		a, b = a[1:], b[1:]
-	}
-	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
-		a, b = a[:len(a)-1], b[:len(b)-1]
-	}
-	return max(len(a), len(b)) <= longestWord && strings.Trim(a+b, "0123456789") != ""
-}
-
 // keepLoneBounds handles the addresses that a function compares for order with no second one.
 func (j *rangeFinder) keepLoneBounds() {
 	var inCode []bound
@@ -397,63 +325,6 @@ func (j *rangeFinder) mayLoop(in inspection) bool {
 }
 
 func (j *rangeFinder) isPaired(addr vaddr.In) bool { return j.ends[addr] != 0 }
-
-// likelyLength guesses how many bytes a loop reads from a code address: the largest constant in the instructions near
-// the read or near where the address was taken, or else a page.
-func (j *rangeFinder) likelyLength(in inspection) uint32 {
-	const near, longest = 32, 1 << 16
-	length := int64(1)
-	if id := j.StartingAt(in.value); id == None || j.Funcs[id].Immovable == Unnamed {
-		return 1 // constants among the code
-	}
-	for _, addr := range []vaddr.In{in.origin, in.at} {
-		for _, c := range j.constantsNear(addr, near) {
-			if start := int64(vaddr.Virtual(j.File.Base, in.value)); !j.File.IsPIC() && c.value > start {
-				c.value -= start // the end's address
-			}
-			if c.value <= longest {
-				length = max(length, c.value)
-			}
-		}
-	}
-	if length == 1 && in.effect&arch.MaybeStale == 0 && !in.wasLoaded {
-		return elffile.PageSize
-	}
-	return uint32(length)
-}
-
-// constant is a number in an instruction. argument is its position among a call's arguments, or -1.
-type constant struct {
-	value    int64
-	argument int
-}
-
-// constantsNear returns those in the instructions that start at most so many bytes from addr, with no call between.
-func (j *rangeFinder) constantsNear(addr vaddr.In, distance uint32) (constants []constant) {
-	id := j.RangeAt(addr)
-	if id == None {
-		return nil
-	}
-	if j.listings[id] == nil {
-		j.listings[id] = new(rangeListing).of(j.Index, id)
-	}
-	decoder := j.listings[id]
-	insts := decoder.Listing().Insts
-	first := sort.Search(len(insts), func(i int) bool { return insts[i].Addr >= addr })
-	end := first
-	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !insts[first-1].Flow.IsCall() {
-		first--
-	}
-	for end < len(insts) && vaddr.Distance(addr, insts[end].Addr) <= distance && !insts[end].Flow.IsCall() {
-		end++
-	}
-	for i := first; i < end; i++ {
-		if value, argument, ok := decoder.Constant(i); ok {
-			constants = append(constants, constant{value, argument})
-		}
-	}
-	return constants
-}
 
 // applyRanges marks the functions in the ranges. seesFaults says that the program may learn where a signal arrived.
 func (j *rangeFinder) applyRanges(seesFaults bool) {
