@@ -86,6 +86,10 @@ type Patterns interface {
 	AccessesOnePlace(code []byte) bool
 	// IsAnchor reports whether the code takes addr only for a purpose that the old address still serves, such as to work out where the GOT is.
 	IsAnchor(file *elffile.File, addr vaddr.In) bool
+	// GOTBase returns the address that code may count distances to its functions and variables from, or 0.
+	GOTBase(file *elffile.File) vaddr.In
+	// DistancesFrom appends the fields in a range that may hold such a distance, with the addresses that they then stand for.
+	DistancesFrom(base vaddr.In, file *elffile.File, r vaddr.InRange, out []Reference) []Reference
 	// PossibleRelativeFields yields each place in code where a relative field could be, if code is not decoded
 	// or is data, with the two targets that the field may have.
 	PossibleRelativeFields(code []byte, addr vaddr.In) iter.Seq2[vaddr.In, [2]vaddr.In]

@@ -43,6 +43,10 @@ type Step struct {
 	Count int
 	// IsLocal says that a direct branch is too short to lead far.
 	IsLocal bool
+	// Enters says that an indirect branch leads to the value. Offset is the displacement of an access through it.
+	// An instruction set whose scan works out such targets need not set them.
+	Enters bool
+	Offset int32
 	// Stays says that the value is still at its path afterwards, and Paths are where else it may be.
 	Stays  bool
 	Paths  []Path

@@ -44,6 +44,9 @@ func (w amd64Worker) followBriefly(addr vaddr.In, holders amd64.RegSet, mayCall 
 	const arguments = 1<<amd64.RDI | 1<<amd64.RSI | 1<<amd64.RDX | 1<<amd64.RCX | 1<<amd64.R8 | 1<<amd64.R9
 	var inst amd64.Inst
 	var slot amd64.Memory
+	// The large code model loads a callee's address with movabs. inCallee is the register that has got the last one.
+	var callee vaddr.In
+	var inCallee amd64.RegSet
 	for n := 0; n < instructions && (holders != 0 || slot.Disp != 0) && amd64.Decode(w.in.At(addr), &inst); n++ {
 		code := w.in.At(addr)
 		m, hasMemory := inst.Memory(code)
@@ -61,7 +64,10 @@ func (w amd64Worker) followBriefly(addr vaddr.In, holders amd64.RegSet, mayCall 
 			how |= subtracted
 		}
 		stored, loaded := opcode == 0x89 && holders.Has(reg), opcode == 0x8b && inSlot
-		holders &^= inst.Writes(code)
+		holders, inCallee = holders&^inst.Writes(code), inCallee&^inst.Writes(code)
+		if target, ok := w.in.Base.In(uint64(inst.Imm(code))); inst.ImmSize == 8 && ok && w.landmarks.Has(target) {
+			callee, inCallee = target, inst.Writes(code)
+		}
 		switch {
 		case stored && rm != amd64.NoReg:
 			holders |= 1 << rm
@@ -78,6 +84,8 @@ func (w amd64Worker) followBriefly(addr vaddr.In, holders amd64.RegSet, mayCall 
 			addr = vaddr.Add(addr, uint32(inst.Imm(code)))
 		case inst.Flow == amd64.Call && mayCall:
 			return how | w.followBriefly(vaddr.Add(addr, uint32(inst.Imm(code))), holders&arguments, false)
+		case (inst.Flow == amd64.IndirectCall || inst.Flow == amd64.IndirectJump) && mayCall && inCallee.Has(rm):
+			return how | w.followBriefly(callee, holders&arguments, false)
 		case inst.Flow != amd64.Next && inst.Flow != amd64.CondJump, opcode == 0xa8, opcode == 0xf6: // a pointer to a member has its low bit tested
 			return how
 		}

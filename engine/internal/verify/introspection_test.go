@@ -48,6 +48,12 @@ func TestIntrospection(t *testing.T) {
 	})
 }
 
+func TestIntrospectionInTheLargeCodeModel(t *testing.T) {
+	checkHiddenUses(t, "gcc", "testdata/introspection_large.s", []hiddenUse{
+		{"passed", `in "main": looks at .* "hashed", which has moved`, replace("\x4c\x31\xc7", "\x0f\x1f\x00")},
+	}, "-no-pie")
+}
+
 func TestARM64Introspection(t *testing.T) {
 	const nop = "\x1f\x20\x03\xd5"
 	poolLeaf := func(p *pair) {

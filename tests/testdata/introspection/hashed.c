@@ -23,6 +23,9 @@ struct range ranges[] = {{"one", (bytes)first, (bytes)inner}, {"two", (bytes)inn
 #elif defined GLOBALS
 bytes low, high;
 KEEP void set_up(void) { low = (bytes)first, high = (bytes)last; }
+#elif defined FIELDS
+struct { int (*others[40])(int); bytes start, end; } settings = {{abs, abs, abs, abs, abs, abs, abs, abs}, (bytes)first};
+KEEP void set_end(bytes end) { settings.end = end; }
 #elif defined POINTER
 unsigned (*digest)(bytes, size_t) = counted;
 #elif defined HEAP
@@ -54,6 +57,9 @@ KEEP unsigned self_check(void) {
 #elif defined GLOBALS
   set_up();
   hash = between(low, high);
+#elif defined FIELDS
+  set_end((bytes)last);
+  hash = between(settings.start, settings.end);
 #elif defined GETTERS
   hash = between(low(), high());
 #elif defined POINTER

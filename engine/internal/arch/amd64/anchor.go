@@ -5,6 +5,7 @@ import (
 	"debug/elf"
 	"encoding/binary"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -15,7 +16,7 @@ import (
 //	1: lea    1b(%rip), %rbx
 //	   movabs $_GLOBAL_OFFSET_TABLE_-1b, %r11
 //	   add    %r11, %rbx
-func (isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {
+func (a isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {
 	const nearby = 128
 	s := file.SectionAt(addr)
 	if s == nil || !s.IsCode() {
@@ -23,11 +24,30 @@ func (isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {
 	}
 	offset := int(addr - s.Start())
 	code := s.Data[max(offset-nearby, 0):min(offset+nearby, len(s.Data))]
-	got, named := file.DynamicValue(elf.DT_PLTGOT)
-	if slots := file.Section(".got.plt"); !named && slots != nil {
-		got = slots.Addr
+	return loadsLargeConstant(code, uint64(a.GOTBase(file))-uint64(addr))
+}
+
+// GOTBase returns the value of _GLOBAL_OFFSET_TABLE_.
+func (isa) GOTBase(file *elffile.File) vaddr.In {
+	if got, named := file.DynamicValue(elf.DT_PLTGOT); named {
+		return file.Address(got)
 	}
-	return loadsLargeConstant(code, got-vaddr.Virtual(file.Base, addr))
+	if slots := file.Section(".got.plt"); slots != nil {
+		return slots.Start()
+	}
+	return 0
+}
+
+// DistancesFrom goes by the movabs instructions whose numbers would fit in a shorter one. A compiler writes those only for the linker to fill in.
+func (isa) DistancesFrom(base vaddr.In, file *elffile.File, r vaddr.InRange, out []arch.Reference) []arch.Reference {
+	var inst Inst
+	for addr, code := r.Start, file.At(r.Start); addr < r.End && Decode(code, &inst); addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:] {
+		if distance := inst.Imm(code); inst.isMoveImmediate64() && distance == int64(int32(distance)) {
+			operand := arch.Operand{Site: vaddr.Add(addr, uint32(inst.ImmOff)), Target: vaddr.Add(base, uint32(distance)), Field: arch.Abs64}
+			out = append(out, arch.Reference{Operand: operand, Purpose: arch.ToHold, Lead: inst.ImmOff, Fixed: true})
+		}
+	}
+	return out
 }
 
 // loadsLargeConstant reports whether code holds the bytes of a movabs of the value.

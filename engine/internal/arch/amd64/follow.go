@@ -26,7 +26,7 @@ type follower struct {
 	memory      Memory
 	out         []arch.Path
 	effect      arch.Effect
-	// stored is what StoresGlobally has stored.
+	// stored is what StoresGlobally or Escapes has stored.
 	stored arch.Path
 }
 
@@ -38,14 +38,20 @@ func (i *Inst) follow(code []byte, p arch.Path, out []arch.Path) (after []arch.P
 	if i.opcodeMap.isMap4() {
 		f.Inst, f.destination = i.demoted()
 	}
-	f.memory, _ = i.Memory(code)
-	if p.Reg == arch.Displacement {
-		f.memory = Memory{Base: arch.Displacement, Index: min(f.memory.Base, f.memory.Index), Scale: 1}
-	}
+	f.memory = i.memoryFor(code, &p)
 	if f.apply() {
 		f.out = append(f.out, f.path)
 	}
 	return f.out, f.effect.On(p), f.stored
+}
+
+// memoryFor returns the memory operand. If following starts at its displacement, that counts as the base.
+func (i *Inst) memoryFor(code []byte, p *arch.Path) Memory {
+	m, _ := i.Memory(code)
+	if p.Reg == arch.Displacement {
+		return Memory{Base: arch.Displacement, Index: min(m.Base, m.Index), Scale: 1}
+	}
+	return m
 }
 
 // ignores is a quick test that the instruction reads nothing from a general register or through it. It errs towards false.
@@ -65,7 +71,7 @@ func (i *Inst) ignores(r Reg, code []byte) bool {
 // apply does the work of follow, and reports whether the value is also still at its old path.
 func (f *follower) apply() bool {
 	p := f.path
-	if p.Depth == 0 && p.Reg < arch.FirstVector && !p.FromGOT {
+	if p.Depth == 0 && p.Reg < arch.FirstVector && (!p.FromGOT || f.memory.Base != NoReg && f.memory.Index != NoReg) {
 		f.noteAccess()
 	}
 	kept := p.Reg < NoReg && !f.written.Has(p.Reg) && !f.overwritesWord()
@@ -159,6 +165,10 @@ func (i *Inst) operands() (to, from operand) {
 		return rm, i.reg()
 	case op < 0x40 && op&7 == 5:
 		return RAX, arch.Immediate
+	case op == 0xa1:
+		return RAX, inMemory
+	case op == 0xa3:
+		return inMemory, RAX
 	case op == 0x81, op == 0x83, op == 0xc7:
 		return rm, arch.Immediate
 	case op&^7 == 0xb8:
@@ -236,6 +246,7 @@ func (f *follower) store(value arch.Path, offset int64) {
 		}
 	case value.Depth == 0:
 		f.effect |= arch.Escapes
+		f.stored, _ = value.Behind(arch.Displacement, offset)
 	}
 }
 
@@ -289,7 +300,9 @@ func (f *follower) advance(to operand, value arch.Path, constant int64, variable
 	} else {
 		offset := int64(value.Offsets[0]) - constant
 		value.Offsets[0] = int32(offset)
-		if to != RSP && (offset < 0 || offset > arch.LargestOffset) {
+		// A loop's pointer may run ahead of the element. In a frame, it would point to the next variable.
+		isBehind := offset < -arch.LargestOffset || offset < 0 && (inFrame(f.path) || value.Stale)
+		if to != RSP && (isBehind || offset > arch.LargestOffset) {
 			return
 		}
 		if to != RSP && inFrame(f.path) {

@@ -61,7 +61,7 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, st
 			matters = step.Settle(p) || matters
 		}
 		if matters {
-			inst.describeStep(code, addr, file.Base, step)
+			inst.describeStep(code, addr, file.Base, p, step)
 			return true
 		}
 		addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:]
@@ -69,9 +69,13 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, st
 	return false
 }
 
-func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, step *arch.Step) {
+func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, p *arch.Path, step *arch.Step) {
 	i.describe(code, addr, &step.Inst)
-	step.IsLocal = i.IsShortBranch()
+	step.IsLocal, step.Offset = i.IsShortBranch(), 0
+	step.Enters = (i.Flow == IndirectCall || i.Flow == IndirectJump) && i.branchesTo(code, p)
+	if p.Reg != arch.Displacement && step.Effect&(arch.ReadsThrough|arch.WritesThrough) != 0 {
+		step.Offset = int32(i.Disp(code))
+	}
 	switch {
 	case step.Effect&arch.StoresGlobally != 0:
 		step.Place = i.StaticOperand(code, addr, base)
@@ -80,4 +84,13 @@ func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, step *a
 	case (i.Flow == IndirectCall || i.Flow == IndirectJump) && i.RIPRelative():
 		step.Target = i.StaticOperand(code, addr, base)
 	}
+}
+
+// branchesTo reports whether the operand of an indirect branch is the value at a path.
+func (i *Inst) branchesTo(code []byte, p *arch.Path) bool {
+	if i.mod() == 3 {
+		return p.Depth == 0 && p.Reg == i.rm()
+	}
+	f := follower{path: *p, memory: i.memoryFor(code, p)}
+	return p.Depth == 1 && f.offsetInMemory() == 0
 }

@@ -44,6 +44,13 @@ func (isa) IsTypeHash([]byte) bool { return false }
 // IsJumpThunk is false: hardening puts only calls through thunks.
 func (isa) IsJumpThunk([]byte, bool) bool { return false }
 
+// GOTBase is 0: no code model counts from the GOT.
+func (isa) GOTBase(*elffile.File) vaddr.In { return 0 }
+
+func (isa) DistancesFrom(_ vaddr.In, _ *elffile.File, _ vaddr.InRange, out []arch.Reference) []arch.Reference {
+	return out
+}
+
 // IsAnchor matches the address after a call of Duff's device in Go 1.25. That has no frame, so its caller makes up a record for
 // profilers that follow frame pointers. Nothing returns through it, and the old body has the same name.
 func (isa) IsAnchor(file *elffile.File, addr vaddr.In) bool {

@@ -20,7 +20,7 @@ type scanner struct {
 	// tracked are the references that the tracker's last pass has found.
 	tracked []arch.Reference
 	// got is nil until it is needed.
-	got *gotSlots
+	got *arch.GOT
 }
 
 // pageUses says what is done with a page.

@@ -1,10 +1,7 @@
 package arm64
 
 import (
-	"debug/elf"
-
 	"github.com/postlink/postlink/engine/internal/arch"
-	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -71,53 +68,14 @@ func (s *scanner) isInImage(addr vaddr.In) bool {
 // constantAt returns the address in a word of a pool, or the variable's address in a slot of the GOT.
 func (s *scanner) constantAt(place vaddr.In) (addr vaddr.In, ok bool) {
 	if s.got == nil {
-		s.got = readGOT(s.file)
+		s.got = arch.ReadGOT(s.file, isa{})
 	}
-	if n := (place - s.got.start) / arch.PointerSize; int(n) < len(s.got.variables) {
-		return s.got.variables[n], s.got.variables[n] != 0
+	if variable := s.got.VariableIn(place); variable != 0 {
+		return variable, true
 	}
 	if s.file.IsPIC() || !s.isCode(place) {
 		return 0, false
 	}
 	addr, ok = arch.PointerField.Read(s.file.At(place), s.file.Base, place)
 	return addr, ok && s.isInImage(addr)
-}
-
-// gotSlots holds, for each slot of the GOT, the file's own variable that it leads to, or 0.
-type gotSlots struct {
-	start     vaddr.In
-	variables []vaddr.In
-}
-
-func readGOT(file *elffile.File) *gotSlots {
-	section := file.Section(".got")
-	if section == nil {
-		return &gotSlots{}
-	}
-	got := &gotSlots{section.Start(), make([]vaddr.In, len(section.Data)/arch.PointerSize)}
-	fill := func(slot, value uint64) {
-		if n := (slot - section.Addr) / arch.PointerSize; n < uint64(len(got.variables)) {
-			addr, ok := file.Base.In(value)
-			if home := file.SectionAt(addr); ok && home != nil && !home.IsCode() {
-				got.variables[n] = addr
-			}
-		}
-	}
-	for n, value := range flat.Records[uint64](section.Data) {
-		fill(section.Addr+uint64(n)*arch.PointerSize, value)
-	}
-	for _, table := range file.Loaded {
-		if !table.Is(elf.SHT_RELA) {
-			continue
-		}
-		for _, r := range flat.Records[elffile.Relocation](table.Data) {
-			switch kind := elf.R_AARCH64(r.Type); {
-			case kind == elf.R_AARCH64_RELATIVE:
-				fill(r.Addr, uint64(r.Addend))
-			case kind == elf.R_AARCH64_GLOB_DAT && int(r.Symbol) < len(file.DynamicSymbols.List):
-				fill(r.Addr, file.DynamicSymbols.List[r.Symbol].Value)
-			}
-		}
-	}
-	return got
 }

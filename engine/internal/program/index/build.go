@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/arch/machines"
 	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -36,8 +37,11 @@ type builder struct {
 	// biased holds the fields whose relocations name data, but whose values fall in code because of an addend, as
 	// `table - 1970` may.
 	biased map[vaddr.In]bool
-	// fromGOT holds the fields in each range that give an address as its distance from the GOT, as the large code model does.
-	fromGOT map[FuncID][]Ref
+	// fromGOT holds the fields that give an address as its distance from the GOT, as the large code model does.
+	fromGOT map[vaddr.In]bool
+	// got knows the variables in the GOT, and slots are the sections of all its slots.
+	got   *arch.GOT
+	slots [2]vaddr.InRange
 	// startUses holds, by range, a bit for each Use with which code refers to its start.
 	startUses []atomic.Uint32
 	// innerWords are the numbers in data that equal an address inside a function, where no relocations tell.
@@ -60,6 +64,8 @@ type builder struct {
 	installers, handlers map[FuncID]bool
 	// imports holds the GOT slots and PLT entries of each function that has some.
 	imports map[imported][]vaddr.In
+	// pltEntries holds the entry that jumps through each slot.
+	pltEntries map[vaddr.In]vaddr.In
 }
 
 // Build indexes a binary. Checksum is left empty, since only a stored index needs it. The memo may be nil.
@@ -69,9 +75,9 @@ func Build(file *elffile.File, runtime Runtime, known *memo.Memo, workers parall
 	}
 	b := &builder{
 		Index: &Index{File: file, Arch: machines.Of(file)}, workers: workers, memo: known, runtime: runtime,
-		biased: map[vaddr.In]bool{}, fromGOT: map[FuncID][]Ref{}, halves: map[vaddr.In]vaddr.In{}, relaxedPages: map[vaddr.In]bool{},
+		biased: map[vaddr.In]bool{}, fromGOT: map[vaddr.In]bool{}, halves: map[vaddr.In]vaddr.In{}, relaxedPages: map[vaddr.In]bool{},
 	}
-	b.workers.Run(b.findFunctions, b.findObjects)
+	b.workers.Run(b.findFunctions, b.findObjects, b.readGOT)
 	if err := b.findReferences(); err != nil {
 		return nil, err
 	}
@@ -109,11 +115,13 @@ func (b *builder) findReferences() error {
 	b.addRuntimeJumpTables()
 	b.linkParts()
 	b.applyConventions()
+	b.findDistancesFromGOT()
 	b.classifyReferences()
 	b.workers.Run(b.findCells, b.findImports)
 	b.findNoReturnImports()
 	b.keepDoubtfulLabels()
 	b.findSwitches()
+	b.findIndirectCallees()
 	return nil
 }
 

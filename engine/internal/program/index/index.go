@@ -46,7 +46,8 @@ type Index struct {
 	// Pointers are the addresses stored in data, dynamic relocations and dynamic symbols, in address order.
 	Pointers []Ref
 	// Derived are the addresses that code comes by with no field that could be patched, in the order of their sites.
-	// The field is Abs32 for a whole one, and Implied for one that is worked out from such.
+	// The field is Abs32 or Abs64 for a whole one, and Implied for one that is worked out from such. Branches that get to
+	// a known function indirectly are here too.
 	Derived []Ref
 	// Labels are the addresses inside functions that are used as values, in order.
 	Labels []vaddr.In

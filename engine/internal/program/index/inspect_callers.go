@@ -1,8 +1,6 @@
 package index
 
 import (
-	"slices"
-
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
@@ -37,10 +35,10 @@ func (b *builder) keepInspectedCallers(followers []follower) {
 // jump to one, since those pass on their own return address.
 func (b *builder) keepCallersOf(entries map[vaddr.In]bool) map[vaddr.In]bool {
 	jumpers := map[vaddr.In]bool{}
-	for _, site := range b.sitesOf(entries) {
-		id := b.RangeAt(site)
+	for _, ref := range b.refsTo(entries) {
+		id := b.RangeAt(ref.Site)
 		b.keepBytes(id, BytesInspected)
-		if i, _ := slices.BinarySearchFunc(b.Refs, Ref{Site: site}, bySite); b.Refs[i].Use == Jump {
+		if ref.Use == Jump {
 			jumpers[b.Funcs[b.Owner(id)].Addr] = true
 		}
 	}

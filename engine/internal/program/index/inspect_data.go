@@ -102,14 +102,22 @@ func (b *builder) objectAt(addr vaddr.In) object {
 	return object{}
 }
 
+// widestLoad is the size of two addresses, which compilers copy at once.
+const widestLoad = 16
+
 // reachedCells returns the cells that code may load through a reference to data, and the array that they are in, if
 // any. Only an array's first few cells are returned: what the program does with those, it is assumed to do with all.
 func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table vaddr.InRange) {
-	const widestLoad, reach, few = 16, 256, 6
-	if len(cells) == 0 || ref.Target+reach <= cells[0].place || ref.Target > cells[len(cells)-1].place {
+	const reach, few = 256, 6
+	// Clang starts a loop's pointer past an array's first element, and loads from behind it.
+	start := ref.Target
+	if ref.Use == Address || ref.Use == Guess {
+		start -= min(start, arch.LargestOffset)
+	}
+	if len(cells) == 0 || ref.Target+reach <= cells[0].place || start > cells[len(cells)-1].place {
 		return nil, vaddr.InRange{}
 	}
-	if cells = cellsIn(cells, vaddr.Between(ref.Target, ref.Target+reach)); len(cells) == 0 {
+	if cells = cellsIn(cells, vaddr.Between(start, ref.Target+reach)); len(cells) == 0 {
 		return nil, vaddr.InRange{}
 	}
 	o, end := b.objectAt(ref.Target), ref.Target+widestLoad
@@ -123,8 +131,12 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 	case o.End == 0 && ref.Use == Address: // such as the first value of a local structure, which has no symbol
 		end = ref.Target + arch.LargestOffset
 	}
-	cells = cellsIn(cells, vaddr.Between(ref.Target, end))
-	return cells[:min(len(cells), few)], table
+	if table.End == 0 || table.Start < start {
+		start = ref.Target
+	}
+	cells = cellsIn(cells, vaddr.Between(max(start, table.Start), end))
+	behind := len(cellsIn(cells, vaddr.Between(0, ref.Target)))
+	return cells[:min(len(cells), behind+few)], table
 }
 
 // isArray reports whether the first cells of an object repeat as those of an array's elements do.

@@ -20,10 +20,9 @@ func (b *builder) findMarkerPairs(inspections []inspection) (ranges []vaddr.InRa
 		return id != None && b.Funcs[id].Size <= tiny && !b.isBranchedTo(id) && b.Arch.IsTrivialFunction(b.Code(&b.Funcs[id]))
 	}
 	var operands []Ref
-	// The large code model of x86-64 has its addresses among the pointers.
-	for _, refs := range [][]Ref{b.Refs, b.Derived, b.Pointers} {
+	for _, refs := range [][]Ref{b.Refs, b.Derived} {
 		for _, ref := range b.refsWhere(refs, func(ref *Ref) bool {
-			return !ref.Use.IsBranch() && b.code.Has(ref.Site) && !b.runtime.Code.Has(ref.Site) && mayMark(ref.Func)
+			return !ref.Use.IsBranch() && !b.runtime.Code.Has(ref.Site) && mayMark(ref.Func)
 		}) {
 			operands = append(operands, *ref)
 		}

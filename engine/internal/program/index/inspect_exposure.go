@@ -20,7 +20,7 @@ func (b *builder) findMerelyListed() {
 		held[ref.Func] = true
 	}
 	for i := range b.Derived {
-		if id := b.Derived[i].Func; id != None {
+		if id := b.Derived[i].Func; id != None && !b.Derived[i].Use.IsBranch() {
 			held[id] = true
 		}
 	}

@@ -98,16 +98,8 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		return reg
 	}
 	refs := b.reachedBy(id)
-	if offsets := b.fromGOT[id]; len(offsets) > 0 {
-		refs = slices.SortedStableFunc(slices.Values(slices.Concat(refs, offsets)), bySite)
-	}
 	for i := range refs {
 		switch ref := &refs[i]; {
-		case ref.Use == Guess && ref.Field.IsPointer() && b.File.IsPIC():
-			field(ref)
-			if from.direct && b.isWatched(ref.Target) {
-				found.add(b, f, state{start, arch.Path{Reg: arch.Immediate, FromGOT: true}}, ref.Target, vaddr.InRange{})
-			}
 		case ref.Use == Call && !from.direct && ref.Func != None && from.hasResults[ref.Func]:
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
 				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
@@ -116,18 +108,19 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 		case b.isWatched(ref.Target):
 			if from.direct && b.mayBeAddress(ref, id) {
 				reg := field(ref)
-				found.add(b, f, state{start, arch.Path{Reg: reg}}, ref.Target, vaddr.InRange{})
+				found.add(b, f, state{start, arch.Path{Reg: reg, FromGOT: b.fromGOT[ref.Site]}}, ref.Target, vaddr.InRange{})
 			}
 		case ref.Use != Write:
-			cells, table := b.reachedCells(ref, from.cells)
+			data := b.pastGOT(ref)
+			cells, table := b.reachedCells(&data.Ref, from.cells)
+			b.followFarFields(&data, from.cells, cells, f, found)
 			if len(cells) == 0 {
 				continue
 			}
 			reg := field(ref)
 			met := f.offsetsMet(start, reg, len(cells))
 			for _, c := range cells {
-				offset := int64(c.place - ref.Target)
-				if path, ok := c.path.Behind(reg, offset); ok && (met.Has(offset) || c.path != arch.Path{}) {
+				if path, ok := data.pathTo(c, reg); ok && (met.Has(int64(c.place)-int64(data.Target)) || c.path != arch.Path{}) {
 					found.add(b, f, state{start, path}, c.value, table)
 				}
 			}

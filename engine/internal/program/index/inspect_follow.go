@@ -47,11 +47,13 @@ type event struct {
 
 // follower is one worker's state.
 type follower struct {
-	*Index
+	*builder
 	byteFunctions map[vaddr.In]byteFunction
-	cells         []cell
 	// levels is by the depth of calls.
-	levels [maxCalls + 1]level
+	levels [tracing + 1]level
+	// arrivals are those of the value that is being traced, and traced those of earlier ones.
+	arrivals []arrival
+	traced   map[state][]arrival
 }
 
 type level struct {
@@ -68,7 +70,7 @@ func (b *builder) newFollowers() []follower {
 	followers := make([]follower, b.workers.Count())
 	byteFunctions := b.findByteFunctions()
 	for i := range followers {
-		followers[i] = follower{Index: b.Index, byteFunctions: byteFunctions, cells: b.cells}
+		followers[i] = follower{builder: b, byteFunctions: byteFunctions, traced: map[state][]arrival{}}
 	}
 	return followers
 }
@@ -79,7 +81,11 @@ func (f *follower) follow(start state, depth int) *valueUses {
 	l.events, l.globals, l.results, l.step.Met = l.events[:0], l.globals[:0], l.results[:0], 0
 	l.work.reset()
 	l.work.add(start.addr, &start.path)
-	for i, steps := 0, maxSteps>>min(depth, 2); i < len(l.work.list) && steps > 0; i++ {
+	steps := maxSteps
+	if depth != tracing {
+		steps >>= min(depth, 2)
+	}
+	for i := 0; i < len(l.work.list) && steps > 0; i++ {
 		steps -= f.run(l.work.list[i].addr, &l.work.list[i].path, depth, steps)
 	}
 	l.met = l.step.Met
@@ -101,7 +107,9 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 		if steps += step.Count; !found {
 			return steps
 		}
-		if step.Effect != 0 {
+		if depth == tracing {
+			f.noteArrival(step, path)
+		} else if step.Effect != 0 {
 			if effect := f.noteStore(l, step); effect&^(arch.UsesOffset|arch.MaybeStale) != 0 || effect&arch.UsesOffset != 0 && step.Flow != arch.Next {
 				l.note(event{step.Addr, effect, uint8(depth)})
 			}
@@ -132,6 +140,9 @@ func (f *follower) noteStore(l *level, step *arch.Step) arch.Effect {
 	if step.Effect&arch.Escapes != 0 {
 		if target, ok := f.accessedBy(step.Addr, Write); ok {
 			place, stores = target, arch.Escapes
+		} else if target, ok := f.variableStoredBy(&step.Inst); ok {
+			// It still counts as lost, since the register may hold other addresses as well.
+			l.globals = appendNew(l.globals, state{target, step.Stored})
 		}
 	}
 	if step.Effect&stores != 0 {
@@ -162,8 +173,14 @@ func appendNew[T comparable](list []T, item T) []T {
 // branch sends the value on past a change of flow.
 func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 	l, end, target := &f.levels[depth], inst.End(), inst.Target
-	if target == 0 && inst.Load != 0 && (inst.Flow == arch.IndirectCall || inst.Flow == arch.IndirectJump) {
+	flow := inst.Flow
+	isIndirect := flow == arch.IndirectCall || flow == arch.IndirectJump
+	switch {
+	case !isIndirect || target != 0:
+	case inst.Load != 0:
 		target, _ = f.accessedBy(inst.Load, Read)
+	case depth != tracing && !inst.Enters:
+		target = f.calleeOf(&inst.Inst, path)
 	}
 	var known byteFunction
 	isKnown := false
@@ -176,12 +193,15 @@ func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 		}
 	}
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
-	flow := inst.Flow
-	if flow == arch.IndirectCall || flow == arch.IndirectJump {
-		if slot := cellsIn(f.cells, vaddr.Between(target, target+1)); len(slot) > 0 && flow == arch.IndirectCall {
-			target, flow = slot[0].value, arch.Call
-		} else if len(slot) > 0 {
-			target, flow = slot[0].value, arch.Jump
+	if isIndirect && target != 0 {
+		slot := cellsIn(f.cells, vaddr.Between(target, target+1))
+		if len(slot) > 0 {
+			target = slot[0].value
+		}
+		if isCode := len(slot) > 0 || f.RangeAt(target) != None; isCode && flow == arch.IndirectCall {
+			flow = arch.Call
+		} else if isCode {
+			flow = arch.Jump
 		}
 	}
 	switch flow {

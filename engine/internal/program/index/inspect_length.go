@@ -49,7 +49,7 @@ func (j *rangeFinder) constantsNear(addr vaddr.In, distance uint32) (constants [
 	}
 	decoder := j.listings[id]
 	insts := decoder.Listing().Insts
-	first := sort.Search(len(insts), func(i int) bool { return insts[i].Addr >= addr })
+	first := sort.Search(len(insts), func(i int) bool { return insts[i].End() > addr })
 	end := first
 	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !insts[first-1].Flow.IsCall() {
 		first--

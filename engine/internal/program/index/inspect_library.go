@@ -94,7 +94,8 @@ func (b *builder) findSignalHandlers() {
 				continue
 			}
 			add(ref.Func)
-			cells, _ := b.reachedCells(&ref, b.cells)
+			data := b.pastGOT(&ref)
+			cells, _ := b.reachedCells(&data.Ref, b.cells)
 			for _, c := range cells {
 				add(b.EntryAt(c.value))
 			}
@@ -104,7 +105,7 @@ func (b *builder) findSignalHandlers() {
 		level := work
 		work = nil
 		for _, id := range level {
-			for _, ref := range b.RefsOf(id) {
+			for _, ref := range b.reachedBy(id) {
 				if ref.Use.IsBranch() {
 					add(ref.Func)
 				}

@@ -239,14 +239,15 @@ func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In
 		return nil
 	}
 	isBase := func(ref *Ref) bool {
-		if ref.Target+before < words[0] || ref.Target > words[len(words)-1] || ref.Use != Address {
+		data := b.pastGOT(ref)
+		if data.Target+before < words[0] || data.Target > words[len(words)-1] || data.Use != Address {
 			return false
 		}
-		next, _ := slices.BinarySearch(words, ref.Target)
-		return words[next]-ref.Target <= before
+		next, _ := slices.BinarySearch(words, data.Target)
+		return words[next]-data.Target <= before
 	}
 	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.Derived, isBase)) {
-		bases = append(bases, ref.Target)
+		bases = append(bases, b.pastGOT(ref).Target)
 	}
 	slices.Sort(bases)
 	return bases

@@ -91,7 +91,11 @@ func (b *builder) decodeRange(f *Func, refs []Ref, d *decodeWorker) []Ref {
 	data, firstRef := b.dataIn(f.Range()), len(refs)
 	scan := d.Scan(f.Range(), data)
 	for i := range scan.References {
-		refs = b.appendRef(refs, &scan.References[i])
+		found, count := &scan.References[i], len(refs)
+		// With no relocation, the large code model's address of a PLT entry would pass for a number.
+		if refs = b.appendRef(refs, found); len(refs) == count && found.Field == arch.Abs64 && b.isInPLT(found.Target) {
+			d.derived = b.appendDerived(d.derived, found)
+		}
 	}
 	for i := range scan.Derived {
 		d.derived = b.appendDerived(d.derived, &scan.Derived[i])

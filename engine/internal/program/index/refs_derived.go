@@ -7,15 +7,20 @@ import (
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 )
 
-// AArch64 code may put an address together from parts, or load it from a pool or the GOT. Such derived
-// references are never patched. They only tell what the code reaches.
+// AArch64 code may put an address together from parts, or load it from a pool or the GOT. x86-64 code may hold its distance
+// from the GOT, or call it through a register. Such derived references are never patched. They only tell what the code reaches.
 
 // appendDerived adds one, unless it is a number that happens to lie among the code.
 func (b *builder) appendDerived(refs []Ref, found *arch.Reference) []Ref {
-	if b.runtime.Code.Has(found.Target) || b.code.Has(found.Target) && !b.isNamedPlace(found.Target) {
+	if b.runtime.Code.Has(found.Target) || b.code.Has(found.Target) && !b.isNamedPlace(found.Target) && !b.isInPLT(found.Target) {
 		return refs
 	}
-	return append(refs, Ref{Site: found.Site, Target: found.Target, Func: b.StartingAt(found.Target), Field: found.Field, Use: uses[found.Purpose], Fixed: true})
+	return append(refs, Ref{Site: found.Site, Target: found.Target, Func: b.StartingAt(found.Target), Field: found.Field, Use: uses[found.Purpose], Fixed: true, Lead: found.Lead})
+}
+
+func (b *builder) isInPLT(addr vaddr.In) bool {
+	section := b.File.SectionAt(addr)
+	return section != nil && section.IsPLT()
 }
 
 func (b *builder) gatherDerived(workers []decodeWorker) {

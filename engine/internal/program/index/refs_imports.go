@@ -26,7 +26,7 @@ func (b *builder) findImports() {
 			}
 		}
 	}
-	b.imports = map[imported][]vaddr.In{}
+	b.imports, b.pltEntries = map[imported][]vaddr.In{}, entries
 	for r := range b.symbolicRelocations {
 		key := imported{resolver: b.File.Address(uint64(r.Addend))}
 		if r.Symbol != 0 {
@@ -96,8 +96,8 @@ func (b *builder) targetSet(names ...string) map[vaddr.In]bool {
 	return set
 }
 
-// sitesOf returns the fields in code that refer to any of the addresses.
-func (b *builder) sitesOf(addresses map[vaddr.In]bool) (sites []vaddr.In) {
+// refsTo returns the references from code to any of the addresses, with the derived ones last.
+func (b *builder) refsTo(addresses map[vaddr.In]bool) []*Ref {
 	if len(addresses) == 0 {
 		return nil
 	}
@@ -106,12 +106,23 @@ func (b *builder) sitesOf(addresses map[vaddr.In]bool) (sites []vaddr.In) {
 	for addr := range addresses {
 		mayBeWanted[int(addr/4)%len(mayBeWanted)] = true
 	}
-	return parallel.Gather(b.workers, len(b.Refs), func(start, end int, sites []vaddr.In) []vaddr.In {
-		for _, ref := range b.Refs[start:end] {
-			if mayBeWanted[int(ref.Target/4)%len(mayBeWanted)] && addresses[ref.Target] {
-				sites = append(sites, ref.Site)
+	search := func(refs []Ref) []*Ref {
+		return parallel.Gather(b.workers, len(refs), func(start, end int, found []*Ref) []*Ref {
+			for i := start; i < end; i++ {
+				if ref := &refs[i]; mayBeWanted[int(ref.Target/4)%len(mayBeWanted)] && addresses[ref.Target] {
+					found = append(found, ref)
+				}
 			}
-		}
-		return sites
-	})
+			return found
+		})
+	}
+	return append(search(b.Refs), search(b.Derived)...)
+}
+
+// sitesOf returns the sites of those references.
+func (b *builder) sitesOf(addresses map[vaddr.In]bool) (sites []vaddr.In) {
+	for _, ref := range b.refsTo(addresses) {
+		sites = append(sites, ref.Site)
+	}
+	return sites
 }

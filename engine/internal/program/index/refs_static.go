@@ -129,7 +129,6 @@ func (b *builder) readOneStatic(r *elffile.Relocation, inCode bool) {
 	case arch.RelocNone, arch.RelocNoAddress:
 	case arch.RelocFromGOT:
 		b.guess(site, target, pointerField)
-		b.fromGOT[b.RangeAt(site)] = append(b.fromGOT[b.RangeAt(site)], b.Pointers[len(b.Pointers)-1])
 	case arch.RelocToGOT:
 		if !b.isAnchor(site - vaddr.In(r.Addend)) {
 			b.keepInPlace(b.RangeAt(site), UnsupportedRelocation)
