@@ -56,6 +56,8 @@ type Scan struct {
 	Undecodable, HasOddBranch bool
 	// Returns says that there is a return, or a jump that may lead to one.
 	Returns, JumpsIndirectly bool
+	// CallsIndirectly says that there is an indirect call. It is needed only where Step.Enters is set.
+	CallsIndirectly bool
 	// FallsOff says that execution may run past the range's end.
 	FallsOff             bool
 	MayLoadReturnAddress bool

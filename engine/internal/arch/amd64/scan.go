@@ -124,6 +124,7 @@ func (s *scanner) examine(inst *Inst, at uint) {
 		s.JumpsIndirectly, s.Returns = true, true
 		fallthrough
 	default:
+		s.CallsIndirectly = s.CallsIndirectly || inst.Flow == IndirectCall
 		if inst.HasWideField() && !s.file.IsPIC() {
 			s.addAbsolute(inst, code, addr)
 		}

@@ -169,6 +169,8 @@ const (
 
 	// merelyListed says that only data holds the function's address, and that the program can do nothing with it but call it.
 	merelyListed
+	// callsIndirectly is as in arch.Scan.
+	callsIndirectly
 	// fallsOff says that execution may run past the range's end.
 	fallsOff
 	// returns says that the range has a return, or a jump that may lead to one.

@@ -77,14 +77,14 @@ func (b *builder) newFollowers() []follower {
 
 // follow returns the uses of a value. The result is scratch memory, which the next call at the same depth reuses.
 func (f *follower) follow(start state, depth int) *valueUses {
+	return f.followFor(maxSteps>>min(depth, 2), start, depth)
+}
+
+func (f *follower) followFor(steps int, start state, depth int) *valueUses {
 	l := &f.levels[depth]
 	l.events, l.globals, l.results, l.step.Met = l.events[:0], l.globals[:0], l.results[:0], 0
 	l.work.reset()
 	l.work.add(start.addr, &start.path)
-	steps := maxSteps
-	if depth != tracing {
-		steps >>= min(depth, 2)
-	}
 	for i := 0; i < len(l.work.list) && steps > 0; i++ {
 		steps -= f.run(l.work.list[i].addr, &l.work.list[i].path, depth, steps)
 	}

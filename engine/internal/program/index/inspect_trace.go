@@ -44,9 +44,9 @@ func (b *builder) startAt(ref *dataRef) state {
 }
 
 // trace returns the arrivals of a value within its function. The result is scratch memory.
-func (f *follower) trace(start state) []arrival {
+func (f *follower) trace(start state, steps int) []arrival {
 	f.arrivals = f.arrivals[:0]
-	f.follow(start, tracing)
+	f.followFor(steps, start, tracing)
 	return slices.DeleteFunc(f.arrivals, func(a arrival) bool { return f.Owner(f.RangeAt(a.Addr)) != f.Owner(f.RangeAt(start.addr)) })
 }
 
@@ -62,7 +62,7 @@ func (f *follower) noteArrival(step *arch.Step, path *arch.Path) {
 func (f *follower) arrivalsOf(start state) []arrival {
 	arrivals, known := f.traced[start]
 	if !known {
-		arrivals = slices.Clone(f.trace(start))
+		arrivals = slices.Clone(f.trace(start, maxSteps))
 		f.traced[start] = arrivals
 	}
 	return arrivals

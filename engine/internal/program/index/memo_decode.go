@@ -42,7 +42,7 @@ type decodedRef struct {
 }
 
 // decodedFlags are the flags that decoding sets in a range that it does not keep in place.
-const decodedFlags = JumpsIndirectly | returns | fallsOff | mayLoadReturnAddress
+const decodedFlags = JumpsIndirectly | callsIndirectly | returns | fallsOff | mayLoadReturnAddress
 
 // usesMemo reports whether results can carry over to this binary. Where code holds absolute addresses, they can't. Nor
 // can they where it holds halves of addresses, since pairing those takes the relocations.

@@ -11,6 +11,8 @@ import (
 // findIndirectCallees derives the calls and jumps whose functions are known, but which get there by way of the PLT, the GOT or a register.
 // The large code model has no others. Their target is the file's own function, or else the slot or PLT entry of another file's.
 func (b *builder) findIndirectCallees() {
+	// Most addresses that code takes in the usual way are callbacks. One that is for a call is taken just before its loop.
+	const briefly = 128
 	own, followers := b.ownFunctionsByImport(), b.newFollowers()
 	var plt vaddr.InRange
 	for _, section := range b.File.Loaded {
@@ -27,7 +29,7 @@ func (b *builder) findIndirectCallees() {
 			target = cmp.Or(own[target], target)
 			found[worker] = append(found[worker], Ref{Site: site, Target: target, Func: b.EntryAt(target), Field: field, Use: use})
 		}
-		refs := b.reachedBy(FuncID(id))
+		refs, hasIndirectBranch := b.reachedBy(FuncID(id)), b.hasIndirectBranch(b.Owner(FuncID(id)))
 		for i := range refs {
 			ref := &refs[i]
 			if ref.Use.IsBranch() {
@@ -37,11 +39,14 @@ func (b *builder) findIndirectCallees() {
 				continue
 			}
 			isSlot := ref.Use == Read && b.isSlot(ref.Target)
-			if ref.Lead == 0 || !isSlot && ref.Func == None && !plt.Has(ref.Target) || b.got.VariableIn(ref.Target) != 0 {
+			if !hasIndirectBranch || ref.Lead == 0 || !isSlot && ref.Func == None && !plt.Has(ref.Target) || b.got.VariableIn(ref.Target) != 0 {
 				continue
 			}
-			start := b.startAt(&dataRef{*ref, isSlot})
-			for _, a := range followers[worker].trace(start) {
+			start, steps := b.startAt(&dataRef{*ref, isSlot}), maxSteps
+			if !isSlot && !ref.Field.IsPointer() {
+				steps = briefly
+			}
+			for _, a := range followers[worker].trace(start, steps) {
 				// The reference itself shows a call straight through the slot of another file's function.
 				if use, ok := a.branchUse(); ok && (a.Addr != start.addr || own[ref.Target] != 0) {
 					add(a.End()-1, ref.Target, arch.Rel8, use) // the last byte stands in for a field
@@ -54,6 +59,15 @@ func (b *builder) findIndirectCallees() {
 	callees = slices.Compact(callees)
 	b.noteStartUses(callees)
 	b.Derived = mergeRuns(append(b.Derived, callees...))
+}
+
+func (b *builder) hasIndirectBranch(id FuncID) bool {
+	for _, part := range b.Parts(id) {
+		if part.Has(JumpsIndirectly | callsIndirectly) {
+			return true
+		}
+	}
+	return false
 }
 
 // ownFunctionsByImport returns the entries of the file's own functions, by the slots and PLT entries that lead to them.

@@ -102,7 +102,7 @@ func (b *builder) decodeRange(f *Func, refs []Ref, d *decodeWorker) []Ref {
 	}
 	f.Hash, f.LooseHash = scan.Sums()
 	f.Flags |= flagIf(scan.Returns, returns) | flagIf(scan.JumpsIndirectly, JumpsIndirectly) |
-		flagIf(scan.FallsOff, fallsOff) | flagIf(scan.MayLoadReturnAddress, mayLoadReturnAddress)
+		flagIf(scan.CallsIndirectly, callsIndirectly) | flagIf(scan.FallsOff, fallsOff) | flagIf(scan.MayLoadReturnAddress, mayLoadReturnAddress)
 	if len(data) > 0 {
 		fail(DataInCode, Unpatchable)
 	}
