@@ -61,7 +61,7 @@ func (b *builder) findCodeWriters(constantsNear func(addr vaddr.In) []constant) 
 		}
 	}
 	for _, site := range b.sitesOf(b.targetSet("mmap", "mmap64", "mprotect", "pkey_mprotect")) {
-		if slices.ContainsFunc(constantsNear(site-1), func(c constant) bool { return c.argument == 2 && c.value&^protAll == 0 && c.value&protExec != 0 }) {
+		if slices.ContainsFunc(constantsNear(site), func(c constant) bool { return c.argument == 2 && c.value&^protAll == 0 && c.value&protExec != 0 }) {
 			add(site)
 		}
 	}

@@ -54,7 +54,7 @@ func (j *rangeFinder) constantsNear(addr vaddr.In, distance uint32) (constants [
 	for first > 0 && vaddr.Distance(insts[first-1].Addr, addr) <= distance && !insts[first-1].Flow.IsCall() {
 		first--
 	}
-	for end < len(insts) && vaddr.Distance(addr, insts[end].Addr) <= distance && !insts[end].Flow.IsCall() {
+	for end < len(insts) && insts[end].Addr <= vaddr.Add(addr, distance) && !insts[end].Flow.IsCall() {
 		end++
 	}
 	for i := first; i < end; i++ {
