@@ -27,12 +27,24 @@ type object struct {
 	isVtable bool
 }
 
+// compareCells leaves no ties, since workers find cells in any order and only the first few are followed.
 func compareCells(a, b cell) int {
 	if a.place != b.place {
 		return cmp.Compare(a.place, b.place)
 	}
 	return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.path.Reg, b.path.Reg), cmp.Compare(a.path.Depth, b.path.Depth),
-		slices.Compare(a.path.Offsets[:], b.path.Offsets[:]))
+		slices.Compare(a.path.Offsets[:], b.path.Offsets[:]), cmp.Compare(a.path.Age, b.path.Age),
+		compareBools(a.path.Displaced, b.path.Displaced), compareBools(a.path.FromGOT, b.path.FromGOT), compareBools(a.path.Stale, b.path.Stale))
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
 }
 
 // findCells lists the code addresses in data.

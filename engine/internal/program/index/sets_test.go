@@ -77,3 +77,15 @@ func TestMergeRunsIsAStableSort(t *testing.T) {
 		}
 	}
 }
+
+func TestDifferentCellsNeverTie(t *testing.T) {
+	paths := []arch.Path{{}, {Reg: 1}, {Depth: 1}, {Displaced: true}, {FromGOT: true}, {Stale: true}, {Age: 1}, {Offsets: [2]int32{0, 8}}}
+	for _, p := range paths {
+		for _, q := range paths {
+			a, b := cell{path: p}, cell{path: q}
+			if order := compareCells(a, b); (order == 0) != (p == q) || order != -compareCells(b, a) {
+				t.Errorf("%+v and %+v compare as %d", p, q, order)
+			}
+		}
+	}
+}
