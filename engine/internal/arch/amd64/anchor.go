@@ -41,7 +41,7 @@ func (isa) GOTBase(file *elffile.File) vaddr.In {
 // DistancesFrom goes by the movabs instructions whose numbers would fit in a shorter one. A compiler writes those only for the linker to fill in.
 func (isa) DistancesFrom(base vaddr.In, file *elffile.File, r vaddr.InRange, out []arch.Reference) []arch.Reference {
 	var inst Inst
-	for addr, code := r.Start, file.At(r.Start); addr < r.End && Decode(code, &inst); addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:] {
+	for addr, code := r.Start, file.At(r.Start); Decode(code, &inst) && vaddr.Add(addr, uint32(inst.Len)) <= r.End; addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:] {
 		if distance := inst.Imm(code); inst.isMoveImmediate64() && distance == int64(int32(distance)) {
 			operand := arch.Operand{Site: vaddr.Add(addr, uint32(inst.ImmOff)), Target: vaddr.Add(base, uint32(distance)), Field: arch.Abs64}
 			out = append(out, arch.Reference{Operand: operand, Purpose: arch.ToHold, Lead: inst.ImmOff, Fixed: true})

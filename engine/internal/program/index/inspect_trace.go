@@ -47,7 +47,7 @@ func (b *builder) startAt(ref *dataRef) state {
 func (f *follower) trace(start state, steps int) []arrival {
 	f.arrivals = f.arrivals[:0]
 	f.followFor(steps, start, tracing)
-	return slices.DeleteFunc(f.arrivals, func(a arrival) bool { return f.Owner(f.RangeAt(a.Addr)) != f.Owner(f.RangeAt(start.addr)) })
+	return slices.DeleteFunc(f.arrivals, func(a arrival) bool { return f.Owner(f.RangeAt(a.End()-1)) != f.Owner(f.RangeAt(start.addr)) })
 }
 
 func (f *follower) noteArrival(step *arch.Step, path *arch.Path) {

@@ -33,11 +33,8 @@ func (b *builder) gatherDerived(workers []decodeWorker) {
 // DerivedIn returns the derived references from a span of code.
 func (x *Index) DerivedIn(span vaddr.InRange) []Ref {
 	first, _ := slices.BinarySearchFunc(x.Derived, Ref{Site: span.Start}, bySite)
-	end := first
-	for end < len(x.Derived) && x.Derived[end].Site < span.End {
-		end++
-	}
-	return x.Derived[first:end]
+	count, _ := slices.BinarySearchFunc(x.Derived[first:], Ref{Site: span.End}, bySite)
+	return x.Derived[first : first+count]
 }
 
 // reachedBy returns a range's references along with its derived ones, in order.
