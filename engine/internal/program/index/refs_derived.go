@@ -10,9 +10,9 @@ import (
 // AArch64 code may put an address together from parts, or load it from a pool or the GOT. x86-64 code may hold its distance
 // from the GOT, or call it through a register. Such derived references are never patched. They only tell what the code reaches.
 
-// appendDerived adds one, unless it is a number that happens to lie among the code.
+// appendDerived adds one, unless it is a number that happens to lie among the code. Go's code builds only numbers so.
 func (b *builder) appendDerived(refs []Ref, found *arch.Reference) []Ref {
-	if b.runtime.Code.Has(found.Target) || b.code.Has(found.Target) && !b.isNamedPlace(found.Target) && !b.isInPLT(found.Target) {
+	if b.runtime.Code.Has(found.Site) || b.runtime.Code.Has(found.Target) || b.code.Has(found.Target) && !b.isNamedPlace(found.Target) && !b.isInPLT(found.Target) {
 		return refs
 	}
 	return append(refs, Ref{Site: found.Site, Target: found.Target, Func: b.StartingAt(found.Target), Field: found.Field, Use: uses[found.Purpose], Fixed: true, Lead: found.Lead})
