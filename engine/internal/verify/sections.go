@@ -25,8 +25,13 @@ func (c *checker) pairSections() error {
 			continue
 		}
 		if i < 0 && c.mayEvict(old) {
+			// A table that a longer copy has taken over from may be in the way of the program headers too.
+			name := old.Name
+			if c.out.Section(name+".orig") != nil {
+				name += ".orig"
+			}
 			i = slices.IndexFunc(c.added, func(s *elffile.Section) bool {
-				return s.Name == old.Name && (c.out.rangeOf(s).Start >= c.oldEnd || s.Addr > old.Addr && s.Addr-c.keptLoads[0].Vaddr < c.keptLoads[0].Filesz)
+				return s.Name == name && (c.out.rangeOf(s).Start >= c.oldEnd || s.Addr > old.Addr && s.Addr-c.keptLoads[0].Vaddr < c.keptLoads[0].Filesz)
 			})
 			c.evicted = append(c.evicted, old)
 		}
