@@ -2,7 +2,6 @@ package instrument
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
@@ -50,13 +49,9 @@ func newFlagConventions(x *index.Index, workers parallel.Workers) *flagConventio
 		c.keepsScratch = findScratchKeepers(x, workers)
 		return c
 	}
-	var pointersTake atomic.Bool
-	workers.Each(len(x.Funcs), func(_, id int) {
-		if f := &x.Funcs[id]; f.Has(index.AddressTaken) && x.Arch.Probes.FollowScratch(x.File, f.Addr) == arch.SeenRead {
-			pointersTake.Store(true)
-		}
-	})
-	c.pointersTake = pointersTake.Load()
+	c.pointersTake = len(parallel.Select(workers, len(x.Funcs), func(id int) bool {
+		return x.Funcs[id].Has(index.AddressTaken) && x.Arch.Probes.FollowScratch(x.File, x.Funcs[id].Addr) == arch.SeenRead
+	})) > 0
 	// Such a function returns to code that is not among its known callers.
 	for _, i := range parallel.Select(workers, len(x.Refs), func(i int) bool { return entersMiddle(x, &x.Refs[i]) }) {
 		c.returns[x.Owner(x.RangeAt(x.Refs[i].Target))] = true

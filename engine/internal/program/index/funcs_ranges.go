@@ -125,13 +125,9 @@ func (b *builder) addGaps(section *elffile.Section, firstID int) {
 		}
 		return gap
 	}
-	afterGaps := parallel.Gather(b.workers, len(named)+1, func(start, end int, found []int) []int {
-		for i := start; i < end; i++ {
-			if gap := gapBefore(i); !b.Arch.IsFiller(section.Data[gap.Start-section.Start() : gap.End-section.Start()]) {
-				found = append(found, i)
-			}
-		}
-		return found
+	afterGaps := parallel.Select(b.workers, len(named)+1, func(i int) bool {
+		gap := gapBefore(i)
+		return !b.Arch.IsFiller(section.Data[gap.Start-section.Start() : gap.End-section.Start()])
 	})
 	// The ranges make room for the gaps from the last on, so that each moves once.
 	end := len(b.Funcs)

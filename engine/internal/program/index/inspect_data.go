@@ -37,15 +37,7 @@ func compareCells(a, b cell) int {
 		compareBools(a.path.Displaced, b.path.Displaced), compareBools(a.path.FromGOT, b.path.FromGOT), compareBools(a.path.Stale, b.path.Stale))
 }
 
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}
+func compareBools(a, b bool) int { return cmp.Compare(bitIf(a), bitIf(b)) }
 
 // findCells lists the code addresses in data.
 func (b *builder) findCells() {

@@ -159,8 +159,9 @@ func (d *draft) refersTo(start, end uint64) bool {
 // Nor does a page, since the other half has the address. But one that is just start may need no other half.
 func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 	base := d.file.Base
+	isInside := func(target vaddr.In) bool { return vaddr.Virtual(base, target)-start <= end-start && start <= end }
 	for _, refs := range [][]index.Ref{d.index.Refs, d.index.Pointers} {
-		inside := parallel.Select(d.workers, len(refs), func(i int) bool { return vaddr.Virtual(base, refs[i].Target)-start <= end-start && start <= end })
+		inside := parallel.Select(d.workers, len(refs), func(i int) bool { return isInside(refs[i].Target) })
 		if slices.ContainsFunc(inside, func(i int) bool {
 			isPartial := refs[i].Use == index.Page && vaddr.Virtual(base, refs[i].Target) != start
 			return refs[i].Use != index.Guess && !isPartial && !d.isOverlooked(refs[i].Site) && matches(refs[i])
@@ -169,7 +170,7 @@ func (d *draft) anyRefTo(start, end uint64, matches func(index.Ref) bool) bool {
 		}
 	}
 	return slices.ContainsFunc(d.index.Derived, func(ref index.Ref) bool {
-		return vaddr.Virtual(base, ref.Target)-start <= end-start && start <= end && !ref.Field.IsBits() && matches(ref)
+		return isInside(ref.Target) && !ref.Field.IsBits() && matches(ref)
 	})
 }
 
