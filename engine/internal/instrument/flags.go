@@ -23,6 +23,8 @@ type flagConventions struct {
 	index *index.Index
 	// takes says that a function reads flags that its caller set, and returns that a caller reads flags that it set.
 	takes, returns []bool
+	// isTested holds those that return flags which a caller is seen to test, and not just assumed to.
+	isTested map[index.FuncID]bool
 	// pointersTake says that a function whose address is taken tests flags that its caller set.
 	pointersTake bool
 	// pointersReturn says that some code tests flags after an indirect call, so any such function may return them.
@@ -39,12 +41,14 @@ type flagUse struct {
 	takes bool
 	// returning are the callees after which it reads flags.
 	returning []index.FuncID
+	// tested are those of them whose flags it is seen to test.
+	tested []index.FuncID
 	// readsAfterPointer says that it tests flags that come from an indirect call.
 	readsAfterPointer bool
 }
 
 func newFlagConventions(x *index.Index, workers parallel.Workers) *flagConventions {
-	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs))}
+	c := &flagConventions{index: x, takes: make([]bool, len(x.Funcs)), returns: make([]bool, len(x.Funcs)), isTested: map[index.FuncID]bool{}}
 	if !x.Arch.Probes.ScratchIsShortLived {
 		c.keepsScratch = findScratchKeepers(x, workers)
 		return c
@@ -76,14 +80,18 @@ func (c *flagConventions) useWithoutGraph(id index.FuncID) (use flagUse) {
 		return use
 	}
 	use.takes = x.Arch.Probes.FollowScratch(x.File, x.Funcs[id].Addr) >= arch.MayBeRead
+	use.readsAfterPointer = testsAfterPointer(x, id)
 	returnsFlags := c.returns[id] || !returnsOnlyToCallers(x.Funcs[id].Immovable)
 	for ref := range callees(x, id) {
-		fate := arch.Returned
+		fate, end := arch.Returned, vaddr.Add(ref.Site, ref.Field.Size())
 		if ref.Use == index.Call {
-			fate = x.Arch.Probes.FollowScratch(x.File, vaddr.Add(ref.Site, ref.Field.Size()))
+			fate = x.Arch.Probes.FollowScratch(x.File, end)
 		}
 		if (fate >= arch.MayBeRead || fate == arch.Returned && returnsFlags) && !x.NeverReturns(ref.Target) {
 			use.returning = append(use.returning, ref.Func)
+		}
+		if fate == arch.SeenRead && isTestedAfter(x, ref.Func, end) {
+			use.tested = append(use.tested, ref.Func)
 		}
 	}
 	return use
@@ -117,7 +125,7 @@ func (c *flagConventions) learn(done []index.FuncID, functions []function) (agai
 			c.takes[id], taking[id] = true, true
 		}
 		returning := use.returning
-		if use.readsAfterPointer && !c.pointersReturn {
+		if !c.pointersReturn && (use.readsAfterPointer || c.comeThroughPointer(use.tested)) {
 			c.pointersReturn = true
 			returning = slices.Concat(returning, slices.DeleteFunc(c.allFunctions(), func(id index.FuncID) bool {
 				return !c.index.Funcs[id].Has(index.AddressTaken)

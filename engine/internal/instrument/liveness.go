@@ -43,6 +43,9 @@ func (p *planner) findLiveFlags() flagUse {
 			if call.Callee == index.None && isRead && live != p.prober.All && !p.callsOtherFile(&l.Insts[i]) {
 				use.readsAfterPointer = true
 			}
+			if call.Callee != index.None && isRead && p.conventions.keepsScratch == nil && isTestedAfter(p.builder.Index, call.Callee, l.Insts[i].End()) {
+				use.tested = append(use.tested, call.Callee)
+			}
 		}
 		if isRead && call.Callee != index.None {
 			use.returning = append(use.returning, call.Callee)

@@ -19,6 +19,16 @@ func (x *Index) List(id FuncID, d arch.Decoder) bool {
 	return true
 }
 
+// CallsIndirectly reports whether any part of a function has an indirect call.
+func (x *Index) CallsIndirectly(id FuncID) bool {
+	for _, part := range x.Parts(id) {
+		if part.Has(callsIndirectly) {
+			return true
+		}
+	}
+	return false
+}
+
 // rangeListing decodes single ranges, and remembers the last.
 type rangeListing struct {
 	last    *Func
