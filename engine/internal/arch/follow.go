@@ -1,6 +1,8 @@
 package arch
 
 import (
+	"iter"
+
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -27,10 +29,21 @@ type Follower interface {
 	// It looks back because a compiler may load a structure's address into an argument register first, and store
 	// the followed value in the structure afterwards. Going forwards from the store would miss that.
 	PassedSlots(before []byte, slot Path, out []Path) []Path
+	// FramePointers yields the instructions in code that point a register at a place in the stack frame: the offset of the
+	// next instruction, and the register with the place's offset from base.
+	FramePointers(code []byte, base Reg) iter.Seq2[int, FramePointer]
+	// LoadSize returns how many bytes the first instruction of code may load from a fixed address or through a pointer.
+	LoadSize(code []byte) uint32
 	// FollowsAnyOffset reports whether Follow fills in Step.Met.
 	FollowsAnyOffset() bool
 	// ReturnAddress returns the path to a function's return address at its entry.
 	ReturnAddress() Path
+}
+
+// FramePointer is a register that points into the stack frame.
+type FramePointer struct {
+	Reg    Reg
+	Offset int32
 }
 
 // Step is an instruction, and what it does with a followed value. Calls, jumps and returns are left to the caller.

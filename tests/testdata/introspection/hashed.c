@@ -34,6 +34,8 @@ KEEP struct range* new_range(bytes start, bytes end) {
   r->start = start, r->end = end;
   return r;
 }
+#elif defined OFFSET
+KEEP static int unexported(int x) { return x & 2 ? inner(x) * 3 : inner(x + 1) ^ 5; }
 #elif defined GETTERS
 KEEP bytes low(void) { return (bytes)first; }
 KEEP bytes high(void) { return (bytes)last; }
@@ -48,6 +50,8 @@ KEEP unsigned self_check(void) {
   hash = counted((bytes)first, (bytes)last - (bytes)first);
 #elif defined CONSTANT
   hash = counted((bytes)first, 96);
+#elif defined OFFSET
+  hash = between((bytes)unexported + 2, (bytes)unexported + 24) + unexported(hash);
 #elif defined COPY
   static unsigned char copy[4096];
   memcpy(copy, (bytes)first, (bytes)last - (bytes)first);

@@ -47,7 +47,10 @@ func (i *Inst) follow(code []byte, p arch.Path, out []arch.Path) (after []arch.P
 
 // memoryFor returns the memory operand. If following starts at its displacement, that counts as the base.
 func (i *Inst) memoryFor(code []byte, p *arch.Path) Memory {
-	m, _ := i.Memory(code)
+	m, ok := i.Memory(code)
+	if !ok && i.opcodeMap >= mapVEX0F && i.mod() != 3 {
+		m = i.vectorMemory(code)
+	}
 	if p.Reg == arch.Displacement {
 		return Memory{Base: arch.Displacement, Index: min(m.Base, m.Index), Scale: 1}
 	}
@@ -199,6 +202,9 @@ func (f *follower) valueOf(o operand) (arch.Path, bool) {
 // An index register counts as 0, so all the elements of an array are treated as its first.
 func (f *follower) offsetInMemory() int64 {
 	if p, m := f.path, f.memory; p.Depth > 0 && (m.Base == p.Reg || m.Index == p.Reg && m.Scale == 1) {
+		if m.Disp == -pointerSize && m.Scale == pointerSize && p.Offsets[0] >= 0 { // the index counts from 1
+			return int64(p.Offsets[0])
+		}
 		return int64(p.Offsets[0]) - m.Disp
 	}
 	return -1
@@ -207,12 +213,11 @@ func (f *follower) offsetInMemory() int64 {
 // overwritesWord reports whether the instruction changes the word that the path first loads. Only a store of a whole vector
 // does so from below: any other is to a smaller variable next to it.
 func (f *follower) overwritesWord() bool {
-	size := int64(1)
-	if f.storesWholeVector() {
-		size = f.vectorSize()
-	}
 	offset := f.offsetInMemory()
-	return 0 <= offset && offset < size && f.memory.Index == NoReg && f.Access() == Write
+	if offset < 0 || f.memory.Index != NoReg || f.Access() != Write || f.merges() {
+		return false
+	}
+	return offset == 0 || offset < f.vectorSize() && f.storesWholeVector()
 }
 
 func (f *follower) copy(to, from operand) {

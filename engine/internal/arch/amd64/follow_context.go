@@ -2,6 +2,7 @@ package amd64
 
 import (
 	"encoding/binary"
+	"iter"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -16,8 +17,7 @@ func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Pa
 		return out
 	}
 	for at := max(len(before)-window, 0); at+3 <= len(before); at++ {
-		// One test of both bytes, which is seldom true, is quicker than two. The opcode is that of lea or of mov.
-		if code := before[at:]; binary.LittleEndian.Uint16(code)&^0x0405 != 0x8948 || !Decode(code, &inst) || inst.ignores(slot.Reg, code) {
+		if code := before[at:]; !mayCopyPointer(code) || !Decode(code, &inst) || inst.ignores(slot.Reg, code) {
 			continue
 		}
 		first := len(out)
@@ -33,6 +33,29 @@ func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Pa
 	}
 	return out
 }
+
+// FramePointers need not be given whole instructions.
+func (isa) FramePointers(code []byte, base Reg) iter.Seq2[int, arch.FramePointer] {
+	return func(yield func(int, arch.FramePointer) bool) {
+		var inst Inst
+		for at := 0; at+3 <= len(code); at++ {
+			if !mayCopyPointer(code[at:]) || !Decode(code[at:], &inst) {
+				continue
+			}
+			to, from := inst.operands()
+			m, _ := inst.Memory(code[at:])
+			if inst.opcode == LeaOpcode {
+				to, from = inst.reg(), m.Base
+			}
+			if from == base && to < NoReg && to != RSP && !yield(at+int(inst.Len), arch.FramePointer{Reg: to, Offset: int32(m.Disp)}) {
+				return
+			}
+		}
+	}
+}
+
+// mayCopyPointer matches REX.W and the opcode of lea or of mov. One test of both bytes, which is seldom true, is quicker than two.
+func mayCopyPointer(code []byte) bool { return binary.LittleEndian.Uint16(code)&^0x0405 == 0x8948 }
 
 // unwritten returns the registers that keep their values, if code is whole instructions with no branch.
 func unwritten(code []byte) RegSet {

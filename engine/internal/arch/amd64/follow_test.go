@@ -53,6 +53,18 @@ func TestAValueIsFollowedThroughVectors(t *testing.T) {
 		{"vmovq %xmm0, 8(%rsp)", "c5f9d6442408", in(xmm0, 0), in(RSP, 8)},
 		{"movhps %xmm0, 8(%rsp)", "0f17442408", in(xmm0, 8), in(RSP, 8)},
 		{"vpextrq $1, %xmm0, %rcx", "c4e3f916c101", in(xmm0, 8), arch.Path{Reg: RCX}},
+		{"vextracti64x4 $1, %zmm1, %ymm0", "62f3fd483bc801", in(xmm1, 40), in(xmm0, 8)},
+		{"vextracti64x2 $3, %zmm1, 32(%rsp)", "62f3fd48394c240203", in(xmm1, 56), in(RSP, 40)},
+		{"vinserti64x2 $2, 16(%rdi), %zmm1, %zmm0", "62f3f54838470102", in(RDI, 24), in(xmm0, 40)},
+		{"vmovdqu64 64(%rdi), %zmm0", "62f1fe486f4701", in(RDI, 120), in(xmm0, 56)},
+		{"vmovdqa64 %zmm17, %zmm0", "62b1fd486fc1", in(xmm1+16, 8), in(xmm0, 8)},
+		{"vmovdqa64 %zmm1, %zmm0{%k1}", "62f1fd496fc1", in(xmm0, 8), in(xmm0, 8)},
+		{"valignq $3, %zmm0, %zmm1, %zmm0", "62f3f54803c003", in(xmm1, 0), in(xmm0, 40)},
+		{"vshufi64x2 $0x1b, %zmm1, %zmm0, %zmm0", "62f3fd4843c11b", in(xmm1, 24), in(xmm0, 40)},
+		{"vporq 8(%rdi){1to8}, %zmm1, %zmm0", "62f1f558eb4701", in(RDI, 8), in(xmm0, 48)},
+		{"vpcmpuq $1, %zmm1, %zmm1, %k0", "62f3f5481ec101", in(xmm0, 8), in(xmm0, 8)},
+		{"vzeroupper", "c5f877", in(xmm0, 8), in(xmm0, 8)},
+		{"mov -8(%rdi,%rcx,8), %rax", "488b44cff8", in(RDI, 0), arch.Path{Reg: RAX}},
 	} {
 		inst, code := decodeHex(t, c.code)
 		if after, _, _ := inst.follow(code, c.from, nil); !slices.Contains(after, c.to) {

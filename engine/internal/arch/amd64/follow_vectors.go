@@ -1,149 +1,196 @@
 package amd64
 
-import "github.com/postlink/postlink/engine/internal/arch"
+import (
+	"bytes"
 
-// This file follows a value through vector registers.
+	"github.com/postlink/postlink/engine/internal/arch"
+)
 
-// followVector follows the SSE and AVX moves with which compilers copy several pointers at once.
-// It reports whether the value is still in a vector register.
+// This file follows a value through vector registers. Compilers use those to copy several pointers at once, and for loops over arrays of them.
+
+// followVector reports whether the value is still in its vector register.
 func (f *follower) followVector() bool {
-	p, prefix := f.path, f.mandatoryPrefix()
-	reg, isVector := arch.FirstVector+f.reg(), p.Reg >= arch.FirstVector
-	switch op := f.opcode; {
-	case f.opcodeMap == map0F3A || f.opcodeMap == mapVEX0F3A || f.opcodeMap == mapEVEX0F3A:
-		return f.followLanes()
-	case !f.isInMap0F():
-		return isVector && (p.Reg != reg || f.Access() == Write)
-	case f.storesWholeVector():
-		if p.Reg == reg && f.mod() == 3 {
-			f.add(p.Loaded().Behind(arch.FirstVector+f.rm(), int64(p.Offsets[0])))
-		} else if p.Reg == reg {
-			f.store(p.Loaded(), int64(p.Offsets[0]))
-		}
-		return isVector
-	case op == 0x6f && prefix != bare, (op == 0x10 || op == 0x28) && (prefix == bare || prefix == with66): // loads of a whole vector
-		if at := f.offsetInSource(); 0 <= at && at < f.vectorSize() && at%pointerSize == 0 {
-			f.add(p.Loaded().Behind(reg, at))
-		}
-	case op == 0x7e && prefix == withF3: // movq from memory or a vector
-		f.insert(f.offsetInSource(), 0)
-	case op == 0x6e: // movq from a general register
+	p, op := f.path, f.vectorOpcode()
+	isVector := p.Reg >= arch.FirstVector
+	switch {
+	case !isVector && f.offsetInMemory() < 0 && (f.mod() != 3 || p.Reg != f.rm()):
+		return false
+	case f.followExtraction():
+		return isVector && (f.mod() != 3 || f.written != 0 || p.Reg != f.secondVector() || f.merges())
+	case op == 0x0f6e: // movq
 		f.insertScalar(0)
-	case op == 0x7e && prefix == with66: // movq to one
-		f.extractScalar(0)
-		return isVector
-	case op == 0xd6 && prefix == with66 && f.mod() != 3, op == 0x13: // movq and movlps store the lower half
-		f.extractScalar(0)
-		return isVector
-	case op == 0x17: // movhps stores the upper
-		f.extractScalar(pointerSize)
-		return isVector
-	case op == 0x6c, op == 0x16 && (prefix == bare || prefix == with66): // punpcklqdq, movhps and movlhps fill the upper half
-		f.insert(f.offsetInSource(), pointerSize)
-		return f.mergeAround(pointerSize, pointerSize)
-	}
-	return isVector && (p.Reg != reg || f.opcodeMap == map0F && !f.writesVector() || f.Access() == Write)
-}
-
-// followLanes is followVector for the instructions whose immediate picks a part of a vector.
-func (f *follower) followLanes() bool {
-	const laneSize = 16
-	p, reg, picked := f.path, arch.FirstVector+f.reg(), f.Imm(f.code)&1
-	switch isWide := f.rex&rexW != 0; {
-	case f.opcode == 0x22 && isWide: // pinsrq
-		f.insertScalar(picked * pointerSize)
-		return f.mergeAround(picked*pointerSize, pointerSize)
-	case f.opcode == 0x16 && isWide: // pextrq
-		f.extractScalar(picked * pointerSize)
-		return p.Reg >= arch.FirstVector
-	case f.opcode == 0x18, f.opcode == 0x38: // vinsertf128 and vinserti128
-		if at := f.offsetInSource(); at == 0 || at == pointerSize {
-			f.add(p.Loaded().Behind(reg, picked*laneSize+at))
+	case op == 0x387c && f.wide(): // vpbroadcastq
+		for at := int64(0); at < f.vectorSize(); at += pointerSize {
+			f.insertScalar(at)
 		}
-		return f.mergeAround(picked*laneSize, laneSize)
+	case op == 0x3a22 && f.wide(): // pinsrq
+		at := f.Imm(f.code) & 1 * pointerSize
+		if f.insertScalar(at); p.Reg == f.firstVector() && int64(p.Offsets[0]) == at^pointerSize {
+			f.add(p.Loaded().Behind(f.vectorDestination(), at^pointerSize))
+		}
+	case f.operation().traits&vectorIndex != 0:
+		f.followGather()
+	case f.opcodeMap != map0F || f.mandatoryPrefix() != bare || f.opcode < 0x60 || f.opcode == 0xc6: // the rest is MMX
+		f.followWords()
 	}
-	return p.Reg >= arch.FirstVector && (p.Reg != reg || f.Access() == Write)
+	return isVector && (p.Reg != f.vectorDestination() || f.written != 0 || !f.writesVector() || f.merges())
 }
 
-const pointerSize = arch.PointerSize
-
-// offsetInSource returns where the value lies in the vector register or memory that ModRM's rm field names, or a negative number.
-func (f *follower) offsetInSource() int64 {
-	if f.mod() == 3 && f.path.Reg == arch.FirstVector+f.rm() {
-		return int64(f.path.Offsets[0])
+// followWords follows the value from either source to the words of the destination that it may reach.
+func (f *follower) followWords() {
+	p, imm, to := f.path, uint(uint8(f.Imm(f.code))), f.vectorDestination()
+	held := sources{first: f.wordIn(f.firstVector()), second: f.wordInSecond(), own: f.wordIn(to)}
+	if held == (sources{}) {
+		return
 	}
-	return f.offsetInMemory()
+	value := p.Loaded()
+	if effect := f.vectorEffect(imm); effect != 0 && value.Depth == 0 && !f.hasEqualSources() {
+		if held.first != 0 {
+			f.effect |= effect
+		} else if held.second != 0 {
+			f.effect |= effect | arch.OnTheRight
+		}
+	}
+	if op := f.vectorOpcode(); op == 0x0fd4 || op == 0x0ffb { // paddq, psubq
+		value.Displaced = value.Displaced || value.Depth == 0 && !value.FromGOT
+		value.FromGOT = false
+	}
+	for n := range uint(f.vectorSize() / pointerSize) {
+		if from := f.sourcesOf(n, imm); from.first&held.first|from.second&held.second|from.own&held.own != 0 {
+			f.add(value.Behind(to, int64(n*pointerSize)))
+		}
+	}
 }
 
-// insert follows a value that lies at the source's start to an offset in the destination.
-func (f *follower) insert(from, to int64) {
-	if from == 0 {
-		f.add(f.path.Loaded().Behind(arch.FirstVector+f.reg(), to))
+// wordIn returns the word of a vector register that holds the value, if any.
+func (f *follower) wordIn(vector Reg) wordSet {
+	if f.path.Reg != vector {
+		return 0
 	}
+	return wordAt(int64(f.path.Offsets[0]), f.vectorSize())
 }
 
-// insertScalar is insert for a source that is a general register or memory.
-func (f *follower) insertScalar(to int64) {
-	if f.mod() == 3 && f.path.Reg == f.rm() {
-		f.add(f.path.Behind(arch.FirstVector+f.reg(), to))
-	} else {
-		f.insert(f.offsetInMemory(), to)
-	}
-}
-
-// extractScalar follows a value at an offset in a vector to a general register or memory.
-func (f *follower) extractScalar(from int64) {
-	switch p := f.path; {
-	case p.Reg != arch.FirstVector+f.reg() || int64(p.Offsets[0]) != from:
+func (f *follower) wordInSecond() wordSet {
+	switch {
 	case f.mod() == 3:
+		return f.wordIn(f.secondVector())
+	case f.evexOptions(f.code)&broadcast != 0:
+		return wordAt(f.offsetInMemory(), pointerSize) * anyWord
+	}
+	return wordAt(f.offsetInMemory(), f.partSize())
+}
+
+func wordAt(offset, size int64) wordSet {
+	if offset < 0 || offset >= size || offset%pointerSize != 0 {
+		return 0
+	}
+	return 1 << (offset / pointerSize)
+}
+
+// followExtraction follows the instructions that copy a vector, or a part of one, to the operand that ModRM's rm field names. It reports whether this is one.
+func (f *follower) followExtraction() bool {
+	start, size, isScalar, isPacked := int64(0), f.partSize(), false, false
+	switch op, prefix := f.vectorOpcode(), f.mandatoryPrefix(); {
+	case f.storesWholeVector(), op == 0x382e, op == 0x382f, op == 0x388e: // vmaskmov
+	case op == 0x0f11 && prefix == withF2, op == 0x0f13, op == 0x0fd6 && prefix == with66: // movsd, movlps, movq
+	case op == 0x0f17: // movhps
+		start = pointerSize
+	case op == 0x0f7e && prefix != withF3, op == 0x3a16 && f.wide(): // movq, pextrq
+		start, isScalar = f.Imm(f.code)&1*pointerSize, true
+	case op == 0x3a19, op == 0x3a39, op == 0x3a1b, op == 0x3a3b: // vextracti128, vextracti64x4
+		start = int64(uint8(f.Imm(f.code))) * size % f.vectorSize()
+	case op == 0x388a, op == 0x388b: // vpcompressq, whose result is an array
+		isPacked = true
+	default:
+		return false
+	}
+	p := f.path
+	at := int64(p.Offsets[0]) - start
+	if p.Reg != arch.FirstVector+f.reg() || at < 0 || at >= size {
+		return true
+	} else if isPacked {
+		at = 0
+	}
+	switch {
+	case f.mod() != 3:
+		f.store(p.Loaded(), at)
+	case isScalar:
 		f.put(f.rm(), p.Loaded())
 	default:
-		f.store(p.Loaded(), 0)
+		f.add(p.Loaded().Behind(f.secondVector(), at))
+	}
+	return true
+}
+
+// insertScalar follows a value from a general register or memory to an offset in the destination.
+func (f *follower) insertScalar(to int64) {
+	if f.mod() == 3 && f.path.Reg == f.rm() {
+		f.add(f.path.Behind(f.vectorDestination(), to))
+	} else if f.offsetInMemory() == 0 {
+		f.add(f.path.Loaded().Behind(f.vectorDestination(), to))
 	}
 }
 
-// mergeAround is for an instruction that replaces some bytes of a vector, and takes the rest from its destination or, with AVX, from a third register.
-// It reports whether the value is still in a vector register.
-func (f *follower) mergeAround(start, size int64) bool {
-	p, to := f.path, arch.FirstVector+f.reg()
-	rest := to
-	if f.opcodeMap >= mapVEX0F {
-		rest = arch.FirstVector + f.vexReg()
-	}
-	at := int64(p.Offsets[0])
-	isMerged := p.Reg == rest && (at < start || at >= start+size)
-	if isMerged && rest != to {
-		f.add(p.Loaded().Behind(to, at))
-	}
-	return p.Reg >= arch.FirstVector && (p.Reg != to || isMerged)
-}
-
-func (i *Inst) isInMap0F() bool {
-	return i.opcodeMap == map0F || i.opcodeMap == mapVEX0F || i.opcodeMap == mapEVEX0F
-}
-
-func (i *Inst) vectorSize() int64 { return 16 << (i.vex >> 4 & 3) }
-
-// writesVector reports whether an instruction of the 0F map changes the vector register that ModRM's reg field names.
-// The map also has integer instructions, such as movzx, setcc and the long NOPs.
-func (i *Inst) writesVector() bool {
-	switch op := i.opcode; {
-	case i.Access() == Write, op == 0x50, op == 0xc5, op == 0xd7, 0x71 <= op && op <= 0x73: // stores, masks, pextrw, shifts by a constant
-		return false
-	default:
-		return op&^7 == 0x10 || 0x28 <= op && op <= 0x2a || 0x50 <= op && op < 0x80 || 0xc2 <= op && op <= 0xc6 || op >= 0xd0
+// followGather is for the loads and stores whose index is a vector: of pointers, or of positions in an array.
+func (f *follower) followGather() {
+	p, isStore := f.path, f.Access() == Write
+	sib := f.code[f.DispOff-1]
+	isPointer := p.Reg == arch.FirstVector+Reg(sib>>3&7|f.rex&rexX<<2|f.vex&vexV4>>2*oneIf(f.isEVEX())) && sib>>6 == 0
+	switch value := p.Loaded(); {
+	case isPointer && value.Depth == 0 && isStore:
+		f.effect |= arch.WritesThrough
+	case isPointer && value.Depth == 0:
+		f.effect |= arch.ReadsThrough
+	case !f.wide():
+	case isStore && p.Reg == arch.FirstVector+f.reg():
+		f.store(value, 0)
+	case !isStore && isPointer && int64(value.Offsets[0]) == f.memory.Disp:
+		f.add(value.Loaded().Behind(f.vectorDestination(), int64(p.Offsets[0])))
+	case !isStore && f.offsetInMemory() == 0:
+		for at := int64(0); at < f.vectorSize(); at += pointerSize {
+			f.add(value.Behind(f.vectorDestination(), at))
+		}
 	}
 }
 
-func (i *Inst) storesWholeVector() bool {
-	if !i.isInMap0F() {
-		return false
+// These are in the last byte of an EVEX prefix.
+const maskNumber, broadcast, zeroing = 0x07, 0x10, 0x80
+
+// merges reports whether a mask may leave words of the destination as they are.
+func (f *follower) merges() bool {
+	options := f.evexOptions(f.code)
+	return options&maskNumber != 0 && options&zeroing == 0
+}
+
+func (i *Inst) evexOptions(code []byte) uint8 {
+	if !i.isEVEX() {
+		return 0
 	}
-	switch prefix := i.mandatoryPrefix(); i.opcode {
-	case 0x11, 0x29, 0x2b: // movups, movaps and movntps, but not the scalar forms
-		return prefix == bare || prefix == with66
-	case 0x7f, 0xe7: // movdqa, movdqu and movntdq, but not those of MMX
-		return prefix != bare
+	return code[bytes.IndexByte(code, 0x62)+3]
+}
+
+// vectorMemory is for the operands that Memory can't describe. It leaves out a vector of indexes, and scales EVEX's short displacement.
+func (i *Inst) vectorMemory(code []byte) Memory {
+	plain := *i
+	plain.opcodeMap = map0F
+	m, _ := plain.Memory(code)
+	scale := i.partSize()
+	if isGather := i.operation().traits&vectorIndex != 0; isGather || i.evexOptions(code)&broadcast != 0 {
+		if scale = 4 << oneIf(i.wide()); isGather {
+			m.Index, m.Scale = NoReg, 1
+		}
 	}
-	return false
+	if i.isEVEX() && i.DispSize == 1 {
+		m.Disp *= scale
+	}
+	return m
+}
+
+// LoadSize knows that one vector holds several addresses.
+func (isa) LoadSize(code []byte) uint32 {
+	var inst Inst
+	if !Decode(code, &inst) {
+		return laneSize
+	}
+	return uint32(inst.vectorSize())
 }

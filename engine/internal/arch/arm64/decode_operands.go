@@ -90,6 +90,9 @@ func (a *access) describeSingle(i Inst) {
 	}
 }
 
+// isStructureAccess matches ld1 to ld4 and st1 to st4.
+func (i Inst) isStructureAccess() bool { return i.is(0x3e000000, 0x0c000000) }
+
 // isWord reports whether each register is a general one that is loaded or stored whole.
 func (a *access) isWord() bool { return a.size == 8 && !a.isVector }
 
@@ -198,7 +201,9 @@ func (i Inst) accessRegisters(d, m arch.RegSet) (reads, writes arch.RegSet) {
 	}
 	second := only(orZero(i.ra()))
 	switch {
-	case i.is(0x3e000000, 0x0c000000): // vector structures
+	case i.isCopyOrFill():
+		return base | d | m, base | d | m
+	case i.isStructureAccess():
 		if i.bit(23) {
 			return base | m, base
 		}

@@ -86,6 +86,13 @@ func (f *follower) followSum(d, n, m Reg) {
 	case n != p.Reg && (m != p.Reg || isScaled):
 	case !word.bit(30):
 		f.advance(d, p, 0, true)
+		// GCC may count a loop's index from 1, and reach back for the element.
+		if isScaled && p.Depth > 0 {
+			if back := reachBack(f.after, d); back > 0 {
+				p.Reg = d
+				f.advance(d, p, back, true)
+			}
+		}
 	case word.bit(29) && !isRead(f.after, d):
 		f.compare(n, m)
 	default:
@@ -123,6 +130,17 @@ func isRead(code []byte, r Reg) bool {
 	return false
 }
 
+// reachBack returns how far behind a register the first access through it starts, if one of the next few words is that.
+func reachBack(code []byte, r Reg) int32 {
+	const few = 4
+	for word := range instsOf(code[:min(len(code), few*instSize)]) {
+		if a, ok := word.access(); ok && a.base == r {
+			return -a.offset
+		}
+	}
+	return 0
+}
+
 // testsOrder reports whether the flags of the comparison before code are used to tell less from greater.
 func testsOrder(code []byte) bool {
 	for word := range instsOf(code[:min(len(code), lookBack*instSize)]) {
@@ -140,7 +158,14 @@ func testsOrder(code []byte) bool {
 func (f *follower) followAccess() (kept bool) {
 	p := f.path
 	var a access
-	if !a.describe(f.word) {
+	switch {
+	case a.describe(f.word):
+	case f.word.isCopyOrFill():
+		f.followCopyOrFill()
+		return true
+	case f.word.isStructureAccess():
+		return f.followStructures()
+	default:
 		a = access{base: f.word.rn(), index: noReg, isLoad: f.word.bit(22)}
 	}
 	if p.Reg == arch.Displacement {
@@ -161,6 +186,20 @@ func (f *follower) followAccess() (kept bool) {
 		f.advance(a.base, p, a.change, false)
 	}
 	return kept
+}
+
+// isCopyOrFill matches the three steps of each of Armv8.8's cpy, cpyf, set and setg.
+func (i Inst) isCopyOrFill() bool { return i.is(0xfb200c00, 0x19000400) }
+
+func (f *follower) followCopyOrFill() {
+	const fill = 3
+	switch p := f.path; {
+	case p.Depth > 0:
+	case p.Reg == f.word.rd():
+		f.Effect = arch.WritesThrough
+	case p.Reg == f.word.rm() && f.word.bits(22, 2) != fill:
+		f.Effect = arch.ReadsThrough
+	}
 }
 
 // indexesVtable matches a call through a pointer to a member function, which may take the pointer for an offset into the vtable that it has just loaded.

@@ -1,6 +1,7 @@
 package arm64
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/postlink/postlink/engine/internal/arch"
@@ -30,6 +31,9 @@ func (isa) AfterCall(p arch.Path) (arch.Path, bool) {
 	p.Stale = p.Stale || inFrame(p)
 	return p, survives
 }
+
+// LoadSize is that of the four registers of an ld4.
+func (isa) LoadSize([]byte) uint32 { return 4 * vectorSize }
 
 func (isa) FollowsAnyOffset() bool { return true }
 
@@ -140,6 +144,17 @@ func (isa) PassedSlots(before []byte, slot arch.Path, out []arch.Path) []arch.Pa
 		}
 	}
 	return out
+}
+
+func (isa) FramePointers(code []byte, base Reg) iter.Seq2[int, arch.FramePointer] {
+	return func(yield func(int, arch.FramePointer) bool) {
+		for i, word := range flat.Records[Inst](code) {
+			offset, isSum := word.immediateSum()
+			if isSum && word.rn() == base && word.rd() < fp && !yield((i+1)*instSize, arch.FramePointer{Reg: word.rd(), Offset: offset}) {
+				return
+			}
+		}
+	}
 }
 
 func writesAny(words []Inst, set arch.RegSet) bool {

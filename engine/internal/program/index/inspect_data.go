@@ -106,8 +106,8 @@ func (b *builder) objectAt(addr vaddr.In) object {
 	return object{}
 }
 
-// widestLoad is the size of two addresses, which compilers copy at once.
-const widestLoad = 16
+// twoWords is how many bytes of addresses compilers copy at once, with no option for wider vectors.
+const twoWords = 16
 
 // reachedCells returns the cells that code may load through a reference to data, and the array that they are in, if
 // any. Only an array's first few cells are returned: what the program does with those, it is assumed to do with all.
@@ -124,7 +124,7 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 	if cells = cellsIn(cells, vaddr.Between(start, ref.Target+reach)); len(cells) == 0 {
 		return nil, vaddr.InRange{}
 	}
-	o, end := b.objectAt(ref.Target), ref.Target+widestLoad
+	o, end := b.objectAt(ref.Target), ref.Target+twoWords
 	switch {
 	case o.isVtable: // its functions are only called
 		return nil, vaddr.InRange{}
@@ -134,6 +134,9 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 		end = o.End
 	case o.End == 0 && ref.Use == Address: // such as the first value of a local structure, which has no symbol
 		end = ref.Target + arch.LargestOffset
+	case ref.Use == Read && ref.Lead > 0 && cells[len(cells)-1].place >= end && !b.isSlot(ref.Target):
+		end = vaddr.Add(ref.Target, b.Arch.LoadSize(b.File.At(ref.Site-vaddr.In(ref.Lead))))
+		return cellsIn(cells, vaddr.Between(ref.Target, end)), vaddr.InRange{}
 	}
 	if table.End == 0 || table.Start < start {
 		start = ref.Target

@@ -101,8 +101,12 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 	for i := range refs {
 		switch ref := &refs[i]; {
 		case ref.Use == Call && !from.direct && ref.Func != None && from.hasResults[ref.Func]:
+			after := vaddr.Add(ref.Site, ref.Field.Size())
+			if b.RangeAt(after) == None { // so the call does not return
+				continue
+			}
 			for _, c := range from.results[ref.Func][:min(len(from.results[ref.Func]), maxItems)] {
-				found.add(b, f, state{vaddr.Add(ref.Site, ref.Field.Size()), c.path}, c.value, vaddr.InRange{})
+				found.add(b, f, state{after, c.path}, c.value, vaddr.InRange{})
 			}
 		case ref.Use.IsBranch() || ref.Use == Page:
 		case b.isWatched(ref.Target):
@@ -121,7 +125,9 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 			met := f.offsetsMet(start, reg, len(cells))
 			for _, c := range cells {
 				if path, ok := data.pathTo(c, reg); ok && (met.Has(int64(c.place)-int64(data.Target)) || c.path != arch.Path{}) {
+					f.loadedFrom = c.place
 					found.add(b, f, state{start, path}, c.value, table)
+					f.loadedFrom = 0
 				}
 			}
 		}

@@ -51,6 +51,8 @@ type follower struct {
 	byteFunctions map[vaddr.In]byteFunction
 	// levels is by the depth of calls.
 	levels [tracing + 1]level
+	// loadedFrom is the place in data of the value that is being followed, or 0.
+	loadedFrom vaddr.In
 	// arrivals are those of the value that is being traced, and traced those of earlier ones.
 	arrivals []arrival
 	traced   map[state][]arrival
@@ -114,6 +116,9 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 				l.note(event{step.Addr, effect, uint8(depth)})
 			}
 		}
+		if path.Reg >= arch.FirstVector && depth == 0 && f.loadedFrom != 0 {
+			f.followArrayCopy(l, step)
+		}
 		if !step.Stops() {
 			for i := range step.Paths {
 				l.work.add(step.End(), &step.Paths[i])
@@ -129,6 +134,34 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 		case step.Flow != arch.Next:
 			f.branch(step, path, depth)
 			return steps
+		}
+	}
+}
+
+// followArrayCopy is for a vector that was loaded from an array. If a step stores it in the frame, that may be one piece of a copy,
+// which a loop then walks. The loop's pointer is set near the stores, but often before them, and far from the later elements.
+func (f *follower) followArrayCopy(l *level, step *arch.Step) {
+	const window, longest, fewest = 256, 1024, 4
+	id := f.RangeAt(step.Addr)
+	if id == None || len(step.Paths) != 1 || step.Paths[0].Reg >= arch.NoReg || step.Paths[0].Depth != 1 {
+		return
+	}
+	if array := f.objectAt(f.loadedFrom).InRange; len(cellsIn(f.cells, array)) < fewest || !f.isArray(array) {
+		return
+	}
+	element, fn := step.Paths[0], &f.Funcs[id]
+	start := max(fn.Addr+window, step.Addr) - window
+	code := f.File.At(start)[:min(fn.End(), step.Addr+window)-start]
+	nearest := element.Offsets[0] - longest
+	for _, pointer := range f.Arch.FramePointers(code, element.Reg) {
+		if pointer.Offset <= element.Offsets[0] {
+			nearest = max(nearest, pointer.Offset)
+		}
+	}
+	for next, pointer := range f.Arch.FramePointers(code, element.Reg) {
+		if first, _ := element.Loaded().Behind(pointer.Reg, 0); pointer.Offset == nearest {
+			first.Stale = true
+			l.work.add(start+vaddr.In(next), &first)
 		}
 	}
 }
@@ -195,7 +228,10 @@ func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
 	if isIndirect && target != 0 {
 		slot := cellsIn(f.cells, vaddr.Between(target, target+1))
-		if len(slot) > 0 {
+		// The slot of a PLT entry leads back to the PLT only until it is filled in.
+		if len(slot) > 0 && f.isInPLT(slot[0].value) && f.isInPLT(inst.Addr) {
+			return
+		} else if len(slot) > 0 {
 			target = slot[0].value
 		}
 		if isCode := len(slot) > 0 || f.RangeAt(target) != None; isCode && flow == arch.IndirectCall {
@@ -217,8 +253,12 @@ func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 			if sw.Jump != inst.Addr {
 				break
 			}
+			// Compilers point a switch's unreachable cases at the end of its function. From there, padding leads into the next.
+			padding := f.Funcs[f.RangeAt(inst.Addr)].End()
 			for t, i := &f.Tables[sw.Table], uint32(0); i < t.Entries && len(l.work.list) < maxSteps; i++ {
-				l.work.add(f.Entry(t, i), path)
+				if to := f.Entry(t, i); to != padding || f.RangeAt(to) != None {
+					l.work.add(to, path)
+				}
 			}
 		}
 	case arch.Return:
@@ -275,7 +315,9 @@ func (f *follower) call(argument state, end vaddr.In, depth int) {
 	for _, global := range callee.globals {
 		l.globals = appendNew(l.globals, global)
 	}
-	for i := range callee.results {
-		l.work.add(end, &callee.results[i])
+	if len(callee.results) > 0 && f.RangeAt(end) != None {
+		for i := range callee.results {
+			l.work.add(end, &callee.results[i])
+		}
 	}
 }

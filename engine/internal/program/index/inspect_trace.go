@@ -157,7 +157,7 @@ func (b *builder) followFarFields(data *dataRef, cells, reached []cell, f *follo
 			continue
 		}
 		field := dataRef{Ref: Ref{Target: vaddr.Add(data.Target, uint32(a.offset))}}
-		loaded := cellsIn(cells, vaddr.Sized(field.Target, widestLoad))
+		loaded := cellsIn(cells, vaddr.Sized(field.Target, b.Arch.LoadSize(b.File.At(a.Addr))))
 		for _, c := range loaded[:min(len(loaded), maxItems)] {
 			if path, ok := field.pathTo(c, arch.Displacement); ok {
 				found.add(b, f, state{a.Addr, path}, c.value, vaddr.InRange{})

@@ -15,7 +15,11 @@ func (b *builder) appendDerived(refs []Ref, found *arch.Reference) []Ref {
 	if b.runtime.Code.Has(found.Site) || b.runtime.Code.Has(found.Target) || b.code.Has(found.Target) && !b.isNamedPlace(found.Target) && !b.isInPLT(found.Target) {
 		return refs
 	}
-	return append(refs, Ref{Site: found.Site, Target: found.Target, Func: b.StartingAt(found.Target), Field: found.Field, Use: uses[found.Purpose], Fixed: true, Lead: found.Lead})
+	return append(refs, b.derivedRef(found))
+}
+
+func (b *builder) derivedRef(found *arch.Reference) Ref {
+	return Ref{Site: found.Site, Target: found.Target, Func: b.StartingAt(found.Target), Field: found.Field, Use: uses[found.Purpose], Fixed: true, Lead: found.Lead}
 }
 
 func (b *builder) isInPLT(addr vaddr.In) bool {

@@ -45,7 +45,7 @@ func (b *builder) findDistancesFromGOT() {
 	var distances []arch.Reference
 	for id := range FuncID(len(b.Funcs)) {
 		own := anchors[b.Owner(id)]
-		if len(own) == 0 {
+		if len(own) == 0 || b.runtime.Code.Has(b.Funcs[id].Addr) {
 			continue
 		}
 		distances = b.Arch.DistancesFrom(base, b.File, b.Funcs[id].Range(), distances[:0])
@@ -58,7 +58,10 @@ func (b *builder) findDistancesFromGOT() {
 			if b.isSlot(found.Target) {
 				found.Purpose = arch.ToRead
 			}
-			b.Derived, b.fromGOT[found.Site] = b.appendDerived(b.Derived, found), true
+			// No plain number is written so. It therefore counts even if no symbol stands at its target, as for a label or `f + 2`.
+			if !b.runtime.Code.Has(found.Target) {
+				b.Derived, b.fromGOT[found.Site] = append(b.Derived, b.derivedRef(found)), true
+			}
 		}
 	}
 	b.Derived = mergeRuns(b.Derived)
