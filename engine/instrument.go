@@ -64,7 +64,6 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 
 	// Collecting now lets linking reuse the memory of the graphs, where the heap would otherwise grow.
 	runtime.GC()
-	j.ReleaseInputs()
 	if err := j.Stage("link"); err != nil {
 		return "", err
 	}

@@ -92,8 +92,7 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The counts are final: each function that ran has its graph, or a reason to stay. Of the inputs, assembling reads only that code.
-	j.ReleaseInputs()
+	// The counts are final: each function that ran has its graph, or a reason to stay.
 
 	if err := j.Stage("layout"); err != nil {
 		return nil, err

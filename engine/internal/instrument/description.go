@@ -27,20 +27,19 @@ func (p *planner) describe() []byte {
 	return p.descriptions.Clone(p.buffer)
 }
 
-// Description returns the counter file's description. resolve gives the new target of a reference.
-func (p *Program) Description(resolve func(*index.Ref) vaddr.Out) []byte {
-	x, size := p.index, len(p.index.File.Symbols.Strings)
-	for _, f := range p.functions {
-		size += len(f.description) + 64
+// AppendDescription appends the part of the counter file's description that is about the functions from first up to end.
+// resolve gives the new target of a reference.
+func (p *Program) AppendDescription(out []byte, first, end index.FuncID, resolve func(*index.Ref) vaddr.Out) []byte {
+	x := p.index
+	if first == 0 {
+		out = counters.StartDescription(out, len(p.functions))
 	}
-	out := counters.StartDescription(make([]byte, 0, size), len(p.functions))
-	for i, f := range p.functions {
-		id := index.FuncID(i)
+	for id := first; id < end; id++ {
 		var identity profile.Function
 		if x.NameOf(id) != nil && x.Funcs[id].Parent == index.None {
 			identity = describe.Identify(x, id)
 		}
-		addr := resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
+		f, addr := &p.functions[id], resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
 		out = counters.AppendFunction(out, counters.Function{Identity: &identity, Addr: addr, Counters: f.counters, Sites: f.sites, Graph: f.description})
 	}
 	return out

@@ -7,10 +7,10 @@ import (
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/parallel"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
-	"github.com/postlink/postlink/engine/internal/elffile"
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/profile/formats/counters"
 	"github.com/postlink/postlink/engine/internal/program"
+	"github.com/postlink/postlink/engine/internal/program/index"
 	"github.com/postlink/postlink/engine/internal/rewrite/asm"
 	"github.com/postlink/postlink/engine/internal/rewrite/elfwrite"
 	"github.com/postlink/postlink/engine/internal/rewrite/link"
@@ -43,8 +43,8 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	code := placeCode(input, segments, text, link.Options{Relays: true}, true)
 
 	// The runtime holds the counter file's name, which is a hash of the description, which holds the new addresses.
-	counterFile.Description = probes.Description(code.layout.Resolve)
-	counterFile.ID = elffile.Sum(workers, counterFile.Description)
+	describing, digest := code.describeCounters(probes)
+	counterFile.ID = digest.ID()
 	runtime.FileName, runtime.Library = counterFile.FileName(), file.IsLibrary()
 	runtime.Counters, runtime.CountersSize, runtime.Plain = words.Start(), uint32(words.Size)-arch.PrivateSize, uint32(counterFile.Plain)
 	runtimeCode := segments.Reserve(".text.postlink.runtime", elf.SHT_PROGBITS, 64, uint32(prober.RuntimeSize(&runtime)))
@@ -66,8 +66,9 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	}
 
 	// The runtime starts before the program, and copies these two into the counter file.
-	header := linked.Image.Add(".postlink.header", 8, counterFile.Header())
-	description := linked.Image.Add(".postlink.description", 8, counterFile.Description)
+	header := linked.Image.Add(".postlink.header", 8, counterFile.Header(digest))
+	description := linked.Image.Reserve(".postlink.description", elf.SHT_PROGBITS, 8, digest.Size())
+	description.Runs = describing
 	runtime.Header, runtime.HeaderSize = header.Start(), uint32(header.Size)
 	runtime.Description, runtime.DescriptionSize = description.Start(), uint32(description.Size)
 	if runtime.Next, err = linked.Image.RunFirst(prober.RuntimeStart(&runtime)); err != nil {
@@ -77,4 +78,20 @@ func Instrumented(input *program.Program, text asm.Text, probes *instrument.Prog
 	runtimeCode.Parts = [][]byte{prober.Runtime(&runtime)}
 	linked.CounterFile = runtime.FileName
 	return linked, nil
+}
+
+// describeCounters returns the counter file's description. It repeats every function's name and graph, and so is never in memory whole.
+func (c *placedCode) describeCounters(probes *instrument.Program) (runs []link.Run, digest *counters.Digest) {
+	const functionsInRun = 512
+	var part []byte
+	digest = &counters.Digest{}
+	for first, count := index.FuncID(0), index.FuncID(len(c.input.Index.Funcs)); first < count; first += functionsInRun {
+		appendTo := func(out []byte) []byte {
+			return probes.AppendDescription(out, first, min(first+functionsInRun, count), c.layout.Resolve)
+		}
+		part = appendTo(part[:0])
+		digest.Add(part)
+		runs = append(runs, link.Run{Size: uint32(len(part)), Fill: func(out []byte) { appendTo(out[:0]) }})
+	}
+	return runs, digest
 }

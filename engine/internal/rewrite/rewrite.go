@@ -88,7 +88,7 @@ func placeCode(input *program.Program, segments *elfwrite.Layout, text asm.Text,
 		segments.StartSegment(elf.PF_R | elf.PF_X)
 		place()
 	}
-	c.layout = link.NewLayout(input.Index, []link.Section{c.hot.Section, c.cold.Section}, options)
+	c.layout = link.NewLayout(input.Index, slices.Concat(c.hot.Fragments, c.cold.Fragments), options)
 	return c
 }
 
@@ -136,11 +136,7 @@ func tableGrowth(input *program.Program, text asm.Text) (size uint64) {
 		size = uint64(unwind.HeaderSize(len(input.Unwind.FDEs)))
 	}
 	for _, f := range slices.Concat(text.Hot, text.Cold) {
-		size += uint64(f.Unwind.MaxSize())
-		for i := 0; f.IsEntry() && i < len(f.Code.Tables); i++ {
-			t := &f.Code.Tables[i]
-			size += uint64(t.CopiedEntrySize()) * uint64(len(t.Cases)+1)
-		}
+		size += uint64(f.Unwind.MaxSize()) + f.MostTableBytes()
 	}
 	return size
 }
@@ -190,7 +186,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 		func() { patches, moves = c.layout.Patches(workers), c.layout.Map(tables, workers) },
 	)
 	for _, text := range []textSection{c.hot, c.cold} {
-		text.room.Code = c.layout.Text(text.Section, tables, e.probes)
+		text.room.Runs = c.layout.Text(text.Section, tables, e.probes)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("has unwind tables that can't be rewritten (%w)", err)

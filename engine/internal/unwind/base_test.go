@@ -60,7 +60,7 @@ func TestAbsolutePointersCountFromTheBase(t *testing.T) {
 // A four-byte LSDA pointer that reaches the input may not reach the output.
 func TestAbsoluteLSDAPointerNeedsABaseOfZero(t *testing.T) {
 	c := cie{codeAlign: 1, codeEncoding: pcrel4, lsdaEncoding: udata4}
-	if choice := (cieChoice{lsda: true}); !c.fits(choice, 0) || c.fits(choice, 0xf000_0000) {
+	if choice := (cieVariant{cieChoice: cieChoice{lsda: true}}); !c.fits(choice, 0) || c.fits(choice, 0xf000_0000) {
 		t.Error("the CIE must be reused with a base of 0, and only then")
 	}
 }

@@ -110,19 +110,24 @@ type cieChoice struct {
 	noRules bool
 	// lsda says that the FDE must be able to point to an LSDA.
 	lsda bool
+}
+
+// cieVariant is the CIE that a new FDE gets.
+type cieVariant struct {
+	cieChoice
 	// moreRules is CFI that the copy runs after its initial rules.
 	moreRules string
 }
 
 // fits reports whether a new FDE can use c as it is.
-func (c *cie) fits(choice cieChoice, base vaddr.Base) bool {
+func (c *cie) fits(choice cieVariant, base vaddr.Base) bool {
 	// Only with a base of 0 is every virtual address sure to fit in udata4.
 	lsdaFits := c.lsdaEncoding == pcrel4 || c.lsdaEncoding == udata4 && base == 0 || c.lsdaEncoding == omit && !choice.lsda
 	return !choice.noRules && choice.moreRules == "" && c.codeAlign == 1 && c.codeEncoding == pcrel4 && lsdaFits
 }
 
 // appendVariant appends a copy of c that is changed to fit choice. dst starts at addr.
-func (c *cie) appendVariant(dst []byte, addr vaddr.Out, choice cieChoice) []byte {
+func (c *cie) appendVariant(dst []byte, addr vaddr.Out, choice cieVariant) []byte {
 	start := len(dst)
 	dataAlign, initial := c.dataAlign, c.initial
 	if choice.noRules {

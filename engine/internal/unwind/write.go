@@ -98,7 +98,7 @@ func placeLSDAs(fragments []Placed, slots []slot) (size int) {
 // placeCIEs gives each fragment a CIE, and returns the encoding of the CIEs that had to be added.
 // Those go after the input's records, at addr.
 func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (added []byte) {
-	offsets, savings := map[cieChoice]uint32{}, map[cieChoice]int{}
+	offsets, savings := map[cieVariant]uint32{}, map[cieVariant]int{}
 	for i := range fragments {
 		if d := fragments[i].Description; fragments[i].described() && d.firstRules.end > 0 {
 			savings[d.sharingCIE()] += int(d.firstRules.end - d.firstRules.start)
@@ -109,7 +109,7 @@ func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (add
 			continue
 		}
 		d, s := fragments[i].Description, &slots[i]
-		choice := d.cie
+		choice := cieVariant{cieChoice: d.cie}
 		// A cold fragment starts with its function's registers saved, mostly in one of a few ways. Each of those is worth a CIE.
 		const usualCIESize = 32
 		if sharing := d.sharingCIE(); savings[sharing] > usualCIESize+2*len(sharing.moreRules) {
@@ -133,10 +133,8 @@ func (t *Table) placeCIEs(addr vaddr.Out, fragments []Placed, slots []slot) (add
 }
 
 // sharingCIE returns the CIE that would take over the fragment's first rules.
-func (d *Description) sharingCIE() cieChoice {
-	choice := d.cie
-	choice.moreRules = string(d.program[d.firstRules.start:d.firstRules.end])
-	return choice
+func (d *Description) sharingCIE() cieVariant {
+	return cieVariant{d.cie, string(d.program[d.firstRules.start:d.firstRules.end])}
 }
 
 // placeFDEs lays the FDEs out from offset. It returns their end, and for each

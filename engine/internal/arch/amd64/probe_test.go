@@ -87,7 +87,7 @@ func testTargets(t *testing.T, careful bool) {
 		}
 		text += wrap(site.setUp, probe)
 	}
-	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(sites), Description: []byte("x")}
+	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(sites)}
 	im := linkImage(t, arch.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))
@@ -132,7 +132,7 @@ func TestGoProbesKeepArgumentsAndStack(t *testing.T) {
 		}
 		text += "save_state after\nend_case\n"
 	}
-	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(calls), Description: []byte("x")}
+	layout := counters.Layout{Binary: "probes", Plain: first + 1, Sites: len(calls)}
 	im := linkImage(t, arch.RuntimeConfig{}, layout, text, "-no-pie", "-Wl,-e,stub", "testdata/probe_harness.c")
 	dir := t.TempDir()
 	outputOf(t, countingIn(dir, im.path))

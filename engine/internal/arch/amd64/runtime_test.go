@@ -95,14 +95,17 @@ func linkImage(t *testing.T, config arch.RuntimeConfig, layout counters.Layout, 
 	dir := t.TempDir()
 	im := image{filepath.Join(dir, layout.Binary), layout, map[string]vaddr.Out{}}
 	config.FileName = layout.FileName()
-	header := layout.Header()
+	const description = "edges"
+	var digest counters.Digest
+	digest.Add([]byte(description))
+	header := layout.Header(&digest)
 	source := fmt.Sprintf(`
 		.section .note.GNU-stack, "", @progbits
 		.bss; .balign 4096; counters: .zero %d; private: .zero %d
 		.section .rodata; header: .zero %d; description: .ascii %q
 		.text; runtime: .zero %d
 		.set stub, runtime+%d; .globl stub
-		%s`, layout.CountersSize(), arch.PrivateSize, len(header), layout.Description, prober.RuntimeSize(&config), prober.RuntimeStart(&config), text)
+		%s`, layout.CountersSize(), arch.PrivateSize, len(header), description, prober.RuntimeSize(&config), prober.RuntimeStart(&config), text)
 	noError(t, os.WriteFile(im.path+".s", []byte(source), 0o666))
 	outputOf(t, exec.Command("gcc", append(args, "-O1", "-pthread", "-o", im.path, im.path+".s")...))
 
@@ -125,7 +128,7 @@ func linkImage(t *testing.T, config arch.RuntimeConfig, layout counters.Layout, 
 	config.ImageEnd = im.symbols["counters"]
 	config.Counters, config.CountersSize, config.Plain = im.symbols["counters"], uint32(layout.CountersSize()), uint32(layout.Plain)
 	config.Header, config.HeaderSize = im.symbols["header"], uint32(len(header))
-	config.Description, config.DescriptionSize = im.symbols["description"], uint32(len(layout.Description))
+	config.Description, config.DescriptionSize = im.symbols["description"], digest.Size()
 	code := prober.Runtime(&config)
 	copy(at(".text", "runtime"), code)
 	copy(at(".rodata", "header"), header)
@@ -138,7 +141,7 @@ func linkImage(t *testing.T, config arch.RuntimeConfig, layout counters.Layout, 
 
 func linkHarness(t *testing.T, config arch.RuntimeConfig, args ...string) image {
 	t.Helper()
-	layout := counters.Layout{Binary: "app", ID: [16]byte{1, 2, 3, 4}, Plain: 1000, Sites: 2, Description: []byte("edges")}
+	layout := counters.Layout{Binary: "app", ID: [16]byte{1, 2, 3, 4}, Plain: 1000, Sites: 2}
 	text := ".globl count0, count1, call_recorded, targets\n" +
 		"count0:\n" + countText(first, false) + "ret\n" +
 		"count1:\n" + countText(999, true) + "ret\n" +

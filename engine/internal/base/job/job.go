@@ -81,6 +81,8 @@ func (j *Job) Stage(name string) error {
 	if j.Progress != nil {
 		j.Progress(name)
 	}
+	// Each stage reads other parts of the inputs.
+	j.ReleaseInputs()
 	return j.Context.Err()
 }
 

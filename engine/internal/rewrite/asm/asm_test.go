@@ -2,12 +2,14 @@ package asm
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
+	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/plan"
 	"github.com/postlink/postlink/engine/internal/plan/plantest"
@@ -44,6 +46,36 @@ func wantBytes(t *testing.T, f *Fragment, want string) {
 	}
 }
 
+func wantFixups(t *testing.T, list Fixups, want ...Fixup) {
+	t.Helper()
+	var got []Fixup
+	for len(list) > 0 {
+		list = list.Take(flat.Extend(&got))
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("the fixups are %+v, want %+v", got, want)
+	}
+}
+
+func TestFixupsKeepTheirLargestValues(t *testing.T) {
+	const most = math.MaxUint32
+	fixed := index.Ref{Target: most, Func: math.MaxInt32 - 1, Field: arch.PairBits, Use: index.Page, Fixed: true}
+	data := index.Ref{Target: 1, Func: index.None, Field: arch.Rel32.With(4), Use: index.Write}
+	var list Fixups
+	list.addInput(most, &fixed)
+	list.addInput(0, &data)
+	list.addJump(most, Position{math.MaxInt32, most})
+	list.addResume(most, math.MaxInt32, most)
+	list.addCounting(most, most, arch.Link{To: arch.LinkGoRecorder, Trailing: 4})
+	wantFixups(t, list,
+		Fixup{Kind: ToInput, Site: most, Ref: fixed},
+		Fixup{Kind: ToInput, Ref: data},
+		Fixup{Kind: ToFragment, Site: most, To: Position{math.MaxInt32, most}},
+		Fixup{Kind: ToResumed, Site: most, Ref: index.Ref{Func: math.MaxInt32, Target: most}},
+		Fixup{Kind: ToCounting, Site: most, Word: most, Link: arch.LinkGoRecorder, Trailing: 4},
+	)
+}
+
 func TestJumpsFollowTheOrder(t *testing.T) {
 	for _, c := range []struct {
 		name  string
@@ -78,9 +110,8 @@ func TestJumpsBetweenFragmentsWaitForAddresses(t *testing.T) {
 	hot, cold := &code.Fragments[0], &code.Fragments[1]
 	wantBytes(t, hot, "85ff 0f8500000000  c3")
 	wantBytes(t, cold, "ffc0 e900000000")
-	if !slices.Equal(hot.JumpFixups, []JumpFixup{{4, Position{1, 0}}}) || !slices.Equal(cold.JumpFixups, []JumpFixup{{3, Position{0, 8}}}) {
-		t.Errorf("the fixups are %v and %v", hot.JumpFixups, cold.JumpFixups)
-	}
+	wantFixups(t, hot.Fixups, Fixup{Kind: ToFragment, Site: 4, To: Position{1, 0}})
+	wantFixups(t, cold.Fixups, Fixup{Kind: ToFragment, Site: 3, To: Position{0, 8}})
 	if hot.Align != 64 || cold.Align != 1 {
 		t.Errorf("the alignments are %d and %d, want 64 and 1", hot.Align, cold.Align)
 	}
@@ -109,9 +140,7 @@ func TestInlinedCall(t *testing.T) {
 	code := assembleFirst(t, p, plan.Function{Fragments: [][]plan.Node{{{Block: 0}}}, Inlines: []plan.Inline{{Addr: call, Size: 5, Body: body}}})
 	f := &code.Fragments[0]
 	wantBytes(t, f, "50  85ff 7404 8b07  59 c3  e800000000 ebf7")
-	if want := []ResumeFixup{{10, index.FuncID(1), callee + 7}}; !slices.Equal(f.ResumeFixups, want) || len(f.InputFixups) > 0 {
-		t.Errorf("the fixups are %v and %v, want only %v", f.ResumeFixups, f.InputFixups, want)
-	}
+	wantFixups(t, f.Fixups, Fixup{Kind: ToResumed, Site: 10, Ref: index.Ref{Func: 1, Target: callee + 7}})
 	want := []addrmap.LocalPiece{
 		{Old: call - 1, Offset: 0, OldSize: 1, Size: 1, Kind: addrmap.Copy},
 		{Old: call, Offset: 1, OldSize: 5, Size: 6, Kind: addrmap.Inlined},

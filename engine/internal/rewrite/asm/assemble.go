@@ -76,11 +76,8 @@ type assembler struct {
 }
 
 type arenas struct {
-	bytes       flat.Arena[byte]
-	pieces      flat.Arena[addrmap.LocalPiece]
-	inputFixups flat.Arena[InputFixup]
-	jumpFixups  flat.Arena[JumpFixup]
-	probeFixups flat.Arena[ProbeFixup]
+	bytes  flat.Arena[byte]
+	pieces flat.Arena[addrmap.LocalPiece]
 }
 
 // newAssemblers returns an assembler for each worker.

@@ -12,7 +12,6 @@ package asm
 
 import (
 	"github.com/postlink/postlink/engine/internal/addrmap"
-	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/program/cfg"
 	"github.com/postlink/postlink/engine/internal/program/index"
@@ -58,12 +57,7 @@ type Fragment struct {
 	Unwind unwind.Description
 	// HotRuns are the bytes that have some heat, in order.
 	HotRuns []HotRun
-
-	// These list the fields in Bytes that wait for an address, by what they lead to.
-	InputFixups  []InputFixup
-	JumpFixups   []JumpFixup
-	ResumeFixups []ResumeFixup
-	ProbeFixups  []ProbeFixup
+	Fixups  Fixups
 }
 
 // HotRun is bytes of a fragment that have one plan.Node.Heat.
@@ -77,6 +71,15 @@ func (f *Fragment) Size() uint32 { return uint32(len(f.Bytes)) }
 
 // IsEntry reports whether the fragment starts with its function's entry.
 func (f *Fragment) IsEntry() bool { return f.Number == 0 }
+
+// MostTableBytes bounds the size of the function's jump tables, with their padding. They all count for its entry's fragment.
+func (f *Fragment) MostTableBytes() (size uint64) {
+	for i := 0; f.IsEntry() && i < len(f.Code.Tables); i++ {
+		t := &f.Code.Tables[i]
+		size += uint64(t.CopiedEntrySize()) * uint64(len(t.Cases)+1)
+	}
+	return size
+}
 
 // Position is a place in a function's new code.
 type Position struct {
@@ -124,33 +127,4 @@ type Case struct {
 	New    Position
 	Exit   vaddr.In
 	Leaves bool
-}
-
-// InputFixup is a field that refers to something of the input, which may move too.
-type InputFixup struct {
-	Site vaddr.Offset
-	Ref  index.Ref
-}
-
-// JumpFixup is the field of a jump to another fragment of the same function.
-type JumpFixup struct {
-	Site vaddr.Offset
-	To   Position
-}
-
-// ResumeFixup is the field of a call from an inlined copy of a function to one of its Resumed blocks.
-type ResumeFixup struct {
-	Site  vaddr.Offset
-	Func  index.FuncID
-	Block vaddr.In
-}
-
-// ProbeFixup is a field in a probe.
-type ProbeFixup struct {
-	Site vaddr.Offset
-	// Word is as in plan.Probe.
-	Word uint32
-	// To and Trailing are as in arch.Link.
-	To       arch.LinkKind
-	Trailing uint8
 }

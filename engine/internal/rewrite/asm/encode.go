@@ -1,8 +1,6 @@
 package asm
 
 import (
-	"slices"
-
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
@@ -15,8 +13,7 @@ import (
 // encode writes one fragment, whose jumps and offsets are settled.
 func (a *assembler) encode(result *Fragment, first, end int) {
 	out := &a.out
-	out.Bytes, out.Pieces, a.stackSteps = out.Bytes[:0], out.Pieces[:0], a.stackSteps[:0]
-	out.InputFixups, out.JumpFixups, out.ResumeFixups, out.ProbeFixups = out.InputFixups[:0], out.JumpFixups[:0], out.ResumeFixups[:0], out.ProbeFixups[:0]
+	out.Bytes, out.Pieces, out.Fixups, a.stackSteps = out.Bytes[:0], out.Pieces[:0], out.Fixups[:0], a.stackSteps[:0]
 	align := a.arch.InstAlign
 	var hotRuns []HotRun
 	for i := first; i < end; i++ {
@@ -49,8 +46,7 @@ func (a *assembler) encode(result *Fragment, first, end int) {
 	memory := &a.results
 	result.Align, result.Bytes, result.Pieces = align, memory.bytes.Clone(out.Bytes), memory.pieces.Clone(pieces)
 	result.Unwind, result.HotRuns = a.plan.Graph.Frame.Describe(out.Pieces, a.stackSteps...), hotRuns
-	result.InputFixups, result.JumpFixups = memory.inputFixups.Clone(out.InputFixups), memory.jumpFixups.Clone(out.JumpFixups)
-	result.ResumeFixups, result.ProbeFixups = slices.Clone(out.ResumeFixups), memory.probeFixups.Clone(out.ProbeFixups)
+	result.Fixups = memory.bytes.Clone(out.Fixups)
 }
 
 // here returns the offset of the next byte to be written.
@@ -172,7 +168,7 @@ func (a *assembler) rewrite(r *arch.Rewrite) {
 	if r.HasField {
 		ref := refs[0]
 		ref.Field = r.Field
-		a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here(), ref})
+		a.out.Fixups.addInput(a.here(), &ref)
 		refs = nil
 	}
 	emit(r.Code[:r.Lead], addrmap.Added, vaddr.Sized(r.Old.Start, 0))
@@ -196,8 +192,7 @@ func (a *assembler) addFixups(refs []index.Ref, start vaddr.In) {
 	for i := range refs {
 		// A guess may be a plain number, so it keeps its value.
 		if refs[i].Use != index.Guess {
-			fixup := flat.Extend(&a.out.InputFixups)
-			fixup.Site, fixup.Ref = a.here()+vaddr.OffsetFrom(start, refs[i].Site), refs[i]
+			a.out.Fixups.addInput(a.here()+vaddr.OffsetFrom(start, refs[i].Site), &refs[i])
 		}
 	}
 }
@@ -208,13 +203,12 @@ func (a *assembler) probe(p *plan.Probe, origin vaddr.In) {
 		switch link.To {
 		case arch.LinkOriginal:
 			// The probe repeats the operand of the indirect call that follows it.
-			operand := a.plan.Graph.RefsIn(p.Addr, p.Addr+arch.LongestInst)[0]
-			a.out.InputFixups = append(a.out.InputFixups, InputFixup{site, operand})
+			a.out.Fixups.addInput(site, &a.plan.Graph.RefsIn(p.Addr, p.Addr+arch.LongestInst)[0])
 		case arch.LinkDetour:
 			a.detours = append(a.detours, detour{a.arch.Probes.DetourOf(p.Code), a.here(), site, origin})
 		case arch.LinkBack:
 		default:
-			a.out.ProbeFixups = append(a.out.ProbeFixups, ProbeFixup{Site: site, Word: p.Word, To: link.To, Trailing: link.Trailing})
+			a.out.Fixups.addCounting(site, p.Word, link)
 		}
 	}
 	a.stackSteps = a.arch.Probes.AppendStackSteps(a.stackSteps, p.Code, a.here())
@@ -286,7 +280,7 @@ func (a *assembler) aim(j jump, fragment int32) int32 {
 	case a.slots[j.slot].Fragment == fragment:
 		return int32(a.slots[j.slot].Offset - a.here())
 	default:
-		a.out.JumpFixups = append(a.out.JumpFixups, JumpFixup{arch.BranchSite(end), a.slots[j.slot].Position})
+		a.out.Fixups.addJump(arch.BranchSite(end), a.slots[j.slot].Position)
 	}
 	return int32(j.size)
 }
@@ -294,5 +288,5 @@ func (a *assembler) aim(j jump, fragment int32) int32 {
 // branchToInput notes that the near jump or call that ends at end leads to an address of the input.
 func (a *assembler) branchToInput(end vaddr.Offset, target vaddr.In, use index.Use) {
 	ref := index.Ref{Target: target, Func: a.index.EntryAt(target), Field: a.arch.BranchField, Use: use}
-	a.out.InputFixups = append(a.out.InputFixups, InputFixup{arch.BranchSite(end), ref})
+	a.out.Fixups.addInput(arch.BranchSite(end), &ref)
 }

@@ -41,7 +41,7 @@ func (a *assembler) listRewrites() {
 // farJump writes one to an address of the input.
 func (a *assembler) farJump(target vaddr.In) {
 	ref := index.Ref{Target: target, Func: a.index.EntryAt(target), Field: arch.PairBits, Use: index.Jump}
-	a.out.InputFixups = append(a.out.InputFixups, InputFixup{a.here(), ref})
+	a.out.Fixups.addInput(a.here(), &ref)
 	a.out.Bytes = a.arch.Far.AppendFarJump(a.out.Bytes, a.index.LacksMark(target))
 }
 

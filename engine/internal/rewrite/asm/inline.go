@@ -115,7 +115,7 @@ func (a *assembler) encodeStep(i int) {
 		a.branchToInput(a.here(), step.Addr, index.Call)
 	case plan.CallResume:
 		a.out.Bytes = a.arch.AppendCall(a.out.Bytes)
-		a.out.ResumeFixups = append(a.out.ResumeFixups, ResumeFixup{arch.BranchSite(a.here()), a.index.Owner(a.index.RangeAt(step.Addr)), step.Addr})
+		a.out.Fixups.addResume(arch.BranchSite(a.here()), a.index.Owner(a.index.RangeAt(step.Addr)), step.Addr)
 	case plan.CallIndirect:
 		a.out.Bytes = a.arch.AppendJumpAsCall(a.out.Bytes, code)
 	default:

@@ -76,8 +76,8 @@ func (im *Image) Finish(moves *addrmap.Map) (*Finished, error) {
 	f.addBetweenSections(inFront)
 	for _, s := range table[1:] {
 		switch {
-		case s.Code != nil:
-			f.addCode(s)
+		case s.Runs != nil:
+			f.addRuns(s)
 		case s.Parts != nil:
 			f.add(s.Off, unpatched, s.Parts...)
 		case s.input != nil && s.isLoaded():
@@ -104,13 +104,13 @@ func (f *Finished) add(offset uint64, addr vaddr.In, parts ...[]byte) {
 	}
 }
 
-// addCode takes a section's code over, so that its memory is free once the chunks are written.
-func (f *Finished) addCode(s *Section) {
+// addRuns takes a section's runs over, so that their memory is free once the chunks are written.
+func (f *Finished) addRuns(s *Section) {
 	offset := s.Off
-	for _, run := range s.Code {
-		f.chunks, offset = append(f.chunks, chunk{offset: offset, code: run}), offset+uint64(run.Size)
+	for _, run := range s.Runs {
+		f.chunks, offset = append(f.chunks, chunk{offset: offset, run: run}), offset+uint64(run.Size)
 	}
-	s.Code = nil
+	s.Runs = nil
 }
 
 // extent is a run of the input's file offsets, which may need 64 bits.

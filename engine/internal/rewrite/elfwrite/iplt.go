@@ -133,8 +133,8 @@ func (im *Image) followIPLT() {
 
 // patchNewCode has a field of the new code set to a value, once that code is made.
 func (im *Image) patchNewCode(site vaddr.Out, value uint32) {
-	s := im.added[slices.IndexFunc(im.added, func(s *Section) bool { return s.Code != nil && vaddr.Sized(s.Start(), uint32(s.Size)).Has(site) })]
-	runs, at := s.Code, vaddr.Distance(s.Start(), site)
+	s := im.added[slices.IndexFunc(im.added, func(s *Section) bool { return s.Runs != nil && vaddr.Sized(s.Start(), uint32(s.Size)).Has(site) })]
+	runs, at := s.Runs, vaddr.Distance(s.Start(), site)
 	for at >= runs[0].Size {
 		runs, at = runs[1:], at-runs[0].Size
 	}

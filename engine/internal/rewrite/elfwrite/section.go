@@ -14,8 +14,8 @@ type Section struct {
 	Name string
 	// Parts is the content, in pieces that are written one after the other. It is nil for an unchanged section of the input.
 	Parts [][]byte
-	// Code takes the place of Parts in a section of new code.
-	Code []link.Run
+	// Runs take the place of Parts in a section that is made as it is written.
+	Runs []link.Run
 	// Follow, if set, says where the new content of a moved section has the input's byte at an offset.
 	Follow func(offset uint64) uint64
 

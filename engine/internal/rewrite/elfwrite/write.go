@@ -20,8 +20,8 @@ type chunk struct {
 	data   []byte
 	// addr is the address of data in the input, or unpatched.
 	addr vaddr.In
-	// code, if set, makes the bytes, and there is no data.
-	code link.Run
+	// run, if set, makes the bytes, and there is no data.
+	run link.Run
 }
 
 // unpatched stands in place of an address for bytes that are written as they are.
@@ -41,10 +41,10 @@ func (f *Finished) Write(ctx context.Context, out io.WriterAt) (*Written, error)
 	err := im.workers.Try(len(f.chunks), func(worker, i int) error {
 		c := f.chunks[i]
 		switch {
-		case c.code.Fill != nil:
-			buffers[worker] = slices.Grow(buffers[worker][:0], int(c.code.Size))
-			c.data = buffers[worker][:c.code.Size]
-			c.code.Fill(c.data)
+		case c.run.Fill != nil:
+			buffers[worker] = slices.Grow(buffers[worker][:0], int(c.run.Size))
+			c.data = buffers[worker][:c.run.Size]
+			c.run.Fill(c.data)
 		case c.addr != unpatched:
 			buffers[worker] = append(buffers[worker][:0], c.data...)
 			c.data = buffers[worker]

@@ -58,13 +58,10 @@ type function struct {
 	listCopies sync.Once
 }
 
-// NewLayout returns the layout of all the new code, whose sections are given in address order.
-func NewLayout(x *index.Index, sections []Section, options Options) *Layout {
+// NewLayout returns the layout of all the new code, whose fragments are given in address order.
+func NewLayout(x *index.Index, fragments []Placed, options Options) *Layout {
 	n := len(x.Funcs)
-	l := &Layout{index: x, movedData: options.MovedData, functions: make([]*function, n), callTargets: make([]vaddr.Out, n), pointerTargets: make([]vaddr.Out, n)}
-	for _, s := range sections {
-		l.fragments = append(l.fragments, s.Fragments...)
-	}
+	l := &Layout{index: x, movedData: options.MovedData, fragments: fragments, functions: make([]*function, n), callTargets: make([]vaddr.Out, n), pointerTargets: make([]vaddr.Out, n)}
 	for _, p := range l.fragments {
 		id := p.Code.Func
 		if l.functions[id] == nil {

@@ -39,7 +39,7 @@ func assemble(p *plantest.Program, ids ...index.FuncID) []*asm.Fragment {
 
 func layOut(p *plantest.Program, fragments []*asm.Fragment, options Options) (*Layout, Section) {
 	section := Place(p.Index, fragments, start)
-	return NewLayout(p.Index, []Section{section}, options), section
+	return NewLayout(p.Index, section.Fragments, options), section
 }
 
 func TestUnalignedFunctionsFillGaps(t *testing.T) {

@@ -28,8 +28,7 @@ func (l *Layout) placeRelays() {
 		*function
 		free vaddr.InRange
 	}
-	var hosts []host
-	size := vaddr.In(l.index.Arch.NearJumpSize)
+	hosts, size := make([]host, 0, len(l.functions)), vaddr.In(l.index.Arch.NearJumpSize)
 	for _, f := range l.functions {
 		if f != nil && f.Forwarding.Dead.Start+size <= f.Forwarding.Dead.End {
 			hosts = append(hosts, host{f, f.Forwarding.Dead})

@@ -30,6 +30,11 @@ type tableOf struct {
 // Tables returns the jump tables, laid out from start on in the order of their functions.
 func (l *Layout) Tables(start vaddr.Out) *Tables {
 	tables := &Tables{copies: map[tableOf]vaddr.Out{}}
+	var size uint64
+	for _, p := range l.fragments {
+		size += p.MostTableBytes()
+	}
+	tables.Bytes = make([]byte, 0, size)
 	for _, p := range l.fragments {
 		if !p.IsEntry() || len(p.Code.Tables) == 0 {
 			continue
@@ -63,7 +68,7 @@ type Probes struct {
 	Runtime  *arch.RuntimeConfig
 }
 
-// Run is a part of a section of new code. Its bytes are made only as they are written, so the code is never in memory twice.
+// Run is a part of a large new section, such as code. Its bytes are made only as they are written, so they are never in memory twice.
 type Run struct {
 	Size uint32
 	// Fill sets all of out, which has that size.
@@ -109,30 +114,28 @@ func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes
 	write := func(field arch.Field, site vaddr.Offset, target vaddr.Out) {
 		l.index.Arch.Write(field, out[site:], base, vaddr.At(p.Addr, site), target)
 	}
-	for i := range p.InputFixups {
-		fix := &p.InputFixups[i]
-		if fix.Ref.Use == index.JumpTable {
+	var fix asm.Fixup
+	for rest := p.Fixups; len(rest) > 0; {
+		switch rest = rest.Take(&fix); {
+		case fix.Kind == asm.ToCounting:
+			write(l.index.Arch.Probes.LinkField, fix.Site, probes.target(l.index.Arch, f.Func, &fix)-vaddr.Out(fix.Trailing))
+		case fix.Kind == asm.ToFragment:
+			write(l.index.Arch.BranchField, fix.Site, f.address(fix.To))
+		case fix.Kind == asm.ToResumed:
+			callee := l.functions[fix.Ref.Func]
+			write(l.index.Arch.BranchField, fix.Site, callee.find(callee.Resumed, fix.Ref.Target))
+		case fix.Ref.Use == index.JumpTable:
 			table := cmp.Or(tables.copies[tableOf{f.Func, fix.Ref.Target, p.IsTwin}], tables.copies[tableOf{f.Func, fix.Ref.Target, false}])
 			write(fix.Ref.Field, fix.Site, table)
-		} else {
+		default:
 			write(fix.Ref.Field, fix.Site, l.resolveInNewCode(&fix.Ref, p.IsTwin))
 		}
 	}
-	for _, fix := range p.JumpFixups {
-		write(l.index.Arch.BranchField, fix.Site, f.address(fix.To))
-	}
-	for _, fix := range p.ResumeFixups {
-		callee := l.functions[fix.Func]
-		write(l.index.Arch.BranchField, fix.Site, callee.find(callee.Resumed, fix.Block))
-	}
-	for _, fix := range p.ProbeFixups {
-		write(l.index.Arch.Probes.LinkField, fix.Site, probes.target(l.index.Arch, f.Func, fix)-vaddr.Out(fix.Trailing))
-	}
 }
 
-func (p Probes) target(a *arch.Arch, id index.FuncID, fix asm.ProbeFixup) vaddr.Out {
+func (p Probes) target(a *arch.Arch, id index.FuncID, fix *asm.Fixup) vaddr.Out {
 	const wordSize = 8
-	switch fix.To {
+	switch fix.Link {
 	case arch.LinkCounter:
 		return vaddr.Add(p.Counters[id].FirstCounter, wordSize*fix.Word)
 	case arch.LinkSite:
@@ -140,5 +143,5 @@ func (p Probes) target(a *arch.Arch, id index.FuncID, fix asm.ProbeFixup) vaddr.
 	case arch.LinkFirstTarget:
 		return vaddr.Add(p.Counters[id].FirstSite, wordSize*(fix.Word+1))
 	}
-	return a.Probes.RuntimeAddress(p.Runtime, fix.To)
+	return a.Probes.RuntimeAddress(p.Runtime, fix.Link)
 }

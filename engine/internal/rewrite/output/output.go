@@ -141,7 +141,7 @@ type releasingWriter struct {
 }
 
 func (w *releasingWriter) WriteAt(data []byte, offset int64) (int, error) {
-	const interval = 32 << 20
+	const interval = 8 << 20
 	n, err := w.to.WriteAt(data, offset)
 	if total := w.written.Add(int64(n)); total%interval < int64(n) {
 		w.job.ReleaseInputs()

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -14,18 +13,28 @@ import (
 )
 
 func sampleLayout() Layout {
-	return Layout{Binary: "app", ID: [16]byte{0x1a, 0x2b, 0x3c, 0x4d, 15: 1}, Plain: ControlWords + 2, Sites: 1, Description: []byte("two edges")}
+	return Layout{Binary: "app", ID: [16]byte{0x1a, 0x2b, 0x3c, 0x4d, 15: 1}, Plain: ControlWords + 2, Sites: 1}
+}
+
+const sampleText = "two edges"
+
+// digestOf gives a description to a digest in two parts.
+func digestOf(description []byte) *Digest {
+	var d Digest
+	d.Add(description[:len(description)/2])
+	d.Add(description[len(description)/2:])
+	return &d
 }
 
 // sample has a site with a target in two slots, and a slot claimed but not yet counted.
 func sample() []byte {
 	l := sampleLayout()
 	data := make([]byte, pageSize+l.CountersSize())
-	copy(data, l.Header())
+	copy(data, l.Header(digestOf([]byte(sampleText))))
 	for i, word := range []uint64{7, 1 << 40, 5, 0x2000, 3, 0x1000, 1, 0x2000, 0, 0x3000, 16: 9} {
 		binary.LittleEndian.PutUint64(data[pageSize+(ControlWords+i)*WordSize:], word)
 	}
-	return append(data, l.Description...)
+	return append(data, sampleText...)
 }
 
 // lastWord counts the calls at a site that have no slot.
@@ -44,7 +53,7 @@ func TestEachVersionOpens(t *testing.T) {
 	}
 	for name, first := range map[string]int{"v1": 0, "v2": ControlWords} {
 		f, want := must(Parse(must(os.ReadFile("testdata/"+name+".counters")))), sampleLayout()
-		if want.Plain = first + 2; !reflect.DeepEqual(f.Layout, want) || f.FileName() != "app.1a2b3c4d.counters" || f.raced() {
+		if want.Plain = first + 2; f.Layout != want || string(f.Description) != sampleText || f.FileName() != "app.1a2b3c4d.counters" || f.raced() {
 			t.Errorf("%s: layout is %+v, named %s", name, f.Layout, f.FileName())
 		}
 		if f.Count(first) != 7 || f.Count(first+1) != 1<<40 || lastWord(f, 0) != 9 || !slices.Equal(f.Targets(0), []Target{{0x1000, 3}, {0x2000, 6}}) {
@@ -61,7 +70,7 @@ func TestDamageIsNamed(t *testing.T) {
 		}
 	}
 	for i := range whole {
-		if i >= len(sampleLayout().Header()) && i < 2*pageSize {
+		if i >= len(sampleLayout().Header(&Digest{})) && i < 2*pageSize {
 			continue
 		}
 		whole[i] ^= 1

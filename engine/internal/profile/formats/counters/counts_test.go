@@ -44,9 +44,9 @@ func gateWord(passes int64) uint64 {
 
 // countsOf reads a file with some counters, and one site that called g 30 times.
 func countsOf(t *testing.T, description []byte, raced bool, words ...uint64) ([]profile.Function, error) {
-	layout := Layout{Plain: ControlWords + len(words), Sites: 1, Description: description}
+	layout := Layout{Plain: ControlWords + len(words), Sites: 1}
 	data := make([]byte, pageSize+layout.CountersSize())
-	copy(data, layout.Header())
+	copy(data, layout.Header(digestOf(description)))
 	if raced {
 		data[pageSize+8*racedWord] = 1
 	}

@@ -17,7 +17,9 @@ import (
 // File is a parsed counter file. It points into the bytes that it was parsed from.
 type File struct {
 	Layout
-	words []byte
+	// Description says what each counter stands for.
+	Description []byte
+	words       []byte
 	// controlWords is 0 in a file of version 1.
 	controlWords int
 }

@@ -20,6 +20,7 @@ package counters
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/zeebo/xxh3"
 )
@@ -69,7 +70,7 @@ type header struct {
 	Checksum uint64
 }
 
-// Layout is all of a counter file but its counts.
+// Layout is all of a counter file but its counts and its description.
 type Layout struct {
 	// Binary is the base name of the file that was instrumented.
 	Binary string
@@ -77,8 +78,6 @@ type Layout struct {
 	ID [16]byte
 	// Plain is the number of control words and counters, and Sites that of sites.
 	Plain, Sites int
-	// Description says what each counter stands for.
-	Description []byte
 	// InBytes says that the program updates only the lowest byte of a counter.
 	InBytes bool
 }
@@ -91,14 +90,32 @@ func (l Layout) page() int {
 	return pageSize
 }
 
+// Digest is what the header says of a description. The zero value is that of an empty one.
+type Digest struct {
+	hasher xxh3.Hasher
+	size   uint64
+}
+
+// Add takes the description's next bytes.
+func (d *Digest) Add(part []byte) {
+	_, _ = d.hasher.Write(part) // never fails
+	d.size += uint64(len(part))
+}
+
+// Size returns the number of bytes, or the most that the header can hold, for which no output has room.
+func (d *Digest) Size() uint32 { return uint32(min(d.size, math.MaxUint32)) }
+
+// ID returns a value for Layout.ID. It differs between builds, since a description holds their hashes and addresses.
+func (d *Digest) ID() [16]byte { return d.hasher.Sum128().Bytes() }
+
 // Header returns the first bytes of the file. Zeros follow them to the end of the page.
-func (l Layout) Header() []byte {
+func (l Layout) Header(description *Digest) []byte {
 	h := header{
 		Version:             version,
 		Plain:               uint32(l.Plain),
 		Sites:               uint32(l.Sites),
-		DescriptionSize:     uint32(len(l.Description)),
-		DescriptionChecksum: xxh3.Hash(l.Description),
+		DescriptionSize:     description.Size(),
+		DescriptionChecksum: description.hasher.Sum64(),
 		ID:                  l.ID,
 	}
 	if l.InBytes {
