@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/postlink/postlink/engine/internal/instrument"
 	"github.com/postlink/postlink/engine/internal/opt"
@@ -71,7 +72,8 @@ func (j *operation) instrument(o *InstrumentOptions, folder rewrite.CounterFolde
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
-	// Addresses are final.
+	// Addresses are final. What linking has freed lies in pieces too small for the symbol table, so it goes back to the system.
+	debug.FreeOSMemory()
 	return linked.CounterFile, output.New(j.Job, b.Mapping, to).Write(linked.Image, linked.Map, nil)
 }
 

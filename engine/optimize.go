@@ -92,7 +92,8 @@ func (j *operation) optimize(o *OptimizeOptions) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The counts are final: each function that ran has its graph, or a reason to stay.
+	// The counts are final: each function that ran has its graph, or a reason to stay. The plan can reuse the memory that led to them.
+	runtime.GC()
 
 	if err := j.Stage("layout"); err != nil {
 		return nil, err

@@ -46,13 +46,17 @@ func pack(writers []columnWriter, workers parallel.Workers) []byte {
 	var packed [columnCount][]byte
 	var unpacked atomic.Int64
 	workers.Each(len(packed), func(_, c int) {
-		var planes [planeCount][]byte
-		at := 0
+		size := 0
+		for i := range writers {
+			size += len(writers[i][c])
+		}
+		unpacked.Add(int64(size))
+		// Most numbers have one byte.
+		planes, at := [planeCount][]byte{make([]byte, 0, size)}, 0
 		for i := range writers {
 			for _, b := range writers[i][c] {
 				planes[at], at = append(planes[at], b), nextPlane(at, b)
 			}
-			unpacked.Add(int64(len(writers[i][c])))
 		}
 		for _, plane := range planes {
 			packed[c] = appendPlane(packed[c], plane)

@@ -135,7 +135,7 @@ func (e *llvmExport) addFunction(builder *cfg.Builder, f *match.Function) {
 		}
 		at.body.Lines[at.place] = profile.Add(at.body.Lines[at.place], count)
 	}
-	for _, call := range f.Graph.CallCounts(&f.Counts) {
+	for call := range f.Graph.CallCounts(&f.Counts) {
 		if row, callee := lines.At(call.Addr), e.nameOf(call.Callee); row.HasLine() && callee != "" {
 			at := e.locate(row.Position, row.ByGNU)
 			key := llvmsample.Call{Place: at.place, Callee: callee}

@@ -40,7 +40,7 @@ func (c *Counted) Pprof() ([]byte, error) {
 		work[i] = e.workOf(builder, f)
 		total += sumOf(work[i]) + float64(f.Counts.Entries)
 		if f.Graph != nil {
-			for _, call := range f.Graph.CallCounts(&f.Counts) {
+			for call := range f.Graph.CallCounts(&f.Counts) {
 				e.callers[call.Callee] = append(e.callers[call.Callee], share{e.locationAt(f.ID, call.Addr), float64(call.Count)})
 			}
 		}

@@ -78,7 +78,7 @@ func (c *Counted) callsAmong(functions []*match.Function, nodeOf map[index.FuncI
 			}
 			continue
 		}
-		for _, call := range f.Graph.CallCounts(&f.Counts) {
+		for call := range f.Graph.CallCounts(&f.Counts) {
 			// A part such as f.cold is not placed with its function.
 			if to, ran := nodeOf[call.Callee]; ran && body.Range().Has(call.Addr) {
 				counted = append(counted, order.Call{From: from, To: to, Offset: vaddr.OffsetFrom(body.Addr, call.Addr), Count: call.Count})

@@ -30,7 +30,7 @@ func (p *planner) describe() []byte {
 // AppendDescription appends the part of the counter file's description that is about the functions from first up to end.
 // resolve gives the new target of a reference.
 func (p *Program) AppendDescription(out []byte, first, end index.FuncID, resolve func(*index.Ref) vaddr.Out) []byte {
-	x := p.index
+	x, entry := p.index, &index.Ref{Use: index.Address}
 	if first == 0 {
 		out = counters.StartDescription(out, len(p.functions))
 	}
@@ -39,8 +39,9 @@ func (p *Program) AppendDescription(out []byte, first, end index.FuncID, resolve
 		if x.NameOf(id) != nil && x.Funcs[id].Parent == index.None {
 			identity = describe.Identify(x, id)
 		}
-		f, addr := &p.functions[id], resolve(&index.Ref{Target: x.Funcs[id].Addr, Func: id, Use: index.Address})
-		out = counters.AppendFunction(out, counters.Function{Identity: &identity, Addr: addr, Counters: f.counters, Sites: f.sites, Graph: f.description})
+		f := &p.functions[id]
+		entry.Func, entry.Target = id, x.Funcs[id].Addr
+		out = counters.AppendFunction(out, counters.Function{Identity: &identity, Addr: resolve(entry), Counters: f.counters, Sites: f.sites, Graph: f.description})
 	}
 	return out
 }

@@ -25,6 +25,7 @@ type planner struct {
 	edges   []profile.Edge
 	orderer blockOrderer
 	keeper  keeper
+	calls   []plan.Call
 
 	// position gives each block's place in the new order, and offset estimates its place in the new code.
 	position []int32

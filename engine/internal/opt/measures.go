@@ -1,6 +1,8 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/opt/inline"
 	"github.com/postlink/postlink/engine/internal/plan"
@@ -34,10 +36,8 @@ func entrySize(x *index.Index, f *plan.Function) (size uint32) {
 
 // remainingCalls returns the calls that the function just laid out still makes after inlining.
 func (p *planner) remainingCalls(f *plan.Function, inliner *inline.Inliner) []plan.Call {
-	g := p.graph
-	made := g.CallCounts(p.counts)
-	calls := make([]plan.Call, 0, len(made))
-	for _, call := range made {
+	g, calls := p.graph, p.calls[:0]
+	for call := range g.CallCounts(p.counts) {
 		block := g.BlockAt(call.Addr)
 		if block == cfg.Exit {
 			continue
@@ -49,7 +49,8 @@ func (p *planner) remainingCalls(f *plan.Function, inliner *inline.Inliner) []pl
 			calls = append(calls, plan.Call{Callee: call.Callee, Offset: p.offset[block] + vaddr.OffsetFrom(g.Blocks[block].Addr, call.Addr), Count: call.Count})
 		}
 	}
-	return calls
+	p.calls = calls
+	return slices.Clone(calls)
 }
 
 // countTakenJumps adds up the direct jumps that the function takes, in the input and under its plan.

@@ -21,7 +21,7 @@ func movedShare(x *index.Index, functions []match.Function) float64 {
 			continue
 		}
 		moved, calls = moved+float64(opt.Work(f.Graph, &f.Counts)), calls+float64(f.Counts.Entries)
-		for _, call := range f.Graph.CallCounts(&f.Counts) {
+		for call := range f.Graph.CallCounts(&f.Counts) {
 			uncounted[call.Callee] -= float64(call.Count)
 		}
 	}

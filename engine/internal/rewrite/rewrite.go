@@ -111,7 +111,7 @@ func Spread(input *program.Program, text asm.Text, dataSize uint64) index.Spread
 		}
 	}
 	for _, f := range slices.Concat(text.Hot, text.Cold) {
-		size += uint64(f.Size()) + uint64(link.MostPadding(f)) + uint64(len(f.Prefix)) + 2*arch.LongestEntryPatch
+		size += uint64(f.Size()) + uint64(link.MostPadding(f)) + uint64(f.PrefixSize) + 2*arch.LongestEntryPatch
 	}
 	return x.SpreadOf(gap, size)
 }
@@ -182,7 +182,7 @@ func (c *placedCode) link(e extras, workers parallel.Workers) (*Result, error) {
 	var patches [][]link.Patch
 	var moves *addrmap.Map
 	workers.Run(
-		func() { err = c.segments.AddFrames(frames, append(c.layout.Frames(), e.runtimeFrames...)) },
+		func() { err = c.segments.AddFrames(frames, c.layout.Frames(e.runtimeFrames)) },
 		func() { patches, moves = c.layout.Patches(workers), c.layout.Map(tables, workers) },
 	)
 	for _, text := range []textSection{c.hot, c.cold} {

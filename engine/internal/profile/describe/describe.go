@@ -54,7 +54,7 @@ func Function(b *cfg.Builder, counts *cfg.Counts) profile.Function {
 		f.Blocks[id].Count = counts.Blocks[id]
 	}
 	f.Edges = AppendEdges(nil, g, counts)
-	for _, call := range g.CallCounts(counts) {
+	for call := range g.CallCounts(counts) {
 		if block, callee := g.BlockAt(call.Addr), b.Index.NameOf(call.Callee); callee != nil && block != cfg.Exit {
 			f.Calls = append(f.Calls, profile.Call{
 				Block: uint32(block), Offset: vaddr.OffsetFrom(g.Blocks[block].Addr, call.Addr),

@@ -46,7 +46,7 @@ func Replay(builder *cfg.Builder, graph *cfg.Graph, counts *cfg.Counts, trace *r
 			}
 		}
 	}
-	for _, call := range graph.CallCounts(counts) {
+	for call := range graph.CallCounts(counts) {
 		note(call.Addr, builder.Index.Funcs[call.Callee].Addr, call.Count)
 	}
 }

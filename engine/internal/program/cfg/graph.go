@@ -17,6 +17,7 @@ package cfg
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"sort"
 
@@ -241,17 +242,18 @@ type CallCount struct {
 	Count  uint64
 }
 
-// CallCounts returns the direct and indirect calls that were made.
-func (g *Graph) CallCounts(counts *Counts) []CallCount {
-	var made []CallCount
-	for _, call := range g.Calls {
-		count := counts.Blocks[call.Block]
-		if call.Edge >= 0 {
-			count = counts.Edges[call.Edge]
+// CallCounts yields the direct and indirect calls that were made.
+func (g *Graph) CallCounts(counts *Counts) iter.Seq[CallCount] {
+	return func(yield func(CallCount) bool) {
+		for _, call := range g.Calls {
+			count := counts.Blocks[call.Block]
+			if call.Edge >= 0 {
+				count = counts.Edges[call.Edge]
+			}
+			if call.Callee != index.None && count > 0 && !yield(CallCount{call.Addr, call.Callee, count}) {
+				return
+			}
 		}
-		if call.Callee != index.None && count > 0 {
-			made = append(made, CallCount{call.Addr, call.Callee, count})
-		}
+		slices.Values(counts.Indirect)(yield)
 	}
-	return append(made, counts.Indirect...)
 }

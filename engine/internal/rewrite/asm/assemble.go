@@ -96,7 +96,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 		a.relax(a.starts[i], a.starts[i+1], a.addTrampolines(a.starts[i], a.starts[i+1]))
 	}
 	// From here on, every slot has its offset.
-	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(f.Fragments)), Tables: a.tables(), Forwarding: g.Forwarding}
+	code := &Code{Func: g.Func, Fragments: make([]Fragment, len(f.Fragments)), Forwarding: g.Forwarding}
 	for i := range f.Fragments {
 		fragment := &code.Fragments[i]
 		fragment.Code, fragment.Number, fragment.IsTwin = code, int32(i), f.Twin.FirstFragment > 0 && i >= f.Twin.FirstFragment
@@ -109,9 +109,10 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 		code.TwinEntry = a.slots[*a.slotOfNode(f.Twin.Entry)].Position
 	}
 	a.keepEntry(&code.Fragments[0])
-	a.listSymbols(code)
-	a.listKept(code)
-	code.Inlines = a.describeInlines()
+	extras := Extras{Tables: a.tables(), Inlines: a.describeInlines()}
+	a.listSymbols(&extras)
+	a.listKept(&extras)
+	code.Extras = extras.stored()
 	if g.Forwarding.Short || g.Forwarding.IsFar {
 		code.RelayUnwind = new(g.Frame.Describe([]addrmap.LocalPiece{{Kind: addrmap.Added, Old: g.Forwarding.Addr, Size: uint32(a.arch.NearJumpSize)}}))
 	}
@@ -121,9 +122,7 @@ func (a *assembler) assemble(f *plan.Function) *Code {
 // keepEntry preserves what the function's callers may count on: the bytes before its entry, and its alignment.
 func (a *assembler) keepEntry(entry *Fragment) {
 	f := &a.index.Funcs[a.plan.Graph.Func]
-	if f.PrefixSize > 0 {
-		entry.Prefix = a.index.File.At(f.Addr - vaddr.In(f.PrefixSize))[:f.PrefixSize]
-	}
+	entry.PrefixSize = f.PrefixSize
 	// A C++ pointer to a member function is odd if the function is virtual, so a real address must be even.
 	entry.Align = max(entry.Align, a.plan.Align, 2)
 	// A program may keep tags in the low bits of a pointer to a function that it declared as aligned.
@@ -184,7 +183,7 @@ func (a *assembler) table(t *cfg.Table, inTwin bool) Table {
 }
 
 // listKept notes the code that goes on running in the old body, and its jumps to the new code.
-func (a *assembler) listKept(code *Code) {
+func (a *assembler) listKept(code *Extras) {
 	g := a.plan.Graph
 	for id, kept := range a.plan.Kept {
 		if !kept {
@@ -208,7 +207,7 @@ func (a *assembler) listKept(code *Code) {
 }
 
 // listSymbols notes where computed gotos, exceptions and inlined copies enter the code.
-func (a *assembler) listSymbols(code *Code) {
+func (a *assembler) listSymbols(code *Extras) {
 	g := a.plan.Graph
 	labelHub := g.LabelHub()
 	for id := range g.Hubs() {

@@ -23,22 +23,37 @@ type Code struct {
 	Func index.FuncID
 	// Fragments are those of the plan. The first starts with the entry.
 	Fragments []Fragment
+	// DirectEntry is where the new code calls the function, and TwinEntry where twins do. The zero value is the usual entry.
+	DirectEntry, TwinEntry Position
+	// Forwarding is the room at the old entry for a jump to the new one.
+	Forwarding cfg.Forwarding
+	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump (see link.Options), or for a far jump there.
+	RelayUnwind *unwind.Description
+	*Extras
+}
+
+// Extras is what most functions lack. Those share one empty value, which must not be changed.
+type Extras struct {
 	// Tables are the function's jump tables. The new code gets copies, since the old code must stay runnable.
 	Tables []Table
 	// Labels, Pads and Resumed are the blocks that are entered by address from elsewhere: by a computed goto,
 	// by an exception, and by an inlined copy of the function. Each list is sorted by old address.
 	Labels, Pads, Resumed []Symbol
-	// DirectEntry is where the new code calls the function, and TwinEntry where twins do. The zero value is the usual entry.
-	DirectEntry, TwinEntry Position
 	// Kept is the code that goes on running in the old body. Rejoins are the fields of its jumps to the new code, with their targets.
 	Kept    []vaddr.InRange
 	Rejoins []Symbol
 	// Inlines are the copies of other functions in this one.
 	Inlines []Inline
-	// Forwarding is the room at the old entry for a jump to the new one.
-	Forwarding cfg.Forwarding
-	// RelayUnwind holds the unwind rules for a relay, if that room is enough only for a short jump (see link.Options), or for a far jump there.
-	RelayUnwind *unwind.Description
+}
+
+var noExtras Extras
+
+// stored returns a lasting copy.
+func (e *Extras) stored() *Extras {
+	if len(e.Tables)+len(e.Labels)+len(e.Pads)+len(e.Resumed)+len(e.Kept)+len(e.Rejoins)+len(e.Inlines) == 0 {
+		return &noExtras
+	}
+	return new(*e)
 }
 
 // Fragment is one contiguous run of a function's new code.
@@ -49,9 +64,9 @@ type Fragment struct {
 	Align  uint32
 	// IsTwin says that the fragment belongs to the function's twin.
 	IsTwin bool
-	// Prefix must stand right before the fragment. It is what stood before the function's old entry, such as a type hash.
-	Prefix []byte
-	Bytes  []byte
+	// PrefixSize bytes must stand right before the fragment. They are those before the function's old entry, such as a type hash.
+	PrefixSize uint8
+	Bytes      []byte
 	// Pieces say where each of the bytes came from.
 	Pieces []addrmap.LocalPiece
 	Unwind unwind.Description

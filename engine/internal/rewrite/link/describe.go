@@ -18,8 +18,8 @@ func (l *Layout) Map(tables *Tables, workers parallel.Workers) *addrmap.Map {
 	arenas := make([]flat.Arena[addrmap.Piece], workers.Count())
 	workers.Each(len(l.fragments), func(worker, i int) {
 		f := l.fragments[i]
-		entry, prefix := l.index.Funcs[f.Code.Func].Addr, uint32(len(f.Prefix))
-		pieces := arenas[worker].Make(len(f.Pieces) + min(len(f.Prefix), 1))
+		entry, prefix := l.index.Funcs[f.Code.Func].Addr, uint32(f.PrefixSize)
+		pieces := arenas[worker].Make(len(f.Pieces) + int(min(prefix, 1)))
 		m.Fragments[i] = addrmap.Fragment{Function: entry, Start: f.Addr, Size: f.Size(), Pieces: pieces}
 		if prefix > 0 {
 			pieces[0], pieces = addrmap.Piece{Kind: addrmap.Copy, Old: entry - vaddr.In(prefix), New: f.Addr - vaddr.Out(prefix), OldSize: prefix, Size: prefix}, pieces[1:]
@@ -76,9 +76,9 @@ func (l *Layout) inlines() (inlines []addrmap.Inline) {
 	return inlines
 }
 
-// Frames returns what the unwind tables need to know of the fragments, and of the jumps in old code that need rules of their own.
-func (l *Layout) Frames() []unwind.Placed {
-	frames := make([]unwind.Placed, 0, len(l.fragments)+len(l.relays))
+// Frames returns what the unwind tables need to know of the fragments, and of the jumps in old code that need rules of their own. The others follow those.
+func (l *Layout) Frames(others []unwind.Placed) []unwind.Placed {
+	frames := make([]unwind.Placed, 0, len(l.fragments)+len(l.relays)+len(others))
 	for _, p := range l.fragments {
 		frames = append(frames, l.functions[p.Code.Func].frame(p.Addr, p.Size(), &p.Unwind))
 	}
@@ -88,7 +88,7 @@ func (l *Layout) Frames() []unwind.Placed {
 	for f, rest := range l.farJumps {
 		frames = append(frames, f.frame(vaddr.Unmoved(rest.Start), rest.Size(), f.RelayUnwind))
 	}
-	return frames
+	return append(frames, others...)
 }
 
 // farJumps yields each function that is forwarded by a far jump, with that jump's instructions after its first.

@@ -16,7 +16,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
-	"sync"
+	"sync/atomic"
 
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -54,8 +54,7 @@ type function struct {
 	// hostsRelay says that another function's relay overwrites some of the old code.
 	hostsRelay bool
 	// copies caches the copied pieces by old address. Few functions need that, so the first lookup fills it.
-	copies     []addrmap.Piece
-	listCopies sync.Once
+	copies atomic.Pointer[[]addrmap.Piece]
 }
 
 // NewLayout returns the layout of all the new code, whose fragments are given in address order.
@@ -170,19 +169,25 @@ func (f *function) find(symbols []asm.Symbol, old vaddr.In) vaddr.Out {
 
 // copyOf returns where the input's byte at addr was copied to, or else addr.
 func (f *function) copyOf(addr vaddr.In) vaddr.Out {
-	f.listCopies.Do(func() {
-		for i := range f.Fragments {
-			for _, p := range f.Fragments[i].Pieces {
-				if p.Kind == addrmap.Copy {
-					f.copies = append(f.copies, p.At(f.addrs[i]))
-				}
-			}
-		}
-		slices.SortFunc(f.copies, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
-	})
-	i := sort.Search(len(f.copies), func(i int) bool { return f.copies[i].Old > addr }) - 1
-	if i < 0 || addr >= f.copies[i].OldEnd() {
+	if f.copies.Load() == nil {
+		f.copies.Store(new(f.listCopies()))
+	}
+	copies := *f.copies.Load()
+	i := sort.Search(len(copies), func(i int) bool { return copies[i].Old > addr }) - 1
+	if i < 0 || addr >= copies[i].OldEnd() {
 		return vaddr.Unmoved(addr)
 	}
-	return vaddr.At(f.copies[i].New, vaddr.OffsetFrom(f.copies[i].Old, addr))
+	return vaddr.At(copies[i].New, vaddr.OffsetFrom(copies[i].Old, addr))
+}
+
+func (f *function) listCopies() (copies []addrmap.Piece) {
+	for i := range f.Fragments {
+		for _, p := range f.Fragments[i].Pieces {
+			if p.Kind == addrmap.Copy {
+				copies = append(copies, p.At(f.addrs[i]))
+			}
+		}
+	}
+	slices.SortFunc(copies, func(a, b addrmap.Piece) int { return cmp.Compare(a.Old, b.Old) })
+	return copies
 }

@@ -84,11 +84,12 @@ func TestTextOfSeveralRuns(t *testing.T) {
 	for i, size := range sizes {
 		fragments[i].Bytes = bytes.Repeat([]byte{byte(1 + i)}, size)
 	}
-	fragments[1].Prefix, fragments[3].Prefix = []byte{0xa1, 0xa2}, []byte{0xa3}
+	fragments[1].PrefixSize, fragments[3].PrefixSize = 2, 1
 	l, section := layOut(p, fragments, Options{})
 	want := bytes.Repeat([]byte{p.Index.Arch.TrapByte}, int(section.Size()))
 	for _, f := range section.Fragments {
-		copy(want[int(f.Addr-start)-len(f.Prefix):], slices.Concat(f.Prefix, f.Bytes))
+		prefix := p.Index.File.At(plantest.Addr(f.Code.Func) - vaddr.In(f.PrefixSize))[:f.PrefixSize]
+		copy(want[int(f.Addr-start)-len(prefix):], slices.Concat(prefix, f.Bytes))
 	}
 	var got []byte
 	runs := l.Text(section, l.Tables(0), Probes{})
@@ -169,7 +170,7 @@ func TestJumpTables(t *testing.T) {
 	p := plantest.New(t, caller, callee)
 	fragments := assemble(p, 0)
 	cases := []asm.Case{{New: asm.Position{Offset: 6}}, {Leaves: true, Exit: plantest.Addr(1)}, {}}
-	fragments[0].Code.Tables = []asm.Table{{Table: index.Table{Table: arch.TableOfOffsets(0)}, Cases: cases}, {Table: index.Table{Table: arch.TableOfAddresses(0)}, Cases: cases[:1]}}
+	fragments[0].Code.Extras = &asm.Extras{Tables: []asm.Table{{Table: index.Table{Table: arch.TableOfOffsets(0)}, Cases: cases}, {Table: index.Table{Table: arch.TableOfAddresses(0)}, Cases: cases[:1]}}}
 	l, _ := layOut(p, fragments, Options{})
 	want := plantest.Bytes(t, "06f0ffff 00e1ffff 00f0ffff  00000000  0620000000000000")
 	if got := l.Tables(0x3000).Bytes; !bytes.Equal(got, want) {

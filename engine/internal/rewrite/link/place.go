@@ -47,7 +47,7 @@ func Place(x *index.Index, fragments []*asm.Fragment, start vaddr.Out) Section {
 		}
 		isPlaced[i] = true
 		addr := lastLine.coolestAddress(fragment, addressAfter(fragment, next))
-		gapEnd := addr - vaddr.Out(len(fragment.Prefix))
+		gapEnd := addr - vaddr.Out(fragment.PrefixSize)
 		for isNativeEntry(x, fragment) && vaddr.Add(next, fillerAlignment(x)) < gapEnd {
 			filler, found := fillers.take(vaddr.Distance(elffile.AlignUp(next, vaddr.Out(fillerAlignment(x))), gapEnd), isPlaced)
 			if !found {
@@ -66,7 +66,7 @@ func addressAfter(fragment *asm.Fragment, free vaddr.Out) vaddr.Out {
 	if !fragment.IsEntry() {
 		free++
 	}
-	return vaddr.Out(elffile.AlignUp(uint32(free)+uint32(len(fragment.Prefix)), fragment.Align))
+	return vaddr.Out(elffile.AlignUp(uint32(free)+uint32(fragment.PrefixSize), fragment.Align))
 }
 
 // footprint returns how many bytes a fragment needs from its address on.
@@ -108,7 +108,7 @@ type fillers [largestGap + 1][]int
 
 func findFillers(x *index.Index, fragments []*asm.Fragment) (found fillers) {
 	for i, fragment := range fragments {
-		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && len(fragment.Prefix) == 0 && len(fragment.HotRuns) == 0 && x.Spread != index.Wide {
+		if size := footprint(x, fragment); size <= largestGap && isNativeEntry(x, fragment) && fragment.Align <= fillerAlignment(x) && fragment.PrefixSize == 0 && len(fragment.HotRuns) == 0 && x.Spread != index.Wide {
 			found[size] = append(found[size], i)
 		}
 	}

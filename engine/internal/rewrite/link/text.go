@@ -98,27 +98,29 @@ func (l *Layout) fill(out []byte, s Section, tables *Tables, probes Probes) {
 			gap[i] = l.index.Arch.TrapByte
 		}
 	}
-	end := 0
+	end, scratch := 0, new(asm.Fixup)
 	for _, p := range s.Fragments {
 		at := int(p.Addr - s.Start)
 		trap(out[end:at])
-		copy(out[at-len(p.Prefix):], p.Prefix)
+		if p.PrefixSize > 0 {
+			copy(out[at-int(p.PrefixSize):at], l.index.File.At(l.index.Funcs[p.Code.Func].Addr-vaddr.In(p.PrefixSize)))
+		}
 		end = at + copy(out[at:], p.Bytes)
-		l.applyFixups(p, out[at:end], tables, probes)
+		l.applyFixups(p, out[at:end], tables, probes, scratch)
 	}
 	trap(out[end:])
 }
 
-func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes) {
+// applyFixups fills in a fragment's copy in out. fix is scratch space.
+func (l *Layout) applyFixups(p Placed, out []byte, tables *Tables, probes Probes, fix *asm.Fixup) {
 	f, base := l.functions[p.Code.Func], l.index.File.Base
 	write := func(field arch.Field, site vaddr.Offset, target vaddr.Out) {
 		l.index.Arch.Write(field, out[site:], base, vaddr.At(p.Addr, site), target)
 	}
-	var fix asm.Fixup
 	for rest := p.Fixups; len(rest) > 0; {
-		switch rest = rest.Take(&fix); {
+		switch rest = rest.Take(fix); {
 		case fix.Kind == asm.ToCounting:
-			write(l.index.Arch.Probes.LinkField, fix.Site, probes.target(l.index.Arch, f.Func, &fix)-vaddr.Out(fix.Trailing))
+			write(l.index.Arch.Probes.LinkField, fix.Site, probes.target(l.index.Arch, f.Func, fix)-vaddr.Out(fix.Trailing))
 		case fix.Kind == asm.ToFragment:
 			write(l.index.Arch.BranchField, fix.Site, f.address(fix.To))
 		case fix.Kind == asm.ToResumed:
