@@ -47,21 +47,25 @@ func (t *Table) Target(data []byte, base vaddr.Base, i uint32) vaddr.In {
 	if uint64(i+1)*uint64(t.EntrySize) > uint64(len(data)) {
 		return 0
 	}
-	var distance uint32
+	var distance int64
 	switch t.EntrySize {
 	case 1:
-		distance = uint32(data[i])
+		distance = int64(data[i])
 	case 2:
-		distance = uint32(binary.LittleEndian.Uint16(data[2*i:]))
+		distance = int64(binary.LittleEndian.Uint16(data[2*i:]))
 	case 4:
-		distance = binary.LittleEndian.Uint32(data[4*i:])
+		distance = int64(binary.LittleEndian.Uint32(data[4*i:]))
 	default:
 		return pointerTarget(binary.LittleEndian.Uint64(data[8*i:]), base)
 	}
-	if unused := 32 - 8*t.EntrySize; !t.IsUnsigned {
-		distance = uint32(int32(distance<<unused) >> unused)
+	if unused := 64 - 8*t.EntrySize; !t.IsUnsigned {
+		distance = distance << unused >> unused
 	}
-	return vaddr.Add(t.Origin, distance<<t.Shift)
+	// The processor adds 64 bits, so a large distance does not wrap around into the image.
+	if distance <<= t.Shift; distance != int64(int32(distance)) {
+		return vaddr.Limit
+	}
+	return vaddr.Add(t.Origin, uint32(distance))
 }
 
 func pointerTarget(virtual uint64, base vaddr.Base) vaddr.In {

@@ -309,6 +309,9 @@ func (i Inst) isRegisterSum() bool { return i.is(0x1f000000, 0x0b000000) }
 // addsPageOffset matches the add that may complete an address.
 func (i Inst) addsPageOffset() bool { return i.is(0xffc00000, 0x91000000) }
 
+// setsZero matches a movz of 0.
+func (i Inst) setsZero() bool { return i.is(0x7fffffe0, 0x52800000) }
+
 // comparedConstant matches cmp with an immediate.
 func (i Inst) comparedConstant() (constant int32, ok bool) {
 	addend, ok := i.immediateSum()

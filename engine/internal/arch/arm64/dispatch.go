@@ -83,7 +83,7 @@ func (d *decoder) indexBound(i int, index Reg, cameFrom []int32) uint32 {
 			isChecked = true
 		case inst.Flow != arch.Next:
 			return 0
-		case isChecked && compares && word.rn() == index && limit >= 0:
+		case isChecked && compares && limit >= 0 && d.areAlike(i, index, word.rn()):
 			return uint32(limit) + 1
 		case writes.Has(index) && word.isMove():
 			index = word.rm()
@@ -92,4 +92,13 @@ func (d *decoder) indexBound(i int, index Reg, cameFrom []int32) uint32 {
 		}
 	}
 	return 0
+}
+
+// areAlike reports whether two registers are the same at instruction i, or one has just been copied to the other.
+func (d *decoder) areAlike(i int, a, b Reg) bool {
+	if a == b {
+		return true
+	}
+	last := max(d.writer(i, a), d.writer(i, b))
+	return last >= 0 && d.words[last].isMove() && only(d.words[last].rd())|only(d.words[last].rm()) == only(a)|only(b)
 }

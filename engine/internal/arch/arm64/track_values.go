@@ -192,6 +192,8 @@ func (t *tracker) step(i int, s *state) {
 		if isReplaced {
 			s.replaced |= only(orZero(word.rd()))
 		}
+	case word.setsZero(): // a null pointer, which no jump follows
+		s.set(word.rd(), 0, false)
 	case word.isConditionalSelect() && word.is64():
 		s.set(word.rd(), 0, s.computed&(only(word.rn())|only(word.rm())) != 0)
 	case word.class() == loadOrStore:
