@@ -24,6 +24,13 @@ func (p *Program) Describe(workers parallel.Workers) index.Runtime {
 		Frozen:    p.fipsCode(),
 		// The first module goes on describing the old code.
 		Fixed: vaddr.Sized(p.ModuleAddr, p.ModuleSize()),
+		IsOwn: p.isOfRuntime,
+	}
+	// Go's linker lets any package call these, by way of go:linkname.
+	for _, name := range []string{"runtime.findfunc", "runtime.findmoduledatap"} {
+		if addr, ok := p.Symbol(name); ok {
+			r.TableFinders = append(r.TableFinders, addr)
+		}
 	}
 	workers.Each(len(r.Functions), func(_, i int) { r.Functions[i] = p.describeFunc(i) })
 	p.markMethods(r.Functions)
@@ -45,6 +52,11 @@ func (p *Program) describeFunc(i int) index.RuntimeFunc {
 		described.Flags |= goFlags
 	}
 	return described
+}
+
+func (p *Program) isOfRuntime(entry vaddr.In) bool {
+	f, ok := p.FuncAt(entry)
+	return ok && (strings.HasPrefix(p.nameOf(f), "runtime.") || strings.HasPrefix(p.nameOf(f), "runtime/"))
 }
 
 // markMethods marks the functions in the types' method tables, whose addresses reflection hands out.

@@ -133,6 +133,7 @@ func (b *builder) findWhatStays() {
 	b.keepListedInTables()
 	b.keepInspected()
 	b.keepSoughtFrames()
+	b.keepTableSeekers()
 	b.findMerelyListed()
 	b.guessRelativeWords()
 	// These come last, as they act on the flags that the passes above have set.

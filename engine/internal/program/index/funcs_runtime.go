@@ -1,6 +1,10 @@
 package index
 
-import "github.com/postlink/postlink/engine/internal/base/vaddr"
+import (
+	"slices"
+
+	"github.com/postlink/postlink/engine/internal/base/vaddr"
+)
 
 // Runtime is what a language's runtime, such as Go's, knows of its own code. It stands in for relocations and unwind tables.
 type Runtime struct {
@@ -14,6 +18,10 @@ type Runtime struct {
 	// JumpTableEntries, if set, returns the places of the jump tables' entries that have no relocation.
 	// Build calls it with an index that has only Funcs and Refs so far.
 	JumpTableEntries func(*Index) []vaddr.In
+	// TableFinders are the functions that return the runtime's tables for an address of code. The new code has tables of its own.
+	TableFinders []vaddr.In
+	// IsOwn reports whether the function at an entry belongs to the runtime itself, and not to the program.
+	IsOwn func(entry vaddr.In) bool
 }
 
 // RuntimeFunc is a function that the runtime has tables for.
@@ -72,4 +80,41 @@ func (b *builder) addRuntimeJumpTables() {
 		b.addPointer(site, pointerField)
 	}
 	b.sortPointers()
+}
+
+// isStray reports whether a reference is only what a constant in the runtime's assembly happens to decode to. No symbol marks
+// such constants, and on AArch64 one word in twenty looks like an address nearby. Assembly can't know a place inside a compiled function.
+// But the place must not change, so it can't lie under the forwarding jump, nor be a label.
+func (b *builder) isStray(ref *Ref, from, to FuncID) bool {
+	f := &b.Funcs[to]
+	return f.Has(HasPCTables) && !f.Has(JumpsIndirectly) && vaddr.Distance(f.Addr, ref.Target) >= b.Arch.ForwardingBytes && !ref.Use.IsBranch() &&
+		from != None && b.Funcs[from].Immovable == NoPCTables && b.Funcs[from].Has(Unpatchable)
+}
+
+// keepTableSeekers serves a program that lists its functions by name, as libraries for mocking do. It asks for the tables of one of
+// its own functions, and takes those for the whole program's. So the asker stays, with the functions whose values it takes.
+func (b *builder) keepTableSeekers() {
+	if len(b.runtime.TableFinders) == 0 {
+		return
+	}
+	taken := map[vaddr.In]bool{}
+	for _, call := range b.refsWhere(b.Refs, func(ref *Ref) bool { return ref.Use.IsBranch() && slices.Contains(b.runtime.TableFinders, ref.Target) }) {
+		asker := b.RangeAt(call.Site)
+		if b.runtime.IsOwn(b.Funcs[asker].Addr) {
+			continue
+		}
+		b.keepInPlace(asker, AddressCompared)
+		for _, ref := range b.RefsOf(asker) {
+			if ref.Use == Address || ref.Use == Read {
+				taken[ref.Target] = true
+				b.keepInPlace(ref.Func, AddressCompared)
+			}
+		}
+	}
+	if len(taken) == 0 {
+		return
+	}
+	for _, value := range b.refsWhere(b.Pointers, func(ref *Ref) bool { return taken[b.SlotOf(ref)] }) {
+		b.keepInPlace(value.Func, AddressCompared)
+	}
 }

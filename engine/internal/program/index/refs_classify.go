@@ -96,6 +96,7 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 		// The large code model finds the GOT by adding a constant to the function's own address. That constant is not
 		// patched, so the address must not be either.
 		ref.Func = None
+	case b.isStray(ref, from, id):
 	case ref.Use == Read || ref.Use == Write:
 		b.keepBytes(id, DataInCode)
 	case ref.Func != None:
