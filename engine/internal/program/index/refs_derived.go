@@ -2,6 +2,7 @@ package index
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -36,9 +37,12 @@ func (b *builder) gatherDerived(workers []decodeWorker) {
 
 // DerivedIn returns the derived references from a span of code.
 func (x *Index) DerivedIn(span vaddr.InRange) []Ref {
-	first, _ := slices.BinarySearchFunc(x.Derived, Ref{Site: span.Start}, bySite)
-	count, _ := slices.BinarySearchFunc(x.Derived[first:], Ref{Site: span.End}, bySite)
-	return x.Derived[first : first+count]
+	found := x.Derived[sort.Search(len(x.Derived), func(i int) bool { return x.Derived[i].Site >= span.Start }):]
+	count := 0
+	for count < len(found) && found[count].Site < span.End {
+		count++
+	}
+	return found[:count]
 }
 
 // reachedBy returns a range's references along with its derived ones, in order.
