@@ -62,16 +62,7 @@ func TestOutsideModule(t *testing.T) {
 		}
 		w.wantText(strings.Join(built, " "), "//cmd/postlink:", "//cmd/postlink-cc:")
 	})
-	w.step("a go_binary", func(w workspace) {
-		output := func(target string) string {
-			return w.bazel("run", "-c", "opt", "@postlink//examples/go:"+target, "--", filepath.Join(source, "README.md"))
-		}
-		want := output("words")
-		if got := output("fast"); got != want || got == "" {
-			w.t.Errorf("printed\n%swant\n%s", got, want)
-		}
-		w.wantSection("bazel-bin/external/postlink~/examples/go/fast", ".gopclntab.postlink", true)
-	})
+	w.step("a go_binary", func(w workspace) { testGoBinary(w, source, "@postlink", "bazel-bin/external/postlink~") })
 	w.step("feeds Go", testFeedsGo)
 	w.step("as it is committed", func(w workspace) {
 		runsOptimized(w, "fast")
