@@ -214,7 +214,8 @@ func (c *checker) checkOtherSegments() error {
 				want.Paddr = want.Vaddr
 			}
 		case want.Memsz == 0 || kind == elf.PT_GNU_STACK:
-		case want.Filesz == 0:
+		// The loader reads only the address of this one. Where it starts with .tbss, mold 1.10 gives it the offset 0.
+		case want.Filesz == 0, kind == elf.PT_GNU_RELRO && want.Off == 0:
 			want.Off = after[i].Off
 		case home != nil && slices.Contains(c.evicted, home):
 			now := c.kept[home.Index]
