@@ -25,19 +25,23 @@ type Code struct {
 // New returns the report on the binary of the given name, without the parts that AddHotCode, AddHeat and AddData fill in.
 func New(binary string, c Code) *Report {
 	x, matched := c.Index, c.Matched
+	// mold gives each entry of the PLT a function's symbol.
+	executed := slices.DeleteFunc(slices.Clone(matched.Functions), func(f match.Function) bool {
+		return f.Graph == nil && x.File.SectionAt(x.Funcs[f.ID].Addr).IsPLT()
+	})
 	r := &Report{
-		Binary: binary, Base: uint64(x.File.Base), Executed: len(matched.Functions), Moved: c.Moved,
+		Binary: binary, Base: uint64(x.File.Base), Executed: len(executed), Moved: c.Moved,
 		TakenBranches: c.TakenBranches, Matching: matchingOf(matched), Notes: relocationNotes(x, matched),
 	}
-	for i := range matched.Functions {
-		f := &matched.Functions[i]
+	for i := range executed {
+		f := &executed[i]
 		if f.Graph == nil {
 			r.Left = append(r.Left, LeftFunction{newSymbol(x, x.NameOf(f.ID)), f.Counts.Entries, f.Immovable.String(), f.Immovable.Fix()})
 		}
 	}
 	r.HotPages.Before = executedPages(x, matched)
 	if c.Moved > 0 {
-		r.Share = movedShare(x, matched.Functions)
+		r.Share = movedShare(x, executed)
 	}
 	slices.SortStableFunc(r.Left, func(a, b LeftFunction) int { return cmp.Compare(b.Calls, a.Calls) })
 	r.addInlined(x, c.Inlining)

@@ -63,7 +63,10 @@ func (b *builder) usersOf(addresses map[vaddr.In]bool) (users []FuncID) {
 		}
 	}
 	for _, site := range b.sitesOf(wanted) {
-		users = append(users, b.Owner(b.RangeAt(site)))
+		// The PLT only passes the call on, and reads the slots of all other functions too.
+		if !b.isInPLT(site) {
+			users = append(users, b.Owner(b.RangeAt(site)))
+		}
 	}
 	return slices.Compact(users)
 }
