@@ -91,13 +91,15 @@ func (b *builder) isStray(ref *Ref, from, to FuncID) bool {
 		from != None && b.Funcs[from].Immovable == NoPCTables && b.Funcs[from].Has(Unpatchable)
 }
 
-// keepTableSeekers serves a program that lists its functions by name, as libraries for mocking do. It asks for the tables of one of
-// its own functions, and takes those for the whole program's. So the asker stays, with the functions whose values it takes.
+// keepTableSeekers serves a program that asks the runtime for its tables. The asker stays, in case it asks about itself.
+//
+// One that takes a function's value to ask with is after the list of all functions, as libraries for mocking are. It can then
+// find any entry by name, and patch, copy or decode the code there. So none of the runtime's code may change.
 func (b *builder) keepTableSeekers() {
 	if len(b.runtime.TableFinders) == 0 {
 		return
 	}
-	taken := map[vaddr.In]bool{}
+	taken, takesFunction := map[vaddr.In]bool{}, false
 	for _, call := range b.refsWhere(b.Refs, func(ref *Ref) bool { return ref.Use.IsBranch() && slices.Contains(b.runtime.TableFinders, ref.Target) }) {
 		asker := b.RangeAt(call.Site)
 		if b.runtime.IsOwn(b.Funcs[asker].Addr) {
@@ -106,15 +108,11 @@ func (b *builder) keepTableSeekers() {
 		b.keepInPlace(asker, AddressCompared)
 		for _, ref := range b.RefsOf(asker) {
 			if ref.Use == Address || ref.Use == Read {
-				taken[ref.Target] = true
-				b.keepInPlace(ref.Func, AddressCompared)
+				taken[ref.Target], takesFunction = true, takesFunction || ref.Func != None
 			}
 		}
 	}
-	if len(taken) == 0 {
-		return
-	}
-	for _, value := range b.refsWhere(b.Pointers, func(ref *Ref) bool { return taken[b.SlotOf(ref)] }) {
-		b.keepInPlace(value.Func, AddressCompared)
+	if takesFunction || len(taken) > 0 && slices.ContainsFunc(b.Pointers, func(ref Ref) bool { return ref.Func != None && taken[b.SlotOf(&ref)] }) {
+		b.keepBytesIn(b.runtime.Code)
 	}
 }
