@@ -88,7 +88,7 @@ func (w amd64Worker) passSimple(r *run, s *sweep, from uint32, stopped bool) (ui
 		expected := w.expected[end-4 : end]
 		binary.LittleEndian.PutUint32(expected, after>>unused<<unused|binary.LittleEndian.Uint32(expected)&(1<<unused-1))
 		now := vaddr.Add(r.now, end+uint32(int32(after)>>unused))
-		if w.callsAnew(old, now) {
+		if called := w.calledAnewAt(old, now); called != nil && *called {
 			continue
 		}
 		if err := w.checkDirectBranch(r, s.startBefore(mark)-first, old, now); err != nil {
@@ -116,7 +116,7 @@ func (w amd64Worker) checkDirectBranch(r *run, at uint32, old vaddr.In, now vadd
 	if same(old, now) && r.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(vaddr.Add(r.old, at), old)) {
 		return nil
 	}
-	return w.checkCopiedBranch(vaddr.Add(r.now, at), old, now, r.moved)
+	return w.checkCopiedBranch(vaddr.Add(r.old, at), vaddr.Add(r.now, at), old, now, r.moved)
 }
 
 // checkOperands checks the fields that may hold an address. It accepts a change to one by copying it to w.expected.

@@ -158,7 +158,7 @@ func (w *arm64Worker) checkFarCall(r *run, site vaddr.Out, far farBranch) error 
 		return w.faultOut(site, "stands for a call at %#x, where the input has none", r.old)
 	}
 	callee := a64.Target(call, r.old)
-	if err := w.checkCopiedBranch(site, callee, far.target, r.moved); err != nil {
+	if err := w.checkCopiedBranch(r.old, site, callee, far.target, r.moved); err != nil {
 		return err
 	}
 	if w.useOfScratch(callee).survives && w.useOfScratch(r.old+a64.Size).isRead {

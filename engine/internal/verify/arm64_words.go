@@ -139,7 +139,7 @@ func (w *arm64Worker) compareBranch(s *site) error {
 	if same(old, now) && s.run.moved == nil && (!w.overwritten.Has(old) || w.shareFunction(s.old, old)) {
 		return nil
 	}
-	return w.checkCopiedBranch(s.now, old, now, s.run.moved)
+	return w.checkCopiedBranch(s.old, s.now, old, now, s.run.moved)
 }
 
 // checkEmptyCall shows that a call of the next instruction does nothing, wherever it stands.

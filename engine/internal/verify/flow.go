@@ -94,24 +94,30 @@ func (c *checker) checkBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near 
 	return c.faultOut(site, "leads to %s, but in the input to %s", c.describeOut(now), c.describe(old))
 }
 
-// checkCopiedBranch is checkBranch for a call, or for a jump that was not encoded anew.
-func (w *worker) checkCopiedBranch(site vaddr.Out, old vaddr.In, now vaddr.Out, near *function) error {
-	if w.callsAnew(old, now) {
-		return nil
+// checkCopiedBranch is checkBranch for a call, or for a jump that was not encoded anew. from is its place in the input.
+func (w *worker) checkCopiedBranch(from vaddr.In, site vaddr.Out, old vaddr.In, now vaddr.Out, near *function) error {
+	called := w.calledAnewAt(old, now)
+	if called == nil {
+		return w.checkBranch(site, old, now, near)
 	}
-	return w.checkBranch(site, old, now, near)
+	*called = *called || !w.loopsToEntry(from, old)
+	return nil
 }
 
-// callsAnew reports whether a branch has gone from a function's old entry to its new one, and notes that.
+// calledAnewAt returns a function's element of calledAnew if a branch has gone from its old entry to its new one, or else nil.
 // checkMovedCode shows once for each function that its new entry does what the old one did.
-func (w *worker) callsAnew(old vaddr.In, now vaddr.Out) bool {
+func (w *worker) calledAnewAt(old vaddr.In, now vaddr.Out) *bool {
 	if same(old, now) || now == 0 {
-		return false
+		return nil
 	}
-	slot := w.entries.find(old)
-	if w.entries[slot].now != now {
-		return false
+	if slot := w.entries.find(old); w.entries[slot].now == now {
+		return &w.calledAnew[slot]
 	}
-	w.calledAnew[slot] = true
-	return true
+	return nil
+}
+
+// loopsToEntry reports whether a branch is a function's jump to its own start, which is no call. In Go it may be one: see checkGoRestarts.
+func (c *checker) loopsToEntry(from, entry vaddr.In) bool {
+	f := c.ownerAt(from)
+	return f != nil && f.home.Start == entry && !f.isGo && !c.machine.decode(c.in.At(from)).isCall()
 }
