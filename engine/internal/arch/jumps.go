@@ -110,7 +110,7 @@ type Context struct {
 	StoredLabels func(addr vaddr.In, whole bool) []int
 	// IsWritable reports whether the program may change the data at addr.
 	IsWritable func(addr vaddr.In) bool
-	// NeverReturns reports whether a call of addr is known not to come back.
+	// NeverReturns reports whether a call of addr, or through the GOT slot there, is known not to come back.
 	NeverReturns func(addr vaddr.In) bool
 	// Absolute says that the program has a fixed address, so that a plain number may be an address.
 	Absolute bool

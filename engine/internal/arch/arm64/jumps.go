@@ -1,6 +1,8 @@
 package arm64
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -77,10 +79,30 @@ func (d *decoder) findSwitchSites() (sites []*switchSite) {
 }
 
 func (p *prover) returns(i int) likelihood {
-	if inst := &p.listing.Insts[i]; inst.Flow == arch.Call && p.NeverReturns(inst.Target) {
+	if callee, ok := p.calleeOrSlot(i); ok && p.NeverReturns(callee) {
 		return never
 	}
 	return surely
+}
+
+// calleeOrSlot returns the target of the call i, or the word that its block loads the target from, as code does with -fno-plt.
+func (p *prover) calleeOrSlot(i int) (vaddr.In, bool) {
+	if inst := &p.listing.Insts[i]; inst.Flow == arch.Call {
+		return inst.Target, true
+	}
+	load := p.writer(i, p.words[i].rn())
+	if load < 0 {
+		return 0, false
+	}
+	a, isAccess := p.words[load].access()
+	if !isAccess || !a.isLoad || !a.isWord() || a.count != 1 || a.index != noReg || a.base == noReg || a.writesBack {
+		return 0, false
+	}
+	page := p.writer(load, a.base)
+	if page < 0 || !p.words[page].loadsPage(p.addr(page)) || slices.Max(p.tracker.blockAt[page+1:i+1]) != 0 {
+		return 0, false
+	}
+	return p.target(page) + vaddr.In(a.offset), true
 }
 
 func (*prover) seesOnlyAddresses() bool { return false }

@@ -136,7 +136,7 @@ func (t *tracker) findBlocks(entries []int) {
 		}
 		if i+1 == len(t.words) {
 			t.concerns[i] |= endsBlock
-		} else if !t.follows(i+1) || inst.Flow == arch.Call && t.client.returns(i) == never {
+		} else if !t.follows(i+1) || inst.Flow.IsCall() && t.client.returns(i) == never {
 			t.startBlock(i + 1)
 		}
 	}
