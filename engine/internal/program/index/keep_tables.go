@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
@@ -30,9 +31,10 @@ func isCustomSection(s *elffile.Section) bool {
 
 // keepListedInTables keeps in place the functions that tables list.
 func (b *builder) keepListedInTables() {
+	variables := sync.OnceValue(b.customVariables)
 	for _, section := range b.File.Loaded {
 		if isCustomSection(section) && !isPatchTable(section) {
-			b.keepPointedInto(section)
+			b.keepPointedInto(section, variables)
 		}
 	}
 	if !b.HasRelocations {
@@ -51,12 +53,12 @@ func (b *builder) keepListedInTables() {
 // keepPointedInto keeps the functions that a custom section points into. Even a pointer to an entry counts if the
 // section may have offsets from that entry beside it, as LLVM's stack maps do. That is assumed if the section holds
 // more than pointers and has a dot in its name. Without a dot it has __start_ and __stop_ symbols, and keepInspected
-// sees how the program uses it.
-func (b *builder) keepPointedInto(section *elffile.Section) {
+// sees how the program uses it. So it does for the variables that a program puts there, as CPython does with its allocators' table.
+func (b *builder) keepPointedInto(section *elffile.Section, variables func() []vaddr.InRange) {
 	cells := cellsIn(b.cells, vaddr.Between(section.Start(), section.End()))
 	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
 	for _, c := range cells {
-		if id := b.RangeAt(c.value); id != None && (mayHaveOffsets || b.Funcs[id].Addr != c.value) {
+		if id := b.RangeAt(c.value); id != None && (b.Funcs[id].Addr != c.value || mayHaveOffsets && !isInAny(variables(), c.place)) {
 			b.keepInPlace(id, InUnknownTable)
 		}
 	}
@@ -70,6 +72,22 @@ func (b *builder) keepPointedInto(section *elffile.Section) {
 			b.keepInPlace(b.RangeAt(ref.Target), InUnknownTable)
 		}
 	}
+}
+
+// customVariables returns what the symbols of variables cover in custom sections, in order.
+func (b *builder) customVariables() (spans []vaddr.InRange) {
+	for i := range b.File.Symbols.List {
+		sym := &b.File.Symbols.List[i]
+		if home := b.File.Home(sym); sym.Type() == elf.STT_OBJECT && home != nil && isCustomSection(home) {
+			spans = append(spans, vaddr.Between(b.File.Address(sym.Value), b.File.Address(min(sym.Value+sym.Size, home.Addr+home.Size))))
+		}
+	}
+	return vaddr.Merge(spans)
+}
+
+func isInAny(spans []vaddr.InRange, addr vaddr.In) bool {
+	i := sort.Search(len(spans), func(i int) bool { return spans[i].End > addr })
+	return i < len(spans) && spans[i].Has(addr)
 }
 
 // unrelocatedPlaces returns the addresses in code that tables may hold where no relocation shows it.
