@@ -54,9 +54,14 @@ func (p *Program) describeFunc(i int) index.RuntimeFunc {
 	return described
 }
 
-func (p *Program) isOfRuntime(entry vaddr.In) bool {
+// isOfRuntime looks through inlining: with a profile, the compiler copies even runtime.FuncForPC into its callers.
+func (p *Program) isOfRuntime(entry, addr vaddr.In) bool {
 	f, ok := p.FuncAt(entry)
-	return ok && (strings.HasPrefix(p.nameOf(f), "runtime.") || strings.HasPrefix(p.nameOf(f), "runtime/"))
+	if !ok {
+		return false
+	}
+	name := p.sourceNameAt(f, vaddr.OffsetFrom(entry, addr))
+	return strings.HasPrefix(name, "runtime.") || strings.HasPrefix(name, "runtime/")
 }
 
 // markMethods marks the functions in the types' method tables, whose addresses reflection hands out.

@@ -140,3 +140,18 @@ func (p *Program) InlineTree(f Func) (tree []InlinedCall, ok bool) {
 	data := p.content(Slice{Addr: p.Module.GoFunc + uint64(f.FuncData[FuncDataInlTree]), Len: uint64(count)}, uint64(unsafe.Sizeof(InlinedCall{})))
 	return flat.Records[InlinedCall](data), data != nil
 }
+
+// sourceNameAt returns the name of the innermost function that was inlined at an offset, or else f's own.
+func (p *Program) sourceNameAt(f Func, offset vaddr.Offset) string {
+	tree, _ := p.InlineTree(f)
+	for end, node := range PCValues(p.PCTab, f.PCDataOffset(PCDataInlTreeIndex), p.Quantum) {
+		if offset >= end {
+			continue
+		}
+		if node >= 0 && int(node) < len(tree) {
+			return p.NameAt(tree[node].NameOff)
+		}
+		break
+	}
+	return p.nameOf(f)
+}

@@ -1,10 +1,6 @@
 package index
 
-import (
-	"slices"
-
-	"github.com/postlink/postlink/engine/internal/base/vaddr"
-)
+import "github.com/postlink/postlink/engine/internal/base/vaddr"
 
 // Runtime is what a language's runtime, such as Go's, knows of its own code. It stands in for relocations and unwind tables.
 type Runtime struct {
@@ -20,8 +16,8 @@ type Runtime struct {
 	JumpTableEntries func(*Index) []vaddr.In
 	// TableFinders are the functions that return the runtime's tables for an address of code. The new code has tables of its own.
 	TableFinders []vaddr.In
-	// IsOwn reports whether the function at an entry belongs to the runtime itself, and not to the program.
-	IsOwn func(entry vaddr.In) bool
+	// IsOwn reports whether the code at addr, in the function at entry, comes from the runtime's source and not from the program's.
+	IsOwn func(entry, addr vaddr.In) bool
 }
 
 // RuntimeFunc is a function that the runtime has tables for.
@@ -80,39 +76,4 @@ func (b *builder) addRuntimeJumpTables() {
 		b.addPointer(site, pointerField)
 	}
 	b.sortPointers()
-}
-
-// isStray reports whether a reference is only what a constant in the runtime's assembly happens to decode to. No symbol marks
-// such constants, and on AArch64 one word in twenty looks like an address nearby. Assembly can't know a place inside a compiled function.
-// But the place must not change, so it can't lie under the forwarding jump, nor be a label.
-func (b *builder) isStray(ref *Ref, from, to FuncID) bool {
-	f := &b.Funcs[to]
-	return f.Has(HasPCTables) && !f.Has(JumpsIndirectly) && vaddr.Distance(f.Addr, ref.Target) >= b.Arch.ForwardingBytes && !ref.Use.IsBranch() &&
-		from != None && b.Funcs[from].Immovable == NoPCTables && b.Funcs[from].Has(Unpatchable)
-}
-
-// keepTableSeekers serves a program that asks the runtime for its tables. The asker stays, in case it asks about itself.
-//
-// One that takes a function's value to ask with is after the list of all functions, as libraries for mocking are. It can then
-// find any entry by name, and patch, copy or decode the code there. So none of the runtime's code may change.
-func (b *builder) keepTableSeekers() {
-	if len(b.runtime.TableFinders) == 0 {
-		return
-	}
-	taken, takesFunction := map[vaddr.In]bool{}, false
-	for _, call := range b.refsWhere(b.Refs, func(ref *Ref) bool { return ref.Use.IsBranch() && slices.Contains(b.runtime.TableFinders, ref.Target) }) {
-		asker := b.RangeAt(call.Site)
-		if b.runtime.IsOwn(b.Funcs[asker].Addr) {
-			continue
-		}
-		b.keepInPlace(asker, AddressCompared)
-		for _, ref := range b.RefsOf(asker) {
-			if ref.Use == Address || ref.Use == Read {
-				taken[ref.Target], takesFunction = true, takesFunction || ref.Func != None
-			}
-		}
-	}
-	if takesFunction || len(taken) > 0 && slices.ContainsFunc(b.Pointers, func(ref Ref) bool { return ref.Func != None && taken[b.SlotOf(&ref)] }) {
-		b.keepBytesIn(b.runtime.Code)
-	}
 }

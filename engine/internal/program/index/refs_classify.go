@@ -123,6 +123,15 @@ func (b *builder) classify(ref *Ref, from FuncID) {
 	}
 }
 
+// isStray reports whether a reference is only what a constant in the runtime's assembly happens to decode to. No symbol marks
+// such constants, and on AArch64 one word in twenty looks like an address nearby. Assembly can't know a place inside a compiled function.
+// But the place must not change, so it can't lie under the forwarding jump, nor be a label.
+func (b *builder) isStray(ref *Ref, from, to FuncID) bool {
+	f := &b.Funcs[to]
+	return f.Has(HasPCTables) && !f.Has(JumpsIndirectly) && vaddr.Distance(f.Addr, ref.Target) >= b.Arch.ForwardingBytes && !ref.Use.IsBranch() &&
+		from != None && b.Funcs[from].Immovable == NoPCTables && b.Funcs[from].Has(Unpatchable)
+}
+
 // classifyPadding handles an address between two ranges. The program may mean the end of the one before, or work out
 // the start of the one after.
 func (b *builder) classifyPadding(ref *Ref, from FuncID) {
