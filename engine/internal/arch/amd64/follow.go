@@ -217,7 +217,11 @@ func (f *follower) overwritesWord() bool {
 	if offset < 0 || f.memory.Index != NoReg || f.Access() != Write || f.merges() {
 		return false
 	}
-	return offset == 0 || offset < f.vectorSize() && f.storesWholeVector()
+	if f.storesWholeVector() {
+		return offset < f.vectorSize()
+	}
+	// For AVX-512's narrower stores, such as vmovss and vpmovqd, vectorMemory does not know the displacement's scale.
+	return offset == 0 && !f.isEVEX()
 }
 
 func (f *follower) copy(to, from operand) {

@@ -74,7 +74,7 @@ func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, p *arch
 	step.IsLocal, step.Offset = i.IsShortBranch(), 0
 	step.Enters = (i.Flow == IndirectCall || i.Flow == IndirectJump) && i.branchesTo(code, p)
 	if p.Reg != arch.Displacement && step.Effect&(arch.ReadsThrough|arch.WritesThrough) != 0 {
-		step.Offset = int32(i.Disp(code))
+		step.Offset = int32(i.memoryFor(code, p).Disp)
 	}
 	switch {
 	case step.Effect&arch.StoresGlobally != 0:

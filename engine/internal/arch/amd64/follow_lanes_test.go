@@ -64,7 +64,7 @@ func TestWordsMoveAsOnTheProcessor(t *testing.T) {
 	for _, source := range sources {
 		text += fmt.Sprintf("TRY(%q)\n", strings.ReplaceAll(source, "%", "%%"))
 	}
-	run := exec.Command("sh", "-c", `gcc -xc - -o "$0" && "$0"`, program)
+	run := exec.Command("sh", "-c", `gcc -xc - -o "$0" && if grep -qw avx2 /proc/cpuinfo; then "$0"; else qemu-x86_64 -cpu max "$0"; fi`, program)
 	run.Stdin = strings.NewReader(text + "}")
 	out, err := run.CombinedOutput()
 	lines := strings.Split(strings.TrimSpace(string(out)), "\n")

@@ -63,6 +63,10 @@ func TestAValueIsFollowedThroughVectors(t *testing.T) {
 		{"vshufi64x2 $0x1b, %zmm1, %zmm0, %zmm0", "62f3fd4843c11b", in(xmm1, 24), in(xmm0, 40)},
 		{"vporq 8(%rdi){1to8}, %zmm1, %zmm0", "62f1f558eb4701", in(RDI, 8), in(xmm0, 48)},
 		{"vpcmpuq $1, %zmm1, %zmm1, %k0", "62f3f5481ec101", in(xmm0, 8), in(xmm0, 8)},
+		{"vpexpandq 8(%rdi), %zmm0{%k1}", "62f2fd49894701", in(RDI, 8), in(xmm0, 16)},
+		{"vmovss %xmm16, 4(%rsp)", "62e17e0811442401", in(RSP, 16), in(RSP, 16)},
+		{"vpmovqd %zmm0, 32(%rsp)", "62f27e4835442401", in(RSP, 64), in(RSP, 64)},
+		{"vpmaskmovq %ymm0, %ymm1, (%rsp)", "c4e2f58e0424", in(RSP, 0), in(RSP, 0)},
 		{"vzeroupper", "c5f877", in(xmm0, 8), in(xmm0, 8)},
 		{"mov -8(%rdi,%rcx,8), %rax", "488b44cff8", in(RDI, 0), arch.Path{Reg: RAX}},
 	} {
@@ -103,5 +107,14 @@ func TestOnlyAStoreThatCoversASlotEndsItsValue(t *testing.T) {
 		if after, _, _ := inst.follow(code, slot, nil); slices.Contains(after, slot) != c.survives {
 			t.Errorf("after %s, the value in -8(%%rbp) is at %+v", c.name, after)
 		}
+	}
+}
+
+func TestTheOffsetOfAWideAccessIsScaled(t *testing.T) {
+	inst, code := decodeHex(t, "62f1fe486f4702") // vmovdqu64 128(%rdi), %zmm0
+	path, step := arch.Path{Reg: RDI}, arch.Step{}
+	_, step.Effect, _ = inst.follow(code, path, nil)
+	if inst.describeStep(code, 0, 0, &path, &step); step.Effect != arch.ReadsThrough || step.Offset != 128 {
+		t.Errorf("the step is %+v", step)
 	}
 }

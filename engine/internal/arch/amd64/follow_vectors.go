@@ -91,7 +91,7 @@ func wordAt(offset, size int64) wordSet {
 func (f *follower) followExtraction() bool {
 	start, size, isScalar, isPacked := int64(0), f.partSize(), false, false
 	switch op, prefix := f.vectorOpcode(), f.mandatoryPrefix(); {
-	case f.storesWholeVector(), op == 0x382e, op == 0x382f, op == 0x388e: // vmaskmov
+	case f.storesWholeVector(), f.storesByMask():
 	case op == 0x0f11 && prefix == withF2, op == 0x0f13, op == 0x0fd6 && prefix == with66: // movsd, movlps, movq
 	case op == 0x0f17: // movhps
 		start = pointerSize
@@ -159,7 +159,13 @@ const maskNumber, broadcast, zeroing = 0x07, 0x10, 0x80
 // merges reports whether a mask may leave words of the destination as they are.
 func (f *follower) merges() bool {
 	options := f.evexOptions(f.code)
-	return options&maskNumber != 0 && options&zeroing == 0
+	return options&maskNumber != 0 && options&zeroing == 0 || f.storesByMask()
+}
+
+// storesByMask matches the stores of vmaskmov and vpmaskmov, whose mask is a vector.
+func (i *Inst) storesByMask() bool {
+	op := i.vectorOpcode()
+	return op == 0x382e || op == 0x382f || op == 0x388e
 }
 
 func (i *Inst) evexOptions(code []byte) uint8 {
@@ -174,11 +180,12 @@ func (i *Inst) vectorMemory(code []byte) Memory {
 	plain := *i
 	plain.opcodeMap = map0F
 	m, _ := plain.Memory(code)
-	scale := i.partSize()
-	if isGather := i.operation().traits&vectorIndex != 0; isGather || i.evexOptions(code)&broadcast != 0 {
-		if scale = 4 << oneIf(i.wide()); isGather {
-			m.Index, m.Scale = NoReg, 1
-		}
+	scale, isGather := i.partSize(), i.operation().traits&vectorIndex != 0
+	if isGather {
+		m.Index, m.Scale = NoReg, 1
+	}
+	if isGather || i.evexOptions(code)&broadcast != 0 || i.vectorOpcode()&^3 == 0x3888 { // vpexpandq, vpcompressq
+		scale = 4 << oneIf(i.wide())
 	}
 	if i.isEVEX() && i.DispSize == 1 {
 		m.Disp *= scale

@@ -116,12 +116,13 @@ type structures struct {
 func (i Inst) structures() (s structures, hasWords bool) {
 	half := wordSize * int32(i.bits(30, 1))
 	if i.bit(24) { // one element of each register
-		s = structures{registers: int32(i.bits(13, 1)<<1|i.bits(21, 1)) + 1, size: wordSize}
+		s = structures{registers: int32(i.bits(13, 1)<<1|i.bits(21, 1)) + 1, size: 1 << i.bits(14, 2), start: half}
 		if s.fills = i.bits(14, 2) == 3; s.fills {
-			return s, i.bits(10, 2) == 3
+			s.size, s.start = 1<<i.bits(10, 2), 0
+		} else if s.size == 4 && i.bit(10) {
+			s.size = wordSize
 		}
-		s.start = half
-		return s, i.bits(14, 2) == 2 && i.bits(10, 3) == 1
+		return s, s.size == wordSize
 	}
 	s = structures{registers: [16]int32{0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}[i.bits(12, 4)], size: wordSize + half, isInterleaved: !i.bit(13)}
 	return s, !s.isInterleaved || i.bits(10, 2) == 3

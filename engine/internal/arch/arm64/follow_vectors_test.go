@@ -41,6 +41,8 @@ func TestAValueIsFollowedThroughVectors(t *testing.T) {
 		{"ld3 {v0.2d, v1.2d, v2.2d}, [x2]", at(2, 40), []arch.Path{v(2, 1)}},
 		{"ld2 {v0.4s, v1.4s}, [x2]", at(2, 16), nil},
 		{"ld1 {v0.d}[1], [x2]", at(2, 0), []arch.Path{v(0, 1)}},
+		{"ld1 {v0.s}[1], [x2], #4", at(2, 12), []arch.Path{at(2, 8)}},
+		{"ld2r {v0.8h, v1.8h}, [x2], #4", at(2, 12), []arch.Path{at(2, 8)}},
 		{"ld1r {v0.2d}, [x2]", at(2, 0), []arch.Path{v(0, 0), v(0, 1)}},
 		{"st2 {v0.2d, v1.2d}, [sp]", v(1, 1), []arch.Path{at(sp, 24)}},
 		{"st1 {v0.d}[1], [sp]", v(0, 1), []arch.Path{at(sp, 0)}},
