@@ -38,11 +38,12 @@ func (b *builder) gatherDerived(workers []decodeWorker) {
 // DerivedIn returns the derived references from a span of code.
 func (x *Index) DerivedIn(span vaddr.InRange) []Ref {
 	found := x.Derived[sort.Search(len(x.Derived), func(i int) bool { return x.Derived[i].Site >= span.Start }):]
-	count := 0
-	for count < len(found) && found[count].Site < span.End {
-		count++
+	// Most spans have few or none, so the search for the end starts nearby.
+	most := 1
+	for most < len(found) && found[most].Site < span.End {
+		most *= 2
 	}
-	return found[:count]
+	return found[:sort.Search(min(most, len(found)), func(i int) bool { return found[i].Site >= span.End })]
 }
 
 // reachedBy returns a range's references along with its derived ones, in order.
