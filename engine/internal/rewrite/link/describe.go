@@ -76,7 +76,8 @@ func (l *Layout) inlines() (inlines []addrmap.Inline) {
 	return inlines
 }
 
-// Frames returns what the unwind tables need to know of the fragments, and of the jumps in old code that need rules of their own. The others follow those.
+// Frames returns what the unwind tables need to know of the fragments, and of the jumps in old code that need rules of their own.
+// It appends others, which spares the caller a copy.
 func (l *Layout) Frames(others []unwind.Placed) []unwind.Placed {
 	frames := make([]unwind.Placed, 0, len(l.fragments)+len(l.relays)+len(others))
 	for _, p := range l.fragments {
