@@ -246,6 +246,10 @@ func (f *follower) store(a *access, value arch.Path, offset int32) {
 	}
 	if frame, start, ok := f.placeInFrame(a.base); ok {
 		f.add(value.Behind(frame, int64(start+offset)))
+		// A loop may go on to walk an array with the same register.
+		walked, fits := value.Behind(a.base, int64(offset))
+		walked.Stale = true
+		f.add(walked, fits && offset == 0 && !a.writesBack)
 	}
 	if value.Depth == 0 {
 		f.Effect |= arch.Escapes

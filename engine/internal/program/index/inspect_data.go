@@ -133,7 +133,7 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 	case o.End-o.Start == 8:
 		end = o.End
 	case o.End == 0 && ref.Use == Address: // such as the first value of a local structure, which has no symbol
-		end = ref.Target + arch.LargestOffset
+		end, table = ref.Target+arch.LargestOffset, b.unnamedArray(ref.Target, cells)
 	case ref.Use == Read && ref.Lead > 0 && cells[len(cells)-1].place >= end && !b.isSlot(ref.Target):
 		end = vaddr.Add(ref.Target, b.Arch.LoadSize(b.File.At(ref.Site-vaddr.In(ref.Lead))))
 		return cellsIn(cells, vaddr.Between(ref.Target, end)), vaddr.InRange{}
@@ -144,6 +144,27 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 	cells = cellsIn(cells, vaddr.Between(max(start, table.Start), end))
 	behind := len(cellsIn(cells, vaddr.Between(0, ref.Target)))
 	return cells[:min(len(cells), behind+few)], table
+}
+
+// unnamedArray returns the run of close cells at addr, if that is too long to follow each. Such is the first value of a local array.
+func (b *builder) unnamedArray(addr vaddr.In, cells []cell) vaddr.InRange {
+	array, section := vaddr.Between(addr, addr), b.File.SectionAt(addr)
+	if section == nil || b.isSlot(addr) {
+		return vaddr.InRange{}
+	}
+	for _, c := range cellsIn(cells, vaddr.Between(max(section.Start()+pointerSize, addr)-pointerSize, section.End())) {
+		isNamed := b.objectAt(c.place).End != 0
+		if c.place < addr && !isNamed && len(cellsIn(cells, vaddr.Sized(addr, 1))) == 0 { // a loop may point at an element's second field
+			array.Start = c.place
+		} else if c.place >= addr && (isNamed || c.place >= array.End+arch.LargestOffset) {
+			break
+		}
+		array.End = max(array.End, c.place+pointerSize)
+	}
+	if array.Size() <= arch.LargestOffset {
+		return vaddr.InRange{}
+	}
+	return array
 }
 
 // isArray reports whether the first cells of an object repeat as those of an array's elements do.

@@ -132,6 +132,7 @@ func (b *builder) followFrom(id FuncID, from *sources, f *follower, found *findi
 			}
 		}
 	}
+	found.addLocalArrays(f)
 }
 
 // offsetsMet returns the offsets from the address in a field at which the code may load something. With only a few
@@ -160,12 +161,14 @@ func (b *builder) isNamedPlace(addr vaddr.In) bool {
 
 // add follows one address.
 func (found *findings) add(b *builder, f *follower, start state, value vaddr.In, table vaddr.InRange) {
+	f.stores = f.stores[:0]
 	uses := f.follow(start, 0)
+	for _, store := range f.stores {
+		f.locals = append(f.locals, local{store, value, start.addr, slices.Clone(uses.events)})
+	}
 	for _, e := range uses.events {
 		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}
-		// The more calls a value has passed through, the likelier it is that the path never runs. So only a near use
-		// is held against the whole array.
-		if e.calls <= 2 && b.isArray(table) {
+		if e.calls <= nearCalls && b.isArray(table) {
 			in.table = table
 		}
 		found.inspections = append(found.inspections, in)

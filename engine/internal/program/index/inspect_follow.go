@@ -16,6 +16,9 @@ const (
 	maxSteps = 2048
 	// maxCalls is how many calls deep a value is followed.
 	maxCalls = 5
+	// nearCalls is how many calls away a use may be, to be held against a whole array. The more calls a value
+	// has passed through, the likelier it is that the path never runs.
+	nearCalls = 2
 	// maxItems is how many results and stores of one function are followed further.
 	maxItems = 16
 )
@@ -53,6 +56,9 @@ type follower struct {
 	levels [tracing + 1]level
 	// loadedFrom is the place in data of the value that is being followed, or 0.
 	loadedFrom vaddr.In
+	// stores are those of that value into the frame, and locals those of all the values that the current range has got hold of.
+	stores []state
+	locals []local
 	// arrivals are those of the value that is being traced, and traced those of earlier ones.
 	arrivals []arrival
 	traced   map[state][]arrival
@@ -116,8 +122,8 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 				l.note(event{step.Addr, effect, uint8(depth)})
 			}
 		}
-		if path.Reg >= arch.FirstVector && depth == 0 && f.loadedFrom != 0 {
-			f.followArrayCopy(l, step)
+		if depth == 0 && len(step.Paths) > 0 {
+			f.noteLocals(step, path)
 		}
 		if !step.Stops() {
 			for i := range step.Paths {
@@ -134,34 +140,6 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 		case step.Flow != arch.Next:
 			f.branch(step, path, depth)
 			return steps
-		}
-	}
-}
-
-// followArrayCopy is for a vector that was loaded from an array. If a step stores it in the frame, that may be one piece of a copy,
-// which a loop then walks. The loop's pointer is set near the stores, but often before them, and far from the later elements.
-func (f *follower) followArrayCopy(l *level, step *arch.Step) {
-	const window, longest, fewest = 256, 1024, 4
-	id := f.RangeAt(step.Addr)
-	if id == None || len(step.Paths) != 1 || step.Paths[0].Reg >= arch.NoReg || step.Paths[0].Depth != 1 {
-		return
-	}
-	if array := f.objectAt(f.loadedFrom).InRange; len(cellsIn(f.cells, array)) < fewest || !f.isArray(array) {
-		return
-	}
-	element, fn := step.Paths[0], &f.Funcs[id]
-	start := max(fn.Addr+window, step.Addr) - window
-	code := f.File.At(start)[:min(fn.End(), step.Addr+window)-start]
-	nearest := element.Offsets[0] - longest
-	for _, pointer := range f.Arch.FramePointers(code, element.Reg) {
-		if pointer.Offset <= element.Offsets[0] {
-			nearest = max(nearest, pointer.Offset)
-		}
-	}
-	for next, pointer := range f.Arch.FramePointers(code, element.Reg) {
-		if first, _ := element.Loaded().Behind(pointer.Reg, 0); pointer.Offset == nearest {
-			first.Stale = true
-			l.work.add(start+vaddr.In(next), &first)
 		}
 	}
 }
