@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
 	"github.com/postlink/postlink/engine/internal/elffile"
 )
@@ -53,12 +54,15 @@ func (b *builder) keepListedInTables() {
 // keepPointedInto keeps the functions that a custom section points into. Even a pointer to an entry counts if the
 // section may have offsets from that entry beside it, as LLVM's stack maps do. That is assumed if the section holds
 // more than pointers and has a dot in its name. Without a dot it has __start_ and __stop_ symbols, and keepInspected
-// sees how the program uses it. So it does for the variables that a program puts there, as CPython does with its allocators' table.
+// sees how the program uses it. So it does for a variable there that the code names, such as CPython's table of allocators.
+// But following may lose an address, so that holds only for a pointer with no offset in sight.
 func (b *builder) keepPointedInto(section *elffile.Section, variables func() []vaddr.InRange) {
 	cells := cellsIn(b.cells, vaddr.Between(section.Start(), section.End()))
 	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
+	var listing rangeListing
 	for _, c := range cells {
-		if id := b.RangeAt(c.value); id != None && (b.Funcs[id].Addr != c.value || mayHaveOffsets && !isInAny(variables(), c.place)) {
+		id := b.RangeAt(c.value)
+		if id != None && (b.Funcs[id].Addr != c.value || mayHaveOffsets && (!isInAny(variables(), c.place) || b.hasOffsetBeside(c, section, &listing))) {
 			b.keepInPlace(id, InUnknownTable)
 		}
 	}
@@ -74,7 +78,23 @@ func (b *builder) keepPointedInto(section *elffile.Section, variables func() []v
 	}
 }
 
-// customVariables returns what the symbols of variables cover in custom sections, in order.
+// hasOffsetBeside reports whether a 32-bit word near a pointer to a function's entry leads from there to another of its instructions.
+func (b *builder) hasOffsetBeside(c cell, section *elffile.Section, listing *rangeListing) bool {
+	id, place := b.RangeAt(c.value), int(c.place-section.Start())
+	for at := place - arch.LargestOffset; at < place+pointerSize+arch.LargestOffset && at+4 <= len(section.Data); at += 4 {
+		if at < 0 {
+			continue
+		}
+		if offset := binary.LittleEndian.Uint32(section.Data[at:]); offset != 0 && offset < b.Funcs[id].Size {
+			if i, _ := listing.of(b.Index, id).Find(vaddr.Add(c.value, offset)); i >= 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// customVariables returns what the variables that code refers to cover in custom sections, in order.
 func (b *builder) customVariables() (spans []vaddr.InRange) {
 	for i := range b.File.Symbols.List {
 		sym := &b.File.Symbols.List[i]
@@ -82,7 +102,22 @@ func (b *builder) customVariables() (spans []vaddr.InRange) {
 			spans = append(spans, vaddr.Between(b.File.Address(sym.Value), b.File.Address(min(sym.Value+sym.Size, home.Addr+home.Size))))
 		}
 	}
-	return vaddr.Merge(spans)
+	all := vaddr.Merge(slices.Clone(spans))
+	isUse := func(ref *Ref) bool {
+		return !ref.Use.IsBranch() && ref.Use != Page && isInAny(all, b.pastGOT(ref).Target)
+	}
+	var used []vaddr.In
+	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isUse), b.refsWhere(b.Derived, isUse)) {
+		// GCC's start-up code, which has no size, takes the end of .data. That may be the start of the next section.
+		if id := b.RangeAt(ref.Site); id != None && b.Funcs[id].Immovable != NoSize {
+			used = append(used, b.pastGOT(ref).Target)
+		}
+	}
+	slices.Sort(used)
+	return vaddr.Merge(slices.DeleteFunc(spans, func(variable vaddr.InRange) bool {
+		i, _ := slices.BinarySearch(used, variable.Start)
+		return i == len(used) || !variable.Has(used[i])
+	}))
 }
 
 func isInAny(spans []vaddr.InRange, addr vaddr.In) bool {
