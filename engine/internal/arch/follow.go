@@ -32,6 +32,8 @@ type Follower interface {
 	// FramePointers yields the instructions in code that point a register at a place in the stack frame: the offset of the
 	// next instruction, and the register with the place's offset from base.
 	FramePointers(code []byte, base Reg) iter.Seq2[int, FramePointer]
+	// FrameRegisters returns the stack pointer and the frame pointer.
+	FrameRegisters() [2]Reg
 	// LoadSize returns how many bytes the first instruction of code may load from a fixed address or through a pointer.
 	LoadSize(code []byte) uint32
 	// FollowsAnyOffset reports whether Follow fills in Step.Met.
@@ -60,6 +62,8 @@ type Step struct {
 	// An instruction set whose scan works out such targets need not set them.
 	Enters bool
 	Offset int32
+	// Copies says that the instruction copies memory, and has its two pointers in the same registers as memcpy.
+	Copies bool
 	// Stays says that the value is still at its path afterwards, and Paths are where else it may be.
 	Stays  bool
 	Paths  []Path
@@ -108,7 +112,8 @@ type Path struct {
 const (
 	maxDepth = 2
 	// MaxAge is the number of calls after which a stack slot is dropped, since a callee may overwrite it unseen. Once its address is taken,
-	// the next call does that. Slots at a frame pointer don't age: that is unoptimized code, which never reuses one for another variable.
+	// other than to index an array, the next call does that.
+	// Slots at a frame pointer don't age: that is unoptimized code, which never reuses one for another variable.
 	MaxAge = 4
 	// LargestOffset is how far a pointer may be from the value. A further one is taken to point to another object.
 	LargestOffset = 48

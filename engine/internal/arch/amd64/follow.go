@@ -309,13 +309,15 @@ func (f *follower) advance(to operand, value arch.Path, constant int64, variable
 	} else {
 		offset := int64(value.Offsets[0]) - constant
 		value.Offsets[0] = int32(offset)
-		// A loop's pointer may run ahead of the element. In a frame, it would point to the next variable.
-		isBehind := offset < -arch.LargestOffset || offset < 0 && (inFrame(f.path) || value.Stale)
+		// A loop's pointer may run ahead of the element. In a frame, any other would point to the next variable.
+		isBehind := offset < -arch.LargestOffset || offset < 0 && (inFrame(f.path) || value.Stale && to != value.Reg)
 		if to != RSP && (isBehind || offset > arch.LargestOffset) {
 			return
 		}
 		if to != RSP && inFrame(f.path) {
-			f.path.Age, value.Stale = arch.MaxAge, true
+			if value.Stale = true; !variable && !isIndexed(to, f.code[f.Len:]) {
+				f.path.Age = arch.MaxAge
+			}
 		}
 	}
 	f.put(to, value)

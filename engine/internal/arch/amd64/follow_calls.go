@@ -32,6 +32,8 @@ func (isa) AfterCall(p arch.Path) (arch.Path, bool) {
 // FollowsAnyOffset is false: few registers survive a call here, so a pointer is not followed far enough for that to pay.
 func (isa) FollowsAnyOffset() bool { return false }
 
+func (isa) FrameRegisters() [2]Reg { return [2]Reg{RSP, RBP} }
+
 func inFrame(p arch.Path) bool { return p.Reg == RSP || p.Reg == RBP && p.Offsets[0] < 0 }
 
 func (isa) Origin(file *elffile.File, start, site vaddr.In, _ arch.Field) (vaddr.In, Reg) {
@@ -50,6 +52,7 @@ func (isa) Origin(file *elffile.File, start, site vaddr.In, _ arch.Field) (vaddr
 
 func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, step *arch.Step) bool {
 	var inst Inst
+	var previous []byte
 	code := file.At(addr)
 	for step.Count = 1; step.Count <= limit && Decode(code, &inst); step.Count++ {
 		matters := inst.Flow != Next
@@ -58,13 +61,16 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, st
 			step.Skip()
 		} else {
 			step.Paths, step.Effect, step.Stored = inst.follow(code, *p, step.Paths[:0])
+			if p.Depth > 0 && inFrame(*p) {
+				step.Paths = inst.followFrameIndex(previous, code, *p, step.Paths)
+			}
 			matters = step.Settle(p) || matters
 		}
 		if matters {
 			inst.describeStep(code, addr, file.Base, p, step)
 			return true
 		}
-		addr, code = vaddr.Add(addr, uint32(inst.Len)), code[inst.Len:]
+		addr, previous, code = vaddr.Add(addr, uint32(inst.Len)), code, code[inst.Len:]
 	}
 	return false
 }
@@ -72,6 +78,7 @@ func (isa) Follow(file *elffile.File, addr vaddr.In, p *arch.Path, limit int, st
 func (i *Inst) describeStep(code []byte, addr vaddr.In, base vaddr.Base, p *arch.Path, step *arch.Step) {
 	i.describe(code, addr, &step.Inst)
 	step.IsLocal, step.Offset = i.IsShortBranch(), 0
+	step.Copies = i.opcodeMap == mapOneByte && i.opcode&^1 == 0xa4 // movs
 	step.Enters = (i.Flow == IndirectCall || i.Flow == IndirectJump) && i.branchesTo(code, p)
 	if p.Reg != arch.Displacement && step.Effect&(arch.ReadsThrough|arch.WritesThrough) != 0 {
 		step.Offset = int32(i.memoryFor(code, p).Disp)

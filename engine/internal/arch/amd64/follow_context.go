@@ -54,6 +54,63 @@ func (isa) FramePointers(code []byte, base Reg) iter.Seq2[int, arch.FramePointer
 	}
 }
 
+// isIndexed reports whether one of the first few instructions adds a pointer and another register, as for an array's element.
+func isIndexed(pointer Reg, code []byte) bool {
+	const few = 4
+	var inst Inst
+	for n := 0; n < few && Decode(code, &inst) && inst.Flow == Next; n, code = n+1, code[inst.Len:] {
+		if inst.opcodeMap == mapOneByte && inst.operation().kind == kindAdd {
+			to, from := inst.operands()
+			return to < NoReg && from < NoReg && (to == pointer || from == pointer)
+		}
+	}
+	return false
+}
+
+// followFrameIndex appends the path to a stack slot from an index that the instruction adds the frame's register to.
+// Unoptimized GCC adds the array's place in steps of their own, so the sum alone points nowhere near the slot:
+//
+//	lea -16(%rax), %rax; add %rbp, %rax; sub $144, %rax
+func (i *Inst) followFrameIndex(previous, code []byte, slot arch.Path, out []arch.Path) []arch.Path {
+	if i.opcodeMap != mapOneByte || i.opcode != 0x01 && i.opcode != LeaOpcode {
+		return out
+	}
+	sum, frame := i.operands()
+	index := sum
+	if m, _ := i.Memory(code); i.opcode == LeaOpcode && m.Disp == 0 && m.Scale == 1 {
+		if sum, frame, index = i.reg(), m.Base, m.Index; index == slot.Reg {
+			frame, index = index, frame
+		}
+	}
+	if frame != slot.Reg || sum >= NoReg || index >= NoReg {
+		return out
+	}
+	offset := int64(slot.Offsets[0]) - addendFor(index, previous)
+	if inElement := offset - addendFor(sum, code[i.Len:]); inElement < 0 || inElement > arch.LargestOffset {
+		return out
+	}
+	slot.Reg, slot.Offsets[0], slot.Age, slot.Stale = sum, int32(offset), 0, true
+	return append(out, slot)
+}
+
+// addendFor returns the constant in the sum that the first instruction of code leaves in a register, or 0.
+func addendFor(r Reg, code []byte) int64 {
+	var inst Inst
+	if !Decode(code, &inst) || inst.opcodeMap != mapOneByte || !inst.Writes(code).Has(r) {
+		return 0
+	}
+	switch kind := inst.operation().kind; {
+	case kind == kindAddress && !inst.RIPRelative():
+		m, _ := inst.Memory(code)
+		return m.Disp
+	case kind == kindAdd && inst.ImmSize > 0:
+		return inst.Imm(code)
+	case kind == kindSub && inst.ImmSize > 0:
+		return -inst.Imm(code)
+	}
+	return 0
+}
+
 // mayCopyPointer matches REX.W and the opcode of lea or of mov. One test of both bytes, which is seldom true, is quicker than two.
 func mayCopyPointer(code []byte) bool { return binary.LittleEndian.Uint16(code)&^0x0405 == 0x8948 }
 

@@ -141,6 +141,18 @@ func reachBack(code []byte, r Reg) int32 {
 	return 0
 }
 
+// isIndexed reports whether the first of the next few words to read a pointer adds another register to it, as for an array's element.
+func isIndexed(code []byte, pointer Reg) bool {
+	const few = 4
+	for word := range instsOf(code[:min(len(code), few*instSize)]) {
+		if reads, _ := word.registers(); reads.Has(pointer) {
+			a, isAccess := word.access()
+			return isAccess && a.index != noReg || word.isRegisterSum() && !word.bit(30)
+		}
+	}
+	return false
+}
+
 // testsOrder reports whether the flags of the comparison before code are used to tell less from greater.
 func testsOrder(code []byte) bool {
 	for word := range instsOf(code[:min(len(code), lookBack*instSize)]) {
@@ -249,7 +261,7 @@ func (f *follower) store(a *access, value arch.Path, offset int32) {
 		// A loop may go on to walk an array with the same register.
 		walked, fits := value.Behind(a.base, int64(offset))
 		walked.Stale = true
-		f.add(walked, fits && offset == 0 && !a.writesBack)
+		f.add(walked, fits && 0 <= offset && offset <= arch.LargestOffset && !a.writesBack)
 	}
 	if value.Depth == 0 {
 		f.Effect |= arch.Escapes
@@ -293,7 +305,9 @@ func (f *follower) advance(to Reg, value arch.Path, constant int32, variable boo
 			return
 		}
 		if inFrame(f.path) {
-			f.path.Age, value.Stale = arch.MaxAge, true
+			if value.Stale = true; !variable && !isIndexed(f.after, to) {
+				f.path.Age = arch.MaxAge
+			}
 		}
 	}
 	f.put(to, value)

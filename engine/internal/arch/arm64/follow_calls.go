@@ -37,6 +37,8 @@ func (isa) LoadSize([]byte) uint32 { return 4 * vectorSize }
 
 func (isa) FollowsAnyOffset() bool { return true }
 
+func (isa) FrameRegisters() [2]Reg { return [2]Reg{sp, fp} }
+
 func inFrame(p arch.Path) bool { return (p.Reg == sp || p.Reg == fp) && p.Depth > 0 }
 
 // ReturnAddress is Displaced, since it points into the caller and not at its entry.

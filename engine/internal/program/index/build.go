@@ -60,6 +60,8 @@ type builder struct {
 	// address order.
 	cells   []cell
 	objects []object
+	// unnamedArrays are the runs of cells outside the objects, in order.
+	unnamedArrays []vaddr.InRange
 	// installers are the functions that install signal handlers, and handlers those that may run in one.
 	installers, handlers map[FuncID]bool
 	// imports holds the GOT slots and PLT entries of each function that has some.

@@ -132,8 +132,9 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 		table, end = o.InRange, o.End
 	case o.End-o.Start == 8:
 		end = o.End
-	case o.End == 0 && ref.Use == Address: // such as the first value of a local structure, which has no symbol
-		end, table = ref.Target+arch.LargestOffset, b.unnamedArray(ref.Target, cells)
+	case o.End == 0 && (ref.Use == Address || ref.Lead > 0 && ref.mayBeBase() && b.leadsToEntry(ref.Target, cells)):
+		// Such is the first value of a local structure, which has no symbol.
+		end, table = ref.Target+arch.LargestOffset, b.unnamedArrayFrom(ref.Target)
 	case ref.Use == Read && ref.Lead > 0 && cells[len(cells)-1].place >= end && !b.isSlot(ref.Target):
 		end = vaddr.Add(ref.Target, b.Arch.LoadSize(b.File.At(ref.Site-vaddr.In(ref.Lead))))
 		return cellsIn(cells, vaddr.Between(ref.Target, end)), vaddr.InRange{}
@@ -146,25 +147,64 @@ func (b *builder) reachedCells(ref *Ref, cells []cell) (reached []cell, table va
 	return cells[:min(len(cells), behind+few)], table
 }
 
-// unnamedArray returns the run of close cells at addr, if that is too long to follow each. Such is the first value of a local array.
-func (b *builder) unnamedArray(addr vaddr.In, cells []cell) vaddr.InRange {
-	array, section := vaddr.Between(addr, addr), b.File.SectionAt(addr)
-	if section == nil || b.isSlot(addr) {
-		return vaddr.InRange{}
-	}
-	for _, c := range cellsIn(cells, vaddr.Between(max(section.Start()+pointerSize, addr)-pointerSize, section.End())) {
-		isNamed := b.objectAt(c.place).End != 0
-		if c.place < addr && !isNamed && len(cellsIn(cells, vaddr.Sized(addr, 1))) == 0 { // a loop may point at an element's second field
-			array.Start = c.place
-		} else if c.place >= addr && (isNamed || c.place >= array.End+arch.LargestOffset) {
-			break
+// leadsToEntry reports whether the first of the cells from addr on holds a function's entry, as that of a jump table does not.
+func (b *builder) leadsToEntry(addr vaddr.In, cells []cell) bool {
+	cells = cellsIn(cells, vaddr.Between(addr, vaddr.Limit))
+	return len(cells) > 0 && b.EntryAt(cells[0].value) != None
+}
+
+// findUnnamedArrays lists the runs of cells that no symbol covers. Such is the first value of a local array.
+func (b *builder) findUnnamedArrays() {
+	for rest := b.cells; len(rest) > 0; {
+		first := rest[0].place
+		if end := b.objectAt(first).End; end != 0 {
+			rest = cellsIn(rest, vaddr.Between(end, vaddr.Limit))
+			continue
 		}
-		array.End = max(array.End, c.place+pointerSize)
+		section, n := b.File.SectionAt(first), 1
+		if section != nil && !b.isSlot(first) {
+			end := section.End()
+			if next := sort.Search(len(b.objects), func(i int) bool { return b.objects[i].Start > first }); next < len(b.objects) {
+				end = min(end, b.objects[next].Start)
+			}
+			n = arrayLength(len(cellsIn(rest, vaddr.Between(first, end))), func(i int) int64 { return int64(rest[i].place) })
+		}
+		if n > 1 {
+			b.unnamedArrays = append(b.unnamedArrays, vaddr.Between(first, rest[n-1].place+pointerSize))
+		}
+		rest = rest[n:]
 	}
-	if array.Size() <= arch.LargestOffset {
+}
+
+// arrayLength returns how many of the first places in a sorted list may be in one array: they are close, or evenly spaced.
+func arrayLength(count int, place func(i int) int64) int {
+	const largestElement = 256
+	for n := 1; n < count; n++ {
+		gap := place(n) - place(n-1)
+		repeats := n > 1 && place(n-1)-place(n-2) == gap || n+1 < count && place(n+1)-place(n) == gap
+		if gap > arch.LargestOffset && (gap > largestElement || !repeats) {
+			return n
+		}
+	}
+	return max(count, 1)
+}
+
+// unnamedArrayFrom returns the part of an unnamed array that starts at addr, or nothing.
+func (b *builder) unnamedArrayFrom(addr vaddr.In) vaddr.InRange {
+	i := sort.Search(len(b.unnamedArrays), func(i int) bool { return b.unnamedArrays[i].End > addr })
+	if i == len(b.unnamedArrays) || b.unnamedArrays[i].Start >= addr+arch.LargestOffset {
 		return vaddr.InRange{}
 	}
-	return array
+	array := b.unnamedArrays[i]
+	if array.Start < addr && len(cellsIn(b.cells, vaddr.Sized(addr, 1))) == 0 { // a loop may point at an element's second field
+		addr -= pointerSize
+	}
+	return vaddr.Between(max(array.Start, addr), array.End)
+}
+
+// isNamed reports whether a symbol or a section of its own says that a table is one variable.
+func (b *builder) isNamed(table vaddr.InRange) bool {
+	return table.End != 0 && b.objectAt(table.Start).End != 0
 }
 
 // isArray reports whether the first cells of an object repeat as those of an array's elements do.

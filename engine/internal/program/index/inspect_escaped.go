@@ -29,7 +29,7 @@ func (b *builder) findMarkerPairs(inspections []inspection) (ranges []vaddr.InRa
 	}
 	// A load from the GOT may be for a call, so it counts only if the address is then stored.
 	for _, in := range inspections {
-		if id := b.StartingAt(in.value); in.wasLoaded && in.effect&arch.Escapes != 0 && in.table.End == 0 && mayMark(id) {
+		if id := b.StartingAt(in.value); in.wasLoaded && in.effect&arch.Escapes != 0 && !b.isNamed(in.table) && mayMark(id) {
 			operands = append(operands, Ref{Site: in.origin, Func: id})
 		}
 	}
@@ -81,7 +81,7 @@ func (j *rangeFinder) keepEscaping(inspections []inspection) {
 	writers := j.findCodeWriters(func(addr vaddr.In) []constant { return j.constantsNear(addr, nearby) })
 	stored := map[vaddr.In]bool{}
 	for _, in := range inspections {
-		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&arch.Escapes != 0 && in.table.End == 0 && (writers[holder] || j.installers[holder]) {
+		if holder := j.Owner(j.RangeAt(in.origin)); in.effect&arch.Escapes != 0 && !j.isNamed(in.table) && (writers[holder] || j.installers[holder]) {
 			stored[in.value] = true
 		}
 	}

@@ -163,12 +163,16 @@ func (b *builder) isNamedPlace(addr vaddr.In) bool {
 func (found *findings) add(b *builder, f *follower, start state, value vaddr.In, table vaddr.InRange) {
 	f.stores = f.stores[:0]
 	uses := f.follow(start, 0)
+	// Unnamed arrays run into each other, so their cells need not repeat.
+	if len(f.stores)+len(uses.events) > 0 && b.isNamed(table) && !b.isArray(table) {
+		table = vaddr.InRange{}
+	}
 	for _, store := range f.stores {
-		f.locals = append(f.locals, local{store, value, start.addr, slices.Clone(uses.events)})
+		f.locals = append(f.locals, local{store, value, start.addr, table, slices.Clone(uses.events)})
 	}
 	for _, e := range uses.events {
 		in := inspection{event: e, value: value, origin: start.addr, wasLoaded: start.path.Depth > 0}
-		if e.calls <= nearCalls && b.isArray(table) {
+		if e.calls <= nearCalls {
 			in.table = table
 		}
 		found.inspections = append(found.inspections, in)

@@ -125,6 +125,9 @@ func (f *follower) run(addr vaddr.In, path *arch.Path, depth, limit int) (steps 
 		if depth == 0 && len(step.Paths) > 0 {
 			f.noteLocals(step, path)
 		}
+		if step.Copies {
+			f.followCopy(&step.Inst, path, depth)
+		}
 		if !step.Stops() {
 			for i := range step.Paths {
 				l.work.add(step.End(), &step.Paths[i])
@@ -202,6 +205,9 @@ func (f *follower) branch(inst *arch.Step, path *arch.Path, depth int) {
 		if effect := known.effectOn(f.Arch.ArgumentNumber(path.Reg)); effect != 0 {
 			l.note(event{inst.Addr, effect, uint8(depth)})
 		}
+	}
+	if known.copies() && flow.IsCall() {
+		f.followCopy(&inst.Inst, path, depth)
 	}
 	// A call through a GOT slot or a variable is taken to lead to what that holds at first.
 	if isIndirect && target != 0 {

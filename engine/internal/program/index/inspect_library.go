@@ -25,6 +25,9 @@ func (fn byteFunction) effectOn(position int) arch.Effect {
 	return 0
 }
 
+// copies matches memcpy and its like.
+func (fn byteFunction) copies() bool { return fn.reads&0b10 != 0 && fn.writes&0b01 != 0 }
+
 var byteFunctions = []struct {
 	byteFunction
 	names string

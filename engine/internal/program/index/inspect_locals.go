@@ -3,6 +3,7 @@ package index
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/postlink/postlink/engine/internal/arch"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -16,7 +17,9 @@ type local struct {
 	// state has the store, and the path to the slot.
 	state
 	value, origin vaddr.In
-	events        []event
+	// table is the array in data that the value was loaded from, or empty.
+	table  vaddr.InRange
+	events []event
 }
 
 func (l *local) offset() int32 { return l.path.Offsets[0] }
@@ -44,12 +47,12 @@ func (f *follower) followArrayCopy(store vaddr.In, slot arch.Path) {
 		return
 	}
 	for _, first := range f.walksFrom(state{store, slot}, longest) {
+		first.path.Offsets[0] = 0 // any element stands for the first
 		f.levels[0].work.add(first.addr, &first.path)
 	}
 }
 
 // walksFrom returns where the code around a store points a register at the nearest place up to reach bytes below the slot.
-// The stored value is taken to lie at that place.
 func (b *builder) walksFrom(store state, reach int32) (starts []state) {
 	const window = 256
 	id, slot := b.RangeAt(store.addr), store.path
@@ -66,7 +69,7 @@ func (b *builder) walksFrom(store state, reach int32) (starts []state) {
 		if pointer.Offset > nearest {
 			nearest, starts = pointer.Offset, starts[:0]
 		}
-		first, _ := slot.Loaded().Behind(pointer.Reg, 0)
+		first, _ := slot.Loaded().Behind(pointer.Reg, int64(slot.Offsets[0]-pointer.Offset))
 		first.Stale = true
 		starts = append(starts, state{start + vaddr.In(next), first})
 	}
@@ -76,23 +79,37 @@ func (b *builder) walksFrom(store state, reach int32) (starts []state) {
 // addLocalArrays holds what is done with one element against all, for the locals that the follower has collected.
 func (found *findings) addLocalArrays(f *follower) {
 	slices.SortStableFunc(f.locals, func(a, b local) int {
-		return cmp.Or(cmp.Compare(a.path.Reg, b.path.Reg), cmp.Compare(a.offset(), b.offset()))
+		return cmp.Or(cmp.Compare(a.path.Reg, b.path.Reg), cmp.Compare(a.offset(), b.offset()), cmp.Compare(a.addr, b.addr))
 	})
-	for rest := f.locals; len(rest) > 0; {
-		n := 1
-		for n < len(rest) && rest[n].path.Reg == rest[0].path.Reg && rest[n].offset()-rest[n-1].offset() <= arch.LargestOffset {
-			n++
-		}
-		if array := rest[:n]; isFilledOnce(array) {
+	for rest := withoutLoopVariables(f.locals); len(rest) > 0; {
+		sameBase := sort.Search(len(rest), func(i int) bool { return rest[i].path.Reg != rest[0].path.Reg })
+		array := rest[:arrayLength(sameBase, func(i int) int64 { return int64(rest[i].offset()) })]
+		if isFilledOnce(array) {
 			for _, e := range f.usesOfElements(array) {
 				for _, l := range array {
-					found.inspections = append(found.inspections, inspection{event: e, value: l.value, origin: l.origin})
+					found.inspections = append(found.inspections, inspection{event: e, value: l.value, origin: l.origin, table: l.table})
 				}
 			}
 		}
-		rest = rest[n:]
+		rest = rest[len(array):]
 	}
 	f.locals = f.locals[:0]
+}
+
+// withoutLoopVariables deletes the stores that put several values in one slot. A loop does that with the elements of an array beside it.
+func withoutLoopVariables(sorted []local) []local {
+	kept := sorted[:0]
+	for rest := sorted; len(rest) > 0; {
+		n, varies := 1, false
+		for ; n < len(rest) && rest[n].addr == rest[0].addr && rest[n].offset() == rest[0].offset(); n++ {
+			varies = varies || rest[n].value != rest[0].value
+		}
+		if !varies {
+			kept = append(kept, rest[:n]...)
+		}
+		rest = rest[n:]
+	}
+	return kept
 }
 
 // isFilledOnce reports whether there are several slots, each with one value. Others serve for spills or short-lived objects.
@@ -103,6 +120,12 @@ func isFilledOnce(array []local) bool {
 		}
 	}
 	return array[0].offset() != array[len(array)-1].offset()
+}
+
+// firstField returns how far into its element the array's first address may lie.
+func firstField(array []local) int32 {
+	i := slices.IndexFunc(array, func(l local) bool { return l.offset() != array[0].offset() })
+	return min(max(array[i].offset()-array[0].offset()-pointerSize, 0), arch.LargestOffset)
 }
 
 // usesOfElements returns the near uses that look at the code of any element.
@@ -117,7 +140,7 @@ func (f *follower) usesOfElements(array []local) (uses []event) {
 	for _, l := range array {
 		add(l.events)
 	}
-	for _, first := range f.walksFrom(array[0].state, 0) {
+	for _, first := range f.walksFrom(array[0].state, firstField(array)) {
 		add(f.follow(first, 0).events)
 	}
 	return uses

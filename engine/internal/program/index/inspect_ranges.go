@@ -34,12 +34,14 @@ type bound struct {
 
 // keepInspected keeps in place the code that the program looks at.
 func (b *builder) keepInspected() {
+	b.findUnnamedArrays()
 	followers := b.newFollowers()
 	b.keepInspectedCallers(followers)
 	inspections := b.findInspections(followers)
 	// The first reason for staying counts, so the order must not depend on the workers.
 	slices.SortFunc(inspections, func(a, b inspection) int {
-		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.value, b.value), cmp.Compare(a.origin, b.origin), cmp.Compare(a.effect, b.effect), cmp.Compare(a.calls, b.calls), cmp.Compare(a.table.Start, b.table.Start))
+		return cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.value, b.value), cmp.Compare(a.origin, b.origin), cmp.Compare(a.effect, b.effect), cmp.Compare(a.calls, b.calls),
+			cmp.Compare(a.table.Start, b.table.Start), cmp.Compare(a.table.End, b.table.End), compareBools(a.wasLoaded, b.wasLoaded))
 	})
 	inspections = slices.DeleteFunc(inspections, b.isLabelArithmetic)
 	totals := map[[2]vaddr.In]arch.Effect{}
