@@ -1,6 +1,8 @@
 package opt
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/base/flat"
 	"github.com/postlink/postlink/engine/internal/base/memo"
 	"github.com/postlink/postlink/engine/internal/base/vaddr"
@@ -26,6 +28,7 @@ type planner struct {
 	orderer blockOrderer
 	keeper  keeper
 	calls   []plan.Call
+	nodes   []plan.Node
 
 	// position gives each block's place in the new order, and offset estimates its place in the new code.
 	position []int32
@@ -41,17 +44,19 @@ type planner struct {
 func (p *planner) layOut(x *index.Index, f *plan.Function, counts *cfg.Counts) {
 	g := f.Graph
 	p.graph, p.counts = g, counts
-	nodes := p.appendHotBlocks(make([]plan.Node, 0, g.Hubs()))
+	nodes := p.appendHotBlocks(p.nodes[:0])
 	for i := 0; x.Arch.PacksLines && i < len(nodes); i++ {
 		nodes[i].Heat = p.scale.heat(counts.Blocks[nodes[i].Block])
 	}
 	f.Kept = p.keeper.choose(x, f, func(id cfg.BlockID) bool { return p.movesAll || staysWhole(x) || p.isHot(id) })
-	hot := nodes
+	hotCount := len(nodes)
 	for id := range g.Hubs() {
 		if !p.isHot(id) && !f.Keeps(id) {
 			nodes = append(nodes, plan.Node{Block: id})
 		}
 	}
+	p.nodes, nodes = nodes, slices.Clone(nodes)
+	hot := nodes[:hotCount]
 	split, coldBytes := len(hot)+sortForSplit(x, g, nodes[len(hot):]), uint32(0)
 	for _, node := range nodes[split:] {
 		coldBytes += plan.BlockSize(&g.Blocks[node.Block])

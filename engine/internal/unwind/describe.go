@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"slices"
+
 	"github.com/postlink/postlink/engine/internal/addrmap"
 	"github.com/postlink/postlink/engine/internal/arch"
 )
@@ -10,11 +12,18 @@ import (
 type Description struct {
 	program    []byte      // the FDE's CFI
 	firstRules programSpan // as in programWriter
-	sites      []fragmentSite
-	handlers   *handlers // nil if no site has an action
-	cie        cieChoice
-	hasFDE     bool
+	*siteTable
+	cie    cieChoice
+	hasFDE bool
 }
+
+// siteTable is the content of a fragment's LSDA. Most fragments have none, and share noSites.
+type siteTable struct {
+	sites    []fragmentSite
+	handlers *handlers // nil if no site has an action
+}
+
+var noSites siteTable
 
 // MaxSize returns a bound on the bytes of the fragment's FDE, of its entry in .eh_frame_hdr and of its LSDA.
 func (d *Description) MaxSize() int {
@@ -38,7 +47,7 @@ func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...arch.StackStep) D
 	}
 	s := f.table.scratch.Get().(*scratch)
 	defer f.table.scratch.Put(s)
-	d := Description{cie: f.cie, hasFDE: true}
+	d := Description{siteTable: &noSites, cie: f.cie, hasFDE: true}
 	w := programWriter{rowTable: &f.rows, out: s.program[:0], dataAlign: 1, now: f.initial, steps: steps, stackPointer: uint32(f.table.image.StackPointer), hasLandingPads: len(f.sites) > 0}
 	if !f.cie.noRules {
 		w.dataAlign = f.table.cies[f.cie.template].dataAlign
@@ -62,7 +71,7 @@ func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...arch.StackStep) D
 	if !m.needsTable {
 		return d
 	}
-	d.cie.lsda, d.sites = true, append(d.sites, m.out...)
+	d.cie.lsda, d.siteTable = true, &siteTable{sites: slices.Clone(m.out)}
 	for _, site := range d.sites {
 		if site.action != 0 {
 			d.handlers = f.handlers
