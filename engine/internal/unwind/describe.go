@@ -12,18 +12,17 @@ import (
 type Description struct {
 	program    []byte      // the FDE's CFI
 	firstRules programSpan // as in programWriter
+	// siteTable is nil unless cie.lsda is set.
 	*siteTable
 	cie    cieChoice
 	hasFDE bool
 }
 
-// siteTable is the content of a fragment's LSDA. Most fragments have none, and share noSites.
+// siteTable is the content of a fragment's LSDA, which most fragments lack.
 type siteTable struct {
 	sites    []fragmentSite
 	handlers *handlers // nil if no site has an action
 }
-
-var noSites siteTable
 
 // MaxSize returns a bound on the bytes of the fragment's FDE, of its entry in .eh_frame_hdr and of its LSDA.
 func (d *Description) MaxSize() int {
@@ -47,7 +46,7 @@ func (f *Frame) Describe(pieces []addrmap.LocalPiece, steps ...arch.StackStep) D
 	}
 	s := f.table.scratch.Get().(*scratch)
 	defer f.table.scratch.Put(s)
-	d := Description{siteTable: &noSites, cie: f.cie, hasFDE: true}
+	d := Description{cie: f.cie, hasFDE: true}
 	w := programWriter{rowTable: &f.rows, out: s.program[:0], dataAlign: 1, now: f.initial, steps: steps, stackPointer: uint32(f.table.image.StackPointer), hasLandingPads: len(f.sites) > 0}
 	if !f.cie.noRules {
 		w.dataAlign = f.table.cies[f.cie.template].dataAlign

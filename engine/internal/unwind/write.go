@@ -44,7 +44,7 @@ type slot struct {
 func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Workers) (Output, error) {
 	slots := make([]slot, len(fragments))
 	err := workers.Try(len(fragments), func(_, i int) (err error) {
-		if p := &fragments[i]; p.described() {
+		if p := &fragments[i]; p.described() && p.Description.cie.lsda {
 			slots[i].shape, err = p.measureLSDA(t.image.Base)
 		}
 		return err

@@ -131,6 +131,7 @@ func (b *builder) findReferences() error {
 func (b *builder) findWhatStays() {
 	b.keepTypeHashes()
 	b.findHiddenLabels()
+	b.findUnnamedArrays()
 	b.findSignalHandlers()
 	b.keepListedInTables()
 	b.keepInspected()

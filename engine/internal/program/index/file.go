@@ -16,7 +16,7 @@ import (
 const (
 	magic = "PLINKIDX"
 	// version changes with the layout of any record, and with what Build finds. It is also part of the keys in a memo.
-	version = 25
+	version = 26
 	arrays  = 9
 )
 

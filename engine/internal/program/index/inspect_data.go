@@ -196,6 +196,9 @@ func (b *builder) unnamedArrayFrom(addr vaddr.In) vaddr.InRange {
 		return vaddr.InRange{}
 	}
 	array := b.unnamedArrays[i]
+	if array.Start > addr && len(cellsIn(b.cells, vaddr.Between(addr, array.Start))) > 0 { // addr leads to other data
+		return vaddr.InRange{}
+	}
 	if array.Start < addr && len(cellsIn(b.cells, vaddr.Sized(addr, 1))) == 0 { // a loop may point at an element's second field
 		addr -= pointerSize
 	}

@@ -34,7 +34,6 @@ type bound struct {
 
 // keepInspected keeps in place the code that the program looks at.
 func (b *builder) keepInspected() {
-	b.findUnnamedArrays()
 	followers := b.newFollowers()
 	b.keepInspectedCallers(followers)
 	inspections := b.findInspections(followers)

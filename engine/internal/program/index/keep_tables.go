@@ -59,8 +59,9 @@ func (b *builder) keepListedInTables() {
 func (b *builder) keepPointedInto(section *elffile.Section, variables func() []vaddr.InRange) {
 	cells := cellsIn(b.cells, vaddr.Between(section.Start(), section.End()))
 	mayHaveOffsets := strings.Contains(section.Name, ".") && uint64(len(cells))*8 < section.Size
+	// In this order, each function is decoded at most once.
 	var listing rangeListing
-	for _, c := range cells {
+	for _, c := range slices.SortedFunc(slices.Values(cells), func(a, b cell) int { return cmp.Compare(a.value, b.value) }) {
 		id := b.RangeAt(c.value)
 		if id != None && (b.Funcs[id].Addr != c.value || mayHaveOffsets && (!isInAny(variables(), c.place) || b.hasOffsetBeside(c, section, &listing))) {
 			b.keepInPlace(id, InUnknownTable)
@@ -237,88 +238,5 @@ func (b *builder) keepPlaces(places []vaddr.In) {
 				b.keepInPlace(id, InUnknownTable)
 			}
 		}
-	}
-}
-
-// guessRelativeWords handles the words with PC-relative relocations that are in no jump table. The relocation does not
-// say what the program adds such a word to: the word's own address, or the start of a table such as a relative vtable.
-// So every function that it could lead to is pinned.
-func (b *builder) guessRelativeWords() {
-	const vtableHeader = 16
-	slices.Sort(b.relativeWords)
-	words := b.outsideJumpTables(b.relativeWords)
-	bases := b.findBases(words, vtableHeader)
-	var pinned []vaddr.InRange
-	runStart, previous := vaddr.In(0), vaddr.In(0)
-	for _, site := range words {
-		data := b.File.At(site)
-		if len(data) < 4 {
-			continue
-		}
-		offset := vaddr.In(binary.LittleEndian.Uint32(data))
-		if site-previous > vtableHeader {
-			runStart = site
-		}
-		previous = site
-		b.Pointers = append(b.Pointers, Ref{Site: site, Target: site + offset, Func: None, Use: Guess, Fixed: true})
-		if low, high := runStart-vtableHeader+offset, site+offset; low <= high {
-			pinned = append(pinned, vaddr.Between(low, high+1))
-		} else {
-			pinned = append(pinned, vaddr.Between(0, high+1))
-		}
-		for len(bases) > 1 && bases[1] <= site {
-			bases = bases[1:]
-		}
-		base := site
-		if len(bases) > 0 && bases[0] <= site && bases[0]+vtableHeader >= runStart {
-			base = bases[0]
-		}
-		b.keepEither(site+offset, base+offset, b.File.SectionAt(site))
-	}
-	for _, span := range vaddr.Merge(pinned) {
-		for id := range b.rangesIn(span) {
-			if span.Has(b.Funcs[id].Addr) {
-				b.mark(id, AddressPinned|AddressTaken)
-			}
-		}
-	}
-	b.sortPointers()
-}
-
-// findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
-// most so many bytes before one.
-func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In) {
-	if len(words) == 0 {
-		return nil
-	}
-	isBase := func(ref *Ref) bool {
-		data := b.pastGOT(ref)
-		if data.Target+before < words[0] || data.Target > words[len(words)-1] || data.Use != Address {
-			return false
-		}
-		next, _ := slices.BinarySearch(words, data.Target)
-		return words[next]-data.Target <= before
-	}
-	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.Derived, isBase)) {
-		bases = append(bases, b.pastGOT(ref).Target)
-	}
-	slices.Sort(bases)
-	return bases
-}
-
-// keepEither keeps the functions that a relative word leads into, counted from itself or from its table.
-func (b *builder) keepEither(fromSelf, fromTable vaddr.In, section *elffile.Section) {
-	if section == nil || section.Name == kcfiTraps {
-		return
-	}
-	if b.EntryAt(fromSelf) != None || b.EntryAt(fromTable) != None && !isCustomSection(section) {
-		return // a table of functions
-	}
-	if owner := b.Owner(b.RangeAt(fromTable)); owner != None && b.Funcs[owner].Has(JumpsIndirectly) && b.Funcs[owner].Immovable != Movable && !isCustomSection(section) {
-		return // a jump table that was not proved
-	}
-	b.keepInPlace(b.RangeAt(fromSelf), InUnknownTable)
-	if b.EntryAt(fromTable) == None {
-		b.keepInPlace(b.RangeAt(fromTable), InUnknownTable)
 	}
 }
