@@ -42,7 +42,7 @@ func reportARM64(ctx context.Context, s *suite) {
 			continue
 		}
 		b := newSubject(s, native.forARM64(root))
-		b.giveBoltOurCounts()
+		b.giveBoltOurCounts() // Debian has the runtime of BOLT's instrumentation only for the host
 		if err := measure(b); err != nil {
 			s.fail(&checks, b, err)
 		}
@@ -68,13 +68,6 @@ func (p program) forARM64(root string) program {
 	p.link = append([]string{"--target=" + triple, "-L" + filepath.Join(root, "usr/lib", triple), "-Wl,--fix-cortex-a53-843419"}, p.link...)
 	p.folder, p.emulator = "arm64", []string{"qemu-aarch64", "-L", root}
 	return p
-}
-
-// giveBoltOurCounts replaces BOLT's own instrumentation, for which Debian has a runtime only for the host.
-func (b *subject) giveBoltOurCounts() {
-	b.boltProfile = b.artifact(b.name+".fdata", b.profile)
-	b.boltProfile.command = []string{b.suite.postlink, "profile", b.original.path, b.profile.path, "--format=fdata", "-o", b.boltProfile.path}
-	b.boltBuild.needs = []*artifact{b.boltProfile}
 }
 
 // compareLayouts returns the traces of the original, of postlink's build and of BOLT's.

@@ -26,6 +26,23 @@ func (b *subject) addBolt() {
 	workloads, _ := filepath.Glob(b.suite.source("workloads", "*.*"))
 	b.boltProfile.keepWhileSame(append(workloads, b.suite.source("workload"), b.boltInstrumented.path)...)
 
+	b.addBoltBuild()
+}
+
+// giveBoltOurCounts replaces BOLT's own instrumentation and training.
+func (b *subject) giveBoltOurCounts() {
+	b.boltInstrumented, b.boltProfile = nil, b.exportedCounts()
+	b.addBoltBuild()
+}
+
+// exportedCounts returns postlink's profile as fdata, which is BOLT's format.
+func (b *subject) exportedCounts() *artifact {
+	fdata := b.artifact(b.name+".exported.fdata", b.profile)
+	fdata.command = []string{b.suite.postlink, "profile", b.original.path, b.profile.path, "--format=fdata", "-o", fdata.path}
+	return fdata
+}
+
+func (b *subject) addBoltBuild() {
 	b.boltBuild = b.artifact(b.name+".bolt", b.boltProfile)
 	b.boltBuild.command = b.boltOptimizeCommand(b.boltBuild.path)
 	b.boltBuild.keepWhileSame(b.original.path, b.boltProfile.path, "/usr/bin/"+bolt)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"strconv"
 
 	"github.com/postlink/postlink/internal/bench"
@@ -37,7 +38,8 @@ type toolSteps struct {
 }
 
 func (t *toolSteps) all() []*step {
-	return []*step{&t.link, &t.instrument, &t.boltInstrument, &t.optimize, &t.verified, &t.indexed, &t.oneThread, &t.boltOptimize}
+	steps := []*step{&t.link, &t.instrument, &t.boltInstrument, &t.optimize, &t.verified, &t.indexed, &t.oneThread, &t.boltOptimize}
+	return slices.DeleteFunc(steps, func(s *step) bool { return s.command == nil })
 }
 
 func reportCost(ctx context.Context, s *suite) {
@@ -53,7 +55,12 @@ func reportCost(ctx context.Context, s *suite) {
 		for _, step := range t.all() {
 			costs.add(b.name, step.name, strconv.Itoa(len(step.costs)), figure(step.wall()), figure(step.cpu()), figure(step.memory()))
 		}
-		ratio := func(of func(*step) bench.Estimate, x, y *step) string { return figure(of(x).Over(of(y))) }
+		ratio := func(of func(*step) bench.Estimate, x, y *step) string {
+			if x.command == nil {
+				return ""
+			}
+			return figure(of(x).Over(of(y)))
+		}
 		wall, cpu, memory := (*step).wall, (*step).cpu, (*step).memory
 		peer.add(b.name, ratio(wall, &t.boltInstrument, &t.instrument), ratio(memory, &t.boltInstrument, &t.instrument),
 			ratio(wall, &t.boltOptimize, &t.optimize), ratio(cpu, &t.boltOptimize, &t.optimize), ratio(memory, &t.boltOptimize, &t.optimize))
@@ -75,17 +82,21 @@ func measureTools(ctx context.Context, b *subject) (*toolSteps, error) {
 		return nil, err
 	}
 	t := &toolSteps{
-		link:           step{name: "lld link", command: b.linkCommand(b.object.path, output, keepRelocations)},
-		instrument:     step{name: "`instrument`", command: []string{s.postlink, "instrument", b.original.path, "-o", output}},
-		boltInstrument: step{name: "BOLT instrument", command: b.boltInstrumentCommand(output), budget: budget},
-		optimize:       step{name: "`optimize`", command: b.optimizeCommand(output)},
-		verified:       step{name: "`optimize --verify`", command: b.optimizeCommand(output, "--verify")},
-		indexed:        step{name: "`optimize --index`", command: b.optimizeCommand(output, "--index", index.path)},
-		oneThread:      step{name: "`optimize -j 1`", command: b.optimizeCommand(output, "-j", "1")},
-		boltOptimize:   step{name: "BOLT optimize", command: b.boltOptimizeCommand(output), budget: budget},
+		link:         step{name: "lld link", command: b.linkCommand(b.object.path, output, keepRelocations)},
+		instrument:   step{name: "`instrument`", command: []string{s.postlink, "instrument", b.original.path, "-o", output}},
+		optimize:     step{name: "`optimize`", command: b.optimizeCommand(output)},
+		verified:     step{name: "`optimize --verify`", command: b.optimizeCommand(output, "--verify")},
+		indexed:      step{name: "`optimize --index`", command: b.optimizeCommand(output, "--index", index.path)},
+		oneThread:    step{name: "`optimize -j 1`", command: b.optimizeCommand(output, "-j", "1")},
+		boltOptimize: step{name: "BOLT optimize", command: b.boltOptimizeCommand(output), budget: budget},
+	}
+	made := map[*step]*artifact{&t.boltOptimize: b.boltBuild}
+	if b.boltInstrumented != nil {
+		t.boltInstrument = step{name: "BOLT instrument", command: b.boltInstrumentCommand(output), budget: budget}
+		made[&t.boltInstrument] = b.boltInstrumented
 	}
 	// A step that alone exceeded the budget when this run made its file is not run again.
-	for step, a := range map[*step]*artifact{&t.boltInstrument: b.boltInstrumented, &t.boltOptimize: b.boltBuild} {
+	for step, a := range made {
 		if budget > 0 && a.cost.Wall > budget {
 			step.costs = []cost{a.cost}
 		}

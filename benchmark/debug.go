@@ -27,8 +27,7 @@ func measureDebug(ctx context.Context, b *subject, t *table) error {
 	if err := b.linkCopies(debugCopies, "-g"); err != nil {
 		return err
 	}
-	b.boltProfile = b.artifact(b.name+".fdata", b.profile)
-	b.boltProfile.command = []string{s.postlink, "profile", b.original.path, b.profile.path, "--format=fdata", "-o", b.boltProfile.path}
+	b.giveBoltOurCounts()
 	if err := need(ctx, b.boltProfile); err != nil {
 		return err
 	}

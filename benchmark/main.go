@@ -66,7 +66,7 @@ type suite struct {
 	checkout, postlink, work                       string
 	pairs, concurrentPairs, overheadPairs, repeats int
 	boltBudget                                     time.Duration
-	pythonTests                                    []string
+	pythonTests, sameCounts                        []string
 
 	subjects []*subject
 	failures int
@@ -103,6 +103,11 @@ func newCommand() *cobra.Command {
 					return fmt.Errorf("no section %q; there are %s", name, strings.Join(sectionNames, ", "))
 				}
 			}
+			for _, name := range s.sameCounts {
+				if !slices.ContainsFunc(corpus(), func(p program) bool { return p.name == name }) {
+					return fmt.Errorf("--same-counts: no program %q; see --help", name)
+				}
+			}
 			if min(s.pairs, s.concurrentPairs) < 0 || min(s.repeats, s.overheadPairs) < 1 {
 				return errors.New("--repeats and --overhead-pairs must be at least 1, other pairs at least 0")
 			}
@@ -121,6 +126,7 @@ func newCommand() *cobra.Command {
 	flags.IntVar(&s.overheadPairs, "overhead-pairs", 3, "rounds of the instrumented programs")
 	flags.IntVar(&s.repeats, "repeats", 6, "runs of each tool")
 	flags.DurationVar(&s.boltBudget, "bolt-budget", 40*time.Second, "stop repeating a step of BOLT's once it has taken this long; 0 for never")
+	flags.StringSliceVar(&s.sameCounts, "same-counts", nil, "`programs` that BOLT does not instrument: it gets postlink's counts, which saves 14 GiB on clang")
 	flags.StringSliceVar(&s.pythonTests, "python-tests", []string{"quick"}, "CPython's `tests` for the stress section: quick, all, or their names")
 	flags.StringVar(&s.work, "work", "", "`folder` for outputs, and for what later runs reuse (default benchmark/.work)")
 	flags.StringVar(&s.postlink, "postlink", "postlink", "the `binary` to measure (default: built from the checkout)")
@@ -143,7 +149,11 @@ func (s *suite) prepare(names []string) (err error) {
 			if err := os.MkdirAll(filepath.Join(s.work, p.name), 0o777); err != nil {
 				return err
 			}
-			s.subjects = append(s.subjects, newSubject(s, p))
+			b := newSubject(s, p)
+			if slices.Contains(s.sameCounts, p.name) {
+				b.giveBoltOurCounts()
+			}
+			s.subjects = append(s.subjects, b)
 		}
 	}
 	return nil
@@ -156,6 +166,9 @@ func (s *suite) source(parts ...string) string {
 
 func (s *suite) report(ctx context.Context, chosen []string) error {
 	fmt.Printf("Measured on %s, %d cores.\n", cmp.Or(strings.TrimSpace(cpuid.CPU.BrandName), runtime.GOARCH), runtime.NumCPU())
+	if len(s.sameCounts) > 0 {
+		fmt.Printf("BOLT has postlink's counts for %s.\n", strings.Join(s.sameCounts, ", "))
+	}
 	all := sections()
 	for _, name := range chosen {
 		if section := all[slices.IndexFunc(all, func(s section) bool { return s.name == name })]; ctx.Err() == nil {

@@ -32,8 +32,7 @@ func reportOrdering(ctx context.Context, s *suite) {
 }
 
 func (b *subject) orderingRow(ctx context.Context) ([]string, error) {
-	exported := b.artifact(b.name+".exported.fdata", b.profile)
-	exported.command = []string{b.suite.postlink, "profile", b.original.path, b.profile.path, "--format=fdata", "-o", exported.path}
+	exported := b.exportedCounts()
 	if err := need(ctx, b.optimized, exported); err != nil {
 		return nil, err
 	}

@@ -68,6 +68,9 @@ func reportSpeedRounds(ctx context.Context, s *suite, plan bench.Plan, how strin
 func reportOverhead(ctx context.Context, s *suite) {
 	t := table{{"program", "postlink / original", "BOLT / original"}}
 	s.fill(&t, func(b *subject) ([]string, error) {
+		if b.boltInstrumented == nil {
+			return []string{"left out by --same-counts"}, nil
+		}
 		counters := b.path("counters")
 		if err := os.MkdirAll(counters, 0o777); err != nil {
 			return nil, err
