@@ -104,7 +104,7 @@ func newCommand() *cobra.Command {
 				}
 			}
 			for _, name := range s.sameCounts {
-				if !slices.ContainsFunc(corpus(), func(p program) bool { return p.name == name }) {
+				if !slices.Contains(programNames, name) {
 					return fmt.Errorf("--same-counts: no program %q; see --help", name)
 				}
 			}
@@ -150,7 +150,7 @@ func (s *suite) prepare(names []string) (err error) {
 				return err
 			}
 			b := newSubject(s, p)
-			if slices.Contains(s.sameCounts, p.name) {
+			if len(s.sameCounts) > 0 && p.isChosen(s.sameCounts) {
 				b.giveBoltOurCounts()
 			}
 			s.subjects = append(s.subjects, b)
@@ -166,8 +166,10 @@ func (s *suite) source(parts ...string) string {
 
 func (s *suite) report(ctx context.Context, chosen []string) error {
 	fmt.Printf("Measured on %s, %d cores.\n", cmp.Or(strings.TrimSpace(cpuid.CPU.BrandName), runtime.GOARCH), runtime.NumCPU())
-	if len(s.sameCounts) > 0 {
-		fmt.Printf("BOLT has postlink's counts for %s.\n", strings.Join(s.sameCounts, ", "))
+	for _, b := range s.subjects {
+		if b.boltInstrumented == nil {
+			fmt.Printf("BOLT has postlink's counts for %s.\n", b.name)
+		}
 	}
 	all := sections()
 	for _, name := range chosen {

@@ -23,6 +23,7 @@ func shapes() []shape {
 		{name: "calls in one function", size: 10000, write: writeCalls},
 		{name: "handlers that each dispatch", size: 4000, write: writeHandlers},
 		{name: "offsets to functions", size: 10000, write: writeOffsets},
+		{name: "pointers to two large functions", size: 4000, write: writePointers},
 		{name: "switches in a chain", size: 2000, write: writeSwitches},
 		{name: "probes and patch sites", size: 5000, write: writeProbes},
 		{name: "variables packed in place", size: 10000, write: writeVariables, link: []string{"-no-pie"}, optimize: inPlace},
@@ -99,6 +100,16 @@ func writeOffsets(a *assembly, n int) {
 	for i := range n {
 		a.line(".long f%d-.", i)
 	}
+}
+
+// writePointers is a variable in a custom section that names two functions in turn, each beside a number that might be an offset into it.
+func writePointers(a *assembly, n int) {
+	a.function("subject", func() { a.line("mov table+8(%%rip),%%eax; ret") })
+	for _, name := range []string{"even", "odd"} {
+		a.function(name, func() { a.line(".rept %d; add $1000,%%eax; .endr; ret", n) })
+	}
+	a.line(`.section .registry,"aw"; .balign 8; .type table,@object; table:`)
+	a.line(".rept %d; .quad even, 1, odd, 1; .endr; .size table,.-table", n)
 }
 
 // writeSwitches is one switch after another, none with a default. The last one's table has its

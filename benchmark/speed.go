@@ -68,9 +68,6 @@ func reportSpeedRounds(ctx context.Context, s *suite, plan bench.Plan, how strin
 func reportOverhead(ctx context.Context, s *suite) {
 	t := table{{"program", "postlink / original", "BOLT / original"}}
 	s.fill(&t, func(b *subject) ([]string, error) {
-		if b.boltInstrumented == nil {
-			return []string{"left out by --same-counts"}, nil
-		}
 		counters := b.path("counters")
 		if err := os.MkdirAll(counters, 0o777); err != nil {
 			return nil, err
@@ -78,14 +75,26 @@ func reportOverhead(ctx context.Context, s *suite) {
 		defer os.RemoveAll(counters)
 		ours := b.artifact(b.name+".instrumented", b.original)
 		ours.command = []string{s.postlink, "instrument", b.original.path, "-o", ours.path, "--counters", counters}
-		if err := need(ctx, ours, b.boltInstrumented); err != nil {
+		builds := []*artifact{ours, b.original}
+		if b.boltInstrumented != nil {
+			builds = append(builds, b.boltInstrumented)
+		}
+		if err := need(ctx, builds...); err != nil {
 			return nil, err
 		}
-		seconds, err := b.measure(ctx, bench.Plan{Rounds: s.overheadPairs}, "train", ours.path, b.original.path, b.boltInstrumented.path)
+		var paths []string
+		for _, build := range builds {
+			paths = append(paths, build.path)
+		}
+		seconds, err := b.measure(ctx, bench.Plan{Rounds: s.overheadPairs}, "train", paths...)
 		if err != nil {
 			return nil, err
 		}
-		return []string{figure(bench.PairedRatio(seconds[0], seconds[1])), figure(bench.PairedRatio(seconds[2], seconds[1]))}, nil
+		row := []string{figure(bench.PairedRatio(seconds[0], seconds[1]))}
+		if b.boltInstrumented != nil {
+			row = append(row, figure(bench.PairedRatio(seconds[2], seconds[1])))
+		}
+		return row, nil
 	})
 	t.print(fmt.Sprintf("CPU time of the instrumented programs on `train`: the median ratio of %d sequential rounds, with its %s.",
 		s.overheadPairs, intervalOf(s.overheadPairs)))
