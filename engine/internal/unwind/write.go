@@ -22,6 +22,8 @@ type Placed struct {
 
 func (p *Placed) described() bool { return p.Size > 0 && p.Description != nil && p.Description.hasFDE }
 
+func (p *Placed) hasLSDA() bool { return p.described() && p.Description.cie.lsda }
+
 // Output is the new .eh_frame_hdr, the new .eh_frame and the fragments' LSDAs.
 type Output struct {
 	Header, Frames, Except             []byte
@@ -44,7 +46,7 @@ type slot struct {
 func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Workers) (Output, error) {
 	slots := make([]slot, len(fragments))
 	err := workers.Try(len(fragments), func(_, i int) (err error) {
-		if p := &fragments[i]; p.described() && p.Description.cie.lsda {
+		if p := &fragments[i]; p.hasLSDA() {
 			slots[i].shape, err = p.measureLSDA(t.image.Base)
 		}
 		return err
@@ -87,7 +89,7 @@ func (t *Table) Write(addr vaddr.Out, fragments []Placed, workers parallel.Worke
 
 func placeLSDAs(fragments []Placed, slots []slot) (size int) {
 	for i := range fragments {
-		if p := &fragments[i]; p.described() && p.Description.cie.lsda {
+		if p := &fragments[i]; p.hasLSDA() {
 			slots[i].lsda = uint32(size)
 			size += slots[i].shape.size(p.Description.handlers)
 		}

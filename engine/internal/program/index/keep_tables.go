@@ -104,17 +104,14 @@ func (b *builder) customVariables() (spans []vaddr.InRange) {
 		}
 	}
 	all := vaddr.Merge(slices.Clone(spans))
-	isUse := func(ref *Ref) bool {
-		return !ref.Use.IsBranch() && ref.Use != Page && isInAny(all, b.pastGOT(ref).Target)
-	}
-	var used []vaddr.In
-	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isUse), b.refsWhere(b.Derived, isUse)) {
-		// GCC's start-up code, which has no size, takes the end of .data. That may be the start of the next section.
-		if id := b.RangeAt(ref.Site); id != None && b.Funcs[id].Immovable != NoSize {
-			used = append(used, b.pastGOT(ref).Target)
+	used := b.targetsWhere(func(ref *Ref) bool {
+		if ref.Use.IsBranch() || ref.Use == Page || !isInAny(all, b.pastGOT(ref).Target) {
+			return false
 		}
-	}
-	slices.Sort(used)
+		// GCC's start-up code, which has no size, takes the end of .data. That may be the start of the next section.
+		id := b.RangeAt(ref.Site)
+		return id != None && b.Funcs[id].Immovable != NoSize
+	})
 	return vaddr.Merge(slices.DeleteFunc(spans, func(variable vaddr.InRange) bool {
 		i, _ := slices.BinarySearch(used, variable.Start)
 		return i == len(used) || !variable.Has(used[i])

@@ -81,6 +81,15 @@ func (b *builder) refsWhere(refs []Ref, test func(*Ref) bool) []*Ref {
 	})
 }
 
+// targetsWhere returns where the code's references that pass a test lead, past the GOT and in order.
+func (b *builder) targetsWhere(test func(*Ref) bool) (targets []vaddr.In) {
+	for _, ref := range slices.Concat(b.refsWhere(b.Refs, test), b.refsWhere(b.Derived, test)) {
+		targets = append(targets, b.pastGOT(ref).Target)
+	}
+	slices.Sort(targets)
+	return targets
+}
+
 // classify marks the target of one reference with what follows from it. The reference is in range from, or in data if
 // that is None.
 func (b *builder) classify(ref *Ref, from FuncID) {

@@ -55,23 +55,18 @@ func (b *builder) guessRelativeWords() {
 
 // findBases returns the possible starts of tables, in order: the addresses that code takes at one of the words, or at
 // most so many bytes before one.
-func (b *builder) findBases(words []vaddr.In, before vaddr.In) (bases []vaddr.In) {
+func (b *builder) findBases(words []vaddr.In, before vaddr.In) []vaddr.In {
 	if len(words) == 0 {
 		return nil
 	}
-	isBase := func(ref *Ref) bool {
+	return b.targetsWhere(func(ref *Ref) bool {
 		data := b.pastGOT(ref)
 		if data.Target+before < words[0] || data.Target > words[len(words)-1] || data.Use != Address {
 			return false
 		}
 		next, _ := slices.BinarySearch(words, data.Target)
 		return words[next]-data.Target <= before
-	}
-	for _, ref := range slices.Concat(b.refsWhere(b.Refs, isBase), b.refsWhere(b.Derived, isBase)) {
-		bases = append(bases, b.pastGOT(ref).Target)
-	}
-	slices.Sort(bases)
-	return bases
+	})
 }
 
 // keepEither keeps the functions that a relative word leads into, counted from itself or from its table.
